@@ -1,0 +1,1 @@
+"""whytree: decision trees as a service, with the reasons behind every answer."""

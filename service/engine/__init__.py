@@ -1,0 +1,1 @@
+"""Trees and nothing else: no server, no database, no settings."""

@@ -1,0 +1,73 @@
+"""How the engine compiles its loops and spreads them over cores."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_ROOT = Path(__file__).parents[2]
+_ENGINE_IMPORT = re.compile(r"^from (service\.engine\.[\w.]+) import", re.MULTILINE)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop that allocates nothing, and so pays for no reference counts."""
+    return _compile(function, _nrt=False)
+
+
+def inlined(function: Function) -> Function:
+    """Compile a small step of other kernels into each of them."""
+    return _compile(function, _nrt=False, forceinline=True)
+
+
+def allocating_kernel(function: Function) -> Function:
+    """Compile a function that makes arrays. Call it from Python or from others like it."""
+    return _compile(function)
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    # numba checks only a function's own file for changes. It names cache files after the function,
+    # so a digest in the name keeps a caller from going stale when a callee in another file changes.
+    function.__qualname__ += f"_{_digest(function.__module__)}"
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+
+
+@cache
+def _digest(module: str) -> str:
+    """Covers a module of kernels and those that it imports."""
+    path = _ROOT / f"{module.replace('.', '/')}.py"
+    source = path.read_text(encoding="utf-8") if path.exists() else ""
+    if "service.engine.compiled" not in source:
+        return ""
+    imported = [_digest(name) for name in _ENGINE_IMPORT.findall(source) if name != __name__]
+    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()[:8]
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or NUMBA_NUM_THREADS."""
+    return int(numba.config.NUMBA_NUM_THREADS)
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`map` over the cores. `function` must not call this itself, or the pool would wait on its own threads."""
+    work = list(items)
+    if len(work) < 2 or thread_count() == 1:
+        return [function(item) for item in work]
+    return list(_pool(os.getpid(), thread_count()).map(function, work))
+
+
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """Keyed by process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="whytree")

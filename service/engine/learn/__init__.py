@@ -1,0 +1,1 @@
+"""Growth, pruning, tuning and ensembles. Nothing that predicts imports this."""

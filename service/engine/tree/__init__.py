@@ -1,0 +1,1 @@
+"""Node arrays, routing, and the conditions that lead to a node."""

@@ -1,0 +1,121 @@
+"""A tree as flat arrays: the one form that every algorithm's splits are lowered to.
+
+A row is a float64 for each input: the number itself, a level's index, `UNSEEN_LEVEL`, or NaN for missing.
+A node tries its tests in order (the primary, then any surrogates). If none decides, it takes its
+`missing` or `unseen` route. Node 0 is the root, siblings are adjacent, and children come after their parent.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from service.engine.compiled import Array, kernel
+
+UNSEEN_LEVEL = -1.0
+
+# A route is a child's position among its siblings, or one of these.
+BLEND = -1  # every child, in proportion to its `weight`
+STOP = -2  # no child: the node's own output is the answer
+
+NODE = np.dtype(
+    [
+        ("first_child", "i4"),
+        ("n_children", "i4"),  # 0 in a leaf
+        ("first_test", "i4"),
+        ("n_tests", "i4"),
+        ("missing", "i4"),  # the route of a null
+        ("unseen", "i4"),  # the route of a level that the primary test does not list
+        ("samples", "f8"),  # training rows; fractional where C4.5 spreads them, 0 in an empty branch
+        ("weight", "f8"),  # those rows' summed `weight`
+        ("impurity", "f8"),  # as the splitter saw it, so with any class weights
+        ("gain", "f8"),  # the split's decrease in impurity at this node
+    ],
+    align=True,
+)
+
+# A test's cases are `n_keys` exact values in ascending order (levels, or all of a numeric column's special
+# codes), then `n_ranges` ascending, inclusive upper bounds that end with +inf. A categorical test has no
+# ranges, a plain cut has two, and a test that only tells numbers from nulls and special codes has one.
+TEST = np.dtype([("feature", "i4"), ("first_case", "i4"), ("n_keys", "i4"), ("n_ranges", "i4")], align=True)
+CASE = np.dtype([("value", "f8"), ("child", "i4")], align=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Each of `counts`, `totals` and `output` has a row for every node, inner ones included."""
+
+    nodes: Array
+    tests: Array
+    cases: Array
+    counts: Array  # training rows by class; no columns in a tree that was fitted to numbers
+    totals: Array  # weight by class; or one column, the weighted sum of the numbers
+    output: Array  # the answer: class probabilities, or one value. Shrinkage makes it differ from `totals`
+
+    @cached_property
+    def is_leaf(self) -> Array:
+        return np.asarray(self.nodes["n_children"] == 0)
+
+    @cached_property
+    def n_leaves(self) -> int:
+        return int(self.is_leaf.sum())
+
+    @cached_property
+    def parents(self) -> Array:
+        """-1 for the root."""
+        parents = np.full(len(self.nodes), -1)
+        inner = self.nodes["n_children"]
+        parents[spans(self.nodes["first_child"], inner)] = np.repeat(np.arange(len(inner)), inner)
+        return parents
+
+    @cached_property
+    def depths(self) -> Array:
+        depths = np.zeros(len(self.nodes), np.int64)
+        _count_depths(self.parents, depths)
+        return depths
+
+    def collapsed(self, to_leaves: Array) -> "Tree":
+        """The tree in which the marked nodes are leaves, numbered breadth first."""
+        n_children = np.where(to_leaves, 0, self.nodes["n_children"])
+        kept = np.zeros(len(self.nodes), np.int64)
+        kept = kept[: _breadth_first(self.nodes, n_children, kept)]
+        nodes = self.nodes[kept]
+        for field in ("n_children", "n_tests", "missing", "unseen", "gain"):
+            nodes[field][n_children[kept] == 0] = 0
+        tests = self.tests[spans(nodes["first_test"], nodes["n_tests"])]
+        n_cases = tests["n_keys"] + tests["n_ranges"]
+        cases = self.cases[spans(tests["first_case"], n_cases)]
+        nodes["first_child"] = np.where(nodes["n_children"], starts(nodes["n_children"]) + 1, 0)
+        nodes["first_test"] = np.where(nodes["n_tests"], starts(nodes["n_tests"]), 0)
+        tests["first_case"] = starts(n_cases)
+        return Tree(nodes, tests, cases, self.counts[kept], self.totals[kept], self.output[kept])
+
+    def with_output(self, output: Array) -> "Tree":
+        return replace(self, output=output)
+
+
+def starts(lengths: Array) -> Array:
+    """Where each run begins, when runs of these lengths are laid end to end."""
+    return np.cumsum(lengths) - lengths
+
+
+def spans(firsts: Array, lengths: Array) -> Array:
+    """The ranges `[first, first + length)`, joined."""
+    return np.asarray(np.repeat(firsts - starts(lengths), lengths) + np.arange(lengths.sum()))
+
+
+@kernel
+def _count_depths(parents: Array, depths: Array) -> None:
+    for node in range(1, len(parents)):
+        depths[node] = depths[parents[node]] + 1
+
+
+@kernel
+def _breadth_first(nodes: Array, n_children: Array, queue: Array) -> int:
+    head, tail = 0, 1
+    while head < tail:
+        for child in range(n_children[queue[head]]):
+            queue[tail] = nodes[queue[head]].first_child + child
+            tail += 1
+        head += 1
+    return tail

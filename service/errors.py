@@ -1,0 +1,24 @@
+"""The one exception tree. A class says what kind of fault it is; only the API maps kinds to HTTP."""
+
+from typing import Any
+
+
+class WhytreeError(Exception):
+    """`code` is stable, `detail` names the cause and the cure, and `where` is a `field`, `row` or `line`."""
+
+    def __init__(self, code: str, detail: str, **where: Any) -> None:
+        super().__init__(code, detail)  # These arguments let it cross a process boundary.
+        self.code = code
+        self.detail = detail
+        self.where = {name: place for name, place in where.items() if place is not None}
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class Invalid(WhytreeError):
+    """The input cannot be used as it is."""
+
+
+class TooLarge(WhytreeError):
+    """The input is past a stated limit of size."""

@@ -1,0 +1,30 @@
+"""Public datasets, and other programs' results on them, from the folder in WHYTREE_REFERENCE_DIR."""
+
+import json
+import os
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+
+def path(name):
+    folder = os.environ.get("WHYTREE_REFERENCE_DIR")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("WHYTREE_REFERENCE_DIR does not name the folder of reference data")
+    return Path(folder) / name
+
+
+def dataset(name):
+    """The table, and the keywords that train on it."""
+    about = next(entry for entry in json.loads(path("datasets.json").read_text()) if entry["name"] == name)
+    text = about["categorical"] + [about["target"]] * (about["task"] == "classification")
+    frame = pl.read_csv(
+        path(about["file"]), schema_overrides=dict.fromkeys(text, pl.String), infer_schema_length=None
+    )
+    columns = {column: {"type": "categorical"} for column in about["categorical"]}
+    return frame, {"target": about["target"], "ignore": ["fold"], "columns": columns}
+
+
+def expected(name):
+    return json.loads(path(f"expected/{name}.json").read_text())
