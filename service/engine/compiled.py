@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -60,9 +61,9 @@ def thread_count() -> int:
 
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`map` over the cores. `function` must not call this itself, or the pool would wait on its own threads."""
+    """`map` over the cores. Inside one of its own threads it is a plain loop, so work never nests."""
     work = list(items)
-    if len(work) < 2 or thread_count() == 1:
+    if len(work) < 2 or thread_count() == 1 or in_worker():
         return [function(item) for item in work]
     return list(_pool(os.getpid(), thread_count()).map(function, work))
 
@@ -71,3 +72,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Keyed by process, since threads do not survive a fork."""
     return ThreadPoolExecutor(threads, thread_name_prefix="whytree")
+
+
+def in_worker() -> bool:
+    return threading.current_thread().name.startswith("whytree_")

@@ -40,7 +40,7 @@ def _apply(tests: Array, cases: Array, index: int, row: Array) -> tuple[int, int
 
 @inlined
 def branch(nodes: Array, tests: Array, cases: Array, index: int, row: Array) -> tuple[int, int, int]:
-    """The route (a child's position, `BLEND` or `STOP`), why, and the test that decided or else the primary."""
+    """The route (a child's position, `BLEND` or `STOP`), why, and the test that decided, or the primary."""
     node = nodes[index]
     child, via = _apply(tests, cases, node.first_test, row)
     if child != _UNDECIDED:
