@@ -1,0 +1,1 @@
+"""What an analyst reads: metrics, rules, drift, scored files, hand edits and exports."""
