@@ -1,0 +1,1 @@
+"""From a table to typed columns, and from values to the numbers that trees read."""
