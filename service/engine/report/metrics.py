@@ -108,7 +108,7 @@ def _add_class_figures(found: Figures, outcomes: Outcomes) -> None:
             outcomes.classes, confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0), strict=True
         )
     ]
-    found["confusion"] = confusion.tolist()
+    found["confusion"] = confusion.astype(float).tolist()
 
 
 def _add_errors(found: Figures, outcomes: Outcomes) -> None:
