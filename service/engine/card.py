@@ -1,0 +1,49 @@
+"""What training found, kept with the model and shown on its card."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from service.engine.data.notice import Notice
+from service.engine.options import Algorithm
+
+
+class Finding(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class RootSplit(Finding):
+    """A feature's best split of all the training rows."""
+
+    feature: str
+    gain: float
+    gain_ratio: float | None = None
+    threshold: float | None = None
+
+
+class PruningStep(Finding):
+    """The tree that a `ccp_alpha` from this one up to the next step's leaves."""
+
+    ccp_alpha: float
+    n_leaves: int
+    impurity: float
+    cv_error: float | None = Field(None, description="Cross-validated Brier score, or mean squared error.")
+
+
+class Tuning(Finding):
+    chosen: dict[str, float] = Field(description="The parameters that were left out, as training chose them.")
+    method: str
+    error: float = Field(description="The held-out error of that choice.")
+
+
+class Training(Finding):
+    algorithm: Algorithm
+    params: dict[str, Any] = Field(description="Every parameter, as resolved.")
+    importances: dict[str, float] = Field({}, description="Each feature's share of the gain, largest first.")
+    permutation_importances: dict[str, float] | None = Field(
+        None, description="The rise in validation error when a feature's values are shuffled."
+    )
+    warnings: list[Notice] = []
+    tuning: Tuning | None = None
+    pruning_path: list[PruningStep] | None = None
+    root_splits: list[RootSplit] | None = None
