@@ -1,0 +1,77 @@
+"""From encoded rows to outputs, for one tree or an ensemble."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from service.engine.compiled import Array, in_threads, kernel
+from service.engine.tree.lookup import Lookup, build_lookup, predict_block
+from service.engine.tree.nodes import Tree
+from service.engine.tree.packed import Link, Packed, choose, pack
+
+_BLOCK_VALUES = 1 << 17  # A block of rows stays in the L2 cache,
+_BLOCK_VISITS = 1 << 19  # and is short enough to share out among threads.
+
+
+class Predictor:
+    """Scores are `base` plus the sum of the trees' outputs, or plus their mean. With `logit` the one score is
+    the log-odds of the second class; with `softmax`, tree t adds to the score of class t % len(base).
+    `costs[actual, predicted]` picks the class of least expected cost in place of the likeliest."""
+
+    def __init__(
+        self,
+        trees: Sequence[Tree],
+        link: Link = "identity",
+        base: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
+    ) -> None:
+        self.trees = tuple(trees)
+        self.link = link
+        self.base = np.zeros(trees[0].output.shape[1]) if base is None else np.array(base, float, ndmin=1)
+        self.costs = None if costs is None else np.array(costs, float, order="C")
+        self.n_outputs = 2 if link == "logit" else len(self.base)
+
+    @property
+    def is_ensemble(self) -> bool:
+        """False only where one tree's outputs are the answer as they stand."""
+        return len(self.trees) > 1 or self.link != "identity" or bool(self.base.any())
+
+    @cached_property
+    def packed(self) -> Packed:
+        return pack(self.trees, self.link, self.base, self.costs)
+
+    @cached_property
+    def features(self) -> Array:
+        """The inputs that any test reads, ascending."""
+        return np.unique(np.concatenate([tree.tests["feature"] for tree in self.trees]))
+
+    @cached_property
+    def _lookup(self) -> Lookup:
+        return build_lookup(self.trees, self.packed)
+
+    def outputs(self, rows: Array) -> Array:
+        """Class probabilities, or one column of values, for an (n, inputs) matrix in any layout."""
+        packed, lookup = self.packed, self._lookup
+        outputs = np.zeros((len(rows), self.n_outputs))
+        size = max(min(_BLOCK_VALUES // (len(lookup.features) + 1), _BLOCK_VISITS // len(self.trees)), 64)
+
+        def predict(start: int) -> None:
+            block = np.ascontiguousarray(rows[start : start + size].T[lookup.features], np.float64)
+            predict_block(packed, lookup, block, outputs[start : start + size])
+
+        in_threads(predict, range(0, len(rows), size))
+        return outputs
+
+    def labels(self, outputs: Array) -> Array:
+        """The position of each row's predicted class."""
+        labels = np.empty(len(outputs), np.int64)
+        _choose_all(self.packed.costs, np.ascontiguousarray(outputs), labels)
+        return labels
+
+
+@kernel
+def _choose_all(costs: Array, outputs: Array, labels: Array) -> None:
+    for i in range(len(outputs)):
+        labels[i] = choose(costs, outputs[i])
