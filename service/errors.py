@@ -22,3 +22,27 @@ class Invalid(WhytreeError):
 
 class TooLarge(WhytreeError):
     """The input is past a stated limit of size."""
+
+
+class NotFound(WhytreeError):
+    """What was named does not exist."""
+
+
+class Conflict(WhytreeError):
+    """The request is well formed, but what is stored forbids it."""
+
+
+class Unauthorized(WhytreeError):
+    """The caller gave no valid key."""
+
+
+class Forbidden(WhytreeError):
+    """The caller's key may not do this."""
+
+
+class Busy(WhytreeError):
+    """Too much work is waiting. The same request can succeed later."""
+
+
+class Unavailable(WhytreeError):
+    """Something that the service needs is down. The same request can succeed later."""
