@@ -1,0 +1,88 @@
+"""Count the rows that reach each node of a tree."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from service.engine.compiled import Array, in_threads, kernel
+from service.engine.data.sample import Sample
+from service.engine.tree.nodes import BLEND, Tree
+from service.engine.tree.packed import shares
+from service.engine.tree.routing import branch
+
+_ROWS, _WEIGHT, _TOTAL = range(3)
+_BLOCK = 32_768
+_MOST_BLOCKS = 4  # Not the number of threads, which must not change how sums are rounded.
+
+
+class Tally(NamedTuple):
+    """Each is as in `Tree`."""
+
+    samples: Array
+    weight: Array
+    counts: Array
+    totals: Array
+
+
+def tally(tree: Tree, sample: Sample) -> Tally:
+    """A row that blends is shared out as in prediction: by the weights that the tree already has."""
+    n_classes = tree.counts.shape[1]
+    n_blocks = min(len(sample) // _BLOCK + 1, _MOST_BLOCKS)
+    blocks = np.zeros((n_blocks, len(tree.nodes), max(n_classes, 1), 3))
+    routing = tree.nodes, tree.tests, tree.cases, shares(tree)
+    # Transposed, one row or one column has the same layout as many, so the kernel compiles once.
+    rows = np.ascontiguousarray(sample.values.T), np.require(sample.y, float, "CW"), weights_of(sample)
+
+    def count(block: int) -> None:
+        start, stop = (edge * len(sample) // n_blocks for edge in (block, block + 1))
+        _count(routing, rows, start, stop, n_classes > 0, np.empty((len(tree.nodes), 2)), blocks[block])
+
+    in_threads(count, range(n_blocks))
+    counts, weights, totals = (blocks[..., part].sum(axis=0) for part in (_ROWS, _WEIGHT, _TOTAL))
+    by_class = np.ascontiguousarray(counts[:, :n_classes])
+    return Tally(counts.sum(axis=1), weights.sum(axis=1), by_class, weights if n_classes else totals)
+
+
+def recounted(tree: Tree, sample: Sample) -> Tree:
+    """The same splits and outputs, with the counts of these rows."""
+    counted, nodes = tally(tree, sample), tree.nodes.copy()
+    nodes["samples"], nodes["weight"] = counted.samples, counted.weight
+    return replace(tree, nodes=nodes, counts=counted.counts, totals=counted.totals)
+
+
+def weights_of(sample: Sample) -> Array:
+    return np.ones(len(sample)) if sample.weight is None else np.require(sample.weight, float, "CW")
+
+
+@kernel
+def _count(
+    routing: tuple[Array, Array, Array, Array],
+    rows: tuple[Array, Array, Array],
+    start: int,
+    stop: int,
+    by_class: bool,
+    pending: Array,
+    sums: Array,
+) -> None:
+    """Fill `sums[node, class]`. `pending` is a stack of nodes, each with its share of the row."""
+    (nodes, tests, cases, parts), (columns, y, weight) = routing, rows
+    for i in range(start, stop):
+        row, label = columns[:, i], int(y[i]) if by_class else 0
+        pending[0, 0], pending[0, 1], n_pending = 0, 1.0, 1
+        while n_pending:
+            n_pending -= 1
+            node, share, route = int(pending[n_pending, 0]), pending[n_pending, 1], 0
+            while route >= 0:
+                sums[node, label, _ROWS] += share
+                sums[node, label, _WEIGHT] += share * weight[i]
+                sums[node, label, _TOTAL] += share * weight[i] * y[i]
+                if nodes[node].n_children == 0:
+                    break
+                route, _, _ = branch(nodes, tests, cases, node, row)
+                if route >= 0:
+                    node = nodes[node].first_child + route
+            first = nodes[node].first_child
+            for child in range(first, first + nodes[node].n_children if route == BLEND else first):
+                pending[n_pending, 0], pending[n_pending, 1] = child, share * parts[child]
+                n_pending += parts[child] > 0
