@@ -1,10 +1,11 @@
 """One input of a model: what the user said about it, and what the training rows showed."""
 
-from typing import Literal, TypeAlias
+from functools import cached_property
 
+from service.engine.data.levels import level_codes, markers_are_missing
+from service.engine.files.kinds import ColumnType
+from service.engine.files.numbers import Mark
 from service.engine.options import ColumnOptions
-
-ColumnType: TypeAlias = Literal["numeric", "categorical", "date"]
 
 
 class Column(ColumnOptions):
@@ -15,7 +16,7 @@ class Column(ColumnOptions):
     levels: list[str] = []  # in `order`; otherwise numbers by value, or text by code point
 
     # How the training text was written. This settles a later "1,234" or "03/04/2024".
-    decimal: Literal[".", ","] = "."
+    decimal: Mark = "."
     day_first: bool | None = None
 
     low: float | None = None
@@ -28,3 +29,11 @@ class Column(ColumnOptions):
     # code, missing. For a category: each level, unseen, missing.
     edges: list[float] = []
     counts: list[int] = []
+
+    @cached_property
+    def codes(self) -> dict[str, float]:
+        return level_codes(self.levels, self.case_sensitive)
+
+    @cached_property
+    def markers_are_missing(self) -> bool:
+        return markers_are_missing(self.levels)

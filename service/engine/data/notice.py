@@ -1,4 +1,9 @@
-"""A warning on a dataset, a model card or an answer."""
+"""A warning on a dataset, a model card or an answer, and the wording that warnings and errors share."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from itertools import islice
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -9,3 +14,26 @@ class Notice(BaseModel):
     code: str
     feature: str | None = None
     detail: str
+
+
+def shown(value: Any) -> str:
+    """Short enough for a message, whatever was sent."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a number of over 38 digits"
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def listed(values: Sequence[Any], most: int = 8) -> str:
+    more = f" and {len(values) - most} more" if len(values) > most else ""
+    return ", ".join(map(shown, values[:most])) + more
+
+
+def near_spelling(name: str, others: Iterable[Any]) -> str | None:
+    by_key = {other.strip().lower(): other for other in islice(others, 5000) if isinstance(other, str)}
+    matches = get_close_matches(
+        name.lower()[:100], [key for key in by_key if len(key) <= 100], n=1, cutoff=0.7
+    )
+    return by_key[matches[0]] if matches else None

@@ -1,0 +1,115 @@
+"""Options against the data. Each check serves both a dataset's profile, before a job, and training itself."""
+
+from collections.abc import Sequence
+
+from service.engine.data.frames import no_such_column
+from service.engine.data.levels import key_of, spelling
+from service.engine.data.notice import listed
+from service.engine.files.kinds import ColumnType
+from service.engine.options import ColumnOptions, TrainOptions, Validation
+from service.errors import Invalid
+
+MAX_CLASSES = 256
+
+NO_OPTIONS = ColumnOptions()
+
+
+def input_names(options: TrainOptions, names: Sequence[str], rows: int) -> list[str]:
+    """The columns that have no other role, in the table's order."""
+    if rows == 0:
+        raise Invalid("no_rows", "The table has no rows. Training needs at least two.")
+    time = options.validation.column if isinstance(options.validation, Validation) else None
+    roles = {"target": options.target, "weight": options.weight, "validation.column": time}
+    named = [(field, name) for field, name in roles.items() if name is not None]
+    known = set(names)
+    for field, name in [
+        *named,
+        *(("ignore", n) for n in options.ignore),
+        *(("columns", n) for n in options.columns),
+    ]:
+        if name not in known:
+            raise no_such_column(name, names, field)
+    taken = {name for _, name in named}
+    if len(taken) < len(named) or options.target in options.ignore:
+        detail = "`target`, `weight` and `validation.column` must be different columns, and `target` cannot be ignored."
+        raise Invalid("invalid_option", detail, field="target")
+    for field, name in named:
+        _check_role(name, field, options.columns.get(name, NO_OPTIONS))
+    taken.update(options.ignore)
+    inputs = [name for name in names if name not in taken]
+    if not inputs:
+        raise no_inputs(options, [])
+    return inputs
+
+
+def _check_role(name: str, role: str, asked: ColumnOptions) -> None:
+    for option in ("special", "monotone", "order", "mutable", "range", "required", "reason"):
+        if getattr(asked, option):
+            raise _misplaced(name, option, f"it is the `{role}`, not an input")
+
+
+def no_inputs(options: TrainOptions, left_out: list[str]) -> Invalid:
+    detail = f"The table has no column to learn from, only the target `{options.target}`"
+    detail += f" and ids or dates ({listed(left_out)}), which need a `type` to be used." if left_out else "."
+    return Invalid("no_features", detail)
+
+
+def declared_type(asked: ColumnOptions) -> ColumnType | None:
+    return asked.type or ("categorical" if asked.order is not None else "numeric" if asked.special else None)
+
+
+def check_column(name: str, asked: ColumnOptions, settled: ColumnType) -> None:
+    if asked.special and settled != "numeric":
+        raise _misplaced(name, "special", f"it is {settled}, and only numbers have special codes")
+    if asked.order is not None and settled != "categorical":
+        raise _misplaced(name, "order", f"it is {settled}, and so has an order already")
+    if asked.range and settled == "categorical":
+        raise _misplaced(name, "range", "it is categorical")
+    if asked.monotone and settled == "categorical" and asked.order is None:
+        raise _misplaced(name, "monotone", "it is categorical, and has no `order`")
+    if asked.order is not None:
+        keys = {key_of(spelling(level) or "", asked.case_sensitive) for level in asked.order}
+        if not keys or "" in keys or len(keys) < len(asked.order):
+            detail = f"The `order` of `{name}` must list each level once, and no blank one."
+            raise Invalid("invalid_option", detail, field=f"columns.{name}.order")
+
+
+def _misplaced(name: str, option: str, why: str) -> Invalid:
+    return Invalid(
+        "invalid_option", f"`{name}` cannot have `{option}`: {why}.", field=f"columns.{name}.{option}"
+    )
+
+
+def check_classes(options: TrainOptions, n_classes: int) -> None:
+    """`n_classes` is 0 for regression."""
+    target = options.target
+    if n_classes > MAX_CLASSES:
+        detail = (
+            f"`{target}` has {n_classes:,} classes, and the limit is {MAX_CLASSES}. "
+            'Merge some, or set "task": "regression" if it is a quantity.'
+        )
+        raise Invalid("too_many_classes", detail, field="target")
+    monotone = n_classes > 0 and any(asked.monotone for asked in options.columns.values())
+    directed = "policy" if options.policy else "monotone" if monotone else None
+    if n_classes != 2 and (
+        field := directed or ("positive_class" if options.positive_class is not None else None)
+    ):
+        has = f"has {n_classes}" if n_classes else "is a number to predict"
+        detail = f"`{field}` needs a target with two classes, and `{target}` {has}."
+        raise Invalid("needs_two_classes", detail, field=field)
+    if directed and options.positive_class is None:
+        detail = (
+            f"With `{directed}`, set `positive_class` to the bad outcome of `{target}`. "
+            "A wrong guess would decline the best applicants."
+        )
+        raise Invalid("positive_class_required", detail, field="positive_class")
+
+
+def stray_cells(name: str, strays: Sequence[tuple[int, str]], count: int) -> str:
+    """Describes a numeric column's first unreadable cells, given by row and as shown."""
+    cells = ", ".join(f"{value} in row {row}" for row, value in strays)
+    more = f" and {count - len(strays):,} more" if count > len(strays) else ""
+    return (
+        f"`{name}` holds numbers, except for {cells}{more}. Correct or empty those cells, "
+        'or give the column "type": "categorical", or `ignore` it.'
+    )

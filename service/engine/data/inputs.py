@@ -1,0 +1,72 @@
+"""The inputs of a new model: their types, and what the training rows show of them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from service.engine.compiled import Array
+from service.engine.data.checks import check_column, declared_type
+from service.engine.data.column import Column
+from service.engine.data.frames import Cells, take
+from service.engine.data.guards import doubts_about, reason_to_leave_out
+from service.engine.data.levels import learn_levels, spelling
+from service.engine.data.notice import Notice, listed
+from service.engine.data.statistics import describe_levels, describe_numbers
+from service.engine.data.table import distinct_cells, kind_of, parse_distinct, refuse_strays
+from service.engine.data.values import UNSEEN, parse
+from service.engine.options import ColumnOptions
+from service.errors import Invalid
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """`cells` and `values` are those of the rows that count, training and validation alike."""
+
+    fields: dict[str, Any]  # of its `Column`
+    cells: Cells
+    values: Array
+    declared: bool
+    notices: list[Notice] = field(default_factory=list)
+
+    def check(self, rows: Array) -> None:
+        column = Column(name=self.fields["name"], type=self.fields["type"])
+        refuse_strays(column, self.cells, self.values, rows, self.declared)
+
+
+def read_input(name: str, cells: Cells, asked: ColumnOptions, training: Array) -> Input | Notice:
+    """The input, or why the column is none. `training` has the training rows' positions among the cells."""
+    declared = declared_type(asked)
+    kind = kind_of(cells, declared)
+    if not declared and (reason := reason_to_leave_out(name, cells, kind)):
+        return reason
+    check_column(name, asked, kind.type)
+    fields = {option: getattr(asked, option) for option in asked.model_fields_set}
+    fields |= {"name": name, "type": kind.type, "decimal": kind.decimal, "day_first": kind.day_first}
+    if asked.special:
+        fields["special"] = sorted(set(asked.special))
+    if kind.values is not None:
+        return Input(fields, cells, kind.values, bool(declared))
+    distinct, codes = distinct_cells(cells)
+    counts = np.bincount(take(codes, training), minlength=len(distinct)).tolist()
+    seen, notices = learn_levels(name, zip(distinct, counts, strict=True), asked.case_sensitive)
+    fields["levels"] = seen if asked.order is None else [spelling(level) for level in asked.order]
+    column = Column(**fields)
+    if asked.order is not None and (unranked := [level for level in seen if parse(level, column) == UNSEEN]):
+        detail = (
+            f"The `order` of `{name}` lacks {listed(unranked)}. List every level that the training rows have."
+        )
+        raise Invalid("invalid_option", detail, field=f"columns.{name}.order")
+    return Input(fields, cells, parse_distinct(distinct, codes, column), bool(declared), notices)
+
+
+def describe(source: Input, training_values: Array, rows: Array) -> tuple[Column, list[Notice]]:
+    fields = source.fields
+    if fields["type"] == "categorical":
+        source.check(rows)
+        return Column(**fields, **describe_levels(training_values, len(fields["levels"]))), source.notices
+    figures = describe_numbers(training_values, fields.get("special", []))
+    if figures.get("low") == -np.inf or figures.get("high") == np.inf:
+        source.check(rows)
+    column = Column(**fields, **figures)
+    return column, doubts_about(column, training_values)

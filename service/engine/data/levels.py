@@ -1,0 +1,83 @@
+"""When two values are the same category, and how that category is spelled."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from service.engine.data.notice import Notice, listed
+from service.engine.files.cells import BLANKS, NARROW, is_marker
+
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
+_BOOLEANS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("否", "是")]
+
+
+def spelling(value: Any) -> str | None:
+    """A value as a level's text, or None if it is blank. 1, 1.0 and "1.0" are all "1", but "01" is not."""
+    if isinstance(value, str):
+        text = value.strip()
+        if text in BLANKS:
+            return None
+        if not _NUMBER.fullmatch(number := text.translate(NARROW)):
+            return text
+        return number.rstrip("0").rstrip(".") if "." in number else number
+    if value is None or value != value:
+        return None
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return np.format_float_positional(value + 0.0, trim="-")
+    return value.isoformat()[:10] if isinstance(value, date) else spelling(str(value))
+
+
+def key_of(text: str, case_sensitive: bool) -> str:
+    return text if case_sensitive else text.lower()
+
+
+def are_numbers(levels: Iterable[str]) -> bool:
+    return all(_NUMBER.fullmatch(level) for level in levels)
+
+
+def markers_are_missing(levels: Iterable[str]) -> bool:
+    """Among numbers or booleans `NA` is a missing value. Among words it is one more word."""
+    others = [level for level in levels if not is_marker(level)]
+    return bool(others) and (are_numbers(others) or {level.lower() for level in others} <= set(_BOOLEANS[0]))
+
+
+def level_codes(levels: list[str], case_sensitive: bool) -> dict[str, float]:
+    """Each level's index by its key. True and false answer to their other names too."""
+    codes = {key_of(level, case_sensitive): float(index) for index, level in enumerate(levels)}
+    for no, yes in _BOOLEANS[:2]:
+        if codes.keys() == {no, yes} and not case_sensitive:
+            return {name: codes[own] for pair in _BOOLEANS for name, own in zip(pair, (no, yes), strict=True)}
+    return codes
+
+
+def learn_levels(
+    name: str, counts: Iterable[tuple[Any, int]], case_sensitive: bool
+) -> tuple[list[str], list[Notice]]:
+    """The sorted levels of values with these counts, each under its most common spelling."""
+    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    written: defaultdict[str, list[Any]] = defaultdict(list)
+    for value, count in counts:
+        if count and (text := spelling(value)) is not None:
+            key = key_of(text, case_sensitive)
+            spellings[key][text] += count
+            written[key].append(value)
+    chosen = {key: max(sorted(seen), key=seen.__getitem__) for key, seen in spellings.items()}
+    if markers_are_missing(chosen.values()):
+        chosen = {key: level for key, level in chosen.items() if not is_marker(level)}
+    levels = sorted(chosen.values(), key=Decimal if are_numbers(chosen.values()) else str)
+    merged = sorted((level, sorted(written[key])) for key, level in chosen.items() if len(written[key]) > 1)
+    return levels, [_merge_notice(name, merged)] if merged else []
+
+
+def _merge_notice(name: str, merged: list[tuple[str, list[Any]]]) -> Notice:
+    groups = "; ".join(f"{listed(values)} as {level!r}" for level, values in merged[:10])
+    more = f"; and {len(merged) - 10} more" if len(merged) > 10 else ""
+    detail = f"Spellings in `{name}` were merged: {groups}{more}. `case_sensitive` keeps letter cases apart."
+    return Notice(code="merged_levels", feature=name, detail=detail)

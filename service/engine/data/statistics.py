@@ -1,0 +1,130 @@
+"""What the training rows show of a column: its range, precision and histogram."""
+
+from typing import Any
+
+import numpy as np
+
+from service.engine.compiled import Array, inlined, kernel
+from service.engine.data.column import Column
+from service.engine.files.cells import spread
+
+_SAMPLE = 4096  # rows behind the percentiles and the edges; the counts and the range are exact
+_MOST_DECIMALS = 8
+_BLOCK = 1024
+_PERCENTS = np.arange(101)
+
+
+def describe_levels(values: Array, n_levels: int) -> dict[str, Any]:
+    counts = _level_counts(values, n_levels)
+    return {"counts": counts, "missing_rate": counts[-1] / len(values)}
+
+
+def describe_numbers(values: Array, special: list[float]) -> dict[str, Any]:
+    """The fields of a `Column`. `low` or `high` is infinite if a value is."""
+    numbers, special_counts = _without(values, special)
+    sample = _sorted_sample(numbers)
+    percentiles = sample[_PERCENTS * (len(sample) - 1) // 100].tolist() if len(sample) else []
+    edges = _edges(sample, percentiles)
+    ranges = np.zeros(len(edges) + 1, np.int64)
+    low, high, decimals = _scan(numbers, np.array(edges, np.float64), ranges, True)
+    counts = ranges.tolist()
+    missing = len(numbers) - sum(counts)
+    fields = {
+        "edges": edges,
+        "counts": [*counts, *special_counts, missing],
+        "missing_rate": missing / len(values),
+    }
+    if not percentiles:
+        return fields
+    percentiles[0], percentiles[-1] = low, high
+    rounded = decimals if decimals <= _MOST_DECIMALS else None
+    return fields | {"low": low, "high": high, "decimals": rounded, "percentiles": percentiles}
+
+
+def bin_counts(column: Column, values: Array) -> list[int]:
+    """Encoded values, counted as `column.counts` counts the training rows."""
+    if column.type == "categorical":
+        return _level_counts(values, len(column.levels))
+    numbers, special_counts = _without(np.require(values, np.float64, "CW"), column.special)
+    ranges = np.zeros(len(column.edges) + 1, np.int64)
+    _scan(numbers, np.array(column.edges, np.float64), ranges, False)
+    return [*ranges.tolist(), *special_counts, len(numbers) - int(ranges.sum())]
+
+
+def _level_counts(values: Array, n_levels: int) -> list[int]:
+    # Shifted so that missing comes first, then unseen, then the levels.
+    missing, unseen, *levels = np.bincount(
+        np.fmax(values + 2, 0).astype(np.intp), minlength=n_levels + 2
+    ).tolist()
+    return [*levels, unseen, missing]
+
+
+def _without(values: Array, special: list[float]) -> tuple[Array, list[int]]:
+    if not special:
+        return values, []
+    return values[~np.isin(values, special)], [int(np.count_nonzero(values == code)) for code in special]
+
+
+def _sorted_sample(numbers: Array) -> Array:
+    sample = np.sort(numbers[spread(len(numbers), _SAMPLE)])
+    present = int(sample.searchsorted(np.nan))
+    if present < _SAMPLE // 4 and len(numbers) > _SAMPLE:
+        return _sorted_sample(numbers[~np.isnan(numbers)])
+    return sample[:present]
+
+
+def _edges(sample: Array, percentiles: list[float]) -> list[float]:
+    """The deciles. A value that fills two of them gets a bin to itself, or 5% zeros would hide among 95% ones."""
+    deciles = percentiles[10:100:10]
+    edges = set(deciles)
+    if len(edges) < len(deciles):
+        firsts = sample.searchsorted([value for value in edges if deciles.count(value) > 1])
+        edges.update(sample[firsts[firsts > 0] - 1].tolist())
+    return sorted(edges)
+
+
+@kernel
+def _scan(numbers: Array, edges: Array, ranges: Array, wants_decimals: bool) -> tuple[float, float, int]:
+    """Count the numbers in each range, and find the lowest, the highest and the most decimals.
+
+    Each step is a count over a block that stays in cache, which compiles to vector instructions.
+    """
+    low, high, decimals = np.inf, -np.inf, 0 if wants_decimals else _MOST_DECIMALS + 1
+    for start in range(0, len(numbers), _BLOCK):
+        block = numbers[start : start + _BLOCK]
+        below = 0
+        for index in range(len(edges) + 1):
+            count = _count_up_to(block, edges[index] if index < len(edges) else np.inf)
+            ranges[index] += count - below
+            below = count
+        if _count_outside(block, low, high):
+            for number in block:
+                low = number if number < low else low
+                high = number if number > high else high
+        while decimals <= _MOST_DECIMALS and _count_finer(block, 10.0**decimals):
+            decimals += 1
+    return low, high, decimals
+
+
+@inlined
+def _count_up_to(block: Array, edge: float) -> int:
+    count = 0
+    for i in range(len(block)):
+        count += block[i] <= edge
+    return count
+
+
+@inlined
+def _count_outside(block: Array, low: float, high: float) -> int:
+    count = 0
+    for i in range(len(block)):
+        count += (block[i] < low) | (block[i] > high)
+    return count
+
+
+@inlined
+def _count_finer(block: Array, scale: float) -> int:
+    count = 0
+    for i in range(len(block)):
+        count += abs(np.rint(block[i] * scale) / scale - block[i]) > 0
+    return count

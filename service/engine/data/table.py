@@ -1,0 +1,104 @@
+"""`parse` for whole columns. An unreadable cell becomes infinite, for the caller to report."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from service.engine.compiled import Array
+from service.engine.data.checks import stray_cells
+from service.engine.data.column import Column
+from service.engine.data.frames import Cells, as_series
+from service.engine.data.notice import shown
+from service.engine.data.values import parse, unreadable
+from service.engine.files.cells import UNREADABLE, factorize, normalized, plain
+from service.engine.files.dates import read_dates
+from service.engine.files.kinds import LARGEST_EXACT, ColumnType, Kind, kind_of_text
+from service.engine.files.numbers import read_numbers
+from service.errors import Invalid
+
+
+def kind_of(cells: Cells, declared: ColumnType | None = None) -> Kind:
+    """The column's type and, unless it is categorical, its values."""
+    if isinstance(cells, pl.Series) and cells.dtype == pl.String:
+        return kind_of_text(cells, declared)
+    settled = declared or _type_of(cells)
+    return Kind(
+        settled, None if settled == "categorical" else parse_cells(cells, Column(name="", type=settled))
+    )
+
+
+def _type_of(cells: Cells) -> ColumnType:
+    if isinstance(cells, pl.Series) and not cells.dtype.is_numeric():
+        return "date" if cells.dtype == pl.Date else "categorical"
+    if cells.dtype.is_integer() if isinstance(cells, pl.Series) else cells.dtype.kind == "i":
+        ends: list[Any] = [cells.min(), cells.max()] if len(cells) else []
+        if any(abs(int(end or 0)) >= LARGEST_EXACT for end in ends):
+            return "categorical"
+    return "numeric"
+
+
+def parse_cells(cells: Cells, column: Column) -> Array:
+    """May be the caller's own array, of any type of number."""
+    if not isinstance(cells, pl.Series):
+        return cells if column.type == "numeric" else parse_distinct(*distinct_cells(cells), column)
+    if column.type == "numeric" and cells.dtype == pl.String:
+        return read_numbers(cells, column.decimal)
+    if column.type == "numeric" and cells.dtype.is_numeric():
+        return cells.to_numpy()
+    if column.type == "date" and cells.dtype == pl.String:
+        return read_dates(cells, column.day_first)
+    if column.type == "date" and cells.dtype == pl.Date:
+        return cells.to_physical().cast(pl.Float64).to_numpy()
+    return parse_distinct(*distinct_cells(cells), column)
+
+
+def distinct_cells(cells: Cells) -> tuple[list[Any], Array]:
+    """Values that cover the cells, and each cell's position among them. Small whole numbers need no hashing."""
+    numbers = cells.to_numpy() if isinstance(cells, pl.Series) and cells.dtype.is_numeric() else cells
+    if isinstance(numbers, np.ndarray) and len(numbers):
+        numbers = np.ascontiguousarray(numbers)
+        low, high = float(numbers.min()), float(numbers.max())
+        if low >= -64 and high <= 64 and ((whole := numbers.astype(np.intp)) == numbers).all():
+            whole -= int(low)
+            return list(range(int(low), int(high) + 1)), whole
+    return factorize(as_series(cells))
+
+
+def parse_distinct(distinct: list[Any], codes: Array, column: Column) -> Array:
+    def parsed(value: Any) -> float:
+        try:
+            return parse(value, column)
+        except Invalid:
+            return UNREADABLE
+
+    return np.asarray(np.array([parsed(value) for value in distinct])[codes])
+
+
+def cell_error(cells: Cells, row: int, column: Column) -> Invalid:
+    """Messages count rows from 1."""
+    return unreadable(plain(cells[row]), column, row + 1)
+
+
+def refuse_strays(column: Column, cells: Cells, values: Array, rows: Array, declared: bool) -> None:
+    """Raise if any of the cells, which are these rows of a table, was unreadable."""
+    if not len(strays := np.flatnonzero(np.isinf(values))):
+        return
+    first = [(int(rows[at]) + 1, plain(cells[at])) for at in strays[:5].tolist()]
+    row, value = first[0]
+    if declared or column.type != "numeric" or not isinstance(value, str):
+        raise unreadable(value, column, row)
+    detail = stray_cells(column.name, [(row, shown(value)) for row, value in first], len(strays))
+    raise Invalid("mixed_column", detail, field=column.name, row=row)
+
+
+def typed(cells: pl.Series) -> pl.Series:
+    """A column that is no input, such as an amount or a month to group by: Float64, Date, or else as it is."""
+    cells = normalized(cells)
+    kind = kind_of(cells)
+    if kind.values is None or cells.dtype != pl.String:
+        return cells
+    if len(strays := np.flatnonzero(np.isinf(kind.values))):
+        raise cell_error(cells, int(strays[0]), Column(name=cells.name, type=kind.type))
+    values = pl.Series(cells.name, kind.values, nan_to_null=True)
+    return values.cast(pl.Int32).cast(pl.Date) if kind.type == "date" else values

@@ -1,0 +1,83 @@
+"""What one value means. Training, scoring and single predictions all answer to `parse`."""
+
+import math
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from service.engine.data.column import Column
+from service.engine.data.levels import key_of, spelling
+from service.engine.data.notice import shown
+from service.engine.files.cells import is_marker, is_null, plain
+from service.engine.files.dates import days_of, is_date, read_date
+from service.engine.files.numbers import read_number
+from service.errors import Invalid
+
+UNSEEN = -1.0
+
+
+def parse(value: Any, column: Column) -> float:
+    """The number, the days since 1970, or the level's index; `UNSEEN` for a new level, and NaN for missing."""
+    value = plain(value)
+    if is_null(value):
+        return math.nan
+    if column.type != "categorical" and isinstance(value, str) and is_marker(value):
+        return math.nan
+    parsed = (
+        _PARSERS[column.type](value, column)
+        if isinstance(value, str | int | float | Decimal | date)
+        else None
+    )
+    if parsed is None:
+        raise unreadable(value, column)
+    return parsed
+
+
+def unreadable(value: Any, column: Column, row: int | None = None) -> Invalid:
+    place = f"`{column.name}`" + (f" in row {row}" if row else "")
+    if column.type == "date" and isinstance(value, str) and is_date(value):
+        detail = (
+            f"{place} is {shown(value)}, which may have the day or the month first. "
+            "Write it as YYYY-MM-DD, or upload the table with `day_first`."
+        )
+        return Invalid("ambiguous_date", detail, field=column.name, row=row)
+    detail = f"{place} is {shown(value)}, but must be {_EXPECTED[column.type]}, or null if it is unknown."
+    return Invalid("invalid_value", detail, field=column.name, row=row)
+
+
+def _number(value: Any, column: Column) -> float | None:
+    if isinstance(value, str):
+        return read_number(value, column.decimal)
+    return float(value) if _is_finite_number(value) else None
+
+
+def _days(value: Any, column: Column) -> float | None:
+    if isinstance(value, date):
+        return float(days_of(value))
+    text = value if isinstance(value, str) else spelling(value) if _is_finite_number(value) else None
+    days = read_date(text or "", column.day_first)
+    return None if days is None else float(days)
+
+
+def _level(value: Any, column: Column) -> float | None:
+    if not isinstance(value, str | bool | date) and not _is_finite_number(value):
+        return None
+    text = spelling(value)
+    if text is None:
+        return math.nan
+    code = column.codes.get(key_of(text, column.case_sensitive))
+    if code is None:
+        return math.nan if is_marker(text) and column.markers_are_missing else UNSEEN
+    return code
+
+
+def _is_finite_number(value: Any) -> bool:
+    return not isinstance(value, bool | date) and abs(value) <= 1.7976931348623157e308
+
+
+_PARSERS = {"numeric": _number, "date": _days, "categorical": _level}
+_EXPECTED = {
+    "numeric": "a finite number",
+    "date": "a date such as 2024-01-05",
+    "categorical": "text, a finite number or a boolean",
+}

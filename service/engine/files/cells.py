@@ -1,0 +1,165 @@
+"""A column's cells before they have a type: which are blank, which are distinct, and Python values as a column."""
+
+from collections.abc import Callable, Sequence
+from datetime import date
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from service.engine.compiled import Array
+from service.errors import Invalid
+
+# What programs write for a null. Nobody names a category so, whereas NA is Namibia.
+BLANKS = frozenset({"", "NULL", "\\N", "#N/A"})
+_MARKERS = frozenset(
+    {"", "null", "\\n", "#n/a", "na", "n/a", "<na>", "nan", "nat", "none", "?", "-", "–", "—"}
+)
+
+# Columns of numbers and dates are read into floats: NaN where a cell is missing, and this where it is unreadable.
+UNREADABLE = np.inf
+
+NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
+    "−￥￡’\xa0\u202f\u2009\u3000", "-¥£'    "
+)
+
+
+def is_marker(text: str) -> bool:
+    """Whether the text stands for a missing value among numbers or dates."""
+    return text.strip().lower() in _MARKERS
+
+
+@lru_cache(maxsize=16)
+def spread(length: int, most: int) -> Array:
+    """Up to `most` positions, one from each equal stretch, offset so as to follow no period in the rows."""
+    if length <= most:
+        return np.arange(length)
+    bounds = np.arange(most + 1) * length // most
+    return np.asarray(bounds[:-1] + (np.arange(most) * 0.6180339887 % 1 * np.diff(bounds)).astype(np.int64))
+
+
+def factorize(cells: pl.Series) -> tuple[list[Any], Array]:
+    """The distinct values, then None; and each cell's position in that list."""
+    distinct = cells.unique().drop_nulls()
+    if cells.dtype == pl.String:
+        codes = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32)
+    else:
+        codes = cells.replace_strict(distinct, np.arange(len(distinct), dtype=np.uint32), default=None)
+    return [*distinct.to_list(), None], codes.fill_null(len(distinct)).to_numpy().astype(np.intp)
+
+
+def read_distinct(texts: pl.Series, read: Callable[[str], float | None]) -> Array:
+    """Read each distinct text once."""
+
+    def read_cell(text: str | None) -> float:
+        if text is None or is_marker(text):
+            return np.nan
+        value = read(text)
+        return UNREADABLE if value is None else value
+
+    distinct, codes = factorize(texts)
+    return np.asarray(np.array([read_cell(text) for text in distinct], np.float64)[codes])
+
+
+def series_of(name: str, values: Sequence[Any]) -> pl.Series:
+    """Values of mixed types become text that reads back as the same values."""
+    kinds = set(map(type, values)) - {type(None)}
+    if any(issubclass(kind, np.generic) for kind in kinds):
+        return series_of(name, [plain(value) for value in values])
+    if kinds <= {str}:
+        return _text_series(name, values)
+    if kinds == {bool}:
+        return pl.Series(name, values, pl.Boolean)
+    if kinds == {float}:
+        return pl.Series(name, values, pl.Float64)
+    if kinds <= {int, float}:
+        largest = max(abs(value) for value in values if type(value) is int)
+        if largest < (2**63 if kinds == {int} else 2**53):
+            return pl.Series(name, values, pl.Int64 if kinds == {int} else pl.Float64)
+    if kinds == {bool, float} and not any(type(value) is float and value == value for value in values):
+        return pl.Series(name, [value if value == value else None for value in values], pl.Boolean)
+    return _text_series(name, [_as_text(name, row, value) for row, value in enumerate(values)])
+
+
+def is_null(value: Any) -> bool:
+    """None, NaN, or pandas' NA or NaT."""
+    if isinstance(value, float | Decimal):
+        return value != value
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as Python's own."""
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[D]").item()
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _text_series(name: str, texts: Sequence[str | None]) -> pl.Series:
+    try:
+        return pl.Series(name, texts, pl.String)
+    except UnicodeError:
+        raise Invalid("invalid_value", f"`{name}` has text that is not valid Unicode.", field=name) from None
+
+
+def _as_text(name: str, row: int, value: Any) -> str | None:
+    if isinstance(value, list | tuple | dict | set | bytes | np.ndarray):
+        raise nested(name, row + 1)
+    if is_null(value):
+        return None
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, date):
+        return value.isoformat()[:10]
+    if isinstance(value, float):
+        text = np.format_float_positional(value, trim="-")
+        return text + "0" if text[-4:-3] == "." else text  # 1.234 could pass for a thousand and more
+    return str(value)
+
+
+def normalized(cells: pl.Series) -> pl.Series:
+    """The same values as text, Int64, Float64, booleans or dates."""
+    dtype = cells.dtype
+    if dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean, pl.Date):
+        return cells
+    if dtype == pl.Object:
+        return series_of(cells.name, cells.to_list())
+    if dtype.is_nested() or dtype == pl.Binary:
+        raise nested(cells.name)
+    if dtype == pl.Datetime:
+        return cells.dt.date()
+    if dtype == pl.Duration:
+        return cells.dt.total_days(fractional=True)
+    if dtype.is_float():
+        return cells.cast(pl.Float64)
+    if dtype.is_decimal() and getattr(dtype, "scale", 0):
+        return cells.cast(pl.String).cast(pl.Float64)  # by way of its digits, to round as they would in a CSV
+    if (
+        dtype.is_numeric()
+        and (whole := cells.cast(pl.Int64, strict=False)).null_count() == cells.null_count()
+    ):
+        return whole
+    return cells.cast(pl.String)
+
+
+def nested(name: str, row: int | None = None) -> Invalid:
+    detail = (
+        f"`{name}` holds lists, objects or bytes. Give each value a column of its own, or remove this one."
+    )
+    return Invalid("nested_value", detail, field=name, row=row)
+
+
+def columns_of(records: Sequence[Any]) -> dict[str, list[Any]]:
+    """A key that a record lacks is a null."""
+    return {name: [record.get(name) for record in records] for name in keys_of(records)}
+
+
+def keys_of(records: Sequence[Any]) -> list[str]:
+    keys: dict[str, Any] = {}
+    for row, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise Invalid("invalid_table", f"Row {row} must be an object of names and values.", row=row)
+        keys.update(record)
+    return list(keys)

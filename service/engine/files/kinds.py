@@ -1,0 +1,95 @@
+"""What a column of text holds: numbers, dates or categories."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from service.engine.compiled import Array
+from service.engine.files.cells import is_marker, spread
+from service.engine.files.dates import is_date, orders_shown, read_dates
+from service.engine.files.numbers import Mark, marks_shown, read_number, read_numbers
+
+ColumnType: TypeAlias = Literal["numeric", "categorical", "date"]
+
+LARGEST_EXACT = 2**53
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    type: ColumnType
+    values: Array | None = None  # of numbers and dates: NaN where missing, infinite where unreadable
+    decimal: Mark = "."
+    day_first: bool | None = None
+
+
+def kind_of_text(texts: pl.Series, declared: ColumnType | None = None) -> Kind:
+    """A column with a few stray cells keeps the type of the others, so that the strays can be reported."""
+    wanted = declared or _likely_type(texts)
+    if wanted == "numeric":
+        kind = _as_numbers(texts)
+        if declared or (_fits(texts, kind) and not _are_codes(texts, kind)):
+            return kind
+    if wanted == "date":
+        orders = orders_shown(texts)
+        day_first = next(iter(orders)) if len(orders) == 1 else None
+        kind = Kind("date", read_dates(texts, day_first), day_first=day_first)
+        if declared or _fits(texts, Kind("date", read_dates(texts, True)) if day_first is None else kind):
+            return kind
+    return Kind("categorical")
+
+
+def _likely_type(texts: pl.Series) -> ColumnType:
+    """Judged on a few cells, which spares reading a million names as numbers."""
+    probe = Counter(texts.gather(spread(len(texts), 64)).to_list())
+    votes = _votes(probe)
+    if votes.total() < 16 and len(texts) > 64:
+        distinct = texts.unique().sort()
+        votes = _votes(Counter(distinct.gather(spread(len(distinct), 64)).to_list()))
+    best: ColumnType = "date" if votes["date"] > votes["numeric"] else "numeric"
+    return best if votes[best] * 4 > votes.total() else "categorical"
+
+
+def _votes(probe: Counter[str | None]) -> Counter[str]:
+    votes: Counter[str] = Counter()
+    for text, count in probe.items():
+        if text is not None and not is_marker(text):
+            votes["numeric" if read_number(text) is not None else "date" if is_date(text) else "text"] += (
+                count
+            )
+    return votes
+
+
+def _as_numbers(texts: pl.Series) -> Kind:
+    values = read_numbers(texts)
+    has_marks = texts.str.contains(r"[,，]|\..*\.").any()
+    if has_marks and marks_shown(texts.filter(np.isfinite(values))) == {","}:
+        return Kind("numeric", read_numbers(texts, ","), decimal=",")
+    return Kind("numeric", values)
+
+
+def _fits(texts: pl.Series, kind: Kind) -> bool:
+    """Whether unreadable cells are slips or notes among values, and not levels such as `3+` beside 0, 1 and 2."""
+    assert kind.values is not None
+    is_stray, is_value = np.isinf(kind.values), np.isfinite(kind.values)
+    strays, values = int(is_stray.sum()), int(is_value.sum())
+    if strays * 19 <= values or (strays <= 3 and strays * 3 <= values):
+        return values > 0
+    return (
+        strays < values and texts.filter(is_stray).n_unique() <= 5 and texts.filter(is_value).n_unique() > 20
+    )
+
+
+def _are_codes(texts: pl.Series, kind: Kind) -> bool:
+    """Bare digits, some of which a number would lose: a leading zero, or the last of 18."""
+    assert kind.values is not None
+    if not texts.str.contains(r"^\s*(?:[0０]\d+|-?\d{16,})\s*$").any():
+        return False
+    is_value = np.isfinite(kind.values)
+    digits = texts.filter(is_value)
+    is_lossy = (
+        digits.str.contains(r"^\s*[0０]\d").any() or (np.abs(kind.values[is_value]) >= LARGEST_EXACT).any()
+    )
+    return bool(is_lossy and digits.str.contains(r"^\s*-?\d+\s*$").all())

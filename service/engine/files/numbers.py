@@ -1,0 +1,90 @@
+"""Numbers as people write them."""
+
+import math
+import re
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from service.engine.compiled import Array
+from service.engine.files.cells import NARROW, read_distinct
+
+Mark: TypeAlias = Literal[".", ","]
+
+_DIGITS = {
+    ".": r"(?:[0-9]+|[1-9][0-9]{0,2}(?:[, '][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})(?:\.[0-9]*)?|\.[0-9]+",
+    ",": r"(?:[0-9]+|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+)(?:,[0-9]+)?",
+}
+_OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
+_MATCHERS = {mark: re.compile(digits) for mark, digits in _DIGITS.items()}
+_BARE = {mark: str.maketrans(mark, ".", f"{other} '") for mark, other in _OTHER.items()}
+_SYMBOLS = "$€£¥₹₩₽"
+_CURRENCY = rf"(?:US|HK|NT|R)\$|[{_SYMBOLS}元]|USD|EUR|GBP|CNY|RMB|CHF"
+_POWERS = {None: 0, "%": -2, "‰": -3, "万": 4, "亿": 8}
+_NUMBER = re.compile(
+    rf"(?P<sign>[-+(])?(?:(?:{_CURRENCY}) *)?(?P<late_sign>[-(])?"
+    r"(?P<digits>[0-9.](?:[0-9.,' ]*[0-9.])?)(?:[eE](?P<exponent>[-+]?[0-9]{1,3}))? ?"
+    rf"(?P<unit>[%‰万亿])?(?:{_CURRENCY})?(?P<end>[-)])?"
+)
+_SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
+
+# For cells that are known to be numbers.
+_TWO_WAYS = r"^[^\d.,．，]*[1-9１-９]\d{0,2}[.,．，]\d{3}(?:[^\d.,．，][^.,．，]*)?$"
+_SHOWS: dict[Mark, str] = {
+    ".": r"^[^.．]*[.．][^.,．，]*$|[,，].*[,，]",
+    ",": r"^[^,，]*[,，][^.,．，]*$|[.．].*[.．]",
+}
+
+
+def read_number(text: str, decimal: Mark = ".") -> float | None:
+    """`decimal` decides only where both marks make a number, as in 1,234."""
+    found = _NUMBER.fullmatch(text.translate(NARROW).strip())
+    if not found:
+        return None
+    sign = _SIGNS.get("".join(filter(None, found.group("sign", "late_sign", "end"))))
+    mark = next(
+        (mark for mark in (decimal, _OTHER[decimal]) if _MATCHERS[mark].fullmatch(found["digits"])), None
+    )
+    if sign is None or mark is None:
+        return None
+    # Moving the exponent keeps 12.3% the same double as 0.123; dividing would not.
+    exponent = int(found["exponent"] or 0) + _POWERS[found["unit"]]
+    number = float(f"{sign}{found['digits'].translate(_BARE[mark])}e{exponent}")
+    return number if math.isfinite(number) else None
+
+
+def read_numbers(texts: pl.Series, decimal: Mark = ".") -> Array:
+    """`read_number` of each cell, with polars reading the common spellings."""
+    numbers = _cast(texts) if decimal == "." else np.full(len(texts), np.nan)
+    left = np.flatnonzero(~np.isfinite(numbers) & texts.is_not_null().to_numpy())
+    for mark in (decimal, _OTHER[decimal]):
+        if len(left) > 256:
+            numbers[left] = _cast(_bare(texts.gather(left), mark))
+            left = left[~np.isfinite(numbers[left])]
+    if len(left):
+        numbers[left] = read_distinct(texts.gather(left), lambda text: read_number(text, decimal))
+    return numbers
+
+
+def _cast(texts: pl.Series) -> Array:
+    return texts.cast(pl.Float64, strict=False).to_numpy(writable=True)
+
+
+def _bare(texts: pl.Series, mark: Mark) -> pl.Series:
+    """Amounts that are written with this mark, stripped to what polars casts; null for the rest."""
+    fits = texts.str.contains(rf"^ *-?[{_SYMBOLS}]?(?:{_DIGITS[mark]}) *$")
+    if not fits.any():
+        return texts.clear(len(texts))
+    dropped = dict.fromkeys(f"{_SYMBOLS} '{_OTHER[mark]}", "")
+    return texts.str.replace_many(dropped | {mark: "."}).set(~fits.fill_null(False), None)
+
+
+def reads_two_ways(numbers: pl.Series) -> pl.Series:
+    return numbers.str.contains(_TWO_WAYS).fill_null(False)
+
+
+def marks_shown(numbers: pl.Series) -> set[Mark]:
+    """The decimal marks of those cells that can be read in one way only."""
+    clear = numbers.filter(~reads_two_ways(numbers))
+    return {mark for mark, pattern in _SHOWS.items() if clear.str.contains(pattern).any()}
