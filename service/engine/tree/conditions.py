@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from service.engine.compiled import Array
 from service.engine.tree.nodes import BLEND, Tree
 
 
@@ -61,44 +62,60 @@ def merge(parts: Iterable[tuple[int, Condition]], start: Conditions | None = Non
     return merged
 
 
-def cases_of(tree: Tree, test: int) -> tuple[int, list[tuple[float, int]], list[tuple[float, int]]]:
-    """A test's feature, its keys, and the upper bounds of its ranges; each of those with its child."""
+def cases_of(tree: Tree, test: int) -> tuple[int, Array, Array]:
+    """A test's feature, the cases of its keys, and those of its ranges."""
     feature, first, n_keys, n_ranges = tree.tests[test].item()
-    cases = tree.cases[first : first + n_keys + n_ranges].tolist()
-    return feature, cases[:n_keys], cases[n_keys:]
+    return feature, tree.cases[first : first + n_keys], tree.cases[first + n_keys : first + n_keys + n_ranges]
+
+
+def keys_to(keys: Array, child: int) -> list[float]:
+    return list(keys["value"][keys["child"] == child].tolist()) if len(keys) else []
 
 
 def decided(tree: Tree, test: int, child: int) -> tuple[int, Condition]:
     """The values that a test itself sends to a child."""
     feature, keys, ranges = cases_of(tree, test)
-    low, high = NOTHING.low, NOTHING.high
-    for position, (bound, to) in enumerate(ranges):
+    own, low = frozenset(keys_to(keys, child)), -math.inf
+    for high, to in ranges.tolist():
         if to == child:
-            low, high = ranges[position - 1][0] if position else -math.inf, bound
-    accepted = frozenset(key for key, to in keys if to == child and not low < key <= high)
-    rejected = frozenset(key for key, to in keys if to != child and low < key <= high)
-    return feature, Condition(low, high, accepted, rejected)
+            inside = frozenset(key for key, _ in keys.tolist() if low < key <= high)
+            return feature, Condition(low, high, own - inside, inside - own)
+        low = high
+    return feature, Condition(NOTHING.low, NOTHING.high, own)
 
 
 def undecided(tree: Tree, test: int) -> tuple[int, Condition]:
     """The values that a test leaves open: a null, and any level that it does not list."""
     feature, keys, ranges = cases_of(tree, test)
-    return feature, NULL if ranges else Condition(rejected=frozenset(key for key, _ in keys), missing=True)
+    return feature, NULL if len(ranges) else Condition(
+        rejected=frozenset(keys["value"].tolist()), missing=True
+    )
+
+
+def tests_of(tree: Tree, node: int) -> range:
+    """The primary test, then the surrogates."""
+    first = int(tree.nodes["first_test"][node])
+    return range(first, first + int(tree.nodes["n_tests"][node]))
+
+
+def children_of(tree: Tree, node: int) -> range:
+    first = int(tree.nodes["first_child"][node])
+    return range(first, first + int(tree.nodes["n_children"][node]))
 
 
 def branch_condition(tree: Tree, node: int, route: int) -> tuple[int, Condition]:
     """The values of a node's own feature that take a route: a child's position, `BLEND` or `STOP`."""
-    test, n_tests, missing, unseen = (
-        int(tree.nodes[field][node]) for field in ("first_test", "n_tests", "missing", "unseen")
-    )
+    test, *surrogates = tests_of(tree, node)
     feature, condition = decided(tree, test, route)
-    if n_tests > 1:
+    if surrogates:
         return feature, replace(condition, partly=True)
-    _, left_open = undecided(tree, test)
-    if left_open.has_range and unseen == route:
-        condition = Condition(rejected=left_open.rejected - condition.accepted)
-    blended = route >= 0 and (missing == BLEND or (left_open.has_range and unseen == BLEND))
-    return feature, replace(condition, missing=missing == route, partly=blended)
+    missing = int(tree.nodes["missing"][node])
+    unseen = None if tree.tests["n_ranges"][test] else int(tree.nodes["unseen"][node])
+    if unseen == route:
+        condition = Condition(rejected=undecided(tree, test)[1].rejected - condition.accepted)
+    return feature, replace(
+        condition, missing=missing == route, partly=route >= 0 and BLEND in (missing, unseen)
+    )
 
 
 def entry_condition(tree: Tree, node: int) -> tuple[int, Condition]:
@@ -123,5 +140,4 @@ def all_conditions(tree: Tree) -> Iterator[tuple[int, Conditions]]:
         node, above = stack.pop()
         merged = merge([entry_condition(tree, node)], above) if node else above
         yield node, merged
-        first, count = int(tree.nodes["first_child"][node]), int(tree.nodes["n_children"][node])
-        stack.extend((child, merged) for child in reversed(range(first, first + count)))
+        stack.extend((child, merged) for child in reversed(children_of(tree, node)))

@@ -103,6 +103,15 @@ def _enqueue(visits: Array, tail: int, node: int, parent: int, weight: float) ->
 
 
 @inlined
+def is_special(packed: Packed, index: int, row: Array) -> bool:
+    """Whether the value that a test reads is one of its column's special codes."""
+    test, found = packed.tests[index], False
+    for case in range(test.first_case, test.first_case + test.n_keys if test.n_ranges else 0):
+        found |= packed.cases[case].value == row[test.feature]
+    return found
+
+
+@inlined
 def first_score(packed: Packed, tree: int) -> int:
     """The first of the scores that a tree adds to."""
     return tree % len(packed.base) if packed.link == SOFTMAX else 0

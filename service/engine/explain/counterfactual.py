@@ -1,0 +1,122 @@
+"""The fewest changes to mutable features that reach approval, then the least movement.
+
+A best-first search down the tree. Each test that a route passes can only narrow what a feature may be, so the
+cost of a route never falls, and the first one that the model confirms is the cheapest.
+"""
+
+import heapq
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import count
+from typing import NamedTuple
+
+from service.engine.compiled import Array, kernel
+from service.engine.data.column import Column
+from service.engine.explain.budget import Budget
+from service.engine.explain.findings import Terms
+from service.engine.explain.moves import Move, nearest
+from service.engine.explain.warnings import is_unfamiliar
+from service.engine.tree.conditions import Condition, children_of, decided, tests_of, undecided
+from service.engine.tree.nodes import BLEND, STOP, Tree
+from service.engine.tree.packed import shares
+
+_ROUNDING = 1e-9  # The bound on a blend's risk is summed in another order than the risk itself.
+
+
+class _Route(NamedTuple):
+    conditions: dict[int, Condition]
+    moves: dict[int, Move]
+    pending: tuple[tuple[int, float], ...]  # nodes still to pass, with their weights: several after a blend
+    least_risk: float
+
+
+class Counterfactuals:
+    def __init__(self, tree: Tree, columns: Sequence[Column], terms: Terms) -> None:
+        self._tree, self._columns, self._terms = tree, columns, terms
+        self._shares = shares(tree)
+        self._risks = tree.output[:, terms.positive].copy()
+        self._least = self._risks.copy()
+        _lower(tree.nodes, self._least)
+        self._decided = lru_cache(1 << 14)(partial(decided, tree))
+        self._undecided = lru_cache(1 << 14)(partial(undecided, tree))
+
+    def find(
+        self, row: Sequence[float], reaches_goal: Callable[[list[float]], bool], budget: Budget
+    ) -> list[float] | None:
+        """The changed row."""
+        order, tried = count(1), set()
+        queue = [(0, 0.0, 0, _Route({}, {}, ((0, 1.0),), self._least.item(0)))]
+        while queue:
+            *_, route = heapq.heappop(queue)
+            budget.spend(1)
+            if route.pending:
+                for on in self._continuations(route, row):
+                    if on.least_risk < self._terms.review + _ROUNDING:
+                        distance = sum(move.distance for move in on.moves.values())
+                        heapq.heappush(queue, (len(on.moves), distance, -next(order), on))
+            elif (moves := frozenset(route.moves.items())) not in tried:
+                tried.add(moves)
+                changed = [route.moves[j].to if j in route.moves else value for j, value in enumerate(row)]
+                if reaches_goal(changed):
+                    return changed
+        return None
+
+    def _continuations(self, route: _Route, row: Sequence[float]) -> Iterator[_Route]:
+        """The route past its next node, in each way that the row can be made to go."""
+        node = route.pending[-1][0]
+        tests, n_children = tests_of(self._tree, node), len(children_of(self._tree, node))
+        if not n_children:
+            yield self._take(route, STOP)
+            return
+        left_open: _Route | None = route
+        for test in tests:
+            for child in range(n_children):
+                if left_open and (narrowed := self._narrow(left_open, row, *self._decided(test, child))):
+                    yield self._take(narrowed, child)
+            left_open = left_open and self._narrow(left_open, row, *self._undecided(test))
+        if left_open:
+            is_null = math.isnan(row[self._tree.tests["feature"][tests[0]]])
+            yield self._take(left_open, int(self._tree.nodes["missing" if is_null else "unseen"][node]))
+
+    def _take(self, route: _Route, way: int) -> _Route:
+        (node, weight), children = route.pending[-1], children_of(self._tree, route.pending[-1][0])
+        if way == STOP:
+            ahead, risk = [], weight * self._risks.item(node)
+        else:
+            parts = [(c, self._shares.item(c)) for c in children] if way == BLEND else [(children[way], 1.0)]
+            ahead = [(child, weight * share) for child, share in parts if share]
+            risk = sum(share * self._least.item(child) for child, share in ahead)
+        least_risk = route.least_risk - weight * self._least.item(node) + risk
+        return _Route(route.conditions, route.moves, (*route.pending[:-1], *ahead), least_risk)
+
+    def _narrow(
+        self, route: _Route, row: Sequence[float], feature: int, condition: Condition
+    ) -> _Route | None:
+        """The route with one more condition, or None if no allowed change meets it."""
+        value, column = row[feature], self._columns[feature]
+        may_change = column.mutable and not math.isnan(value)
+        if not may_change:
+            return route if self._may_stay(feature, value, condition) else None
+        condition &= route.conditions.get(feature, condition)
+        conditions = {**route.conditions, feature: condition}
+        if self._may_stay(feature, value, condition):
+            return route._replace(conditions=conditions)
+        move = nearest(column, value, condition)
+        return move and route._replace(conditions=conditions, moves={**route.moves, feature: move})
+
+    def _may_stay(self, feature: int, value: float, condition: Condition) -> bool:
+        """A warning on the new path would turn the approval into a review."""
+        return condition.admits(value) and not (
+            self._terms.reviews_unfamiliar
+            and is_unfamiliar(self._terms.limits[feature], value)
+            and value not in self._columns[feature].special
+        )
+
+
+@kernel
+def _lower(nodes: Array, risks: Array) -> None:
+    """Give each node the least risk at or below it."""
+    for index in range(len(nodes) - 1, -1, -1):
+        for child in range(nodes[index].first_child, nodes[index].first_child + nodes[index].n_children):
+            risks[index] = min(risks[index], risks[child])

@@ -1,0 +1,43 @@
+"""From a risk to a decision and a grade."""
+
+import math
+
+import numpy as np
+
+from service.engine.compiled import Array, inlined
+from service.engine.explain.answers import Decision
+from service.engine.options import Policy
+
+DECISIONS: tuple[Decision, ...] = ("approve", "review", "decline")
+APPROVE, REVIEW, DECLINE = range(3)
+
+
+def cutoffs(policy: Policy | None) -> tuple[float, float]:
+    """The least risk that is not approved, and the least that is declined."""
+    decline = math.inf if policy is None or policy.decline is None else float(policy.decline)
+    return decline if policy is None or policy.review is None else float(policy.review), decline
+
+
+def reviews_unfamiliar(policy: Policy | None) -> bool:
+    return policy is not None and policy.unfamiliar == "review"
+
+
+@inlined
+def decide(review: float, decline: float, risk: float) -> int:
+    return DECLINE if risk >= decline else REVIEW if risk >= review else APPROVE
+
+
+def decision_of(policy: Policy, risk: float) -> Decision:
+    """The decision on a record that raises no warning."""
+    return DECISIONS[decide(*cutoffs(policy), float(risk))]
+
+
+def grade_bands(policy: Policy) -> tuple[list[float], list[str | None]]:
+    """Ascending lower bounds, and the grade for each count of bounds reached: none below the first."""
+    names = sorted(policy.grades, key=policy.grades.__getitem__)
+    return [policy.grades[name] for name in names], [None, *names]
+
+
+def grades_of(policy: Policy, risks: Array) -> Array:
+    bounds, names = grade_bands(policy)
+    return np.array(names, object)[np.searchsorted(bounds, risks, "right")]

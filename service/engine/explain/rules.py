@@ -1,0 +1,49 @@
+"""Conditions as text. As in SQL, a null meets no comparison, only `is missing`."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+
+from service.engine.data.column import Column
+from service.engine.data.encoding import decode
+from service.engine.explain.answers import Value
+from service.engine.tree.conditions import Condition, Conditions
+
+
+def describe(conditions: Conditions, columns: Sequence[Column]) -> str:
+    parts = (_alternatives(condition, columns[feature]) for feature, condition in conditions.items())
+    return " and ".join(part[0] if len(part) == 1 else f"({' or '.join(part)})" for part in parts) or "true"
+
+
+def comparison(column: Column, low: float, high: float) -> dict[str, Value | None]:
+    """The fields of a step for `low < x <= high`."""
+    if low == -math.inf and high == math.inf:
+        return {"operator": "is present"}
+    if low == -math.inf:
+        return {"operator": "<=", "threshold": decode(column, high)}
+    if high == math.inf:
+        return {"operator": ">", "threshold": decode(column, low)}
+    return {"operator": "between", "low": decode(column, low), "high": decode(column, high)}
+
+
+def _alternatives(condition: Condition, column: Column) -> list[str]:
+    parts = [_range(condition, column)] if condition.has_range else []
+    if condition.accepted:
+        parts.append(f"{column.name} in {_listed(condition.accepted, column)}")
+    if condition.missing:
+        parts.append(f"{column.name} is missing")
+    return parts or ["false"]
+
+
+def _range(condition: Condition, column: Column) -> str:
+    test = comparison(column, condition.low, condition.high)
+    excluded = [f"{column.name} not in {_listed(condition.rejected, column)}"] if condition.rejected else []
+    if test["operator"] == "is present":
+        return excluded[0] if excluded else f"{column.name} is present"
+    if test["operator"] == "between":
+        return " and ".join([f"{test['low']} < {column.name} <= {test['high']}", *excluded])
+    return " and ".join([f"{column.name} {test['operator']} {test['threshold']}", *excluded])
+
+
+def _listed(keys: Iterable[float], column: Column) -> str:
+    return json.dumps([decode(column, key) for key in sorted(keys)], ensure_ascii=False)

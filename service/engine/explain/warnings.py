@@ -1,0 +1,88 @@
+"""Values that training gives no ground for. Only those that a record's paths meet can change its answer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from service.engine.compiled import Array, inlined, kernel
+from service.engine.data.column import Column
+from service.engine.data.encoding import decode
+from service.engine.tree.nodes import UNSEEN_LEVEL
+from service.engine.tree.packed import Packed, is_special
+from service.engine.tree.routing import VIA_MISSING, VIA_UNSEEN
+
+_RARE = 1 / 200
+
+
+def is_rarely_null(column: Column) -> bool:
+    return column.missing_rate < _RARE
+
+
+def familiar_range(column: Column) -> tuple[float, float]:
+    """The encoded values that raise no warning, special codes aside."""
+    if column.type == "categorical":
+        return 0, math.inf
+    if column.range is not None:
+        return column.range
+    if column.low is None or column.high is None:
+        return -math.inf, math.inf
+    width = column.high - column.low
+    return column.low - width, column.high + width
+
+
+def limits_of(columns: Sequence[Column]) -> Array:
+    """For each column: its familiar range, and 1 if a null is a surprise."""
+    return np.array([(*familiar_range(column), is_rarely_null(column)) for column in columns], float)
+
+
+@kernel
+def mark_unfamiliar(packed: Packed, limits: Array, visits: Array, row: Array, unfamiliar: Array) -> None:
+    """Mark the features of the tests that these visits tried, where the row's value is unfamiliar."""
+    for visit in visits:
+        node = packed.nodes[visit.node]
+        tried_all = visit.via in (VIA_MISSING, VIA_UNSEEN)
+        for test in range(node.first_test, node.first_test + node.n_tests if tried_all else visit.test + 1):
+            feature = packed.tests[test].feature
+            if is_unfamiliar(limits[feature], row[feature]) and not is_special(packed, test, row):
+                unfamiliar[feature] = True
+
+
+@inlined
+def is_unfamiliar(limit: Array, value: float) -> bool:
+    return bool(limit[2] > 0 if np.isnan(value) else value < limit[0] or value > limit[1])
+
+
+@inlined
+def is_all_null(row: Array) -> bool:
+    known = 0
+    while known < len(row) and np.isnan(row[known]):
+        known += 1
+    return known == len(row)
+
+
+def warnings_of(columns: Sequence[Column], row: Sequence[float], unfamiliar: Array) -> list[dict[str, Any]]:
+    """`unfamiliar` has a flag for each column, and a last one for a record of nulls."""
+    return [
+        _about(columns[feature], row[feature]) if feature < len(columns) else _all_missing()
+        for feature in unfamiliar.nonzero()[0].tolist()
+    ]
+
+
+def _all_missing() -> dict[str, Any]:
+    return {"code": "all_missing", "feature": None, "detail": "Every input is null."}
+
+
+def _about(column: Column, value: float) -> dict[str, Any]:
+    if math.isnan(value):
+        code, detail = "unexpected_missing", "is null, as it was in fewer than 1 of 200 training rows"
+    elif column.type == "categorical" and value == UNSEEN_LEVEL:
+        code, detail = "unseen_category", "has a level that was in no training row"
+    elif column.range is not None:
+        low, high = (decode(column, bound) for bound in column.range)
+        code, detail = "out_of_range", f"is outside its range of {low} to {high}"
+    else:
+        low, high = (decode(column, bound or 0.0) for bound in (column.low, column.high))
+        code, detail = "out_of_range", f"is far outside the training rows' {low} to {high}; check its unit"
+    return {"code": code, "feature": column.name, "detail": f"`{column.name}` {detail}."}

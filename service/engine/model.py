@@ -1,0 +1,142 @@
+"""A trained model: immutable, and all that fixes an answer."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from service.engine import model_file
+from service.engine.card import Training
+from service.engine.compiled import Array
+from service.engine.data.column import Column
+from service.engine.data.encoding import encode_table
+from service.engine.data.target import Target
+from service.engine.description import Card, Input, Schema, SummaryTree, input_of, typical_value
+from service.engine.evidence import Evidence
+from service.engine.explain.answers import ExplainOptions
+from service.engine.explain.budget import MAX_STEPS, Budget
+from service.engine.explain.explainer import Explainer, Summary
+from service.engine.options import ColumnTexts, Label, Policy, TrainOptions, parse
+from service.engine.revision import input_changes, revise, target_changes
+from service.engine.tree.predictor import Predictor
+from service.errors import Invalid, WhytreeError
+
+__all__ = ["Model", "Summary"]
+
+_DEFAULTS = ExplainOptions()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    columns: Sequence[Column]
+    target: Target
+    predictor: Predictor
+    options: TrainOptions
+    training: Training
+    evidence: Evidence | None = None
+    summary: Summary | None = None
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.training.algorithm} for {self.target.name!r}, {self.n_nodes:,} nodes>"
+
+    @property
+    def classes(self) -> list[Label]:
+        return list(self.target.classes)
+
+    @cached_property
+    def n_nodes(self) -> int:
+        return sum(len(tree.nodes) for tree in self.predictor.trees)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.columns, self.target, self.predictor, self.options.policy, self.summary)
+
+    def predict(self, frame: Any) -> Array:
+        """Labels or values, for a polars or pandas DataFrame or a dict of arrays."""
+        outputs = self._outputs(frame)
+        return self._labels.take(self.predictor.labels(outputs)) if self.target.classes else outputs[:, 0]
+
+    def predict_proba(self, frame: Any) -> Array:
+        """A column for each of `classes`."""
+        if not self.target.classes:
+            raise Invalid("no_classes", "A regression model has no probabilities. Use `predict`.")
+        return self._outputs(frame)
+
+    def _outputs(self, frame: Any) -> Array:
+        return self.predictor.outputs(encode_table(self.columns, frame))
+
+    @cached_property
+    def _labels(self) -> Array:
+        is_text = any(isinstance(label, str) for label in self.target.classes)
+        return np.array(self.target.classes, object if is_text else None)
+
+    def explain(self, record: Mapping[str, Any], **options: Any) -> dict[str, Any]:
+        """What `POST /predict` answers. The keywords are those of `ExplainOptions`."""
+        (result,) = self.answer([record], parse(ExplainOptions, options) if options else _DEFAULTS)
+        if isinstance(result, WhytreeError):
+            raise result
+        return result
+
+    def answer(
+        self, records: Iterable[Mapping[str, Any]], options: ExplainOptions, max_steps: int = MAX_STEPS
+    ) -> list[dict[str, Any] | WhytreeError]:
+        """A bad record's error takes its place. A fault of the whole request is raised."""
+        return self.explainer.answer(records, options, Budget(max_steps))
+
+    def card(self) -> dict[str, Any]:
+        trees, summary = self.predictor.trees, self.summary
+        return Card(
+            **dict(self.training),
+            task=self.target.task,
+            target=self.target.name,
+            classes=self.target.classes,
+            positive_class=self.target.positive_class,
+            policy=self.options.policy,
+            inputs=self._inputs(),
+            n_trees=len(trees),
+            n_leaves=sum(tree.n_leaves for tree in trees),
+            depth=max(int(tree.depths.max()) for tree in trees),
+            metrics=self.evidence.metrics if self.evidence else None,
+            summary_tree=summary and SummaryTree(n_leaves=summary.tree.n_leaves, fidelity=summary.fidelity),
+        ).model_dump(mode="json")
+
+    def schema(self) -> dict[str, Any]:
+        example = {column.name: typical_value(column) for column in self.columns}
+        return Schema(inputs=self._inputs(), example=example).model_dump(mode="json")
+
+    def _inputs(self) -> list[Input]:
+        used = set(self.predictor.features.tolist())
+        return [input_of(column, feature in used) for feature, column in enumerate(self.columns)]
+
+    def revised(
+        self,
+        policy: Policy | Mapping[str, Any] | None = None,
+        columns: Mapping[str, ColumnTexts | Mapping[str, Any]] | None = None,
+    ) -> "Model":
+        """The same trees with a new policy, or new settings of some columns. What is left out stays."""
+        asked = {"policy": policy, "columns": columns or {}}
+        revised, options = revise(self.columns, self.target, self.options, asked)
+        return replace(self, columns=revised, options=options)
+
+    def breaking_changes(self, older: "Model") -> list[str]:
+        """What would break the callers of `older`, were this model to answer them."""
+        changes = [*input_changes(older.columns, self.columns), *target_changes(older.target, self.target)]
+        lost_policy = older.options.policy and not self.options.policy
+        return [*changes, "It has no policy, so its answers have no `decision`."] if lost_policy else changes
+
+    def to_json(self) -> bytes:
+        return model_file.write(**{field.name: getattr(self, field.name) for field in fields(self)})
+
+    @classmethod
+    def from_json(cls, content: bytes) -> "Model":
+        return cls(**model_file.read(content))
+
+    def save(self, path: str | Path) -> None:
+        Path(path).write_bytes(self.to_json())
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Model":
+        return cls.from_json(Path(path).read_bytes())

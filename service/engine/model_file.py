@@ -1,0 +1,184 @@
+"""The model file: JSON that holds data and no code, and is checked on every load."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import orjson
+from pydantic import Field, ValidationError
+
+from service.engine.card import Training
+from service.engine.data.checks import MAX_CLASSES
+from service.engine.data.column import Column
+from service.engine.data.target import Target
+from service.engine.evidence import Evidence
+from service.engine.explain.explainer import Summary
+from service.engine.options import Options, TrainOptions
+from service.engine.tree.checks import FIRST_DAY, LARGEST, LAST_DAY, TreeChecks
+from service.engine.tree.document import from_document, require, to_document
+from service.engine.tree.nodes import Tree
+from service.engine.tree.packed import Link
+from service.engine.tree.predictor import Predictor
+from service.errors import Invalid, TooLarge
+
+FORMAT = 1
+MAX_COLUMNS, MAX_TREES, MAX_NODES = 5_000, 5_000, 5_000_000
+
+
+class _Summary(Options):
+    fidelity: float
+    tree: Any
+
+
+class _File(Options):
+    format: int
+    target: Target
+    columns: list[Column] = Field(min_length=1)
+    options: TrainOptions
+    training: Training
+    evidence: Evidence | None
+    link: Link
+    base: list[float]
+    costs: list[list[float]] | None
+    summary: _Summary | None
+    trees: list[Any] = Field(min_length=1)
+
+
+def write(
+    columns: Sequence[Column],
+    target: Target,
+    predictor: Predictor,
+    options: TrainOptions,
+    training: Training,
+    evidence: Evidence | None,
+    summary: Summary | None,
+) -> bytes:
+    document = {
+        "format": FORMAT,
+        "target": target,
+        "columns": list(columns),
+        "options": options,
+        "training": training,
+        "evidence": evidence,
+        "link": predictor.link,
+        "base": predictor.base,
+        "costs": predictor.costs,
+        "summary": summary and {"fidelity": summary.fidelity, "tree": to_document(summary.tree)},
+        "trees": [to_document(tree) for tree in predictor.trees],
+    }
+    return orjson.dumps(document, lambda part: part.model_dump(mode="json"), orjson.OPT_SERIALIZE_NUMPY)
+
+
+def read(content: bytes) -> dict[str, Any]:
+    """The arguments of `write`."""
+    file = _parse(content)
+    _check_target(file)
+    _check_columns(file.columns)
+    checks, n_classes = TreeChecks(file.columns), len(file.target.classes)
+    trees = _trees(file.trees)
+    n_counted = 0 if file.link in ("logit", "softmax") else n_classes
+    for tree in trees:
+        checks.check(tree, max(n_counted, 1), n_counted)
+    predictor = Predictor(trees, file.link, file.base, file.costs)
+    _check_evidence(file.evidence, trees[0])
+    summary = file.summary and Summary(from_document(file.summary.tree), file.summary.fidelity)
+    if summary:
+        require(predictor.is_ensemble, "a single tree has a summary")
+        width = 1 if summary.tree.output.shape[1] == 1 else predictor.n_outputs
+        checks.check(summary.tree, width, min(summary.tree.counts.shape[1], n_classes))
+    parts = {name: getattr(file, name) for name in ("columns", "target", "options", "training", "evidence")}
+    return parts | {"predictor": predictor, "summary": summary}
+
+
+def _parse(content: bytes) -> _File:
+    cure = "Send a model's `json` export."
+    try:
+        document = orjson.loads(content)
+    except orjson.JSONDecodeError as error:
+        raise Invalid("invalid_model", f"The model file is not JSON ({error}). {cure}") from None
+    version = document.get("format") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise Invalid("invalid_model", f"The file has no `format` number, so it is no model. {cure}")
+    if version > FORMAT:
+        detail = (
+            f"The model file has format {version}, and this whytree reads up to {FORMAT}. Upgrade whytree."
+        )
+        raise Invalid("newer_format", detail, field="format")
+    try:
+        return _File.model_validate(document)
+    except ValidationError as error:
+        fault = error.errors(include_input=False)[0]
+        field = ".".join(map(str, fault["loc"]))
+        detail = f"The model file is damaged at `{field}`: {fault['msg']}. Export the model again."
+        raise Invalid("invalid_model", detail, field=field) from None
+
+
+def _limit(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise TooLarge("model_too_large", f"The model has more than {most:,} {what}. Train a smaller one.")
+
+
+def _trees(documents: list[Any]) -> list[Tree]:
+    _limit(len(documents), MAX_TREES, "trees")
+    trees, n_nodes = [], 0
+    for document in documents:
+        trees.append(from_document(document))
+        n_nodes += len(trees[-1].nodes)
+        _limit(n_nodes, MAX_NODES, "nodes")
+    return trees
+
+
+def _check_target(file: _File) -> None:
+    classes, positive = file.target.classes, file.target.positive_class
+    n = len(classes)
+    _limit(n, MAX_CLASSES, "classes")
+    require(n >= 2 if file.target.task == "classification" else n == 0, "the classes do not suit the task")
+    require(len(set(classes)) == len(set(map(str, classes))) == n, "a class is listed twice")
+    require(positive in classes if n == 2 else positive is None, "the positive class is not one of two")
+    require(n == 2 or file.options.policy is None, "a policy needs two classes")
+    suits = {"identity": n == 0 or len(file.trees) == 1, "mean": True, "logit": n == 2, "softmax": n > 2}
+    require(suits[file.link], f"the link `{file.link}` does not suit the target")
+    require(len(file.base) == (1 if file.link == "logit" else max(n, 1)), "`base` has the wrong length")
+    is_added = n == 0 or file.link in ("logit", "softmax")
+    require(np.abs(file.base) <= LARGEST * is_added, "`base` is out of range")
+    if file.costs is not None:
+        require(n and [len(row) for row in file.costs] == [n] * n, "`costs` do not suit the classes")
+        require(np.abs(file.costs) <= LARGEST, "a cost is too large")
+
+
+def _check_columns(columns: list[Column]) -> None:
+    _limit(len(columns), MAX_COLUMNS, "columns")
+    require(len({column.name for column in columns}) == len(columns), "two columns have one name")
+    for column in columns:
+        if not _is_consistent(column):
+            require(False, f"the column `{column.name}` contradicts itself")
+
+
+def _is_consistent(column: Column) -> bool:
+    seen = [value for value in (column.low, *column.percentiles, column.high) if value is not None]
+    figures = [*seen, *column.edges, *column.special, *(column.range or ())]
+    is_category = column.type == "categorical"
+    n_bins = 2 + (len(column.levels) if is_category else len(column.edges) + len(column.special))
+    return (
+        all(a <= b for run in (seen, column.edges, column.range or ()) for a, b in pairwise(run))
+        and len(set(column.levels)) == len(column.levels)
+        and not (figures if is_category else column.levels)
+        and (column.type != "date" or all(FIRST_DAY <= day <= LAST_DAY for day in figures))
+        and len(column.counts) in (0, n_bins)
+        and all(0 <= count < 2**48 for count in column.counts)
+        and 0 <= (column.decimals or 0) <= 330
+        and 0 <= column.missing_rate <= 1
+    )
+
+
+def _check_evidence(evidence: Evidence | None, tree: Tree) -> None:
+    if evidence is None:
+        return
+    require(len(evidence.scores.shares) == len(evidence.scores.edges) + 1, "the score histogram lacks a bin")
+    if counts := evidence.validation_nodes:
+        lengths = {len(counts.samples), len(counts.weight), len(counts.totals)}
+        widths = {len(row) for row in counts.totals}
+        require(
+            (lengths, widths) == ({len(tree.nodes)}, {tree.totals.shape[1]}), "validation counts are lost"
+        )

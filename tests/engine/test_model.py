@@ -1,0 +1,149 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from service.engine.explain.answers import Answer, ExplainOptions
+from service.engine.explain.warm_up import warm_up
+from service.engine.model import Model
+from service.errors import Invalid
+from tests.engine.random_models import ENSEMBLES, model_of, random_ensemble, random_model, random_records
+from tests.engine.random_trees import COLUMNS, SHAPES, categorical, chain, numeric
+
+POLICY = {"review": 0.4, "decline": 0.55, "grades": {"A": 0, "B": 0.5}}
+RECORDS = [record for _, record in random_records(0, 60)]
+MODELS = {
+    **{
+        shape: random_model(1, shape, policy=POLICY).revised(columns={"debt": {"mutable": True}})
+        for shape in SHAPES
+    },
+    "classes": random_model(1, n_classes=3),
+    "numbers": random_model(1, n_classes=0),
+    "one leaf": random_model(1, depth=0),
+    **{kind: random_ensemble(kind) for kind in ENSEMBLES},
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_one_record_a_batch_a_table_and_a_reloaded_model_agree_bit_for_bit(name):
+    model = MODELS[name]
+    parts = ["rule", "paths", "reasons", "contributions", *["counterfactual"] * (name in SHAPES)]
+    together = model.answer(RECORDS, ExplainOptions(explain=parts))
+    reloaded = Model.from_json(model.to_json())
+    assert [reloaded.explain(dict(reversed(record.items())), explain=parts) for record in RECORDS] == together
+    assert (reloaded.to_json(), reloaded.card()) == (model.to_json(), model.card())
+    for answer in together:
+        assert Answer.model_validate(answer).model_dump(exclude_unset=True) == answer
+        assert json.loads(json.dumps(answer, allow_nan=False)) == answer
+    frame = pl.DataFrame(RECORDS, infer_schema_length=None)
+    assert reloaded.predict(frame).tolist() == [answer["prediction"] for answer in together]
+    if model.classes:
+        assert reloaded.predict_proba(frame).tolist() == [list(a["probabilities"].values()) for a in together]
+
+
+@pytest.mark.parametrize("n", [0, 1, 3, 20_000])
+def test_any_kind_of_table_can_be_predicted(n):
+    model, x = model_of([chain(8, 2)], [numeric("a"), numeric("b")]), np.arange(n * 2.0).reshape(n, 2) % 9
+    table = {"b": x[:, 1], "a": x[:, 0].astype(int), "other": x[:, 0]}
+    for frame in (table, pl.DataFrame(table), pd.DataFrame(table), {k: v.tolist() for k, v in table.items()}):
+        assert np.array_equal(model.predict_proba(frame), model.predictor.outputs(x))
+
+
+@pytest.mark.parametrize("n", [1, 20_000])
+@pytest.mark.parametrize(("name", "value"), [("a", np.inf), ("unused", -np.inf), ("needed", np.nan)])
+def test_a_bad_cell_is_named(n, name, value):
+    model = model_of([chain(2)], [numeric("a"), numeric("unused"), numeric("needed", required=True)])
+    table = {column.name: np.zeros(n) for column in model.columns}
+    table[name][-1] = value
+    with pytest.raises(Invalid) as caught:
+        model.predict(table)
+    assert caught.value.where == {"field": name, "row": n}
+
+
+def test_a_bad_record_spoils_no_other():
+    model = MODELS["binary"]
+    results = model.answer([RECORDS[0], RECORDS[1] | {"income": "abc"}, {}, RECORDS[2]], ExplainOptions())
+    assert [results[0], results[3]] == [model.explain(RECORDS[0]), model.explain(RECORDS[2])]
+    assert [error.where["field"] for error in results[1:3]] == ["income", "income"]
+    assert model.answer([], ExplainOptions()) == []
+
+
+def test_options_choose_the_parts():
+    model = MODELS["binary"]
+    assert list(model.explain(RECORDS[0])["explanation"]) == ["rule", "paths", "reasons"]
+    assert list(model.explain(RECORDS[0], explain=["rule"])["explanation"]) == ["rule"]
+    assert "explanation" not in model.explain(RECORDS[0], explain=False)
+    assert list(MODELS["numbers"].explain(RECORDS[0], explain=False)) == ["prediction", "warnings"]
+    assert model.explain({}, absent="missing")["warnings"][-1]["code"] == "all_missing"
+    with pytest.raises(Invalid, match="language"):
+        model.explain(RECORDS[0], language="fr")
+
+
+def test_the_card_and_the_schema():
+    model = model_of([chain(3)], [numeric("x"), categorical("job", ["a", "b"], counts=[1, 5, 0, 0])])
+    card, schema = model.card(), model.schema()
+    assert (card["n_leaves"], card["depth"], card["positive_class"]) == (4, 3, "bad")
+    assert [(i["name"], i["type"], i["used"]) for i in card["inputs"]] == [
+        ("x", "numeric", True),
+        ("job", "categorical", False),
+    ]
+    assert schema == {"inputs": card["inputs"], "example": {"x": 5, "job": "b"}}
+
+
+def test_a_revision_keeps_what_it_leaves_out():
+    first = random_model(0).revised(POLICY, {"debt": {"label": "负债", "mutable": True}})
+    second = first.revised(columns={"debt": {"required": True}})
+    for settings in (second.columns[3], second.options.columns["debt"]):
+        assert (settings.label, settings.mutable, settings.required) == ("负债", True, True)
+    assert (second.options.policy.decline, first.columns[3].required) == (0.55, False)
+    with pytest.raises(Invalid, match="required"):
+        second.explain(RECORDS[0] | {"debt": None})
+
+
+@pytest.mark.parametrize(
+    ("model", "changes", "message"),
+    [
+        (MODELS["binary"], {"columns": {"dept": {}}}, "Did you mean `debt`"),
+        (MODELS["binary"], {"columns": {"debt": {"special": [1]}}}, "special"),
+        (MODELS["binary"], {"columns": {"job": {"range": [1, 2]}}}, "range"),
+        (MODELS["classes"], {"policy": POLICY}, "two classes"),
+        (replace(MODELS["binary"], options=MODELS["classes"].options), {"policy": POLICY}, "positive_class"),
+    ],
+)
+def test_a_bad_revision_is_refused(model, changes, message):
+    with pytest.raises(Invalid, match=message):
+        model.revised(**changes)
+
+
+def test_breaking_changes():
+    old = MODELS["binary"]
+
+    def with_target(**changes):
+        return replace(old, target=old.target.model_copy(update=changes))
+
+    assert random_model(5, columns=COLUMNS[:3], policy={"decline": 0.1}).breaking_changes(old) == []
+    assert random_model(5, columns=[numeric("job"), numeric("age")]).breaking_changes(old) == [
+        "It reads `job` as numeric, not categorical.",
+        "It adds the input `age`.",
+        "It has no policy, so its answers have no `decision`.",
+    ]
+    assert "positive class" in with_target(positive_class="good").breaking_changes(old)[0]
+    assert "regression" in MODELS["numbers"].breaking_changes(old)[0]
+    assert with_target(classes=[0, 1]).breaking_changes(with_target(classes=[False, True]))
+
+
+def test_warming_up_leaves_nothing_to_compile():
+    from service.engine.explain import findings, paths
+    from service.engine.tree import packed
+
+    warm_up()
+    for model in MODELS.values():
+        model.explain(RECORDS[0], explain=["paths", "reasons"])
+    assert [len(kernel.signatures) for kernel in (findings.examine, paths._mark_all, packed.follow)] == [
+        1,
+        1,
+        1,
+    ]

@@ -1,0 +1,149 @@
+import json
+import random
+
+import numpy as np
+import polars as pl
+import pytest
+
+from service.engine import model_file
+from service.engine.explain.answers import ExplainOptions
+from service.engine.model import Model
+from service.errors import Invalid, TooLarge, WhytreeError
+from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
+from tests.engine.random_trees import chain, numeric
+
+SMALL = model_of([chain(2)], [numeric("x")]).to_json()
+
+
+def test_a_reload_keeps_every_bit(tmp_path):
+    tree = chain(1500)
+    tree.cases["value"][:6:2] = [-1e308, 5e-324, 0.1 + 0.2]
+    tree.nodes["gain"][0] = -0.0
+    model_of([tree], [numeric("x")]).save(tmp_path / "model.json")
+    (loaded,) = Model.load(tmp_path / "model.json").predictor.trees
+    assert loaded.cases.tolist() == tree.cases.tolist()
+    for name in ("samples", "weight", "impurity", "gain"):
+        assert loaded.nodes[name].tobytes() == tree.nodes[name].tobytes()
+    for name in ("counts", "totals", "output"):
+        assert getattr(loaded, name).tobytes() == getattr(tree, name).tobytes()
+
+
+def test_the_file_shows_each_nodes_working():
+    document = json.loads(SMALL)
+    assert document["format"] == 1
+    assert document["trees"][0]["nodes"]["impurity"] == chain(2).nodes["impurity"].tolist()
+
+
+def changed(content, path, value):
+    place = document = json.loads(content)
+    for key in path[:-1]:
+        place = place[key]
+    place[path[-1]] = value
+    return json.dumps(document).encode()
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (["format"], 2, "Upgrade whytree"),
+        (["format"], "1", "no `format`"),
+        (["trees", 0, "nodes", "first_child", 2], 0, "out of place"),
+        (["trees", 0, "nodes", "first_child", 2], 4, "out of place"),
+        (["trees", 0, "nodes", "first_child", 0], 3, "two parents"),
+        (["trees", 0, "nodes", "first_child", 0], 2**32 + 1, "no index"),
+        (["trees", 0, "nodes", "n_children", 1], 2, "form a tree"),
+        (["trees", 0, "nodes", "missing", 0], 2, "leads nowhere"),
+        (["trees", 0, "nodes", "weight", 1], -1, "negative"),
+        (["trees", 0, "nodes", "gain"], [0], "list of 5 numbers"),
+        (["trees", 0, "tests", "feature", 0], 1, "reads no input"),
+        (["trees", 0, "cases", "child", 0], 2, "no child"),
+        (["trees", 0, "cases", "value", 0], None, "out of order"),
+        (["trees", 0, "cases", "value", 1], 9, "not open"),
+        (["trees", 0, "output", 0, 1], None, "null"),
+        (["trees", 0, "output", 0, 1], float("nan"), "not JSON"),
+        (["trees", 0, "output", 0, 1], 7, "no probabilities"),
+        (["columns", 0, "special"], [-1], "does not suit its column"),
+        (["columns", 0, "low"], 99, "contradicts"),
+        (["target", "positive_class"], "other", "positive class"),
+        (["link"], "softmax", "link"),
+        (["costs"], [[1]], "costs"),
+        (["trees"], [], "trees"),
+    ],
+)
+def test_damage_is_named(path, value, message):
+    with pytest.raises(Invalid, match=message):
+        Model.from_json(changed(SMALL, path, value))
+
+
+@pytest.mark.parametrize("content", [b"", b"[]", b"\xff", b"[" * 100_000, SMALL[:-9]], ids=range(5))
+def test_other_files_are_refused(content):
+    with pytest.raises(Invalid, match="`json` export"):
+        Model.from_json(content)
+
+
+@pytest.mark.parametrize("limit", ["MAX_NODES", "MAX_TREES", "MAX_COLUMNS", "MAX_CLASSES"])
+def test_a_model_past_a_limit_is_refused(monkeypatch, limit):
+    monkeypatch.setattr(model_file, limit, 1)
+    with pytest.raises(TooLarge):
+        Model.from_json(random_ensemble("forest").to_json())
+
+
+def places(document):
+    found, stack = [], [((), document)]
+    while stack:
+        path, part = stack.pop()
+        keys = part if isinstance(part, dict) else range(min(len(part), 12)) if isinstance(part, list) else []
+        found += [(*path, key) for key in keys]
+        stack += [((*path, key), part[key]) for key in keys]
+    return found
+
+
+ODD = [
+    None,
+    True,
+    "",
+    "date",
+    [],
+    {},
+    [[]],
+    [1],
+    -3,
+    -2,
+    -1,
+    0,
+    1,
+    2,
+    3,
+    0.5,
+    2**31,
+    1e-320,
+    1e240,
+    -1e308,
+    1e308,
+]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        random_model(3, policy={"decline": 0.4}, depth=2).revised(
+            columns={name: {"mutable": True} for name in ("income", "job", "opened")}
+        ),
+        random_ensemble("boosted classes"),
+    ],
+    ids=["tree", "ensemble"],
+)
+def test_a_damaged_file_is_refused_or_gives_sound_answers(model):
+    rng, content, records = random.Random(0), model.to_json(), [record for _, record in random_records(0, 6)]
+    paths, frame, loaded = places(json.loads(content)), pl.DataFrame(records), 0
+    parts = ["rule", "paths", "reasons", "contributions", *["counterfactual"] * (model.summary is None)]
+    for _ in range(500):
+        try:
+            damaged = Model.from_json(changed(content, rng.choice(paths), rng.choice(ODD)))
+            loaded += 1
+            answers = damaged.answer(records, ExplainOptions(explain=parts))
+            json.dumps([damaged.card(), damaged.schema(), answers], allow_nan=False, default=str)
+            assert np.isfinite(damaged.predict_proba(frame)).all()
+        except WhytreeError:
+            continue
+    assert 50 < loaded < 450
