@@ -12,6 +12,7 @@ from service.engine.evidence import ClassFigures, Figures
 from service.engine.options import Label
 
 _LEAST_PROBABILITY = np.finfo(np.float64).eps  # keeps the log loss of a sure mistake finite
+_ENOUGH_FOR_EDGES = 50_000
 
 
 class Ranking(NamedTuple):
@@ -53,8 +54,12 @@ class Outcomes:
         good, bad = (np.add.reduceat(weight * side, firsts) for side in (~is_bad, is_bad))
         return Ranking(risks[firsts], good, bad)
 
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.weight.sum())
+
     def mean(self, values: Array) -> float:
-        return float((values * self.weight).sum() / self.weight.sum())
+        return float((values * self.weight).sum()) / self.total_weight
 
 
 def figures(outcomes: Outcomes, rows: int | None = None) -> Figures:
@@ -129,3 +134,13 @@ def _add_errors(found: Figures, outcomes: Outcomes) -> None:
 
 def ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
+
+
+def quantile_edges(scores: Array, weight: Array) -> Array:
+    """Inclusive upper bounds of all but the last of up to ten bins of about equal weight. None is empty."""
+    step = len(scores) // _ENOUGH_FOR_EDGES + 1
+    order = np.argsort(scores[::step]) * step
+    below = np.cumsum(weight[order])
+    tenths = np.arange(1, 10) * below[-1] / 10 * (1 - 1e-12)  # A sum that rounds low still fills its bin.
+    edges = np.unique(scores[order[np.searchsorted(below, tenths)]])
+    return np.asarray(edges[edges < scores.max()])

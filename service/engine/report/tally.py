@@ -32,7 +32,7 @@ def tally(tree: Tree, sample: Sample) -> Tally:
     blocks = np.zeros((n_blocks, len(tree.nodes), max(n_classes, 1), 3))
     routing = tree.nodes, tree.tests, tree.cases, shares(tree)
     # Transposed, one row or one column has the same layout as many, so the kernel compiles once.
-    rows = np.ascontiguousarray(sample.values.T), np.require(sample.y, float, "CW"), weights_of(sample)
+    rows = np.ascontiguousarray(sample.values.T), np.require(sample.y, float, ["C", "W"]), weights_of(sample)
 
     def count(block: int) -> None:
         start, stop = (edge * len(sample) // n_blocks for edge in (block, block + 1))
@@ -52,7 +52,7 @@ def recounted(tree: Tree, sample: Sample) -> Tree:
 
 
 def weights_of(sample: Sample) -> Array:
-    return np.ones(len(sample)) if sample.weight is None else np.require(sample.weight, float, "CW")
+    return np.ones(len(sample)) if sample.weight is None else np.require(sample.weight, float, ["C", "W"])
 
 
 @kernel

@@ -1,0 +1,187 @@
+"""How far a table has moved from the training rows, by the population stability index (PSI)."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+from pydantic import Field
+
+from service.engine.compiled import Array
+from service.engine.data.column import Column
+from service.engine.data.encoding import decode, parse_columns, stack
+from service.engine.data.frames import Table
+from service.engine.data.labels import wanted_rows
+from service.engine.data.sample import Sample
+from service.engine.data.statistics import bin_counts
+from service.engine.evidence import Result
+from service.engine.model import Model
+from service.engine.report.metrics import Outcomes
+from service.engine.report.outcomes import outcomes_of
+from service.engine.report.tally import tally
+
+Verdict = Literal["stable", "too_few_rows", "moderate", "major"]
+
+_MODERATE, _MAJOR = 0.1, 0.25  # as is the custom in credit scoring
+_MOST_LEVELS = 20
+_MOST_LEAVES = 256
+_MOST_DRAWS = 20_000
+
+
+class Bin(Result):
+    label: str
+    training: float = Field(description="The bin's share of the training rows.")
+    current: float
+
+
+class Shift(Result):
+    psi: float
+    verdict: Verdict = Field(description="`too_few_rows` where chance alone could give a PSI this high.")
+    bins: list[Bin]
+
+
+class InputShift(Shift):
+    name: str
+    used: bool
+    training_missing_rate: float
+    missing_rate: float
+    unseen_rate: float | None = Field(description="The share of levels that training never saw.")
+
+
+class Drift(Result):
+    status: Literal["measured", "no_data"]
+    detail: str | None = None
+    rows: int = 0
+    unreadable_rows: int = Field(default=0, description="Left out, for a value that its input cannot take.")
+    score: Shift | None = None
+    leaves: Shift | None = Field(default=None, description="For a single tree.")
+    inputs: list[InputShift] = Field(default=[], description="The highest PSI first.")
+
+
+class _Measure(TypedDict):
+    psi: float
+    verdict: Verdict
+    bins: list[Bin]
+
+
+def drift(model: Model, frame: Any) -> Drift:
+    """The table needs only the inputs. Its weights and excluded labels, if any, count as in training."""
+    table = Table(frame)
+    sample, unreadable = _readable(model, table) if table.height else (None, 0)
+    if not sample:
+        return Drift(status="no_data", detail="There is no data to compare.", unreadable_rows=unreadable)
+    used, evidence = set(model.predictor.features.tolist()), model.evidence
+    before = (evidence and evidence.weighted_counts) or [column.counts for column in model.columns]
+    histograms = zip(model.columns, before, input_counts(model.columns, sample), strict=True)
+    inputs = [_input_shift(*each, len(sample), at in used) for at, each in enumerate(histograms)]
+    return Drift(
+        status="measured",
+        rows=len(sample),
+        unreadable_rows=unreadable,
+        score=_score_shift(model, sample),
+        leaves=None if model.predictor.is_ensemble else _leaf_shift(model, sample),
+        inputs=sorted(inputs, key=lambda shift: -shift.psi),
+    )
+
+
+def _readable(model: Model, table: Table) -> tuple[Sample, int]:
+    sources = parse_columns(model.columns, table)
+    is_readable = np.ones(table.height, np.bool_)
+    for source in sources:
+        is_readable &= ~np.isinf(source)
+    excluded = model.options.exclude_labels if model.target.name in table.names else []
+    rows, weights, _ = wanted_rows(table, model.options.model_copy(update={"exclude_labels": excluded}))
+    rows = rows[is_readable[rows]]
+    weight = None if weights is None else weights[rows]
+    return Sample(stack(sources, rows), np.zeros(len(rows)), weight, rows), int((~is_readable).sum())
+
+
+def input_counts(columns: Sequence[Column], sample: Sample) -> list[list[int]]:
+    """Each input's histogram. Weighted rows are drawn in proportion, at even steps through their weight."""
+    rows: Any = slice(None)
+    if sample.weight is not None:
+        below, draws = np.cumsum(sample.weight), min(4 * len(sample), _MOST_DRAWS)
+        offsets = (np.arange(draws) * 0.6180339887 + 0.5) % 1  # so as to follow no period in the rows
+        rows = np.searchsorted(below, (np.arange(draws) + offsets) / draws * below[-1])
+    return [bin_counts(column, sample.values[:, at][rows]) for at, column in enumerate(columns)]
+
+
+def score_shares(edges: Array, outcomes: Outcomes) -> Array:
+    weights = np.bincount(np.searchsorted(edges, outcomes.score), outcomes.weight, len(edges) + 1)
+    return np.asarray(weights / weights.sum())
+
+
+def _score_shift(model: Model, sample: Sample) -> Shift | None:
+    if model.evidence is None:
+        return None
+    before, classes = model.evidence.scores, model.target.classes
+    labels = list(map(str, classes)) if len(classes) > 2 else _ranges([f"{at:.6g}" for at in before.edges])
+    now = score_shares(np.array(before.edges), outcomes_of(model, sample))
+    return Shift(**_measure(labels, np.array(before.shares), now, len(sample)))
+
+
+def _leaf_shift(model: Model, sample: Sample) -> Shift:
+    tree = model.predictor.trees[0]
+    leaves, before = np.flatnonzero(tree.is_leaf), tree.nodes["weight"]
+    kept = leaves[_largest(before[leaves], _MOST_LEAVES)]
+
+    def binned(weight: Array) -> Array:
+        rest = weight[0] - weight[kept].sum()  # smaller leaves, and rows that stop short of a leaf
+        return np.append(weight[kept], rest if rest > weight[0] * 1e-9 else 0)
+
+    labels = [*(f"node {leaf}" for leaf in kept), "(other)"]
+    return Shift(**_measure(labels, binned(before), binned(tally(tree, sample).weight), len(sample)))
+
+
+def _input_shift(column: Column, before: list[int], now: list[int], rows: int, used: bool) -> InputShift:
+    counts, is_category = np.array([before, now], float), column.type == "categorical"
+    if is_category:  # Thousands of thin bins would add up to a PSI of pure noise.
+        kept = _largest(counts[0, :-2], _MOST_LEVELS)
+        others = counts[:, :-2].sum(axis=1) - counts[:, kept].sum(axis=1)
+        counts = np.column_stack([counts[:, kept], others, counts[:, -2:]])
+        labels = [*(column.levels[level] for level in kept), "(other)", "(unseen)"]
+    else:
+        labels = _ranges([str(decode(column, edge)) for edge in column.edges])
+        labels += [f"= {decode(column, code)}" for code in column.special]
+    return InputShift(
+        **_measure([*labels, "(missing)"], counts[0], counts[1], rows),
+        name=column.name,
+        used=used,
+        training_missing_rate=before[-1] / sum(before),
+        missing_rate=now[-1] / sum(now),
+        unseen_rate=now[-2] / sum(now) if is_category else None,
+    )
+
+
+def _largest(sizes: Array, most: int) -> Array:
+    return np.sort(np.argsort(-sizes, kind="stable")[:most])
+
+
+def _ranges(edges: list[str]) -> list[str]:
+    if not edges:
+        return ["any"]
+    between = (f"({low}, {high}]" for low, high in pairwise(edges))
+    return [f"<= {edges[0]}", *between, f"> {edges[-1]}"]
+
+
+def _measure(labels: list[str], before: Array, now: Array, rows: int) -> _Measure:
+    before, now = before / before.sum(), now / now.sum()
+    seen = np.flatnonzero(before + now)
+    bins = [Bin(label=labels[at], training=before[at], current=now[at]) for at in seen]
+    before, now = before[seen], now[seen]
+    # The logarithm needs something in an empty bin: half a row now, and a ten-thousandth of training.
+    before, now = (
+        np.where(before > 0, before, np.minimum(1e-4, now)),
+        np.where(now > 0, now, np.minimum(0.5 / rows, before)),
+    )
+    psi = float(((now - before) * np.log(now / before)).sum())
+    return _Measure(psi=psi, verdict=_verdict(psi, len(seen) - 1, rows), bins=bins)
+
+
+def _verdict(psi: float, freedom: int, rows: int) -> Verdict:
+    """With no real shift, rows x PSI is about chi-squared. The bound is about its 99.9th percentile."""
+    if psi < _MODERATE:
+        return "stable"
+    if rows * psi < freedom + 3.1 * (2 * freedom) ** 0.5 + 5.5:
+        return "too_few_rows"
+    return "moderate" if psi < _MAJOR else "major"

@@ -1,0 +1,99 @@
+"""The tree that people read: a model's own, or the summary tree that stands for an ensemble."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from service.engine.compiled import Array
+from service.engine.data.sample import Sample
+from service.engine.evidence import NodeCounts
+from service.engine.explain.answers import Decision
+from service.engine.explain.policy import decision_of
+from service.engine.explain.rules import describe
+from service.engine.model import Model
+from service.engine.options import Label
+from service.engine.report.tally import recounted
+from service.engine.tree.conditions import children_of, entry_condition
+from service.engine.tree.nodes import BLEND, Tree
+from service.errors import Invalid, TooLarge
+
+
+@dataclass(frozen=True, eq=False)
+class Shown:
+    model: Model
+
+    @property
+    def fidelity(self) -> float | None:
+        """Only a summary tree has one."""
+        return self.model.summary.fidelity if self.model.summary else None
+
+    @cached_property
+    def tree(self) -> Tree:
+        """With an output for each class, and counts by class."""
+        if not self.model.predictor.is_ensemble:
+            return self.model.predictor.trees[0]
+        if self.model.summary is None:
+            detail = "This ensemble has no summary tree to show. Export it as `json`, `sql` or `pmml`."
+            raise Invalid("no_summary_tree", detail)
+        tree, positive = self.model.summary.tree, self.model.target.positive_index
+        output = tree.output
+        if positive is not None and output.shape[1] == 1:
+            output = np.where(np.arange(2) == positive, output, 1 - output)
+        return replace(tree, output=output, counts=np.zeros((len(output), len(self.model.classes))))
+
+    @cached_property
+    def training(self) -> NodeCounts | None:
+        """The training rows with their real outcomes."""
+        if not self.model.predictor.is_ensemble:
+            return counts_of(self.tree)
+        return self.model.evidence.summary_nodes if self.model.evidence else None
+
+    def count(self, sample: Sample) -> NodeCounts:
+        return counts_of(recounted(self.tree, sample))
+
+    @cached_property
+    def labels(self) -> Array:
+        return self.model.predictor.labels(self.tree.output)
+
+    def prediction(self, node: int) -> Label:
+        classes = self.model.target.classes
+        return classes[self.labels[node]] if classes else float(self.tree.output[node, 0])
+
+    def risk(self, node: int) -> float | None:
+        positive = self.model.target.positive_index
+        return None if positive is None else float(self.tree.output[node, positive])
+
+    def decision(self, node: int) -> Decision | None:
+        """For a record that raises no warning."""
+        policy, risk = self.model.options.policy, self.risk(node)
+        return None if policy is None or risk is None else decision_of(policy, risk)
+
+    def condition(self, node: int) -> str:
+        """What leads to a node from its parent."""
+        return describe(dict([entry_condition(self.tree, node)] if node else []), self.model.columns)
+
+    def nodes(self, max_depth: int | None, most: int) -> list[int]:
+        """Depth first, down to `max_depth`."""
+        depths = self.tree.depths
+        limit = depths.max() if max_depth is None else max_depth
+        if (count := np.count_nonzero(depths <= limit)) > most:
+            fits = np.searchsorted(np.cumsum(np.bincount(depths)), most, "right") - 1
+            detail = (
+                f"That is {count:,} nodes, and the limit is {most:,}. Ask for `max_depth` {fits} or less."
+            )
+            raise TooLarge("too_many_nodes", detail, field="max_depth")
+        order, stack = [], [0]
+        while stack:
+            order.append(node := stack.pop())
+            stack.extend(reversed(children_of(self.tree, node)) if depths[node] < limit else ())
+        return order
+
+
+def counts_of(tree: Tree) -> NodeCounts:
+    samples, weight = (tree.nodes[field].tolist() for field in ("samples", "weight"))
+    return NodeCounts(samples=samples, weight=weight, totals=tree.totals.tolist())
+
+
+def blends(tree: Tree) -> bool:
+    return bool(((tree.nodes["missing"] == BLEND) | (tree.nodes["unseen"] == BLEND)).any())
