@@ -27,7 +27,9 @@ class PruningStep(Finding):
     ccp_alpha: float
     n_leaves: int
     impurity: float
-    cv_error: float | None = Field(None, description="Cross-validated Brier score, or mean squared error.")
+    cv_error: float | None = Field(
+        default=None, description="Cross-validated Brier score, or mean squared error."
+    )
 
 
 class Tuning(Finding):
@@ -39,9 +41,11 @@ class Tuning(Finding):
 class Training(Finding):
     algorithm: Algorithm
     params: dict[str, Any] = Field(description="Every parameter, as resolved.")
-    importances: dict[str, float] = Field({}, description="Each feature's share of the gain, largest first.")
+    importances: dict[str, float] = Field(
+        default={}, description="Each feature's share of the gain, largest first."
+    )
     permutation_importances: dict[str, float] | None = Field(
-        None, description="The rise in validation error when a feature's values are shuffled."
+        default=None, description="The rise in validation error when a feature's values are shuffled."
     )
     warnings: list[Notice] = []
     tuning: Tuning | None = None

@@ -39,7 +39,7 @@ class Options(BaseModel):
 
 
 class Reason(Options):
-    code: str | None = Field(None, min_length=1)
+    code: str | None = Field(default=None, min_length=1)
     text: str | dict[Literal["en", "zh"], str] | None = None
 
 
@@ -55,7 +55,7 @@ class ColumnTexts(Options):
 
 class ColumnOptions(ColumnTexts):
     type: Literal["numeric", "categorical", "date"] | None = None
-    special: list[float] = Field([], max_length=32)
+    special: list[float] = Field(default=[], max_length=32)
     monotone: Literal["increasing", "decreasing"] | None = None
     order: list[Label] | None = None
     case_sensitive: bool = False
@@ -77,11 +77,11 @@ class Policy(Options):
 
 
 class Validation(Options):
-    fraction: float | None = Field(None, gt=0, lt=1)
+    fraction: float | None = Field(default=None, gt=0, lt=1)
     dataset: str | None = None
     column: str | None = None
-    start: Label | None = Field(None, alias="from")
-    folds: int | None = Field(None, ge=2, le=20)
+    start: Label | None = Field(default=None, alias="from")
+    folds: int | None = Field(default=None, ge=2, le=20)
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

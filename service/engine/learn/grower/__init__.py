@@ -1,0 +1,1 @@
+"""The one tree grower. `ranks` sorts once; `loop` alternates `search` with `choice` and `division`."""

@@ -1,0 +1,179 @@
+"""A node's life before and after its search: summed, drawn features for, queued, or closed as a leaf."""
+
+import numpy as np
+
+from service.engine.compiled import Array, inlined, kernel
+from service.engine.learn.grower.criteria import add_row, score_of
+from service.engine.learn.grower.many_way import SLACK
+from service.engine.learn.grower.state import (
+    BINARY,
+    ENTROPY,
+    GAIN_RATIO,
+    ROWS,
+    SQUARES,
+    SUMS,
+    WEIGHT,
+    Growth,
+    Record,
+)
+
+_ROUNDING = 1e-12  # of a node's squared error, or of its weight
+
+
+@inlined
+def open_node(growth: Growth, index: int) -> None:
+    rules, node, cell = growth.rules, growth.built.nodes[index], growth.built.cells[index]
+    stats, sums = growth.rows.stats[cell.depth & 1, cell.start : cell.end], growth.built.sums
+    cell.histogram, cell.is_prepared = -1, True
+    if not len(stats):
+        return
+    if rules.criterion == SQUARES:
+        impurity = _sum_targets(rules, cell, stats, sums[index])
+    else:
+        impurity = _sum_classes(rules, cell, stats, sums, index, growth.xlogx)
+    node.impurity = rules.scale * impurity / sums[index, WEIGHT]
+    cell.is_open = (
+        impurity > 0
+        and cell.depth < rules.max_depth
+        and len(stats) >= max(rules.min_split, 2 * rules.min_leaf)
+        and sums[index, WEIGHT] >= 2 * max(rules.least_branch, rules.min_weight) - SLACK
+    )
+
+
+@kernel
+def _sum_targets(rules: Record, cell: Record, stats: Array, sums: Array) -> float:
+    """Measured from one of the node's own targets, so that a large common offset costs no precision."""
+    origin, weight, amount, squares, weight_squares = stats[0].target, 0.0, 0.0, 0.0, 0.0
+    for i in range(len(stats)):
+        own, offset = stats[i].weight, stats[i].target - origin
+        weight += own
+        amount += own * offset
+        squares += own * offset * offset
+        weight_squares += own * own
+    cell.pivot = origin + amount / weight if rules.is_centred else 0.0
+    sums[ROWS], sums[WEIGHT], sums[SUMS] = len(stats), weight, amount - weight * (cell.pivot - origin)
+    error = max(squares - amount * amount / weight, 0.0)
+    cell.tolerance, cell.noise = _ROUNDING * error, error * weight_squares / weight**2
+    return error
+
+
+@kernel
+def _sum_classes(rules: Record, cell: Record, stats: Array, sums: Array, index: int, table: Array) -> float:
+    weight_squares = 0.0
+    for i in range(len(stats)):
+        add_row(rules.criterion, sums, index, stats[i], 0.0)
+        weight_squares += stats[i].weight ** 2
+    weight, largest, n_present = sums[index, WEIGHT], 0.0, 0
+    for k in range(SUMS, sums.shape[1]):
+        largest, n_present = max(largest, sums[index, k]), n_present + (sums[index, k] > 0)
+    if n_present < 2 or (rules.style == GAIN_RATIO and weight - largest < SLACK):
+        return 0.0
+    impurity = (0.0 if rules.criterion == ENTROPY else weight) - score_of(rules, sums[index], table)
+    cell.tolerance = weight * (SLACK / rules.scale if rules.style == GAIN_RATIO else 10 * _ROUNDING)
+    cell.noise = (
+        ((n_present - 1) / 2 if rules.criterion == ENTROPY else impurity / weight) * weight_squares / weight
+    )
+    return float(max(impurity, 1e-300))
+
+
+@inlined
+def close_node(growth: Growth, index: int) -> None:
+    built, labels, cell = growth.built, growth.labels, growth.built.cells[index]
+    ids, stats = (
+        growth.rows.ids[cell.depth & 1, cell.start : cell.end],
+        growth.rows.stats[cell.depth & 1, cell.start :],
+    )
+    cell.is_open, cell.is_closed = False, True
+    _count_rows(
+        labels,
+        ids,
+        stats,
+        growth.rules.style != BINARY,
+        index,
+        built.nodes[index],
+        built.counts[index],
+        built.totals[index],
+    )
+
+
+@kernel
+def _count_rows(
+    labels: Record,
+    ids: Array,
+    stats: Array,
+    may_blend: bool,
+    index: int,
+    node: Record,
+    counts: Array,
+    totals: Array,
+) -> None:
+    samples = weight = summed = 0.0
+    for i in range(len(ids)):
+        row = ids[i]
+        share = stats[i].weight / labels.weight[row] if may_blend else 1.0
+        own = share * labels.population[row]
+        samples, weight = samples + share, weight + own
+        labels.ends[row] = index
+        if len(counts):
+            counts[np.uint8(labels.y[row])] += share
+            totals[np.uint8(labels.y[row])] += own
+        else:
+            summed += own * labels.y[row]
+    node.samples, node.weight = samples, weight
+    if not len(counts):
+        totals[0] = summed
+
+
+@inlined
+def mixed(seed: np.uint64, number: int) -> np.uint64:
+    """SplitMix64. A node's seed comes from its path alone, so the order of growth changes nothing."""
+    bits = seed + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@kernel
+def draw_features(cell: Record, n_drawn: int, candidates: Array, deck: Array) -> None:
+    """Mark the next few features of the node's own shuffle."""
+    n_features = len(candidates)
+    for index in range(n_features):
+        candidates[index].is_drawn, deck[index] = n_drawn == n_features, index
+    last = min(cell.n_tried + n_drawn, n_features)
+    for i in range(last if n_drawn < n_features else 0):
+        other = i + np.int64(mixed(cell.seed, -2 - i) % np.uint64(n_features - i))
+        deck[i], deck[other] = deck[other], deck[i]
+        candidates[deck[i]].is_drawn = i >= cell.n_tried
+    cell.n_tried = last
+
+
+@inlined
+def _goes_first(cells: Array, by_merit: bool, node: int, other: int) -> bool:
+    """Without a limit on leaves the newest goes first, which keeps its rows in the processor's cache."""
+    if not by_merit:
+        return node > other
+    return bool(
+        cells[node].merit > cells[other].merit or (cells[node].merit == cells[other].merit and node < other)
+    )
+
+
+@kernel
+def push(heap: Array, progress: Record, cells: Array, by_merit: bool, node: int) -> None:
+    hole = progress.n_waiting
+    progress.n_waiting += 1
+    while hole and _goes_first(cells, by_merit, node, heap[(hole - 1) // 2]):
+        heap[hole] = heap[(hole - 1) // 2]
+        hole = (hole - 1) // 2
+    heap[hole] = node
+
+
+@kernel
+def pop(heap: Array, progress: Record, cells: Array, by_merit: bool) -> None:
+    progress.n_waiting -= 1
+    node, hole, child = heap[progress.n_waiting], 0, 1
+    while child < progress.n_waiting:
+        child += child + 1 < progress.n_waiting and _goes_first(cells, by_merit, heap[child + 1], heap[child])
+        if not _goes_first(cells, by_merit, heap[child], node):
+            break
+        heap[hole], hole, child = heap[child], child, 2 * child + 1
+    heap[hole] = node

@@ -1,0 +1,137 @@
+"""The scans that find a column's best cut. Each starts from what `vectors[LEFT]` holds, and notes in `best`
+only a cut that beats it by more than rounding could, so the lowest of equal cuts wins."""
+
+from service.engine.compiled import Array, inlined, kernel
+from service.engine.learn.grower.criteria import add, is_allowed, score, score_of, score_of_rest, term
+from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.state import (
+    GAIN_RATIO,
+    LEFT,
+    OTHER_TERMS,
+    ROWS,
+    SUMS,
+    TERMS,
+    TOTAL,
+    WEIGHT,
+    Record,
+)
+
+C45_GAP = 1e-5  # J48 does not cut between values that are nearer than this
+
+
+@inlined
+def note(best: Record, gain: float, at: int, weight: float, total: Array) -> None:
+    best.gain, best.at = gain, at
+    best.left_weight, best.right_weight = weight, total[WEIGHT] - weight
+
+
+@kernel
+def cut_by_squares(
+    rules: Record, cell: Record, sign: float, entries: Array, stats: Array, vectors: Array, best: Record
+) -> None:
+    """The hot loop. It compares cross-multiplied scores, and checks all else only on an improvement."""
+    left, total = vectors[LEFT], vectors[TOTAL]
+    pivot, whole_sum, whole_weight = cell.pivot, total[SUMS], total[WEIGHT] + 2 * rules.l2
+    whole = whole_sum * whole_sum / (total[WEIGHT] + rules.l2)
+    bar = whole + best.gain + cell.tolerance
+    weight, amount = left[WEIGHT] + rules.l2, left[SUMS]
+    for i in range(len(entries) - 1):
+        stat = stats[entries[i] & INDEX]
+        weight += stat.weight
+        amount += stat.weight * (stat.target - pivot)
+        other_weight, other = whole_weight - weight, whole_sum - amount
+        crossed = amount * amount * other_weight + other * other * weight
+        if (
+            crossed > bar * weight * other_weight
+            and entries[i] >> 32 != entries[i + 1] >> 32
+            and is_allowed(rules, cell, sign, left[ROWS] + i + 1, weight - rules.l2, amount, total)
+        ):
+            note(best, crossed / (weight * other_weight) - whole, i, weight - rules.l2, total)
+            bar = whole + best.gain + cell.tolerance
+
+
+@kernel
+def cut_by_classes(
+    rules: Record,
+    cell: Record,
+    sign: float,
+    entries: Array,
+    stats: Array,
+    vectors: Array,
+    table: Array,
+    values: Array,
+    ids: Array,
+    least_weight: float,
+    best: Record,
+) -> None:
+    """Moving a row changes one class's term on each side, so many classes cost no more than two."""
+    left, total, terms, other_terms = vectors[LEFT], vectors[TOTAL], vectors[TERMS], vectors[OTHER_TERMS]
+    criterion, whole = rules.criterion, score_of(rules, total, table)
+    weight, summed, other_summed, afresh_below = left[WEIGHT], 0.0, 0.0, 2 * total[WEIGHT]
+    for i in range(len(entries) - 1):
+        if total[WEIGHT] - weight < afresh_below:
+            # The right side's sum shrinks, and would be left with the rounding errors of its large past.
+            summed, other_summed, afresh_below = 0.0, 0.0, (total[WEIGHT] - weight) / 2
+            for k in range(SUMS, len(left)):
+                terms[k] = term(criterion, left[k], table)
+                other_terms[k] = term(criterion, total[k] - left[k], table)
+                summed, other_summed = summed + terms[k], other_summed + other_terms[k]
+        stat = stats[entries[i] & INDEX]
+        k = SUMS + (int(stat.target) & INDEX)
+        weight += stat.weight
+        left[k] += stat.weight
+        own, other = term(criterion, left[k], table), term(criterion, total[k] - left[k], table)
+        summed, other_summed = summed + (own - terms[k]), other_summed + (other - other_terms[k])
+        terms[k], other_terms[k] = own, other
+        other_weight = total[WEIGHT] - weight
+        if entries[i] >> 32 == entries[i + 1] >> 32 or min(weight, other_weight) < least_weight:
+            continue
+        if rules.style == GAIN_RATIO:
+            if values[ids[entries[i] & INDEX]] + C45_GAP >= values[ids[entries[i + 1] & INDEX]]:
+                continue
+            best.n_cuts += 1
+        gain = score(rules, weight, summed, table) + score(rules, other_weight, other_summed, table) - whole
+        if gain > best.gain + cell.tolerance and is_allowed(
+            rules, cell, sign, left[ROWS] + i + 1, weight, left[-1], total
+        ):
+            note(best, gain, i, weight, total)
+
+
+@inlined
+def try_left(
+    rules: Record,
+    cell: Record,
+    sign: float,
+    at: int,
+    whole: float,
+    vectors: Array,
+    table: Array,
+    best: Record,
+) -> bool:
+    """Try the split whose left side is `vectors[LEFT]`."""
+    left, total = vectors[LEFT], vectors[TOTAL]
+    gain = score_of(rules, left, table) + score_of_rest(rules, left, total, table) - whole
+    if gain > best.gain + cell.tolerance and is_allowed(
+        rules, cell, sign, left[ROWS], left[WEIGHT], left[-1], total
+    ):
+        note(best, gain, at, left[WEIGHT], total)
+        return True
+    return False
+
+
+@kernel
+def cut_groups(
+    rules: Record,
+    cell: Record,
+    sign: float,
+    groups: Array,
+    order: Array,
+    vectors: Array,
+    table: Array,
+    best: Record,
+) -> None:
+    """Takes the groups in `order`, or as they stand if that is empty."""
+    whole = score_of(rules, vectors[TOTAL], table)
+    for i in range(len(groups) - 1):
+        add(vectors[LEFT], groups[order[i] & INDEX if len(order) else i], 1.0)
+        try_left(rules, cell, sign, i, whole, vectors, table, best)

@@ -1,0 +1,199 @@
+"""Carry out a node's chosen split: send each row to its child, and make the children."""
+
+import numpy as np
+
+from service.engine.compiled import Array, inlined, kernel
+from service.engine.learn.grower.cells import mixed
+from service.engine.learn.grower.criteria import fill, mean_of
+from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.many_way import SLACK
+from service.engine.learn.grower.state import (
+    BINARY,
+    NO_CUT,
+    SURROGATE,
+    WEIGHT,
+    Built,
+    Growth,
+    Record,
+    Rows,
+    Scratch,
+)
+from service.engine.learn.grower.surrogates import add_surrogates
+from service.engine.tree.nodes import BLEND
+from service.engine.tree.routing import branch
+
+_UNKNOWN = -9
+_LEAST_SUBTRACTED = 64  # rows; fewer are as quick to tally afresh
+
+
+@inlined
+def divide(growth: Growth, scratch: Scratch, index: int) -> None:
+    built, rows, progress = growth.built, growth.rows, growth.progress
+    node, cell = built.nodes[index], built.cells[index]
+    node.first_child, node.n_children = progress.n_nodes, cell.arity
+    family = built.cells[progress.n_nodes : progress.n_nodes + cell.arity]
+    progress.n_nodes += cell.arity
+    progress.n_leaves += cell.arity - 1
+    for number in range(len(family)):
+        child = family[number]
+        child.parent, child.depth, child.seed = index, cell.depth + 1, mixed(cell.seed, number)
+        child.floor, child.ceiling = cell.floor, cell.ceiling
+    _mark_sides(growth, scratch, index)
+    if len(family) == 2 and node.missing != BLEND:
+        _move_in_two(rows, cell, family)
+    else:
+        _move(rows, cell, family, scratch.cursors)
+
+
+@inlined
+def _mark_sides(growth: Growth, scratch: Scratch, index: int) -> None:
+    built, rows, ranks = growth.built, growth.rows, growth.ranks
+    node, cell = built.nodes[index], built.cells[index]
+    feature = built.tests[node.first_test].feature
+    majority, ids = node.missing, rows.ids[cell.depth & 1]
+    if growth.rules.missing == SURROGATE:
+        node.missing = BLEND
+    # Ranks decide a cut among ordered values. For any other rank, one row's route stands for all.
+    first_cut = ranks.features[feature].n_codes if cell.cut != NO_CUT else INDEX
+    routing = (built.nodes, built.tests, built.cases, ranks.values.T)
+    if ranks.features[feature].is_counted:
+        memo = scratch.cursors[: ranks.features[feature].n_bins]
+        _mark_bins(routing, index, cell, first_cut, ranks.bins[feature], ids, memo, rows.sides)
+    else:
+        _mark_entries(routing, index, cell, first_cut, rows.entries[feature], ids, rows.sides)
+    if growth.rules.missing == SURROGATE:
+        node.missing = majority
+        add_surrogates(growth, index, majority)
+        for position in range(cell.start, cell.end):
+            if rows.sides[position] == BLEND:
+                rows.sides[position] = _route(routing, index, ids[position])
+
+
+@kernel
+def _route(routing: tuple[Array, Array, Array, Array], index: int, row: int) -> int:
+    nodes, tests, cases, values = routing
+    return branch(nodes, tests, cases, index, values[row])[0]
+
+
+@kernel
+def _mark_bins(
+    routing: Record,
+    index: int,
+    cell: Record,
+    first_cut: int,
+    bins: Array,
+    ids: Array,
+    memo: Array,
+    sides: Array,
+) -> None:
+    for rank in range(len(memo)):
+        memo[rank] = rank > cell.cut if rank >= first_cut else _UNKNOWN
+    ids, sides = ids[cell.start : cell.end], sides[cell.start : cell.end]
+    for i in range(len(ids)):
+        rank = bins[ids[i]]
+        if memo[rank] == _UNKNOWN:
+            memo[rank] = _route(routing, index, ids[i])
+        sides[i] = memo[rank]
+
+
+@kernel
+def _mark_entries(
+    routing: Record, index: int, cell: Record, first_cut: int, entries: Array, ids: Array, sides: Array
+) -> None:
+    entries, cut, last_rank, side = entries[cell.start : cell.end], cell.cut, -1, 0
+    for i in range(len(entries)):
+        rank, position = entries[i] >> 32, entries[i] & INDEX
+        if rank >= first_cut:
+            side = int(rank > cut)
+        elif rank != last_rank:
+            side, last_rank = _route(routing, index, ids[position]), rank
+        sides[position] = side
+
+
+@kernel
+def _move_in_two(rows: Rows, cell: Record, family: Array) -> None:
+    here, there = cell.depth & 1, ~cell.depth & 1
+    sides, moved = rows.sides[cell.start : cell.end], rows.moved[cell.start : cell.end]
+    ids, stats = rows.ids[here, cell.start : cell.end], rows.stats[here, cell.start : cell.end]
+    new_ids, new_stats, n_right = rows.ids[there], rows.stats[there], 0
+    for i in range(len(sides)):
+        n_right += sides[i]
+    left, right = cell.start, cell.end - n_right
+    family[0].start, family[0].end, family[1].start, family[1].end = left, right, right, cell.end
+    cell.n_blended = 0
+    for i in range(len(sides)):
+        side = np.int64(sides[i])
+        position = (left + (right - left) * side) & INDEX
+        left, right = left + 1 - side, right + side
+        moved[i], new_ids[position], new_stats[position] = position, ids[i], stats[i]
+
+
+@kernel
+def _move(rows: Rows, cell: Record, family: Array, cursors: Array) -> None:
+    """A blended row goes to every child, with that child's share of the other rows' weight. The children
+    may then need more positions than their parent had: it is the newest node, so those after it are free."""
+    here, there = cell.depth & 1, ~cell.depth & 1
+    fill(cursors[: len(family)], 0)
+    cell.n_blended, known = 0, 0.0
+    for old in range(cell.start, cell.end):
+        if rows.sides[old] == BLEND:
+            cell.n_blended += 1
+        else:
+            cursors[rows.sides[old]] += 1
+            family[rows.sides[old]].share += rows.stats[here, old].weight
+            known += rows.stats[here, old].weight
+    start = cell.start
+    for number in range(len(family)):
+        child = family[number]
+        child.share = child.share / known if child.share > SLACK * known else 0.0
+        child.start, child.end = start, start + cursors[number] + (cell.n_blended if child.share else 0)
+        cursors[number], start = start, child.end
+    n_blended = 0
+    for old in range(cell.start, cell.end):
+        side = rows.sides[old]
+        if side != BLEND:
+            rows.moved[old] = cursors[side]
+            rows.ids[there, cursors[side]], rows.stats[there, cursors[side]] = (
+                rows.ids[here, old],
+                rows.stats[here, old],
+            )
+            cursors[side] += 1
+            continue
+        for number in range(len(family)):
+            if family[number].share:
+                position = family[number].end - cell.n_blended + n_blended
+                rows.ids[there, position], rows.stats[there, position] = (
+                    rows.ids[here, old],
+                    rows.stats[here, old],
+                )
+                rows.stats[there, position].weight *= family[number].share
+        rows.moved[old] = n_blended
+        n_blended += 1
+
+
+@inlined
+def hand_down(growth: Growth, index: int) -> None:
+    """Once the children are summed: their monotone bounds, their histograms, and the columns' work to do."""
+    built, progress = growth.built, growth.progress
+    node, cell = built.nodes[index], built.cells[index]
+    family = built.cells[node.first_child : node.first_child + node.n_children]
+    sign = growth.signs[built.tests[node.first_test].feature]
+    if sign and cell.cut != NO_CUT:
+        middle = (
+            _mean(growth.rules, built, node.first_child) + _mean(growth.rules, built, node.first_child + 1)
+        ) / 2
+        family[int(sign < 0)].ceiling = family[int(sign > 0)].floor = middle
+    for number in range(len(family)):
+        family[0].is_prepared &= not family[number].is_open
+    if growth.rules.style != BINARY or cell.histogram < 0:
+        return
+    larger = int(family[0].end - family[0].start <= family[1].end - family[1].start)
+    if progress.n_free and family[larger].is_open and cell.end - cell.start >= _LEAST_SUBTRACTED:
+        progress.n_free -= 1
+        family[larger].histogram, family[1 - larger].histogram = cell.histogram, growth.free[progress.n_free]
+        cell.histogram = -1
+
+
+@inlined
+def _mean(rules: Record, built: Built, index: int) -> float:
+    return mean_of(rules, built.cells[index], built.sums[index, WEIGHT], built.sums[index, -1])

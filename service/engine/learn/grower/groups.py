@@ -1,0 +1,46 @@
+"""A node's rows summed by rank: a counted column's histogram, or the codes that lead a sorted one."""
+
+from service.engine.compiled import Array, inlined, kernel
+from service.engine.learn.grower.criteria import add_row, copy, fill
+from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.state import ROWS, SQUARES, SUMS, WEIGHT, Record
+
+
+@kernel
+def tally(criterion: int, bins: Array, ids: Array, stats: Array, pivot: float, histogram: Array) -> None:
+    for i in range(len(ids)):
+        add_row(criterion, histogram, bins[ids[i]], stats[i], pivot)
+
+
+@kernel
+def groups_of_histogram(
+    criterion: int, histogram: Array, shift: float, consume: bool, groups: Array, ranks: Array
+) -> int:
+    """The bins that have rows, measured from a pivot that is higher by `shift`."""
+    count = 0
+    for rank in range(len(histogram)):
+        if histogram[rank, ROWS]:
+            copy(groups[count], histogram[rank])
+            if criterion == SQUARES:
+                groups[count, SUMS] -= shift * groups[count, WEIGHT]
+            if consume:
+                fill(histogram[rank], 0.0)
+            ranks[count] = rank
+            count += 1
+    return count
+
+
+@inlined
+def groups_of_entries(
+    criterion: int, cell: Record, entries: Array, stats: Array, n_codes: int, groups: Array, ranks: Array
+) -> tuple[int, int]:
+    """How many groups the leading codes make, and how many entries they take."""
+    count = taken = 0
+    while taken < len(entries) and entries[taken] >> 32 < n_codes:
+        if count == 0 or ranks[count - 1] != entries[taken] >> 32:
+            fill(groups[count], 0.0)
+            ranks[count] = entries[taken] >> 32
+            count += 1
+        add_row(criterion, groups, count - 1, stats[entries[taken] & INDEX], cell.pivot)
+        taken += 1
+    return count, taken

@@ -1,0 +1,182 @@
+"""The growth loop. Each round searches the new nodes, chooses their splits, and carries some of those out."""
+
+from service.engine.compiled import Array, inlined, kernel
+from service.engine.learn.grower.cells import close_node, draw_features, open_node, pop, push
+from service.engine.learn.grower.division import divide, hand_down
+from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.lowering import lower, threshold_of
+from service.engine.learn.grower.many_way import SLACK, pick_by_ratio
+from service.engine.learn.grower.search import search
+from service.engine.learn.grower.state import (
+    EVERY_VALUE,
+    FRACTIONAL,
+    GAIN_RATIO,
+    NO_GAIN,
+    ROWS,
+    WEIGHT,
+    Growth,
+    Record,
+    Scratch,
+)
+from service.engine.learn.grower.surrogates import MOST_SURROGATES
+
+# Why `advance` came back.
+FINISHED, NEEDS_ROOM, NEEDS_SEARCH = range(3)
+
+_NODE_COST = 32  # what a node costs a search beyond its rows, in rows
+
+
+@kernel
+def advance(growth: Growth, scratch: Scratch, shared_from: int) -> int:
+    """Run rounds until one has so many rows that threads should share its search."""
+    progress = growth.progress
+    while True:
+        if not _has_room(growth):
+            return NEEDS_ROOM
+        if _choose_splits(growth):
+            progress.first = progress.last
+            if progress.first == progress.n_nodes and not _make_nodes(growth, scratch):
+                return NEEDS_ROOM if progress.n_waiting else FINISHED
+            progress.last = min(progress.n_nodes, progress.first + len(growth.code_sides))
+        rows = 0
+        for index in range(progress.first, progress.last):
+            cell = growth.built.cells[index]
+            if cell.is_open:
+                draw_features(
+                    cell, growth.rules.n_drawn, growth.candidates[index - progress.first], scratch.order
+                )
+                rows += cell.end - cell.start + _NODE_COST
+        progress.rows_searched += rows
+        if rows >= shared_from:
+            return NEEDS_SEARCH
+        search(growth, scratch, 0, len(growth.signs))
+
+
+@inlined
+def _has_room(growth: Growth) -> bool:
+    """For the tests of the nodes being searched, and then for one more split."""
+    built, progress = growth.built, growth.progress
+    n_tests = progress.last - progress.first + MOST_SURROGATES + 1
+    return bool(
+        progress.n_nodes + progress.widest <= len(built.nodes)
+        and progress.n_tests + n_tests <= len(built.tests)
+        and progress.n_cases + n_tests * progress.widest <= len(built.cases)
+    )
+
+
+@inlined
+def _choose_splits(growth: Growth) -> bool:
+    """False if a node's drawn features offered no split, and it has others to try."""
+    rules, progress, built = growth.rules, growth.progress, growth.built
+    is_done = True
+    for index in range(progress.first, progress.last):
+        cell, candidates = built.cells[index], growth.candidates[index - progress.first]
+        cell.is_prepared = True
+        feature = _pick(growth, index, candidates) if cell.is_open else -1
+        if feature >= 0 and _gains_enough(growth, index, candidates[feature]):
+            best, first_code = candidates[feature], growth.ranks.features[feature].first_code
+            lower(growth, index, feature, best, growth.code_sides[index - progress.first, first_code:])
+            built.nodes[index].gain = max(rules.scale * best.gain / built.sums[index, WEIGHT], 0.0)
+            cell.merit, cell.n_blended, cell.is_open = best.merit, best.n_missing, False
+            push(built.waiting, progress, built.cells, rules.max_leaves > 0, index)
+        elif cell.is_open and feature < 0 and cell.n_tried < len(candidates):
+            is_done = False
+        elif not cell.arity:
+            _give_up(growth, index)
+    return is_done
+
+
+@inlined
+def _pick(growth: Growth, index: int, candidates: Array) -> int:
+    """The first of equally good features, or -1."""
+    rules, sums = growth.rules, growth.built.sums
+    for feature in range(len(candidates) if index == 0 else 0):
+        growth.candidates[-1, feature] = candidates[feature]
+        if candidates[feature].gain > NO_GAIN:
+            growth.candidates[-1, feature].low = threshold_of(growth, feature, candidates[feature])
+    if rules.style == GAIN_RATIO:
+        return pick_by_ratio(
+            candidates, growth.ranks.features, int(sums[0, ROWS]), sums[index, WEIGHT] / rules.scale
+        )
+    chosen, bar = -1, NO_GAIN
+    for feature in range(len(candidates)):
+        if candidates[feature].merit > bar:
+            chosen, bar = feature, candidates[feature].merit + growth.built.cells[index].tolerance
+    return chosen
+
+
+@inlined
+def _gains_enough(growth: Growth, index: int, best: Record) -> bool:
+    rules, sums = growth.rules, growth.built.sums
+    if rules.style == EVERY_VALUE and rules.scale * best.gain < SLACK * sums[index, WEIGHT]:
+        return False
+    return bool(
+        rules.scale * (best.merit if rules.caution else best.gain)
+        + rules.scale * growth.built.cells[index].tolerance
+        >= rules.min_decrease * sums[0, WEIGHT]
+    )
+
+
+@inlined
+def _give_up(growth: Growth, index: int) -> None:
+    """Leave the node as a leaf."""
+    if not growth.built.cells[index].is_closed:
+        close_node(growth, index)
+    _free_histogram(growth, index)
+
+
+@inlined
+def _free_histogram(growth: Growth, index: int) -> None:
+    cell, progress = growth.built.cells[index], growth.progress
+    if cell.histogram >= 0:
+        growth.free[progress.n_free], cell.histogram = cell.histogram, -1
+        progress.n_free += 1
+
+
+@inlined
+def _make_nodes(growth: Growth, scratch: Scratch) -> bool:
+    """Plant the root, or split nodes that wait. False if that made none."""
+    rules, progress, built = growth.rules, growth.progress, growth.built
+    for _ in range(rules.splits_per_round):
+        first, index = progress.n_nodes, built.waiting[0]
+        if first == 0:
+            _plant(growth)
+        elif not progress.n_waiting or not _can_split(growth, built.cells[index]):
+            break
+        elif progress.n_leaves == rules.max_leaves:
+            for i in range(progress.n_waiting):
+                _give_up(growth, built.waiting[i])
+            progress.n_waiting = 0
+        else:
+            pop(built.waiting, progress, built.cells, rules.max_leaves > 0)
+            divide(growth, scratch, index)
+        for child in range(first, progress.n_nodes):
+            open_node(growth, child)
+        if first == 0:
+            built.cells[0].is_prepared, built.cells[0].histogram = False, progress.n_free - 1
+            progress.n_free = max(progress.n_free - 1, 0)
+        elif progress.n_nodes > first:
+            hand_down(growth, index)
+            _free_histogram(growth, index)
+    return bool(progress.n_nodes > progress.first)
+
+
+@inlined
+def _can_split(growth: Growth, cell: Record) -> bool:
+    progress = growth.progress
+    if growth.rules.missing == FRACTIONAL:
+        progress.room_needed = cell.end + cell.n_blended * min(cell.arity, cell.end - cell.start)
+    return _has_room(growth) and progress.room_needed < len(growth.rows.sides)
+
+
+@inlined
+def _plant(growth: Growth) -> None:
+    labels, rows, root, count = growth.labels, growth.rows, growth.built.cells[0], 0
+    for row in range(len(labels.y)):
+        is_there = labels.weight[row] > 0
+        rows.moved[row] = count if is_there else INDEX
+        rows.ids[0, count] = row
+        rows.stats[0, count].weight, rows.stats[0, count].target = labels.weight[row], labels.y[row]
+        count += is_there
+    root.end, root.seed, root.floor, root.ceiling = count, growth.rules.seed, NO_GAIN, -NO_GAIN
+    growth.progress.n_nodes = growth.progress.n_leaves = 1

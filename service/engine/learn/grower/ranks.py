@@ -1,0 +1,229 @@
+"""Each column's order, found once and shared by every tree that is grown on the sample.
+
+A value's rank is 0 if it is missing; then come the codes, which have no order (special values, or levels);
+then the ordered values. A column with few ranks is *counted*: a byte a row, searched through histograms.
+Any other is *sorted*: a list of entries, each `rank << 32 | row`.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from service.engine.compiled import Array, in_threads, inlined, kernel
+from service.engine.data.column import Column
+from service.engine.learn.grower.keys import INDEX, ordered_bits, sort_keys
+
+MISSING = 0
+MOST_COUNTED = 256
+_PROBE = 2_048  # rows that show whether a column may have few values
+_THREADS_FROM = 100_000  # cells
+
+FEATURE = np.dtype(
+    [
+        ("is_counted", "?"),
+        ("is_ordered", "?"),
+        ("has_missing", "?"),
+        ("n_levels", "i8"),  # 0 in a numeric column
+        ("n_codes", "i8"),  # missing included, so also the first ordered rank
+        ("n_bins", "i8"),  # a counted column's ranks
+        ("first_code", "i8"),  # its place among all columns' codes
+        ("first_bin", "i8"),  # and among their bins
+    ],
+    align=True,
+)
+
+
+class Ranks(NamedTuple):
+    """Every array but `codes` has a row for each column. Rows of the other kind are never touched."""
+
+    features: Array
+    values: Array
+    codes: Array  # each code's value
+    entries: Array
+    bins: Array
+    lowest: Array  # the values that each bin spans
+    highest: Array
+
+
+def rank(
+    values: Array, columns: Sequence[Column], max_bins: int | None = None, sort_all: bool = False
+) -> Ranks:
+    codes = [np.array([np.nan, *_codes(column)], np.float64) for column in columns]
+    features = np.zeros(len(columns), FEATURE)
+    features["is_ordered"] = [column.type != "categorical" or bool(column.order) for column in columns]
+    features["n_levels"] = [len(column.levels) for column in columns]
+    features["n_codes"] = [len(own) for own in codes]
+    features["first_code"] = np.cumsum(features["n_codes"]) - features["n_codes"]
+    ranks = Ranks(
+        features,
+        np.ascontiguousarray(values.T),
+        np.concatenate(codes),
+        np.empty(values.T.shape, np.int64),
+        np.empty(values.T.shape, np.uint8),
+        np.empty((len(columns), MOST_COUNTED)),
+        np.empty((len(columns), MOST_COUNTED)),
+    )
+
+    def rank_column(index: int) -> None:
+        if sort_all or not _count(ranks, index, codes[index], max_bins):
+            _sort(ranks, index, codes[index])
+
+    if values.size >= _THREADS_FROM:
+        in_threads(rank_column, range(len(columns)))
+    else:
+        for index in range(len(columns)):
+            rank_column(index)
+    features["first_bin"] = np.cumsum(features["n_bins"]) - features["n_bins"]
+    return ranks
+
+
+def _codes(column: Column) -> Sequence[float]:
+    if column.type != "categorical":
+        return sorted(column.special)
+    return [] if column.order else range(len(column.levels))
+
+
+def _count(ranks: Ranks, index: int, codes: Array, max_bins: int | None) -> bool:
+    """Make the column a counted one, if its ranks fit in a byte."""
+    feature, values = ranks.features[index], ranks.values[index]
+    room = MOST_COUNTED - len(codes)
+    edges = np.full(MOST_COUNTED, np.inf)
+    if not feature["is_ordered"]:
+        n_ordered = 0
+    elif max_bins and not feature["n_levels"]:
+        n_ordered = _find_edges(np.sort(values), codes, min(max_bins, room), edges)
+    else:
+        n_ordered = _list_values(np.sort(values[:: len(values) // _PROBE + 1]), codes, edges)
+        if n_ordered <= room and len(values) >= _PROBE:
+            n_ordered = _list_values(np.sort(values), codes, edges)
+    if n_ordered > room:
+        return False
+    feature["is_counted"], feature["n_bins"] = True, len(codes) + n_ordered
+    _put_in_bins(feature, values, codes, edges, ranks.bins[index], ranks.lowest[index], ranks.highest[index])
+    return True
+
+
+def _sort(ranks: Ranks, index: int, codes: Array) -> None:
+    """NumPy sorts integers several times as fast as it argsorts, so the row takes a value's lowest bits."""
+    feature, values, entries = ranks.features[index], ranks.values[index], ranks.entries[index]
+    row_mask = (1 << len(values).bit_length()) - 1
+    lost_bits = _make_keys(feature, values, codes, row_mask, entries)
+    entries.sort()
+    _keys_to_entries(feature, values, row_mask, lost_bits, entries)
+
+
+@inlined
+def _code_of(value: float, is_ordered: bool, codes: Array) -> int:
+    """-1 for an ordered value."""
+    if np.isnan(value):
+        return MISSING
+    if not is_ordered:
+        return int(value) + 1
+    for code in range(1, len(codes)):
+        if codes[code] == value:
+            return code
+    return -1
+
+
+@kernel
+def _list_values(ascending: Array, codes: Array, found: Array) -> int:
+    """Counts distinct ordered values, but stops once `found` is full."""
+    count = 0
+    for i in range(len(ascending)):
+        if (i == 0 or ascending[i] != ascending[i - 1]) and _code_of(ascending[i], True, codes) < 0:
+            found[count] = ascending[i]
+            count += 1
+            if count == len(found):
+                break
+    return count
+
+
+@kernel
+def _find_edges(ascending: Array, codes: Array, most: int, edges: Array) -> int:
+    """Equal-frequency bins, which never part equal values. Each takes its share of the rows still left."""
+    rows = values = 0
+    for i in range(len(ascending)):
+        if _code_of(ascending[i], True, codes) < 0:
+            values += rows == 0 or ascending[i] != ascending[rows - 1]
+            ascending[rows] = ascending[i]
+            rows += 1
+    count = start = i = 0
+    while i < rows:
+        end = i + 1
+        while end < rows and ascending[end] == ascending[i]:
+            end += 1
+        # Close the bin here if taking this value in would overshoot by more than leaving it falls short.
+        overshoots = (i + end - 2 * start) * (most - count) > 2 * (rows - start)
+        if i > start and count < most - 1 and (overshoots or values < most - count):
+            count, start = count + 1, i
+        edges[count] = ascending[i]
+        values, i = values - 1, end
+    return count + (rows > 0)
+
+
+@kernel
+def _put_in_bins(
+    feature: Array, values: Array, codes: Array, edges: Array, bins: Array, lowest: Array, highest: Array
+) -> None:
+    is_ordered, first, has_missing = feature["is_ordered"], len(codes), False
+    for bin_ in range(first, MOST_COUNTED):
+        lowest[bin_] = highest[bin_] = edges[bin_ - first]
+    for row in range(len(values)):
+        value = values[row]
+        code = _code_of(value, is_ordered, codes)
+        if code < 0:
+            below = 0
+            for step in (128, 64, 32, 16, 8, 4, 2, 1):
+                below += step * (edges[np.uint64(below + step - 1)] < value)
+            code = first + below
+            lowest[np.uint64(code)] = min(lowest[np.uint64(code)], value)
+        has_missing |= code == MISSING
+        bins[row] = code
+    feature["has_missing"] = has_missing
+
+
+# Codes sort below the ordered bits of every finite number.
+_LOWEST_KEY = -(2**63)
+_FIRST_NUMBER = _LOWEST_KEY + 2**52
+
+
+@kernel
+def _make_keys(feature: Array, values: Array, codes: Array, row_mask: int, keys: Array) -> bool:
+    is_ordered, lost = feature["is_ordered"], 0
+    for row in range(len(values)):
+        code = _code_of(values[row], is_ordered, codes)
+        key = ordered_bits(values[row]) if code < 0 else _LOWEST_KEY + code * (row_mask + 1)
+        lost |= key & row_mask
+        keys[row] = key & ~row_mask | row
+    return lost != 0
+
+
+@kernel
+def _keys_to_entries(feature: Array, values: Array, row_mask: int, lost_bits: bool, keys: Array) -> None:
+    start, rank = 0, feature["n_codes"] - 1
+    while start < len(keys) and keys[start] < _FIRST_NUMBER:
+        code = (keys[start] - _LOWEST_KEY) // (row_mask + 1)
+        keys[start] = code << 32 | keys[start] & row_mask
+        start += 1
+    feature["has_missing"] = start > 0 and keys[0] >> 32 == MISSING
+    while start < len(keys):
+        end = start + 1
+        while end < len(keys) and keys[end] ^ keys[start] <= row_mask and keys[end] ^ keys[start] >= 0:
+            end += 1
+        run = keys[start:end]
+        is_mixed = False
+        for i in range(len(run)):
+            row = run[i] & row_mask
+            # Values that tie in their high bits may differ in those that the row displaced.
+            low_bits = ordered_bits(values[row]) & row_mask if lost_bits and len(run) > 1 else 0
+            run[i] = low_bits << 32 | row
+            is_mixed |= low_bits != run[0] >> 32
+        if is_mixed:
+            sort_keys(run)
+        last = -1
+        for i in range(len(run)):
+            rank += run[i] >> 32 != last
+            last = run[i] >> 32
+            run[i] = rank << 32 | run[i] & INDEX
+        start = end

@@ -1,0 +1,60 @@
+"""What a person should check before they trust a model."""
+
+import numpy as np
+
+from service.engine.data.notice import Notice
+from service.engine.data.sample import Sample
+from service.engine.learn import complexity
+from service.engine.learn.grower.ranks import rank
+from service.engine.learn.grower.state import BINARY
+from service.engine.learn.problem import Problem
+from service.engine.tree.predictor import Predictor
+
+_SUSPECT_FROM = 0.15  # of the model's gain
+_LEAK_FROM = 0.95  # of the target's impurity
+_FEWEST_ROWS, _MOST_ROWS = 50, 20_000
+_LEAVES = 16
+
+
+def single_leaf(predictor: Predictor) -> list[Notice]:
+    if any(len(tree.nodes) > 1 for tree in predictor.trees):
+        return []
+    detail = (
+        "No split was worth keeping, so every record gets the same answer. The inputs may say nothing about "
+        "the target, or the rows may be too few."
+    )
+    return [Notice(code="single_leaf", detail=detail)]
+
+
+def leakage(problem: Problem, importances: dict[str, float]) -> list[Notice]:
+    return [
+        Notice(
+            code="leakage",
+            feature=column.name,
+            detail=f"`{column.name}` alone predicts `{problem.target.name}` almost perfectly. "
+            "If it is only known after the outcome, the model will fail on new records: add it to `ignore`.",
+        )
+        for index, column in enumerate(problem.columns)
+        if len(problem.sample) >= _FEWEST_ROWS
+        and importances[column.name] >= _SUSPECT_FROM
+        and _share_explained(problem, index) >= _LEAK_FROM
+    ]
+
+
+def _share_explained(problem: Problem, index: int) -> float:
+    """By a small tree on this column alone."""
+    every = slice(None, None, len(problem.sample) // _MOST_ROWS + 1)
+    whole, columns = problem.sample, [problem.columns[index].model_copy(update={"monotone": None})]
+    y, weight = np.ascontiguousarray(whole.y[every]), np.ascontiguousarray(problem.weight[every])
+    sample = Sample(whole.values[every, index : index + 1], y, weight, whole.rows[every])
+    params = {
+        "max_depth": None,
+        "max_leaf_nodes": _LEAVES + problem.n_classes,
+        "min_samples_leaf": 5,
+        "random_state": 0,
+    }
+    alone = Problem(
+        columns, problem.target, sample, rank(sample.values, columns), BINARY, params, weight, None
+    )
+    grown = alone.grow(alone.rules(caution=1.0))
+    return float(complexity.savings(grown).sum() / (grown.tree.nodes["impurity"][0] or 1))

@@ -1,0 +1,144 @@
+"""What all the trees of one training share: the sorted rows, the class weights, and the rules of growth."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from service.engine.card import PruningStep, RootSplit, Tuning
+from service.engine.compiled import Array
+from service.engine.data.column import Column
+from service.engine.data.sample import Sample
+from service.engine.data.target import Target
+from service.engine.learn.grower import state
+from service.engine.learn.grower.growth import Grown, grow, make_rules
+from service.engine.learn.grower.ranks import Ranks
+from service.engine.learn.grower.state import Labels, Record
+from service.engine.tree.costs import class_weights
+from service.engine.tree.estimates import directions
+from service.engine.tree.predictor import Predictor
+
+Report: TypeAlias = Callable[[float], None]
+
+_MISSING = {"learned": state.LEARNED, "surrogate": state.SURROGATE, "fractional": state.FRACTIONAL}
+_UNLIMITED = 2**31
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """What an algorithm makes of a problem."""
+
+    predictor: Predictor
+    chosen: dict[str, Any] = field(default_factory=dict)  # parameters that it settled itself
+    tuning: Tuning | None = None
+    pruning_path: list[PruningStep] | None = None
+    root_splits: list[RootSplit] | None = None
+    fitted: Array | None = None  # its outputs on the sample's rows, where it has them anyway
+    out_of_bag: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    columns: list[Column]
+    target: Target
+    sample: Sample
+    ranks: Ranks
+    style: int
+    params: dict[
+        str, Any
+    ]  # all that the algorithm takes; None where there is no limit, or it is to be chosen
+    weight: Array  # of each row of the sample; 0 for one that is held out
+    costs: Array | None  # [actual, predicted], class weights included
+    is_last: bool = False  # nothing else will need the ranks
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.target.classes)
+
+    @cached_property
+    def class_weight(self) -> Array | None:
+        return class_weights(self.costs)
+
+    @cached_property
+    def signs(self) -> Array:
+        return directions(self.columns, self.target)
+
+    @cached_property
+    def rows(self) -> Array:
+        """Those that are not held out."""
+        return np.flatnonzero(self.weight)
+
+    def without(self, rows: Array) -> Self:
+        weight = self.weight.copy()
+        weight[rows] = 0
+        return replace(self, weight=weight, is_last=False)
+
+    def with_params(self, **params: Any) -> Self:
+        return replace(self, params=self.params | params)
+
+    def subset(self, rows: Array) -> Sample:
+        values = self.ranks.values.take(rows, axis=1).T
+        return Sample(values, self.sample.y[rows], self.weight[rows], self.sample.rows[rows])
+
+    def labels(self, weight: Array | None = None) -> Labels:
+        y, weight = self.sample.y, self.weight if weight is None else weight
+        tilted = weight if self.class_weight is None else weight * self.class_weight[y.astype(np.intp)]
+        return Labels(y, weight, tilted, np.empty(len(y), np.int32))
+
+    def tilted(self, totals: Array) -> Array:
+        """Class totals as the splitter weighs them."""
+        return totals if self.class_weight is None else totals * self.class_weight
+
+    def grow(self, rules: Record, report: Report | None = None, is_last: bool = False) -> Grown:
+        return grow(self.ranks, rules, self.split_signs, self.labels(), self.n_classes, report, is_last)
+
+    @cached_property
+    def split_signs(self) -> Array:
+        """The splitter watches the last class, or the value."""
+        return np.ascontiguousarray(self.signs[:, -1])
+
+    def rules(self, **overrides: Any) -> Record:
+        params, n_rows = self.params, np.count_nonzero(self.weight)
+        is_entropy = params.get("criterion") == "entropy"
+        criterion = state.ENTROPY if is_entropy else state.GINI if self.n_classes > 2 else state.SQUARES
+        least = _rows_of(params.get("min_samples_leaf") or 1, n_rows)
+        is_c45 = self.style == state.GAIN_RATIO
+        n_drawn = _features_of(params.get("max_features"), len(self.columns))
+        fields = {
+            "criterion": criterion,
+            # With two classes, Gini is twice the squared error.
+            "scale": 1 / math.log(2) if is_entropy else 2 if self.n_classes == 2 else 1,
+            "style": self.style,
+            "missing": _MISSING[params.get("missing", "learned")],
+            "max_depth": params["max_depth"] or _UNLIMITED,
+            "max_leaves": params.get("max_leaf_nodes") or 0,
+            "min_split": _rows_of(params.get("min_samples_split", 2), n_rows),
+            "min_leaf": 1 if is_c45 else least,
+            "least_branch": least if is_c45 else 0,
+            "min_decrease": params.get("min_impurity_decrease", 0),
+            "n_drawn": n_drawn,
+            "seed": params["random_state"],
+            "is_centred": True,
+            "subtracts": self._has_whole_sums and n_drawn == len(self.columns),
+            "splits_per_round": 1 if is_c45 or params.get("max_leaf_nodes") else _UNLIMITED,
+        }
+        return make_rules(**fields | overrides)
+
+    @property
+    def _has_whole_sums(self) -> bool:
+        """Whole numbers subtract exactly. Other sums would hand a parent's rounding errors to its child."""
+        return bool(self.n_classes) and self.sample.weight is None and self.class_weight is None
+
+
+def _rows_of(amount: int | float, n_rows: int) -> int:
+    return amount if isinstance(amount, int) else math.ceil(amount * n_rows)
+
+
+def _features_of(amount: int | float | str | None, n_features: int) -> int:
+    named = {None: n_features, "sqrt": math.sqrt(n_features), "log2": math.log2(n_features)}
+    if amount is None or isinstance(amount, str):
+        return max(int(named[amount]), 1)
+    return min(amount, n_features) if isinstance(amount, int) else max(int(amount * n_features), 1)

@@ -1,0 +1,113 @@
+"""From a table to a finished model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from service.engine.card import Training
+from service.engine.compiled import Array, in_threads
+from service.engine.data.folds import assign_folds
+from service.engine.data.preparation import prepare
+from service.engine.data.sample import Prepared
+from service.engine.learn import guards
+from service.engine.learn.algorithms import ALGORITHMS, Algorithm, check_params, resolve_params
+from service.engine.learn.grower.ranks import rank
+from service.engine.learn.grower.state import EVERY_VALUE, GAIN_RATIO
+from service.engine.learn.problem import Problem, Report
+from service.engine.model import Model
+from service.engine.options import TrainOptions, inherit, parse
+from service.engine.report.assess import assess
+from service.engine.report.tally import weights_of
+from service.engine.tree.costs import cost_matrix
+from service.engine.tree.impurity import importances
+
+Progress: TypeAlias = Callable[[float, str], None]
+
+
+def train(
+    frame: Any, *, based_on: Model | None = None, progress: Progress | None = None, **options: Any
+) -> Model:
+    """The keywords are those of `POST /train`, but `based_on` is a model and `validation.dataset` a table."""
+    validation, validation_frame = options.get("validation"), None
+    if isinstance(validation, dict) and not isinstance(validation.get("dataset", ""), str):
+        options["validation"], validation_frame = validation | {"dataset": "frame"}, validation["dataset"]
+    parsed = inherit(options, based_on.options) if based_on else parse(TrainOptions, options)
+    return fit(frame, parsed, validation_frame, progress)
+
+
+def fit(
+    frame: Any, options: TrainOptions, validation_frame: Any = None, progress: Progress | None = None
+) -> Model:
+    def stage(name: str, start: float, end: float) -> Report:
+        def report(done: float) -> None:
+            if progress:
+                progress(start + (end - start) * done, name)
+
+        report(0)
+        return report
+
+    check_params(options)
+    stage("preparing", 0, 0.1)
+    prepared, algorithm = prepare(frame, options, validation_frame), ALGORITHMS[options.algorithm]
+    problem = _pose(prepared, options, algorithm)
+    out_of_fold, start = None, 0.1
+    if prepared.folds:
+        start += 0.8 * prepared.folds / (prepared.folds + 1)
+        out_of_fold = _cross_validate(problem, algorithm, prepared.folds, stage("validating", 0.1, start))
+    fitted = algorithm.fit(replace(problem, is_last=True), stage("training", start, 0.9))
+    stage("assessing", 0.9, 1)
+    shares = importances(
+        fitted.predictor.trees, [column.name for column in problem.columns], problem.class_weight
+    )
+    training = Training(
+        algorithm=options.algorithm,
+        params=problem.params | fitted.chosen,
+        importances=shares,
+        warnings=prepared.warnings + guards.leakage(problem, shares) + guards.single_leaf(fitted.predictor),
+        tuning=fitted.tuning,
+        pruning_path=fitted.pruning_path,
+        root_splits=fitted.root_splits,
+    )
+    model = Model(prepared.columns, prepared.target, fitted.predictor, options, training)
+    return replace(model, evidence=assess(model, prepared.train, prepared.validation, out_of_fold))
+
+
+def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> Problem:
+    sample, target, columns = prepared.train, prepared.target, prepared.columns
+    params, weight = resolve_params(options, bool(target.classes)), weights_of(sample)
+    costs = cost_matrix(params, target, sample.y, weight)
+    # ID3 gives every level a branch, whatever their order.
+    seen_as = (
+        [column.model_copy(update={"order": None}) for column in columns]
+        if algorithm.style == EVERY_VALUE
+        else columns
+    )
+    sort_all = algorithm.style == GAIN_RATIO or params.get("missing") == "surrogate"
+    ranks = rank(sample.values, seen_as, params.get("max_bins"), sort_all)
+    return Problem(columns, target, sample, ranks, algorithm.style, params, weight, costs)
+
+
+def _cross_validate(problem: Problem, algorithm: Algorithm, n_folds: int, report: Report) -> Array:
+    """Each row's outputs from a model that did not see it, and that made its own choices without it."""
+    sample, n_folds = problem.sample, min(n_folds, len(problem.sample))
+    folds = assign_folds(sample.y, problem.n_classes > 0, n_folds, problem.params["random_state"])
+    outputs, finished = np.empty((len(sample), problem.n_classes or 1)), []
+
+    def predict_fold(fold: int) -> None:
+        held = np.flatnonzero(folds == fold)
+        predictor = algorithm.fit(problem.without(held), lambda _: None).predictor
+        outputs[held] = predictor.outputs(sample.values[held])
+        finished.append(fold)
+        report(len(finished) / n_folds)
+
+    in_threads(predict_fold, range(n_folds))
+    return outputs
+
+
+def warm_up() -> None:
+    """Compile, or load from the cache, the kernels that a default training needs."""
+    rows = np.arange(300)
+    frame = {"x": rows / 7, "level": [f"L{row % 3}" for row in rows], "y": rows % 3 == 0}
+    train(frame, target="y", validation={"fraction": 0.2}).to_json()
