@@ -1,10 +1,12 @@
 """Options against the data. Each check serves both a dataset's profile, before a job, and training itself."""
 
 from collections.abc import Sequence
+from datetime import date
 
 from service.engine.data.frames import no_such_column
 from service.engine.data.levels import key_of, spelling
 from service.engine.data.notice import listed
+from service.engine.files.dates import days_of
 from service.engine.files.kinds import ColumnType
 from service.engine.options import ColumnOptions, TrainOptions, Validation
 from service.errors import Invalid
@@ -58,6 +60,11 @@ def declared_type(asked: ColumnOptions) -> ColumnType | None:
     return asked.type or ("categorical" if asked.order is not None else "numeric" if asked.special else None)
 
 
+def declared_task(options: TrainOptions) -> str | None:
+    declared = options.columns.get(options.target, NO_OPTIONS).type
+    return options.task or {"categorical": "classification", "numeric": "regression"}.get(declared or "")
+
+
 def check_column(name: str, asked: ColumnOptions, settled: ColumnType) -> None:
     if asked.special and settled != "numeric":
         raise _misplaced(name, "special", f"it is {settled}, and only numbers have special codes")
@@ -65,6 +72,16 @@ def check_column(name: str, asked: ColumnOptions, settled: ColumnType) -> None:
         raise _misplaced(name, "order", f"it is {settled}, and so has an order already")
     if asked.range and settled == "categorical":
         raise _misplaced(name, "range", "it is categorical")
+    if asked.range and asked.range[0] > asked.range[1]:
+        raise _misplaced(name, "range", "its lower end is above its upper end")
+    if (
+        asked.range
+        and settled == "date"
+        and not days_of(date.min) <= min(asked.range) <= max(asked.range) <= days_of(date.max)
+    ):
+        raise _misplaced(
+            name, "range", "it is a date, whose range is in days since 1970, and these are off the calendar"
+        )
     if asked.monotone and settled == "categorical" and asked.order is None:
         raise _misplaced(name, "monotone", "it is categorical, and has no `order`")
     if asked.order is not None:

@@ -96,7 +96,7 @@ def _converted(name: str, cells: Any) -> Cells:
     if cells.dtype.kind in "fi":
         return cells
     if cells.dtype.kind == "M":
-        return pl.Series(name, cells.astype("datetime64[D]"))
+        return pl.Series(cells.astype("datetime64[D]"))
     if cells.dtype.kind == "m":
         return np.asarray(cells / np.timedelta64(1, "D"))
     return normalized(pl.Series(name, cells)) if cells.dtype.kind in "ub" else series_of(name, cells.tolist())

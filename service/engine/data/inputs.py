@@ -10,7 +10,7 @@ from service.engine.data.checks import check_column, declared_type
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, take
 from service.engine.data.guards import doubts_about, reason_to_leave_out
-from service.engine.data.levels import learn_levels, spelling
+from service.engine.data.levels import count_levels, spelling
 from service.engine.data.notice import Notice, listed
 from service.engine.data.statistics import describe_levels, describe_numbers
 from service.engine.data.table import distinct_cells, kind_of, parse_distinct, refuse_strays
@@ -49,8 +49,8 @@ def read_input(name: str, cells: Cells, asked: ColumnOptions, training: Array) -
         return Input(fields, cells, kind.values, bool(declared))
     distinct, codes = distinct_cells(cells)
     counts = np.bincount(take(codes, training), minlength=len(distinct)).tolist()
-    seen, notices = learn_levels(name, zip(distinct, counts, strict=True), asked.case_sensitive)
-    fields["levels"] = seen if asked.order is None else [spelling(level) for level in asked.order]
+    seen, notices = count_levels(name, zip(distinct, counts, strict=True), asked.case_sensitive)
+    fields["levels"] = list(seen) if asked.order is None else [spelling(level) for level in asked.order]
     column = Column(**fields)
     if asked.order is not None and (unranked := [level for level in seen if parse(level, column) == UNSEEN]):
         detail = (

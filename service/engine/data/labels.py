@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from service.engine.compiled import Array
-from service.engine.data.checks import NO_OPTIONS, check_classes
+from service.engine.data.checks import NO_OPTIONS, check_classes, declared_task
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, Table, take
-from service.engine.data.levels import are_numbers, key_of, learn_levels, spelling
+from service.engine.data.levels import are_numbers, key_of, count_levels, spelling
 from service.engine.data.notice import Notice, listed, shown
 from service.engine.data.table import cell_error, distinct_cells, kind_of, parse_cells, refuse_strays
 from service.engine.data.target import Target
@@ -67,10 +67,10 @@ def _not_excluded(cells: Cells, options: TrainOptions) -> tuple[Array, list[Noti
 
 def _weights(cells: Cells, name: str, wanted: Array) -> Array:
     weights = np.asarray(kind_of(cells, "numeric").values, np.float64)
-    if len(bad := np.flatnonzero(wanted & ~((weights >= 0) & (weights < 1e100)))):
+    if len(bad := np.flatnonzero(wanted & ~((weights == 0) | ((weights >= 1e-15) & (weights <= 1e15))))):
         row = int(bad[0])
         value = "empty" if np.isnan(weights[row]) else shown(plain(cells[row]))
-        detail = f"The weight `{name}` in row {row + 1} is {value}, but must be a number from 0 to 1e100."
+        detail = f"The weight `{name}` in row {row + 1} is {value}, but must be 0, or from 1e-15 to 1e15."
         raise Invalid("invalid_weight", detail, field=name, row=row + 1)
     return weights
 
@@ -81,6 +81,10 @@ def read_labels(table: Table, target: Target, rows: Array, weights: Array | None
     y = np.array(parse_cells(take(cells, rows), target.column), np.float64)
     if len(bad := np.flatnonzero(np.isinf(y))):
         raise cell_error(cells, int(rows[bad[0]]), target.column)
+    if len(huge := np.flatnonzero(np.abs(y) > 1e100)):  # sums of squares would overflow
+        row = int(rows[huge[0]]) + 1
+        detail = f"`{target.name}` in row {row} is beyond ±1e100. Correct it, or use a larger unit."
+        raise Invalid("invalid_value", detail, field=target.name, row=row)
     if target.classes and len(new := np.flatnonzero(y == UNSEEN)):
         row = int(rows[new[0]])
         detail = (
@@ -95,7 +99,7 @@ def infer_target(table: Table, options: TrainOptions, rows: Array) -> tuple[Targ
     """The task and the classes that these rows show, as yet with no positive class."""
     name, asked = options.target, options.columns.get(options.target, NO_OPTIONS)
     cells = take(table[name], rows)
-    task = options.task or {"categorical": "classification", "numeric": "regression"}.get(asked.type or "")
+    task = declared_task(options)
     if task != "classification":
         kind = kind_of(cells, "numeric" if task else None)
         if kind.type == "date":
@@ -121,7 +125,7 @@ def _are_few_whole_numbers(values: Array) -> bool:
 def classes_of(name: str, cells: Cells, case_sensitive: bool) -> tuple[Target, list[Notice]]:
     distinct, codes = distinct_cells(cells)
     counts = np.bincount(codes, minlength=len(distinct)).tolist()
-    levels, notices = learn_levels(name, zip(distinct, counts, strict=True), case_sensitive)
+    levels, notices = count_levels(name, zip(distinct, counts, strict=True), case_sensitive)
     classes: list[Label] = list(levels)
     # Numbers in a CSV stay text where some cells are markers or padded. Text that is bare digits was sent as text.
     is_text = isinstance(cells, pl.Series) and cells.dtype in (pl.String, pl.Date)
@@ -132,8 +136,7 @@ def classes_of(name: str, cells: Cells, case_sensitive: bool) -> tuple[Target, l
 
 def with_positive_class(target: Target, options: TrainOptions, y: Array) -> tuple[Target, list[Notice]]:
     if len(target.classes) == 1:
-        detail = f"`{target.name}` has only one class in the training rows, {shown(target.classes[0])}. It needs two."
-        raise Invalid("one_class", detail, field="target")
+        raise one_class(target.name, target.classes[0])
     check_classes(options, len(target.classes))
     if len(target.classes) != 2:
         return target, []
@@ -144,3 +147,15 @@ def with_positive_class(target: Target, options: TrainOptions, y: Array) -> tupl
     detail = f"`risk` is the probability of {shown(rarer)}, the rarer class. Set `positive_class` to choose."
     notice = Notice(code="positive_class_assumed", feature=target.name, detail=detail)
     return target.model_copy(update={"positive_class": rarer}), [notice]
+
+
+def one_class(name: str, label: Label) -> Invalid:
+    detail = f"`{name}` has only one class in the training rows, {shown(label)}. It needs two or more."
+    return Invalid("one_class", detail, field="target")
+
+
+def too_few_rows(count: int, height: int, options: TrainOptions) -> Invalid:
+    left = "only one row" if count else "no rows"
+    cause = f" once those with no `{options.target}`, an excluded label or no weight are dropped"
+    detail = f"The table has {left}{cause if count < height else ''}. Training needs at least two."
+    return Invalid("one_row" if count else "no_rows", detail)

@@ -57,10 +57,10 @@ def level_codes(levels: list[str], case_sensitive: bool) -> dict[str, float]:
     return codes
 
 
-def learn_levels(
+def count_levels(
     name: str, counts: Iterable[tuple[Any, int]], case_sensitive: bool
-) -> tuple[list[str], list[Notice]]:
-    """The sorted levels of values with these counts, each under its most common spelling."""
+) -> tuple[Counter[str], list[Notice]]:
+    """The rows of each level, in sorted order, and each under its most common spelling."""
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     written: defaultdict[str, list[Any]] = defaultdict(list)
     for value, count in counts:
@@ -71,7 +71,10 @@ def learn_levels(
     chosen = {key: max(sorted(seen), key=seen.__getitem__) for key, seen in spellings.items()}
     if markers_are_missing(chosen.values()):
         chosen = {key: level for key, level in chosen.items() if not is_marker(level)}
-    levels = sorted(chosen.values(), key=Decimal if are_numbers(chosen.values()) else str)
+    totals = {level: spellings[key].total() for key, level in chosen.items()}
+    levels = Counter(
+        {level: totals[level] for level in sorted(totals, key=Decimal if are_numbers(totals) else str)}
+    )
     merged = sorted((level, sorted(written[key])) for key, level in chosen.items() if len(written[key]) > 1)
     return levels, [_merge_notice(name, merged)] if merged else []
 

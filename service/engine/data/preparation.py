@@ -18,6 +18,7 @@ from service.engine.data.labels import (
     classes_of,
     infer_target,
     read_labels,
+    too_few_rows,
     wanted_rows,
     with_positive_class,
 )
@@ -77,7 +78,7 @@ def _prepare_target(table: Table, options: TrainOptions) -> tuple[Target, Labels
     target, merged = infer_target(table, options, rows)
     labels = read_labels(table, target, rows, weights)
     if len(labels.y) < 2:
-        raise _too_few_rows(len(labels.y), table, options)
+        raise too_few_rows(len(labels.y), table.height, options)
     if dropped := len(rows) - len(labels.y):
         detail = f"{dropped:,} of {len(rows):,} rows have no `{target.name}`, and were dropped."
         notices.append(Notice(code="missing_target", feature=target.name, detail=detail))
@@ -94,13 +95,6 @@ def _prepare_target(table: Table, options: TrainOptions) -> tuple[Target, Labels
         labels = read_labels(table, target, rows, weights)
     target, assumed = with_positive_class(target, options, labels.y if held is None else labels.y[~held])
     return target, labels, held, [*notices, *merged, *assumed]
-
-
-def _too_few_rows(count: int, table: Table, options: TrainOptions) -> Invalid:
-    left = "only one row" if count else "no rows"
-    cause = f" once those with no `{options.target}`, an excluded label or no weight are dropped"
-    detail = f"The table has {left}{cause if count < table.height else ''}. Training needs at least two."
-    return Invalid("one_row" if count else "no_rows", detail)
 
 
 def _read_inputs(

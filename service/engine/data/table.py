@@ -94,11 +94,11 @@ def refuse_strays(column: Column, cells: Cells, values: Array, rows: Array, decl
 
 def typed(cells: pl.Series) -> pl.Series:
     """A column that is no input, such as an amount or a month to group by: Float64, Date, or else as it is."""
-    cells = normalized(cells)
+    name, cells = cells.name, normalized(cells)
     kind = kind_of(cells)
     if kind.values is None or cells.dtype != pl.String:
-        return cells
+        return cells.alias(name)
     if len(strays := np.flatnonzero(np.isinf(kind.values))):
-        raise cell_error(cells, int(strays[0]), Column(name=cells.name, type=kind.type))
-    values = pl.Series(cells.name, kind.values, nan_to_null=True)
-    return values.cast(pl.Int32).cast(pl.Date) if kind.type == "date" else values
+        raise cell_error(cells, int(strays[0]), Column(name=name, type=kind.type))
+    values = pl.Series(kind.values, nan_to_null=True)
+    return (values.cast(pl.Int32).cast(pl.Date) if kind.type == "date" else values).alias(name)

@@ -66,6 +66,8 @@ def _level(value: Any, column: Column) -> float | None:
     if text is None:
         return math.nan
     code = column.codes.get(key_of(text, column.case_sensitive))
+    if code is None and "," in text:  # a file's 1,000 was read as a number
+        code = column.codes.get(spelling(read_number(text, column.decimal)) or "")
     if code is None:
         return math.nan if is_marker(text) and column.markers_are_missing else UNSEEN
     return code

@@ -71,15 +71,15 @@ def series_of(name: str, values: Sequence[Any]) -> pl.Series:
     if kinds <= {str}:
         return _text_series(name, values)
     if kinds == {bool}:
-        return pl.Series(name, values, pl.Boolean)
+        return pl.Series(values, dtype=pl.Boolean)
     if kinds == {float}:
-        return pl.Series(name, values, pl.Float64)
+        return pl.Series(values, dtype=pl.Float64)
     if kinds <= {int, float}:
         largest = max(abs(value) for value in values if type(value) is int)
         if largest < (2**63 if kinds == {int} else 2**53):
-            return pl.Series(name, values, pl.Int64 if kinds == {int} else pl.Float64)
+            return pl.Series(values, dtype=pl.Int64 if kinds == {int} else pl.Float64)
     if kinds == {bool, float} and not any(type(value) is float and value == value for value in values):
-        return pl.Series(name, [value if value == value else None for value in values], pl.Boolean)
+        return pl.Series([value if value == value else None for value in values], dtype=pl.Boolean)
     return _text_series(name, [_as_text(name, row, value) for row, value in enumerate(values)])
 
 
@@ -99,7 +99,7 @@ def plain(value: Any) -> Any:
 
 def _text_series(name: str, texts: Sequence[str | None]) -> pl.Series:
     try:
-        return pl.Series(name, texts, pl.String)
+        return pl.Series(texts, dtype=pl.String)
     except UnicodeError:
         raise Invalid("invalid_value", f"`{name}` has text that is not valid Unicode.", field=name) from None
 
@@ -113,21 +113,24 @@ def _as_text(name: str, row: int, value: Any) -> str | None:
         return str(value).lower()
     if isinstance(value, date):
         return value.isoformat()[:10]
-    if isinstance(value, float):
-        text = np.format_float_positional(value, trim="-")
-        return text + "0" if text[-4:-3] == "." else text  # 1.234 could pass for a thousand and more
-    return str(value)
+    return exact_text(value) if isinstance(value, float) else str(value)
+
+
+def exact_text(number: float) -> str:
+    """Reads back as the same number under either decimal mark: 1.234 could pass for 1234, and 1.2340 cannot."""
+    text = np.format_float_positional(number, trim="-")
+    return text + "0" if text[-4:-3] == "." else text
 
 
 def normalized(cells: pl.Series) -> pl.Series:
-    """The same values as text, Int64, Float64, booleans or dates."""
-    dtype = cells.dtype
+    """The same values as text, Int64, Float64, booleans or dates, with no name: polars takes `^a$` for a pattern."""
+    name, dtype, cells = cells.name, cells.dtype, cells.alias("")
     if dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean, pl.Date):
         return cells
     if dtype == pl.Object:
-        return series_of(cells.name, cells.to_list())
+        return series_of(name, cells.to_list())
     if dtype.is_nested() or dtype == pl.Binary:
-        raise nested(cells.name)
+        raise nested(name)
     if dtype == pl.Datetime:
         return cells.dt.date()
     if dtype == pl.Duration:

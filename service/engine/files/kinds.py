@@ -1,5 +1,6 @@
 """What a column of text holds: numbers, dates or categories."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -16,6 +17,9 @@ ColumnType: TypeAlias = Literal["numeric", "categorical", "date"]
 
 LARGEST_EXACT = 2**53
 
+_BOOLEAN, _WHOLE = "(?i:true|false)", "-?(?:0|[1-9][0-9]{0,17})"
+_PLAIN = rf"\s*(?:{_BOOLEAN}|{_WHOLE})?\s*"
+
 
 @dataclass(frozen=True, eq=False)
 class Kind:
@@ -27,7 +31,7 @@ class Kind:
 
 def kind_of_text(texts: pl.Series, declared: ColumnType | None = None) -> Kind:
     """A column with a few stray cells keeps the type of the others, so that the strays can be reported."""
-    wanted = declared or _likely_type(texts)
+    wanted = declared or likely_type(texts)
     if wanted == "numeric":
         kind = _as_numbers(texts)
         if declared or (_fits(texts, kind) and not _are_codes(texts, kind)):
@@ -41,7 +45,7 @@ def kind_of_text(texts: pl.Series, declared: ColumnType | None = None) -> Kind:
     return Kind("categorical")
 
 
-def _likely_type(texts: pl.Series) -> ColumnType:
+def likely_type(texts: pl.Series) -> ColumnType:
     """Judged on a few cells, which spares reading a million names as numbers."""
     probe = Counter(texts.gather(spread(len(texts), 64)).to_list())
     votes = _votes(probe)
@@ -93,3 +97,17 @@ def _are_codes(texts: pl.Series, kind: Kind) -> bool:
         digits.str.contains(r"^\s*[0０]\d").any() or (np.abs(kind.values[is_value]) >= LARGEST_EXACT).any()
     )
     return bool(is_lossy and digits.str.contains(r"^\s*-?\d+\s*$").all())
+
+
+def with_plain_type(texts: pl.Series) -> pl.Series:
+    """For formats without types: true and false become booleans, and padded whole numbers become numbers."""
+    if texts.dtype != pl.String or not re.fullmatch(_PLAIN, str(texts.first(ignore_nulls=True))):
+        return texts
+    bare = texts.str.strip_chars().replace("", None)
+    if bare.null_count() == len(bare):
+        return bare
+    if bare.str.contains(f"^{_BOOLEAN}$").all():
+        return bare.str.to_lowercase() == "true"
+    if bare.str.contains(f"^{_WHOLE}$").all():
+        return bare.cast(pl.Int64)
+    return texts

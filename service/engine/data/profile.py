@@ -1,0 +1,167 @@
+"""What a table holds, so that a user can check the reading and a request can be refused before its job starts."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from service.engine.compiled import Array
+from service.engine.data.checks import (
+    NO_OPTIONS,
+    check_classes,
+    check_column,
+    declared_task,
+    declared_type,
+    input_names,
+    no_inputs,
+)
+from service.engine.data.column import Column
+from service.engine.data.encoding import decode
+from service.engine.data.frames import Cells, Table, each
+from service.engine.data.guards import reason_to_leave_out
+from service.engine.data.labels import MOST_NUMBERED_CLASSES, one_class, too_few_rows
+from service.engine.data.levels import count_levels, spelling
+from service.engine.data.notice import Notice
+from service.engine.data.table import distinct_cells, kind_of, refuse_strays
+from service.engine.data.target import Target
+from service.engine.files.cells import plain
+from service.engine.files.kinds import ColumnType
+from service.engine.options import TrainOptions
+from service.errors import Invalid
+
+_TOP = MOST_NUMBERED_CLASSES
+_MOST_TO_MERGE = 20_000
+
+Value = int | float | str
+
+
+class Frequent(BaseModel):
+    value: Value
+    count: int
+
+
+class ColumnProfile(BaseModel):
+    name: str
+    type: ColumnType
+    missing: int
+    distinct: int
+    low: Value | None = None
+    high: Value | None = None
+    top: list[Frequent] = Field(
+        [], description="The ten commonest levels, or the numbers if there are no more."
+    )
+
+
+class Profile(BaseModel):
+    rows: int
+    columns: list[ColumnProfile]
+    warnings: list[Notice]
+
+
+def profile(frame: Any) -> Profile:
+    table = Table(frame)
+    found = each(lambda name: _profile_column(name, table[name]), table.names, table.height)
+    warnings = [notice for _, notices in found for notice in notices]
+    return Profile(rows=table.height, columns=[column for column, _ in found], warnings=warnings)
+
+
+def _profile_column(name: str, cells: Cells) -> tuple[ColumnProfile, list[Notice]]:
+    kind = kind_of(cells)
+    if kind.values is None:
+        figures, notices = _level_figures(name, cells)
+    else:
+        column = Column(name=name, type=kind.type)
+        figures, notices = _number_figures(column, kind.values), []
+        try:
+            refuse_strays(column, cells, kind.values, np.arange(len(cells)), declared=False)
+        except Invalid as error:
+            notices.append(Notice(code=error.code, feature=name, detail=error.detail))
+    if reason := reason_to_leave_out(name, cells, kind):
+        notices.append(reason)
+    return ColumnProfile(name=name, type=kind.type, **figures), notices
+
+
+def _level_figures(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice]]:
+    distinct, codes = distinct_cells(cells)
+    counts = np.bincount(codes, minlength=len(distinct))
+    if len(distinct) > _MOST_TO_MERGE:  # names or ids, whose spellings are not worth a second each
+        top = [
+            (spelling(distinct[at]), int(counts[at])) for at in np.argsort(-counts[:-1], kind="stable")[:_TOP]
+        ]
+        figures = {"missing": int(counts[-1]), "distinct": len(distinct) - 1}
+        return figures | {"top": [Frequent(value=level, count=count) for level, count in top if level]}, []
+    levels, notices = count_levels(name, zip(distinct, counts.tolist(), strict=True), case_sensitive=False)
+    frequent = [Frequent(value=level, count=count) for level, count in levels.most_common(_TOP)]
+    return {"missing": len(cells) - levels.total(), "distinct": len(levels), "top": frequent}, notices
+
+
+def _number_figures(column: Column, values: Array) -> dict[str, Any]:
+    ordered = np.sort(values).astype(np.float64, copy=False)
+    first, stop, present = ordered.searchsorted([np.finfo(np.float64).min, np.inf, np.nan])
+    numbers = ordered[first:stop]
+    figures: dict[str, Any] = {"missing": int(len(values) - present), "distinct": 0}
+    if len(numbers):
+        figures["distinct"] = int(np.count_nonzero(numbers[1:] != numbers[:-1])) + 1
+        figures |= {"low": decode(column, numbers[0]), "high": decode(column, numbers[-1])}
+    if figures["distinct"] <= _TOP:
+        pairs = sorted(zip(*np.unique(numbers, return_counts=True), strict=True), key=lambda pair: -pair[1])
+        figures["top"] = [{"value": decode(column, value), "count": plain(count)} for value, count in pairs]
+    return figures
+
+
+def check_options(options: TrainOptions, found: Profile) -> None:
+    """Raise what is sure to fail in training. What depends on the rows that training drops is left to it."""
+    columns = {column.name: column for column in found.columns}
+    names = input_names(options, list(columns), found.rows)
+    target = columns[options.target]
+    if (labelled := found.rows - target.missing) < 2 and target.type == "categorical":
+        raise too_few_rows(labelled, found.rows, options)
+    if found.rows == 1:
+        raise too_few_rows(1, 1, options)
+    if options.exclude_labels or options.weight is not None:
+        return
+    faults = {notice.feature: notice for notice in found.warnings if notice.code == "mixed_column"}
+    if not target.missing:
+        _check_inputs(options, [columns[name] for name in names], faults, found.warnings)
+    if target.name not in faults and not options.columns.get(target.name, NO_OPTIONS).case_sensitive:
+        _check_target(options, target)
+
+
+def _check_inputs(
+    options: TrainOptions,
+    inputs: list[ColumnProfile],
+    faults: dict[str | None, Notice],
+    warnings: list[Notice],
+) -> None:
+    left_out = {notice.feature for notice in warnings if notice.code in ("id_ignored", "date_ignored")}
+    used = 0
+    for column in inputs:
+        asked = options.columns.get(column.name, NO_OPTIONS)
+        declared = declared_type(asked)
+        if declared or column.name not in left_out:
+            used += 1
+            check_column(column.name, asked, declared or column.type)
+            if column.name in faults and declared in (None, "numeric"):
+                raise Invalid("mixed_column", faults[column.name].detail, field=column.name)
+    if not used:
+        raise no_inputs(options, [column.name for column in inputs])
+
+
+def _check_target(options: TrainOptions, target: ColumnProfile) -> None:
+    values = [frequent.value for frequent in target.top]
+    is_listed = len(values) == target.distinct
+    task = declared_task(options)
+    if task is None and target.type == "numeric":
+        task = (
+            "classification" if is_listed and not any(isinstance(v, float) for v in values) else "regression"
+        )
+    if task == "regression":
+        check_classes(options, 0)
+    elif target.type == "categorical" or (task and target.type == "numeric"):
+        if target.distinct == 1:
+            raise one_class(target.name, values[0])
+        if target.distinct:
+            check_classes(options, target.distinct)
+        if options.positive_class is not None and target.type == "categorical" and is_listed:
+            classes = Target(name=target.name, task="classification", classes=sorted(map(str, values)))
+            classes.index(options.positive_class, "positive_class")

@@ -1,0 +1,155 @@
+"""CSV and its kin."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import get_args
+
+import polars as pl
+
+from service.engine.files import scanning
+from service.engine.files.headers import HEAD_ROWS, clean_names, find_header, named_frame, without_empty_rows
+from service.engine.files.kinds import with_plain_type
+from service.engine.files.settings import Delimiter, Limits, Reading, ReadOptions, damaged, no_rows
+from service.errors import Invalid
+
+_HEAD_BYTES = 4 << 20
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
+
+csv.field_size_limit(2**31 - 1)
+
+
+@dataclass(frozen=True)
+class _Head:
+    """The first rows, as one delimiter divides them."""
+
+    delimiter: Delimiter
+    rows: list[list[str]]
+    last_lines: list[int]  # of each row, which can span several
+
+    @property
+    def regularity(self) -> float:
+        """The share of rows that have the usual number of fields, if that is more than one."""
+        widths = Counter(len(row) for row in self.rows if row)
+        width, count = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
+        return count / widths.total() if width > 1 else 0
+
+
+def read_delimited(data: bytes, options: ReadOptions, limits: Limits) -> tuple[pl.DataFrame, Reading]:
+    skipped = (options.header_line or 1) - 1
+    head = _best_head(
+        data[_line_start(data, skipped) :][:_HEAD_BYTES] if skipped else data[:_HEAD_BYTES], options
+    )
+    if not any(cell.strip() for row in head.rows[: 1 if options.header_line else None] for cell in row):
+        raise no_rows()
+    index = 0 if options.header_line else find_header(head.rows)
+    line = skipped + (head.last_lines[index - 1] if index else 0) + 1
+    cells = head.rows[index]
+    width = max(position for position, cell in enumerate(cells, 1) if cell.strip())
+    limits.check_columns(width)
+    _check_header(data, line, skipped + head.last_lines[index], head.delimiter, width)
+    names = clean_names(cells[:width], line)
+    columns, empty_rows = without_empty_rows(
+        _read_body(data, skipped + head.last_lines[index], head.delimiter, width)
+    )
+    reading = Reading(format="csv", delimiter=head.delimiter, header_line=line, empty_rows=empty_rows)
+    return named_frame(names, [with_plain_type(cells) for cells in columns]), reading
+
+
+def _best_head(data: bytes, options: ReadOptions) -> _Head:
+    """A comma loses a tie, since it also stands in numbers and sentences."""
+    candidates = [options.delimiter] if options.delimiter else sorted(get_args(Delimiter), key=",".__eq__)
+    heads = [_head(data, delimiter) for delimiter in candidates]
+    best = max(heads, key=lambda head: head.regularity)
+    if best.regularity:
+        return best
+    return max(reversed(heads), key=lambda head: len(head.rows[0]) if head.rows else 0)
+
+
+def _head(data: bytes, delimiter: Delimiter) -> _Head:
+    reader = csv.reader(_lines(data), delimiter=delimiter, skipinitialspace=True)
+    found = [(row, reader.line_num) for row in islice(reader, HEAD_ROWS)]
+    return _Head(delimiter, [row for row, _ in found], [line for _, line in found])
+
+
+def _lines(data: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline="")
+
+
+def _line_start(data: bytes, lines_before: int) -> int:
+    return max((line.end() for line in islice(_LINE.finditer(data), lines_before)), default=0)
+
+
+def _check_header(data: bytes, first_line: int, last_line: int, delimiter: str, width: int) -> None:
+    """An unclosed quote would take the rows into a name."""
+    found = scanning.scan(
+        data[: _line_start(data, last_line)], _line_start(data, first_line - 1), delimiter, width
+    )
+    if found.fault:
+        raise _refusal(data, found, width)
+
+
+def _read_body(data: bytes, header_lines: int, delimiter: str, width: int) -> list[pl.Series]:
+    start = _line_start(data, header_lines)
+    found = scanning.scan(data, start, delimiter, width)
+    if found.fault:
+        raise _refusal(data, found, width)
+    if not found.looks.any():
+        raise no_rows()
+    if found.is_loose or data.count(b"\n", 0, start) != header_lines:
+        data, header_lines = _rewritten(data[start:], delimiter), 0
+        found = scanning.scan(data, 0, delimiter, width)
+    try:
+        frame = pl.read_csv(
+            data,
+            has_header=False,
+            separator=delimiter,
+            skip_lines=header_lines,
+            schema={f"c{index}": _dtype(looks) for index, looks in enumerate(found.looks.tolist())},
+            truncate_ragged_lines=True,  # the scan has seen that nothing but empty cells is cut or added
+            extra_columns="ignore",
+            missing_columns="insert",
+        )
+    except pl.exceptions.PolarsError as error:
+        raise damaged("CSV", error) from None
+    return frame.get_columns()
+
+
+def _dtype(looks: int) -> pl.DataType:
+    """A column that may need the file's decimal mark stays text for now."""
+    if looks and not looks & ~(scanning.WHOLE | scanning.LONG):
+        return pl.Int64()
+    if looks & scanning.FRACTION and not looks & (scanning.LONG | scanning.TEXT):
+        return pl.Float64()
+    return pl.String()
+
+
+def _rewritten(data: bytes, delimiter: str) -> bytes:
+    """The same cells in the strict form of RFC 4180."""
+    out = io.StringIO()
+    rows = csv.reader(_lines(data), delimiter=delimiter, skipinitialspace=True)
+    csv.writer(out, delimiter=delimiter).writerows(rows)
+    return out.getvalue().encode()
+
+
+def _refusal(data: bytes, found: scanning.Scan, width: int) -> Invalid:
+    ends = [data.count(end, 0, found.offset) for end in (b"\n", b"\r", b"\r\n")]
+    line = ends[0] + ends[1] - ends[2] + 1
+    if found.fault == scanning.RAGGED:
+        detail = (
+            f"Line {line} has {found.fields} {'field' if found.fields == 1 else 'fields'}, but the header names {width}. "
+            "Correct or remove that line, and put quotes around a value that contains the delimiter. "
+            "If the table was misjudged, set `delimiter` or `header_line`."
+        )
+        return Invalid("ragged_row", detail, line=line)
+    fault = (
+        "opens a quote that never closes"
+        if found.fault == scanning.OPEN_QUOTE
+        else "goes on after its closing quote"
+    )
+    detail = f'Field {found.fields + 1} of line {line} {fault}. Inside a quoted value, write a quote as "".'
+    return Invalid("invalid_quote", detail, line=line)

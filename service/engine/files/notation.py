@@ -1,0 +1,105 @@
+"""Cells that read two ways, such as 1,234 and 03/04/2024.
+
+Only the whole file and its options can settle them, so they are rewritten here to read one way. All other text
+stays as it was written, for a model's columns to interpret.
+"""
+
+import numpy as np
+import polars as pl
+
+from service.engine.compiled import in_threads
+from service.engine.files.dates import date_of, orders_shown, read_date, readings, without_times
+from service.engine.files.headers import named_frame
+from service.engine.files.kinds import kind_of_text, likely_type
+from service.engine.files.numbers import Mark, marks_shown, read_numbers, reads_two_ways
+from service.engine.files.settings import Reading, ReadOptions
+from service.errors import Invalid
+
+
+def settle(frame: pl.DataFrame, options: ReadOptions, reading: Reading) -> tuple[pl.DataFrame, Reading]:
+    columns = {cells.name: cells.alias("") for cells in frame.get_columns()}
+    texts = [name for name, cells in columns.items() if cells.dtype == pl.String]
+    likely = dict(zip(texts, in_threads(lambda name: likely_type(columns[name]), texts), strict=True))
+    numbers = [name for name in texts if likely[name] == "numeric"]
+    shown = dict(zip(numbers, in_threads(lambda name: _marks(columns[name]), numbers), strict=True))
+    marks = set[Mark]().union(*shown.values())
+    if reading.format == "csv" and pl.Float64 in frame.dtypes:
+        marks.add(".")
+    decimal = options.decimal or (next(iter(marks)) if len(marks) == 1 else None)
+    settled = in_threads(
+        lambda name: _settle_numbers(name, columns[name], shown[name], decimal, reading), numbers
+    )
+    columns.update(zip(numbers, settled, strict=True))
+    orders = set()
+    for name in (name for name in texts if likely[name] == "date"):
+        columns[name], order = _settle_dates(name, columns[name], options.day_first, reading)
+        orders |= order
+    found = {"decimal": decimal, "day_first": orders.pop() if len(orders) == 1 else None}
+    return named_frame(list(columns), list(columns.values())), reading.model_copy(update=found)
+
+
+def _marks(texts: pl.Series) -> set[Mark]:
+    return marks_shown(texts.filter(texts.str.contains(r"^\D{0,5}[\d.,．， ']*\d[.]?\D{0,5}$")))
+
+
+def _settle_numbers(
+    name: str, texts: pl.Series, own: set[Mark], decimal: Mark | None, reading: Reading
+) -> pl.Series:
+    two_ways = reads_two_ways(texts)
+    if not two_ways.any() or (values := kind_of_text(texts).values) is None:
+        return texts
+    two_ways &= pl.Series(np.isfinite(values))
+    if not two_ways.any():
+        return texts
+    mark = next(iter(own)) if len(own) == 1 else decimal or (None if own else _usual_mark(texts, reading))
+    if mark is None:
+        row = int(two_ways.arg_true()[0])
+        detail = (
+            f"{texts[row]!r} in `{name}`, {_place(row, reading)}, may have a decimal mark or a thousands separator. "
+            "Set `decimal` to `point` or `comma`."
+        )
+        raise Invalid("ambiguous_number", detail, field=name, row=row + 1)
+    if mark == "." and not np.isinf(values := read_numbers(texts)).any():
+        return pl.Series(values, nan_to_null=True)
+    own_mark, other_mark = ("[.．]", "[,，]") if mark == "." else ("[,，]", "[.．]")
+    padded = texts.str.replace(rf"{own_mark}\d{{3}}", "${0}0").str.replace(
+        rf"{other_mark}\d{{3}}", f"${{0}}{mark}0"
+    )
+    return padded.zip_with(two_ways, texts)
+
+
+def _usual_mark(texts: pl.Series, reading: Reading) -> Mark | None:
+    """Where commas are decimal marks, programs divide fields by a semicolon, or else by a tab or a pipe."""
+    if reading.delimiter == ";" or (reading.delimiter in ("\t", "|") and texts.str.contains("[,，]").any()):
+        return None
+    return "."
+
+
+def _settle_dates(
+    name: str, texts: pl.Series, asked: bool | None, reading: Reading
+) -> tuple[pl.Series, set[bool]]:
+    """The column, and the orders of day and month that it was read in."""
+    days = without_times(texts)
+    orders = orders_shown(days)
+    unclear = [text for text in days.unique().drop_nulls() if read_date(text) is None and any(readings(text))]
+    if not unclear:
+        return texts, orders
+    is_unclear = days.is_in(unclear).fill_null(False)
+    if len(orders := orders | {asked} - {None}) != 1:  # type: ignore[operator]
+        row = int(is_unclear.arg_true()[0])
+        detail = (
+            f"{texts[row]!r} in `{name}`, {_place(row, reading)}, may have the day or the month first. "
+            + (
+                "Other dates there contradict each other or `day_first`. Write them all as YYYY-MM-DD."
+                if orders
+                else "Set `day_first` to true or false, or write dates as YYYY-MM-DD."
+            )
+        )
+        raise Invalid("ambiguous_date", detail, field=name, row=row + 1)
+    (day_first,) = orders
+    clear = {text: date_of(read_date(text, day_first) or 0).isoformat() for text in unclear}
+    return days.replace(clear).zip_with(is_unclear, texts), orders
+
+
+def _place(row: int, reading: Reading) -> str:
+    return f"row {row + 1}" + (" below the header" if reading.header_line else "")

@@ -1,0 +1,67 @@
+"""JSON rows and JSON Lines. polars' reader would turn a true among numbers into 1, and round a long id."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+from pydantic_core import from_json
+
+from service.engine.files.cells import keys_of, series_of
+from service.engine.files.headers import clean_names, named_frame
+from service.engine.files.settings import Format, Limits, no_rows
+from service.errors import Invalid
+
+_ROWS = re.compile(rb"\s*\[\s*[\[{\]]")
+_OBJECT = re.compile(rb'\s*\{\s*["}]')
+_WHOLE_LINE = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
+_PLACE = re.compile(r" at line (\d+) column (\d+)")
+
+
+def json_format(data: bytes) -> Format | None:
+    if _OBJECT.match(data):
+        return "jsonl" if _WHOLE_LINE.match(data) else "json"
+    return "json" if _ROWS.match(data) else None
+
+
+def read_records(data: bytes, form: Format, limits: Limits) -> pl.DataFrame:
+    records = list(_lines(data)) if form == "jsonl" else _rows_of(_parsed(data))
+    keys = keys_of(records)
+    if not keys:
+        raise no_rows()
+    limits.check_shape(len(records), len(keys))
+    return named_frame(
+        clean_names(keys), [series_of(key, [record.get(key) for record in records]) for key in keys]
+    )
+
+
+def _lines(data: bytes) -> Iterator[Any]:
+    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), "utf-8"), 1):
+        if line.strip():
+            yield _parsed(line.rstrip(), number)
+
+
+def _rows_of(document: Any) -> list[Any]:
+    """A list of rows, an object around one such list, or a lone row."""
+    if isinstance(document, list):
+        return document
+    lists = (
+        [value for value in document.values() if isinstance(value, list)]
+        if isinstance(document, dict)
+        else []
+    )
+    return lists[0] if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]) else [document]
+
+
+def _parsed(text: bytes | str, line: int | None = None) -> Any:
+    try:
+        return from_json(text)
+    except ValueError as error:
+        place = _PLACE.search(str(error))
+        line = line or (int(place[1]) if place else None)
+        cause = _PLACE.sub(r" at column \2", str(error)).replace(
+            "recursion limit exceeded", "nested too deeply"
+        )
+        detail = f"Line {line} is not valid JSON: {cause}. Send a list of flat objects, or one object a line."
+        raise Invalid("invalid_json", detail, line=line) from None

@@ -1,0 +1,81 @@
+"""What a caller may say about a file, the limits on it, and the account of how it was read."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, Field, field_validator
+
+from service.engine.files.numbers import Mark
+from service.engine.options import Options
+from service.errors import Invalid, TooLarge
+
+Format: TypeAlias = Literal["csv", "xlsx", "parquet", "json", "jsonl"]
+Delimiter: TypeAlias = Literal[",", ";", "\t", "|"]
+
+_SIGNS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "point": "."}
+
+
+class ReadOptions(Options):
+    """Each is worked out from the file when it is left out."""
+
+    format: Format | None = None
+    encoding: str | None = Field(None, max_length=40, description="Such as utf-8, utf-16, gbk or cp1252.")
+    delimiter: Delimiter | None = Field(
+        None, description="The sign, or `comma`, `semicolon`, `tab` or `pipe`."
+    )
+    header_line: int | None = Field(None, ge=1, le=1000, description="The line or sheet row with the names.")
+    sheet: str | None = Field(None, description="The name of a workbook's sheet.")
+    decimal: Mark | None = Field(None, description="The decimal mark, where a column does not show it.")
+    day_first: bool | None = Field(None, description="Whether 03/04/2024 is the 3rd of April.")
+
+    @field_validator("delimiter", "decimal", mode="before")
+    @classmethod
+    def _sign_by_name(cls, value: object) -> object:
+        return _SIGNS.get(value, value) if isinstance(value, str) else value
+
+
+class Reading(BaseModel):
+    """A field that does not apply to the file is null."""
+
+    format: Format
+    compression: Literal["gzip"] | None = None
+    encoding: str | None = None
+    delimiter: Delimiter | None = None
+    header_line: int | None = None
+    sheet: str | None = None
+    sheets: list[str] | None = None
+    decimal: Mark | None = None
+    day_first: bool | None = None
+    empty_rows: int = Field(0, description="Rows without any value, which were skipped.")
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_bytes: int = 2 * 1024**3
+    max_columns: int = 5000
+
+    def check_size(self, size: int, what: str) -> None:
+        if size > self.max_bytes:
+            detail = f"{what} is over the limit of {self.max_bytes:,} bytes. Send fewer rows or columns."
+            raise TooLarge("too_large", detail)
+
+    def check_shape(self, rows: int, columns: int) -> None:
+        """For formats in which empty or repeated cells take no room until they are read."""
+        self.check_columns(columns)
+        self.check_size(
+            rows * columns * 8, f"A table of {rows:,} rows and {columns:,} columns, once unpacked,"
+        )
+
+    def check_columns(self, columns: int) -> None:
+        if columns > self.max_columns:
+            detail = f"The table has {columns:,} columns, and the limit is {self.max_columns:,}. Remove some."
+            raise TooLarge("too_many_columns", detail)
+
+
+def damaged(kind: str, cause: BaseException) -> Invalid:
+    reason = str(cause).partition("\n")[0][:200]
+    return Invalid("unreadable_file", f"This {kind} file is damaged or cut short ({reason}). Save it again.")
+
+
+def no_rows() -> Invalid:
+    return Invalid("no_rows", "The file has no rows. It needs a line of column names, then the data.")
