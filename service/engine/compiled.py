@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -18,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _ROOT = Path(__file__).parents[2]
 _ENGINE_IMPORT = re.compile(r"^from (service\.engine\.[\w.]+) import", re.MULTILINE)
 
@@ -28,8 +30,8 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Compile a small step of other kernels into each of them."""
-    return _compile(function, _nrt=False, forceinline=True)
+    """A step that is compiled into each kernel that takes it. Called from Python, it is plain Python."""
+    return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
 
 
 def allocating_kernel(function: Function) -> Function:
@@ -41,7 +43,7 @@ def _compile(function: Function, **options: bool) -> Function:
     # numba checks only a function's own file for changes. It names cache files after the function,
     # so a digest in the name keeps a caller from going stale when a callee in another file changes.
     function.__qualname__ += f"_{_digest(function.__module__)}"
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS, **options)(function))
 
 
 @cache

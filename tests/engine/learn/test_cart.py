@@ -39,6 +39,11 @@ def gains(lefts, y, weight, criterion):
     )
 
 
+def exact_weights(rng, n_rows):
+    """Their sums are not rounded, which would make scikit-learn split pure nodes."""
+    return rng.integers(2**15, 2**17, n_rows) / 2**16
+
+
 def every_split(column, values):
     """Each cut of the ordered values, with each subset of the others."""
     is_unordered = column.type == "categorical" and not column.order
@@ -94,7 +99,7 @@ def test_every_split_is_the_best_there_is(seed, n_rows, is_weighted, n_classes, 
 def test_rows_are_divided_as_scikit_learn_divides_them(params, has_holes, n_classes, criterion):
     values, y = numeric_table(len(str(params)), 600, n_classes)
     rng = np.random.default_rng(n_classes)
-    weight = rng.uniform(0.5, 2, len(y)) if has_holes else np.ones(len(y))
+    weight = exact_weights(rng, len(y)) if has_holes else np.ones(len(y))
     values[rng.random(values.shape) < 0.1 * has_holes] = np.nan
     params = params | {"criterion": criterion}
     peer = (DecisionTreeClassifier if n_classes else DecisionTreeRegressor)(**params, random_state=0)
@@ -124,7 +129,7 @@ def test_rows_are_divided_as_scikit_learn_divides_them(params, has_holes, n_clas
 @pytest.mark.parametrize(("n_classes", "criterion"), TASKS)
 def test_the_pruning_path_and_importances_are_scikit_learns(n_classes, criterion):
     values, y = numeric_table(3, 500, n_classes)
-    weight = np.random.default_rng(3).uniform(0.5, 2, len(y))  # so that nothing ties
+    weight = exact_weights(np.random.default_rng(3), len(y))  # so that nothing ties
     params = {"criterion": criterion, "min_samples_leaf": 15}
     peer = (DecisionTreeClassifier if n_classes else DecisionTreeRegressor)(**params)
     path = peer.cost_complexity_pruning_path(values, y, sample_weight=weight)
