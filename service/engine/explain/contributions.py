@@ -6,74 +6,66 @@ integral exactly. At each point the walk only averages and scales by numbers in 
 precision, and it holds LANES points at a time, so its memory is a few hundred bytes for each level.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.engine.compiled import Array, allocating_kernel, inlined, kernel
 from service.engine.explain.lanes import LANES, load, spread, store
-from service.engine.tree.nodes import BLEND, STOP
+from service.engine.explain.tour import LEAF_MEAN, Tour, leaf_value
+from service.engine.tree.nodes import BLEND
 from service.engine.tree.packed import LOGIT, MEAN, SOFTMAX, Packed
-from service.engine.tree.predictor import Predictor
 from service.engine.tree.routing import branch
 
-# An inner node whose children are being summed. `cover` is its feature's, from before the node.
+# A split whose subtrees are being summed. `cover` is its feature's, from before it. `lift` is how much likelier
+# it is to be reached when its parent's feature is known.
 _FRAME = np.dtype(
-    [("child", "i4"), ("end", "i4"), ("taken", "i4"), ("feature", "i4"), ("cover", "f8")], align=True
+    [("cover", "f8"), ("share", "f8"), ("lift", "f8"), ("route", "i4"), ("feature", "i4")], align=True
 )
 # A frame's lanes: the chance to reach it; that its feature is known, given that; the output with the feature
 # unknown; and what knowing it adds.
 _REACH, _KNOWN, _AVERAGE, _GAIN, _SLOTS = range(5)
-_NO_CHILD, _ANY_CHILD = -1, -2
+_TINY = 1e-300
 
 
 class Workspace(NamedTuple):
-    frames: Array
+    frames: Array  # by depth, after one that stands above the root
     slots: Array
     sums: Array  # for each feature, by lane
     covers: Array  # for each feature, the product of the shares at its tests so far; inf off the row's way
 
 
-def quadrature(predictor: Predictor) -> Array:
-    """Rows of LANES points, each followed by a row of their weights over t (1 - t)."""
-    n_players = min(predictor.packed.depth, len(predictor.features))
-    roots, weights = np.polynomial.legendre.leggauss(LANES * max(-(-n_players // (2 * LANES)), 1))
-    points, scaled = (1 + roots) / 2, 2 * weights / ((1 + roots) * (1 - roots))
-    return np.hstack([points.reshape(-1, LANES), scaled.reshape(-1, LANES)]).reshape(-1, LANES)
-
-
 @allocating_kernel
 def workspace(depth: int, n_features: int) -> Workspace:
-    lanes = _aligned(_SLOTS * (depth + 1) + n_features)
-    return Workspace(np.empty(depth + 1, _FRAME), lanes[n_features:], lanes[:n_features], np.ones(n_features))
-
-
-@allocating_kernel
-def _aligned(n_rows: int) -> Array:
-    """A load that spans two cache lines cannot be served from the store before it."""
-    spare = np.empty((n_rows + 1) * LANES)
-    start = np.int64(-np.int64(spare.ctypes.data) % 64 // 8)
-    return spare[start : start + n_rows * LANES].reshape(n_rows, LANES)
+    """Lanes start on a cache line: a load that spans two cannot be served from the store before it."""
+    n_rows = _SLOTS * (depth + 1) + n_features
+    spare = np.zeros((n_rows + 1) * LANES)
+    start = -np.int64(spare.ctypes.data) % 64 // 8
+    lanes, frames = spare[start : start + n_rows * LANES].reshape(n_rows, LANES), np.empty(depth + 1, _FRAME)
+    frames[0].route = BLEND
+    return Workspace(frames, lanes[n_features:], lanes[:n_features], np.ones(n_features))
 
 
 @inlined
-def explained(packed: Packed, output: int) -> tuple[Array, int, float]:
-    """The roots of the trees behind an output's score, their column, and what scales their sum."""
+def explained(packed: Packed, output: int) -> tuple[range, int, float]:
+    """The trees behind an output's score, their column, and what scales their sum."""
+    n_trees = len(packed.roots)
     if packed.link == SOFTMAX:
-        return packed.roots[output :: len(packed.base)], 0, 1.0
+        return range(output, n_trees, len(packed.base)), 0, 1.0
     if packed.link == LOGIT:
-        return packed.roots[::1], 0, 1.0 if output == 1 else -1.0
-    return packed.roots[::1], output, 1 / len(packed.roots) if packed.link == MEAN else 1.0
+        return range(n_trees), 0, 1.0 if output == 1 else -1.0
+    return range(n_trees), output, 1 / n_trees if packed.link == MEAN else 1.0
 
 
 @kernel
-def contribute(packed: Packed, points: Array, output: int, row: Array, work: Workspace, out: Array) -> None:
-    roots, column, scale = explained(packed, output)
+def contribute(packed: Packed, tour: Tour, output: int, row: Array, work: Workspace, out: Array) -> None:
+    trees, column, scale = explained(packed, output)
     for feature in range(len(row)):
         store(work.sums, feature, spread(0.0))
-    for root in roots:
-        for first in range(0, len(points) if packed.nodes[root].n_children else 0, 2):
-            _walk(packed, root, column, points[first:], row, work)
+    for tree in trees:
+        for first in range(0, len(tour.points), 2):
+            store(work.slots, _REACH, load(tour.points, first + 1))
+            _walk(packed, tour, tree, column, load(tour.points, first), row, work)
     for feature in range(len(row)):
         total = 0.0
         for lane in range(LANES):
@@ -81,46 +73,73 @@ def contribute(packed: Packed, points: Array, output: int, row: Array, work: Wor
         out[feature] = total * scale + 0.0  # The sum turns -0.0 into 0.0.
 
 
-@kernel
-def _walk(packed: Packed, root: int, column: int, points: Array, row: Array, work: Workspace) -> None:
-    nodes, slots, t, one = packed.nodes, work.slots, load(points, 0), spread(1.0)
-    centre = packed.output[root, column]  # Differences keep their digits where all outputs are near 1e9.
-    store(slots, _REACH, load(points, 1))
-    depth, node = 0, root
-    while True:
-        frame, at = work.frames[depth], depth * _SLOTS
-        route, _, test = branch(nodes, packed.tests, packed.cases, node, row)
-        frame.child, frame.feature = nodes[node].first_child, packed.tests[test].feature
-        frame.end, frame.cover = frame.child + nodes[node].n_children, work.covers[frame.feature]
-        frame.taken = frame.child + route if route >= 0 else _ANY_CHILD if route == BLEND else _NO_CHILD
-        store(slots, at + _KNOWN, t / (t + (one - t) * spread(np.inf if route == BLEND else frame.cover)))
-        store(slots, at + _AVERAGE, spread(0.0))
-        store(slots, at + _GAIN, spread(packed.output[node, column] - centre if route == STOP else 0.0))
-        while frame.child == frame.end or nodes[frame.child].n_children == 0:
-            if frame.child < frame.end:
-                value = spread(packed.output[frame.child, column] - centre)
-            else:
-                known, gain = load(slots, at + _KNOWN), load(slots, at + _GAIN)
-                credit = load(slots, at + _REACH) * known * (one - known) * gain
-                store(work.sums, frame.feature, load(work.sums, frame.feature) + credit)
-                work.covers[frame.feature] = frame.cover
-                if depth == 0:
-                    return
-                value = load(slots, at + _AVERAGE) + known * gain
-                depth -= 1
-                frame, at = work.frames[depth], depth * _SLOTS
-            share = nodes[frame.child].share
-            lift = (frame.child == frame.taken) - share
-            store(slots, at + _AVERAGE, load(slots, at + _AVERAGE) + spread(share) * value)
-            store(slots, at + _GAIN, load(slots, at + _GAIN) + spread(lift) * value)
-            frame.child += 1
-        node, share = frame.child, nodes[frame.child].share
-        if frame.taken != _ANY_CHILD:
-            on_way = (node == frame.taken) & (frame.cover <= 1)
-            work.covers[frame.feature] = frame.cover * share if on_way else np.inf
-        chance = spread(share) + load(slots, at + _KNOWN) * spread((node == frame.taken) - share)
-        store(slots, at + _SLOTS + _REACH, load(slots, at + _REACH) * chance)
+@inlined
+def _walk(packed: Packed, tour: Tour, tree: int, column: int, t: Any, row: Array, work: Workspace) -> None:
+    splits = tour.splits[tour.firsts[tree] : tour.firsts[tree + 1]]
+    leaves, depth = tour.leaves[column, tour.firsts[tree] :], 0
+    for at in range(len(splits)):
+        split, value = splits[at], row[np.uint32(splits[at].feature)]
+        if (value <= split.threshold) | (value > split.threshold):
+            route, feature = int(value > split.threshold), int(split.feature)
+            gain = leaves[at, np.uint32(route)] - leaves[at, LEAF_MEAN]
+        else:
+            route, feature, taken = _ask(packed, packed.roots[tree], split.node, column, row)
+            gain = taken - leaves[at, LEAF_MEAN]
+        _enter(work, depth, split, route, feature, t)
         depth += 1
+        store(work.slots, depth * _SLOTS + _AVERAGE, spread(leaves[at, LEAF_MEAN]))
+        store(work.slots, depth * _SLOTS + _GAIN, spread(gain))
+        for _ in range(split.exits):
+            _leave(work, depth)
+            depth -= 1
+
+
+@inlined
+def _ask(packed: Packed, root: int, node: int, column: int, row: Array) -> tuple[int, int, float]:
+    """The route, the feature whose test chose it, and the output if the path ends with it."""
+    route, _, test = branch(packed.nodes, packed.tests, packed.cases, node, row)
+    if route >= 0:
+        value = leaf_value(packed, root, packed.nodes[node].first_child + route, column)
+    else:
+        value = packed.output[node, column] - packed.output[root, column]
+    return route, packed.tests[test].feature, value
+
+
+@inlined
+def _enter(work: Workspace, depth: int, split: Any, route: int, feature: int, t: Any) -> None:
+    above, frame, at = work.frames[np.uint32(depth)], work.frames[np.uint32(depth + 1)], depth * _SLOTS
+    is_taken = above.route == split.position
+    if above.route != BLEND:
+        # Arithmetic, since a branch here cannot be predicted. _TINY keeps inf x 0 out of it.
+        off_way = 0.0 if is_taken else np.inf
+        work.covers[np.uint32(above.feature)] = above.cover * (split.share + _TINY) + off_way
+    cover, lift = work.covers[np.uint32(feature)], is_taken - split.share
+    frame.cover, frame.share, frame.lift, frame.route, frame.feature = (
+        cover,
+        split.share,
+        lift,
+        route,
+        feature,
+    )
+    chance = spread(split.share) + load(work.slots, at + _KNOWN) * spread(lift)
+    store(work.slots, at + _SLOTS + _REACH, load(work.slots, at + _REACH) * chance)
+    # At a blend it makes no difference whether the feature is known.
+    unknown = (spread(1.0) - t) * spread(np.inf if route == BLEND else cover)
+    store(work.slots, at + _SLOTS + _KNOWN, t / (t + unknown))
+
+
+@inlined
+def _leave(work: Workspace, depth: int) -> None:
+    """Credit a split's feature, and add the split's output to its parent's sums."""
+    frame, slots, at = work.frames[np.uint32(depth)], work.slots, depth * _SLOTS
+    known = load(slots, at + _KNOWN)
+    gain = known * load(slots, at + _GAIN)
+    credit = load(slots, at + _REACH) * (spread(1.0) - known) * gain
+    store(work.sums, frame.feature, load(work.sums, frame.feature) + credit)
+    work.covers[np.uint32(frame.feature)] = frame.cover
+    value, at = load(slots, at + _AVERAGE) + gain, at - _SLOTS
+    store(slots, at + _AVERAGE, load(slots, at + _AVERAGE) + spread(frame.share) * value)
+    store(slots, at + _GAIN, load(slots, at + _GAIN) + spread(frame.lift) * value)
 
 
 def base_of(packed: Packed, output: int) -> float:
@@ -130,15 +149,15 @@ def base_of(packed: Packed, output: int) -> float:
 
 @kernel
 def _base_of(packed: Packed, output: int, means: Array) -> float:
-    roots, column, scale = explained(packed, output)
+    trees, column, scale = explained(packed, output)
     for index in range(len(packed.nodes) - 1, -1, -1):
         node = packed.nodes[index]
         means[index] = 0.0 if node.n_children else packed.output[index, column]
         for child in range(node.first_child, node.first_child + node.n_children):
             means[index] += packed.nodes[child].share * means[child]
     total = 0.0
-    for root in roots:
-        total += means[root]
+    for tree in trees:
+        total += means[packed.roots[tree]]
     if packed.link == LOGIT:
         return float(scale * (packed.base[0] + total))
     return float(packed.base[output] + scale * total)

@@ -14,13 +14,14 @@ from service.engine.data.encoding import RecordEncoder, decode
 from service.engine.data.target import Target
 from service.engine.explain.answers import ExplainOptions
 from service.engine.explain.budget import Budget
-from service.engine.explain.contributions import base_of, quadrature
+from service.engine.explain.contributions import base_of
 from service.engine.explain.counterfactual import Counterfactuals
 from service.engine.explain.findings import Findings, Terms, blank_findings, examine
 from service.engine.explain.paths import Paths
 from service.engine.explain.policy import APPROVE, DECISIONS, cutoffs, grade_bands, reviews_unfamiliar
 from service.engine.explain.reasons import Reasons, noise_of
 from service.engine.explain.steps import shown
+from service.engine.explain.tour import build_tour
 from service.engine.explain.warnings import limits_of, warnings_of
 from service.engine.options import Policy
 from service.engine.tree.nodes import Tree
@@ -59,7 +60,7 @@ class Explainer:
         self._terms = Terms(
             limits_of(columns),
             self.reasons.groups,
-            quadrature(predictor),
+            build_tour(packed, len(predictor.features)),
             noise_of(packed),
             predictor.n_outputs,
             -1 if self._positive is None else self._positive,

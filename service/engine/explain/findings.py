@@ -8,6 +8,7 @@ from service.engine.compiled import Array, allocating_kernel, kernel
 from service.engine.explain.contributions import Workspace, contribute, workspace
 from service.engine.explain.policy import APPROVE, REVIEW, decide
 from service.engine.explain.reasons import NO_REASON, UNFAMILIAR_INPUT, fallback, measure_steps, rank
+from service.engine.explain.tour import Tour
 from service.engine.explain.warnings import is_all_null, mark_unfamiliar
 from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, choose, follow
 
@@ -17,7 +18,7 @@ class Terms(NamedTuple):
 
     limits: Array  # see `warnings.limits_of`
     groups: Array  # see `Reasons`
-    points: Array  # see `contributions.quadrature`
+    tour: Tour
     noise: float
     n_outputs: int
     positive: int  # the class whose probability is the risk; -1 without one
@@ -95,7 +96,7 @@ def _account(
     """Find a row's contributions and reasons."""
     output = terms.positive if terms.positive >= 0 else found.labels[i]
     contributions = found.contributions[i] if found.contributions.shape[1] else spare[0]
-    contribute(packed, terms.points, output, row, work, contributions)
+    contribute(packed, terms.tour, output, row, work, contributions)
     reasons, amounts, rises, first = found.reasons[i], found.amounts[i], spare[1], int(forced)
     if len(reasons) == 0:
         return

@@ -82,11 +82,11 @@ def noise_of(packed: Packed) -> float:
 @kernel
 def measure_steps(packed: Packed, output: int, row: Array, visits: Array, rises: Array) -> None:
     """How far each feature's steps moved the estimate; NaN for a feature that is on none of the paths."""
-    roots, column, scale = explained(packed, output)
+    trees, column, scale = explained(packed, output)
     for feature in range(len(rises)):
         rises[feature] = np.nan
-    for root in roots:
-        for visit in visits[: follow(packed, root, row, visits)]:
+    for tree in trees:
+        for visit in visits[: follow(packed, packed.roots[tree], row, visits)]:
             if visit.test >= 0 and np.isnan(rises[packed.tests[visit.test].feature]):
                 rises[packed.tests[visit.test].feature] = 0.0
             if visit.parent >= 0:
