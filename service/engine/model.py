@@ -12,7 +12,8 @@ from service.engine import model_file
 from service.engine.card import Training
 from service.engine.compiled import Array
 from service.engine.data.column import Column
-from service.engine.data.encoding import encode_table
+from service.engine.data.encoding import encode_table, parse_columns
+from service.engine.data.frames import Table
 from service.engine.data.target import Target
 from service.engine.description import Card, Input, Schema, SummaryTree, input_of, typical_value
 from service.engine.evidence import Evidence
@@ -66,7 +67,24 @@ class Model:
         return self._outputs(frame)
 
     def _outputs(self, frame: Any) -> Array:
-        return self.predictor.outputs(encode_table(self.columns, frame))
+        """Block by block, since a copy of the whole table would take longer than the trees do."""
+        table = Table(frame)
+        sources = parse_columns(self.columns, table)
+        order, required = self._reading_order
+
+        def load(part: slice) -> Array:
+            block = np.array([sources[feature][part] for feature in order], float)
+            if np.isinf(block).any() or (required and np.isnan(block[required]).any()):
+                encode_table(self.columns, frame)  # It raises, and names the cell.
+            return block[: len(self.predictor.features)]
+
+        return self.predictor.outputs_by_block(table.height, load)
+
+    @cached_property
+    def _reading_order(self) -> tuple[list[int], list[int]]:
+        """The inputs, with those that the trees use first; and where the required ones come among them."""
+        order = list(dict.fromkeys([*self.predictor.features.tolist(), *range(len(self.columns))]))
+        return order, [place for place, feature in enumerate(order) if self.columns[feature].required]
 
     @cached_property
     def _labels(self) -> Array:

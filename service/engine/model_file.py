@@ -43,6 +43,7 @@ class _File(Options):
     costs: list[list[float]] | None
     summary: _Summary | None
     trees: list[Any] = Field(min_length=1)
+    lineage: dict[str, Any] | None = None  # The service adds it to an export, and reads it at an import.
 
 
 def write(
@@ -81,12 +82,18 @@ def read(content: bytes) -> dict[str, Any]:
     for tree in trees:
         checks.check(tree, max(n_counted, 1), n_counted)
     predictor = Predictor(trees, file.link, file.base, file.costs)
-    _check_evidence(file.evidence, trees[0])
     summary = file.summary and Summary(from_document(file.summary.tree), file.summary.fidelity)
     if summary:
         require(predictor.is_ensemble, "a single tree has a summary")
         width = 1 if summary.tree.output.shape[1] == 1 else predictor.n_outputs
         checks.check(summary.tree, width, min(summary.tree.counts.shape[1], n_classes))
+    n_nodes, n_bins = (
+        len((summary.tree if summary else trees[0]).nodes),
+        [len(c.counts) for c in file.columns],
+    )
+    require(
+        not file.evidence or file.evidence.fits(n_nodes, n_classes, n_bins), "its figures suit no such tree"
+    )
     parts = {name: getattr(file, name) for name in ("columns", "target", "options", "training", "evidence")}
     return parts | {"predictor": predictor, "summary": summary}
 
@@ -170,15 +177,3 @@ def _is_consistent(column: Column) -> bool:
         and 0 <= (column.decimals or 0) <= 330
         and 0 <= column.missing_rate <= 1
     )
-
-
-def _check_evidence(evidence: Evidence | None, tree: Tree) -> None:
-    if evidence is None:
-        return
-    require(len(evidence.scores.shares) == len(evidence.scores.edges) + 1, "the score histogram lacks a bin")
-    if counts := evidence.validation_nodes:
-        lengths = {len(counts.samples), len(counts.weight), len(counts.totals)}
-        widths = {len(row) for row in counts.totals}
-        require(
-            (lengths, widths) == ({len(tree.nodes)}, {tree.totals.shape[1]}), "validation counts are lost"
-        )

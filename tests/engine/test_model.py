@@ -108,6 +108,7 @@ def test_a_revision_keeps_what_it_leaves_out():
     [
         (MODELS["binary"], {"columns": {"dept": {}}}, "Did you mean `debt`"),
         (MODELS["binary"], {"columns": {"debt": {"special": [1]}}}, "special"),
+        (MODELS["binary"], {"columns": {"debt": {"range": [2, 1]}}}, "range"),
         (MODELS["binary"], {"columns": {"job": {"range": [1, 2]}}}, "range"),
         (MODELS["classes"], {"policy": POLICY}, "two classes"),
         (replace(MODELS["binary"], options=MODELS["classes"].options), {"policy": POLICY}, "positive_class"),

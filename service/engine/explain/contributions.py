@@ -17,8 +17,8 @@ from service.engine.tree.nodes import BLEND
 from service.engine.tree.packed import LOGIT, MEAN, SOFTMAX, Packed
 from service.engine.tree.routing import branch
 
-# A split whose subtrees are being summed. `cover` is its feature's, from before it. `lift` is how much likelier
-# it is to be reached when its parent's feature is known.
+# A split whose subtrees are being summed. `cover` is its feature's, from before it. `lift` is how much
+# likelier it is to be reached when its parent's feature is known.
 _FRAME = np.dtype(
     [("cover", "f8"), ("share", "f8"), ("lift", "f8"), ("route", "i4"), ("feature", "i4")], align=True
 )

@@ -12,7 +12,7 @@ from service.engine.compiled import Array, in_threads
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, decode
 from service.engine.data.target import Target
-from service.engine.explain.answers import ExplainOptions
+from service.engine.explain.answers import ExplainOptions, Language
 from service.engine.explain.budget import Budget
 from service.engine.explain.contributions import base_of
 from service.engine.explain.counterfactual import Counterfactuals
@@ -38,6 +38,15 @@ class Summary(NamedTuple):
     fidelity: float
 
 
+class _Batch(NamedTuple):
+    rows: Array
+    found: Findings
+    marks: Array | None
+    parts: Collection[str]
+    language: Language
+    budget: Budget
+
+
 class Explainer:
     def __init__(
         self,
@@ -54,7 +63,8 @@ class Explainer:
         self._encoder = RecordEncoder(columns)
         self._packed = packed = predictor.packed
         self._default_parts = {"reasons"} if predictor.is_ensemble else {"rule", "paths", "reasons"}
-        self._block = max(_BLOCK_NODES // len(packed.nodes), 1)
+        visits = len(packed.roots) * packed.most_visits, len(packed.nodes)  # without contributions, and with
+        self._blocks = [_BLOCK_NODES // (count + len(columns)) + 1 for count in visits]
         self._bases: dict[int, float] = {}
         self.reasons = Reasons(columns, target)
         self._terms = Terms(
@@ -93,17 +103,19 @@ class Explainer:
     def examine(self, rows: Array, max_reasons: int = 0, contributions: bool = False) -> Findings:
         """The figures behind the answers to encoded rows, as arrays."""
         found = blank_findings(len(rows), self._terms, max_reasons, contributions)
+        size = self._blocks[bool(max_reasons or contributions)]
 
         def fill(start: int) -> None:
-            block = slice(start, start + self._block)
-            part = Findings._make(array[block] for array in found)
-            examine(self._packed, self._terms, np.require(rows[block], float, ["C", "W"]), part)
+            part = Findings._make(array[start : start + size] for array in found)
+            examine(self._packed, self._terms, np.array(rows[start : start + size], float, order="C"), part)
 
-        in_threads(fill, range(0, len(rows), self._block))
+        if len(rows) <= size:
+            examine(self._packed, self._terms, np.array(rows, float, order="C"), found)
+        else:
+            in_threads(fill, range(0, len(rows), size))
         return found
 
-    def base(self, output: int) -> float:
-        """What the contributions to an output start from."""
+    def _base(self, output: int) -> float:
         if output not in self._bases:
             self._bases[output] = base_of(self._packed, output)
         return self._bases[output]
@@ -111,8 +123,7 @@ class Explainer:
     def answer(
         self, records: Iterable[Mapping[str, Any]], options: ExplainOptions, budget: Budget
     ) -> list[dict[str, Any] | WhytreeError]:
-        asked = options.explain
-        parts: Collection[str] = self._default_parts if asked is True else asked or ()
+        parts = self._default_parts if options.explain is True else set(options.explain or ())
         results: list[Any] = []
         valid = []
         for record in records:
@@ -121,36 +132,42 @@ class Explainer:
                 results.append(None)
             except WhytreeError as error:
                 results.append(error)
-        rows = np.array([row for _, _, row in valid], float).reshape(-1, len(self._columns))
+        rows = np.array([row for _, _, row in valid]) if valid else np.empty((0, len(self._columns)))
         found = self.examine(rows, options.max_reasons * ("reasons" in parts), "contributions" in parts)
         marks = self.paths.marks(rows) if "rule" in parts or "paths" in parts else None
+        batch = _Batch(rows, found, marks, parts, options.language, budget)
         for i, (place, record, row) in enumerate(valid):
             results[place] = answer = self._verdict(found, i)
-            output = found.labels.item(i) if self._positive is None else self._positive
-            explanation: dict[str, Any] = {}
             if parts:
-                answer["explanation"] = explanation
-            if marks is not None:
-                way = self.paths.way(marks.item(i), rows, i, output)
-                if "rule" in parts:
-                    explanation["rule"] = way.rule
-                if "paths" in parts:
-                    explanation["paths"] = self.paths.render(way, record, row, budget)
-                    if way.omitted_weight:
-                        explanation["omitted_weight"] = way.omitted_weight
-                if self._summary:
-                    explanation.update(approximate=True, fidelity=self._summary.fidelity)
-            if "reasons" in parts:
-                reasons, amounts = found.reasons[i].tolist(), found.amounts[i].tolist()
-                explanation["reasons"] = self.reasons.render(reasons, amounts, row, options.language)
-            if "contributions" in parts:
-                explanation["contributions"] = self._contributions(found.contributions[i], output)
-            if "counterfactual" in parts:
-                explanation["counterfactual"] = self._counterfactual(
-                    record, row, found.labels.item(i), budget
-                )
+                answer["explanation"] = self._explanation(batch, i, record, row)
             answer["warnings"] = warnings_of(self._columns, row, found.unfamiliar[i])
         return results
+
+    def _explanation(
+        self, batch: _Batch, i: int, record: Mapping[str, Any], row: list[float]
+    ) -> dict[str, Any]:
+        rows, found, marks, parts, language, budget = batch
+        label = found.labels.item(i)
+        output = label if self._positive is None else self._positive
+        explanation: dict[str, Any] = {}
+        if marks is not None:
+            way = self.paths.way(marks.item(i), rows, i, output)
+            if "rule" in parts:
+                explanation["rule"] = way.rule
+            if "paths" in parts:
+                explanation["paths"] = self.paths.render(way, record, row, budget)
+            if "paths" in parts and way.omitted_weight:
+                explanation["omitted_weight"] = way.omitted_weight
+            if self._summary:
+                explanation.update(approximate=True, fidelity=self._summary.fidelity)
+        if "reasons" in parts:
+            reasons, amounts = found.reasons[i].tolist(), found.amounts[i].tolist()
+            explanation["reasons"] = self.reasons.render(reasons, amounts, row, language)
+        if "contributions" in parts:
+            explanation["contributions"] = self._contributions(found.contributions[i], output)
+        if "counterfactual" in parts:
+            explanation["counterfactual"] = self._counterfactual(record, row, label, budget)
+        return explanation
 
     def _verdict(self, found: Findings, i: int) -> dict[str, Any]:
         outputs = found.outputs[i].tolist()
@@ -169,7 +186,7 @@ class Explainer:
     def _contributions(self, values: Array, output: int) -> dict[str, Any]:
         is_boosted = self._predictor.link in ("logit", "softmax")
         return {
-            "base": self.base(output),
+            "base": self._base(output),
             "scale": "log_odds" if is_boosted else "probability" if self._classes else "value",
             "features": {c.name: value for c, value in zip(self._columns, values.tolist(), strict=True)},
         }

@@ -1,7 +1,7 @@
 """The inner nodes of a model's trees in the order in which contributions read them: depth first.
 
-Contributions pass every node for every row. Laid out so, that is one sweep through memory, in which a plain cut
-needs no look-up and leaves need no turn of their own.
+Contributions pass every node for every row. Laid out so, that is one sweep through memory, in which a
+plain cut needs no look-up and leaves need no turn of their own.
 """
 
 from typing import NamedTuple

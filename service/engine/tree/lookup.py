@@ -18,7 +18,10 @@ from service.engine.tree.routing import VIA_SPECIAL, VIA_VALUE, branch
 _NUMBER, _NUMBER_ABOVE, _NULL, _FIRST_KEY = range(4)
 _MOST_KEYS = 4096
 _MOST_ENTRIES = 1 << 25
-_ROWS = 136  # in flight at once: few enough for the L1 cache, and no power of two, which would alias in it
+# Rows in flight: few, so that they stay in the cache; or many, where it is the trees that do not fit. Neither
+# is a power of two, at which features would compete for the same cache lines.
+_FEW_ROWS, _MANY_ROWS = 136, 4104
+_CACHE_BYTES = 1 << 20
 
 # `offset` is where the feature's values start among those in flight; `table` is the node's first entry.
 _STEP = np.dtype([("threshold", "f8"), ("offset", "u4"), ("table", "u4")], align=True)
@@ -31,6 +34,7 @@ class Lookup(NamedTuple):
     steps: Array
     table: Array
     sweeps: Array  # for each tree: the depth of a typical path, and of the longest
+    n_rows: int  # in flight at once
 
 
 def build_lookup(trees: Sequence[Tree], packed: Packed) -> Lookup:
@@ -41,12 +45,14 @@ def build_lookup(trees: Sequence[Tree], packed: Packed) -> Lookup:
     widths = np.ones(len(packed.nodes), np.int64)
     widths[inner] = _FIRST_KEY + n_keys[tested]
     steps = np.zeros(len(packed.nodes), _STEP)
+    n_rows = _FEW_ROWS if steps.nbytes < _CACHE_BYTES else _MANY_ROWS
     steps["threshold"], steps["table"] = np.inf, starts(widths)
-    steps["offset"] = len(features) * _ROWS  # A leaf reads a spare feature, whose code is always _NUMBER.
-    steps["offset"][inner] = tested * _ROWS
+    steps["offset"] = len(features) * n_rows  # A leaf reads a spare feature, whose code is always _NUMBER.
+    steps["offset"][inner] = tested * n_rows
     table = np.repeat(np.arange(len(widths), dtype=np.uint32), widths)
     sweeps = np.array([_sweeps(tree) for tree in trees], np.int64)
-    lookup = Lookup(features.astype(np.int64), keys, np.append(0, np.cumsum(n_keys)), steps, table, sweeps)
+    first_keys = np.append(0, np.cumsum(n_keys))
+    lookup = Lookup(features.astype(np.int64), keys, first_keys, steps, table, sweeps, n_rows)
     _fill(packed, lookup, np.full(features.max(initial=0) + 1, np.nan))
     return lookup
 
@@ -79,7 +85,8 @@ def _fill(packed: Packed, lookup: Lookup, probe: Array) -> None:
         if node.n_children == 0:
             continue
         test = packed.tests[node.first_test]
-        first, last = lookup.first_keys[step.offset // _ROWS], lookup.first_keys[step.offset // _ROWS + 1]
+        position = step.offset // lookup.n_rows
+        first, last = lookup.first_keys[position], lookup.first_keys[position + 1]
         if test.n_ranges:
             step.threshold = packed.cases[test.first_case + test.n_keys].value
         too_fine = test.n_ranges > 2 or test.n_keys > last - first
@@ -94,7 +101,7 @@ def _fill(packed: Packed, lookup: Lookup, probe: Array) -> None:
 
 
 class _Flight(NamedTuple):
-    """The rows in flight. `values` and `codes` hold _ROWS entries a feature."""
+    """The rows in flight. `values` and `codes` hold `n_rows` entries a feature."""
 
     values: Array
     codes: Array
@@ -105,10 +112,10 @@ class _Flight(NamedTuple):
 @allocating_kernel
 def predict_block(packed: Packed, lookup: Lookup, block: Array, outputs: Array) -> None:
     """`block` has a row for each of `lookup.features`, and a column for each row of the zeroed `outputs`."""
-    size = (len(lookup.features) + 1) * _ROWS
-    flight = _Flight(
-        np.zeros(size), np.zeros(size, np.uint16), np.zeros(_ROWS, np.uint32), np.zeros(_ROWS, np.uint32)
-    )
+    size, places = (len(lookup.features) + 1) * lookup.n_rows, np.empty((2, lookup.n_rows), np.uint32)
+    flight = _Flight(np.empty(size), np.empty(size, np.uint16), places[0], places[1])
+    for i in range(size - lookup.n_rows, size):
+        flight.values[i], flight.codes[i] = 0.0, _NUMBER
     row = np.zeros(lookup.features[-1] + 1 if len(lookup.features) else 0)
     _predict(packed, lookup, block, outputs, flight, row, np.empty(packed.most_visits, VISIT))
 
@@ -117,8 +124,8 @@ def predict_block(packed: Packed, lookup: Lookup, block: Array, outputs: Array) 
 def _predict(
     packed: Packed, lookup: Lookup, block: Array, outputs: Array, flight: _Flight, row: Array, visits: Array
 ) -> None:
-    for start in range(0, len(outputs), _ROWS):
-        scores = outputs[start : start + _ROWS]
+    for start in range(0, len(outputs), lookup.n_rows):
+        scores = outputs[start : start + lookup.n_rows]
         for position in range(len(lookup.features)):
             _load(lookup, position, block[position, start : start + len(scores)], flight)
         for tree in range(len(packed.roots)):
@@ -134,7 +141,7 @@ def _predict(
 
 @inlined
 def _load(lookup: Lookup, position: int, given: Array, flight: _Flight) -> None:
-    values, codes = flight.values[position * _ROWS :], flight.codes[position * _ROWS :]
+    values, codes = flight.values[position * lookup.n_rows :], flight.codes[position * lookup.n_rows :]
     for i in range(len(given)):
         values[i] = given[i]
         codes[i] = _NULL if np.isnan(given[i]) else _NUMBER
@@ -187,7 +194,7 @@ def _descend(lookup: Lookup, root: int, sweeps: Array, count: int, flight: _Flig
 @inlined
 def _add_leaves(packed: Packed, lookup: Lookup, tree: int, flight: _Flight, scores: Array) -> int:
     """Add the outputs of the rows that reached a leaf. List the others in `moving`, and count them."""
-    first, stuck, spare = first_score(packed, tree), 0, len(lookup.features) * _ROWS
+    first, stuck, spare = first_score(packed, tree), 0, len(lookup.features) * lookup.n_rows
     for i in range(len(scores)):
         node = flight.at[i]
         if lookup.steps[node].offset != spare:

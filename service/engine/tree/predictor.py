@@ -1,6 +1,6 @@
 """From encoded rows to outputs, for one tree or an ensemble."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from service.engine.tree.packed import Link, Packed, choose, pack
 
 _BLOCK_VALUES = 1 << 17  # A block of rows stays in the L2 cache,
 _BLOCK_VISITS = 1 << 19  # and is short enough to share out among threads.
+_FEWEST_ROWS = 1024
 
 
 class Predictor:
@@ -53,15 +54,19 @@ class Predictor:
 
     def outputs(self, rows: Array) -> Array:
         """Class probabilities, or one column of values, for an (n, inputs) matrix in any layout."""
+        return self.outputs_by_block(len(rows), lambda part: rows[part].T[self.features])
+
+    def outputs_by_block(self, n_rows: int, load: Callable[[slice], Array]) -> Array:
+        """`load` gives some of the rows' values, with a row for each of `features`."""
         packed, lookup = self.packed, self._lookup
-        outputs = np.zeros((len(rows), self.n_outputs))
-        size = max(min(_BLOCK_VALUES // (len(lookup.features) + 1), _BLOCK_VISITS // len(self.trees)), 64)
+        outputs = np.zeros((n_rows, self.n_outputs))
+        size = min(_BLOCK_VALUES // (len(self.features) + 1), _BLOCK_VISITS // len(self.trees))
+        size = max(size, _FEWEST_ROWS, lookup.n_rows)
 
-        def predict(start: int) -> None:
-            block = np.ascontiguousarray(rows[start : start + size].T[lookup.features], np.float64)
-            predict_block(packed, lookup, block, outputs[start : start + size])
+        def predict(part: slice) -> None:
+            predict_block(packed, lookup, np.ascontiguousarray(load(part), np.float64), outputs[part])
 
-        in_threads(predict, range(0, len(rows), size))
+        in_threads(predict, (slice(start, start + size) for start in range(0, n_rows, size)))
         return outputs
 
     def labels(self, outputs: Array) -> Array:

@@ -49,8 +49,8 @@ def test_neither_the_batch_nor_its_layout_changes_a_bit():
     assert predictor.outputs(rows[:0]).shape == (0, 2)
 
 
-@pytest.mark.parametrize("limit", ["_MOST_KEYS", "_MOST_ENTRIES"])
-def test_features_too_large_for_a_table_give_the_same_answers(monkeypatch, limit):
+@pytest.mark.parametrize("limit", ["_MOST_KEYS", "_MOST_ENTRIES", "_CACHE_BYTES"])
+def test_a_model_too_large_for_the_usual_layout_gives_the_same_answers(monkeypatch, limit):
     trees = [random_tree(seed) for seed in range(8)]
     expected = Predictor(trees, "mean").outputs(ROWS)
     monkeypatch.setattr(lookup, limit, 2)
