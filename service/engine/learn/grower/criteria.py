@@ -64,6 +64,12 @@ def is_allowed(
 
 
 @inlined
+def note(best: Record, gain: float, at: int, weight: float, total: Array) -> None:
+    best.gain, best.at = gain, at
+    best.left_weight, best.right_weight = weight, total[WEIGHT] - weight
+
+
+@inlined
 def add_row(criterion: int, sums: Array, index: int, stat: Record, pivot: float) -> None:
     sums[index, ROWS] += 1.0
     sums[index, WEIGHT] += stat.weight

@@ -2,8 +2,9 @@
 only a cut that beats it by more than rounding could, so the lowest of equal cuts wins."""
 
 from service.engine.compiled import Array, inlined, kernel
-from service.engine.learn.grower.criteria import add, is_allowed, score, score_of, score_of_rest, term
+from service.engine.learn.grower.criteria import add, is_allowed, note, score, score_of, score_of_rest, term
 from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.machine import AHEAD, prefetch
 from service.engine.learn.grower.state import (
     GAIN_RATIO,
     LEFT,
@@ -17,37 +18,6 @@ from service.engine.learn.grower.state import (
 )
 
 C45_GAP = 1e-5  # J48 does not cut between values that are nearer than this
-
-
-@inlined
-def note(best: Record, gain: float, at: int, weight: float, total: Array) -> None:
-    best.gain, best.at = gain, at
-    best.left_weight, best.right_weight = weight, total[WEIGHT] - weight
-
-
-@kernel
-def cut_by_squares(
-    rules: Record, cell: Record, sign: float, entries: Array, stats: Array, vectors: Array, best: Record
-) -> None:
-    """The hot loop. It compares cross-multiplied scores, and checks all else only on an improvement."""
-    left, total = vectors[LEFT], vectors[TOTAL]
-    pivot, whole_sum, whole_weight = cell.pivot, total[SUMS], total[WEIGHT] + 2 * rules.l2
-    whole = whole_sum * whole_sum / (total[WEIGHT] + rules.l2)
-    bar = whole + best.gain + cell.tolerance
-    weight, amount = left[WEIGHT] + rules.l2, left[SUMS]
-    for i in range(len(entries) - 1):
-        stat = stats[entries[i] & INDEX]
-        weight += stat.weight
-        amount += stat.weight * (stat.target - pivot)
-        other_weight, other = whole_weight - weight, whole_sum - amount
-        crossed = amount * amount * other_weight + other * other * weight
-        if (
-            crossed > bar * weight * other_weight
-            and entries[i] >> 32 != entries[i + 1] >> 32
-            and is_allowed(rules, cell, sign, left[ROWS] + i + 1, weight - rules.l2, amount, total)
-        ):
-            note(best, crossed / (weight * other_weight) - whole, i, weight - rules.l2, total)
-            bar = whole + best.gain + cell.tolerance
 
 
 @kernel
@@ -76,6 +46,7 @@ def cut_by_classes(
                 terms[k] = term(criterion, left[k], table)
                 other_terms[k] = term(criterion, total[k] - left[k], table)
                 summed, other_summed = summed + terms[k], other_summed + other_terms[k]
+        prefetch(stats, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
         stat = stats[entries[i] & INDEX]
         k = SUMS + (int(stat.target) & INDEX)
         weight += stat.weight

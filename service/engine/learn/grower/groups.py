@@ -3,13 +3,19 @@
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import add_row, copy, fill
 from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.machine import LANES, add_lanes
 from service.engine.learn.grower.state import ROWS, SQUARES, SUMS, WEIGHT, Record
 
 
 @kernel
 def tally(criterion: int, bins: Array, ids: Array, stats: Array, pivot: float, histogram: Array) -> None:
-    for i in range(len(ids)):
-        add_row(criterion, histogram, bins[ids[i]], stats[i], pivot)
+    if criterion == SQUARES:
+        for i in range(len(ids)):
+            weight = stats[i].weight
+            add_lanes(histogram, bins[ids[i]] * LANES, (1.0, weight, weight * (stats[i].target - pivot)))
+    else:
+        for i in range(len(ids)):
+            add_row(criterion, histogram, bins[ids[i]], stats[i], pivot)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Grow one tree: set out its arrays, and drive the compiled loop, sharing large searches among threads."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -9,8 +10,10 @@ import numpy as np
 
 from service.engine.compiled import Array, in_threads, in_worker, kernel, thread_count
 from service.engine.learn.grower import state
+from service.engine.learn.grower.blocks import BLOCK
 from service.engine.learn.grower.criteria import add
 from service.engine.learn.grower.loop import FINISHED, NEEDS_ROOM, advance
+from service.engine.learn.grower.machine import LANES
 from service.engine.learn.grower.ranks import MOST_COUNTED, Ranks
 from service.engine.learn.grower.search import search
 from service.engine.learn.grower.state import Built, Growth, Labels, Record, Rows, Scratch
@@ -143,10 +146,17 @@ def _set_out(
         built,
         np.zeros((batch + 1, len(features)), state.CANDIDATE),
         np.empty((batch, n_codes), np.int8),
-        np.empty((n_slots, n_bins, n_sums)),
+        _aligned((n_slots, n_bins, max(n_sums, LANES))),
         np.arange(n_slots),
         _xlogx(n_rows.bit_length() + 1 if uses_xlogx else 0),
     )
+
+
+def _aligned(shape: tuple[int, ...], make: Callable[[int], Array] = np.empty) -> Array:
+    """So that no bin of a histogram straddles two cache lines."""
+    size = math.prod(shape)
+    memory = make(size + 8)
+    return memory[-memory.ctypes.data // 8 % 8 :][:size].reshape(shape)
 
 
 def _rows(size: int, entries: Array) -> Rows:
@@ -164,11 +174,12 @@ def _scratch(growth: Growth) -> Scratch:
     n_sums = growth.built.sums.shape[1]
     size = max(int(growth.progress["widest"]), MOST_COUNTED, len(growth.signs))
     return Scratch(
-        np.zeros((MOST_COUNTED, n_sums)),
+        _aligned((MOST_COUNTED, max(n_sums, LANES)), np.zeros),
         np.empty((size, n_sums)),
         np.empty(size, np.int64),
         np.empty(size, np.int64),
         np.zeros((state.OTHER_TERMS + 1, n_sums)),
+        np.empty((len(growth.rows.sides) // BLOCK, 3)),
         np.empty(len(growth.rows.sides), np.int64),
         np.empty(size, np.int64),
     )

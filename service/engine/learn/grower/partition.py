@@ -4,6 +4,7 @@ from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import fill
 from service.engine.learn.grower.groups import tally
 from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.machine import AHEAD, prefetch
 from service.engine.learn.grower.state import Growth, Record, Scratch
 from service.engine.tree.nodes import BLEND
 
@@ -34,6 +35,7 @@ def _select(shared: Array, moved: Array, entries: Array) -> None:
     """Keep the rows that this tree has, under their positions."""
     count = 0
     for i in range(len(shared)):
+        prefetch(moved, shared[min(i + AHEAD, len(shared) - 1) & INDEX] & INDEX)
         entry = shared[i]
         position = moved[entry & INDEX]
         entries[count & INDEX] = entry & ~INDEX | position
@@ -45,6 +47,7 @@ def _divide_in_two(entries: Array, moved: Array, middle: int, spare: Array) -> N
     """A stable partition with no branch: every entry is written to both sides, and one side advances."""
     n_right = 0
     for i in range(len(entries)):
+        prefetch(moved, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
         position = moved[entries[i] & INDEX]
         entry = entries[i] & ~INDEX | position
         entries[(i - n_right) & INDEX] = entry

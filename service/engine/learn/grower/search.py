@@ -1,8 +1,9 @@
 """Every new node's best split on each of some features. Threads run this on features of their own."""
 
 from service.engine.compiled import Array, inlined, kernel
+from service.engine.learn.grower.blocks import cut_by_squares, sum_blocks
 from service.engine.learn.grower.criteria import add, copy, fill, score_of
-from service.engine.learn.grower.cuts import cut_by_classes, cut_by_squares, cut_groups, try_left
+from service.engine.learn.grower.cuts import cut_by_classes, cut_groups, try_left
 from service.engine.learn.grower.groups import groups_of_entries, groups_of_histogram, tally
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.many_way import gain_of_groups, least_side_weight, rate_by_ratio
@@ -112,6 +113,8 @@ def _search_ordered(
         n_codes += 1
     if n_codes:
         order_groups(groups[:n_codes], vectors, 0.0, order)
+    if rules.criterion == SQUARES:
+        sum_blocks(entries, growth.rows.stats[cell.depth & 1], cell.pivot, scratch.blocks)
     for placement in range(max(2 * n_codes, 1)):
         first, last = max(placement - n_codes, 0), min(placement, n_codes)
         fill(vectors[LEFT], 0.0)
@@ -175,7 +178,7 @@ def _cut_entries(
     rules, sign, vectors = growth.rules, growth.signs[index], scratch.vectors
     stats, ids = growth.rows.stats[cell.depth & 1], growth.rows.ids[cell.depth & 1]
     if rules.criterion == SQUARES:
-        cut_by_squares(rules, cell, sign, entries, stats, vectors, best)
+        cut_by_squares(rules, cell, sign, entries, stats, scratch.blocks, vectors, best)
     else:
         values = growth.ranks.values[index]
         cut_by_classes(

@@ -161,6 +161,7 @@ class Scratch(NamedTuple):
     group_ranks: Array
     order: Array
     vectors: Array  # (a few, sums)
+    blocks: Array
     spare: Array  # entries
     cursors: Array
 
