@@ -1,0 +1,69 @@
+"""Movable names for versions, and the history of their moves."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from service.errors import NotFound
+from service.store import revision, versions
+from service.store.database import Database, Row, now
+from service.store.ids import new_id
+from service.store.pages import Rows, Span, page
+from service.store.refs import Alias, Ref, Version
+from service.store.tables import aliases, moves
+
+
+class Move(NamedTuple):
+    moved_by: str
+    note: str | None = None
+    forced: bool = False
+
+
+def find(connection: sa.Connection, alias: Alias) -> Version | None:
+    number = connection.scalar(sa.select(aliases.c.number).filter_by(**alias._asdict()))
+    return None if number is None else Version(alias.name, number)
+
+
+def resolve(connection: sa.Connection, ref: Ref) -> Version:
+    if isinstance(ref, Version):
+        return ref
+    if version := find(connection, ref):
+        return version
+    versions.check_model(connection, ref.name)
+    detail = (
+        f"{ref.name} has no alias {ref.alias}. Name a version, as in {ref.name}:1, "
+        f"or set the alias with PUT /models/{ref.name}/aliases/{ref.alias}."
+    )
+    raise NotFound("alias_not_found", detail)
+
+
+def targets(connection: sa.Connection, names: Collection[str] | None = None) -> dict[Alias, Version]:
+    query = aliases.select() if names is None else aliases.select().where(aliases.c.name.in_(names))
+    rows = connection.execute(query.order_by(aliases.c.alias))
+    return {Alias(row.name, row.alias): Version(row.name, row.number) for row in rows}
+
+
+def point(connection: sa.Connection, alias: Alias, number: int | None, move: Move) -> Row:
+    """Move the alias, or with no number remove it. The caller holds the model's lock."""
+    where = alias._asdict()
+    previous = connection.scalar(aliases.delete().filter_by(**where).returning(aliases.c.number))
+    if number is not None:
+        connection.execute(aliases.insert().values(**where, number=number))
+    revision.advance(connection)
+    entry = moves.insert().values(
+        id=new_id(), **where, previous=previous, version=number, **move._asdict(), moved_at=now(connection)
+    )
+    return connection.execute(entry.returning(moves)).one()
+
+
+def remove(database: Database, alias: Alias, by: str) -> None:
+    with database.write() as connection:
+        versions.lock_model(connection, alias.name)
+        resolve(connection, alias)
+        point(connection, alias, None, Move(by))
+
+
+def history(connection: sa.Connection, name: str, span: Span) -> Rows:
+    versions.check_model(connection, name)
+    return page(connection, moves.select().filter_by(name=name), moves.c.id, span)

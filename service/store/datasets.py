@@ -1,0 +1,62 @@
+"""Uploaded tables. Each is kept as it was read, in Arrow's file format, so it is parsed only once."""
+
+from io import BytesIO
+from typing import Any, BinaryIO
+
+import polars as pl
+import sqlalchemy as sa
+
+from service.errors import Conflict, NotFound
+from service.store import blobs, jobs
+from service.store.database import Database, Row, now
+from service.store.ids import new_id
+from service.store.pages import Rows, Span, page
+from service.store.tables import datasets
+
+
+def write_frame(frame: pl.DataFrame, target: BinaryIO) -> None:
+    """The content of a dataset's blob."""
+    frame.write_ipc(target, compression="lz4")
+
+
+def read_frame(database: Database, dataset: Row) -> pl.DataFrame:
+    content = BytesIO()
+    blobs.copy(database, dataset.blob_id, content)
+    return pl.read_ipc(content.getvalue())
+
+
+def add(connection: sa.Connection, blob_id: str, description: dict[str, Any], by: str) -> Row:
+    blobs.keep(connection, blob_id)
+    insert = datasets.insert().values(
+        id=new_id(), blob_id=blob_id, description=description, created_at=now(connection), created_by=by
+    )
+    return connection.execute(insert.returning(datasets)).one()
+
+
+def get(connection: sa.Connection, id: str, field: str | None = None) -> Row:
+    """Nobody can delete it until the caller's transaction ends."""
+    query = datasets.select().where(datasets.c.id == id).with_for_update(read=True)
+    return _found(connection.execute(query).first() if id.isalnum() else None, field)  # No NUL to Postgres.
+
+
+def newest(connection: sa.Connection, span: Span) -> Rows:
+    return page(connection, datasets.select(), datasets.c.id, span)
+
+
+def erase(database: Database, id: str) -> None:
+    with database.write() as connection:
+        deleted = connection.execute(
+            datasets.delete().where(datasets.c.id == id).returning(datasets.c.blob_id)
+        )
+        blob_id = _found(deleted.first()).blob_id
+        if job_id := jobs.needing(connection, id):
+            detail = f"Job {job_id} needs this dataset. Wait for the job to end, or cancel it."
+            raise Conflict("dataset_in_use", detail)
+        blobs.release(connection, blob_id)
+    blobs.sweep(database)
+
+
+def _found(row: Row | None, field: str | None = None) -> Row:
+    if row is None:
+        raise NotFound("dataset_not_found", "No dataset has that id. GET /datasets lists them.", field=field)
+    return row

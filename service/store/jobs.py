@@ -1,0 +1,108 @@
+"""Jobs as their callers see them. `leases` is the trainers' side of the same table."""
+
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from service.errors import Busy, Conflict, Invalid, NotFound
+from service.store.database import Row, now, upsert
+from service.store.ids import new_id
+from service.store.pages import Rows, Span, page
+from service.store.tables import jobs
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+ACTIVE = ("queued", "running")
+_RETRY_SECONDS = 24 * 3600
+
+
+class Work(NamedTuple):
+    kind: str
+    request: dict[str, Any]
+    created_by: str
+    dataset: str
+    validation_dataset: str | None = None
+
+
+class Retry(NamedTuple):
+    """What makes a repeated request the same one: who sent it where under which key, and what it said."""
+
+    retry_key: str
+    fingerprint: str
+
+
+def add(connection: sa.Connection, work: Work, retry: Retry | None = None) -> tuple[Row, bool]:
+    """The job, and whether it is new: `retry` may already have one."""
+    values = {
+        "id": new_id(),
+        "status": "queued",
+        "stage": "queued",
+        "progress": 0,
+        "attempt": 0,
+        "crashes": 0,
+    }
+    if retry:
+        lapsed = jobs.update().where(jobs.c.retry_key == retry.retry_key, ~_is_recent(connection))
+        connection.execute(lapsed.values(retry_key=None))
+        values |= retry._asdict()
+    insert = upsert(connection, jobs).values(**values, **work._asdict(), created_at=now(connection))
+    # An update that changes nothing makes the statement return the holder of the key.
+    insert = insert.on_conflict_do_update(index_elements=["retry_key"], set_={"retry_key": jobs.c.retry_key})
+    job = connection.execute(insert.returning(jobs)).one()
+    if retry:
+        _check_same(job, retry)
+    return job, job.id == values["id"]
+
+
+def first_of(connection: sa.Connection, retry: Retry) -> Row | None:
+    query = jobs.select().where(jobs.c.retry_key == retry.retry_key, _is_recent(connection))
+    if job := connection.execute(query).first():
+        _check_same(job, retry)
+    return job
+
+
+def check_room(connection: sa.Connection, most: int) -> None:
+    if connection.execute(sa.select(sa.func.count()).where(jobs.c.status == "queued")).scalar_one() >= most:
+        detail = f"The queue is full, at {most:,} jobs (WHYTREE_MAX_QUEUED_JOBS). Try again later."
+        raise Busy("queue_full", detail)
+
+
+def get(connection: sa.Connection, id: str) -> Row:
+    if job := connection.execute(jobs.select().where(jobs.c.id == id)).first():
+        return job
+    raise NotFound("job_not_found", "No job has that id. GET /jobs lists them.")
+
+
+def newest(connection: sa.Connection, span: Span, status: Status | None = None) -> Rows:
+    query = jobs.select().where(jobs.c.status == status) if status else jobs.select()
+    return page(connection, query, jobs.c.id, span)
+
+
+def cancel(connection: sa.Connection, id: str) -> Row:
+    """It takes effect at once: a trainer that still runs the job can no longer commit."""
+    active = jobs.update().where(jobs.c.id == id, jobs.c.status.in_(ACTIVE))
+    connection.execute(active.values(ending(connection, "cancelled")))
+    job = get(connection, id)
+    if job.status != "cancelled":
+        raise Conflict("job_ended", f"The job has already {job.status}, so it cannot be cancelled.")
+    return job
+
+
+def needing(connection: sa.Connection, dataset: str) -> str | None:
+    """The id of a job that has yet to finish with the dataset."""
+    uses = (jobs.c.dataset == dataset) | (jobs.c.validation_dataset == dataset)
+    job = connection.execute(sa.select(jobs.c.id).where(jobs.c.status.in_(ACTIVE), uses).limit(1)).first()
+    return job.id if job else None
+
+
+def ending(connection: sa.Connection, status: Status) -> dict[str, Any]:
+    return {"status": status, "stage": status, "ended_at": now(connection), "leased_until": None}
+
+
+def _is_recent(connection: sa.Connection) -> sa.ColumnElement[bool]:
+    return jobs.c.created_at > now(connection) - _RETRY_SECONDS
+
+
+def _check_same(job: Row, retry: Retry) -> None:
+    if job.fingerprint != retry.fingerprint:
+        detail = f"This Idempotency-Key started job {job.id} with another body. Use a new key."
+        raise Invalid("idempotency_key_reused", detail, field="Idempotency-Key")

@@ -1,0 +1,147 @@
+"""The schema, as the migrations leave it. Times are seconds since 1970."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+
+def _required(name: str, *kind: Any) -> sa.Column[Any]:
+    return sa.Column(name, *kind, nullable=False)
+
+
+def _of_version() -> sa.ForeignKeyConstraint:
+    return sa.ForeignKeyConstraint(["name", "number"], ["versions.name", "versions.number"])
+
+
+# One row. It rises with each change that API processes must follow.
+revision = sa.Table("revision", metadata, _required("number", sa.BigInteger))
+
+keys = sa.Table(
+    "keys",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _required("name", sa.Text),
+    _required("role", sa.Text),
+    _required("digest", sa.Text),
+    _required("created_at", sa.Double),
+    sa.Column("revoked_at", sa.Double),
+)
+
+blobs = sa.Table(
+    "blobs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _required("size", sa.BigInteger),
+    sa.Column("expires_at", sa.Double, index=True),  # Null while a dataset or a version owns it.
+)
+
+chunks = sa.Table(
+    "chunks",
+    metadata,
+    sa.Column("blob_id", sa.Text, sa.ForeignKey("blobs.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("start", sa.BigInteger, primary_key=True),
+    _required("content", sa.LargeBinary),
+)
+
+datasets = sa.Table(
+    "datasets",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _required("blob_id", sa.Text, sa.ForeignKey("blobs.id")),
+    _required("created_at", sa.Double),
+    _required("created_by", sa.Text),
+    _required("description", sa.JSON),
+)
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _required("kind", sa.Text),
+    _required("status", sa.Text),
+    _required("dataset", sa.Text),
+    sa.Column("validation_dataset", sa.Text),
+    _required("progress", sa.Double),
+    _required("stage", sa.Text),
+    _required("attempt", sa.Integer),  # Rises with each claim, and fences off earlier trainers.
+    _required("crashes", sa.Integer),
+    sa.Column("leased_until", sa.Double),
+    sa.Column("retry_key", sa.Text, unique=True),
+    sa.Column("fingerprint", sa.Text),
+    _required("created_at", sa.Double),
+    _required("created_by", sa.Text),
+    sa.Column("started_at", sa.Double),
+    sa.Column("ended_at", sa.Double),
+    _required("request", sa.JSON),
+    sa.Column("result", sa.JSON),
+    sa.Column("error", sa.JSON),
+    sa.Index("jobs_by_status", "status", "id"),
+)
+
+models = sa.Table(
+    "models",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    _required("last_number", sa.Integer),
+)
+
+versions = sa.Table(
+    "versions",
+    metadata,
+    sa.Column("name", sa.Text, sa.ForeignKey("models.name"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    _required("blob_id", sa.Text, sa.ForeignKey("blobs.id")),
+    _required("lineage", sa.JSON),
+    _required("card", sa.JSON),
+)
+
+deleted_versions = sa.Table(
+    "deleted_versions",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+)
+
+aliases = sa.Table(
+    "aliases",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("alias", sa.Text, primary_key=True),
+    _required("number", sa.Integer),
+    _of_version(),
+)
+
+moves = sa.Table(
+    "moves",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _required("name", sa.Text),
+    _required("alias", sa.Text),
+    sa.Column("previous", sa.Integer),
+    sa.Column("version", sa.Integer),
+    sa.Column("note", sa.Text),
+    _required("forced", sa.Boolean),
+    _required("moved_at", sa.Double),
+    _required("moved_by", sa.Text),
+    sa.Index("moves_by_model", "name", "id"),
+)
+
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _required("reference", sa.Text),
+    _required("asked", sa.Text),  # The ref in the request, such as credit@live.
+    _required("name", sa.Text),
+    _required("number", sa.Integer),
+    sa.Column("decision", sa.Text),
+    _required("key_id", sa.Text),
+    _required("inputs", sa.Text),
+    _required("answer", sa.Text),
+    _of_version(),
+    sa.UniqueConstraint("reference", "asked", name="one_decision_a_reference"),
+    sa.Index("decisions_by_model", "name", "id"),
+    sa.Index("decisions_by_version", "name", "number", "id"),
+)

@@ -1,0 +1,99 @@
+"""Models and their numbered, immutable versions."""
+
+import time
+from io import BytesIO
+from typing import Any
+
+import sqlalchemy as sa
+
+from service.errors import Conflict, NotFound
+from service.store import blobs, revision
+from service.store.database import Database, Row, upsert
+from service.store.pages import Rows, Span, page
+from service.store.refs import Version
+from service.store.tables import aliases, decisions, deleted_versions, models, versions
+
+
+def add(
+    connection: sa.Connection, name: str, blob_id: str, card: dict[str, Any], lineage: dict[str, Any]
+) -> Version:
+    first = upsert(connection, models).values(name=name, last_number=1)
+    counted = first.on_conflict_do_update(
+        index_elements=["name"], set_={"last_number": models.c.last_number + 1}
+    )
+    version = Version(name, connection.execute(counted.returning(models.c.last_number)).scalar_one())
+    blobs.keep(connection, blob_id)
+    values = {"blob_id": blob_id, "card": card, "lineage": {**lineage, "created_at": time.time()}}
+    connection.execute(versions.insert().values(**version._asdict(), **values))
+    return version
+
+
+def get(connection: sa.Connection, version: Version) -> Row:
+    if row := connection.execute(versions.select().filter_by(**version._asdict())).first():
+        return row
+    check_model(connection, version.name)
+    raise not_found(version)
+
+
+def read_file(database: Database, version: Version) -> bytes:
+    with database.read() as connection:
+        blob_id = get(connection, version).blob_id
+    content = BytesIO()
+    blobs.copy(database, blob_id, content)
+    return content.getvalue()
+
+
+def newest(connection: sa.Connection, name: str, span: Span) -> Rows:
+    check_model(connection, name)
+    return page(connection, versions.select().filter_by(name=name), versions.c.number, span)
+
+
+def names(connection: sa.Connection, span: Span) -> Rows:
+    """Each model's `name` and `latest` number."""
+    query = sa.select(versions.c.name, sa.func.max(versions.c.number).label("latest")).group_by(
+        versions.c.name
+    )
+    return page(connection, query, versions.c.name, span, descending=False)
+
+
+def erase(database: Database, version: Version) -> None:
+    where = version._asdict()
+    with database.write() as connection:
+        lock_model(connection, version.name)
+        # This waits for decisions that are being recorded against it, and holds off new ones.
+        connection.execute(sa.select(versions.c.number).filter_by(**where).with_for_update())
+        blob_id = get(connection, version).blob_id
+        _check_unused(connection, version)
+        connection.execute(versions.delete().filter_by(**where))
+        connection.execute(deleted_versions.insert().values(where))
+        blobs.release(connection, blob_id)
+        revision.advance(connection)
+    blobs.sweep(database)
+
+
+def deleted(connection: sa.Connection) -> set[Version]:
+    return {Version(*row) for row in connection.execute(deleted_versions.select())}
+
+
+def lock_model(connection: sa.Connection, name: str) -> None:
+    """Changes to one model's versions and aliases take turns."""
+    connection.execute(models.select().filter_by(name=name).with_for_update(key_share=True))
+
+
+def check_model(connection: sa.Connection, name: str) -> None:
+    if not connection.scalar(sa.select(sa.exists().where(models.c.name == name))):
+        raise NotFound("model_not_found", f"No model is named {name}. GET /models lists them.")
+
+
+def not_found(version: Version) -> NotFound:
+    detail = f"There is no {version}. GET /models/{version.name}/versions lists the versions."
+    return NotFound("version_not_found", detail)
+
+
+def _check_unused(connection: sa.Connection, version: Version) -> None:
+    where = version._asdict()
+    if alias := connection.scalar(sa.select(aliases.c.alias).filter_by(**where).limit(1)):
+        raise Conflict("version_in_use", f"{version} has the alias {alias}. Move or delete the alias first.")
+    if connection.scalar(sa.select(decisions.c.id).filter_by(**where).limit(1)):
+        detail = f"{version} made recorded decisions, and is kept as their proof until they are erased."
+        raise Conflict("version_in_use", detail)
