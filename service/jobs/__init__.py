@@ -1,0 +1,1 @@
+"""Work that runs outside the API process: reading uploads, and the queued jobs."""

@@ -1,0 +1,165 @@
+"""A warm, low-priority process that runs one function at a time, and can be killed at any moment."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
+
+import psutil
+
+from service.errors import TooLarge, Unavailable, WhytreeError
+from service.processes import end_with_parent, start_logging
+from service.settings import MIB, Settings
+
+Result = TypeVar("Result")
+
+_TICK_SECONDS = 0.1
+_MOST_IDLE_BYTES = 2048 * MIB  # Allocators hold on to freed memory, so a larger child is replaced.
+_CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
+
+log = logging.getLogger(__name__)
+
+
+class Progress(NamedTuple):
+    progress: float
+    stage: str
+
+
+def died() -> Unavailable:
+    detail = "The process that did the work died, most likely for lack of memory. Give it more, or less data."
+    return Unavailable("process_died", detail)
+
+
+class Child:
+    def __init__(self, settings: Settings, warm_up: Callable[[], None] | None = None) -> None:
+        self._most_seconds = settings.max_job_seconds
+        self._most_bytes = settings.max_job_memory_bytes or int(0.8 * _machine_bytes())
+        self._is_ready = False
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, warm_up), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
+    def is_ready(self) -> bool:
+        """Waits a moment for the warm-up to end."""
+        if not self._is_ready and self._pipe.poll(_TICK_SECONDS):
+            self._is_ready = self._receive()
+        return self._is_ready
+
+    def call(self, work: Callable[[], Result], watch: Callable[[Progress], None]) -> Result:
+        """`watch` runs several times a second. If it raises, or a limit is passed, the child is killed."""
+        try:
+            while not self.is_ready():
+                watch(Progress(0, "starting"))
+            self._pipe.send(work)
+            outcome = self._follow(watch)
+        except BaseException:
+            self.kill()
+            raise
+        if self._bytes() > min(_MOST_IDLE_BYTES, self._most_bytes):
+            self.kill()
+        if isinstance(outcome, WhytreeError):
+            raise outcome
+        return cast(Result, outcome)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+    def _follow(self, watch: Callable[[Progress], None]) -> Any:
+        progress, started = Progress(0, "starting"), time.monotonic()
+        while True:
+            while self._pipe.poll():
+                if not isinstance(message := self._receive(), Progress):
+                    return message
+                progress = message
+            self._check_limits(time.monotonic() - started)
+            watch(progress)
+            self._pipe.poll(_TICK_SECONDS)
+
+    def _receive(self) -> Any:
+        try:
+            return self._pipe.recv()
+        except (EOFError, OSError):
+            raise died() from None
+
+    def _check_limits(self, seconds: float) -> None:
+        if seconds > self._most_seconds:
+            detail = f"The work took over {self._most_seconds:g} seconds. Raise WHYTREE_MAX_JOB_SECONDS."
+            raise TooLarge("out_of_time", detail)
+        if self._bytes() > self._most_bytes:
+            detail = (
+                f"The work needed over {self._most_bytes // MIB:,} MiB of memory. "
+                "Use fewer rows or columns, or raise WHYTREE_MAX_JOB_MEMORY_BYTES."
+            )
+            raise TooLarge("out_of_memory", detail)
+
+    def _bytes(self) -> int:
+        try:
+            return int(psutil.Process(self._process.pid).memory_info().rss)
+        except psutil.NoSuchProcess:
+            return 0
+
+
+def _machine_bytes() -> int:
+    total = int(psutil.virtual_memory().total)
+    allowed = _CONTAINER_MEMORY.read_text().strip() if _CONTAINER_MEMORY.exists() else ""
+    return min(total, int(allowed)) if allowed.isdigit() else total
+
+
+def _serve(pipe: Connection, warm_up: Callable[[], None] | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides.
+    os.nice(10)
+    end_with_parent()
+    start_logging()
+    report.pipe = pipe
+    if warm_up:
+        warm_up()
+    pipe.send(True)
+    while True:
+        try:
+            work = pipe.recv()
+        except EOFError:
+            return
+        pipe.send(_outcome(work))
+
+
+def _outcome(work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    except WhytreeError as error:
+        return error
+    except MemoryError:
+        return TooLarge("out_of_memory", "The machine lacks the memory. Use fewer rows or columns.")
+    except Exception:
+        log.exception("The work failed")
+        return WhytreeError("internal_error", "whytree failed. Its log has the cause.")
+
+
+class _Reporter:
+    """Tells the parent of progress, from any thread, no more often than it can be seen."""
+
+    def __init__(self) -> None:
+        self.pipe: Connection | None = None
+        self._lock, self._stage, self._due = threading.Lock(), "", 0.0
+
+    def __call__(self, fraction: float, stage: str) -> None:
+        with self._lock:
+            if self.pipe and (stage != self._stage or time.monotonic() > self._due):
+                self._stage, self._due = stage, time.monotonic() + _TICK_SECONDS
+                self.pipe.send(Progress(float(fraction), stage))
+
+
+report = _Reporter()

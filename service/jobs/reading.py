@@ -1,0 +1,129 @@
+"""Uploads are parsed in child processes, where a huge or malformed file cannot harm the API."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pydantic_core
+import sqlalchemy as sa
+from pydantic import Field
+
+from service import jsontext
+from service.engine.data.profile import Profile, profile
+from service.engine.files.reading import Limits, Reading, ReadOptions, read_table
+from service.errors import Invalid, TooLarge, Unavailable
+from service.jobs.child import Child, Progress, Result
+from service.settings import Settings
+from service.store import blobs, datasets
+from service.store.database import Database, Row
+
+
+class Upload(NamedTuple):
+    path: Path
+    name: str | None
+    sha256: str
+
+
+class Description(Profile):
+    name: str | None = Field(description="The name of the uploaded file.")
+    sha256: str = Field(description="Of the uploaded bytes.")
+    size: int = Field(description="The number of uploaded bytes.")
+    reading: Reading
+
+
+class Table(NamedTuple):
+    """An upload that has been read, and is ready to be stored."""
+
+    path: Path
+    description: Description
+
+    @contextmanager
+    def staged(self, database: Database, by: str) -> Iterator[Callable[[sa.Connection], Row]]:
+        """Gives the function that makes it a dataset, within a transaction. Without that, nothing stays."""
+        description = self.description.model_dump(mode="json")
+        with self.path.open("rb") as file, blobs.staged(database, file) as blob_id:
+            yield lambda connection: datasets.add(connection, blob_id, description, by)
+
+    def store(self, database: Database, by: str) -> Row:
+        with self.staged(database, by) as add, database.write() as connection:
+            return add(connection)
+
+
+class Readers:
+    """A few children, started as they are needed."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._threads = ThreadPoolExecutor(settings.readers, thread_name_prefix="reader")
+        self._idle = [Child(settings)]
+        self._is_closed = False
+
+    async def read(self, upload: Upload, options: ReadOptions) -> Table:
+        return await self._call(read_upload, upload, options, self._settings)
+
+    async def split(self, body: Path) -> tuple[dict[str, Any], Upload | None]:
+        """A JSON body without its `rows`, and those as a file."""
+        return await self._call(_split, body, self._settings.max_body_bytes)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._threads.shutdown(cancel_futures=True)
+        for child in self._idle:
+            child.kill()
+
+    def _call(self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
+        def in_child() -> Result:
+            child = self._take()
+            try:
+                return child.call(partial(function, *arguments), self._watch)
+            finally:
+                self._idle.append(child if child.is_alive else Child(self._settings))
+
+        return asyncio.wrap_future(self._threads.submit(in_child))
+
+    def _take(self) -> Child:
+        try:
+            child = self._idle.pop()
+        except IndexError:
+            return Child(self._settings)
+        return child if child.is_alive else Child(self._settings)
+
+    def _watch(self, _: Progress) -> None:
+        if self._is_closed:
+            raise Unavailable("shutting_down", "The server is stopping. Send the file again.")
+
+
+def read_upload(upload: Upload, options: ReadOptions, settings: Settings) -> Table:
+    limits = Limits(settings.max_upload_bytes, settings.max_columns)
+    frame, reading = read_table(upload.path, options, limits)
+    description = Description(
+        **dict(profile(frame)),
+        name=upload.name,
+        sha256=upload.sha256,
+        size=upload.path.stat().st_size,
+        reading=reading,
+    )
+    path = upload.path.with_name("table")
+    with path.open("wb") as file:
+        datasets.write_frame(frame, file)
+    return Table(path, description)
+
+
+def _split(path: Path, most_bytes: int) -> tuple[dict[str, Any], Upload | None]:
+    body = jsontext.load_object(path.read_bytes())
+    rows = body.pop("rows", None)
+    if len(jsontext.dump(body)) > most_bytes:
+        detail = f"Apart from `rows`, the body may have {most_bytes:,} bytes (WHYTREE_MAX_BODY_BYTES)."
+        raise TooLarge("body_too_large", detail)
+    if rows is None:
+        return body, None
+    if not isinstance(rows, list):
+        raise Invalid("invalid_option", "`rows` must be a list, with an object for each row.", field="rows")
+    text = pydantic_core.to_json(rows)  # orjson would turn an infinite number into a missing one.
+    path.write_bytes(text)
+    return body, Upload(path, None, hashlib.sha256(text).hexdigest())
