@@ -1,0 +1,52 @@
+"""The usual ways to serve a tree with FastAPI. `benchmarks.serving` runs them, on the files in its folder."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from fastapi import FastAPI
+from pydantic import BaseModel
+
+
+class One(BaseModel):
+    record: dict[str, float]
+
+
+class Many(BaseModel):
+    records: list[dict[str, float]]
+
+
+def create_app():
+    app = FastAPI()
+    tree, names = pickle.loads(Path("tree.pickle").read_bytes())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession("tree.onnx", options)
+
+    @app.post("/onnx")
+    async def onnx(body: One) -> dict:
+        row = np.array([[body.record[name] for name in names]], np.float32)
+        label, probabilities = session.run(None, {"X": row})
+        return {"prediction": int(label[0]), "probabilities": probabilities[0].tolist()}
+
+    @app.post("/paths")
+    async def paths(body: Many) -> dict:
+        rows = np.array([[record[name] for name in names] for record in body.records], np.float32)
+        features, thresholds = tree.tree_.feature.tolist(), tree.tree_.threshold.tolist()
+        visited, results = tree.decision_path(rows), []
+        nodes, ends = visited.indices.tolist(), visited.indptr.tolist()
+        for index, (record, shares) in enumerate(
+            zip(body.records, tree.predict_proba(rows).tolist(), strict=True)
+        ):
+            steps = []
+            for node in nodes[ends[index] : ends[index + 1] - 1]:
+                name, threshold = names[features[node]], thresholds[node]
+                operator = "<=" if record[name] <= threshold else ">"
+                steps.append(
+                    {"feature": name, "value": record[name], "operator": operator, "threshold": threshold}
+                )
+            results.append({"probabilities": shares, "steps": steps})
+        return {"results": results}
+
+    return app

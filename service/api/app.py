@@ -1,0 +1,98 @@
+"""The app: its parts, its routers, and what it does at start and stop."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from fastapi import Depends, FastAPI, Request
+from fastapi.dependencies.utils import get_flat_params
+from fastapi.exceptions import RequestValidationError
+from fastapi.params import Header, Path
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
+
+from service import VERSION
+from service.api import (
+    aliases,
+    datasets,
+    decisions,
+    exports,
+    health,
+    jobs,
+    models,
+    predict,
+    problems,
+    training,
+)
+from service.api.context import Parts
+from service.api.gate import PUBLIC, Gate
+from service.api.openapi import document
+from service.engine.explain.warm_up import warm_up
+from service.errors import Invalid, WhytreeError
+from service.jobs.reading import Readers
+from service.processes import end_with_parent, start_logging
+from service.serving.answerer import Answerer
+from service.serving.directory import Directory
+from service.settings import read_settings
+from service.store.database import Database
+
+ROUTERS = (predict, training, jobs, datasets, models, exports, aliases, decisions, health)
+
+
+def create_app() -> ASGIApp:
+    """Called by uvicorn, in each API process."""
+    start_logging()
+    end_with_parent()
+    settings = read_settings()
+    database = Database(settings.database_url)
+    directory = Directory(settings, database)
+    parts = Parts(settings, database, directory, Answerer(settings, database, directory), Readers(settings))
+    app = routed()
+    app.state.parts = parts
+    return Gate(app, parts)
+
+
+def routed() -> FastAPI:
+    app = FastAPI(
+        title="whytree",
+        version=VERSION,
+        summary="Train decision trees, and get the reasons with every prediction.",
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+        lifespan=_lifespan,
+        dependencies=[Depends(_refuse_unknown_query)],
+        generate_unique_id_function=lambda route: route.name,
+    )
+    for module in ROUTERS:
+        app.include_router(module.router)
+    for kind in (WhytreeError, HTTPException, RequestValidationError, ClientDisconnect, OSError, Exception):
+        app.add_exception_handler(kind, problems.handle)
+    app.openapi = partial(document, app, PUBLIC)  # type: ignore[method-assign]
+    return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    parts: Parts = app.state.parts
+    following = asyncio.create_task(parts.directory.follow())
+    try:
+        await asyncio.to_thread(warm_up)
+        yield
+    finally:
+        following.cancel()
+        parts.readers.close()
+        parts.database.close()
+
+
+async def _refuse_unknown_query(request: Request) -> None:
+    """A misspelt filter must not pass for no filter."""
+    if not request.query_params:
+        return
+    fields = get_flat_params(request.scope["route"].dependant)
+    known = sorted({field.alias for field in fields if not isinstance(field.field_info, Path | Header)})
+    for name in request.query_params:
+        if name not in known:
+            detail = f"`{name}` is not an option of this route, which takes: {', '.join(known) or 'none'}."
+            raise Invalid("unknown_option", detail, field=name)

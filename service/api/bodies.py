@@ -1,0 +1,58 @@
+"""Request bodies, each within its limit. JSON is read as JSON whatever its Content-Type says."""
+
+from typing import Any
+
+from fastapi import Depends, Request
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope
+
+from service import jsontext
+from service.api.context import Service
+from service.engine.options import parse
+from service.errors import TooLarge
+from service.settings import Settings, variable
+
+
+class LimitedBody:
+    """An ASGI `receive` that refuses a body as soon as it shows itself to be past a setting."""
+
+    def __init__(self, scope: Scope, receive: Receive, settings: Settings, setting: str) -> None:
+        self._receive, self._setting, self._most = receive, setting, getattr(settings, setting)
+        self._size = 0
+        for name, value in scope["headers"]:
+            if name == b"content-length":
+                self._check(int(value))
+
+    async def __call__(self) -> Message:
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        self._size += len(message["body"])
+        self._check(self._size)
+        return message
+
+    async def read(self) -> bytes:
+        parts = []
+        while True:
+            message = await self()
+            parts.append(message["body"])
+            if not message["more_body"]:
+                return b"".join(parts)
+
+    def _check(self, size: int) -> None:
+        if size > self._most:
+            detail = (
+                f"This body may have {self._most:,} bytes. Send less, or raise {variable(self._setting)}."
+            )
+            raise TooLarge("body_too_large", detail)
+
+
+def json_body(kind: type[BaseModel]) -> Any:
+    """A dependency that gives the body as a `kind`. Declare it to OpenAPI with `takes(json_of(kind))`."""
+
+    async def body(request: Request, service: Service) -> BaseModel:
+        text = await LimitedBody(request.scope, request.receive, service.settings, "max_body_bytes").read()
+        return parse(kind, jsontext.load_object(text))
+
+    return Depends(body)

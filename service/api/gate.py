@@ -1,0 +1,54 @@
+"""The outermost layer: checks the key before any body is read, and turns every fault into a problem."""
+
+from contextlib import suppress
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from service.api import predict, problems
+from service.api.context import Parts
+from service.errors import Invalid, Unauthorized
+
+PUBLIC = {"/healthz", "/readyz", "/docs", "/openapi.json"}
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, parts: Parts) -> None:
+        self._app, self._parts = app, parts
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in PUBLIC:
+            await self._app(scope, receive, send)
+            return
+        try:
+            key = await self._parts.directory.key(_secret(scope))
+            if scope["path"] == "/predict" and scope["method"] == "POST" and not scope["query_string"]:
+                # FastAPI's routing and dependencies would cost several times as much as the answer.
+                await _send_json(send, await predict.respond(self._parts, key, scope, receive))
+                return
+            _check_address(scope)
+        except Exception as error:
+            await problems.response_to(error)(scope, receive, send)
+            return
+        scope["state"]["key"] = key
+        # Starlette raises a fault again after answering it, and uvicorn would log its message.
+        with suppress(Exception):
+            await self._app(scope, receive, send)
+
+
+def _secret(scope: Scope) -> bytes:
+    for name, value in scope["headers"]:
+        if name == b"authorization" and value[:7].lower() == b"bearer ":
+            return bytes(value[7:].strip())
+    raise Unauthorized("no_key", "Send the header `Authorization: Bearer KEY`.")
+
+
+def _check_address(scope: Scope) -> None:
+    """Postgres cannot hold a NUL, nor even search for one."""
+    if "\0" in scope["path"] or b"%00" in scope["query_string"]:
+        raise Invalid("bad_address", "The path and the query may not contain %00.")
+
+
+async def _send_json(send: Send, body: bytes) -> None:
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

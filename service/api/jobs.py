@@ -1,0 +1,141 @@
+"""Routes for jobs, and what every route that starts one shares."""
+
+import asyncio
+import hashlib
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, Field
+
+from service.api.context import Parts, Service, TrainKey, role
+from service.api.pages import Page, Paging, page_of
+from service.api.problems import Problem, problem
+from service.jobs.trainer import job_queued
+from service.store import datasets, jobs
+from service.store.database import Row
+from service.store.jobs import ACTIVE, Retry, Status, Work
+from service.store.releases import Published
+
+router = APIRouter(tags=["jobs"], dependencies=[role("train")])
+
+Wait = Annotated[
+    float, Query(ge=0, le=86_400, description="Hold the answer this many seconds for the job to end.")
+]
+
+
+class Job(BaseModel):
+    id: str
+    kind: str
+    status: Status
+    progress: float = Field(description="From 0 to 1.")
+    stage: str
+    dataset: str
+    result: Published | None
+    error: Problem | None
+    attempt: int
+    created_at: datetime
+    created_by: str
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+# The keywords of a route that starts a job.
+STARTS_JOB: dict[str, Any] = {
+    "status_code": 202,
+    "responses": {200: {"model": Job, "description": "The job has ended."}},
+    "response_model_exclude_unset": True,
+}
+
+
+@dataclass
+class Starter:
+    """Queues a request's job, once for each Idempotency-Key."""
+
+    request: Request
+    response: Response
+    service: Service
+    key: TrainKey
+    wait: Wait = 0
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None
+
+    def earlier(self, *body: Any) -> Row | None:
+        """The job that this same request started. Call it first, with all that the request says."""
+        self._retry = None
+        if self.idempotency_key:
+            self._retry = Retry(
+                _digest(self.key.id, self.request.url.path, self.idempotency_key), _digest(*body)
+            )
+        with self.service.database.read() as connection:
+            if self._retry and (job := jobs.first_of(connection, self._retry)):
+                return job
+            jobs.check_room(connection, self.service.settings.max_queued_jobs)
+        return None
+
+    def queue(self, describe: Callable[[sa.Connection], Work]) -> Row:
+        """`describe` runs in the transaction that adds the job."""
+        with self.service.database.write() as connection:
+            work = describe(connection)
+            for dataset in filter(None, (work.dataset, work.validation_dataset)):
+                datasets.get(connection, dataset)
+            job, is_new = jobs.add(connection, work, self._retry)
+            if not is_new:
+                connection.rollback()
+        job_queued.set()
+        return job
+
+    async def answer(self, job: Row) -> Job:
+        job = await _ended(self.service, job, self.wait)
+        self.response.status_code = 202 if job.status in ACTIVE else 200
+        self.response.headers["Location"] = f"/jobs/{job.id}"
+        return _job(job)
+
+
+Starting = Annotated[Starter, Depends()]
+
+
+@router.get("/jobs", response_model_exclude_unset=True)
+def list_jobs(service: Service, span: Paging, status: Status | None = None) -> Page[Job]:
+    with service.database.read() as connection:
+        return page_of(jobs.newest(connection, span, status), _job)
+
+
+@router.get("/jobs/{id}", response_model_exclude_unset=True)
+async def read_job(id: str, service: Service, wait: Wait = 0) -> Job:
+    return _job(await _ended(service, await run_in_threadpool(_get, service, id), wait))
+
+
+@router.post("/jobs/{id}/cancel", response_model_exclude_unset=True)
+def cancel_job(id: str, service: Service) -> Job:
+    with service.database.write() as connection:
+        return _job(jobs.cancel(connection, id))
+
+
+async def _ended(service: Parts, job: Row, seconds: float) -> Row:
+    """The job once it has ended, or as it stands after so many seconds."""
+    started = time.monotonic()
+    while job.status in ACTIVE and (waited := time.monotonic() - started) < seconds:
+        await asyncio.sleep(min(0.005 + waited / 20, 0.25, seconds - waited))
+        job = await run_in_threadpool(_get, service, job.id)
+    if job.status == "succeeded":
+        await service.directory.refresh()  # Whoever hears that a version is live may use it at once.
+    return job
+
+
+def _get(service: Parts, id: str) -> Row:
+    with service.database.read() as connection:
+        return jobs.get(connection, id)
+
+
+def _job(row: Row) -> Job:
+    return Job.model_validate({**row._asdict(), "error": row.error and problem(**row.error)})
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

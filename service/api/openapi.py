@@ -1,0 +1,56 @@
+"""The parts of the OpenAPI document that FastAPI cannot infer, since routes read their own bodies."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+
+from service.api.problems import MEDIA_TYPE, Problem
+
+Json = dict[str, Any]
+
+FILE: Json = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
+_SCHEMAS = "#/components/schemas/"
+_SUFFIX = "Input"  # A request's Reason is not an answer's.
+_REFUSAL = {"description": "Refused", "content": {MEDIA_TYPE: {"schema": {"$ref": f"{_SCHEMAS}Problem"}}}}
+
+
+def takes(*contents: Json) -> Json:
+    """A route's `openapi_extra`."""
+    content = {media_type: body for content in contents for media_type, body in content.items()}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def json_of(kind: type[BaseModel], example: Json) -> Json:
+    schema = kind.model_json_schema(ref_template=f"{_SCHEMAS}{{model}}{_SUFFIX}")
+    return {"application/json": {"schema": schema, "example": example}}
+
+
+def form_of(*required: str, **optional: str) -> Json:
+    """A multipart `file` beside text fields. The optional ones come with their descriptions."""
+    fields = {name: {"type": "string"} for name in required}
+    fields |= {name: {"type": "string", "description": text} for name, text in optional.items()}
+    schema = {"type": "object", "properties": {"file": FILE, **fields}, "required": ["file", *required]}
+    return {"multipart/form-data": {"schema": schema}}
+
+
+def document(app: FastAPI, public: set[str]) -> Json:
+    whole = FastAPI.openapi(app)  # It keeps the document, so the edits below are made once.
+    components = whole["components"]
+    if "securitySchemes" not in components:
+        components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        components["schemas"].setdefault("Problem", Problem.model_json_schema())
+        for name in ("HTTPValidationError", "ValidationError"):
+            components["schemas"].pop(name, None)
+        for path, operations in whole["paths"].items():
+            for operation in operations.values():
+                _complete(operation, components["schemas"], path in public)
+    return whole
+
+
+def _complete(operation: Json, schemas: Json, is_public: bool) -> None:
+    operation["security"] = [] if is_public else [{"key": []}]
+    operation["responses"].pop("422", None)
+    operation["responses"] |= {"4XX": _REFUSAL, "5XX": _REFUSAL}
+    for body in operation.get("requestBody", {}).get("content", {}).values():
+        schemas |= {name + _SUFFIX: schema for name, schema in body["schema"].pop("$defs", {}).items()}

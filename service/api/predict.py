@@ -1,0 +1,77 @@
+"""POST /predict. The gate calls `respond` directly. The route documents it, and takes the odd cases."""
+
+import asyncio
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+from starlette.types import Receive, Scope
+
+from service import jsontext
+from service.api.bodies import LimitedBody
+from service.api.context import AnyKey, Parts, Service
+from service.api.openapi import json_of, takes
+from service.api.problems import Problem, problem_of
+from service.engine.explain.answers import Answer
+from service.engine.options import parse
+from service.errors import WhytreeError
+from service.serving.answerer import Result
+from service.serving.questions import Question
+from service.store.keys import Key
+from service.store.refs import Version
+
+router = APIRouter(tags=["predictions"])
+
+_LIGHT_BYTES = 2**16
+_EXAMPLE = {"model": "example", "record": {"income": 4200}}
+
+
+class Prediction(Answer):
+    model: str = Field(description="The version that answered, such as credit:3.")
+    decision_id: str | None = Field(default=None, description="Present when the answer was recorded.")
+    replayed: bool = Field(
+        default=False, description="True when this is the answer given earlier to this reference."
+    )
+
+
+class Refusal(BaseModel):
+    error: Problem
+
+
+class Predictions(BaseModel):
+    model: str
+    results: list[Prediction | Refusal] = Field(description="In the order of `records`.")
+    errors: int
+
+
+@router.post(
+    "/predict", response_model=Prediction | Predictions, openapi_extra=takes(json_of(Question, _EXAMPLE))
+)
+async def predict(key: AnyKey, request: Request, service: Service) -> Response:
+    """Answer one record or a batch, with the reasons. With a `reference`, the answer is recorded first."""
+    return Response(
+        await respond(service, key, request.scope, request.receive), media_type="application/json"
+    )
+
+
+async def respond(service: Parts, key: Key, scope: Scope, receive: Receive) -> bytes:
+    text = await LimitedBody(scope, receive, service.settings, "max_body_bytes").read()
+    question = _question(text) if len(text) <= _LIGHT_BYTES else await asyncio.to_thread(_question, text)
+    version, results = await service.answerer.answer(question, key)
+    if question.records is not None:
+        return jsontext.dump(_batch(version, results))
+    if isinstance(results[0], WhytreeError):
+        raise results[0]
+    return jsontext.dump(results[0])
+
+
+def _question(text: bytes) -> Question:
+    return parse(Question, jsontext.load_object(text))
+
+
+def _batch(version: Version, results: list[Result]) -> dict[str, Any]:
+    entries = [
+        {"error": problem_of(result)} if isinstance(result, WhytreeError) else result for result in results
+    ]
+    errors = sum(isinstance(result, WhytreeError) for result in results)
+    return {"model": str(version), "results": entries, "errors": errors}

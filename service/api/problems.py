@@ -1,0 +1,99 @@
+"""Every fault as an RFC 9457 problem. Only this module knows which status a fault has."""
+
+import errno
+import logging
+import traceback
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from service import jsontext
+from service.errors import Invalid, Unavailable, WhytreeError
+
+MEDIA_TYPE = "application/problem+json"
+
+# By name, since a failed job's error comes back from the database.
+_STATUS = {
+    "Unauthorized": 401,
+    "Forbidden": 403,
+    "NotFound": 404,
+    "Conflict": 409,
+    "TooLarge": 413,
+    "Invalid": 422,
+    "Busy": 429,
+    "Unavailable": 503,
+}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}, 503: {"Retry-After": "2"}}
+
+log = logging.getLogger(__name__)
+
+
+class Problem(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    title: str
+    status: int
+    code: str = Field(description="Stable: branch on this.")
+    detail: str = Field(description="The cause and the cure.")
+    field: str | None = None
+    row: int | None = None
+    line: int | None = None
+    differences: list[str] | None = Field(default=None, description="What a refused alias move would break.")
+
+
+def problem(kind: str, code: str, detail: str, where: dict[str, Any]) -> dict[str, Any]:
+    return _problem(_STATUS.get(kind, 500), code, detail, where)
+
+
+def problem_of(error: WhytreeError) -> dict[str, Any]:
+    kind = next((base.__name__ for base in type(error).__mro__ if base.__name__ in _STATUS), "")
+    return problem(kind, error.code, error.detail, error.where)
+
+
+def response_to(error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _response(_routing_problem(error), error.headers)
+    content = problem_of(_as_ours(error))
+    return _response(content, _HEADERS.get(content["status"]))
+
+
+async def handle(_: Request, error: Exception) -> Response:
+    return response_to(error)
+
+
+def _as_ours(error: Exception) -> WhytreeError:
+    if isinstance(error, WhytreeError):
+        return error
+    if isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        field = ".".join(map(str, fault["loc"][1:2])) or None
+        detail = fault["msg"].removeprefix("Value error, ")
+        return Invalid("invalid_option", f"`{field}`: {detail}." if field else f"{detail}.", field=field)
+    if isinstance(error, ClientDisconnect):
+        return Invalid("incomplete_body", "The connection closed before the body ended.")
+    # The message is left out, since it may quote a record.
+    log.error("%s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return Unavailable("disk_full", "The server's disk is full.")
+    return WhytreeError("internal_error", "whytree failed. Its log has the cause.")
+
+
+def _routing_problem(error: HTTPException) -> dict[str, Any]:
+    code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "_")
+    return _problem(error.status_code, code, f"{error.detail.rstrip('.')}. /docs describes the routes.", {})
+
+
+def _problem(status: int, code: str, detail: str, where: dict[str, Any]) -> dict[str, Any]:
+    title = HTTPStatus(status).phrase
+    return {"type": "about:blank", "title": title, "status": status, "code": code, "detail": detail, **where}
+
+
+def _response(content: dict[str, Any], headers: Mapping[str, str] | None) -> Response:
+    return Response(jsontext.dump(content), content["status"], headers, MEDIA_TYPE)

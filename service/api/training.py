@@ -1,0 +1,141 @@
+"""The route that starts training."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field, StrictBool
+
+from service import jsontext
+from service.api import uploads
+from service.api.context import Parts
+from service.api.jobs import STARTS_JOB, Job, Starter, Starting, Wait
+from service.api.openapi import form_of, json_of, takes
+from service.engine.data.profile import check_options
+from service.engine.files.reading import ReadOptions
+from service.engine.learn.algorithms import check_params
+from service.engine.options import Options, TrainOptions, inherit, parse
+from service.errors import Invalid
+from service.jobs.reading import Description, Table, Upload
+from service.jobs.training import TrainingPlan
+from service.settings import MIB
+from service.store import datasets
+from service.store.database import Row
+from service.store.keys import Key
+from service.store.refs import parse_ref
+from service.store.releases import Release
+
+router = APIRouter(tags=["jobs"])
+
+_JSON_FIELDS = ("exclude_labels", "ignore", "columns", "params", "validation", "policy", "promote", "force")
+_TEXT_FIELDS = ("algorithm", "task", "positive_class", "weight", "based_on")
+_EXAMPLE = {
+    "name": "example",
+    "target": "status",
+    "positive_class": "bad",
+    "rows": [{"income": 1000 * i, "status": "bad" if i < 5 else "good"} for i in range(1, 13)],
+    "params": {"pruning": "none"},
+    "validation": "none",
+}
+
+
+class Order(Options):
+    """What a training request says beyond the engine's options."""
+
+    name: str
+    dataset: str | None = Field(
+        default=None, description="An uploaded dataset's id, in place of `rows` or a file."
+    )
+    based_on: str | None = Field(
+        default=None, description="A ref whose settings fill in those left out here."
+    )
+    promote: StrictBool = Field(default=False, description="Make the new version live. Admins only.")
+    force: StrictBool = Field(default=False, description="Promote it even if that would break callers.")
+
+
+class TrainRequest(Order, TrainOptions):
+    rows: list[dict[str, Any]] | None = None
+
+
+class TrainQuery(ReadOptions):
+    wait: Wait = 0
+
+
+@router.post(
+    "/train",
+    **STARTS_JOB,
+    openapi_extra=takes(
+        json_of(TrainRequest, _EXAMPLE),
+        form_of(
+            "name", "target", **dict.fromkeys(_TEXT_FIELDS, "Text."), **dict.fromkeys(_JSON_FIELDS, "JSON.")
+        ),
+    ),
+)
+async def train(
+    request: Request, query: Annotated[TrainQuery, Query()], starter: Starting, folder: uploads.Folder
+) -> Job:
+    """Train a new version on `rows`, a `dataset` or a multipart `file`. The query says how to read a file."""
+    service = starter.service
+    body, upload = await _receive(request, service, folder)
+    reading = ReadOptions(**query.model_dump(exclude={"wait"}, exclude_defaults=True))
+    if upload and not uploads.is_form(request):
+        reading = reading.model_copy(update={"format": "json"})
+    job = await run_in_threadpool(starter.earlier, body, upload and upload.sha256, reading.model_dump())
+    if job is None:
+        order = parse(Order, {name: body.pop(name) for name in Order.model_fields if name in body})
+        plan = await _plan(service, starter.key, order, body)
+        job = await run_in_threadpool(_queue, starter, plan, await _data(service, order, upload, reading))
+    return await starter.answer(job)
+
+
+async def _receive(request: Request, service: Parts, folder: Path) -> tuple[dict[str, Any], Upload | None]:
+    if uploads.is_form(request):
+        fields, file = await uploads.receive_form(request, service.settings, folder)
+        # A browser's form sends its empty fields too.
+        return {name: _form_value(name, text) for name, text in fields.items() if text}, file
+    path = (await uploads.receive_body(request, service.settings, "max_train_body_bytes", folder)).path
+    if path.stat().st_size < MIB and "rows" not in (body := jsontext.load_object(path.read_bytes())):
+        return body, None  # It need not wait behind other callers' uploads.
+    return await service.readers.split(path)
+
+
+def _form_value(name: str, text: str) -> Any:
+    is_json = name in _JSON_FIELDS and (name, text) != ("validation", "none")
+    return jsontext.load(text.encode(), name) if is_json else text
+
+
+async def _plan(service: Parts, key: Key, order: Order, asked: dict[str, Any]) -> TrainingPlan:
+    release = Release.by_key(key, order.name, order.promote, order.force)
+    base = await service.answerer.load(parse_ref(order.based_on, "based_on")) if order.based_on else None
+    options = inherit(asked, base.model.options) if base else parse(TrainOptions, asked)
+    check_params(options)
+    return TrainingPlan(options=options, release=release, based_on=str(base.version) if base else None)
+
+
+async def _data(service: Parts, order: Order, upload: Upload | None, reading: ReadOptions) -> Table | str:
+    if upload and order.dataset is None:
+        return await service.readers.read(upload, reading)
+    if upload or order.dataset is None:
+        detail = "Give the data in one way: `rows`, `dataset` (an id), or a multipart `file`."
+        raise Invalid("invalid_option", detail, field="dataset")
+    if given := list(reading.model_dump(exclude_defaults=True)):
+        detail = f"`{given[0]}` says how to read a file, and a dataset has been read already."
+        raise Invalid("invalid_option", detail, field=given[0])
+    return order.dataset
+
+
+def _queue(starter: Starter, plan: TrainingPlan, data: Table | str) -> Row:
+    database = starter.service.database
+    with database.read() as connection:
+        if plan.validation_dataset is not None:
+            datasets.get(connection, plan.validation_dataset, "validation.dataset")
+        if isinstance(data, Table):
+            description = data.description
+        else:
+            description = Description.model_validate(datasets.get(connection, data, "dataset").description)
+    check_options(plan.options, description)
+    if isinstance(data, str):
+        return starter.queue(lambda _: plan.work(data))
+    with data.staged(database, plan.release.by) as add_dataset:
+        return starter.queue(lambda connection: plan.work(add_dataset(connection).id))

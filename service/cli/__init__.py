@@ -1,0 +1,25 @@
+"""The `whytree` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from service.cli import keys, running
+from service.errors import WhytreeError
+
+app = typer.Typer(
+    help="Train decision trees, and get the reasons with every prediction.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(running.commands)
+app.add_typer(keys.commands, name="keys")
+
+
+def main() -> None:
+    try:
+        app(prog_name="whytree")
+    except (WhytreeError, OSError) as error:
+        cause = f"\n{error.__cause__}" if error.__cause__ else ""
+        sys.exit(f"whytree: {error}{cause}")

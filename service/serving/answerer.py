@@ -1,0 +1,91 @@
+"""A question to its answers: find the version, run it, and record what was asked to be recorded."""
+
+import asyncio
+from typing import Any
+
+from service import jsontext
+from service.errors import Conflict, TooLarge, WhytreeError
+from service.serving.cache import Loaded, ModelCache
+from service.serving.directory import Directory
+from service.serving.questions import Question, Record
+from service.serving.recorder import Recorder
+from service.settings import Settings
+from service.store.database import Database
+from service.store.decisions import Decision, Slot
+from service.store.ids import new_id
+from service.store.keys import Key
+from service.store.refs import Ref, Version, parse_ref
+
+Result = dict[str, Any] | WhytreeError
+
+_SLICE = 128  # Decisions made ready before other requests get a turn.
+# Less work than this is over sooner than a thread could be handed it.
+_LIGHT_RECORDS, _LIGHT_NODES = 16, 50_000
+
+
+class Answerer:
+    def __init__(self, settings: Settings, database: Database, directory: Directory) -> None:
+        self._settings, self._directory = settings, directory
+        self._cache = ModelCache(database, settings.model_cache_bytes)
+        self._recorder = Recorder(database)
+
+    async def load(self, ref: Ref) -> Loaded:
+        return await self._cache.get(await self._directory.resolve(ref))
+
+    async def answer(self, question: Question, key: Key) -> tuple[Version, list[Result]]:
+        records, references = question.cases()
+        if len(records) > (most := self._settings.max_records):
+            detail = f"A batch may have {most:,} records (WHYTREE_MAX_RECORDS). Split it, or score a dataset."
+            raise TooLarge("too_many_records", detail, field="records")
+        ref = parse_ref(question.model)
+        loaded = await self.load(ref)
+        if len(records) <= _LIGHT_RECORDS and len(records) * loaded.model.n_nodes <= _LIGHT_NODES:
+            results = self._run(loaded, records, question)
+        else:
+            results = await asyncio.to_thread(self._run, loaded, records, question)
+        if references:
+            slots = [Slot(reference, str(ref)) for reference in references]
+            results = await self._record(loaded, key, list(zip(slots, records, results, strict=True)))
+        return loaded.version, results
+
+    def _run(self, loaded: Loaded, records: list[Record], question: Question) -> list[Result]:
+        results = loaded.model.answer(records, question, self._settings.max_steps)
+        name = str(loaded.version)
+        return [{"model": name, **result} if isinstance(result, dict) else result for result in results]
+
+    async def _record(
+        self, loaded: Loaded, key: Key, cases: list[tuple[Slot, Record, Result]]
+    ) -> list[Result]:
+        new = []
+        for slot, record, result in cases:
+            if isinstance(result, dict):
+                new.append(_decision(loaded, key, slot, record, result))
+                if len(new) % _SLICE == 0:
+                    await asyncio.sleep(0)
+        held = await self._recorder.record(new) if new else {}
+        # A record that this version refuses may have been answered by an earlier one.
+        if unanswered := [slot for slot, _, _ in cases if slot not in held]:
+            held = held | await self._recorder.find(unanswered)
+        return [_settled(held.get(slot), record, result) for slot, record, result in cases]
+
+
+def _decision(loaded: Loaded, key: Key, slot: Slot, record: Record, answer: dict[str, Any]) -> Decision:
+    id = answer["decision_id"] = new_id()
+    inputs = jsontext.dump({column.name: record.get(column.name) for column in loaded.model.columns})
+    answered = jsontext.dump(answer)
+    return Decision(
+        id, *slot, *loaded.version, answer.get("decision"), key.id, inputs.decode(), answered.decode()
+    )
+
+
+def _settled(holder: Decision | None, record: Record, result: Result) -> Result:
+    """The first answer under a reference is the only one."""
+    if holder is None or (isinstance(result, dict) and result["decision_id"] == holder.id):
+        return result
+    inputs = jsontext.load(holder.inputs.encode())
+    if inputs != jsontext.load(jsontext.dump({name: record.get(name) for name in inputs})):
+        detail = (
+            f"{holder.asked} has decided this reference on other inputs. A new case needs a new reference."
+        )
+        return Conflict("reference_reused", detail, field="reference")
+    return {**jsontext.load(holder.answer.encode()), "replayed": True}

@@ -1,0 +1,100 @@
+"""Keys and aliases, held in memory and kept within a second of the database."""
+
+import asyncio
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from service.errors import Unauthorized, Unavailable
+from service.settings import Settings
+from service.store import aliases, keys, revision, versions
+from service.store.database import Database
+from service.store.keys import Key
+from service.store.refs import Alias, Ref, Version
+
+_POLL_SECONDS = 0.25
+_ADMIN = Key("settings", "admin", "admin")
+
+log = logging.getLogger(__name__)
+
+
+class Snapshot(NamedTuple):
+    revision: int
+    keys: dict[str, Key]
+    aliases: dict[Alias, Version]
+    deleted: set[Version]
+
+
+class Directory:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._database, self._most_outage = database, settings.max_outage_seconds
+        secret = settings.admin_key.get_secret_value() if settings.admin_key else None
+        self._own_keys = {keys.digest(secret.encode()): _ADMIN} if secret else {}
+        # A thread of its own, so that no other work can delay a revocation.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="directory")
+        self._turn = asyncio.Lock()
+        self._is_cut_off = False
+        self.snapshot = Snapshot(-1, {}, {}, set())
+        self.snapshot = self._read()
+        self._tried_at = self._read_at = time.monotonic()
+
+    async def key(self, secret: bytes) -> Key:
+        self.check_fresh()
+        digest = keys.digest(secret)
+        if digest not in self.snapshot.keys:
+            await self.refresh()  # It may have been made a moment ago.
+        if key := self.snapshot.keys.get(digest):
+            return key
+        if self._is_cut_off:
+            raise Unavailable("database_unavailable", "The key cannot be checked while the database is down.")
+        raise Unauthorized("bad_key", "The key is unknown or revoked.")
+
+    async def resolve(self, ref: Ref) -> Version:
+        if isinstance(ref, Version):
+            if ref in self.snapshot.deleted:
+                raise versions.not_found(ref)
+            return ref
+        if version := self.snapshot.aliases.get(ref):
+            return version
+        return await asyncio.to_thread(self._resolve_in_database, ref)
+
+    def check_fresh(self) -> None:
+        if time.monotonic() - self._read_at > self._most_outage:
+            detail = "The database has been unreachable for so long that keys and aliases may be out of date."
+            raise Unavailable("database_unavailable", detail)
+
+    async def refresh(self) -> None:
+        """See all that was committed before this call, if the database answers. Callers share one read."""
+        asked_at = time.monotonic()
+        async with self._turn:
+            if self._tried_at < asked_at:
+                await self._try_reading()
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            await self.refresh()
+
+    async def _try_reading(self) -> None:
+        started = time.monotonic()
+        try:
+            self.snapshot = await asyncio.wrap_future(self._thread.submit(self._read))
+        except Exception as error:
+            if not self._is_cut_off:
+                log.warning("Keys and aliases cannot be read: %s", error.__cause__ or error)
+            self._is_cut_off, self._tried_at = True, time.monotonic()
+        else:
+            self._is_cut_off, self._tried_at, self._read_at = False, started, started
+
+    def _read(self) -> Snapshot:
+        with self._database.read() as connection:
+            number = revision.current(connection)  # First, so that a change during the rest is read again.
+            if number == self.snapshot.revision:
+                return self.snapshot
+            valid = keys.valid_by_digest(connection) | self._own_keys
+            return Snapshot(number, valid, aliases.targets(connection), versions.deleted(connection))
+
+    def _resolve_in_database(self, alias: Alias) -> Version:
+        with self._database.read() as connection:
+            return aliases.resolve(connection, alias)

@@ -1,0 +1,66 @@
+"""The decision log as a table, to be joined with outcomes and evaluated."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from service import jsontext
+from service.engine.report.spreadsheet import to_csv
+from service.store import decisions
+from service.store.database import Database, Row
+from service.store.decisions import Search
+from service.store.ids import time_of
+from service.store.pages import Span
+
+_PAGE = 1000
+_ANSWERED = ("model", "prediction", "risk", "decision", "grade")
+_OWN = ("decision_id", "created_at", "reference", "asked", *_ANSWERED, "reasons")
+
+
+def decisions_as_csv(database: Database, search: Search) -> Iterator[bytes]:
+    """A page at a time, with no transaction open in between."""
+    # Later decisions might come from a version whose inputs the heading lacks.
+    search = search._replace(until=min(time.time(), math.inf if search.until is None else search.until))
+    with database.read() as connection:
+        inputs = decisions.input_names(connection, search)
+    return _pages(database, search, inputs)
+
+
+def _pages(database: Database, search: Search, inputs: list[str]) -> Iterator[bytes]:
+    span = Span(_PAGE)
+    while True:
+        with database.read() as connection:
+            page = decisions.newest(connection, search, span)
+        yield to_csv(_frame(page.items, inputs), header=span.cursor is None)
+        if page.next is None:
+            return
+        span = Span(_PAGE, page.next)
+
+
+def _frame(rows: Sequence[Row], inputs: list[str]) -> pl.DataFrame:
+    names = [*(_apart_from(inputs, name) for name in _OWN), *inputs]
+    cells = [[_text(cell) for cell in _cells(row, inputs)] for row in rows]
+    return pl.DataFrame(cells, dict.fromkeys(names, pl.String), orient="row")
+
+
+def _apart_from(inputs: list[str], name: str) -> str:
+    """An input keeps its name, so that the file can be evaluated. Our column gives way."""
+    while name in inputs:
+        name = f"whytree_{name}"
+    return name
+
+
+def _cells(row: Row, inputs: list[str]) -> list[Any]:
+    answer, record = jsontext.load(row.answer.encode()), jsontext.load(row.inputs.encode())
+    codes = [reason["code"] for reason in answer.get("explanation", {}).get("reasons", [])]
+    created_at = datetime.fromtimestamp(time_of(row.id), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    own = [row.id, created_at, row.reference, row.asked, *map(answer.get, _ANSWERED), ";".join(codes) or None]
+    return [*own, *map(record.get, inputs)]
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else jsontext.dump(value).decode()

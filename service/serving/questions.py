@@ -1,0 +1,38 @@
+"""The body of POST /predict."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from service.engine.explain.answers import ExplainOptions
+
+Record = dict[str, Any]
+Reference = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+
+
+class Question(ExplainOptions):
+    model: str = Field(description="credit, credit:3 or credit@challenger.")
+    record: Record | None = Field(
+        default=None, description="The model's inputs by name. Other keys are ignored."
+    )
+    reference: Reference | None = Field(
+        default=None, description="Your id for the case. It has the answer recorded."
+    )
+    records: list[Record] | None = Field(default=None, description="A batch, in place of `record`.")
+    references: list[Reference] | None = Field(default=None, description="One for each of `records`.")
+
+    @model_validator(mode="after")
+    def _is_one_record_or_a_batch(self) -> Self:
+        if (self.record is None) == (self.records is None):
+            raise ValueError("Give either `record` or `records`")
+        if (self.reference if self.record is None else self.references) is not None:
+            raise ValueError("`reference` goes with `record`, and `references` with `records`")
+        if self.references is not None and len(self.references) != len(self.records or ()):
+            raise ValueError("`references` needs one entry for each of `records`")
+        return self
+
+    def cases(self) -> tuple[list[Record], list[str] | None]:
+        """The records and their references. One record is a batch of one."""
+        if self.record is None:
+            return self.records or [], self.references
+        return [self.record], [self.reference] if self.reference else None

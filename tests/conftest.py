@@ -1,0 +1,83 @@
+"""Databases and servers. A fixture that takes `backend` runs its test on SQLite and on Postgres."""
+
+import itertools
+from contextlib import ExitStack
+from functools import cache
+
+import pytest
+
+from service.store.migration import migrated
+from tests.servers import Postgres, Server
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not Postgres.programs():
+        pytest.skip("Postgres is not installed (Debian's package is postgresql)")
+    with Postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def new_database_url(request, tmp_path_factory):
+    def new(backend):
+        if backend == "postgres":
+            return request.getfixturevalue("postgres").new_database()
+        return f"sqlite:///{tmp_path_factory.mktemp('sqlite')}/whytree.db"
+
+    return new
+
+
+@pytest.fixture
+def database_url(new_database_url, backend):
+    """Of an empty database."""
+    return new_database_url(backend)
+
+
+@pytest.fixture
+def database(database_url):
+    with migrated(database_url) as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def shared_server(new_database_url, tmp_path_factory):
+    """Gives a backend's one server. Tests share it, so each keeps to a model name of its own."""
+    with ExitStack() as running:
+
+        @cache
+        def start(backend):
+            folder = tmp_path_factory.mktemp("server")
+            return running.enter_context(Server(folder, database_url=new_database_url(backend)))
+
+        yield start
+
+
+@pytest.fixture
+def server(shared_server, backend):
+    return shared_server(backend)
+
+
+@pytest.fixture
+def api(server):
+    """An httpx client with the admin key."""
+    return server.http
+
+
+@pytest.fixture
+def sqlite_server(shared_server):
+    """For what does not depend on the database."""
+    return shared_server("sqlite")
+
+
+@pytest.fixture
+def name():
+    """A model name that no other test uses."""
+    return f"model{next(_numbers)}"

@@ -1,0 +1,153 @@
+"""Real servers for tests and benchmarks: a throwaway Postgres cluster, and whytree itself."""
+
+import itertools
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import psycopg
+
+ADMIN_KEY = "an-admin-key-for-tests"
+ROOT = Path(__file__).parents[1]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+class Postgres:
+    @staticmethod
+    def programs():
+        """The folder of the server's programs, or None."""
+        found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+        return found and Path(found).resolve().parent
+
+    def __init__(self):
+        self._user = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root.
+        self._folder, self._port = tempfile.mkdtemp(prefix="whytree-postgres-"), free_port()
+        self._numbers = itertools.count()
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run(
+            "initdb", "--username=whytree", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"
+        )
+        self.start()
+
+    def start(self):
+        options = f"-p {self._port} -h 127.0.0.1 -k '' -c max_connections=200"
+        self._run("pg_ctl", "start", "--wait", "--log", f"{self._folder}/log", "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "--mode=immediate")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def new_database(self):
+        name, address = f"test_{next(self._numbers)}", f"postgresql://whytree@127.0.0.1:{self._port}"
+        with psycopg.connect(f"{address}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{address}/{name}"
+
+    def _run(self, program, *arguments):
+        command = [self.programs() / program, "-D", self._folder, *arguments]
+        subprocess.run(command, check=True, user=self._user, cwd=self._folder, stdout=subprocess.DEVNULL)
+
+
+class Server:
+    """`whytree serve` in `folder`. Keywords are settings; `http` calls it with the admin key."""
+
+    def __init__(self, folder, *arguments, **settings):
+        self.folder, self._arguments, self.port = Path(folder), arguments, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.settings = {"admin_key": ADMIN_KEY, "database_url": f"sqlite:///{folder}/whytree.db", **settings}
+        self.environment = {
+            name: text for name, text in os.environ.items() if not name.startswith("WHYTREE_")
+        }
+        self.environment |= {f"WHYTREE_{name.upper()}": str(value) for name, value in self.settings.items()}
+        self.environment["PYTHONPATH"] = str(ROOT)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        self.http = self.client()
+        with self._log_path.open("a") as log:
+            command = [sys.executable, "-m", "service", "serve", "--port", str(self.port), *self._arguments]
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, env=self.environment, stdout=log, stderr=log
+            )
+        try:
+            eventually(self._is_ready, 400)
+        except BaseException:
+            self.stop(signal.SIGKILL)
+            raise
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        """Fails if any of its processes outlives it."""
+        children = self.children() if self.process.poll() is None else []
+        self.process.send_signal(how)
+        self.process.wait(60)
+        self.http.close()
+        eventually(lambda: not any(map(_is_running, children)))
+
+    def client(self):
+        return httpx.Client(base_url=self.url, headers=bearer(ADMIN_KEY), timeout=400, trust_env=False)
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def command(self, *arguments):
+        """Run another `whytree` command with the same settings."""
+        command = [sys.executable, "-m", "service", *arguments]
+        return subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    @property
+    def _log_path(self):
+        return self.folder / f"{self.port}.log"
+
+    def _is_ready(self):
+        assert self.process.poll() is None, self.log
+        with suppress(httpx.TransportError):
+            return self.http.get("/readyz").is_success
+
+
+def _is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
