@@ -7,7 +7,7 @@ whose bound reaches the best cut between blocks are then scanned row by row.
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import is_allowed, note
 from service.engine.learn.grower.keys import INDEX
-from service.engine.learn.grower.machine import AHEAD, prefetch
+from service.engine.learn.grower.machine import AHEAD, UNCACHED_FROM, prefetch
 from service.engine.learn.grower.state import LEFT, ROWS, SUMS, TOTAL, WEIGHT, Record
 
 BLOCK = 32
@@ -29,7 +29,8 @@ def sum_blocks(entries: Array, stats: Array, pivot: float, blocks: Array) -> Non
         own, ahead = entries[block * BLOCK :], entries[min(block * BLOCK + AHEAD, last - BLOCK) :]
         weight = amount = size = 0.0
         for i in range(BLOCK):
-            prefetch(stats, ahead[i] & INDEX)
+            if last >= UNCACHED_FROM:
+                prefetch(stats, ahead[i] & INDEX)
             stat = stats[own[i] & INDEX]
             step = stat.weight * (stat.target - pivot)
             weight, amount, size = weight + stat.weight, amount + step, size + abs(step)

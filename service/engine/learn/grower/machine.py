@@ -10,6 +10,7 @@ from numba.extending import intrinsic
 from service.engine.compiled import Array
 
 AHEAD = 48  # entries between asking for a row and reading it
+UNCACHED_FROM = 40_000  # rows; those of a smaller node stay in the cache by themselves
 LANES = 4
 
 _INT, _VECTOR = ir.IntType(32), ir.VectorType(ir.DoubleType(), LANES)

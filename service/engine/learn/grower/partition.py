@@ -1,10 +1,12 @@
 """Bring each column up to date with a split: divide its entries, or derive its children's histograms."""
 
+import numpy as np
+
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import fill
 from service.engine.learn.grower.groups import tally
 from service.engine.learn.grower.keys import INDEX
-from service.engine.learn.grower.machine import AHEAD, prefetch
+from service.engine.learn.grower.machine import AHEAD, UNCACHED_FROM, prefetch
 from service.engine.learn.grower.state import Growth, Record, Scratch
 from service.engine.tree.nodes import BLEND
 
@@ -45,15 +47,15 @@ def _select(shared: Array, moved: Array, entries: Array) -> None:
 @kernel
 def _divide_in_two(entries: Array, moved: Array, middle: int, spare: Array) -> None:
     """A stable partition with no branch: every entry is written to both sides, and one side advances."""
-    n_right = 0
+    n_left = n_right = np.uint64(0)
     for i in range(len(entries)):
-        prefetch(moved, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
+        if len(entries) >= UNCACHED_FROM:
+            prefetch(moved, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
         position = moved[entries[i] & INDEX]
-        entry = entries[i] & ~INDEX | position
-        entries[(i - n_right) & INDEX] = entry
-        spare[n_right & INDEX] = entry
-        n_right += position >= middle
-    right = entries[len(entries) - n_right :]
+        entries[n_left] = spare[n_right] = entries[i] & ~INDEX | position
+        n_right += np.uint64(position >= middle)
+        n_left += np.uint64(position < middle)
+    right = entries[n_left:]
     for i in range(len(right)):
         right[i] = spare[i]
 

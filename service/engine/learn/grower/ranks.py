@@ -207,23 +207,31 @@ def _keys_to_entries(feature: Array, values: Array, row_mask: int, lost_bits: bo
         keys[start] = code << 32 | keys[start] & row_mask
         start += 1
     feature["has_missing"] = start > 0 and keys[0] >> 32 == MISSING
+    keys, start = keys[start:], 0
     while start < len(keys):
-        end = start + 1
-        while end < len(keys) and keys[end] ^ keys[start] <= row_mask and keys[end] ^ keys[start] >= 0:
+        end, high_bits = start + 1, keys[start & INDEX] | row_mask
+        while end < len(keys) and keys[end & INDEX] <= high_bits:
             end += 1
-        run = keys[start:end]
-        is_mixed = False
-        for i in range(len(run)):
-            row = run[i] & row_mask
-            # Values that tie in their high bits may differ in those that the row displaced.
-            low_bits = ordered_bits(values[row]) & row_mask if lost_bits and len(run) > 1 else 0
-            run[i] = low_bits << 32 | row
-            is_mixed |= low_bits != run[0] >> 32
-        if is_mixed:
-            sort_keys(run)
-        last = -1
-        for i in range(len(run)):
-            rank += run[i] >> 32 != last
-            last = run[i] >> 32
-            run[i] = rank << 32 | run[i] & INDEX
+        if end == start + 1:
+            rank += 1
+            keys[start & INDEX] = rank << 32 | keys[start & INDEX] & row_mask
+        else:
+            rank = _rank_run(keys[start:end], values, row_mask, lost_bits, rank)
         start = end
+
+
+@kernel
+def _rank_run(run: Array, values: Array, row_mask: int, lost_bits: bool, rank: int) -> int:
+    """Values that tie in their high bits may differ in those that the row displaced."""
+    is_mixed, last = False, -1
+    for i in range(len(run)):
+        row = run[i] & row_mask
+        run[i] = (ordered_bits(values[row & INDEX]) & row_mask if lost_bits else 0) << 32 | row
+        is_mixed |= run[i] >> 32 != run[0] >> 32
+    if is_mixed:
+        sort_keys(run)
+    for i in range(len(run)):
+        rank += run[i] >> 32 != last
+        last = run[i] >> 32
+        run[i] = rank << 32 | run[i] & INDEX
+    return rank
