@@ -33,7 +33,7 @@ class PruningStep(Finding):
 
 
 class Tuning(Finding):
-    chosen: dict[str, float] = Field(description="The parameters that were left out, as training chose them.")
+    chosen: dict[str, int | float] = Field(description="The parameters that were left out, as training chose them.")
     method: str
     error: float = Field(description="The held-out error of that choice.")
 

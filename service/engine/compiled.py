@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -64,10 +64,15 @@ def thread_count() -> int:
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map` over the cores. Inside one of its own threads it is a plain loop, so work never nests."""
+    return list(as_ready(function, items))
+
+
+def as_ready(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """The same, but each result can be used and let go while later ones are being made."""
     work = list(items)
     if len(work) < 2 or thread_count() == 1 or in_worker():
-        return [function(item) for item in work]
-    return list(_pool(os.getpid(), thread_count()).map(function, work))
+        return map(function, work)
+    return _pool(os.getpid(), thread_count()).map(function, work)
 
 
 @cache

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from service.engine.learn.boosting import fit_boosted
+from service.engine.learn.forest import fit_forest
 from service.engine.learn.grower.state import BINARY, EVERY_VALUE, GAIN_RATIO
 from service.engine.learn.problem import Fit, Problem, Report
 from service.engine.learn.single import fit_tree
@@ -52,6 +54,24 @@ ALGORITHMS = {
         {name: value for name, value in _MANY_WAY.items() if name != "min_samples_leaf"}
         | {"min_samples_split": 2, "min_impurity_decrease": 0.0, "max_bins": 5},
         criteria=("entropy",),
+    ),
+    "random_forest": Algorithm(
+        BINARY, fit_forest, _BINARY | {"n_estimators": 100, "max_features": "sqrt", "min_samples_leaf": None}
+    ),
+    "gbdt": Algorithm(
+        BINARY,
+        fit_boosted,
+        {name: value for name, value in _BINARY.items() if name != "criterion"}
+        | {
+            "n_estimators": None,
+            "learning_rate": 0.1,
+            "max_depth": 6,
+            "min_samples_leaf": 20,
+            "max_bins": 255,
+            "subsample": 1.0,
+            "l2_regularization": 10.0,
+            "early_stopping": True,
+        },
     ),
 }
 

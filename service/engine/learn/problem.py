@@ -1,7 +1,7 @@
 """What all the trees of one training share: the sorted rows, the class weights, and the rules of growth."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeAlias
@@ -9,14 +9,15 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from service.engine.card import PruningStep, RootSplit, Tuning
-from service.engine.compiled import Array
+from service.engine.compiled import Array, Result, as_ready
 from service.engine.data.column import Column
 from service.engine.data.sample import Sample
 from service.engine.data.target import Target
 from service.engine.learn.grower import state
-from service.engine.learn.grower.growth import Grown, grow, make_rules
+from service.engine.learn.grower.growth import Grower, Grown
 from service.engine.learn.grower.ranks import Ranks
 from service.engine.learn.grower.state import Labels, Record
+from service.engine.learn.grower.workspace import make_rules
 from service.engine.tree.costs import class_weights
 from service.engine.tree.estimates import directions
 from service.engine.tree.predictor import Predictor
@@ -93,7 +94,9 @@ class Problem:
         return totals if self.class_weight is None else totals * self.class_weight
 
     def grow(self, rules: Record, report: Report | None = None, is_last: bool = False) -> Grown:
-        return grow(self.ranks, rules, self.split_signs, self.labels(), self.n_classes, report, is_last)
+        return Grower(self.ranks, rules, self.split_signs, self.labels(), self.n_classes, is_last).grow(
+            report
+        )
 
     @cached_property
     def split_signs(self) -> Array:
@@ -131,6 +134,13 @@ class Problem:
     def _has_whole_sums(self) -> bool:
         """Whole numbers subtract exactly. Other sums would hand a parent's rounding errors to its child."""
         return bool(self.n_classes) and self.sample.weight is None and self.class_weight is None
+
+
+def in_turn(work: Callable[[int], Result], items: Sequence[int], report: Report) -> Iterator[Result]:
+    """Results in order, from all the cores, reporting the share that is done from the caller's own thread."""
+    for done, result in enumerate(as_ready(work, items), 1):
+        yield result
+        report(done / len(items))
 
 
 def _rows_of(amount: int | float, n_rows: int) -> int:

@@ -77,7 +77,7 @@ def _reduced_error(problem: Problem, report: Report) -> Fit:
         costs = 1 - np.eye(problem.n_classes) if problem.costs is None else problem.costs
         errors = (counted.totals * costs.T[(output @ costs).argmin(axis=1)]).sum(axis=1)
     else:
-        errors = tuning.squared_errors(counted, output, output[0])
+        errors = tuning.node_errors(counted, output, output[0])
     tree = tree.collapsed(pruning.cheapest(tree, errors))
     return _finished(problem, grown, recounted(tree, problem.subset(rows)))
 

@@ -7,21 +7,24 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from service.engine.card import Training
-from service.engine.compiled import Array, in_threads
+from service.engine.compiled import Array
 from service.engine.data.folds import assign_folds
 from service.engine.data.preparation import prepare
-from service.engine.data.sample import Prepared
+from service.engine.data.sample import Prepared, Sample
 from service.engine.learn import guards
 from service.engine.learn.algorithms import ALGORITHMS, Algorithm, check_params, resolve_params
 from service.engine.learn.grower.ranks import rank
 from service.engine.learn.grower.state import EVERY_VALUE, GAIN_RATIO
-from service.engine.learn.problem import Problem, Report
+from service.engine.learn.permutation import permutation_importances
+from service.engine.learn.problem import Problem, Report, in_turn
+from service.engine.learn.summary import summarise
 from service.engine.model import Model
 from service.engine.options import TrainOptions, inherit, parse
 from service.engine.report.assess import assess
 from service.engine.report.tally import weights_of
 from service.engine.tree.costs import cost_matrix
 from service.engine.tree.impurity import importances
+from service.engine.tree.predictor import Predictor
 
 Progress: TypeAlias = Callable[[float, str], None]
 
@@ -53,29 +56,47 @@ def fit(
     prepared, algorithm = prepare(frame, options, validation_frame), ALGORITHMS[options.algorithm]
     problem = _pose(prepared, options, algorithm)
     out_of_fold, start = None, 0.1
+    trials: list[tuple[Sample, Any]] = [] if prepared.validation is None else [(prepared.validation, None)]
     if prepared.folds:
         start += 0.8 * prepared.folds / (prepared.folds + 1)
-        out_of_fold = _cross_validate(problem, algorithm, prepared.folds, stage("validating", 0.1, start))
-    fitted = algorithm.fit(replace(problem, is_last=True), stage("training", start, 0.9))
+        out_of_fold, trials = _cross_validate(
+            problem, algorithm, prepared.folds, stage("validating", 0.1, start)
+        )
+    made = algorithm.fit(replace(problem, is_last=True), stage("training", start, 0.9))
     stage("assessing", 0.9, 1)
-    shares = importances(
-        fitted.predictor.trees, [column.name for column in problem.columns], problem.class_weight
-    )
+    predictor, is_ensemble = made.predictor, made.fitted is not None
+    names = [column.name for column in problem.columns]
+    shares = importances(predictor.trees, names, problem.class_weight)
+    trials = [(sample, own or predictor) for sample, own in trials]
     training = Training(
         algorithm=options.algorithm,
-        params=problem.params | fitted.chosen,
+        params=problem.params | made.chosen,
         importances=shares,
-        warnings=prepared.warnings + guards.leakage(problem, shares) + guards.single_leaf(fitted.predictor),
-        tuning=fitted.tuning,
-        pruning_path=fitted.pruning_path,
-        root_splits=fitted.root_splits,
+        permutation_importances=permutation_importances(problem, trials, shares)
+        if is_ensemble and trials
+        else None,
+        warnings=prepared.warnings + guards.leakage(problem, shares) + guards.single_leaf(predictor),
+        tuning=made.tuning,
+        pruning_path=made.pruning_path,
+        root_splits=made.root_splits,
     )
-    model = Model(prepared.columns, prepared.target, fitted.predictor, options, training)
-    return replace(model, evidence=assess(model, prepared.train, prepared.validation, out_of_fold))
+    summary = summarise(problem, made, prepared.validation) if is_ensemble else None
+    model = Model(prepared.columns, prepared.target, predictor, options, training, summary=summary)
+    evidence = assess(
+        model,
+        prepared.train,
+        prepared.validation,
+        out_of_fold,
+        out_of_bag=made.out_of_bag,
+        fitted=made.fitted,
+    )
+    return replace(model, evidence=evidence)
 
 
 def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> Problem:
-    sample, target, columns = prepared.train, prepared.target, prepared.columns
+    target, columns = prepared.target, prepared.columns
+    # A read-only array is another type to numba, and would have the whole grower compiled again.
+    sample = replace(prepared.train, y=np.require(prepared.train.y, float, "CW"))
     params, weight = resolve_params(options, bool(target.classes)), weights_of(sample)
     costs = cost_matrix(params, target, sample.y, weight)
     # ID3 gives every level a branch, whatever their order.
@@ -89,21 +110,24 @@ def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> Pr
     return Problem(columns, target, sample, ranks, algorithm.style, params, weight, costs)
 
 
-def _cross_validate(problem: Problem, algorithm: Algorithm, n_folds: int, report: Report) -> Array:
-    """Each row's outputs from a model that did not see it, and that made its own choices without it."""
-    sample, n_folds = problem.sample, min(n_folds, len(problem.sample))
-    folds = assign_folds(sample.y, problem.n_classes > 0, n_folds, problem.params["random_state"])
-    outputs, finished = np.empty((len(sample), problem.n_classes or 1)), []
+def _cross_validate(
+    problem: Problem, algorithm: Algorithm, n_folds: int, report: Report
+) -> tuple[Array, list[tuple[Sample, Predictor]]]:
+    """Each row's outputs from a model that made all its choices without it; and each fold's trial."""
+    n_folds = min(n_folds, len(problem.sample))
+    folds = assign_folds(problem.sample.y, problem.n_classes > 0, n_folds, problem.params["random_state"])
+    outputs = np.empty((len(folds), problem.n_classes or 1))
 
-    def predict_fold(fold: int) -> None:
+    def try_fold(fold: int) -> tuple[Sample, Predictor]:
         held = np.flatnonzero(folds == fold)
-        predictor = algorithm.fit(problem.without(held), lambda _: None).predictor
-        outputs[held] = predictor.outputs(sample.values[held])
-        finished.append(fold)
-        report(len(finished) / n_folds)
+        sample, predictor = (
+            problem.subset(held),
+            algorithm.fit(problem.without(held), lambda _: None).predictor,
+        )
+        outputs[held] = predictor.outputs(sample.values)
+        return sample, predictor
 
-    in_threads(predict_fold, range(n_folds))
-    return outputs
+    return outputs, list(in_turn(try_fold, range(n_folds), report))
 
 
 def warm_up() -> None:

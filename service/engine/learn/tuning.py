@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from service.engine.compiled import Array, in_threads
+from service.engine.compiled import Array
 from service.engine.data.folds import assign_folds
 from service.engine.data.sample import Sample
 from service.engine.learn import complexity
 from service.engine.learn.grower.growth import Grown
 from service.engine.learn.grower.state import BINARY, Record
-from service.engine.learn.problem import Problem, Report
+from service.engine.learn.losses import squared_errors
+from service.engine.learn.problem import Problem, Report, in_turn
 from service.engine.report.tally import Tally, tally, weights_of
 from service.engine.tree.estimates import estimated
 
@@ -49,17 +50,13 @@ def run_trials(problem: Problem, shrinkages: tuple[float, ...], report: Report) 
     folds = assign_folds(
         problem.sample.y[rows], problem.n_classes > 0, n_folds, problem.params["random_state"] + 1
     )
-    finished = []
 
     def try_fold(fold: int) -> list[tuple[Array, Array, float]]:
         held = rows[folds == fold]
         inner, sample = problem.without(held), problem.subset(held)
-        curves = [_curve(inner, sample, leaf_size, shrinkages) for leaf_size in leaf_sizes]
-        finished.append(fold)
-        report(len(finished) / n_folds)
-        return curves
+        return [_curve(inner, sample, leaf_size, shrinkages) for leaf_size in leaf_sizes]
 
-    by_size = zip(*in_threads(try_fold, range(n_folds)), strict=True)
+    by_size = zip(*in_turn(try_fold, range(n_folds), report), strict=True)
     weight = problem.weight.sum()
     return [
         Trial(size, np.concatenate(alphas), np.concatenate(changes) / weight, sum(at_root) / weight)
@@ -76,7 +73,7 @@ def best_trial(trials: list[Trial], impurity: float) -> tuple[Trial, int]:
     return trials[::-1][trial], int(shrinkage)
 
 
-def squared_errors(held: Tally, output: Array, centre: Array) -> Array:
+def node_errors(held: Tally, output: Array, centre: Array) -> Array:
     """Each node's error on the rows that it holds, less the error of answering `centre`."""
     shift = output - centre
     return np.asarray((shift * (held.weight[:, None] * (shift + 2 * centre) - 2 * held.totals)).sum(axis=-1))
@@ -88,10 +85,9 @@ def _curve(
     grown = problem.grow(tuned_rules(problem, leaf_size))
     tree, counted = grown.tree, tally(grown.tree, held)
     outputs = np.stack([estimated(tree, problem.signs, shrinkage).output for shrinkage in shrinkages])
-    errors = squared_errors(counted, outputs, outputs[0, 0]).T
+    errors = node_errors(counted, outputs, outputs[0, 0]).T
     changes = -errors
     np.add.at(changes, tree.parents[1:], errors[1:])
-    truth = np.eye(problem.n_classes)[held.y.astype(np.intp)] if problem.n_classes else held.y[:, None]
-    at_root = float(weights_of(held) @ ((truth - outputs[0, 0]) ** 2).sum(axis=1))
+    at_root = float(weights_of(held) @ squared_errors(outputs[0, [0] * len(held)], held.y))
     halved = 2 if problem.n_classes == 2 else 1  # The Brier score of two classes counts just one.
-    return tuned_alphas(grown), changes / halved, at_root / halved
+    return tuned_alphas(grown), changes / halved, at_root

@@ -76,19 +76,14 @@ class Tree:
 
     def collapsed(self, to_leaves: Array) -> "Tree":
         """The tree in which the marked nodes are leaves, numbered breadth first."""
-        n_children = np.where(to_leaves, 0, self.nodes["n_children"])
-        kept = np.zeros(len(self.nodes), np.int64)
-        kept = kept[: _breadth_first(self.nodes, n_children, kept)]
-        nodes = self.nodes[kept]
-        for field in ("n_children", "n_tests", "missing", "unseen", "gain"):
-            nodes[field][n_children[kept] == 0] = 0
-        tests = self.tests[spans(nodes["first_test"], nodes["n_tests"])]
-        n_cases = tests["n_keys"] + tests["n_ranges"]
-        cases = self.cases[spans(tests["first_case"], n_cases)]
-        nodes["first_child"] = np.where(nodes["n_children"], starts(nodes["n_children"]) + 1, 0)
-        nodes["first_test"] = np.where(nodes["n_tests"], starts(nodes["n_tests"]), 0)
-        tests["first_case"] = starts(n_cases)
-        return Tree(nodes, tests, cases, self.counts[kept], self.totals[kept], self.output[kept])
+        nodes, tests, cases = (
+            np.zeros(len(array), array.dtype) for array in (self.nodes, self.tests, self.cases)
+        )
+        kept = np.zeros(len(nodes), np.int64)
+        sizes = _copy_kept((self.nodes, self.tests, self.cases), to_leaves, kept, nodes, tests, cases)
+        nodes, tests, cases, kept = nodes[: sizes[0]], tests[: sizes[1]], cases[: sizes[2]], kept[: sizes[0]]
+        figures = (array.take(kept, axis=0) for array in (self.counts, self.totals, self.output))
+        return Tree(_compact(nodes), _compact(tests), _compact(cases), *figures)
 
     def with_output(self, output: Array) -> "Tree":
         return replace(self, output=output)
@@ -110,12 +105,34 @@ def _count_depths(parents: Array, depths: Array) -> None:
         depths[node] = depths[parents[node]] + 1
 
 
+def _compact(part: Array) -> Array:
+    """A copy that lets the whole go. As bytes, since NumPy copies records field by field."""
+    return part.view(np.uint8).copy().view(part.dtype)
+
+
 @kernel
-def _breadth_first(nodes: Array, n_children: Array, queue: Array) -> int:
-    head, tail = 0, 1
-    while head < tail:
-        for child in range(n_children[queue[head]]):
-            queue[tail] = nodes[queue[head]].first_child + child
-            tail += 1
-        head += 1
-    return tail
+def _copy_kept(
+    old: tuple[Array, Array, Array], to_leaves: Array, kept: Array, nodes: Array, tests: Array, cases: Array
+) -> tuple[int, int, int]:
+    index, n_nodes, n_tests, n_cases = 0, 1, 0, 0
+    while index < n_nodes:
+        nodes[index] = old[0][kept[index]]
+        node = nodes[index]
+        if to_leaves[kept[index]] or node.n_children == 0:
+            node.first_child = node.n_children = node.first_test = node.n_tests = node.missing = (
+                node.unseen
+            ) = 0
+            node.gain = 0.0
+        else:
+            for child in range(node.n_children):
+                kept[n_nodes + child] = node.first_child + child
+            for own in range(node.n_tests):
+                tests[n_tests + own] = old[1][node.first_test + own]
+                test = tests[n_tests + own]
+                for case in range(test.n_keys + test.n_ranges):
+                    cases[n_cases + case] = old[2][test.first_case + case]
+                test.first_case, n_cases = n_cases, n_cases + test.n_keys + test.n_ranges
+            node.first_child, n_nodes = n_nodes, n_nodes + node.n_children
+            node.first_test, n_tests = n_tests, n_tests + node.n_tests
+        index += 1
+    return n_nodes, n_tests, n_cases

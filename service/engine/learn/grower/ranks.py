@@ -57,7 +57,7 @@ def rank(
     features["first_code"] = np.cumsum(features["n_codes"]) - features["n_codes"]
     ranks = Ranks(
         features,
-        np.ascontiguousarray(values.T),
+        np.require(values.T, float, "CW"),
         np.concatenate(codes),
         np.empty(values.T.shape, np.int64),
         np.empty(values.T.shape, np.uint8),

@@ -1,0 +1,65 @@
+"""Random forests (Breiman 2001). A bootstrap is a weight on each row, so every tree shares the one sort."""
+
+import math
+
+import numpy as np
+
+from service.engine.compiled import Array, kernel
+from service.engine.learn.grower.growth import Grower, check_size
+from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.members import count_all, route_the_rest
+from service.engine.learn.problem import Fit, Problem, Report, in_turn
+from service.engine.model_file import MAX_NODES
+from service.engine.tree.estimates import estimated
+from service.engine.tree.nodes import Tree
+from service.engine.tree.predictor import Predictor
+
+_NODES_A_ROW = 1.3  # at most: a bootstrap holds 63.2% of the rows, and a leaf brings two nodes
+
+
+def fit_forest(problem: Problem, report: Report) -> Fit:
+    n_trees, n_rows = problem.params["n_estimators"], len(problem.sample)
+    chosen = {"min_samples_leaf": problem.params["min_samples_leaf"] or _leaf_size(problem)}
+    rules = problem.with_params(**chosen).rules(splits_per_round=1)
+
+    def grow_member(number: int) -> tuple[Tree, Array, Array, Array]:
+        random = np.random.default_rng([problem.params["random_state"], number])
+        draws = np.bincount(random.choice(problem.rows, len(problem.rows)), minlength=n_rows)
+        labels = problem.labels(draws * problem.weight)
+        grower = Grower(problem.ranks, rules, problem.split_signs, labels, problem.n_classes)
+        tree = estimated(grower.grow(seed=int(random.integers(2**63))).tree, problem.signs)
+        route_the_rest(tree, problem.ranks.values, labels)
+        count_all(tree, labels, problem.weight)
+        return tree.collapsed(tree.is_leaf), tree.output, labels.ends, labels.weight
+
+    trees, n_nodes = [], 0
+    sums, votes = np.zeros((2, n_rows, problem.n_classes or 1)), np.zeros(n_rows)
+    for tree, *routed in in_turn(grow_member, range(n_trees), report):
+        trees.append(tree)
+        check_size(n_nodes := n_nodes + len(tree.nodes))
+        _vote(*routed, sums, votes)
+    with np.errstate(invalid="ignore"):
+        out_of_bag = sums[1] / votes[:, None]
+    return Fit(
+        Predictor(trees, "mean", costs=problem.costs), chosen, fitted=sums[0] / n_trees, out_of_bag=out_of_bag
+    )
+
+
+def _leaf_size(problem: Problem) -> int:
+    """The smallest that is sure to keep the forest within the limit on nodes."""
+    params = problem.params
+    most_leaves = min(params["max_leaf_nodes"] or MAX_NODES, 2 ** min(params["max_depth"] or 32, 32))
+    if 2 * most_leaves * params["n_estimators"] <= MAX_NODES:
+        return 1
+    return math.ceil(_NODES_A_ROW * len(problem.rows) * params["n_estimators"] / MAX_NODES)
+
+
+@kernel
+def _vote(output: Array, ends: Array, in_bag: Array, sums: Array, votes: Array) -> None:
+    """Add a tree's outputs to all the trees' sums, and to the sums of those that did not see the row."""
+    for row in range(len(ends)):
+        is_out = in_bag[row] == 0
+        votes[row] += is_out
+        for k in range(output.shape[1]):
+            sums[0, row, k] += output[ends[row] & INDEX, k]
+            sums[1, row, k] += output[ends[row] & INDEX, k] * is_out

@@ -1,0 +1,62 @@
+"""How wrong outputs are. Boosting's scores have a row for each tree of a round."""
+
+import numpy as np
+
+from service.engine.compiled import Array, kernel
+
+_LEAST_HESSIAN = 1e-12
+
+
+def squared_errors(outputs: Array, y: Array) -> Array:
+    """Each row's Brier score, or the square of its miss. With two classes, just one of them counts."""
+    if outputs.shape[1] <= 2:
+        return np.asarray((outputs[:, -1] - y) ** 2)
+    return np.asarray((outputs**2).sum(axis=1) + 1 - 2 * outputs[np.arange(len(y)), y.astype(np.intp)])
+
+
+def first_scores(y: Array, weight: Array, n_classes: int) -> Array:
+    if not n_classes:
+        return np.array([np.average(y, weights=weight)])
+    totals = np.bincount(y.astype(np.intp), weight, n_classes)
+    return as_scores(np.log(np.maximum(totals / totals.sum(), 1e-12)))
+
+
+def as_scores(logs: Array) -> Array:
+    """From a log-probability for each class."""
+    return logs[1:] - logs[:1] if len(logs) == 2 else logs
+
+
+def predictions(scores: Array, n_classes: int) -> Array:
+    """Laid out as the scores are."""
+    if not n_classes:
+        return scores
+    if n_classes == 2:
+        with np.errstate(over="ignore"):
+            return np.asarray(1 / (1 + np.exp(-scores)))
+    odds = np.exp(scores - scores.max(axis=0))
+    return np.asarray(odds / odds.sum(axis=0))
+
+
+def outputs(scores: Array, n_classes: int) -> Array:
+    """Laid out as a predictor's are."""
+    predicted = predictions(scores, n_classes)
+    return np.column_stack([1 - predicted[0], predicted[0]] if n_classes == 2 else list(predicted))
+
+
+def mean_loss(scores: Array, y: Array, weight: Array, n_classes: int) -> float:
+    """Log loss, or squared error."""
+    if not n_classes:
+        return float(np.average((scores[0] - y) ** 2, weights=weight))
+    of_truth = outputs(scores, n_classes)[np.arange(len(y)), y.astype(np.intp)]
+    return float(np.average(-np.log(np.maximum(of_truth, 1e-300)), weights=weight))
+
+
+@kernel
+def newton_step(predicted: Array, y: Array, label: int, weight: Array, steps: Array, hessians: Array) -> None:
+    """A second-order step is the least-squares fit of -gradient / hessian, with the hessian as weight.
+    So the grower needs no criterion for boosting. `label` is the tree's class, or -1 for a number."""
+    for row in range(len(y)):
+        p = predicted[row]
+        hessian = max(p * (1 - p), _LEAST_HESSIAN) if label >= 0 else 1.0
+        steps[row] = ((1.0 * (y[row] == label) if label >= 0 else y[row]) - p) / hessian
+        hessians[row] = hessian * weight[row]

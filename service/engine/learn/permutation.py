@@ -1,0 +1,38 @@
+"""Importance by permutation (Breiman 2001), which unlike gain does not favour columns with many values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from service.engine.data.sample import Sample
+from service.engine.learn.losses import squared_errors
+from service.engine.learn.problem import Problem
+from service.engine.report.tally import weights_of
+from service.engine.tree.impurity import ranked
+from service.engine.tree.predictor import Predictor
+
+_MOST_FEATURES = 50
+_MOST_ROWS = 5_000
+
+
+def permutation_importances(
+    problem: Problem, trials: Sequence[tuple[Sample, Predictor]], by_gain: dict[str, float]
+) -> dict[str, float]:
+    """The rise in Brier score or mean squared error, for the features with most gain. Each trial pairs
+    held-out rows with a predictor that did not see them."""
+    names = list(by_gain)[:_MOST_FEATURES]
+    positions = {column.name: index for index, column in enumerate(problem.columns)}
+    random = np.random.default_rng(problem.params["random_state"])
+    rises, total = np.zeros(len(names)), 0.0
+    for sample, predictor in trials:
+        rows = random.permutation(len(sample))[: _MOST_ROWS // len(trials)]
+        values, y, weight = np.asfortranarray(sample.values[rows]), sample.y[rows], weights_of(sample)[rows]
+        before = weight @ squared_errors(predictor.outputs(values), y)
+        for at, name in enumerate(names):
+            column = values[:, positions[name]]
+            kept = column.copy()
+            random.shuffle(column)
+            rises[at] += weight @ squared_errors(predictor.outputs(values), y) - before
+            column[:] = kept
+        total += weight.sum()
+    return ranked(names, rises / total)

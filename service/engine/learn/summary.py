@@ -1,0 +1,71 @@
+"""A shallow tree that mimics an ensemble, for people to read, and how well it does so."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from service.engine.compiled import Array
+from service.engine.data.folds import hold_out
+from service.engine.data.sample import Sample
+from service.engine.learn.grower.growth import Grower, sum_upward
+from service.engine.learn.grower.state import GINI, SQUARES, Labels
+from service.engine.learn.members import count_all, route_the_rest
+from service.engine.learn.problem import Fit, Problem
+from service.engine.model import Summary
+from service.engine.report.tally import weights_of
+from service.engine.tree.estimates import estimated
+from service.engine.tree.nodes import Tree
+from service.engine.tree.routing import end_nodes
+
+_DEPTH = 4
+_LEAST_SHARE = 0.005  # of the rows, in a leaf
+
+
+def summarise(problem: Problem, made: Fit, validation: Sample | None) -> Summary:
+    """Without validation rows, a fifth of the training rows is kept from the tree, to measure it on."""
+    assert made.fitted is not None
+    # A forest remembers its own rows. The trees that did not see one answer as it would for a new record.
+    outputs = (
+        made.fitted
+        if made.out_of_bag is None
+        else np.where(np.isnan(made.out_of_bag), made.fitted, made.out_of_bag)
+    )
+    positive = problem.target.positive_index
+    shown = slice(None) if positive is None else slice(positive, positive + 1)
+    if validation is None:
+        held = np.flatnonzero(hold_out(problem.sample.y, False, 0.2, problem.params["random_state"] + 3))
+        tree, ends = _mimic(problem, problem.without(held).weight, outputs[:, shown], shown)
+        ends, truth, weight = ends[held], outputs[held, shown], problem.weight[held]
+    else:
+        tree, _ = _mimic(problem, problem.weight, outputs[:, shown], shown)
+        ends, weight = end_nodes(tree, validation.values), weights_of(validation)
+        truth = made.predictor.outputs(validation.values)[:, shown]
+    return Summary(tree.collapsed(tree.is_leaf), _r_squared(tree.output[ends], truth, weight))
+
+
+def _mimic(problem: Problem, weight: Array, outputs: Array, shown: slice) -> tuple[Tree, Array]:
+    """With many classes it is split on the likeliest class, and answers with mean probabilities."""
+    n_classes = outputs.shape[1] if outputs.shape[1] > 1 else 0
+    y = outputs.argmax(axis=1).astype(float) if n_classes else outputs[:, 0].copy()
+    labels, signs = Labels(y, weight, weight, np.empty(len(y), np.int32)), problem.signs[:, shown].copy()
+    params = {"max_depth": _DEPTH, "min_samples_leaf": _LEAST_SHARE, "random_state": 0}
+    rules = replace(problem, params=params).rules(
+        criterion=GINI if n_classes else SQUARES, scale=1, subtracts=False
+    )
+    tree = Grower(problem.ranks, rules, signs[:, -1].copy(), labels, n_classes).grow().tree
+    route_the_rest(tree, problem.ranks.values, labels)
+    for k, own in enumerate(outputs.T):
+        tree.totals[:, k] = np.bincount(labels.ends, weight * own, len(tree.nodes))
+    sum_upward(tree.nodes, tree.counts, tree.totals)
+    tree = estimated(tree, signs)
+    count_all(tree, labels, problem.weight)
+    return tree, labels.ends
+
+
+def _r_squared(guess: Array, truth: Array, weight: Array) -> float:
+    if not len(truth):
+        return 0.0
+    missed = weight @ ((truth - guess) ** 2).sum(axis=1)
+    spread = weight @ ((truth - np.average(truth, axis=0, weights=weight)) ** 2).sum(axis=1)
+    is_constant = np.ptp(truth, axis=0).max() == 0
+    return float(np.allclose(guess, truth) if is_constant else 1 - missed / spread)
