@@ -11,7 +11,7 @@ from service.engine.tree.lookup import Lookup, build_lookup, predict_block
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import Link, Packed, choose, pack
 
-_BLOCK_VALUES = 1 << 17  # A block of rows stays in the L2 cache,
+_BLOCK_VALUES = 1 << 18  # A block of rows stays in the cache,
 _BLOCK_VISITS = 1 << 19  # and is short enough to share out among threads.
 _FEWEST_ROWS = 1024
 
