@@ -15,7 +15,7 @@ from service.errors import TooLarge
 from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
 from tests.engine.random_trees import COLUMNS, SHAPES, categorical, chain, ends_of, numeric, random_tree
 
-BOUND = r"(-?[\d.e+]+|\d{4}-\d\d-\d\d)"
+BOUND = r"(\d{4}-\d\d-\d\d|-?[\d.]+(?:e[+-]\d+)?)"
 
 
 def holds(rule, record):
