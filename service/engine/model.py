@@ -43,6 +43,10 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model: {self.training.algorithm} for {self.target.name!r}, {self.n_nodes:,} nodes>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, or a model that is sent to another process, leaves the caches behind."""
+        return Model.from_json, (self.to_json(),)
+
     @property
     def classes(self) -> list[Label]:
         return list(self.target.classes)

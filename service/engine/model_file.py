@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import msgspec
 import numpy as np
 import orjson
 from pydantic import Field, ValidationError
@@ -16,13 +17,14 @@ from service.engine.evidence import Evidence
 from service.engine.explain.explainer import Summary
 from service.engine.options import Options, TrainOptions
 from service.engine.tree.checks import FIRST_DAY, LARGEST, LAST_DAY, TreeChecks
-from service.engine.tree.document import from_document, require, to_document
+from service.engine.tree.document import damaged, from_document, require, to_document
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import Link
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid, TooLarge
 
 FORMAT = 1
+_CURE = "Send a model's `json` export."
 MAX_COLUMNS, MAX_TREES, MAX_NODES = 5_000, 5_000, 5_000_000
 
 
@@ -98,15 +100,23 @@ def read(content: bytes) -> dict[str, Any]:
     return parts | {"predictor": predictor, "summary": summary}
 
 
-def _parse(content: bytes) -> _File:
-    cure = "Send a model's `json` export."
+def outline(content: bytes) -> dict[str, Any]:
+    """The file with its trees still as text: all parsed at once, they would take ten times its size."""
     try:
-        document = orjson.loads(content)
-    except orjson.JSONDecodeError as error:
-        raise Invalid("invalid_model", f"The model file is not JSON ({error}). {cure}") from None
-    version = document.get("format") if isinstance(document, dict) else None
+        parts = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
+        return {
+            name: msgspec.json.decode(part, type=list[msgspec.Raw] if name == "trees" else Any)
+            for name, part in parts.items()
+        }
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise Invalid("invalid_model", f"The file is not JSON of a model ({error}). {_CURE}") from None
+
+
+def _parse(content: bytes) -> _File:
+    document = outline(content)
+    version = document.get("format")
     if type(version) is not int or version < 1:
-        raise Invalid("invalid_model", f"The file has no `format` number, so it is no model. {cure}")
+        raise Invalid("invalid_model", f"The file has no `format` number, so it is no model. {_CURE}")
     if version > FORMAT:
         detail = (
             f"The model file has format {version}, and this whytree reads up to {FORMAT}. Upgrade whytree."
@@ -126,11 +136,14 @@ def _limit(count: int, most: int, what: str) -> None:
         raise TooLarge("model_too_large", f"The model has more than {most:,} {what}. Train a smaller one.")
 
 
-def _trees(documents: list[Any]) -> list[Tree]:
-    _limit(len(documents), MAX_TREES, "trees")
+def _trees(texts: list[msgspec.Raw]) -> list[Tree]:
+    _limit(len(texts), MAX_TREES, "trees")
     trees, n_nodes = [], 0
-    for document in documents:
-        trees.append(from_document(document))
+    for text in texts:
+        try:
+            trees.append(from_document(orjson.loads(memoryview(text))))
+        except orjson.JSONDecodeError as error:
+            raise damaged(f"a tree cannot be read ({error})") from None
         n_nodes += len(trees[-1].nodes)
         _limit(n_nodes, MAX_NODES, "nodes")
     return trees
@@ -159,7 +172,7 @@ def _check_columns(columns: list[Column]) -> None:
     require(len({column.name for column in columns}) == len(columns), "two columns have one name")
     for column in columns:
         if not _is_consistent(column):
-            require(False, f"the column `{column.name}` contradicts itself")
+            raise damaged(f"the column `{column.name}` contradicts itself")
 
 
 def _is_consistent(column: Column) -> bool:

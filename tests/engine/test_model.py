@@ -1,3 +1,4 @@
+import copy
 import json
 from dataclasses import replace
 
@@ -61,6 +62,11 @@ def test_a_bad_cell_is_named(n, name, value):
     with pytest.raises(Invalid) as caught:
         model.predict(table)
     assert caught.value.where == {"field": name, "row": n}
+
+
+def test_a_model_that_has_answered_can_be_copied():
+    answer = MODELS["blend"].explain(RECORDS[0])
+    assert copy.deepcopy(MODELS["blend"]).explain(RECORDS[0]) == answer
 
 
 def test_a_bad_record_spoils_no_other():

@@ -1,5 +1,6 @@
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -32,6 +33,14 @@ def test_the_file_shows_each_nodes_working():
     document = json.loads(SMALL)
     assert document["format"] == 1
     assert document["trees"][0]["nodes"]["impurity"] == chain(2).nodes["impurity"].tolist()
+
+
+def test_the_tree_in_the_manual_does_what_it_says():
+    page = (Path(__file__).parents[2] / "docs/model-format.md").read_text(encoding="utf-8")
+    model = Model.from_json(
+        changed(SMALL, ["trees", 0], json.loads(page.split("```")[1].removeprefix("json")))
+    )
+    assert [model.explain({"x": x})["risk"] for x in (5000, None, 5001)] == [0.6, 0.6, 0.1]
 
 
 def changed(content, path, value):
@@ -75,7 +84,9 @@ def test_damage_is_named(path, value, message):
         Model.from_json(changed(SMALL, path, value))
 
 
-@pytest.mark.parametrize("content", [b"", b"[]", b"\xff", b"[" * 100_000, SMALL[:-9]], ids=range(5))
+@pytest.mark.parametrize(
+    "content", [b"", b"[]", b"\xff", b'{"a":' * 100_000, b'{"\xff":1}', SMALL[:-9]], ids=range(6)
+)
 def test_other_files_are_refused(content):
     with pytest.raises(Invalid, match="`json` export"):
         Model.from_json(content)

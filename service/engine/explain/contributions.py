@@ -1,7 +1,7 @@
 """Exact path-dependent Shapley values, in one walk of each tree.
 
 If each feature is known with probability t, a tree's expected output is a polynomial in t, and a feature's
-Shapley value is the integral over t of what knowing it adds (Owen 1972). Gauss-Legendre points give that
+Shapley value is the integral over t of what knowing it adds. Gauss-Legendre points give that
 integral exactly. At each point the walk only averages and scales by numbers in [0, 1], so no depth loses
 precision, and it holds LANES points at a time, so its memory is a few hundred bytes for each level.
 """

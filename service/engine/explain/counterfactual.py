@@ -49,8 +49,8 @@ class Counterfactuals:
         queue = [(0, 0.0, 0, _Route({}, {}, ((0, 1.0),), self._least.item(0)))]
         while queue:
             *_, route = heapq.heappop(queue)
-            budget.spend(1)
             if route.pending:
+                budget.spend(len(children_of(self._tree, route.pending[-1][0])) or 1)
                 for on in self._continuations(route, row):
                     if on.least_risk < self._terms.review + _ROUNDING:
                         distance = sum(move.distance for move in on.moves.values())

@@ -34,12 +34,13 @@ def nearest(column: Column, value: float, condition: Condition) -> Move | None:
 
 
 def _nearest_level(column: Column, value: float, condition: Condition) -> Move | None:
-    levels = [level for level in range(len(column.levels)) if condition.admits(level)]
+    candidates = range(len(column.levels)) if condition.has_range else sorted(map(int, condition.accepted))
+    levels = [level for level in candidates if condition.admits(level)]
     if not levels:
         return None
-    counts = np.array(column.counts[: len(column.levels)] or [1] * len(column.levels))
     if column.order is None or value < 0:
-        return Move(1.0, float(levels[counts[levels].argmax()]))
+        return Move(1.0, float(max(levels, key=column.counts.__getitem__) if column.counts else levels[0]))
+    counts = np.array(column.counts[: len(column.levels)] or [1] * len(column.levels))
     middles = (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
     to = min(levels, key=lambda level: abs(middles[level] - middles[int(value)]))
     return Move(abs(float(middles[to] - middles[int(value)])), float(to))

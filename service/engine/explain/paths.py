@@ -18,6 +18,7 @@ from service.engine.tree.predictor import Predictor
 from service.engine.tree.routing import VIA_SURROGATE
 
 MAX_PATHS = 16
+_VALUES_A_STEP = 32  # A long list of levels makes an answer as large as more steps would.
 _REMEMBERED_STEPS = 1 << 17
 _REMEMBERED_TURNS = 1 << 13
 
@@ -34,7 +35,7 @@ class Way(NamedTuple):
     rule: str
     paths: list[_Path]
     omitted_weight: float
-    n_steps: int
+    cost: int  # in steps
 
 
 class Paths:
@@ -67,14 +68,14 @@ class Paths:
             if self._remembered > _REMEMBERED_STEPS:
                 self._ways, self._remembered = {}, 0
             self._ways[mark, output] = way
-            self._remembered += way.n_steps + len(way.rule) // 8
+            self._remembered += 1 + way.cost + len(way.rule) // 64
         return way
 
     def render(
         self, way: Way, record: Mapping[str, Any], row: Sequence[float], budget: Budget
     ) -> list[dict[str, Any]]:
         """Copies, so that a caller who changes one answer changes no other."""
-        budget.spend(way.n_steps)
+        budget.spend(way.cost)
         paths = []
         for weight, written, leaf in way.paths:
             steps = []
@@ -104,7 +105,10 @@ class Paths:
         ]
         conditions = merge(part for turn in turns[ends[0]] for part in self._conditions(turn))
         omitted = float(weights[ends[MAX_PATHS:]].sum())
-        return Way(describe(conditions, self._columns), paths, omitted, sum(map(len, turns.values())))
+        cost = sum(
+            1 + len(step.get("values", ())) // _VALUES_A_STEP for path in paths for _, step in path.steps
+        )
+        return Way(describe(conditions, self._columns), paths, omitted, cost)
 
     def _turns(self, visits: Array, end: int, row: Array) -> list[Turn]:
         turns, to = [], visits.item(end)[0]

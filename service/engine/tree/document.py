@@ -1,5 +1,6 @@
 """A tree as JSON: a list of numbers for each field, in the order of the nodes, the tests or the cases."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,13 @@ _TEST_FIELDS = ["feature", "n_keys", "n_ranges"]
 _TABLES = ["counts", "totals", "output"]
 
 
+def damaged(fault: str) -> Invalid:
+    return Invalid("invalid_model", f"The model file is damaged: {fault}. Export the model again.")
+
+
 def require(holds: object, fault: str) -> None:
-    if not np.all(np.asarray(holds)):
-        raise Invalid("invalid_model", f"The model file is damaged: {fault}. Export the model again.")
+    if not np.asarray(holds).all():
+        raise damaged(fault)
 
 
 def to_document(tree: Tree) -> dict[str, Any]:
@@ -76,9 +81,7 @@ def _table(document: dict[str, Any], name: str, length: int) -> Array:
 
 def _numbers(values: Any, name: str, length: int) -> Array:
     """A null becomes NaN."""
-    try:
-        numbers = np.fromiter(values, np.float64) if isinstance(values, list) else None
-    except (TypeError, ValueError):
-        numbers = None
-    require(numbers is not None and len(numbers) == length, f"`{name}` is not a list of {length:,} numbers")
-    return np.asarray(numbers)
+    if isinstance(values, list) and len(values) == length:
+        with suppress(TypeError, ValueError, OverflowError):
+            return np.fromiter(values, np.float64, length)
+    raise damaged(f"`{name}` is not a list of {length:,} numbers")
