@@ -31,14 +31,18 @@ ONNX = "FastAPI + ONNX Runtime"
 
 # Sends the lines of a file in turn. The word REFERENCE becomes a new one each time.
 SCRIPT = """
-local bodies, sent = {}, 0
+local bodies, ready, sent = {}, {}, 0
 function init(arguments)
   wrk.method, wrk.headers["Content-Type"], run = "POST", "application/json", arguments[2]
-  for line in io.lines(arguments[1]) do bodies[#bodies + 1] = line end
+  for line in io.lines(arguments[1]) do
+    bodies[#bodies + 1] = line
+    ready[#bodies] = not line:find("REFERENCE") and wrk.format(nil, nil, nil, line)
+  end
 end
 function request()
   sent = sent + 1
-  return wrk.format(nil, nil, nil, (bodies[sent % #bodies + 1]:gsub("REFERENCE", run .. "-" .. sent)))
+  local turn = sent % #bodies + 1
+  return ready[turn] or wrk.format(nil, nil, nil, (bodies[turn]:gsub("REFERENCE", run .. "-" .. sent)))
 end
 function done(summary, latency)
   local e = summary.errors

@@ -33,7 +33,7 @@ def serve(host: str, port: int, workers: int, trainer_count: int, with_demo: boo
             host=host,
             port=port,
             workers=workers,
-            http="zttp",  # httptools would drop the body of a request from Java's HttpClient.
+            http="service.api.wire:Protocol",
             ws="none",
             lifespan="on",
             access_log=False,  # A query can hold a reference.

@@ -1,6 +1,7 @@
 """The app: its parts, its routers, and what it does at start and stop."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -79,11 +80,18 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     following = asyncio.create_task(parts.directory.follow())
     try:
         await asyncio.to_thread(warm_up)
+        _calm_the_collector()
         yield
     finally:
         following.cancel()
         parts.readers.close()
         parts.database.close()
+
+
+def _calm_the_collector() -> None:
+    """A batch makes many small objects, and each full collection would walk every imported library."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 async def _refuse_unknown_query(request: Request) -> None:

@@ -15,8 +15,7 @@ from service.api.problems import Problem, problem_of
 from service.engine.explain.answers import Answer
 from service.engine.options import parse
 from service.errors import WhytreeError
-from service.serving.answerer import Result
-from service.serving.questions import Question
+from service.serving.questions import Question, Result
 from service.store.keys import Key
 from service.store.refs import Version
 

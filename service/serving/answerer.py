@@ -4,10 +4,11 @@ import asyncio
 from typing import Any
 
 from service import jsontext
-from service.errors import Conflict, TooLarge, WhytreeError
+from service.errors import Conflict, TooLarge
+from service.serving.batcher import Batcher
 from service.serving.cache import Loaded, ModelCache
 from service.serving.directory import Directory
-from service.serving.questions import Question, Record
+from service.serving.questions import Question, Record, Result
 from service.serving.recorder import Recorder
 from service.settings import Settings
 from service.store.database import Database
@@ -16,17 +17,16 @@ from service.store.ids import new_id
 from service.store.keys import Key
 from service.store.refs import Ref, Version, parse_ref
 
-Result = dict[str, Any] | WhytreeError
 
 _SLICE = 128  # Decisions made ready before other requests get a turn.
-# Less work than this is over sooner than a thread could be handed it.
-_LIGHT_RECORDS, _LIGHT_NODES = 16, 50_000
+_LIGHT_NODES = 50_000  # A model up to this size answers about as soon as a thread could be handed the work.
 
 
 class Answerer:
     def __init__(self, settings: Settings, database: Database, directory: Directory) -> None:
         self._settings, self._directory = settings, directory
         self._cache = ModelCache(database, settings.model_cache_bytes)
+        self._batcher = Batcher(settings.max_steps)
         self._recorder = Recorder(database)
 
     async def load(self, ref: Ref) -> Loaded:
@@ -39,19 +39,14 @@ class Answerer:
             raise TooLarge("too_many_records", detail, field="records")
         ref = parse_ref(question.model)
         loaded = await self.load(ref)
-        if len(records) <= _LIGHT_RECORDS and len(records) * loaded.model.n_nodes <= _LIGHT_NODES:
-            results = self._run(loaded, records, question)
+        if len(records) == 1 and loaded.model.n_nodes <= _LIGHT_NODES:
+            results = [await self._batcher.answer(loaded, question, records[0])]
         else:
-            results = await asyncio.to_thread(self._run, loaded, records, question)
+            results = await asyncio.to_thread(loaded.answer, records, question, self._settings.max_steps)
         if references:
             slots = [Slot(reference, str(ref)) for reference in references]
             results = await self._record(loaded, key, list(zip(slots, records, results, strict=True)))
         return loaded.version, results
-
-    def _run(self, loaded: Loaded, records: list[Record], question: Question) -> list[Result]:
-        results = loaded.model.answer(records, question, self._settings.max_steps)
-        name = str(loaded.version)
-        return [{"model": name, **result} if isinstance(result, dict) else result for result in results]
 
     async def _record(
         self, loaded: Loaded, key: Key, cases: list[tuple[Slot, Record, Result]]

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from service.engine.model import Model
+from service.serving.questions import Question, Record, Result
 from service.store import versions
 from service.store.database import Database
 from service.store.refs import Version
@@ -14,6 +15,10 @@ class Loaded(NamedTuple):
     version: Version
     model: Model
     size: int  # of its file
+
+    def answer(self, records: list[Record], question: Question, max_steps: int) -> list[Result]:
+        name, results = str(self.version), self.model.answer(records, question, max_steps)
+        return [{"model": name, **result} if isinstance(result, dict) else result for result in results]
 
 
 class ModelCache:

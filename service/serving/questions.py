@@ -1,13 +1,18 @@
 """The body of POST /predict."""
 
+from operator import attrgetter
 from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
 from service.engine.explain.answers import ExplainOptions
+from service.errors import WhytreeError
 
 Record = dict[str, Any]
+Result = dict[str, Any] | WhytreeError
 Reference = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+
+_options = attrgetter(*ExplainOptions.model_fields)
 
 
 class Question(ExplainOptions):
@@ -36,3 +41,7 @@ class Question(ExplainOptions):
         if self.record is None:
             return self.records or [], self.references
         return [self.record], [self.reference] if self.reference else None
+
+    def manner(self) -> str:
+        """The same for two questions that want the same kind of answer."""
+        return repr(_options(self))
