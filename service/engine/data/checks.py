@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date
 
 from service.engine.data.frames import no_such_column
-from service.engine.data.levels import key_of, spelling
+from service.engine.data.levels import likeness, spelling
 from service.engine.data.notice import listed
 from service.engine.files.dates import days_of
 from service.engine.files.kinds import ColumnType
@@ -33,7 +33,7 @@ def input_names(options: TrainOptions, names: Sequence[str], rows: int) -> list[
             raise no_such_column(name, names, field)
     taken = {name for _, name in named}
     if len(taken) < len(named) or options.target in options.ignore:
-        detail = "`target`, `weight` and `validation.column` must be different columns, and `target` cannot be ignored."
+        detail = "`target`, `weight` and `validation.column` must differ, and `target` cannot be ignored."
         raise Invalid("invalid_option", detail, field="target")
     for field, name in named:
         _check_role(name, field, options.columns.get(name, NO_OPTIONS))
@@ -85,7 +85,7 @@ def check_column(name: str, asked: ColumnOptions, settled: ColumnType) -> None:
     if asked.monotone and settled == "categorical" and asked.order is None:
         raise _misplaced(name, "monotone", "it is categorical, and has no `order`")
     if asked.order is not None:
-        keys = {key_of(spelling(level) or "", asked.case_sensitive) for level in asked.order}
+        keys = {likeness(spelling(level) or "", asked.case_sensitive) for level in asked.order}
         if not keys or "" in keys or len(keys) < len(asked.order):
             detail = f"The `order` of `{name}` must list each level once, and no blank one."
             raise Invalid("invalid_option", detail, field=f"columns.{name}.order")

@@ -2,7 +2,9 @@
 
 from functools import cached_property
 
-from service.engine.data.levels import level_codes, markers_are_missing
+from pydantic import Field
+
+from service.engine.data.levels import level_codes, likeness, markers_are_missing
 from service.engine.files.kinds import ColumnType
 from service.engine.files.numbers import Mark
 from service.engine.options import ColumnOptions
@@ -13,7 +15,10 @@ class Column(ColumnOptions):
 
     name: str
     type: ColumnType
-    levels: list[str] = []  # in `order`; otherwise numbers by value, or text by code point
+    levels: list[str] = Field(
+        default_factory=list
+    )  # in `order`; else numbers by value, or text by code point
+    variants: dict[str, str] = Field(default_factory=dict)  # a merged spelling's key to its level's key
 
     # How the training text was written. This settles a later "1,234" or "03/04/2024".
     decimal: Mark = "."
@@ -23,16 +28,22 @@ class Column(ColumnOptions):
     high: float | None = None
     decimals: int | None = None  # 0 for whole numbers; None where the values are not rounded
     missing_rate: float = 0.0
-    percentiles: list[float] = []  # the 0th to the 100th; empty without any number
+    percentiles: list[float] = Field(default_factory=list)  # the 0th to the 100th; empty without any number
 
-    # Training rows by bin: each range up to and including an edge, the range above the last edge, each special
-    # code, missing. For a category: each level, unseen, missing.
-    edges: list[float] = []
-    counts: list[int] = []
+    # Training rows by bin: each range up to and including an edge, the range above the last edge, each
+    # special code, missing. For a category: each level, unseen, missing.
+    edges: list[float] = Field(default_factory=list)
+    counts: list[int] = Field(default_factory=list)
 
     @cached_property
     def codes(self) -> dict[str, float]:
-        return level_codes(self.levels, self.case_sensitive)
+        """Each level's index, by the keys that an exported query can match too."""
+        codes = level_codes(self.levels, self.case_sensitive)
+        return {key: codes[level] for key, level in self.variants.items() if level in codes} | codes
+
+    @cached_property
+    def codes_by_likeness(self) -> dict[str, float]:
+        return {likeness(level, self.case_sensitive): float(index) for index, level in enumerate(self.levels)}
 
     @cached_property
     def markers_are_missing(self) -> bool:

@@ -70,7 +70,7 @@ def _null_in_required(column: Column, row: int | None = None) -> Invalid:
 
 
 def encode_table(columns: Sequence[Column], frame: Any, errors: dict[int, Invalid] | None = None) -> Array:
-    """A Fortran-order matrix. Given `errors`, each bad row's first fault goes there by its position, and the row is NaN."""
+    """In Fortran order. Given `errors`, a bad row is NaN, and its first fault goes there by position."""
     table = Table(frame)
     matrix = stack(parse_columns(columns, table), np.arange(table.height))
     suspects = each(lambda index: _faults(matrix[:, index], columns[index]), range(len(columns)), len(matrix))

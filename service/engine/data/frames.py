@@ -70,7 +70,7 @@ def _columns(frame: Any) -> Iterable[tuple[Any, Any]]:
         return columns_of(frame).items()
     if isinstance(frame, Mapping) or (hasattr(frame, "columns") and hasattr(frame, "items")):
         return frame.items()  # type: ignore[no-any-return]
-    detail = f"A table is a polars or pandas DataFrame, a dict of arrays or a list of records, not {type(frame).__name__}."
+    detail = f"A table is a DataFrame, a dict of arrays or a list of records, not {type(frame).__name__}."
     raise Invalid("invalid_table", detail)
 
 

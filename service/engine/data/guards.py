@@ -17,9 +17,10 @@ from service.engine.files.kinds import Kind
 _FEWEST_ID_ROWS = 50
 _FEWEST_TO_MEASURE = 10
 _ID_NAME = re.compile(
-    r"(?i:(?:^|[\W_])(?:id|uid|uuid|no|nr|number|key|index|idx|serial|ref)[\W_]*$|^id[\W_]|^(?:row|rownames|#)$"
+    r"(?i:(?:^|[\W_])(?:id|uid|uuid|no|nr|key|index|idx|serial|ref|number)[\W_]*$|^id[\W_]"
     r"|(?:user|cust|customer|client|member|loan|app|application|account|order|row)_?(?:id|num)$"
-    r"|^unnamed: 0$|^column_1$)|(?:[a-z0-9]|[^\x00-\x7f])(?:I[Dd]|No|Number|Key)$|(?:号|号码|编码|id_)$|[^\x00-\x7f]id$"
+    r"|^(?:row|rownames|#|unnamed: 0|column_1)$|[^\x00-\x7f]id$)"
+    r"|[a-z0-9](?:I[Dd]|No|Number|Key)$|(?:号|号码|编码)$"
 )
 _CODE = re.compile(r"-[1-9]|-?9{2,}[0-9]?")
 
@@ -60,7 +61,7 @@ def doubts_about(column: Column, values: Array) -> list[Notice]:
         return []
     name = column.name
     if column.decimals == 0 and column.low > 19e6 and all(is_date(f"{x:.0f}") for x in column.percentiles):
-        detail = f'`{name}` looks like dates, which future records will exceed. `ignore` it, or give it "type": "date".'
+        detail = f"`{name}` looks like dates, which future records will exceed. Consider `ignore`."
         return [Notice(code="probable_date", feature=name, detail=detail)]
     if (_is_code(column.low) or _is_code(column.high)) and (codes := _probable_codes(values, column.special)):
         detail = (

@@ -65,7 +65,9 @@ def _later_rows(table: Table, name: str, start: object, rows: Array, options: Tr
     refuse_strays(column, cells, kind.values, rows, declared=True)
     if len(empty := np.flatnonzero(np.isnan(kind.values))):
         row = int(rows[empty[0]]) + 1
-        detail = f"`{name}` is empty in row {row}, so that row is neither before nor after `from`. Fill or remove it."
+        detail = (
+            f"`{name}` is empty in row {row}, which is then on neither side of `from`. Fill or remove it."
+        )
         raise Invalid("invalid_validation", detail, field=name, row=row)
     try:
         return np.asarray(kind.values >= parse(start, column))

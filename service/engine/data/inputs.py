@@ -1,6 +1,8 @@
 """The inputs of a new model: their types, and what the training rows show of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from service.engine.data.checks import check_column, declared_type
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, take
 from service.engine.data.guards import doubts_about, reason_to_leave_out
-from service.engine.data.levels import count_levels, spelling
+from service.engine.data.levels import count_levels, key_of, spelling
 from service.engine.data.notice import Notice, listed
 from service.engine.data.statistics import describe_levels, describe_numbers
 from service.engine.data.table import distinct_cells, kind_of, parse_distinct, refuse_strays
@@ -57,7 +59,17 @@ def read_input(name: str, cells: Cells, asked: ColumnOptions, training: Array) -
             f"The `order` of `{name}` lacks {listed(unranked)}. List every level that the training rows have."
         )
         raise Invalid("invalid_option", detail, field=f"columns.{name}.order")
+    if notices or asked.order is not None:
+        fields["variants"] = _variants(column, compress(distinct, counts))
     return Input(fields, cells, parse_distinct(distinct, codes, column), bool(declared), notices)
+
+
+def _variants(column: Column, values: Iterable[Any]) -> dict[str, str]:
+    keys = [key_of(level, column.case_sensitive) for level in column.levels]
+    texts = sorted(
+        {key_of(text, column.case_sensitive) for text in map(spelling, values) if text} - set(keys)
+    )
+    return {text: keys[int(code)] for text in texts if (code := parse(text, column)) >= 0}
 
 
 def describe(source: Input, training_values: Array, rows: Array) -> tuple[Column, list[Notice]]:

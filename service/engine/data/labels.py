@@ -10,7 +10,7 @@ from service.engine.compiled import Array
 from service.engine.data.checks import NO_OPTIONS, check_classes, declared_task
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, Table, take
-from service.engine.data.levels import are_numbers, key_of, count_levels, spelling
+from service.engine.data.levels import are_numbers, count_levels, likeness, spelling
 from service.engine.data.notice import Notice, listed, shown
 from service.engine.data.table import cell_error, distinct_cells, kind_of, parse_cells, refuse_strays
 from service.engine.data.target import Target
@@ -42,7 +42,8 @@ class Labels:
 
 def wanted_rows(table: Table, options: TrainOptions) -> tuple[Array, Array | None, list[Notice]]:
     """The rows that neither `exclude_labels` nor a weight of 0 removes, and the whole table's weights."""
-    wanted, notices = np.ones(table.height, np.bool_), []
+    wanted = np.ones(table.height, np.bool_)
+    notices: list[Notice] = []
     if options.exclude_labels:
         wanted, notices = _not_excluded(table[options.target], options)
     weights = None
@@ -54,9 +55,9 @@ def wanted_rows(table: Table, options: TrainOptions) -> tuple[Array, Array | Non
 
 def _not_excluded(cells: Cells, options: TrainOptions) -> tuple[Array, list[Notice]]:
     case_sensitive = options.columns.get(options.target, NO_OPTIONS).case_sensitive
-    excluded = {key_of(spelling(label) or "", case_sensitive): label for label in options.exclude_labels}
+    excluded = {likeness(spelling(label) or "", case_sensitive): label for label in options.exclude_labels}
     distinct, codes = distinct_cells(cells)
-    keys = [key_of(spelling(value) or "", case_sensitive) for value in distinct]
+    keys = [likeness(spelling(value) or "", case_sensitive) for value in distinct]
     wanted = np.array([key not in excluded for key in keys])[codes]
     found = {keys[code] for code in np.unique(codes[~wanted])}
     detail = f"`exclude_labels` removed {len(wanted) - wanted.sum():,} of {len(wanted):,} rows."
@@ -127,7 +128,7 @@ def classes_of(name: str, cells: Cells, case_sensitive: bool) -> tuple[Target, l
     counts = np.bincount(codes, minlength=len(distinct)).tolist()
     levels, notices = count_levels(name, zip(distinct, counts, strict=True), case_sensitive)
     classes: list[Label] = list(levels)
-    # Numbers in a CSV stay text where some cells are markers or padded. Text that is bare digits was sent as text.
+    # A file's numbers stay text only if some cells are markers. Text that is all numbers was sent as text.
     is_text = isinstance(cells, pl.Series) and cells.dtype in (pl.String, pl.Date)
     if not is_text or (are_numbers(levels) and not set(distinct) <= {*levels, None}):
         classes = [json.loads(level) for level in levels if level not in ("inf", "-inf")]

@@ -1,6 +1,7 @@
 """When two values are the same category, and how that category is spelled."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import date
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from service.engine.data.notice import Notice, listed
-from service.engine.files.cells import BLANKS, NARROW, is_marker
+from service.engine.files.cells import BLANKS, is_marker, narrow
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _BOOLEANS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("否", "是")]
@@ -22,7 +23,7 @@ def spelling(value: Any) -> str | None:
         text = value.strip()
         if text in BLANKS:
             return None
-        if not _NUMBER.fullmatch(number := text.translate(NARROW)):
+        if not _NUMBER.fullmatch(number := narrow(text)):
             return text
         return number.rstrip("0").rstrip(".") if "." in number else number
     if value is None or value != value:
@@ -36,6 +37,12 @@ def spelling(value: Any) -> str | None:
 
 def key_of(text: str, case_sensitive: bool) -> str:
     return text if case_sensitive else text.lower()
+
+
+def likeness(text: str, case_sensitive: bool) -> str:
+    """Shared by spellings that a reader would not tell apart: by case, width, spacing or a full stop."""
+    text = unicodedata.normalize("NFC", text)
+    return text if case_sensitive else " ".join(narrow(text).lower().split()).rstrip(".。") or text
 
 
 def are_numbers(levels: Iterable[str]) -> bool:
@@ -61,22 +68,28 @@ def count_levels(
     name: str, counts: Iterable[tuple[Any, int]], case_sensitive: bool
 ) -> tuple[Counter[str], list[Notice]]:
     """The rows of each level, in sorted order, and each under its most common spelling."""
-    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    written: defaultdict[str, list[Any]] = defaultdict(list)
+    groups: defaultdict[str, list[tuple[str, Any, int]]] = defaultdict(list)
     for value, count in counts:
         if count and (text := spelling(value)) is not None:
-            key = key_of(text, case_sensitive)
-            spellings[key][text] += count
-            written[key].append(value)
-    chosen = {key: max(sorted(seen), key=seen.__getitem__) for key, seen in spellings.items()}
-    if markers_are_missing(chosen.values()):
-        chosen = {key: level for key, level in chosen.items() if not is_marker(level)}
-    totals = {level: spellings[key].total() for key, level in chosen.items()}
-    levels = Counter(
-        {level: totals[level] for level in sorted(totals, key=Decimal if are_numbers(totals) else str)}
-    )
-    merged = sorted((level, sorted(written[key])) for key, level in chosen.items() if len(written[key]) > 1)
-    return levels, [_merge_notice(name, merged)] if merged else []
+            groups[likeness(text, case_sensitive)].append((text, value, count))
+    named = {_commonest(group): group for group in groups.values()}
+    if markers_are_missing(named):
+        named = {level: group for level, group in named.items() if not is_marker(level)}
+    levels = sorted(named, key=Decimal if are_numbers(named) else str)
+    merged = [
+        (level, sorted(value for _, value, _ in named[level])) for level in levels if len(named[level]) > 1
+    ]
+    totals = Counter({level: sum([count for _, _, count in named[level]]) for level in levels})
+    return totals, [_merge_notice(name, merged)] if merged else []
+
+
+def _commonest(group: list[tuple[str, Any, int]]) -> str:
+    if len(group) == 1:
+        return group[0][0]
+    counts: Counter[str] = Counter()
+    for text, _, count in group:
+        counts[text] += count
+    return max(sorted(counts), key=counts.__getitem__)
 
 
 def _merge_notice(name: str, merged: list[tuple[str, list[Any]]]) -> Notice:

@@ -37,26 +37,21 @@ def prepare(frame: Any, options: TrainOptions, validation_frame: Any = None) -> 
     training = np.arange(len(labels.y)) if held is None else np.flatnonzero(~held)
     inputs = _read_inputs(table, names, options, labels.rows, training, notices)
     train = _sample([source.values for source in inputs], training, labels)
-    described = each(
-        lambda at: describe(inputs[at], train.values[:, at], labels.rows), range(len(inputs)), len(train)
-    )
-    columns = [column for column, _ in described]
-    notices += [notice for _, found in described for notice in found]
-
-    kind, validation = validation_for(options, len(labels.y)), None
+    columns = _describe_inputs(inputs, train, labels.rows, notices)
+    plan, validation = validation_for(options, len(labels.y)), None
     if held is not None:
         validation = _sample([source.values for source in inputs], np.flatnonzero(held), labels)
         for at in np.flatnonzero(np.isinf(validation.values).any(axis=0)):
             inputs[at].check(labels.rows)
-    elif kind and kind.dataset is not None:
+    elif plan and plan.dataset is not None:
         validation = _validation_dataset(columns, target, options, validation_frame)
-    if target.classes and kind:
+    if target.classes and plan:
         notices += rare_classes(target, (validation or train).y)
-    return Prepared(columns, target, train, validation, kind.folds if kind else None, notices)
+    return Prepared(columns, target, train, validation, plan.folds if plan else None, notices)
 
 
 def labelled(columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
-    """Another table's rows, dropped and weighted as the training table's were. It may lack the weight column."""
+    """Another table's rows, dropped and weighted as in training. It may lack the weight column."""
     table = Table(frame)
     return _encode(columns, table, _labels(table, target, options))
 
@@ -83,18 +78,19 @@ def _prepare_target(table: Table, options: TrainOptions) -> tuple[Target, Labels
         detail = f"{dropped:,} of {len(rows):,} rows have no `{target.name}`, and were dropped."
         notices.append(Notice(code="missing_target", feature=target.name, detail=detail))
     held = held_rows(table, labels, bool(target.classes), options)
-    if (
-        held is not None
-        and target.classes
-        and (merged or not np.bincount(labels.y[~held].astype(np.intp), minlength=len(target.classes)).all())
-    ):
+    y = labels.y if held is None else labels.y[np.flatnonzero(~held)]
+    if held is not None and target.classes and (merged or _lacks_a_class(y, target)):
         # Held rows must have no say in the classes or their spelling.
-        target, merged = classes_of(
-            target.name, take(table[target.name], labels.rows[~held]), target.case_sensitive
-        )
+        cells = take(table[target.name], labels.rows[~held])
+        target, merged = classes_of(target.name, cells, target.case_sensitive)
         labels = read_labels(table, target, rows, weights)
-    target, assumed = with_positive_class(target, options, labels.y if held is None else labels.y[~held])
+        y = labels.y[~held]
+    target, assumed = with_positive_class(target, options, y)
     return target, labels, held, [*notices, *merged, *assumed]
+
+
+def _lacks_a_class(y: Array, target: Target) -> bool:
+    return not np.bincount(y.astype(np.intp), minlength=len(target.classes)).all()
 
 
 def _read_inputs(
@@ -109,6 +105,12 @@ def _read_inputs(
     if not inputs:
         raise no_inputs(options, names)
     return inputs
+
+
+def _describe_inputs(inputs: list[Input], train: Sample, rows: Array, notices: list[Notice]) -> list[Column]:
+    results = each(lambda at: describe(inputs[at], train.values[:, at], rows), range(len(inputs)), len(train))
+    notices += [notice for _, found in results for notice in found]
+    return [column for column, _ in results]
 
 
 def _sample(sources: list[Array], positions: Array, labels: Labels) -> Sample:
@@ -138,7 +140,7 @@ def _labels(table: Table, target: Target, options: TrainOptions) -> Labels:
 
 def _encode(columns: Sequence[Column], table: Table, labels: Labels) -> Sample:
     values = stack(parse_columns(columns, table), labels.rows)
-    for at in np.flatnonzero(np.isinf(values).any(axis=0)):
+    for at in np.flatnonzero(np.isinf(values).any(axis=0)).tolist():
         row = int(labels.rows[np.isinf(values[:, at]).argmax()])
         raise cell_error(table[columns[at].name], row, columns[at])
     return Sample(values, labels.y, labels.weight, labels.rows)

@@ -1,4 +1,4 @@
-"""What a table holds, so that a user can check the reading and a request can be refused before its job starts."""
+"""What a table holds: for a user to check the reading, and to refuse a request before its job starts."""
 
 from typing import Any
 
@@ -114,17 +114,20 @@ def check_options(options: TrainOptions, found: Profile) -> None:
     columns = {column.name: column for column in found.columns}
     names = input_names(options, list(columns), found.rows)
     target = columns[options.target]
-    if (labelled := found.rows - target.missing) < 2 and target.type == "categorical":
+    if (labelled := found.rows - target.missing) < 2:
         raise too_few_rows(labelled, found.rows, options)
-    if found.rows == 1:
-        raise too_few_rows(1, 1, options)
-    if options.exclude_labels or options.weight is not None:
-        return
+    weighs_zero = options.weight is not None and columns[options.weight].low == 0
+    keeps_labels = not options.exclude_labels and not weighs_zero
     faults = {notice.feature: notice for notice in found.warnings if notice.code == "mixed_column"}
-    if not target.missing:
+    for name in names:
+        if (asked := options.columns.get(name)) and (declared := declared_type(asked)):
+            check_column(name, asked, declared)
+    if keeps_labels and not target.missing:
         _check_inputs(options, [columns[name] for name in names], faults, found.warnings)
-    if target.name not in faults and not options.columns.get(target.name, NO_OPTIONS).case_sensitive:
+    if keeps_labels and target.name not in faults:
         _check_target(options, target)
+    elif options.policy and options.positive_class is None:
+        check_classes(options, 2)
 
 
 def _check_inputs(
@@ -150,18 +153,17 @@ def _check_inputs(
 def _check_target(options: TrainOptions, target: ColumnProfile) -> None:
     values = [frequent.value for frequent in target.top]
     is_listed = len(values) == target.distinct
+    has_fractions = any(isinstance(value, float) for value in values)
     task = declared_task(options)
-    if task is None and target.type == "numeric":
-        task = (
-            "classification" if is_listed and not any(isinstance(v, float) for v in values) else "regression"
-        )
+    if task is None and target.type == "numeric" and target.distinct:
+        task = "classification" if is_listed and not has_fractions else "regression"
     if task == "regression":
         check_classes(options, 0)
-    elif target.type == "categorical" or (task and target.type == "numeric"):
+    elif target.type != "date" and not options.columns.get(target.name, NO_OPTIONS).case_sensitive:
         if target.distinct == 1:
             raise one_class(target.name, values[0])
         if target.distinct:
             check_classes(options, target.distinct)
-        if options.positive_class is not None and target.type == "categorical" and is_listed:
-            classes = Target(name=target.name, task="classification", classes=sorted(map(str, values)))
+        if options.positive_class is not None and is_listed and not has_fractions:
+            classes = Target(name=target.name, task="classification", classes=sorted(values))
             classes.index(options.positive_class, "positive_class")

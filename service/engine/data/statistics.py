@@ -45,7 +45,7 @@ def bin_counts(column: Column, values: Array) -> list[int]:
     """Encoded values, counted as `column.counts` counts the training rows."""
     if column.type == "categorical":
         return _level_counts(values, len(column.levels))
-    numbers, special_counts = _without(np.require(values, np.float64, "CW"), column.special)
+    numbers, special_counts = _without(np.require(values, np.float64, ["C", "W"]), column.special)
     ranges = np.zeros(len(column.edges) + 1, np.int64)
     _scan(numbers, np.array(column.edges, np.float64), ranges, False)
     return [*ranges.tolist(), *special_counts, len(numbers) - int(ranges.sum())]
@@ -74,7 +74,7 @@ def _sorted_sample(numbers: Array) -> Array:
 
 
 def _edges(sample: Array, percentiles: list[float]) -> list[float]:
-    """The deciles. A value that fills two of them gets a bin to itself, or 5% zeros would hide among 95% ones."""
+    """The deciles. A value that fills two gets a bin to itself, or 5% zeros would hide among 95% ones."""
     deciles = percentiles[10:100:10]
     edges = set(deciles)
     if len(edges) < len(deciles):

@@ -54,7 +54,7 @@ def parse_cells(cells: Cells, column: Column) -> Array:
 
 
 def distinct_cells(cells: Cells) -> tuple[list[Any], Array]:
-    """Values that cover the cells, and each cell's position among them. Small whole numbers need no hashing."""
+    """Values that cover the cells, and each cell's position among them. Small integers need no hashing."""
     numbers = cells.to_numpy() if isinstance(cells, pl.Series) and cells.dtype.is_numeric() else cells
     if isinstance(numbers, np.ndarray) and len(numbers):
         numbers = np.ascontiguousarray(numbers)
@@ -93,7 +93,7 @@ def refuse_strays(column: Column, cells: Cells, values: Array, rows: Array, decl
 
 
 def typed(cells: pl.Series) -> pl.Series:
-    """A column that is no input, such as an amount or a month to group by: Float64, Date, or else as it is."""
+    """A column that is no input, such as an amount or a month: as Float64 or Date, or else as it is."""
     name, cells = cells.name, normalized(cells)
     kind = kind_of(cells)
     if kind.values is None or cells.dtype != pl.String:

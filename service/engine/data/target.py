@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import Literal
 
+from pydantic import Field
+
 from service.engine.data.column import Column
 from service.engine.data.levels import spelling
 from service.engine.data.notice import listed, shown
@@ -15,7 +17,7 @@ from service.errors import Invalid
 class Target(Options):
     name: str
     task: Literal["classification", "regression"]
-    classes: list[Label] = []  # numbers by value, text by code point
+    classes: list[Label] = Field(default_factory=list)  # numbers by value, text by code point
     positive_class: Label | None = None  # set exactly when there are two classes
     case_sensitive: bool = False
     decimal: Mark = "."

@@ -6,18 +6,18 @@ from decimal import Decimal
 from typing import Any
 
 from service.engine.data.column import Column
-from service.engine.data.levels import key_of, spelling
+from service.engine.data.levels import key_of, likeness, spelling
 from service.engine.data.notice import shown
 from service.engine.files.cells import is_marker, is_null, plain
 from service.engine.files.dates import days_of, is_date, read_date
 from service.engine.files.numbers import read_number
 from service.errors import Invalid
 
-UNSEEN = -1.0
+UNSEEN = -1.0  # a tree's `UNSEEN_LEVEL`
 
 
 def parse(value: Any, column: Column) -> float:
-    """The number, the days since 1970, or the level's index; `UNSEEN` for a new level, and NaN for missing."""
+    """The number, the days since 1970, or the level's index; `UNSEEN` for a new level; NaN for missing."""
     value = plain(value)
     if is_null(value):
         return math.nan
@@ -66,6 +66,8 @@ def _level(value: Any, column: Column) -> float | None:
     if text is None:
         return math.nan
     code = column.codes.get(key_of(text, column.case_sensitive))
+    if code is None:
+        code = column.codes_by_likeness.get(likeness(text, column.case_sensitive))
     if code is None and "," in text:  # a file's 1,000 was read as a number
         code = column.codes.get(spelling(read_number(text, column.decimal)) or "")
     if code is None:

@@ -1,4 +1,4 @@
-"""A column's cells before they have a type: which are blank, which are distinct, and Python values as a column."""
+"""A column's cells before they have a type: the blank ones, the distinct ones, and Python's own values."""
 
 from collections.abc import Callable, Sequence
 from datetime import date
@@ -14,21 +14,26 @@ from service.errors import Invalid
 
 # What programs write for a null. Nobody names a category so, whereas NA is Namibia.
 BLANKS = frozenset({"", "NULL", "\\N", "#N/A"})
-_MARKERS = frozenset(
+MARKERS = frozenset(
     {"", "null", "\\n", "#n/a", "na", "n/a", "<na>", "nan", "nat", "none", "?", "-", "–", "—"}
 )
 
-# Columns of numbers and dates are read into floats: NaN where a cell is missing, and this where it is unreadable.
+# Numbers and dates are read into floats: NaN where a cell is missing, and this where it is unreadable.
 UNREADABLE = np.inf
 
-NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
     "−￥￡’\xa0\u202f\u2009\u3000", "-¥£'    "
 )
 
 
+def narrow(text: str) -> str:
+    """Full-width signs and odd spaces as ASCII. NFKC would also turn 10² into 102."""
+    return text if text.isascii() else text.translate(_NARROW)
+
+
 def is_marker(text: str) -> bool:
     """Whether the text stands for a missing value among numbers or dates."""
-    return text.strip().lower() in _MARKERS
+    return text.strip().lower() in MARKERS
 
 
 @lru_cache(maxsize=16)
@@ -117,13 +122,13 @@ def _as_text(name: str, row: int, value: Any) -> str | None:
 
 
 def exact_text(number: float) -> str:
-    """Reads back as the same number under either decimal mark: 1.234 could pass for 1234, and 1.2340 cannot."""
+    """The same number under either decimal mark: 1.234 could pass for 1234, and 1.2340 cannot."""
     text = np.format_float_positional(number, trim="-")
     return text + "0" if text[-4:-3] == "." else text
 
 
 def normalized(cells: pl.Series) -> pl.Series:
-    """The same values as text, Int64, Float64, booleans or dates, with no name: polars takes `^a$` for a pattern."""
+    """As text, Int64, Float64, booleans or dates; with no name, since polars takes `^a$` for a pattern."""
     name, dtype, cells = cells.name, cells.dtype, cells.alias("")
     if dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean, pl.Date):
         return cells
@@ -137,7 +142,7 @@ def normalized(cells: pl.Series) -> pl.Series:
         return cells.dt.total_days(fractional=True)
     if dtype.is_float():
         return cells.cast(pl.Float64)
-    if dtype.is_decimal() and getattr(dtype, "scale", 0):
+    if isinstance(dtype, pl.Decimal) and dtype.scale:
         return cells.cast(pl.String).cast(pl.Float64)  # by way of its digits, to round as they would in a CSV
     if (
         dtype.is_numeric()

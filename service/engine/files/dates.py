@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import polars as pl
 
 from service.engine.compiled import Array
-from service.engine.files.cells import NARROW, read_distinct
+from service.engine.files.cells import narrow, read_distinct
 
 _EPOCH = date(1970, 1, 1)
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -39,8 +39,8 @@ _YEAR_LAST = _form(rf"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)(\d\d?)([-/.])(\d\d?)\2{_
 
 
 def readings(text: str) -> tuple[int | None, int | None]:
-    """The date with the day taken first, and with the month taken first. Most spellings give the same twice."""
-    text = text.translate(NARROW).strip()
+    """The date with the day first, and with the month first. Most spellings give the same twice."""
+    text = narrow(text).strip()
     if found := _YEAR_LAST.fullmatch(text):
         return _days(found["year"], found[3], found[1]), _days(found["year"], found[1], found[3])
     for form in _FORMS:

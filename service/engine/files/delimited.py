@@ -12,7 +12,7 @@ from typing import get_args
 import polars as pl
 
 from service.engine.files import scanning
-from service.engine.files.headers import HEAD_ROWS, clean_names, find_header, named_frame, without_empty_rows
+from service.engine.files.headers import HEAD_ROWS, clean_names, data_rows, header_index, named_frame
 from service.engine.files.kinds import with_plain_type
 from service.engine.files.settings import Delimiter, Limits, Reading, ReadOptions, damaged, no_rows
 from service.errors import Invalid
@@ -41,22 +41,18 @@ class _Head:
 
 def read_delimited(data: bytes, options: ReadOptions, limits: Limits) -> tuple[pl.DataFrame, Reading]:
     skipped = (options.header_line or 1) - 1
-    head = _best_head(
-        data[_line_start(data, skipped) :][:_HEAD_BYTES] if skipped else data[:_HEAD_BYTES], options
-    )
-    if not any(cell.strip() for row in head.rows[: 1 if options.header_line else None] for cell in row):
-        raise no_rows()
-    index = 0 if options.header_line else find_header(head.rows)
-    line = skipped + (head.last_lines[index - 1] if index else 0) + 1
-    cells = head.rows[index]
-    width = max(position for position, cell in enumerate(cells, 1) if cell.strip())
+    start = _line_start(data, skipped)
+    head = _best_head(data[start : start + _HEAD_BYTES], options)
+    index = header_index(head.rows, is_given=options.header_line is not None)
+    first_line = skipped + (head.last_lines[index - 1] if index else 0) + 1
+    last_line = skipped + head.last_lines[index]
+    width = max(position for position, cell in enumerate(head.rows[index], 1) if cell.strip())
     limits.check_columns(width)
-    _check_header(data, line, skipped + head.last_lines[index], head.delimiter, width)
-    names = clean_names(cells[:width], line)
-    columns, empty_rows = without_empty_rows(
-        _read_body(data, skipped + head.last_lines[index], head.delimiter, width)
-    )
-    reading = Reading(format="csv", delimiter=head.delimiter, header_line=line, empty_rows=empty_rows)
+    # An unclosed quote in the header would take the rows into a name.
+    _scan(data[: _line_start(data, last_line)], _line_start(data, first_line - 1), head.delimiter, width)
+    names = clean_names(head.rows[index][:width], first_line)
+    columns, dropped = data_rows(_read_body(data, last_line, head.delimiter, width))
+    reading = Reading(format="csv", delimiter=head.delimiter, header_line=first_line, **dropped)
     return named_frame(names, [with_plain_type(cells) for cells in columns]), reading
 
 
@@ -84,25 +80,21 @@ def _line_start(data: bytes, lines_before: int) -> int:
     return max((line.end() for line in islice(_LINE.finditer(data), lines_before)), default=0)
 
 
-def _check_header(data: bytes, first_line: int, last_line: int, delimiter: str, width: int) -> None:
-    """An unclosed quote would take the rows into a name."""
-    found = scanning.scan(
-        data[: _line_start(data, last_line)], _line_start(data, first_line - 1), delimiter, width
-    )
+def _scan(data: bytes, start: int, delimiter: str, width: int) -> scanning.Scan:
+    found = scanning.scan(data, start, delimiter, width)
     if found.fault:
         raise _refusal(data, found, width)
+    return found
 
 
 def _read_body(data: bytes, header_lines: int, delimiter: str, width: int) -> list[pl.Series]:
     start = _line_start(data, header_lines)
-    found = scanning.scan(data, start, delimiter, width)
-    if found.fault:
-        raise _refusal(data, found, width)
+    found = _scan(data, start, delimiter, width)
     if not found.looks.any():
         raise no_rows()
     if found.is_loose or data.count(b"\n", 0, start) != header_lines:
         data, header_lines = _rewritten(data[start:], delimiter), 0
-        found = scanning.scan(data, 0, delimiter, width)
+        found = _scan(data, 0, delimiter, width)
     try:
         frame = pl.read_csv(
             data,
@@ -141,7 +133,7 @@ def _refusal(data: bytes, found: scanning.Scan, width: int) -> Invalid:
     line = ends[0] + ends[1] - ends[2] + 1
     if found.fault == scanning.RAGGED:
         detail = (
-            f"Line {line} has {found.fields} {'field' if found.fields == 1 else 'fields'}, but the header names {width}. "
+            f"Line {line} has {found.fields} field{'s' * (found.fields != 1)}, but the header names {width}. "
             "Correct or remove that line, and put quotes around a value that contains the delimiter. "
             "If the table was misjudged, set `delimiter` or `header_line`."
         )
@@ -152,4 +144,6 @@ def _refusal(data: bytes, found: scanning.Scan, width: int) -> Invalid:
         else "goes on after its closing quote"
     )
     detail = f'Field {found.fields + 1} of line {line} {fault}. Inside a quoted value, write a quote as "".'
+    if data[found.offset : found.offset + 1] in b"[{":
+        detail += " If the file is JSON, remove whatever stands before its first bracket."
     return Invalid("invalid_quote", detail, line=line)

@@ -1,37 +1,42 @@
-"""Which of a table's first rows names its columns, and those names."""
+"""Where the table lies in a sheet of cells: below titles, above totals, and under which names."""
 
 import itertools
+import re
 from collections.abc import Sequence
+from statistics import multimode
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from service.engine.files.dates import is_date
 from service.engine.files.numbers import read_number
+from service.engine.files.settings import no_rows
 from service.errors import Invalid
 
 HEAD_ROWS = 60
 
+_TOTAL = re.compile(r"\s*(?:(?:grand )?totals?|sum|summe|gesamt|[合总]\s*计|汇总)[:：]?\s*", re.IGNORECASE)
 
-def find_header(rows: Sequence[Sequence[str]]) -> int:
-    """The first row that is no title or note. Unless a later one is clearly the header, it is the first with text."""
+
+def header_index(rows: Sequence[Sequence[str]], is_given: bool) -> int:
+    """The first row that is no title or note. If that one looks like data, no row was a title."""
     filled = [[cell for cell in row if cell.strip()] for row in rows]
     used = [index for index, cells in enumerate(filled) if cells]
-    width = max(map(len, filled))
-    for index in used[:-1]:
-        if not _is_title(rows, filled, index, width):
-            values = sum(read_number(cell) is not None or is_date(cell) for cell in filled[index])
-            return index if values * 2 < len(filled[index]) else used[0]
-    return (
-        used[-1]
-        if len(filled[used[-1]]) == width and not any(map(read_number, filled[used[-1]]))
-        else used[0]
-    )
+    if not used or (is_given and used[0] > 0):
+        raise no_rows()
+    if is_given:
+        return 0
+    lengths = [len(rows[index]) for index in used if len(rows[index]) > 1]
+    width = min(max(map(len, filled)), max(multimode(lengths), default=1))
+    index = next((index for index in used[:-1] if not _is_title(rows, filled, index, width)), used[-1])
+    values = sum(read_number(cell) is not None or is_date(cell) for cell in filled[index])
+    return index if values * 2 < len(filled[index]) else used[0]
 
 
 def _is_title(rows: Sequence[Sequence[str]], filled: list[list[str]], index: int, width: int) -> bool:
     count = len(filled[index])
-    if filled[index][0].startswith("# ") and rows[index][0].startswith("#") and count != width:
+    if rows[index][0].startswith("# ") and count != width:
         return True
     if width == 2 and not rows[index][0].strip():
         return False  # the unnamed index that pandas and R write
@@ -62,7 +67,27 @@ def named_frame(names: Sequence[str], columns: Sequence[pl.Series]) -> pl.DataFr
     return pl.DataFrame(frame)
 
 
-def without_empty_rows(columns: list[pl.Series]) -> tuple[list[pl.Series], int]:
+def data_rows(columns: list[pl.Series]) -> tuple[list[pl.Series], dict[str, Any]]:
+    """The columns without empty rows or a last row of totals, and the fields of a `Reading` that say so."""
+    columns, empty_rows = _without_empty_rows(columns)
+    total_row = len(columns[0]) > 2 and _ends_with_totals(columns)
+    return [cells[:-1] for cells in columns] if total_row else columns, {
+        "empty_rows": empty_rows,
+        "total_row": total_row,
+    }
+
+
+def _ends_with_totals(columns: list[pl.Series]) -> bool:
+    """A level could be named Total too, so the row must also have a gap or a true sum."""
+    last = [cells[-1] for cells in columns]
+    label = next(index for index, cell in enumerate(last) if cell not in (None, ""))
+    if not _TOTAL.fullmatch(str(last[label])) or (columns[label] == last[label]).sum() > 1:
+        return False
+    sums = (np.isclose(float(cells[:-1].sum()), cells[-1]) for cells in columns if cells.dtype.is_numeric())
+    return None in last or "" in last or any(sums)
+
+
+def _without_empty_rows(columns: list[pl.Series]) -> tuple[list[pl.Series], int]:
     empty = np.arange(len(columns[0]))
     for cells in sorted(columns, key=lambda cells: (cells.dtype == pl.String, cells.null_count())):
         empty = empty[_blanks(cells if len(empty) == len(cells) else cells.gather(empty)).to_numpy()]

@@ -75,7 +75,7 @@ def _as_numbers(texts: pl.Series) -> Kind:
 
 
 def _fits(texts: pl.Series, kind: Kind) -> bool:
-    """Whether unreadable cells are slips or notes among values, and not levels such as `3+` beside 0, 1 and 2."""
+    """Whether unreadable cells are slips or notes, and not levels such as `3+` beside 0, 1 and 2."""
     assert kind.values is not None
     is_stray, is_value = np.isinf(kind.values), np.isfinite(kind.values)
     strays, values = int(is_stray.sum()), int(is_value.sum())

@@ -1,7 +1,7 @@
 """Cells that read two ways, such as 1,234 and 03/04/2024.
 
-Only the whole file and its options can settle them, so they are rewritten here to read one way. All other text
-stays as it was written, for a model's columns to interpret.
+Only the whole file and its options can settle them, so they are rewritten here to read one way.
+All other text stays as it was written, for a model's columns to interpret.
 """
 
 import numpy as np
@@ -55,7 +55,7 @@ def _settle_numbers(
     if mark is None:
         row = int(two_ways.arg_true()[0])
         detail = (
-            f"{texts[row]!r} in `{name}`, {_place(row, reading)}, may have a decimal mark or a thousands separator. "
+            f"{_cell(name, texts, row, reading)} may have a decimal mark or a thousands separator. "
             "Set `decimal` to `point` or `comma`."
         )
         raise Invalid("ambiguous_number", detail, field=name, row=row + 1)
@@ -85,15 +85,14 @@ def _settle_dates(
     if not unclear:
         return texts, orders
     is_unclear = days.is_in(unclear).fill_null(False)
-    if len(orders := orders | {asked} - {None}) != 1:  # type: ignore[operator]
+    if asked is not None:
+        orders.add(asked)
+    if len(orders) != 1:
         row = int(is_unclear.arg_true()[0])
-        detail = (
-            f"{texts[row]!r} in `{name}`, {_place(row, reading)}, may have the day or the month first. "
-            + (
-                "Other dates there contradict each other or `day_first`. Write them all as YYYY-MM-DD."
-                if orders
-                else "Set `day_first` to true or false, or write dates as YYYY-MM-DD."
-            )
+        detail = f"{_cell(name, texts, row, reading)} may have the day or the month first. " + (
+            "Other dates there contradict each other or `day_first`. Write them all as YYYY-MM-DD."
+            if orders
+            else "Set `day_first` to true or false, or write dates as YYYY-MM-DD."
         )
         raise Invalid("ambiguous_date", detail, field=name, row=row + 1)
     (day_first,) = orders
@@ -101,5 +100,5 @@ def _settle_dates(
     return days.replace(clear).zip_with(is_unclear, texts), orders
 
 
-def _place(row: int, reading: Reading) -> str:
-    return f"row {row + 1}" + (" below the header" if reading.header_line else "")
+def _cell(name: str, texts: pl.Series, row: int, reading: Reading) -> str:
+    return f"{texts[row]!r} in `{name}`, row {row + 1}{' below the header' if reading.header_line else ''},"

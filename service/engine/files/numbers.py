@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from service.engine.compiled import Array
-from service.engine.files.cells import NARROW, read_distinct
+from service.engine.files.cells import narrow, read_distinct
 
 Mark: TypeAlias = Literal[".", ","]
 
+_LAKHS = r"[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
 _DIGITS = {
-    ".": r"(?:[0-9]+|[1-9][0-9]{0,2}(?:[, '][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})(?:\.[0-9]*)?|\.[0-9]+",
+    ".": rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[, '][0-9]{{3}})+|{_LAKHS})(?:\.[0-9]*)?|\.[0-9]+",
     ",": r"(?:[0-9]+|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+)(?:,[0-9]+)?",
 }
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
@@ -24,7 +25,7 @@ _CURRENCY = rf"(?:US|HK|NT|R)\$|[{_SYMBOLS}元]|USD|EUR|GBP|CNY|RMB|CHF"
 _POWERS = {None: 0, "%": -2, "‰": -3, "万": 4, "亿": 8}
 _NUMBER = re.compile(
     rf"(?P<sign>[-+(])?(?:(?:{_CURRENCY}) *)?(?P<late_sign>[-(])?"
-    r"(?P<digits>[0-9.](?:[0-9.,' ]*[0-9.])?)(?:[eE](?P<exponent>[-+]?[0-9]{1,3}))? ?"
+    r"(?P<digits>[0-9.](?:[0-9.,' ]*[0-9.])?)(?:[eE](?P<exponent>[-+]?[0-9]{1,999}))? ?"
     rf"(?P<unit>[%‰万亿])?(?:{_CURRENCY})?(?P<end>[-)])?"
 )
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
@@ -39,7 +40,7 @@ _SHOWS: dict[Mark, str] = {
 
 def read_number(text: str, decimal: Mark = ".") -> float | None:
     """`decimal` decides only where both marks make a number, as in 1,234."""
-    found = _NUMBER.fullmatch(text.translate(NARROW).strip())
+    found = _NUMBER.fullmatch(narrow(text).strip())
     if not found:
         return None
     sign = _SIGNS.get("".join(filter(None, found.group("sign", "late_sign", "end"))))

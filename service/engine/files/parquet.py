@@ -12,7 +12,14 @@ def read_parquet(data: bytes, limits: Limits) -> pl.DataFrame:
         frame = _within(limits, pl.scan_parquet(data))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise damaged("Parquet", error) from None
-    return named_frame(clean_names(frame.columns), [normalized(cells) for cells in frame.get_columns()])
+    return named_frame(clean_names(frame.columns), [_as_written(cells) for cells in frame.get_columns()])
+
+
+def _as_written(cells: pl.Series) -> pl.Series:
+    """Widened bit for bit, a 32-bit 0.2 would exceed a request's 0.2, and could take another branch."""
+    if cells.dtype.is_float() and cells.dtype != pl.Float64:
+        return cells.alias("").cast(pl.String).cast(pl.Float64)
+    return normalized(cells)
 
 
 def _within(limits: Limits, source: pl.LazyFrame) -> pl.DataFrame:
@@ -23,7 +30,9 @@ def _within(limits: Limits, source: pl.LazyFrame) -> pl.DataFrame:
         raise no_rows()
     batches, size = [], 0
     for batch in source.collect_batches():
-        size += int(batch.estimated_size())
+        # A text that many rows share is held once, until something writes the table out.
+        texts = batch.select(pl.col(pl.String).str.len_bytes().cast(pl.Int64).sum())
+        size += max(int(batch.estimated_size()), sum(cells.item() for cells in texts))
         limits.check_size(size, "The unpacked table")
         batches.append(batch)
     return pl.concat(batches)

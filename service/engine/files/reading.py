@@ -20,6 +20,7 @@ __all__ = ["Limits", "ReadOptions", "Reading", "read_table"]
 
 _SIGNATURES: dict[bytes, Format] = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet"}
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_MOST_UNMEASURED = 256 << 20
 _APPLIES_TO = {
     "encoding": ("csv", "json", "jsonl"),
     "delimiter": ("csv",),
@@ -66,12 +67,18 @@ def _read(data: bytes, options: ReadOptions, limits: Limits) -> tuple[pl.DataFra
 
 
 def _unpacked(data: bytes, limits: Limits) -> bytes:
-    content = io.BytesIO()
+    """A large file is first only measured, so that one past the limit never fills the memory."""
+    blocks, size = [], 0
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as packed:
             while block := packed.read(1 << 20):
-                limits.check_size(content.tell() + len(block), "The unpacked file")
-                content.write(block)
+                size += len(block)
+                limits.check_size(size, "The unpacked file")
+                if size <= _MOST_UNMEASURED:
+                    blocks.append(block)
+            if size <= _MOST_UNMEASURED:
+                return b"".join(blocks)
+            packed.seek(0)
+            return packed.read(size)
     except (OSError, EOFError, zlib.error) as error:
         raise damaged("gzip", error) from None
-    return content.getvalue()

@@ -19,14 +19,20 @@ class ReadOptions(Options):
     """Each is worked out from the file when it is left out."""
 
     format: Format | None = None
-    encoding: str | None = Field(None, max_length=40, description="Such as utf-8, utf-16, gbk or cp1252.")
-    delimiter: Delimiter | None = Field(
-        None, description="The sign, or `comma`, `semicolon`, `tab` or `pipe`."
+    encoding: str | None = Field(
+        default=None, max_length=40, description="Such as utf-8, utf-16, gbk or cp1252."
     )
-    header_line: int | None = Field(None, ge=1, le=1000, description="The line or sheet row with the names.")
-    sheet: str | None = Field(None, description="The name of a workbook's sheet.")
-    decimal: Mark | None = Field(None, description="The decimal mark, where a column does not show it.")
-    day_first: bool | None = Field(None, description="Whether 03/04/2024 is the 3rd of April.")
+    delimiter: Delimiter | None = Field(
+        default=None, description="The sign, or `comma`, `semicolon`, `tab` or `pipe`."
+    )
+    header_line: int | None = Field(
+        default=None, ge=1, le=1000, description="The line or sheet row with the names."
+    )
+    sheet: str | None = Field(default=None, description="The name of a workbook's sheet.")
+    decimal: Mark | None = Field(
+        default=None, description="The decimal mark, where a column does not show it."
+    )
+    day_first: bool | None = Field(default=None, description="Whether 03/04/2024 is the 3rd of April.")
 
     @field_validator("delimiter", "decimal", mode="before")
     @classmethod
@@ -46,7 +52,8 @@ class Reading(BaseModel):
     sheets: list[str] | None = None
     decimal: Mark | None = None
     day_first: bool | None = None
-    empty_rows: int = Field(0, description="Rows without any value, which were skipped.")
+    empty_rows: int = Field(default=0, description="Rows without any value, which were skipped.")
+    total_row: bool = Field(default=False, description="Whether a last row of totals was skipped.")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import charset_normalizer
 
 from service.errors import Invalid
 
-_CANDIDATES = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_UNICODE = ["utf_8", "utf_16"]
+_CANDIDATES = [*_UNICODE, "gb18030", "cp1252"]
 
 
 def to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
@@ -24,28 +25,30 @@ def to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
     except (LookupError, ValueError):
         detail = f"{encoding!r} is no `encoding` of this file. Try utf-8, utf-16, gbk or cp1252."
         raise Invalid("invalid_encoding", detail, field="encoding") from None
-    if b"\0" in data:
-        raise _not_text()
+    if (nul := data.find(b"\0")) >= 0:
+        line = data.count(b"\n", 0, nul) + 1
+        detail = (
+            f"Line {line} has a NUL byte, which text does not. Remove it, or set `encoding` (utf-16-le, say)."
+        )
+        raise Invalid("unreadable_file", detail, field="encoding", line=line)
     return data.removeprefix(codecs.BOM_UTF8), name
 
 
 def _detect(data: bytes) -> str:
-    matches = charset_normalizer.from_bytes(data, cp_isolation=_CANDIDATES)
-    best = matches.best()
-    if best is None:
-        raise _not_text()
-    if best.encoding == "cp1252" and any(match.encoding == "gb18030" for match in matches):
+    # The default threshold drops UTF-8 as too messy when every amount has a € sign, so it is applied here.
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_CANDIDATES, threshold=10)
+    names = [match.encoding for match in matches if match.chaos < 0.2 or match.encoding in _UNICODE]
+    if not names:
+        detail = (
+            "The file is not XLSX, Parquet, or text in UTF-8, UTF-16, GBK or Windows-1252. "
+            "If it is text, set `encoding`, or save it as UTF-8."
+        )
+        raise Invalid("unreadable_file", detail, field="encoding")
+    best = min(names, key=lambda name: name not in _UNICODE)
+    if best == "cp1252" and "gb18030" in names:
         detail = (
             "The file can be read as Chinese (GBK, gb18030) or as Western text (Windows-1252, cp1252). "
             "Set `encoding` to gb18030 or cp1252, or save it as UTF-8."
         )
         raise Invalid("ambiguous_encoding", detail, field="encoding")
-    return best.encoding
-
-
-def _not_text() -> Invalid:
-    detail = (
-        "The file is not XLSX, Parquet, or text in UTF-8, UTF-16, GBK or Windows-1252. "
-        "If it is text, set `encoding`, or save it as UTF-8."
-    )
-    return Invalid("unreadable_file", detail, field="encoding")
+    return best

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from service.engine.files.cells import exact_text
-from service.engine.files.headers import HEAD_ROWS, clean_names, find_header, named_frame, without_empty_rows
+from service.engine.files.headers import HEAD_ROWS, clean_names, data_rows, header_index, named_frame
 from service.engine.files.kinds import with_plain_type
 from service.engine.files.numbers import reads_two_ways
-from service.engine.files.settings import Limits, Reading, ReadOptions, damaged, no_rows
+from service.engine.files.settings import Limits, Reading, ReadOptions, damaged
 from service.errors import Invalid
 
 _NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?$"
@@ -28,16 +28,14 @@ def read_workbook(data: bytes, options: ReadOptions, limits: Limits) -> tuple[pl
         book = fastexcel.read_excel(data)
         sheet, texts = _choose_sheet(book, options.sheet)
         limits.check_columns(len(texts))
-        index = _header_index(texts, options.header_line)
+        index = _header_row(texts, options.header_line)
         columns = _typed(book, sheet, [cells[index + 1 :] for cells in texts], index + 1)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, fastexcel.FastExcelError) as error:
         raise damaged("XLSX", error) from None
     names = clean_names([(cells[index] or "").removesuffix(" 00:00:00") for cells in texts], index + 1)
-    columns, empty_rows = without_empty_rows(columns)
-    reading = Reading(
-        format="xlsx", sheet=sheet, sheets=book.sheet_names, header_line=index + 1, empty_rows=empty_rows
-    )
-    return named_frame(names, columns), reading
+    columns, dropped = data_rows(columns)
+    reading = Reading(format="xlsx", sheet=sheet, sheets=book.sheet_names, header_line=index + 1, **dropped)
+    return named_frame(names, [with_plain_type(cells) for cells in columns]), reading
 
 
 def _check_size(data: bytes, limits: Limits) -> None:
@@ -89,12 +87,10 @@ def _load(
     return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
 
 
-def _header_index(texts: list[pl.Series], line: int | None) -> int:
+def _header_row(texts: list[pl.Series], line: int | None) -> int:
     first = (line or 1) - 1
-    head = pl.DataFrame(texts).slice(first, 1 if line else HEAD_ROWS).fill_null("").rows()
-    if not any(cell.strip() for row in head for cell in row):
-        raise no_rows()
-    return first if line else find_header(head)
+    head = pl.DataFrame(texts).slice(first, HEAD_ROWS).fill_null("").rows()
+    return first + header_index(head, is_given=line is not None)
 
 
 def _typed(book: fastexcel.ExcelReader, sheet: str, texts: list[pl.Series], start: int) -> list[pl.Series]:
@@ -117,4 +113,4 @@ def _merged(texts: pl.Series, numbers: pl.Series, is_number: pl.Series) -> pl.Se
     inexact = is_number & ((texts.cast(pl.Float64, strict=False) != numbers) | reads_two_ways(texts))
     if len(rows := np.flatnonzero(inexact.fill_null(False).to_numpy())):
         texts = texts.scatter(rows, [exact_text(number) for number in numbers.gather(rows)])
-    return with_plain_type(texts.str.strip_suffix(" 00:00:00"))
+    return texts.str.strip_suffix(" 00:00:00")
