@@ -80,7 +80,7 @@ def test_a_table_and_a_record_mean_what_parse_says_whatever_the_batch(column):
     pool = [value for _, values, _ in MEANINGS for value in values]
     pool += [*FAULTS[0][1][:-2], "03/04/2024", -0.0, 2.5, 1e-7, 1e22, 2**53 + 1, 2**70, False]
     if column.type == "categorical":  # among words in a table, an infinity is one more word
-        pool = [value for value in pool if not (isinstance(value, float) and math.isinf(value))]
+        pool = [value for value in pool if not (isinstance(value, float | int) and abs(value) > 1e308)]
     draw, encoder = random.Random(0), RecordEncoder([column])
     for batch in [pool, *([value] for value in pool), *(draw.choices(pool, k=3) for _ in range(100))]:
         errors = {}
