@@ -25,7 +25,8 @@ def spelling(value: Any) -> str | None:
             return None
         if not _NUMBER.fullmatch(number := narrow(text)):
             return text
-        return number.rstrip("0").rstrip(".") if "." in number else number
+        number = number.rstrip("0").rstrip(".") if "." in number else number
+        return "0" if number == "-0" else number
     if value is None or value != value:
         return None
     if isinstance(value, bool):
