@@ -36,6 +36,11 @@ class Column(ColumnOptions):
     counts: list[int] = Field(default_factory=list)
 
     @cached_property
+    def indexes(self) -> dict[str, float]:
+        """A level in its own spelling needs no parsing."""
+        return {level: float(index) for index, level in enumerate(self.levels)}
+
+    @cached_property
     def codes(self) -> dict[str, float]:
         """Each level's index, by the keys that an exported query can match too."""
         codes = level_codes(self.levels, self.case_sensitive)

@@ -22,7 +22,9 @@ _BLOCK = 16_384
 class RecordEncoder:
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = columns
-        self._inputs = [(column.name, _known_texts(column), column) for column in columns]
+        self._inputs = [
+            (column.name, None if column.type == "numeric" else column.indexes, column) for column in columns
+        ]
         self._required = [(index, column) for index, column in enumerate(columns) if column.required]
 
     def encode(self, record: Mapping[str, Any], absent: Literal["error", "missing"] = "error") -> list[float]:
@@ -56,12 +58,6 @@ class RecordEncoder:
             detail += f" and {len(others) - 20} more." if len(others) > 20 else "."
         detail += ' Send every input, null if it is unknown, or set "absent": "missing".'
         return Invalid("missing_feature", detail, field=first)
-
-
-def _known_texts(column: Column) -> dict[str, float] | None:
-    if column.type == "numeric":
-        return None
-    return {level: float(index) for index, level in enumerate(column.levels)}
 
 
 def _null_in_required(column: Column, row: int | None = None) -> Invalid:

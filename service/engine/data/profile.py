@@ -17,12 +17,12 @@ from service.engine.data.checks import (
 )
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
-from service.engine.data.frames import Cells, Table, each
+from service.engine.data.frames import Cells, Table, as_series, each
 from service.engine.data.guards import reason_to_leave_out
 from service.engine.data.labels import MOST_NUMBERED_CLASSES, one_class, too_few_rows
-from service.engine.data.levels import count_levels, spelling
+from service.engine.data.levels import count_levels
 from service.engine.data.notice import Notice
-from service.engine.data.table import distinct_cells, kind_of, refuse_strays
+from service.engine.data.table import kind_of, refuse_strays
 from service.engine.data.target import Target
 from service.engine.files.cells import plain
 from service.engine.files.kinds import ColumnType
@@ -30,7 +30,7 @@ from service.engine.options import TrainOptions
 from service.errors import Invalid
 
 _TOP = MOST_NUMBERED_CLASSES
-_MOST_TO_MERGE = 20_000
+_MOST_TO_MERGE = 10_000
 
 Value = int | float | str
 
@@ -82,17 +82,17 @@ def _profile_column(name: str, cells: Cells) -> tuple[ColumnProfile, list[Notice
 
 
 def _level_figures(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice]]:
-    distinct, codes = distinct_cells(cells)
-    counts = np.bincount(codes, minlength=len(distinct))
-    if len(distinct) > _MOST_TO_MERGE:  # names or ids, whose spellings are not worth a second each
-        top = [
-            (spelling(distinct[at]), int(counts[at])) for at in np.argsort(-counts[:-1], kind="stable")[:_TOP]
-        ]
-        figures = {"missing": int(counts[-1]), "distinct": len(distinct) - 1}
-        return figures | {"top": [Frequent(value=level, count=count) for level, count in top if level]}, []
-    levels, notices = count_levels(name, zip(distinct, counts.tolist(), strict=True), case_sensitive=False)
-    frequent = [Frequent(value=level, count=count) for level, count in levels.most_common(_TOP)]
-    return {"missing": len(cells) - levels.total(), "distinct": len(levels), "top": frequent}, notices
+    counts = as_series(cells).drop_nulls().alias("value").value_counts()
+    unmerged = counts.clear()
+    if len(counts) > _MOST_TO_MERGE:  # names or ids, whose rarer spellings are not worth seconds
+        counts = counts.sort("count", descending=True, maintain_order=True)
+        counts, unmerged = counts[:_MOST_TO_MERGE], counts[_MOST_TO_MERGE:]
+    levels, notices = count_levels(name, counts.iter_rows(), case_sensitive=False)
+    return {
+        "missing": len(cells) - levels.total() - unmerged["count"].sum(),
+        "distinct": len(levels) + len(unmerged),
+        "top": [Frequent(value=level, count=count) for level, count in levels.most_common(_TOP)],
+    }, notices
 
 
 def _number_figures(column: Column, values: Array) -> dict[str, Any]:

@@ -72,7 +72,10 @@ def parse_distinct(distinct: list[Any], codes: Array, column: Column) -> Array:
         except Invalid:
             return UNREADABLE
 
-    return np.asarray(np.array([parsed(value) for value in distinct])[codes])
+    known = column.indexes
+    return np.asarray(
+        np.array([known[value] if value in known else parsed(value) for value in distinct])[codes]
+    )
 
 
 def cell_error(cells: Cells, row: int, column: Column) -> Invalid:

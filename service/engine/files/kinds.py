@@ -10,7 +10,7 @@ import polars as pl
 
 from service.engine.compiled import Array
 from service.engine.files.cells import is_marker, spread
-from service.engine.files.dates import is_date, orders_shown, read_dates
+from service.engine.files.dates import is_date, orders_shown, read_dates, without_times
 from service.engine.files.numbers import Mark, marks_shown, read_number, read_numbers
 
 ColumnType: TypeAlias = Literal["numeric", "categorical", "date"]
@@ -37,6 +37,7 @@ def kind_of_text(texts: pl.Series, declared: ColumnType | None = None) -> Kind:
         if declared or (_fits(texts, kind) and not _are_codes(texts, kind)):
             return kind
     if wanted == "date":
+        texts = without_times(texts)
         orders = orders_shown(texts)
         day_first = next(iter(orders)) if len(orders) == 1 else None
         kind = Kind("date", read_dates(texts, day_first), day_first=day_first)
@@ -67,11 +68,8 @@ def _votes(probe: Counter[str | None]) -> Counter[str]:
 
 
 def _as_numbers(texts: pl.Series) -> Kind:
-    values = read_numbers(texts)
-    has_marks = texts.str.contains(r"[,，]|\..*\.").any()
-    if has_marks and marks_shown(texts.filter(np.isfinite(values))) == {","}:
-        return Kind("numeric", read_numbers(texts, ","), decimal=",")
-    return Kind("numeric", values)
+    decimal: Mark = "," if marks_shown(texts) == {","} else "."
+    return Kind("numeric", read_numbers(texts, decimal), decimal=decimal)
 
 
 def _fits(texts: pl.Series, kind: Kind) -> bool:

@@ -21,7 +21,7 @@ def settle(frame: pl.DataFrame, options: ReadOptions, reading: Reading) -> tuple
     texts = [name for name, cells in columns.items() if cells.dtype == pl.String]
     likely = dict(zip(texts, in_threads(lambda name: likely_type(columns[name]), texts), strict=True))
     numbers = [name for name in texts if likely[name] == "numeric"]
-    shown = dict(zip(numbers, in_threads(lambda name: _marks(columns[name]), numbers), strict=True))
+    shown = dict(zip(numbers, in_threads(lambda name: marks_shown(columns[name]), numbers), strict=True))
     marks = set[Mark]().union(*shown.values())
     if reading.format == "csv" and pl.Float64 in frame.dtypes:
         marks.add(".")
@@ -36,10 +36,6 @@ def settle(frame: pl.DataFrame, options: ReadOptions, reading: Reading) -> tuple
         orders |= order
     found = {"decimal": decimal, "day_first": orders.pop() if len(orders) == 1 else None}
     return named_frame(list(columns), list(columns.values())), reading.model_copy(update=found)
-
-
-def _marks(texts: pl.Series) -> set[Mark]:
-    return marks_shown(texts.filter(texts.str.contains(r"^\D{0,5}[\d.,．， ']*\d[.]?\D{0,5}$")))
 
 
 def _settle_numbers(
@@ -62,10 +58,11 @@ def _settle_numbers(
     if mark == "." and not np.isinf(values := read_numbers(texts)).any():
         return pl.Series(values, nan_to_null=True)
     own_mark, other_mark = ("[.．]", "[,，]") if mark == "." else ("[,，]", "[.．]")
-    padded = texts.str.replace(rf"{own_mark}\d{{3}}", "${0}0").str.replace(
+    unclear = texts.filter(two_ways).unique()
+    clear = unclear.str.replace(rf"{own_mark}\d{{3}}", "${0}0").str.replace(
         rf"{other_mark}\d{{3}}", f"${{0}}{mark}0"
     )
-    return padded.zip_with(two_ways, texts)
+    return texts.replace(unclear, clear)
 
 
 def _usual_mark(texts: pl.Series, reading: Reading) -> Mark | None:

@@ -15,7 +15,7 @@ Mark: TypeAlias = Literal[".", ","]
 _LAKHS = r"[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
 _DIGITS = {
     ".": rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[, '][0-9]{{3}})+|{_LAKHS})(?:\.[0-9]*)?|\.[0-9]+",
-    ",": r"(?:[0-9]+|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+)(?:,[0-9]+)?",
+    ",": r"(?:[0-9]+|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+)(?:,[0-9]*)?|,[0-9]+",
 }
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 _MATCHERS = {mark: re.compile(digits) for mark, digits in _DIGITS.items()}
@@ -25,12 +25,13 @@ _CURRENCY = rf"(?:US|HK|NT|R)\$|[{_SYMBOLS}元]|USD|EUR|GBP|CNY|RMB|CHF"
 _POWERS = {None: 0, "%": -2, "‰": -3, "万": 4, "亿": 8}
 _NUMBER = re.compile(
     rf"(?P<sign>[-+(])?(?:(?:{_CURRENCY}) *)?(?P<late_sign>[-(])?"
-    r"(?P<digits>[0-9.](?:[0-9.,' ]*[0-9.])?)(?:[eE](?P<exponent>[-+]?[0-9]{1,999}))? ?"
+    r"(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)(?:[eE](?P<exponent>[-+]?[0-9]{1,999}))? ?"
     rf"(?P<unit>[%‰万亿])?(?:{_CURRENCY})?(?P<end>[-)])?"
 )
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
 
-# For cells that are known to be numbers.
+# Patterns for polars, which tell numbers apart but let some other text through.
+_LIKE_A_NUMBER = r"^\D{0,5}[\d.,．，'’\s]*\d(?:[eE][-+]?\d+)?\D{0,5}$"
 _TWO_WAYS = r"^[^\d.,．，]*[1-9１-９]\d{0,2}[.,．，]\d{3}(?:[^\d.,．，][^.,．，]*)?$"
 _SHOWS: dict[Mark, str] = {
     ".": r"^[^.．]*[.．][^.,．，]*$|[,，].*[,，]",
@@ -57,7 +58,7 @@ def read_number(text: str, decimal: Mark = ".") -> float | None:
 
 def read_numbers(texts: pl.Series, decimal: Mark = ".") -> Array:
     """`read_number` of each cell, with polars reading the common spellings."""
-    numbers = _cast(texts) if decimal == "." else np.full(len(texts), np.nan)
+    numbers = _cast(texts if decimal == "." else texts.str.replace_many({",": ".", ".": "?"}))
     left = np.flatnonzero(~np.isfinite(numbers) & texts.is_not_null().to_numpy())
     for mark in (decimal, _OTHER[decimal]):
         if len(left) > 256:
@@ -85,7 +86,11 @@ def reads_two_ways(numbers: pl.Series) -> pl.Series:
     return numbers.str.contains(_TWO_WAYS).fill_null(False)
 
 
-def marks_shown(numbers: pl.Series) -> set[Mark]:
-    """The decimal marks of those cells that can be read in one way only."""
-    clear = numbers.filter(~reads_two_ways(numbers))
-    return {mark for mark, pattern in _SHOWS.items() if clear.str.contains(pattern).any()}
+def marks_shown(texts: pl.Series) -> set[Mark]:
+    """The decimal marks of those numbers that can be read in one way only."""
+    return {mark for mark in _SHOWS if _shows(texts.head(1024), mark) or _shows(texts, mark)}
+
+
+def _shows(texts: pl.Series, mark: Mark) -> bool:
+    marked = texts.filter(texts.str.contains(_SHOWS[mark]))
+    return bool((marked.str.contains(_LIKE_A_NUMBER) & ~reads_two_ways(marked)).any())

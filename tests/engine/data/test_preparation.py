@@ -299,6 +299,11 @@ def test_a_profile_shows_how_each_column_was_read():
     assert [notice.code for notice in found.warnings] == ["merged_levels", "date_ignored"]
 
 
+def test_a_profile_of_very_many_levels():
+    (column,) = profile({"x": [f"n{row}" for row in range(11_000)] + ["n7", None]}).columns
+    assert (column.distinct, column.missing, column.top[0].value, column.top[0].count) == (11_000, 1, "n7", 2)
+
+
 @pytest.mark.parametrize("name", ["credit_data", "lending_club", "ames"])
 def test_public_data_needs_no_declared_types(name):
     frame, keywords = reference.dataset(name)
