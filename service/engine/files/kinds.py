@@ -87,7 +87,8 @@ def _fits(texts: pl.Series, kind: Kind) -> bool:
 def _are_codes(texts: pl.Series, kind: Kind) -> bool:
     """Bare digits, some of which a number would lose: a leading zero, or the last of 18."""
     assert kind.values is not None
-    if not texts.str.contains(r"^\s*(?:[0０]\d+|-?\d{16,})\s*$").any():
+    has_fractions = (np.floor(kind.values) < kind.values).any()
+    if has_fractions or not texts.str.contains(r"^\s*(?:[0０]\d+|-?\d{16,})\s*$").any():
         return False
     is_value = np.isfinite(kind.values)
     digits = texts.filter(is_value)

@@ -41,15 +41,13 @@ def settle(frame: pl.DataFrame, options: ReadOptions, reading: Reading) -> tuple
 def _settle_numbers(
     name: str, texts: pl.Series, own: set[Mark], decimal: Mark | None, reading: Reading
 ) -> pl.Series:
-    two_ways = reads_two_ways(texts)
-    if not two_ways.any() or (values := kind_of_text(texts).values) is None:
-        return texts
-    two_ways &= pl.Series(np.isfinite(values))
-    if not two_ways.any():
+    unclear = texts.filter(reads_two_ways(texts)).unique(maintain_order=True)
+    unclear = unclear.filter(np.isfinite(read_numbers(unclear)))
+    if unclear.is_empty() or (own != {","} and kind_of_text(texts).type != "numeric"):
         return texts
     mark = next(iter(own)) if len(own) == 1 else decimal or (None if own else _usual_mark(texts, reading))
     if mark is None:
-        row = int(two_ways.arg_true()[0])
+        row = int((texts == unclear[0]).arg_true()[0])
         detail = (
             f"{_cell(name, texts, row, reading)} may have a decimal mark or a thousands separator. "
             "Set `decimal` to `point` or `comma`."
@@ -58,11 +56,8 @@ def _settle_numbers(
     if mark == "." and not np.isinf(values := read_numbers(texts)).any():
         return pl.Series(values, nan_to_null=True)
     own_mark, other_mark = ("[.．]", "[,，]") if mark == "." else ("[,，]", "[.．]")
-    unclear = texts.filter(two_ways).unique()
-    clear = unclear.str.replace(rf"{own_mark}\d{{3}}", "${0}0").str.replace(
-        rf"{other_mark}\d{{3}}", f"${{0}}{mark}0"
-    )
-    return texts.replace(unclear, clear)
+    padded = unclear.str.replace(rf"{own_mark}\d{{3}}", "${0}0")
+    return texts.replace(unclear, padded.str.replace(rf"{other_mark}\d{{3}}", f"${{0}}{mark}0"))
 
 
 def _usual_mark(texts: pl.Series, reading: Reading) -> Mark | None:

@@ -58,7 +58,7 @@ def read_number(text: str, decimal: Mark = ".") -> float | None:
 
 def read_numbers(texts: pl.Series, decimal: Mark = ".") -> Array:
     """`read_number` of each cell, with polars reading the common spellings."""
-    numbers = _cast(texts if decimal == "." else texts.str.replace_many({",": ".", ".": "?"}))
+    numbers = _cast(texts if decimal == "." else _with_points(texts))
     left = np.flatnonzero(~np.isfinite(numbers) & texts.is_not_null().to_numpy())
     for mark in (decimal, _OTHER[decimal]):
         if len(left) > 256:
@@ -67,6 +67,11 @@ def read_numbers(texts: pl.Series, decimal: Mark = ".") -> Array:
     if len(left):
         numbers[left] = read_distinct(texts.gather(left), lambda text: read_number(text, decimal))
     return numbers
+
+
+def _with_points(texts: pl.Series) -> pl.Series:
+    """A cell that had a point of its own is spoiled, since that may divide thousands."""
+    return texts.str.replace_all(".", "?", literal=True).str.replace_all(",", ".", literal=True)
 
 
 def _cast(texts: pl.Series) -> Array:
