@@ -17,7 +17,6 @@ from service.store.ids import new_id
 from service.store.keys import Key
 from service.store.refs import Ref, Version, parse_ref
 
-
 _SLICE = 128  # Decisions made ready before other requests get a turn.
 _LIGHT_NODES = 50_000  # A model up to this size answers about as soon as a thread could be handed the work.
 
