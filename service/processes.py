@@ -11,6 +11,7 @@ def start_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("service").setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(_is_news)
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # Its faults go to the caller.
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -1,11 +1,12 @@
 """Request bodies, each within its limit. JSON is read as JSON whatever its Content-Type says."""
 
+import math
 from typing import Any
 
 from fastapi import Depends, Request
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive, Scope
+from starlette.types import Receive, Scope
 
 from service import jsontext
 from service.api.context import Service
@@ -15,30 +16,26 @@ from service.settings import Settings, variable
 
 
 class LimitedBody:
-    """An ASGI `receive` that refuses a body as soon as it shows itself to be past a setting."""
+    """A body that is refused as soon as it shows itself to be past a setting."""
 
     def __init__(self, scope: Scope, receive: Receive, settings: Settings, setting: str) -> None:
         self._receive, self._setting, self._most = receive, setting, getattr(settings, setting)
-        self._size = 0
+        self._size, self._has_more = 0, True
         for name, value in scope["headers"]:
             if name == b"content-length":
                 self._check(int(value))
 
-    async def __call__(self) -> Message:
-        message = await self._receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        self._size += len(message["body"])
-        self._check(self._size)
-        return message
-
-    async def read(self) -> bytes:
-        parts = []
-        while True:
-            message = await self()
+    async def read(self, enough: float = math.inf) -> bytes:
+        """The rest of the body, or as much as has come once that is enough."""
+        parts, start = [], self._size
+        while self._has_more and self._size - start < enough:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            self._size, self._has_more = self._size + len(message["body"]), message["more_body"]
+            self._check(self._size)
             parts.append(message["body"])
-            if not message["more_body"]:
-                return b"".join(parts)
+        return b"".join(parts)
 
     def _check(self, size: int) -> None:
         if size > self._most:

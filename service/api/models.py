@@ -9,13 +9,13 @@ from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from service import jsontext
 from service.api.bodies import LimitedBody, json_body
 from service.api.context import AdminKey, Parts, Service, TrainKey, role
 from service.api.openapi import json_of, takes
 from service.api.pages import NumberedPaging, Page, Paging, page_of
 from service.engine.description import Card, Schema
 from service.engine.model import Model
+from service.engine.model_file import outline
 from service.engine.options import ColumnTexts, Options, Policy, parse
 from service.errors import Invalid
 from service.serving.cache import Loaded
@@ -171,7 +171,7 @@ async def import_version(
 
 def _read_export(file: bytes) -> tuple[Model, dict[str, Any]]:
     model = Model.from_json(file)
-    source = parse(_Export, jsontext.load(file)).model_dump(mode="json")["lineage"]
+    source = parse(_Export, outline(file)).model_dump(mode="json")["lineage"]
     return model, {
         "origin": "imported",
         "file_sha256": hashlib.sha256(file).hexdigest(),

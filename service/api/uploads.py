@@ -1,20 +1,22 @@
 """A request's file, streamed to a private folder that lasts as long as the request."""
 
-import hashlib
-from collections.abc import AsyncIterator, Iterator
+import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
-from starlette.datastructures import FormData, UploadFile
-from starlette.exceptions import HTTPException
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
 from service.api.bodies import LimitedBody
 from service.errors import Invalid
 from service.jobs.reading import Upload
 from service.settings import MIB, Settings
+
+_FORM, _MOST_FIELDS = "multipart/form-data", 20
 
 
 def _folder() -> Iterator[Path]:
@@ -26,65 +28,70 @@ Folder = Annotated[Path, Depends(_folder, scope="function")]
 
 
 def is_form(request: Request) -> bool:
-    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+    return request.headers.get("content-type", "").lower().startswith(_FORM)
 
 
 async def receive_body(request: Request, settings: Settings, setting: str, folder: Path) -> Upload:
-    return await _save(_limited(request, settings, setting).stream(), folder, None)
+    path = folder / "upload"
+    with path.open("wb") as file:
+        await _pour(LimitedBody(request.scope, request.receive, settings, setting), file.write)
+    return await run_in_threadpool(Upload.of, path)
 
 
 async def receive_form(
     request: Request, settings: Settings, folder: Path
 ) -> tuple[dict[str, str], Upload | None]:
-    """The text fields, and the `file`."""
-    limited = _limited(request, settings, "max_upload_bytes")
+    """The text fields, and the `file`. Starlette's parser would write it where no child could open it."""
+    form, boundary = _Form(), parse_options_header(request.headers["content-type"])[1].get(b"boundary")
+    config = {
+        "UPLOAD_DIR": str(folder),
+        "UPLOAD_DELETE_TMP": False,
+        "MAX_FIELDS": _MOST_FIELDS,
+        "MAX_FIELD_SIZE": settings.max_body_bytes,
+    }
     try:
-        form = await limited.form(max_files=1, max_fields=20, max_part_size=settings.max_body_bytes)
-    except HTTPException as error:
-        raise Invalid("bad_form", f"The form cannot be read. {error.detail}") from None
-    try:
-        fields, file = _fields_and_file(form)
-        return fields, await _save(_pieces(file), folder, file.filename) if file else None
-    finally:
-        await form.close()
+        parser = FormParser(_FORM, form.add_field, form.add_file, form.end, boundary, config=config)
+        await _pour(LimitedBody(request.scope, request.receive, settings, "max_upload_bytes"), parser.write)
+    except (FormParserError, UnicodeDecodeError) as error:
+        raise Invalid("bad_form", f"The form cannot be read: {error}") from None
+    if not form.is_whole:
+        raise Invalid("bad_form", "The form ends before its closing boundary. Send it again.")
+    return form.fields, form.upload
 
 
-def _fields_and_file(form: FormData) -> tuple[dict[str, str], UploadFile | None]:
-    fields, file = {}, None
-    for name, value in form.multi_items():
-        if name in fields:
+class _Form:
+    def __init__(self) -> None:
+        self.fields: dict[str, str] = {}
+        self.upload: Upload | None = None
+        self.is_whole = False
+
+    def add_field(self, field: Field) -> None:
+        name = (field.field_name or b"").decode()
+        if name == "file":
+            raise _misplaced_file(name)
+        if name in self.fields:
             raise Invalid("bad_form", f"`{name}` is given twice. Give a list as JSON text.", field=name)
-        if (name == "file") != isinstance(value, UploadFile):
-            detail = "The form's one file must be its `file` field. With curl, that is -F file=@loans.csv."
-            raise Invalid("bad_form", detail, field=name)
-        if isinstance(value, UploadFile):
-            file = value
-        else:
-            fields[name] = value
-    return fields, file
+        self.fields[name] = (field.value or b"").decode()
+
+    def add_file(self, file: File) -> None:
+        if file.in_memory:
+            file.flush_to_disk()
+        file.close()
+        if file.field_name != b"file" or self.upload:
+            raise _misplaced_file((file.field_name or b"").decode())
+        name = (file.file_name or b"").decode(errors="replace")
+        self.upload = Upload.of(Path(os.fsdecode(file.actual_file_name or b"")), name)
+
+    def end(self) -> None:
+        self.is_whole = True
 
 
-def _limited(request: Request, settings: Settings, setting: str) -> Request:
-    return Request(request.scope, LimitedBody(request.scope, request.receive, settings, setting))
+def _misplaced_file(field: str) -> Invalid:
+    detail = "The form's one file must be its `file` field. With curl, that is -F file=@loans.csv."
+    return Invalid("bad_form", detail, field=field)
 
 
-async def _pieces(file: UploadFile) -> AsyncIterator[bytes]:
-    while piece := await file.read(4 * MIB):
-        yield piece
-
-
-async def _save(pieces: AsyncIterator[bytes], folder: Path, name: str | None) -> Upload:
-    path, digest, waiting = folder / "upload", hashlib.sha256(), bytearray()
-    with path.open("wb") as file:
-
-        def flush() -> None:
-            file.write(waiting)
-            digest.update(waiting)
-            waiting.clear()
-
-        async for piece in pieces:
-            waiting += piece
-            if len(waiting) >= 2 * MIB:
-                await run_in_threadpool(flush)
-        await run_in_threadpool(flush)
-    return Upload(path, name, digest.hexdigest())
+async def _pour(body: LimitedBody, write: Callable[[bytes], object]) -> None:
+    """`write` runs off the event loop, on pieces that are large enough to be worth the trip."""
+    while piece := await body.read(2 * MIB):
+        await run_in_threadpool(write, piece)

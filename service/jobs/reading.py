@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pydantic_core
 import sqlalchemy as sa
@@ -27,6 +27,11 @@ class Upload(NamedTuple):
     path: Path
     name: str | None
     sha256: str
+
+    @classmethod
+    def of(cls, path: Path, name: str | None = None) -> Self:
+        with path.open("rb") as file:
+            return cls(path, name, hashlib.file_digest(file, "sha256").hexdigest())
 
 
 class Description(Profile):
@@ -124,6 +129,5 @@ def _split(path: Path, most_bytes: int) -> tuple[dict[str, Any], Upload | None]:
         return body, None
     if not isinstance(rows, list):
         raise Invalid("invalid_option", "`rows` must be a list, with an object for each row.", field="rows")
-    text = pydantic_core.to_json(rows)  # orjson would turn an infinite number into a missing one.
-    path.write_bytes(text)
-    return body, Upload(path, None, hashlib.sha256(text).hexdigest())
+    path.write_bytes(pydantic_core.to_json(rows))  # orjson would turn an infinite number into a missing one.
+    return body, Upload.of(path)

@@ -38,7 +38,7 @@ class Answerer:
             raise TooLarge("too_many_records", detail, field="records")
         ref = parse_ref(question.model)
         loaded = await self.load(ref)
-        if len(records) == 1 and loaded.model.n_nodes <= _LIGHT_NODES:
+        if len(records) == 1 and _is_light(loaded, question):
             results = [await self._batcher.answer(loaded, question, records[0])]
         else:
             results = await asyncio.to_thread(loaded.answer, records, question, self._settings.max_steps)
@@ -61,6 +61,12 @@ class Answerer:
         if unanswered := [slot for slot, _, _ in cases if slot not in held]:
             held = held | await self._recorder.find(unanswered)
         return [_settled(held.get(slot), record, result) for slot, record, result in cases]
+
+
+def _is_light(loaded: Loaded, question: Question) -> bool:
+    """Whether one record can be answered on the event loop. A counterfactual is a search, so it cannot."""
+    searches = isinstance(question.explain, list) and "counterfactual" in question.explain
+    return loaded.model.n_nodes <= _LIGHT_NODES and not searches
 
 
 def _decision(loaded: Loaded, key: Key, slot: Slot, record: Record, answer: dict[str, Any]) -> Decision:

@@ -1,4 +1,4 @@
-"""Uploaded tables. Each is kept as it was read, in Arrow's file format, so it is parsed only once."""
+"""Uploaded tables. Each is kept as it was read, as Parquet, so it is parsed only once."""
 
 from io import BytesIO
 from typing import Any, BinaryIO
@@ -16,13 +16,13 @@ from service.store.tables import datasets
 
 def write_frame(frame: pl.DataFrame, target: BinaryIO) -> None:
     """The content of a dataset's blob."""
-    frame.write_ipc(target, compression="lz4")
+    frame.write_parquet(target, compression="lz4", statistics=False)
 
 
 def read_frame(database: Database, dataset: Row) -> pl.DataFrame:
     content = BytesIO()
     blobs.copy(database, dataset.blob_id, content)
-    return pl.read_ipc(content.getvalue())
+    return pl.read_parquet(content.getvalue())
 
 
 def add(connection: sa.Connection, blob_id: str, description: dict[str, Any], by: str) -> Row:

@@ -8,6 +8,7 @@ from tests.calls import CSV, PLAIN, ROWS, ok, predict, refused, sqlite_bytes, st
 from tests.servers import ADMIN_KEY, Server, eventually
 
 MOST = 100_000
+CUT_FORM = f'--b\r\nContent-Disposition: form-data; name="file"; filename="a.csv"\r\n\r\n{CSV}'
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +101,14 @@ def test_a_queued_job_holds_its_datasets_and_its_place(small):
             {"content": CSV, "headers": {"Content-Type": "multipart/form-data; boundary=b"}},
             [422],
         ),
+        (
+            "/datasets",
+            {"content": CUT_FORM, "headers": {"Content-Type": "multipart/form-data; boundary=b"}},
+            [422],
+        ),
+        ("/datasets", {"content": CSV, "headers": {"Content-Type": "multipart/form-data"}}, [422]),
+        ("/datasets", {"files": [("file", CSV), ("file", CSV)]}, [422]),
+        ("/datasets", {"files": {"file": ""}}, [422]),
         ("/train", {"json": {"rows": ROWS * 1000}}, [413]),
         ("/train", {"json": {"rows": ROWS, "ignore": ["a"] * 1000}}, [413]),
         ("/train", {"content": '{"rows": ' + "[" * 50_000}, [422]),
