@@ -48,7 +48,7 @@ def boosting(name, **shape):
         },
     )
     few, _ = new.split(100)
-    theirs = each(lambda row: other.predict(row, pred_contrib=True), few.values[:, None])
+    theirs = each(lambda row: other.predict(row, pred_contrib=True, num_threads=1), few.values[:, None])
     ours = each(model.explain, records(few))
     report(
         f"One record with reasons, {name}, 100 boosted trees", ours * 1e6, {"LightGBM": theirs * 1e6}, "µs"
