@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from numba.core.event import install_recorder
 
+from service.engine.explain import findings
 from service.engine.explain.answers import Answer, ExplainOptions
 from service.engine.explain.warm_up import warm_up
 from service.engine.model import Model
@@ -143,14 +145,10 @@ def test_breaking_changes():
 
 
 def test_warming_up_leaves_nothing_to_compile():
-    from service.engine.explain import findings, paths
-    from service.engine.tree import packed
-
     warm_up()
-    for model in MODELS.values():
-        model.explain(RECORDS[0], explain=["paths", "reasons"])
-    assert [len(kernel.signatures) for kernel in (findings.examine, paths._mark_all, packed.follow)] == [
-        1,
-        1,
-        1,
-    ]
+    with install_recorder("numba:compile") as compiled:
+        for name, model in MODELS.items():
+            parts = ["paths", "reasons", "contributions", *["counterfactual"] * (name in SHAPES)]
+            Model.from_json(model.to_json()).answer(RECORDS, ExplainOptions(explain=parts))
+    assert compiled.buffer == []
+    assert len(findings.examine.signatures) == 1

@@ -28,7 +28,7 @@ from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid, WhytreeError
 
-_BLOCK_NODES = 1 << 19  # A thread's share of a batch: a few milliseconds of contributions.
+_BLOCK_NODES = 1 << 18  # A thread's share of a batch: about a millisecond of work.
 
 
 class Summary(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, allocating_kernel, kernel
+from service.engine.compiled import Array, allocating_kernel, inlined
 from service.engine.explain.contributions import Workspace, contribute, workspace
 from service.engine.explain.policy import APPROVE, REVIEW, decide
 from service.engine.explain.reasons import NO_REASON, UNFAMILIAR_INPUT, fallback, measure_steps, rank
@@ -62,7 +62,7 @@ def examine(packed: Packed, terms: Terms, rows: Array, found: Findings) -> None:
             _account(packed, terms, rows[i], visits, work, spare, found, i, forced)
 
 
-@kernel
+@inlined
 def _judge(packed: Packed, terms: Terms, row: Array, visits: Array, found: Findings, i: int) -> bool:
     """Find a row's outputs, warnings and decision. Return whether a warning forced its review."""
     outputs, unfamiliar = found.outputs[i], found.unfamiliar[i]
@@ -81,7 +81,7 @@ def _judge(packed: Packed, terms: Terms, row: Array, visits: Array, found: Findi
     return forced
 
 
-@kernel
+@inlined
 def _account(
     packed: Packed,
     terms: Terms,

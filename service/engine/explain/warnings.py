@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.tree.nodes import UNSEEN_LEVEL
@@ -37,7 +37,7 @@ def limits_of(columns: Sequence[Column]) -> Array:
     return np.array([(*familiar_range(column), is_rarely_null(column)) for column in columns], float)
 
 
-@kernel
+@inlined
 def mark_unfamiliar(packed: Packed, limits: Array, visits: Array, row: Array, unfamiliar: Array) -> None:
     """Mark the features of the tests that these visits tried, where the row's value is unfamiliar."""
     for visit in visits:

@@ -117,7 +117,7 @@ def first_score(packed: Packed, tree: int) -> int:
     return tree % len(packed.base) if packed.link == SOFTMAX else 0
 
 
-@kernel
+@inlined
 def add_ends(packed: Packed, tree: int, visits: Array, count: int, scores: Array) -> None:
     first = first_score(packed, tree)
     for i in range(count):

@@ -144,3 +144,17 @@ def test_every_step_on_real_loans_is_true(algorithm, params):
         assert holds(answer["explanation"]["rule"], record)
         for path in answer["explanation"]["paths"]:
             check_steps(path, record, model.predictor.trees[0])
+
+
+@pytest.mark.parametrize("algorithm", ["random_forest", "gbdt"])
+def test_a_trained_ensembles_contributions_add_up_to_its_risk(algorithm):
+    frame, options = reference.dataset("credit_data")
+    model = train(frame, **options, algorithm=algorithm, params={"n_estimators": 10}, positive_class="bad")
+    asked = ExplainOptions(explain=["rule", "contributions"])
+    answers = Model.from_json(model.to_json()).answer(frame.to_dicts()[::40], asked)
+    assert [answer["risk"] for answer in answers] == model.predict_proba(frame)[::40, 0].tolist()
+    for answer in answers:
+        found, risk = answer["explanation"]["contributions"], answer["risk"]
+        expected = math.log(risk / (1 - risk)) if algorithm == "gbdt" else risk
+        assert found["base"] + sum(found["features"].values()) == pytest.approx(expected, abs=1e-12)
+        assert answer["explanation"]["approximate"]
