@@ -30,10 +30,13 @@ class PruningStep(Finding):
     cv_error: float | None = Field(
         default=None, description="Cross-validated Brier score, or mean squared error."
     )
+    cv_auc: float | None = None
 
 
 class Tuning(Finding):
-    chosen: dict[str, int | float] = Field(description="The parameters that were left out, as training chose them.")
+    chosen: dict[str, int | float] = Field(
+        description="The parameters that were left out, as training chose them."
+    )
     method: str
     error: float = Field(description="The held-out error of that choice.")
 

@@ -29,9 +29,9 @@ def critical_alphas(grown: Grown, saved: Array) -> Array:
     )
 
 
-def pruned_at(alphas: Array, ccp_alpha: float | Array) -> Array:
-    """As in scikit-learn, 0 prunes nothing, not even a split that saves nothing."""
-    return np.asarray((alphas <= ccp_alpha * (1 + _TIE)) & (np.asarray(ccp_alpha) > 0))
+def bars(ccp_alphas: Array | float) -> Array:
+    """A split stays if its alpha is above this. As in scikit-learn, 0 keeps even one that saves nothing."""
+    return np.where(np.asarray(ccp_alphas) > 0, ccp_alphas * (1 + _TIE), -0.5)
 
 
 def steps(alphas: Array) -> Array:
@@ -44,8 +44,7 @@ def sum_over_kept(alphas: Array, amounts: Array, ccp_alphas: Array) -> Array:
     """For each `ccp_alpha`, the sum of `amounts` (nodes x anything) over the splits that it keeps."""
     order = np.argsort(-alphas, kind="stable")[: np.count_nonzero(alphas >= 0)]
     sums = np.concatenate([np.zeros_like(amounts[:1]), np.cumsum(amounts[order], axis=0)])
-    bars = np.where(ccp_alphas > 0, ccp_alphas * (1 + _TIE), -0.5)
-    return np.asarray(sums[np.searchsorted(-alphas[order], -bars)])
+    return np.asarray(sums[np.searchsorted(-alphas[order], -bars(ccp_alphas))])
 
 
 @allocating_kernel

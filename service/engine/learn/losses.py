@@ -3,6 +3,7 @@
 import numpy as np
 
 from service.engine.compiled import Array, kernel
+from service.engine.report.tally import Tally
 
 _LEAST_HESSIAN = 1e-12
 
@@ -12,6 +13,13 @@ def squared_errors(outputs: Array, y: Array) -> Array:
     if outputs.shape[1] <= 2:
         return np.asarray((outputs[:, -1] - y) ** 2)
     return np.asarray((outputs**2).sum(axis=1) + 1 - 2 * outputs[np.arange(len(y)), y.astype(np.intp)])
+
+
+def node_errors(held: Tally, output: Array, centre: Array) -> Array:
+    """The same, summed over the rows that each node holds, less the error of answering `centre` to them."""
+    shift = output - centre
+    errors = shift * (held.weight[:, None] * (shift + 2 * centre) - 2 * held.totals)
+    return np.asarray(errors.sum(axis=-1) / (2 if len(centre) == 2 else 1))
 
 
 def first_scores(y: Array, weight: Array, n_classes: int) -> Array:

@@ -12,6 +12,7 @@ from service.engine.learn import complexity, pruning, tuning
 from service.engine.learn.error_based import error_based
 from service.engine.learn.grower.growth import Grown
 from service.engine.learn.grower.state import GAIN_RATIO, NO_GAIN, WEIGHT
+from service.engine.learn.losses import node_errors
 from service.engine.learn.problem import Fit, Problem, Report
 from service.engine.report.tally import recounted, tally
 from service.engine.tree.estimates import estimated
@@ -77,7 +78,7 @@ def _reduced_error(problem: Problem, report: Report) -> Fit:
         costs = 1 - np.eye(problem.n_classes) if problem.costs is None else problem.costs
         errors = (counted.totals * costs.T[(output @ costs).argmin(axis=1)]).sum(axis=1)
     else:
-        errors = tuning.node_errors(counted, output, output[0])
+        errors = node_errors(counted, output, output[0])
     tree = tree.collapsed(pruning.cheapest(tree, errors))
     return _finished(problem, grown, recounted(tree, problem.subset(rows)))
 
@@ -88,55 +89,53 @@ def _cost_complexity(problem: Problem, report: Report) -> Fit:
         return _self_tuned(problem, report)
     grown = problem.grow(problem.rules(), report, problem.is_last)
     alphas = complexity.critical_alphas(grown, complexity.savings(grown))
-    fit = _finished(problem, grown, _tidied(problem, grown, complexity.pruned_at(alphas, ccp_alpha or 0)))
-    return replace(fit, pruning_path=_path(grown, alphas, complexity.steps(alphas), None))
+    fit = _finished(problem, grown, _tidied(problem, grown, alphas <= complexity.bars(ccp_alpha or 0)))
+    return replace(fit, pruning_path=_path(grown, alphas))
 
 
 def _self_tuned(problem: Problem, report: Report) -> Fit:
-    left_out = [
-        name for name in ("ccp_alpha", "min_samples_leaf", "shrinkage") if problem.params.get(name, 1) is None
-    ]
-    shrinkages = tuning.SHRINKAGES if "shrinkage" in left_out else (problem.params["shrinkage"],)
-    trials = tuning.run_trials(problem, shrinkages, lambda done: report(0.9 * done))
-    trial, at = tuning.best_trial(trials, max(trial.alphas.max() for trial in trials))
-    grown = problem.grow(tuning.tuned_rules(problem, trial.leaf_size))
-    alphas = tuning.tuned_alphas(grown)
+    choice = tuning.choose(problem, lambda done: report(0.9 * done))
+    grown, alphas = tuning.grow_cautiously(problem, choice.trial.leaf_size)
     steps = complexity.steps(alphas)
-    # Each step's tree is tried at the geometric middle of the alphas that give it.
-    errors = trial.errors(np.sqrt(steps * np.append(steps[1:], 4 * steps[-1])))[:, at]
-    best = np.flatnonzero(errors <= errors.min() * (1 + 1e-9))[-1]
-    chosen = {
-        "ccp_alpha": float(steps[best]),
-        "min_samples_leaf": trial.leaf_size,
-        "shrinkage": shrinkages[at],
+    ccp_alpha = float(steps[steps <= choice.ccp_alpha][-1])
+    settled = {
+        "ccp_alpha": ccp_alpha,
+        "min_samples_leaf": choice.trial.leaf_size,
+        "shrinkage": choice.trial.shrinkages[choice.shrinkage_at],
     }
-    tree = _tidied(problem, grown, complexity.pruned_at(alphas, steps[best]))
-    measure = "Brier score" if problem.n_classes else "mean squared error"
+    chosen = {name: value for name, value in settled.items() if problem.params.get(name, 1) is None}
+    tree = _tidied(problem, grown, alphas <= complexity.bars(choice.ccp_alpha))
+    measure = {0: "mean squared error", 2: "Brier score and AUC"}.get(problem.n_classes, "Brier score")
+    errors, _, _ = choice.trial.figures(np.array([choice.ccp_alpha]))
     return replace(
         _finished(problem.with_params(**chosen), grown, tree),
-        chosen={name: chosen[name] for name in left_out},
+        chosen=chosen,
         tuning=Tuning(
-            chosen={name: chosen[name] for name in left_out},
-            method=f"{measure} in {tuning.FOLDS}-fold cross-validation",
-            error=errors[best],
+            chosen=chosen,
+            method=f"{measure}, in {len(choice.trial.folds)}-fold cross-validation",
+            error=errors[choice.shrinkage_at, 0],
         ),
-        pruning_path=_path(grown, alphas, steps, errors),
+        pruning_path=_path(grown, alphas, choice),
     )
 
 
-def _path(grown: Grown, alphas: Array, steps: Array, errors: Array | None) -> list[PruningStep]:
-    nodes = grown.tree.nodes
+def _path(grown: Grown, alphas: Array, choice: tuning.Choice | None = None) -> list[PruningStep]:
+    nodes, steps = grown.tree.nodes, complexity.steps(alphas)
+    shown = np.unique(np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int))
     amounts = np.column_stack([nodes["n_children"] - 1, complexity.savings(grown)])
-    added, saved = complexity.sum_over_kept(alphas, amounts, steps).T
-    return [
-        PruningStep(
-            ccp_alpha=steps[step],
-            n_leaves=round(added[step]) + 1,
-            impurity=max(nodes["impurity"][0] - saved[step], 0),
-            cv_error=None if errors is None else errors[step],
-        )
-        for step in np.unique(np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int))
-    ]
+    added, saved = complexity.sum_over_kept(alphas, amounts, steps[shown]).T
+    columns = {
+        "ccp_alpha": steps[shown],
+        "n_leaves": added.round().astype(int) + 1,
+        "impurity": np.maximum(nodes["impurity"][0] - saved, 0),
+    }
+    if choice:
+        # Each step's tree is tried at the geometric middle of the alphas that give it.
+        middles = np.append(np.sqrt(steps[:-1] * steps[1:]), np.inf)[shown]
+        errors, auc, _ = (figure[choice.shrinkage_at] for figure in choice.trial.figures(middles))
+        columns |= {"cv_error": errors} | ({} if np.isnan(auc).any() else {"cv_auc": auc})
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [PruningStep(**dict(zip(columns, row, strict=True))) for row in rows]
 
 
 def _root_splits(problem: Problem, grown: Grown) -> list[RootSplit]:

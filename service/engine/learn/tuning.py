@@ -1,93 +1,165 @@
 """Choose a tree's leaf size, shrinkage and pruning by cross-validation. Every fold shares the one sort."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array
+from service.engine.compiled import Array, kernel
 from service.engine.data.folds import assign_folds
 from service.engine.data.sample import Sample
 from service.engine.learn import complexity
 from service.engine.learn.grower.growth import Grown
-from service.engine.learn.grower.state import BINARY, Record
-from service.engine.learn.losses import squared_errors
+from service.engine.learn.grower.state import BINARY, SQUARES, WEIGHT
+from service.engine.learn.losses import node_errors, squared_errors
 from service.engine.learn.problem import Problem, Report, in_turn
-from service.engine.report.tally import Tally, tally, weights_of
+from service.engine.report.tally import tally, weights_of
 from service.engine.tree.estimates import estimated
 
 FOLDS = 5
-LEAF_SIZES = (5, 20, 50)
-SHRINKAGES = (0.0, 5.0, 15.0, 40.0, 100.0, 250.0, 600.0)
-_ALPHAS = np.append(0, np.geomspace(1e-5, 1, 60))  # as shares of the root's impurity
+_SMALL_LEAF, _USUAL_LEAF, _LARGE_LEAF = 1, 5, 20
+_SHRINKAGES = (0.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+_PRIOR_ROWS = 30  # at the parent's mean, that each side of a split is scored with
+_ALPHA_RATIO = 1.4  # between neighbours on the grid
+_SMOOTHING = 2  # neighbours on each side that an alpha's score is averaged with
+_LEAF_COST = 0.5  # in rows' worth of error, so that of equally good trees the smaller wins
+_LEAST_EVIDENCE = 2.0  # rows' worth of error that a tree must save, over one leaf
+_CLEAR_SIGNAL = 0.5  # the share of the error left, under which small leaves may pay
+_ERROR, _CONCORDANT, _PAIRS, _LEAVES = range(4)
+
+
+class _Fold(NamedTuple):
+    """A tree grown without some rows, and how each of its nodes does on them."""
+
+    parents: Array
+    alphas: Array
+    totals: Array
+    risks: Array  # (shrinkages, nodes)
+    errors: Array  # likewise, less the root's answer's error on the same rows
+    at_root: float
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """The held-out error of one leaf size, for any `ccp_alpha` and each shrinkage."""
+    """Held-out figures for one leaf size."""
 
+    problem: Problem
     leaf_size: int | float
-    alphas: Array  # of the splits of all the folds' trees
-    changes: Array  # (splits, shrinkages): what each adds to the error
-    at_root: float
+    shrinkages: tuple[float, ...]
+    folds: list[_Fold]
 
-    def errors(self, ccp_alphas: Array) -> Array:
-        return self.at_root + complexity.sum_over_kept(self.alphas, self.changes, ccp_alphas)
+    def figures(self, ccp_alphas: Array) -> tuple[Array, Array, Array]:
+        """Error, AUC (NaN without two classes) and leaves; each by shrinkage and `ccp_alpha`."""
+        sums, bars = np.zeros((4, len(self.shrinkages), len(ccp_alphas))), complexity.bars(ccp_alphas)
+        for fold in self.folds:
+            _add_figures(fold, np.argsort(fold.risks), bars, sums)
+            sums[_ERROR] += fold.at_root
+        with np.errstate(invalid="ignore"):
+            auc = sums[_CONCORDANT] / sums[_PAIRS]
+        return np.maximum(sums[_ERROR], 0) / self.problem.weight.sum(), auc, sums[_LEAVES] / len(self.folds)
+
+    @cached_property
+    def best(self) -> "Choice":
+        """Error alone would give up ranking that costs it next to nothing, so the two count alike. A score is
+        averaged with its neighbours', since the very best of many noisy scores is mostly luck."""
+        n_rows, top = len(self.problem.rows), max(max(fold.alphas.max() for fold in self.folds), 1e-300)
+        n_steps = int(np.log(40 * n_rows) / np.log(_ALPHA_RATIO))
+        grid = np.concatenate([[0], top * _ALPHA_RATIO ** np.arange(-n_steps, 1.0), [np.inf]])
+        errors, auc, leaves = self.figures(grid)
+        left = errors / (errors[0, -1] or 1)
+        misranked = np.where(np.isnan(auc), left, 2 * (1 - auc))
+        scores = np.log(left + 1e-9) + np.log(misranked + 1e-9) + _LEAF_COST * leaves / n_rows
+        padded = scores[:, np.clip(np.arange(-_SMOOTHING, len(grid) + _SMOOTHING), 0, len(grid) - 1)]
+        smoothed = sum(padded[:, start : start + len(grid)] for start in range(2 * _SMOOTHING + 1))
+        smoothed = np.where(n_rows * (1 - left) >= _LEAST_EVIDENCE, smoothed / (2 * _SMOOTHING + 1), np.inf)
+        if np.isinf(smoothed).all():
+            return Choice(self, 0, np.inf, np.inf, 1.0)
+        at, step = np.unravel_index(smoothed.argmin(), smoothed.shape)
+        return Choice(self, int(at), grid[step], smoothed[at, step], left[at, step])
 
 
-def tuned_rules(problem: Problem, leaf_size: int | float) -> Record:
-    problem = problem.with_params(min_samples_leaf=leaf_size)
-    return problem.rules(caution=1.0) if problem.style == BINARY else problem.rules()
+class Choice(NamedTuple):
+    trial: Trial
+    shrinkage_at: int
+    ccp_alpha: float
+    score: float
+    error_left: float
 
 
-def tuned_alphas(grown: Grown) -> Array:
-    return complexity.critical_alphas(grown, complexity.savings(grown))
+def choose(problem: Problem, report: Report) -> Choice:
+    """The usual leaf size is tried first, and then the other that its result points to."""
+    if given := problem.params.get("min_samples_leaf", 1):
+        return _trial(problem, given, report).best
+    first = _trial(problem, _USUAL_LEAF, lambda done: report(done / 2)).best
+    wants_small = first.error_left < _CLEAR_SIGNAL or len(problem.rows) < 4 * _LARGE_LEAF
+    second = _trial(
+        problem, _SMALL_LEAF if wants_small else _LARGE_LEAF, lambda done: report((1 + done) / 2)
+    ).best
+    return min(first, second, key=lambda choice: (choice.score, -choice.trial.leaf_size))
 
 
-def run_trials(problem: Problem, shrinkages: tuple[float, ...], report: Report) -> list[Trial]:
-    rows, given = problem.rows, problem.params.get("min_samples_leaf", 1)
-    leaf_sizes = [given] if given else LEAF_SIZES
-    n_folds = min(FOLDS, len(rows))
+def grow_cautiously(problem: Problem, leaf_size: int | float) -> tuple[Grown, Array]:
+    """A tree, and its critical alphas. CART's splits are chosen, and pruned, by what they are likely to gain on
+    new rows: less than on these, for a small side or a category of many levels."""
+    rules = problem.with_params(min_samples_leaf=leaf_size).rules()
+    if problem.style != BINARY:
+        grown = problem.grow(rules)
+        return grown, complexity.critical_alphas(grown, complexity.savings(grown))
+    rules["caution"] = 1.0
+    if rules["criterion"] == SQUARES:
+        row_weight = problem.labels().weight.sum() / len(problem.rows)
+        rules["l2"] = _PRIOR_ROWS * min(rules["min_leaf"] / _USUAL_LEAF, 1) * row_weight
+    grown = problem.grow(rules)
+    return grown, complexity.critical_alphas(grown, np.maximum(grown.merits, 0) / grown.sums[0, WEIGHT])
+
+
+def _trial(problem: Problem, leaf_size: int | float, report: Report) -> Trial:
+    rows, given = problem.rows, problem.params["shrinkage"]
+    shrinkages, n_folds = _SHRINKAGES if given is None else (given,), min(FOLDS, len(rows))
     folds = assign_folds(
         problem.sample.y[rows], problem.n_classes > 0, n_folds, problem.params["random_state"] + 1
     )
 
-    def try_fold(fold: int) -> list[tuple[Array, Array, float]]:
+    def try_fold(fold: int) -> _Fold:
         held = rows[folds == fold]
-        inner, sample = problem.without(held), problem.subset(held)
-        return [_curve(inner, sample, leaf_size, shrinkages) for leaf_size in leaf_sizes]
+        return _fold(problem.without(held), problem.subset(held), leaf_size, shrinkages)
 
-    by_size = zip(*in_turn(try_fold, range(n_folds), report), strict=True)
-    weight = problem.weight.sum()
-    return [
-        Trial(size, np.concatenate(alphas), np.concatenate(changes) / weight, sum(at_root) / weight)
-        for size, (alphas, changes, at_root) in zip(
-            leaf_sizes, (zip(*curves, strict=True) for curves in by_size), strict=True
-        )
-    ]
+    return Trial(problem, leaf_size, shrinkages, list(in_turn(try_fold, range(n_folds), report)))
 
 
-def best_trial(trials: list[Trial], impurity: float) -> tuple[Trial, int]:
-    """And the position of its best shrinkage. Ties go to larger leaves, then to less shrinkage."""
-    least = np.array([trial.errors(_ALPHAS * impurity).min(axis=0) for trial in trials[::-1]])
-    trial, shrinkage = np.unravel_index(least.argmin(), least.shape)
-    return trials[::-1][trial], int(shrinkage)
+def _fold(problem: Problem, held: Sample, leaf_size: int | float, shrinkages: tuple[float, ...]) -> _Fold:
+    grown, alphas = grow_cautiously(problem, leaf_size)
+    counted = tally(grown.tree, held)
+    outputs = np.stack([estimated(grown.tree, problem.signs, shrinkage).output for shrinkage in shrinkages])
+    at_root = weights_of(held) @ squared_errors(np.tile(outputs[0, 0], (len(held), 1)), held.y)
+    errors = node_errors(counted, outputs, outputs[0, 0])
+    return _Fold(
+        grown.tree.parents, alphas, counted.totals.copy(), outputs[..., -1].copy(), errors, float(at_root)
+    )
 
 
-def node_errors(held: Tally, output: Array, centre: Array) -> Array:
-    """Each node's error on the rows that it holds, less the error of answering `centre`."""
-    shift = output - centre
-    return np.asarray((shift * (held.weight[:, None] * (shift + 2 * centre) - 2 * held.totals)).sum(axis=-1))
-
-
-def _curve(
-    problem: Problem, held: Sample, leaf_size: int | float, shrinkages: tuple[float, ...]
-) -> tuple[Array, Array, float]:
-    grown = problem.grow(tuned_rules(problem, leaf_size))
-    tree, counted = grown.tree, tally(grown.tree, held)
-    outputs = np.stack([estimated(tree, problem.signs, shrinkage).output for shrinkage in shrinkages])
-    errors = node_errors(counted, outputs, outputs[0, 0]).T
-    changes = -errors
-    np.add.at(changes, tree.parents[1:], errors[1:])
-    at_root = float(weights_of(held) @ squared_errors(outputs[0, [0] * len(held)], held.y))
-    halved = 2 if problem.n_classes == 2 else 1  # The Brier score of two classes counts just one.
-    return tuned_alphas(grown), changes / halved, at_root
+@kernel
+def _add_figures(fold: _Fold, orders: Array, bars: Array, sums: Array) -> None:
+    for at in range(len(orders)):
+        for step in range(len(bars)):
+            good = bad = tied_good = tied_bad = concordant = 0.0
+            last_risk = -np.inf
+            for node in orders[at]:
+                if fold.alphas[node] > bars[step] or (node and fold.alphas[fold.parents[node]] <= bars[step]):
+                    continue
+                sums[_ERROR, at, step] += fold.errors[at, node]
+                sums[_LEAVES, at, step] += 1
+                if fold.totals.shape[1] == 2:
+                    if fold.risks[at, node] != last_risk:
+                        tied_good, tied_bad, last_risk = 0.0, 0.0, fold.risks[at, node]
+                    own_good, own_bad = fold.totals[node, 0], fold.totals[node, 1]
+                    concordant += own_bad * (good + (own_good - tied_good) / 2) + own_good * tied_bad / 2
+                    good, bad, tied_good, tied_bad = (
+                        good + own_good,
+                        bad + own_bad,
+                        tied_good + own_good,
+                        tied_bad + own_bad,
+                    )
+            sums[_CONCORDANT, at, step] += concordant
+            sums[_PAIRS, at, step] += good * bad

@@ -70,6 +70,9 @@ def _search_feature(growth: Growth, scratch: Scratch, node: int, index: int, bes
         best.merit = best.gain
         if rules.caution and best.gain > 0:
             best.merit *= credibility(rules, cell, groups, vectors[TOTAL], table)
+    if rules.is_centred and rules.l2 and best.gain > 0:  # Report the plain gain, not the one compared.
+        left, right = best.left_weight, best.right_weight
+        best.gain *= (1 / left + 1 / right) / (1 / (left + rules.l2) + 1 / (right + rules.l2))
 
 
 @inlined

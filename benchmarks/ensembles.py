@@ -1,0 +1,117 @@
+"""Forests and boosting beside LightGBM, XGBoost, YDF and scikit-learn: seconds to train, and held-out AUC."""
+
+import sys
+
+import lightgbm
+import xgboost
+import ydf
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.harness import QUICK, report, seconds
+from benchmarks.tables import table
+from service.engine import train
+from service.engine.compiled import thread_count
+
+TREES = 20 if QUICK else 100
+SHAPES = {
+    "100,000 x 20": (100_000, {"n_columns": 20}),
+    "10,000 x 500": (10_000, {"n_columns": 500}),
+    "100,000 x 30, 24 categorical": (100_000, {"n_columns": 30, "n_categorical": 24}),
+}
+FOREST_DEPTH, BOOSTED_DEPTH = 12, 6
+
+
+def ours(seen, algorithm, **params):
+    params |= {"n_estimators": TREES}
+    model = train(seen.frame(), algorithm=algorithm, params=params, validation="none", **seen.options())
+    return lambda held: model.predict_proba(held.frame())[:, 1]
+
+
+def our_forest(seen):
+    return ours(seen, "random_forest", max_depth=FOREST_DEPTH, min_samples_leaf=5)
+
+
+def sklearn_forest(seen):
+    """It has no categorical splits, and takes the levels' numbers."""
+    model = RandomForestClassifier(
+        TREES, max_depth=FOREST_DEPTH, min_samples_leaf=5, n_jobs=-1, random_state=0
+    )
+    model.fit(seen.values, seen.y)
+    return lambda held: model.predict_proba(held.values)[:, 1]
+
+
+def ydf_forest(seen):
+    def frame(part):
+        return part.frame() | {f"x{index}": part.values[:, index].astype(int) for index in part.categorical}
+
+    learner = ydf.RandomForestLearner(
+        label="y",
+        features=[(f"x{index}", ydf.Semantic.CATEGORICAL) for index in seen.categorical],
+        include_all_columns=True,
+        num_trees=TREES,
+        max_depth=FOREST_DEPTH + 1,  # It counts the root.
+        min_examples=5,
+        winner_take_all=False,
+    )
+    model = learner.train(frame(seen), verbose=0)
+    return lambda held: model.predict(frame(held))
+
+
+def our_boosting(seen):
+    params = {"learning_rate": 0.1, "subsample": 1.0, "max_features": None, "min_samples_leaf": 20}
+    return ours(seen, "gbdt", max_depth=BOOSTED_DEPTH, early_stopping=False, **params)
+
+
+def lightgbm_boosting(seen):
+    params = {
+        "objective": "binary",
+        "max_depth": BOOSTED_DEPTH,
+        "num_leaves": 2**BOOSTED_DEPTH,
+        "verbose": -1,
+    }
+    data = lightgbm.Dataset(seen.values, seen.y, categorical_feature=list(seen.categorical))
+    model = lightgbm.train(params | {"num_threads": thread_count()}, data, TREES)
+    return lambda held: model.predict(held.values)
+
+
+def xgboost_boosting(seen):
+    kinds = ["c" if index in seen.categorical else "q" for index in range(seen.values.shape[1])]
+    model = xgboost.XGBClassifier(
+        n_estimators=TREES,
+        max_depth=BOOSTED_DEPTH,
+        learning_rate=0.1,
+        feature_types=kinds,
+        enable_categorical=True,
+    )
+    model.fit(seen.values, seen.y)
+    return lambda held: model.predict_proba(held.values)[:, 1]
+
+
+CONTESTS = {
+    "gbdt": (our_boosting, {"LightGBM": lightgbm_boosting, "XGBoost": xgboost_boosting}),
+    "forest": (our_forest, {"YDF": ydf_forest, "scikit-learn": sklearn_forest}),
+}
+
+
+def timed(learn, seen, held):
+    made = []
+    return seconds(lambda: made.append(learn(seen)), budget=3), roc_auc_score(held.y, made[-1](held))
+
+
+def main(names):
+    for name in names:
+        learn, peers = CONTESTS[name]
+        for shape, (n_rows, settings) in SHAPES.items():
+            seen, held = table(n_rows + 50_000, **settings).split(n_rows)
+            time, auc = timed(learn, seen, held)
+            theirs = {peer: timed(other, seen, held) for peer, other in peers.items()}
+            report(
+                f"{name}, {shape} (AUC {auc:.4f})",
+                time,
+                {f"{peer} (AUC {own:.4f})": time for peer, (time, own) in theirs.items()},
+            )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or CONTESTS)
