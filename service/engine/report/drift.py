@@ -67,8 +67,16 @@ class _Measure(TypedDict):
 def drift(model: Model, frame: Any) -> Drift:
     """The table needs only the inputs. Its weights and excluded labels, if any, count as in training."""
     table = Table(frame)
-    sample, unreadable = _readable(model, table) if table.height else (None, 0)
-    if not sample:
+    return _drift(model, *_readable(model, table)) if table.height else drift_of_rows(model, np.empty((0, 0)))
+
+
+def drift_of_rows(model: Model, rows: Array) -> Drift:
+    """Of encoded records, such as those of recorded decisions."""
+    return _drift(model, Sample(np.asfortranarray(rows), np.zeros(len(rows)), None, np.arange(len(rows))), 0)
+
+
+def _drift(model: Model, sample: Sample, unreadable: int) -> Drift:
+    if not len(sample):
         return Drift(status="no_data", detail="There is no data to compare.", unreadable_rows=unreadable)
     used, evidence = set(model.predictor.features.tolist()), model.evidence
     before = (evidence and evidence.weighted_counts) or [column.counts for column in model.columns]

@@ -19,7 +19,9 @@ def to_csv(frame: pl.DataFrame, header: bool = True) -> bytes:
 
 
 def _write(frame: pl.DataFrame, file: io.BytesIO) -> None:
-    guarded = [_as_text(cells) if isinstance(cells.dtype, _TEXT) else cells for cells in frame]
+    # By position, since polars takes a name such as * or ^a$ for a pattern.
+    columns = [cells.alias(str(place)) for place, cells in enumerate(frame.get_columns())]
+    guarded = [_as_text(cells) if isinstance(cells.dtype, _TEXT) else cells for cells in columns]
     pl.DataFrame(guarded).write_csv(file, include_header=False)
 
 

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from service.engine.model import Model
 from service.engine.options import parse
 from service.engine.report.export.options import ExportOptions
+from service.engine.report.export.pmml import to_pmml
+from service.engine.report.export.sql import to_sql
+from service.engine.report.export.svg import to_svg
 from service.engine.report.export.text import to_text
 from service.errors import Invalid
 
@@ -28,6 +31,9 @@ class _Format(NamedTuple):
 _FORMATS = {
     "json": _Format(lambda model, _: model.to_json().decode(), "application/json", "json"),
     "text": _Format(to_text, "text/plain; charset=utf-8", "txt", ("max_depth", "language")),
+    "svg": _Format(to_svg, "image/svg+xml", "svg", ("max_depth", "language")),
+    "sql": _Format(to_sql, "text/plain; charset=utf-8", "sql", ("dialect", "table", "keep")),
+    "pmml": _Format(to_pmml, "application/xml", "pmml"),
 }
 
 

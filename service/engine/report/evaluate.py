@@ -1,0 +1,201 @@
+"""Judge a model on a table whose outcomes are known."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from service.engine.compiled import Array
+from service.engine.data.frames import Table, no_such_column
+from service.engine.data.preparation import labelled
+from service.engine.data.sample import Sample
+from service.engine.evidence import Figures, Measured, MeasuredOn, Result
+from service.engine.explain.answers import Decision
+from service.engine.explain.policy import DECISIONS
+from service.engine.model import Model
+from service.engine.options import Options
+from service.engine.report.curves import Band, Cutoff, bands, cutoffs
+from service.engine.report.fingerprint import has_training_rows, own_rows
+from service.engine.report.groups import Period, amounts, groups
+from service.engine.report.metrics import Outcomes, figures
+from service.engine.report.outcomes import outcomes_of
+from service.engine.report.swaps import RowSet, Swap, Verdicts, row_set, swaps, verdicts_of
+from service.engine.report.tally import weights_of
+from service.errors import Invalid
+
+
+class EvaluateOptions(Options):
+    subset: Literal["validation", "train", "all"] | None = Field(
+        default=None,
+        description="Which rows of the model's own dataset. The default is its validation rows, if any.",
+    )
+    by: str | None = Field(default=None, description="A column to give figures for each value of.")
+    period: Period | None = Field(default=None, description="For a date in `by`. The default is `month`.")
+    amount: str | None = Field(
+        default=None, description="A column, such as exposure, that weights every figure."
+    )
+
+    @model_validator(mode="after")
+    def _period_has_a_date(self) -> Self:
+        if self.period and self.by is None:
+            raise ValueError("`period` needs `by`, the column of dates")
+        return self
+
+
+class Group(Result):
+    value: str | None
+    share: float
+    in_sample: bool
+    metrics: Figures
+    against: Figures | None = None
+
+
+class Comparison(Result):
+    """The other model on the same rows. To accept is to approve or, with no policy, to predict good."""
+
+    metrics: Measured
+    swaps: list[Swap] | None = None
+    swap_in: RowSet | None = Field(default=None, description="Accepted by this model alone.")
+    swap_out: RowSet | None = Field(default=None, description="Accepted by the other model alone.")
+
+
+class Evaluation(Result):
+    metrics: Measured
+    in_sample: bool = Field(description="Some of the rows are training rows, so the figures flatter.")
+    amount: str | None = None
+    bands: list[Band] | None = None
+    cutoffs: list[Cutoff] | None = None
+    decisions: dict[Decision, RowSet] | None = Field(default=None, description="Under the model's policy.")
+    groups: list[Group] | None = None
+    against: Comparison | None = None
+
+
+class _Judged(NamedTuple):
+    outcomes: Outcomes
+    verdicts: Verdicts
+    metrics: Measured
+    learned: Array  # marks the rows that are, or may be, training rows
+
+
+def check_evaluation(
+    model: Model, options: EvaluateOptions, names: Sequence[str], against: Model | None
+) -> None:
+    """Raise what the table's column names already show."""
+    needed = [("by", options.by), ("amount", options.amount), (None, model.target.name)]
+    needed += [(None, column.name) for each in (model, against or model) for column in each.columns]
+    present = set(names)
+    for field, name in needed:
+        if name is not None and name not in present:
+            raise no_such_column(name, names, field)
+    if against and (against.classes, against.target.positive_class) != (
+        model.classes,
+        model.target.positive_class,
+    ):
+        detail = "`against` has other classes or another positive class, so the two cannot be compared."
+        raise Invalid("not_comparable", detail, field="against")
+
+
+def evaluate(
+    model: Model,
+    frame: Any,
+    options: EvaluateOptions,
+    against: Model | None = None,
+    progress: Callable[[float, str], None] = lambda fraction, stage: None,
+) -> Evaluation:
+    table = Table(frame)
+    check_evaluation(model, options, table.names, against)
+    progress(0.0, "reading")
+    own = own_rows(model, frame)
+    sample, on = _subset(model, frame, own, options.subset)
+    if options.amount is not None:
+        weight = weights_of(sample) * amounts(table, sample.rows, options.amount)
+        sample = _part(replace(sample, weight=weight), weight > 0)
+    progress(0.4, "scoring")
+    ours = _judge(model, sample, own, on)
+    theirs = _judge_other(against, model, frame, sample) if against else None
+    progress(0.8, "measuring")
+    outcomes, is_risk = ours.outcomes, model.target.positive_class is not None
+    decided = {name: row_set(outcomes, ours.verdicts.positions == at) for at, name in enumerate(DECISIONS)}
+    parts = None if options.by is None else groups(table, sample.rows, options.by, options.period)
+    return Evaluation(
+        metrics=ours.metrics,
+        in_sample=ours.metrics["in_sample"],
+        amount=options.amount,
+        bands=bands(outcomes) if is_risk else None,
+        cutoffs=cutoffs(outcomes) if is_risk else None,
+        decisions=decided if model.options.policy else None,
+        groups=None if parts is None else [_group(*part, ours, theirs) for part in parts],
+        against=_compare(ours, theirs) if theirs else None,
+    )
+
+
+def _subset(
+    model: Model, frame: Any, own: tuple[Sample, Sample | None] | None, subset: str | None
+) -> tuple[Sample, MeasuredOn]:
+    if own is None:
+        if subset in ("train", "validation"):
+            detail = (
+                f"Only the model's own dataset has `{subset}` rows, and this is another. Leave `subset` out."
+            )
+            raise Invalid("invalid_subset", detail, field="subset")
+        return labelled(model.columns, model.target, model.options, frame), "dataset"
+    train, validation = own
+    if validation is None and subset == "validation":
+        detail = (
+            "The model trained on every row of this dataset. Evaluate it on another, or leave `subset` out."
+        )
+        raise Invalid("invalid_subset", detail, field="subset")
+    if validation is None or subset == "train":
+        return train, "training"
+    if subset == "all":
+        return labelled(model.columns, model.target, model.options, frame), "all"
+    return validation, "validation"
+
+
+def _part(sample: Sample, marked: Array) -> Sample:
+    if marked.all():
+        return sample
+    return Sample(sample.values[marked], sample.y[marked], weights_of(sample)[marked], sample.rows[marked])
+
+
+def _judge(model: Model, sample: Sample, own: tuple[Sample, Sample | None] | None, on: MeasuredOn) -> _Judged:
+    found = model.explainer.examine(sample.values) if model.options.policy else None
+    outcomes = outcomes_of(model, sample, found.outputs if found else None)
+    learned = (
+        np.isin(sample.rows, own[0].rows) if own else np.full(len(sample), has_training_rows(model, sample))
+    )
+    metrics = Measured(measured_on=on, in_sample=bool(learned.any()), **figures(outcomes))
+    return _Judged(
+        outcomes, verdicts_of(model, outcomes, found.decisions if found else None), metrics, learned
+    )
+
+
+def _judge_other(other: Model, model: Model, frame: Any, sample: Sample) -> _Judged:
+    """On the same rows, with the same labels and weights."""
+    whole = labelled(other.columns, model.target, model.options, frame)
+    values = whole.values[np.searchsorted(whole.rows, sample.rows)]
+    return _judge(other, replace(sample, values=values), own_rows(other, frame), "dataset")
+
+
+def _group(value: str | None, members: Array, ours: _Judged, theirs: _Judged | None) -> Group:
+    outcomes = ours.outcomes[members]
+    return Group(
+        value=value,
+        share=outcomes.total_weight / ours.outcomes.total_weight,
+        in_sample=bool(ours.learned[members].any()),
+        metrics=figures(outcomes),
+        against=figures(theirs.outcomes[members]) if theirs else None,
+    )
+
+
+def _compare(ours: _Judged, theirs: _Judged) -> Comparison:
+    outcomes, ours_accepts, theirs_accepts = ours.outcomes, ours.verdicts.accepted, theirs.verdicts.accepted
+    is_risk = outcomes.positive is not None
+    return Comparison(
+        metrics=theirs.metrics,
+        swaps=swaps(outcomes, ours.verdicts, theirs.verdicts) if outcomes.classes else None,
+        swap_in=row_set(outcomes, ours_accepts & ~theirs_accepts) if is_risk else None,
+        swap_out=row_set(outcomes, theirs_accepts & ~ours_accepts) if is_risk else None,
+    )

@@ -1,0 +1,147 @@
+"""How each database writes names, constants, and the few functions that are not standard."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+
+from service.engine.files.cells import MARKERS
+from service.engine.report.export.inputs import SPACES
+
+_SPACE_CODES = ", ".join(str(ord(char)) for char in SPACES)
+_SPACE_ESCAPES = "".join(f"\\u{ord(char):04x}" for char in SPACES)
+_AROUND = f"\\A[{_SPACE_ESCAPES}]+|[{_SPACE_ESCAPES}]+\\z"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """In a template, `{0}` is the argument."""
+
+    title: str
+    quote: str
+    string: Callable[[str], str]
+    double: Callable[[float], str]
+    number: str
+    days: str
+    text: str
+    without_zeros: str
+    infinity: str = ""  # none where a column cannot hold it
+    greatest: str = "GREATEST"
+    double_type: str = "DOUBLE"
+    text_type: str = "STRING"
+    fence: str = ""  # keeps the planner from copying a step's expressions into each of their uses
+    lowers_as_python: bool = False
+    nests_with: bool = True
+    most_columns: int = 10_000
+    most_levels: int = 32  # of CASE within CASE
+    same_name: Callable[[str], str | bytes] = str.lower
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _postgres_string(text: str) -> str:
+    """A backslash means the same in an E string whatever `standard_conforming_strings` is."""
+    return "E" + _quoted(text.replace("\\", "\\\\")) if "\\" in text else _quoted(text)
+
+
+def _mysql_string(text: str) -> str:
+    """Hexadecimal means the same whether or not NO_BACKSLASH_ESCAPES is on."""
+    return f"_utf8mb4 X'{text.encode().hex()}'" if "\\" in text else _quoted(text)
+
+
+def _hive_string(text: str) -> str:
+    """`${name}` would be substituted, and some clients end the statement at any semicolon."""
+    escaped = re.sub(
+        r"[$;\x00-\x1f]", lambda found: f"\\u{ord(found[0]):04x}", re.sub(r"['\\]", r"\\\g<0>", text)
+    )
+    return f"'{escaped}'"
+
+
+def _sqlite_double(value: float) -> str:
+    """SQLite can misread a decimal that lies near the middle of two doubles, or has an extreme exponent.
+    Such a number is written as a whole number times powers of two, which is exact."""
+    error = abs(Fraction(repr(value)) - Fraction(value)) / Fraction(math.ulp(value))
+    if not value or (error < 0.49 and 1e-10 < abs(value) < 1e18):
+        return repr(value)
+    fraction, exponent = math.frexp(value)
+    operator, (times, rest) = "*" if exponent > 53 else "/", divmod(abs(exponent - 53), 62)
+    powers = "".join(f" {operator} {2**power}" for power in [62] * times + [rest])
+    return f"({int(fraction * 2**53)} * 1.0{powers})"
+
+
+# Any SQLite column can hold text. What is neither a number nor a marker of a null becomes infinity.
+_SQLITE_ELSE = f"WHEN LOWER(TRIM({{0}})) NOT IN ({', '.join(map(_quoted, sorted(MARKERS)))}) THEN 9e999 END"
+_SQLITE = Dialect(
+    "SQLite",
+    '"',
+    _quoted,
+    _sqlite_double,
+    number="CASE WHEN {0} = CAST({0} AS NUMERIC) THEN CAST({0} AS REAL) " + _SQLITE_ELSE,
+    days="CASE WHEN DATE(SUBSTR({0}, 1, 10), '+0 days') = SUBSTR({0}, 1, 10) "
+    "THEN JULIANDAY(SUBSTR({0}, 1, 10)) - 2440587.5 " + _SQLITE_ELSE,
+    text=f"TRIM({{0}}, CHAR({_SPACE_CODES}))",
+    without_zeros="RTRIM(RTRIM({0}, '0'), '.')",
+    infinity="9e999",
+    greatest="MAX",
+    double_type="REAL",
+    text_type="TEXT",
+    fence="LIMIT -1 OFFSET 0",
+    most_columns=2000,
+    most_levels=10,  # Before 3.46 its parser has a stack of 100.
+    same_name=lambda name: name.encode().lower(),
+)
+_POSTGRES = Dialect(
+    "PostgreSQL",
+    '"',
+    _postgres_string,
+    lambda value: f"{value!r}::float8",
+    number="NULLIF(CAST({0} AS float8), 'NaN')",
+    days="(CAST({0} AS date) - DATE '1970-01-01')",
+    text=f"BTRIM(CAST({{0}} AS text) COLLATE \"C\", E'{_SPACE_ESCAPES}')",
+    without_zeros=_SQLITE.without_zeros,
+    infinity="'Infinity'::float8",
+    double_type="float8",
+    text_type="text",
+    fence="OFFSET 0",
+    most_columns=1664,
+    same_name=lambda name: name.encode()[:63],
+)
+_MYSQL = Dialect(
+    "MySQL",
+    "`",
+    _mysql_string,
+    lambda value: repr(value) if "e" in repr(value) else f"{value!r}e0",
+    number="CAST({0} AS DOUBLE)",
+    days="DATEDIFF({0}, '1970-01-01')",
+    text="REGEXP_REPLACE(CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin, "
+    f"'^[{SPACES[5:9]}[:space:]]+|[{SPACES[5:9]}[:space:]]+$', '')",
+    without_zeros="TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {0}))",
+    text_type="CHAR",
+    fence=f"LIMIT {2**64 - 1}",
+    most_columns=1017,
+)
+_SPARK = Dialect(
+    "Spark",
+    "`",
+    _hive_string,
+    lambda value: f"{value!r}D",
+    number="NULLIF(CAST({0} AS DOUBLE), CAST('NaN' AS DOUBLE))",
+    days=_MYSQL.days,
+    text=f"REGEXP_REPLACE(CAST({{0}} AS STRING), {_hive_string(_AROUND)}, '')",
+    without_zeros="REGEXP_REPLACE({0}, '[.]?0+\\\\z', '')",
+    infinity="CAST('Infinity' AS DOUBLE)",
+    lowers_as_python=True,
+    nests_with=False,
+)
+
+DIALECTS = {
+    "sqlite": _SQLITE,
+    "postgres": _POSTGRES,
+    "postgresql": _POSTGRES,
+    "mysql": _MYSQL,
+    "spark": _SPARK,
+    "hive": _SPARK,
+}

@@ -1,0 +1,263 @@
+"""A model's answer as expressions. They keep the order of the predictor's arithmetic, so ties fall alike."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from service.engine.explain.policy import cutoffs, grade_bands, reviews_unfamiliar
+from service.engine.model import Model
+from service.engine.report.export.branches import Branches
+from service.engine.report.export.inputs import Inputs
+from service.engine.report.export.syntax import (
+    ALWAYS,
+    NEVER,
+    Line,
+    Name,
+    Predicate,
+    Syntax,
+    Test,
+    all_of,
+    any_of,
+    not_exportable,
+)
+from service.engine.report.shown import blends
+from service.engine.tree.conditions import children_of
+from service.engine.tree.nodes import BLEND, STOP
+from service.engine.tree.packed import shares
+from service.errors import TooLarge
+
+_MOST_TESTS = 500_000
+_DEEPEST_BLEND = 200
+_TERMS = 200  # of one sum. With a blend's depth this stays inside SQLite's expression depth of 1,000.
+_LARGEST_EXPONENT = 700.0  # Databases raise an error where `exp` overflows or underflows.
+
+
+class Formula:
+    def __init__(self, model: Model, syntax: Syntax) -> None:
+        _check_size(model)
+        self._model, self._syntax = model, syntax
+        required = [feature for feature, column in enumerate(model.columns) if column.required]
+        used = sorted({*model.predictor.features.tolist(), *required})
+        self.inputs = Inputs(syntax, model.columns, range(len(model.columns)) if self._needs_all else used)
+        self.trees = [Branches(tree, self.inputs) for tree in model.predictor.trees]
+        self.is_plain = not model.predictor.is_ensemble and self.trees[0].blends == NEVER
+        refused = self.inputs.are_refused()
+        self._is_answered = ALWAYS if refused == NEVER else Test(self._flag("refused", refused), "=", 0.0)
+
+    @cached_property
+    def _needs_all(self) -> bool:
+        """Whether a record of nulls is sent to review for that alone, so that unused inputs matter too."""
+        if not reviews_unfamiliar(self._model.options.policy):
+            return False
+        found = self._model.explainer.examine(np.full((1, len(self._model.columns)), np.nan))
+        risk = found.outputs[0, self._model.target.positive_index]
+        return bool(risk < cutoffs(self._model.options.policy)[0] and not found.unfamiliar[0, :-1].any())
+
+    def answered(self, expression: str) -> str:
+        """Null in a row that the model would refuse."""
+        return self._when(self._is_answered, expression, self._syntax.value(None))
+
+    def outputs(self) -> list[Name]:
+        """Each class's probability, or the value."""
+        syntax, predictor, value = self._syntax, self._model.predictor, self._syntax.value
+        scores = []
+        for index, base in enumerate(predictor.base.tolist()):
+            score = self._score(index)
+            if predictor.link == "mean":
+                score = syntax.call("/", score, value(float(len(self.trees))))
+            scores.append(
+                syntax.define("score", self.answered(syntax.call("+", value(base), score) if base else score))
+            )
+        if predictor.link == "logit":
+            odds = self._exp(syntax.call("-", value(0.0), value(scores[0])))
+            second = syntax.define(
+                "probability", syntax.call("/", value(1.0), syntax.call("+", value(1.0), odds))
+            )
+            return [syntax.define("probability", syntax.call("-", value(1.0), value(second))), second]
+        if predictor.link == "softmax":
+            top = value(syntax.define("top", syntax.call("max", *map(value, scores))))
+            parts = [
+                value(syntax.define("odds", self._exp(syntax.call("-", value(score), top))))
+                for score in scores
+            ]
+            whole = value(syntax.define("odds", syntax.call("+", *parts)))
+            return [
+                syntax.define("probability", self.answered(syntax.call("/", part, whole))) for part in parts
+            ]
+        if len(scores) == 1:
+            return scores
+        return [
+            syntax.define("probability", self._when(Test(score, ">", 1.0), value(1.0), value(score)))
+            for score in scores
+        ]
+
+    def _exp(self, exponent: str) -> str:
+        syntax, name = self._syntax, self._syntax.define("exponent", exponent)
+        limits: list[tuple[Predicate, str]] = [
+            (Test(name, ">", _LARGEST_EXPONENT), syntax.value(_LARGEST_EXPONENT)),
+            (Test(name, "<", -_LARGEST_EXPONENT), syntax.value(-_LARGEST_EXPONENT)),
+        ]
+        return syntax.call("exp", syntax.choose(limits, syntax.value(name)))
+
+    def _score(self, index: int) -> str:
+        syntax, predictor = self._syntax, self._model.predictor
+        is_softmax = predictor.link == "softmax"
+        trees = self.trees[index :: len(predictor.base)] if is_softmax else self.trees
+        outputs = [branches.tree.output[:, 0 if is_softmax else index].tolist() for branches in trees]
+        pairs = list(zip(trees, outputs, strict=True))
+        direct = self._sum("sum", [syntax.tree(self._lines[branches], output) for branches, output in pairs])
+        if self._blends == NEVER:
+            return direct
+        terms = [
+            syntax.call("*", weight, syntax.value(output[node]))
+            for branches, output in pairs
+            for node, weight in self._ends[branches]
+            if output[node]
+        ]
+        return self._when(self._blends, self._sum("blend", terms, self._blends), direct)
+
+    @cached_property
+    def _lines(self) -> dict[Branches, list[Line]]:
+        return {branches: branches.lines() for branches in self.trees}
+
+    @cached_property
+    def _blends(self) -> Predicate:
+        blending = any_of(branches.blends for branches in self.trees)
+        return NEVER if blending == NEVER else Test(self._flag("blends", blending), "=", 1.0)
+
+    @cached_property
+    def _ends(self) -> dict[Branches, list[tuple[int, str]]]:
+        return {branches: list(self._weighted_ends(branches)) for branches in self.trees}
+
+    def _weighted_ends(self, branches: Branches) -> Iterator[tuple[int, str]]:
+        """The nodes where a row can end, breadth first, each with the share of the row that does."""
+        syntax, parts = self._syntax, shares(branches.tree).tolist()
+        zero, one = syntax.value(0.0), syntax.value(1.0)
+        for node, weight in (queue := [(0, one)]):
+            if branches.tree.is_leaf[node]:
+                yield node, weight
+            elif (stops := branches.takes(node, STOP)) != NEVER:
+                yield node, syntax.call("*", weight, syntax.choose([(stops, one)], zero))
+            for route, child in enumerate(children_of(branches.tree, node)):
+                ways = [
+                    (branches.takes(node, route), one),
+                    (branches.takes(node, BLEND), syntax.value(parts[child])),
+                ]
+                share = syntax.choose(ways, zero)
+                queue.append((child, syntax.reuse(syntax.call("*", weight, share) if node else share)))
+
+    def _sum(self, label: str, terms: Sequence[str], only: Predicate = ALWAYS) -> str:
+        """A long sum goes on from its named first part."""
+        syntax, carried = self._syntax, list[str]()
+        for start in range(0, len(terms), _TERMS):
+            part = syntax.call("+", *carried, *terms[start : start + _TERMS])
+            if start + _TERMS >= len(terms):
+                return part
+            carried = [syntax.value(syntax.define(label, self._when(only, part, syntax.value(0.0))))]
+        return syntax.value(0.0)
+
+    def prediction(self, outputs: Sequence[Name]) -> str:
+        """The first class that no later one beats."""
+        syntax, costs, classes = self._syntax, self._model.predictor.costs, self._model.classes
+        if not classes:
+            return syntax.value(outputs[0])
+        if costs is not None:
+            terms = [
+                [
+                    syntax.call("*", syntax.value(p), syntax.value(c))
+                    for p, c in zip(outputs, column, strict=True)
+                ]
+                for column in costs.T.tolist()
+            ]
+            outputs = [syntax.define("cost", syntax.call("+", *each)) for each in terms]
+        choices = [
+            (
+                all_of(Test(own, ">=" if costs is None else "<=", other) for other in outputs[at + 1 :]),
+                syntax.value(classes[at]),
+            )
+            for at, own in enumerate(outputs[:-1])
+        ]
+        return self.answered(syntax.choose(choices, syntax.value(classes[-1])))
+
+    def verdicts(self, risk: Name) -> dict[str, str]:
+        """The `decision` and the `grade`, where the model has them."""
+        syntax, policy = self._syntax, self._model.options.policy
+        if policy is None:
+            return {}
+        review, decline = cutoffs(policy)
+        declines = Test(risk, ">=", decline) if decline < math.inf else NEVER
+        reviews = any_of([Test(risk, ">=", review) if review < decline else NEVER, self._is_unfamiliar()])
+        choices = [(declines, syntax.value("decline")), (reviews, syntax.value("review"))]
+        verdicts = {"decision": self.answered(syntax.choose(choices, syntax.value("approve")))}
+        if policy.grades:
+            bounds, (_, *grades) = grade_bands(policy)
+            choices = [
+                (Test(risk, ">=", bound), syntax.value(grade))
+                for bound, grade in zip(bounds, grades, strict=True)
+            ]
+            verdicts["grade"] = syntax.choose(choices[::-1], syntax.value(None))
+        return verdicts
+
+    def _is_unfamiliar(self) -> Predicate:
+        """That the row raises a warning: its paths meet an unfamiliar value, or it has only nulls."""
+        if not reviews_unfamiliar(self._model.options.policy):
+            return NEVER
+        syntax, names = self._syntax, self.inputs.names
+        all_null = all_of(Test(name, "is null") for name in names.values()) if self._needs_all else NEVER
+        faults = {
+            feature: self.inputs.is_unfamiliar(feature) for feature in self._model.predictor.features.tolist()
+        }
+        terms = [
+            term for branches in self.trees for term in self._meetings(branches, branches.guards(faults))
+        ]
+        if not terms:
+            return all_null
+        has_any = Test(self._flag("odd", any_of(faults.values())), "=", 1.0)
+        met = self._when(has_any, self._sum("unfamiliar", terms, has_any), syntax.value(0.0))
+        return any_of([Test(syntax.define("unfamiliar", met), ">", 0.0), all_null])
+
+    def _meetings(self, branches: Branches, guards: dict[int, Predicate]) -> Iterator[str]:
+        """Terms of which one is above zero if the row sets off a guard."""
+        syntax, tree = self._syntax, branches.tree
+        if branches.blends == NEVER:
+            yield from (
+                [syntax.tree(branches.lines(guards), [0.0] * len(tree.nodes) + [1.0])] if guards else []
+            )
+            return
+        parts = shares(tree)
+        for node, guard in guards.items():
+            path = [guard]
+            while node:
+                parent = int(tree.parents[node])
+                blended = branches.takes(parent, BLEND) if parts[node] else NEVER
+                path.append(any_of([branches.takes(parent, node - children_of(tree, parent)[0]), blended]))
+                node = parent
+            yield syntax.choose([(all_of(path), syntax.value(1.0))], syntax.value(0.0))
+
+    def _flag(self, label: str, predicate: Predicate) -> Name:
+        syntax = self._syntax
+        return syntax.define(label, syntax.choose([(predicate, syntax.value(1.0))], syntax.value(0.0)))
+
+    def _when(self, predicate: Predicate, then: str, otherwise: str) -> str:
+        return then if predicate == ALWAYS else self._syntax.choose([(predicate, then)], otherwise)
+
+
+def _check_size(model: Model) -> None:
+    trees = model.predictor.trees
+    blending = [tree for tree in trees if blends(tree)]
+    if (depth := max((tree.depths.max() for tree in blending), default=0)) > _DEEPEST_BLEND:
+        detail = (
+            f"This tree blends its branches for a missing value, and is {depth:,} deep. Databases and PMML "
+            f"engines cannot nest a blend past {_DEEPEST_BLEND}. Train with a `max_depth`, or export `json`."
+        )
+        raise not_exportable(detail)
+    width = trees[0].output.shape[1] if blending or model.predictor.is_ensemble else 1
+    tests = width * (model.n_nodes + sum(int(tree.depths[tree.is_leaf].sum()) for tree in blending))
+    if tests > _MOST_TESTS:
+        detail = (
+            f"This model would need {tests:,} tests in one statement, and the limit is {_MOST_TESTS:,}. "
+            "Train fewer or smaller trees, or score a file instead."
+        )
+        raise TooLarge("not_exportable", detail, field="format")

@@ -1,0 +1,166 @@
+"""A picture of a tree. It has no styles or script, so a page under a strict content policy can hold it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from service.engine.model import Model
+from service.engine.report.export.captions import Captions, printable
+from service.engine.report.export.layout import tops, width_of, wrapped
+from service.engine.report.export.markup import block, element, text_of
+from service.engine.report.export.options import ExportOptions
+from service.engine.report.shown import Shown
+from service.engine.tree.conditions import children_of
+
+_MOST_NODES = 20_000
+_WIDTH, _ACROSS, _DOWN, _PAD, _MARGIN = 236, 36, 8, 8, 16
+_SIZE, _LINE, _BAR = 12, 16, 6
+_INNER = _WIDTH - 2 * _PAD
+_FONTS = (
+    "'Noto Sans', 'Helvetica Neue', Arial, 'Noto Sans CJK SC', 'PingFang SC', 'Microsoft YaHei', sans-serif"
+)
+_INK, _FAINT, _EDGE = "#1c2430", "#566171", "#a9b3c1"
+# Okabe and Ito's colours, which people with colour blindness can tell apart.
+_COLOURS = ["#d55e00", "#56b4e9", "#009e73", "#e69f00", "#0072b2", "#cc79a7", "#f0e442", "#000000"]
+_OTHER_CLASSES = "#b8bec7"
+_FILLS = {"approve": "#e9f6ee", "review": "#fff6dc", "decline": "#fde9e2", None: "#f1f4f8"}
+
+
+class _Box(NamedTuple):
+    condition: list[str]
+    figures: list[str]
+    notes: list[str]
+    title: str  # all of it, where the box has cut something short
+
+
+def to_svg(model: Model, options: ExportOptions) -> str:
+    return _Picture(Shown(model), options).draw()
+
+
+class _Picture:
+    def __init__(self, shown: Shown, options: ExportOptions) -> None:
+        self._shown, self._tree = shown, shown.tree
+        self._nodes = shown.nodes(options.max_depth, _MOST_NODES)
+        self._captions = Captions(shown, options.language)
+        self._children = {
+            node: range(0) if self._tree.depths[node] == options.max_depth else children_of(self._tree, node)
+            for node in self._nodes
+        }
+        self._boxes = {node: self._box(node) for node in self._nodes}
+        self._heights = {
+            node: sum(map(len, box[:3])) * _LINE + _BAR + 2 * _PAD for node, box in self._boxes.items()
+        }
+        self._tops = tops(self._nodes, self._children, self._heights, _DOWN)
+        # The bad outcome, or else the commonest class, comes first in each bar.
+        ranked = np.argsort(-self._tree.output[0], kind="stable").tolist() if shown.model.classes else []
+        self._classes = sorted(ranked, key=lambda at: at != shown.model.target.positive_index)[
+            : len(_COLOURS)
+        ]
+        self._values = self._tree.output[:, 0].min(), self._tree.output[:, 0].max()
+
+    def _box(self, node: int) -> _Box:
+        captions, ems = self._captions, _INNER / _SIZE
+        condition = captions.condition(node)
+        figures = [f"#{node}  {captions.size(node)}", captions.estimate(node)]
+        verdict = ["→ " + ", ".join(words)] if (words := captions.verdict(node)) else []
+        is_cut_off = not (self._children[node] or self._tree.is_leaf[node])
+        notes = [captions.hidden(node)] if is_cut_off else captions.routes(node)
+        return _Box(
+            wrapped(condition, ems, 4),
+            [line for text in [" · ".join(figures), *verdict] for line in wrapped(text, ems, 2)],
+            wrapped("; ".join(notes), ems, 3) if notes else [],
+            "\n".join([condition, *figures, *verdict, *notes]),
+        )
+
+    def draw(self) -> str:
+        depth = max(self._tree.depths[node] for node in self._nodes)
+        width = max(int(depth + 1) * (_WIDTH + _ACROSS) - _ACROSS, 2 * _WIDTH)
+        heading, top = self._heading(width)
+        bottom = max(self._tops[node] + self._heights[node] for node in self._nodes)
+        edges = element("g", *(self._edge(node) for node in self._nodes[1:]), fill="none", stroke=_EDGE)
+        tree = block(
+            "g", edges, *map(self._node, self._nodes), transform=f"translate({_MARGIN} {_MARGIN + top})"
+        )
+        size = {"width": width + 2 * _MARGIN, "height": top + bottom + 2 * _MARGIN}
+        return block(
+            "svg",
+            element("title", text_of(self._captions.heading()[0])),
+            element("rect", fill="#fff", **size),
+            element("g", *heading, transform=f"translate({_MARGIN} {_MARGIN})"),
+            tree,
+            xmlns="http://www.w3.org/2000/svg",
+            viewBox=f"0 0 {size['width']} {size['height']}",
+            font_family=_FONTS,
+            font_size=_SIZE,
+            fill=_INK,
+            **size,
+        )
+
+    def _heading(self, width: int) -> tuple[list[str], int]:
+        """The heading and the key to the colours, and their height."""
+        lines = [line for text in self._captions.heading() for line in wrapped(text, width / _SIZE, 4)]
+        parts = [_text(line, 0, row * _LINE, _INK) for row, line in enumerate(lines)]
+        x, y = 0, len(lines) * _LINE + 4
+        for at, colour in zip(self._classes, _COLOURS, strict=False):
+            (label,) = wrapped(printable(str(self._shown.model.classes[at])), _INNER / _SIZE, 1)
+            needed = math.ceil(width_of(label) * _SIZE) + 2 * _LINE
+            x, y = (0, y + _LINE) if x + needed > width else (x, y)
+            parts += [
+                element("rect", x=x, y=y + 3, width=10, height=10, fill=colour),
+                _text(label, x + 14, y, _INK),
+            ]
+            x += needed
+        return parts, y + _LINE * bool(self._classes) + _DOWN
+
+    def _left(self, node: int) -> int:
+        return int(self._tree.depths[node]) * (_WIDTH + _ACROSS)
+
+    def _edge(self, node: int) -> str:
+        """The more rows take a branch, the thicker it is."""
+        parent, samples = self._tree.parents[node], self._tree.nodes["samples"]
+        start, end = (self._tops[each] + self._heights[each] // 2 for each in (parent, node))
+        left = self._left(node)
+        path = f"M{left - _ACROSS} {start}H{left - _ACROSS // 2}V{end}H{left}"
+        return element(
+            "path", d=path, stroke_width=f"{1 + 4 * samples[node] / (samples[0] or 1):.1f}", data_edge=node
+        )
+
+    def _node(self, node: int) -> str:
+        box, height, is_leaf = self._boxes[node], self._heights[node], bool(self._tree.is_leaf[node])
+        fill = _FILLS[self._shown.decision(node)] if is_leaf else "#fff"
+        lines = [(line, _INK) for line in box.condition] + [
+            (line, _FAINT) for line in box.figures + box.notes
+        ]
+        return element(
+            "g",
+            element("title", text_of(box.title)),
+            element("rect", width=_WIDTH, height=height, rx=5, fill=fill, stroke=_EDGE),
+            *(_text(line, _PAD, _PAD - 3 + row * _LINE, colour) for row, (line, colour) in enumerate(lines)),
+            *self._bar(node, height - _PAD - _BAR),
+            id=f"node-{node}",
+            data_node=node,
+            data_parent=int(self._tree.parents[node]) if node else "",
+            data_leaf=is_leaf,
+            transform=f"translate({self._left(node)} {self._tops[node]})",
+        )
+
+    def _bar(self, node: int, y: int) -> list[str]:
+        """The classes' probabilities; or where the value lies between the tree's lowest and highest."""
+        output, (low, high) = self._tree.output[node], self._values
+        shares = output[self._classes] if self._classes else [(output[0] - low) / ((high - low) or 1)]
+        colours = _COLOURS if self._classes else _COLOURS[4:]
+        parts, x = [element("rect", x=_PAD, y=y, width=_INNER, height=_BAR, fill=_OTHER_CLASSES)], float(_PAD)
+        for share, colour in zip(shares, colours, strict=False):
+            if share > 0:
+                parts.append(
+                    element(
+                        "rect", x=f"{x:.1f}", y=y, width=f"{share * _INNER:.1f}", height=_BAR, fill=colour
+                    )
+                )
+                x += share * _INNER
+        return parts
+
+
+def _text(line: str, x: int, top: int, colour: str) -> str:
+    return element("text", text_of(line), x=x, y=top + _SIZE, fill=colour)

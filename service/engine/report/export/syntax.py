@@ -1,0 +1,118 @@
+"""What a language must be able to say in order to compute a model's answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from service.engine.data.column import Column
+from service.engine.options import Label
+from service.errors import Invalid
+
+Operator: TypeAlias = Literal["<", "<=", "=", ">", ">=", "in", "not in", "is null", "is not null"]
+
+
+@dataclass(frozen=True)
+class Name:
+    """Of a value that has been defined."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Test:
+    """A null meets no test but `is null`. Nothing is ever negated, so "unknown" always acts as false."""
+
+    subject: Name
+    operator: Operator
+    operand: float | str | Name | tuple[float | str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Joined:
+    by: Literal["and", "or"]
+    parts: tuple["Predicate", ...]
+
+
+Predicate: TypeAlias = Test | Joined
+ALWAYS, NEVER = Joined("and", ()), Joined("or", ())
+
+
+def all_of(parts: Iterable[Predicate]) -> Predicate:
+    return _joined(parts, ALWAYS, NEVER)
+
+
+def any_of(parts: Iterable[Predicate]) -> Predicate:
+    return _joined(parts, NEVER, ALWAYS)
+
+
+def _joined(parts: Iterable[Predicate], neutral: Joined, decisive: Joined) -> Predicate:
+    kept: dict[Predicate, None] = {}
+    for part in parts:
+        kept |= dict.fromkeys(part.parts if isinstance(part, Joined) and part.by == neutral.by else [part])
+    if decisive in kept:
+        return decisive
+    return next(iter(kept)) if len(kept) == 1 else Joined(neutral.by, tuple(kept))
+
+
+def among(subject: Name, values: Iterable[float | str]) -> Predicate:
+    listed = tuple(values)
+    return Test(subject, "in", listed) if listed else NEVER
+
+
+def not_exportable(detail: str) -> Invalid:
+    return Invalid("not_exportable", detail, field="format")
+
+
+class Line(NamedTuple):
+    """One of a nested list of choices, of which the first that holds is taken. The last is ALWAYS."""
+
+    level: int
+    when: Predicate
+    node: int
+    opens: bool  # more choices follow, a level down; otherwise the node answers
+
+
+class Syntax(ABC):
+    """Every `str` that is taken or returned here is an expression, unless it is a label or a key."""
+
+    @abstractmethod
+    def define(self, label: str, expression: str, is_text: bool = False) -> Name:
+        """Compute a number or a text once."""
+
+    @abstractmethod
+    def reuse(self, expression: str) -> str:
+        """For a number that recurs. There may be too many of these for some languages to name."""
+
+    @abstractmethod
+    def value(self, value: Label | Name | None) -> str: ...
+
+    @abstractmethod
+    def call(self, function: Literal["+", "-", "*", "/", "exp", "max"], *arguments: str) -> str:
+        """From left to right, which decides how a sum is rounded."""
+
+    @abstractmethod
+    def choose(self, choices: Sequence[tuple[Predicate, str]], otherwise: str) -> str: ...
+
+    @abstractmethod
+    def tree(self, lines: Sequence[Line], answers: Sequence[Label]) -> str:
+        """`answers` has an entry for each node that a line names."""
+
+    @abstractmethod
+    def number(self, column: Column) -> Name:
+        """An input's number, or its days since 1970. Infinite where it is neither."""
+
+    @abstractmethod
+    def is_infinite(self, number: Name) -> Predicate: ...
+
+    @abstractmethod
+    def text(self, column: Column) -> Name:
+        """An input as text, without the space around it; null if that leaves nothing."""
+
+    @abstractmethod
+    def lowered(self, label: str, text: Name, keys: Collection[str]) -> tuple[Name, dict[str, str]]:
+        """The text in lower case, at least where that makes it a key; and any other forms that keys take."""
+
+    @abstractmethod
+    def plain_number(self, label: str, text: Name) -> Name:
+        """Where the text is a decimal number, that number in ASCII and without needless zeros."""

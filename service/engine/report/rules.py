@@ -1,0 +1,207 @@
+"""Every node of a tree as a rule, with how it fared in training and in validation."""
+
+from typing import Any, Literal
+
+import polars as pl
+from pydantic import Field
+
+from service.engine.data.preparation import labelled
+from service.engine.evidence import NodeCounts, Result
+from service.engine.explain.answers import Decision
+from service.engine.explain.rules import comparison, describe
+from service.engine.model import Model
+from service.engine.options import Label, Options
+from service.engine.report.fingerprint import has_training_rows, own_rows
+from service.engine.report.metrics import ratio
+from service.engine.report.shown import Shown
+from service.engine.report.spreadsheet import to_csv
+from service.engine.tree.conditions import Conditions, cases_of, entry_condition, merge
+
+Flag = Literal["few_validation_rows", "rate_differs", "reversed"]
+
+_MOST_NODES = 100_000
+_FEW_ROWS = 20
+_Z_SQUARED = 6.635  # Chance alone passes this once in 100.
+_LEAST_CHANGE = 0.1  # With enough rows any difference is significant, so it must also be this large.
+_CLEAR_LIFT = 1.25
+
+
+class RulesOptions(Options):
+    max_depth: int | None = Field(default=None, ge=0, description="Leave out the deeper nodes.")
+
+
+class Observed(Result):
+    """What the rows that reach a node were really like. Rates are weighted, and null without rows."""
+
+    samples: float
+    hit_rate: float | None = Field(default=None, description="The share of all rows that reach the node.")
+    bad_rate: float | None = None
+    lift: float | None = Field(default=None, description="The bad rate over that of all rows.")
+    mean: float | None = Field(default=None, description="Of the target, in regression.")
+    class_shares: list[float] | None = Field(default=None, description="In the order of `classes`.")
+
+
+class Rule(Observed):
+    """Its own observed figures are of the training rows."""
+
+    node: int
+    parent: int | None
+    depth: int
+    is_leaf: bool
+    condition: str = Field(description="The step from the parent.")
+    rule: str
+    exact: bool = Field(description="False where surrogates or blends also bring rows with unknown values.")
+    feature: str | None = Field(description="What the node splits on.")
+    threshold: Label | None = Field(description="Its cut, if it has one that an edit can move.")
+    prediction: Label
+    risk: float | None
+    decision: Decision | None
+    validation: Observed | None
+    flags: list[Flag] = Field(description="How the rule fails to hold up in validation.")
+
+
+class Rules(Result):
+    items: list[Rule] = Field(description="Depth first.")
+    classes: list[Label]
+    in_sample: bool = Field(description="The `validation` figures are of a table that has training rows.")
+    approximate: bool = Field(description="These are an ensemble's summary tree's rules, not its own.")
+    fidelity: float | None
+
+
+def rules(model: Model, options: RulesOptions, frame: Any = None) -> Rules:
+    """A labelled `frame` takes the place of the validation rows."""
+    shown = Shown(model)
+    nodes = shown.nodes(options.max_depth, _MOST_NODES)
+    held, in_sample = _held_out(shown, frame)
+    above: list[Conditions] = []  # the merged conditions at each depth of the current path
+    items = []
+    for node in nodes:
+        del above[shown.tree.depths[node] :]
+        above.append(merge([entry_condition(shown.tree, node)], above[-1]) if node else {})
+        items.append(_rule(shown, node, above[-1], held))
+    fidelity = shown.fidelity
+    return Rules(
+        items=items,
+        classes=model.classes,
+        in_sample=in_sample,
+        approximate=fidelity is not None,
+        fidelity=fidelity,
+    )
+
+
+def _held_out(shown: Shown, frame: Any) -> tuple[NodeCounts | None, bool]:
+    model = shown.model
+    if frame is None:
+        return model.evidence.validation_nodes if model.evidence else None, False
+    if own := own_rows(model, frame):
+        return shown.count(own[1] or own[0]), own[1] is None
+    sample = labelled(model.columns, model.target, model.options, frame)
+    return shown.count(sample), has_training_rows(model, sample)
+
+
+def _rule(shown: Shown, node: int, conditions: Conditions, held: NodeCounts | None) -> Rule:
+    model, tree = shown.model, shown.tree
+    trained = _observed(model, shown.training, node) or Observed(samples=tree.nodes["samples"][node])
+    validated = _observed(model, held, node)
+    feature, threshold = (None, None) if tree.is_leaf[node] else _split(shown, node)
+    return Rule(
+        **dict(trained),
+        node=node,
+        parent=tree.parents[node] if node else None,
+        depth=tree.depths[node],
+        is_leaf=tree.is_leaf[node],
+        condition=shown.condition(node),
+        rule=describe(conditions, model.columns),
+        exact=not any(condition.partly for condition in conditions.values()),
+        feature=feature,
+        threshold=threshold,
+        prediction=shown.prediction(node),
+        risk=shown.risk(node),
+        decision=shown.decision(node),
+        validation=validated,
+        flags=_flags(shown, node, trained, validated) if validated and trained.hit_rate else [],
+    )
+
+
+def _split(shown: Shown, node: int) -> tuple[str, Label | None]:
+    feature, _, ranges = cases_of(shown.tree, shown.tree.nodes["first_test"][node])
+    column = shown.model.columns[feature]
+    return column.name, comparison(column, -float("inf"), ranges[0][0])["threshold"] if len(
+        ranges
+    ) == 2 else None
+
+
+def _observed(model: Model, counts: NodeCounts | None, node: int) -> Observed | None:
+    if counts is None:
+        return None
+    weight, positive = counts.weight[node], model.target.positive_index
+    fields: dict[str, Any] = {"samples": counts.samples[node], "hit_rate": weight / counts.weight[0]}
+    if weight:
+        means = [total / weight for total in counts.totals[node]]
+        fields |= {"class_shares": means} if model.target.classes else {"mean": means[0]}
+        if positive is not None:
+            overall = counts.totals[0][positive] / counts.weight[0]
+            fields |= {"bad_rate": means[positive], "lift": ratio(means[positive], overall)}
+    return Observed(**fields)
+
+
+def _flags(shown: Shown, node: int, trained: Observed, validated: Observed) -> list[Flag]:
+    if validated.samples < _FEW_ROWS:
+        return ["few_validation_rows"]
+    before, now, variance, scale = _compared(shown, node, trained, validated)
+    noise = variance * (1 / trained.samples + 1 / validated.samples)
+    flags: list[Flag] = []
+    if (now - before) ** 2 > _Z_SQUARED * noise and abs(now - before) > _LEAST_CHANGE * scale:
+        flags.append("rate_differs")
+    if (
+        trained.lift is not None
+        and validated.lift is not None
+        and before * validated.samples >= 5 * trained.lift
+    ):
+        # With under five bad rows expected at the overall rate, either side of it is an accident.
+        rose, fell = trained.lift >= _CLEAR_LIFT, trained.lift <= 1 / _CLEAR_LIFT
+        if (rose and validated.lift <= 1) or (fell and validated.lift >= 1):
+            flags.append("reversed")
+    return flags
+
+
+def _compared(
+    shown: Shown, node: int, trained: Observed, validated: Observed
+) -> tuple[float, float, float, float]:
+    """The figure in training and in validation, one row's variance, and what a change is measured against."""
+    if trained.class_shares and validated.class_shares:
+        positive = shown.model.target.positive_index
+        watched = shown.labels[node] if positive is None else positive
+        before, now = trained.class_shares[watched], validated.class_shares[watched]
+        pooled = (before * trained.samples + now * validated.samples) / (trained.samples + validated.samples)
+        return before, now, pooled * (1 - pooled), before
+    # A small leaf's own variance is too low, so the model's error is a floor.
+    error = shown.model.evidence.metrics.get("rmse", 0.0) if shown.model.evidence else 0.0
+    variance = max(shown.tree.nodes["impurity"][node], error**2)
+    return trained.mean or 0.0, validated.mean or 0.0, variance, variance**0.5
+
+
+def rules_csv(found: Rules) -> bytes:
+    """A row a rule, without the columns that this kind of model leaves empty."""
+    rows = []
+    for rule in found.items:
+        row = {name: getattr(rule, name) for name in Rule.model_fields if name not in Observed.model_fields}
+        del row["validation"]
+        row |= {
+            "flags": " ".join(rule.flags),
+            "threshold": None if rule.threshold is None else str(rule.threshold),
+        }
+        row |= _cells(rule, "", found.classes) | _cells(rule.validation, "validation_", found.classes)
+        rows.append(row | ({"approximate": True, "fidelity": found.fidelity} if found.approximate else {}))
+    frame = pl.DataFrame(rows, infer_schema_length=None)
+    return to_csv(frame.select(pl.exclude(pl.Null)))
+
+
+def _cells(observed: Observed | None, prefix: str, classes: list[Label]) -> dict[str, Any]:
+    if observed is None:
+        return {}
+    cells = {name: getattr(observed, name) for name in Observed.model_fields}
+    shares = cells.pop("class_shares")
+    if len(classes) > 2 and shares:
+        cells |= {f"share_{label}": share for label, share in zip(classes, shares, strict=True)}
+    return {prefix + name: cell for name, cell in cells.items()}

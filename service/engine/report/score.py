@@ -1,0 +1,145 @@
+"""Answer for every row of a table. A row that cannot be read gets an `error`, and the rest go on."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, Any, Literal
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from service.engine.compiled import Array
+from service.engine.data.encoding import encode_table
+from service.engine.data.frames import as_frame, no_such_column
+from service.engine.explain.findings import Findings
+from service.engine.explain.policy import DECISIONS, grade_bands
+from service.engine.explain.warnings import warnings_of
+from service.engine.model import Model
+from service.engine.options import Options
+from service.engine.report.spreadsheet import to_csv
+from service.errors import Invalid
+
+_BATCH_CELLS = 1 << 21
+_BATCH_VISITS = 1 << 27  # of a node by a row: a few seconds, so that progress moves
+
+
+class ScoreOptions(Options):
+    keep: list[str] = Field(default=[], description="Columns to copy, such as an id.")
+    max_reasons: int = Field(default=4, ge=0, le=100)
+
+
+def check_scoring(model: Model, options: ScoreOptions, names: Sequence[str]) -> None:
+    """Raise what the table's column names already show."""
+    needed = [*((name, "keep") for name in options.keep), *((column.name, None) for column in model.columns)]
+    present = set(names)
+    for name, field in needed:
+        if name not in present:
+            raise no_such_column(name, names, field)
+
+
+def score(
+    model: Model,
+    frame: Any,
+    options: ScoreOptions,
+    progress: Callable[[float, str], None] = lambda fraction, stage: None,
+) -> Iterator[pl.DataFrame]:
+    """The rows' answers in order, in one batch or more. `polars.concat` makes one frame of them."""
+    table = frame if isinstance(frame, pl.DataFrame) else as_frame(frame)
+    check_scoring(model, options, table.columns)
+    width = len(model.columns) + len(model.classes) + options.max_reasons
+    size = max(min(_BATCH_CELLS // width, _BATCH_VISITS // model.n_nodes), 256)
+    for start in range(0, max(table.height, 1), size):
+        progress(start / max(table.height, 1), "scoring")
+        batch = table.slice(start, size)
+        yield _with_kept(_answers(model, batch, options.max_reasons), batch, options.keep)
+
+
+def write_scores(batches: Iterable[pl.DataFrame], file: IO[bytes], format: Literal["csv", "parquet"]) -> None:
+    if format == "parquet":
+        pl.concat(batches).write_parquet(file)
+    else:
+        file.writelines(csv_chunks(batches))
+
+
+def csv_chunks(batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+    return (to_csv(batch, header=place == 0) for place, batch in enumerate(batches))
+
+
+def _with_kept(answers: pl.DataFrame, batch: pl.DataFrame, keep: list[str]) -> pl.DataFrame:
+    """A kept column that is named like one of the answer's gains `source_`."""
+    kept, taken = [], {*answers.columns, *keep}
+    for name in dict.fromkeys(keep):
+        heading = name
+        while name in answers.columns and heading in taken:
+            heading = f"source_{heading}"
+        kept.append(batch.get_column(name).alias(heading))
+    return pl.DataFrame([*kept, *answers])
+
+
+def _answers(model: Model, batch: pl.DataFrame, max_reasons: int) -> pl.DataFrame:
+    errors: dict[int, Invalid] = {}
+    rows = encode_table(model.columns, batch, errors)
+    is_read = np.ones(len(rows), np.bool_)
+    is_read[list(errors)] = False
+    rows = np.ascontiguousarray(rows[is_read] if errors else rows)
+    found = model.explainer.examine(rows, max_reasons)
+    columns = _verdicts(model, found)
+    if not model.predictor.is_ensemble:
+        columns["rule"] = _texts(*model.explainer.paths.rules(rows))
+    codes = model.explainer.reasons.codes.tolist()
+    columns |= {f"reason_{place + 1}": _texts(codes, found.reasons[:, place]) for place in range(max_reasons)}
+    columns["warnings"] = _warnings(model, rows, found.unfamiliar)
+    if errors:
+        places = pl.Series(np.cumsum(is_read) - 1).scatter(list(errors), None)
+        columns = {name: cells.gather(places) for name, cells in columns.items()}
+    # An error counts rows from the start of its batch, and here it stands in its row anyway.
+    details = [error.detail.replace(f" in row {row + 1}", "", 1) for row, error in errors.items()]
+    return pl.DataFrame(
+        columns | {"error": _sparse(batch.height, list(errors), pl.Series(details, dtype=pl.String))}
+    )
+
+
+def _verdicts(model: Model, found: Findings) -> dict[str, pl.Series]:
+    classes, positive, policy = model.classes, model.target.positive_index, model.options.policy
+    if not classes:
+        return {"prediction": pl.Series(found.outputs[:, 0])}
+    columns = {"prediction": pl.Series(classes, strict=False).gather(found.labels)}
+    if positive is None:
+        return columns | {
+            f"probability_{label}": pl.Series(found.outputs[:, at]) for at, label in enumerate(classes)
+        }
+    columns["risk"] = pl.Series(risk := found.outputs[:, positive])
+    if policy:
+        columns["decision"] = _texts(DECISIONS, found.decisions)
+    if policy and policy.grades:
+        bounds, grades = grade_bands(policy)
+        columns["grade"] = _texts(grades, np.searchsorted(bounds, risk, "right"))
+    return columns
+
+
+def _warnings(model: Model, rows: Array, unfamiliar: Array) -> pl.Series:
+    """Such as `unseen_category:channel; out_of_range:income`, written once for rows that are alike."""
+    warned = np.flatnonzero(unfamiliar.any(axis=1))
+    flags = unfamiliar[warned]
+    kinds = np.packbits(np.hstack([flags, flags[:, :-1] & np.isnan(rows[warned])]), axis=1)
+    _, firsts, places = np.unique(
+        kinds.view(f"V{kinds.shape[1]}").ravel(), return_index=True, return_inverse=True
+    )
+    texts = [
+        "; ".join(
+            ":".join(filter(None, [warning["code"], warning["feature"]]))
+            for warning in warnings_of(model.columns, rows[row], unfamiliar[row])
+        )
+        for row in warned[firsts]
+    ]
+    return _sparse(len(rows), warned.tolist(), _texts(texts, places))
+
+
+def _texts(texts: Sequence[str | None], places: Array) -> pl.Series:
+    return pl.Series(texts, dtype=pl.String).gather(places)
+
+
+def _sparse(height: int, rows: list[int], cells: pl.Series) -> pl.Series:
+    """Null but in these rows."""
+    places = np.full(height, len(rows))
+    places[rows] = np.arange(len(rows))
+    return cells.extend_constant(None, 1).gather(places)

@@ -1,0 +1,208 @@
+"""Models and tables on which an export must give the answers of `/predict`."""
+
+import math
+from functools import cache, partial
+from typing import get_args
+
+import numpy as np
+import polars as pl
+import pytest
+
+from service.engine import train
+from service.engine.explain.answers import ExplainOptions
+from service.engine.options import Algorithm
+from service.engine.tree.nodes import CASE, NODE, TEST, Tree
+from service.engine.tree.predictor import Predictor
+from service.errors import WhytreeError
+from tests import reference
+from tests.engine.random_models import ENSEMBLES, model_of, random_ensemble, random_model, random_records
+from tests.engine.random_trees import COLUMNS, SHAPES, categorical, chain, numeric, random_tree
+
+POLICY = {"review": 0.55, "decline": 0.6, "grades": {"A": 0.4, "B'": 0.5, "C": 0.6}}
+# Nulls surprise in some of these, and a range leaves out some of the random values.
+WARY = [
+    COLUMNS[0].model_copy(update={"missing_rate": 0.0}),
+    COLUMNS[1].model_copy(update={"missing_rate": 0.0}),
+    COLUMNS[2].model_copy(update={"range": (1.0, 9.0)}),
+    *COLUMNS[3:],
+]
+
+
+def random_table(n=150):
+    records = [record for _, record in random_records(7, n)] + [dict.fromkeys(c.name for c in COLUMNS)]
+    frame = pl.DataFrame(records, infer_schema_length=None)
+    return frame.with_columns(pl.col("opened").str.to_date(), pl.col("income").cast(pl.Float64))
+
+
+def shaped(shape, seed, **keywords):
+    policy = POLICY if keywords.get("n_classes", 2) == 2 else None
+    return random_model(seed, shape, WARY if seed % 2 else COLUMNS, policy, **keywords), random_table()
+
+
+def ensemble(kind):
+    return random_ensemble(kind, policy=POLICY if ENSEMBLES[kind][1] == 2 else None), random_table()
+
+
+def with_costs(shape):
+    model, table = shaped(shape, 3, n_classes=3)
+    predictor = Predictor(model.predictor.trees, costs=[[0, 1, 1.2], [1.1, 0, 1], [1, 0.9, 0]])
+    return type(model)(model.columns, model.target, predictor, model.options, model.training), table
+
+
+def many_trees():
+    trees = [random_tree(seed, "binary", n_classes=0, depth=1) for seed in range(1100)]
+    return model_of(trees, link="logit", base=[0.1], n_classes=2), random_table(20)
+
+
+def deep():
+    model = model_of([chain(1499)], [numeric("x", high=1499, missing_rate=0.0)], POLICY)
+    return model, pl.DataFrame({"x": [None, -9000.0, *range(0, 1501, 20)]}, {"x": pl.Float64})
+
+
+def fan(column, keys, ranges):
+    """One split, with a leaf of its own value for each case, for nulls and for unseen levels."""
+    n = len(keys) + len(ranges) + 2
+    nodes = np.zeros(n + 1, NODE)
+    nodes[0] = (1, n, 0, 1, n - 2, n - 1, 1, 1, 0, 0)
+    cases = np.array([(value, child) for child, value in enumerate([*keys, *ranges])], CASE)
+    values = np.arange(n + 1.0)[:, None]
+    tree = Tree(nodes, np.array([(0, 0, len(keys), len(ranges))], TEST), cases, values[:, :0], values, values)
+    return model_of([tree], [column])
+
+
+def spellings(levels, others, **fields):
+    column = categorical('a"b `c`', levels, **fields)
+    forms = [change(text) for text in [*levels, *others] for change in (str, str.upper, str.lower, str.title)]
+    cells = [
+        *forms,
+        *(f"\u3000 {text}\t\xa0\n" for text in forms),
+        None,
+        "",
+        " ",
+        "NULL",
+        "null",
+        "\\N",
+        "NA",
+        "?",
+    ]
+    return fan(column, range(len(levels)), []), pl.DataFrame({column.name: cells})
+
+
+WORDS = [
+    *[
+        "O'Brien",
+        "</text><script>",
+        "a\\",
+        'say "x"',
+        "50%",
+        "${x};--",
+        "line\nbreak",
+        "小程序",
+        "NA",
+        "Kiwi",
+    ],
+    *[
+        "Café",
+        "cafe",
+        "Straße",
+        "İzmir",
+        "ΟΔΟΣ",
+        "Съешь же ещё этих мягких французских булок",
+        "1",
+        "v1",
+        "😀",
+    ],
+]
+
+
+def typed_levels(levels, cells):
+    return fan(categorical("c", levels), range(len(levels)), []), pl.DataFrame({"c": cells})
+
+
+def hard_numbers():
+    """Cuts at which the last bit decides, among them decimals that are hard to read."""
+    rng = np.random.default_rng(0)
+    cuts = np.unique(
+        [-1e308, 5e-324, 1e-7, 0.1, 0.3, 20180131, 300000.01, 2.0**53, 1e308, *rng.lognormal(0, 9, 300)]
+    )
+    cells = np.concatenate([cuts, np.nextafter(cuts, math.inf)])
+    return fan(numeric("x"), [], [*cuts, math.inf]), pl.DataFrame({"x": cells})
+
+
+def dates():
+    cuts = [-25509.5, -1, 11015, 11016, 11017, 19722, 19781.5, 19782, 47540]  # around leap days and new years
+    days = pl.Series([math.floor(cut) + step for cut in cuts for step in (-1, 0, 1)] + [None], dtype=pl.Int32)
+    return fan(numeric("day", type="date"), [], [*cuts, math.inf]), pl.DataFrame({"day": days.cast(pl.Date)})
+
+
+def required(shape):
+    columns = [column.model_copy(update={"required": column.name in ("job", "debt")}) for column in COLUMNS]
+    return random_model(0, shape, columns, POLICY, depth=2), random_table()
+
+
+def one_leaf():
+    return random_model(0, "binary", policy={"decline": 0.99}, depth=0), random_table(5)
+
+
+def clashing_names():
+    names = {
+        "a": [1, 2, 3, 4] * 3,
+        "risk": [1.0, 1.0, 5.0] * 4,
+        "prediction": [True, True, False] * 3 + [False] * 3,
+    }
+    frame = pl.DataFrame(names)
+    model = train(frame, target="prediction", params={"pruning": "none"}, validation="none")
+    return model, frame.drop("prediction")
+
+
+@cache
+def trained(name, algorithm, missing=None):
+    frame, keywords = reference.dataset(name)
+    params = {"n_estimators": 5, "max_depth": 5} if algorithm in ("random_forest", "gbdt") else {}
+    params |= {"missing": missing, "max_depth": 6, "pruning": "none"} if missing else {}
+    bad = {"credit_data": "bad", "vote": "republican"}.get(name)
+    keywords |= {"positive_class": bad, "policy": {"review": 0.2, "decline": 0.5}} if bad else {}
+    model = train(frame, algorithm=algorithm, params=params, validation="none", **keywords)
+    inputs = frame.select(column.name for column in model.columns)
+    by_nulls = inputs.sort(pl.sum_horizontal(pl.all().is_null()), descending=True, maintain_order=True)
+    return model, pl.concat([by_nulls.head(100), inputs.sample(100, seed=0)])
+
+
+SYNTHETIC = {
+    **{f"{shape} {seed}": partial(shaped, shape, seed) for shape in SHAPES for seed in range(2)},
+    **{f"{n} classes": partial(shaped, "many_way", 2, n_classes=n) for n in (0, 3)},
+    **{f"{n} classes blend": partial(shaped, "blend", 2, n_classes=n) for n in (0, 3)},
+    **{kind: partial(ensemble, kind) for kind in ENSEMBLES},
+    **{f"costs {shape}": partial(with_costs, shape) for shape in ("binary", "blend")},
+    "words": partial(
+        spellings, WORDS, ["izmir", "İzmır", "οδοσ", "\u212aiwi", "1.0", "v1.0", "1.", "STRASSE"]
+    ),
+    "cased": partial(spellings, ["a", "A", "É"], ["e"], case_sensitive=True),
+    "codes": partial(
+        spellings, ["-2", "1", "2.5", "10"], ["1.00", "01", "10.0", "2.50", "１０", "−2", "2.5.0", "100"]
+    ),
+    "booleans as text": partial(spellings, ["no", "yes"], ["y", "true", "0", "1.0", "是", "maybe"]),
+    "booleans": partial(typed_levels, ["false", "true"], [True, False, None]),
+    "whole numbers": partial(typed_levels, ["1", "10"], [1, 10, 100, None]),
+    "floats": partial(typed_levels, ["1", "2.5", "10"], [1.0, 2.5, 10.0, 3.0, None]),
+    **{build.__name__: build for build in (many_trees, deep, hard_numbers, dates, one_leaf)},
+    **{f"required {shape}": partial(required, shape) for shape in ("binary", "blend")},
+}
+REFERENCE = {
+    f"{name} {algorithm} {missing or ''}".strip(): partial(trained, name, algorithm, missing)
+    for name in ("credit_data", "vote", "soybean")
+    for algorithm, missing in [*((each, None) for each in get_args(Algorithm)), ("cart", "surrogate")]
+}
+CASES = SYNTHETIC | REFERENCE
+
+
+def assert_same_answers(model, frame, rows):
+    """`rows` are dicts. Where the model refuses a record, they must be null."""
+    answers = model.answer(frame.to_dicts(), ExplainOptions(explain=False))
+    assert len(rows) == len(answers)
+    for record, answer, row in zip(frame.iter_rows(named=True), answers, rows, strict=True):
+        expected = {} if isinstance(answer, WhytreeError) else answer
+        for key in ("prediction", "risk", "decision", "grade"):
+            value = expected.get(key)
+            close = pytest.approx(value, rel=1e-12, abs=1e-15) if isinstance(value, float) else value
+            assert row.get(key) == close, (key, record, row.get(key), value)

@@ -1,0 +1,167 @@
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import metrics as oracle
+
+from service.engine.explain.answers import ExplainOptions
+from service.engine.report.evaluate import EvaluateOptions, evaluate
+from service.errors import Invalid
+from tests.engine.report.loans import fit, forest, loans, tree
+
+NEW = loans(1, 1500)
+IS_BAD = (NEW["status"] == "bad").to_numpy()
+
+
+def run(model, frame=NEW, against=None, **options):
+    return evaluate(model, frame, EvaluateOptions(**options), against)
+
+
+def risk_of(model, frame=NEW):
+    return model.predict_proba(frame)[:, 0]
+
+
+def decisions_of(model):
+    return np.array(
+        [answer["decision"] for answer in model.answer(NEW.to_dicts(), ExplainOptions(explain=False))]
+    )
+
+
+def test_the_own_dataset_gives_the_cards_figures():
+    card, found = dict(tree().evidence.metrics), run(tree(), loans())
+    assert not found.in_sample
+    for key in ("auc", "ks", "brier", "rows", "measured_on", "in_sample"):
+        assert found.metrics[key] == pytest.approx(card[key])
+        assert run(tree(), loans(), subset="train").metrics[key] == pytest.approx(card["training"][key])
+    assert run(tree(), loans(), subset="all").metrics["rows"] == 3000
+
+
+def test_training_rows_never_pass_for_held_out_ones():
+    assert run(tree(), loans(), subset="all").in_sample
+    assert run(fit(validation={"folds": 2}), loans()).in_sample
+    assert run(tree(), pl.concat([NEW, loans().sample(fraction=0.5, shuffle=True, seed=0)])).in_sample
+    assert run(fit(NEW)).metrics["measured_on"] == "validation"
+    assert run(tree(), against=fit(NEW)).against.metrics["in_sample"]
+    assert not run(tree()).in_sample
+
+
+def test_rows_that_are_alike_by_chance_are_not_taken_for_training_rows():
+    coarse = [frame.with_columns(pl.col("income") > 4000, pl.col("debt") > 0.5) for frame in (loans(), NEW)]
+    assert not run(fit(coarse[0]), coarse[1]).in_sample
+
+
+def test_an_amount_weights_every_figure():
+    frame = NEW.with_columns(amount=pl.when(pl.col("job") == "temp").then(0).otherwise("amount"))
+    found = run(tree(), frame, amount="amount")
+    expected = oracle.roc_auc_score(IS_BAD, risk_of(tree()), sample_weight=frame["amount"])
+    assert found.metrics["auc"] == pytest.approx(expected)
+    assert found.cutoffs[-1].bad_rate == pytest.approx(np.average(IS_BAD, weights=frame["amount"]))
+
+
+@pytest.mark.parametrize("model", [tree, forest])
+def test_each_cutoff_and_band_is_what_the_rows_show(model):
+    found, risk = run(model()), risk_of(model())
+    assert [found.cutoffs[0].approval_rate, found.cutoffs[-1].approval_rate] == [0, 1]
+    assert len(found.cutoffs) <= 201
+    for point in found.cutoffs[1:-1]:
+        approved = risk < point.cutoff
+        expected = (
+            approved.mean(),
+            IS_BAD[approved].mean(),
+            (~approved)[IS_BAD].mean(),
+            (~approved)[~IS_BAD].mean(),
+        )
+        assert (
+            point.approval_rate,
+            point.bad_rate,
+            point.bad_declined,
+            point.good_declined,
+        ) == pytest.approx(expected)
+    assert sum(band.rows for band in found.bands) == len(NEW)
+    for band in found.bands:
+        inside = (band.low <= risk) & (risk <= band.high)
+        rate = IS_BAD[inside].mean()
+        assert (band.rows, band.mean_risk, band.bad_rate) == pytest.approx(
+            (inside.sum(), risk[inside].mean(), rate)
+        )
+        assert (band.lift, band.bad_captured) == pytest.approx(
+            (rate / IS_BAD.mean(), (risk >= band.low)[IS_BAD].mean())
+        )
+
+
+def test_a_month_with_one_class_has_no_auc_and_the_others_are_scored():
+    frame = NEW.filter((pl.col("month") != "2024-02-15") | (pl.col("status") == "good"))
+    groups = {group.value: group.metrics for group in run(tree(), frame, by="month", period="month").groups}
+    assert list(groups) == [f"2024-0{month}" for month in range(1, 7)]
+    assert groups["2024-02"]["auc"] is None
+    assert "Every row is 'good'" in groups["2024-02"]["undefined"]["auc"]
+    march = frame.filter(month="2024-03-15")
+    assert groups["2024-03"]["auc"] == pytest.approx(
+        oracle.roc_auc_score(march["status"] == "bad", risk_of(tree(), march))
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "period", "values"),
+    [
+        (["b", " A", "a", None], None, ["a", "b", None]),
+        ([10, 9, 10, 2], None, ["2", "9", "10"]),
+        ([20240105, 20240401, None, 20240105], "quarter", ["2024-Q1", "2024-Q2", None]),
+        (["2024年12月30日", "2025-01-05", "2025-01-06", ""], "week", ["2025-W01", "2025-W02", None]),
+        (["2024-01-05 10:00", "2024-01-31", "2023-12-31", "2024-01-01"], None, ["2023-12", "2024-01"]),
+    ],
+)
+def test_groups_come_in_order_and_leave_no_row_out(cells, period, values):
+    frame = NEW.head(12).with_columns(part=pl.Series(cells * 3))
+    groups = run(tree(), frame, by="part", period=period).groups
+    assert [group.value and group.value.lower() for group in groups] == [
+        value and value.lower() for value in values
+    ]
+    assert sum(group.metrics["rows"] for group in groups) == 12
+
+
+def test_swap_sets_are_the_rows_that_two_models_decide_differently():
+    other = fit(ignore=["id", "month", "amount", "w", "loss", "kind", "income"])
+    ours, theirs, found = decisions_of(tree()), decisions_of(other), run(tree(), against=other, by="job")
+    gained = (ours == "approve") & (theirs != "approve")
+    assert (found.against.swap_in.rows, found.against.swap_in.bad_rate) == (
+        gained.sum(),
+        IS_BAD[gained].mean(),
+    )
+    assert found.against.swap_out.rows == ((ours != "approve") & (theirs == "approve")).sum()
+    assert sum(swap.rows for swap in found.against.swaps) == len(NEW)
+    for swap in found.against.swaps:
+        assert swap.rows == ((ours == swap.model) & (theirs == swap.against)).sum()
+    assert found.against.metrics["auc"] == pytest.approx(oracle.roc_auc_score(IS_BAD, risk_of(other)))
+    assert found.decisions["review"].rows == (ours == "review").sum()
+    assert all(group.against["auc"] < group.metrics["auc"] for group in found.groups)
+
+
+def test_many_classes_and_regression_have_their_own_figures():
+    kinds, losses = run(tree("kind"), against=tree("kind")), run(tree("loss"), against=tree("loss"))
+    assert kinds.metrics["accuracy"] == pytest.approx(
+        (tree("kind").predict(NEW) == NEW["kind"].to_numpy()).mean()
+    )
+    assert all(swap.model == swap.against for swap in kinds.against.swaps)
+    assert losses.metrics["r2"] == pytest.approx(oracle.r2_score(NEW["loss"], tree("loss").predict(NEW)))
+    assert kinds.bands is losses.cutoffs is losses.against.swaps is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"by": "mnth"}, "Did you mean `month`"),
+        ({"by": "loss"}, "limit is 1,000"),
+        ({"by": "job", "period": "year"}, "must be a date"),
+        ({"amount": "income"}, r"`income` in row \d+ is empty"),
+        ({"amount": "job"}, "must be a finite number"),
+        ({"subset": "validation"}, "own dataset"),
+    ],
+)
+def test_bad_options_say_what_is_wrong(options, message):
+    with pytest.raises(Invalid, match=message):
+        run(tree(), **options)
+
+
+def test_models_of_different_outcomes_are_not_compared():
+    with pytest.raises(Invalid, match="cannot be compared"):
+        run(tree(), against=tree("kind"))
