@@ -86,6 +86,12 @@ def create_jobs():
         sa.Column("error", sa.JSON),
         sa.Index("jobs_by_status", "status", "id"),
     )
+    op.create_table(
+        "outputs",
+        key("job", sa.Text, sa.ForeignKey("jobs.id")),
+        required("dataset", sa.Text),
+        required("blob_id", sa.Text, sa.ForeignKey("blobs.id")),
+    )
 
 
 def create_models():

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp
 from service import VERSION
 from service.api import (
     aliases,
+    batches,
     datasets,
     decisions,
     exports,
@@ -25,6 +26,8 @@ from service.api import (
     models,
     predict,
     problems,
+    reports,
+    revisions,
     training,
 )
 from service.api.context import Parts
@@ -39,7 +42,20 @@ from service.serving.directory import Directory
 from service.settings import read_settings
 from service.store.database import Database
 
-ROUTERS = (predict, training, jobs, datasets, models, exports, aliases, decisions, health)
+ROUTERS = (
+    predict,
+    training,
+    jobs,
+    datasets,
+    models,
+    revisions,
+    exports,
+    batches,
+    reports,
+    aliases,
+    decisions,
+    health,
+)
 
 
 def create_app() -> ASGIApp:

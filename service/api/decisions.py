@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from service import jsontext
 from service.api.context import AnyKey, Service, role
+from service.api.openapi import TEXT, answers
 from service.api.pages import Page, Paging, page_of
 from service.api.predict import Prediction
 from service.serving.ledger import decisions_as_csv
@@ -21,6 +22,8 @@ from service.store.refs import Version, parse_ref
 router = APIRouter(tags=["decisions"])
 
 _MODEL = "credit (all its versions and aliases), credit:3, or credit@live (those asked of that alias)."
+Since = Annotated[datetime | None, Query(description="Included. UTC unless it has an offset.")]
+Until = Annotated[datetime | None, Query(description="Not included.")]
 
 
 class Decision(BaseModel):
@@ -44,8 +47,8 @@ async def _search(
     model: Annotated[str | None, Query(description=_MODEL)] = None,
     reference: str | None = None,
     decision: Literal["approve", "review", "decline"] | None = None,
-    since: Annotated[datetime | None, Query(description="Included. UTC unless it has an offset.")] = None,
-    until: Annotated[datetime | None, Query(description="Not included.")] = None,
+    since: Since = None,
+    until: Until = None,
 ) -> Search:
     ref = None if model is None else parse_ref(model)
     return Search(
@@ -58,7 +61,7 @@ async def _search(
     dependencies=[role("admin")],
     response_model=Page[Decision],
     response_model_exclude_unset=True,
-    responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
+    responses=answers({"text/csv": TEXT}),
 )
 def list_decisions(
     search: Annotated[Search, Depends(_search)],

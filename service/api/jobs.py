@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -17,6 +17,8 @@ from pydantic import BaseModel, Field
 from service.api.context import Parts, Service, TrainKey, role
 from service.api.pages import Page, Paging, page_of
 from service.api.problems import Problem, problem
+from service.jobs.evaluation import Evaluated
+from service.jobs.scoring import Scored
 from service.jobs.trainer import job_queued
 from service.store import datasets, jobs
 from service.store.database import Row
@@ -32,12 +34,12 @@ Wait = Annotated[
 
 class Job(BaseModel):
     id: str
-    kind: str
+    kind: Literal["train", "evaluate", "score"]
     status: Status
     progress: float = Field(description="From 0 to 1.")
     stage: str
     dataset: str
-    result: Published | None
+    result: Published | Evaluated | Scored | None
     error: Problem | None
     attempt: int
     created_at: datetime

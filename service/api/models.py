@@ -9,20 +9,19 @@ from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from service.api.bodies import LimitedBody, json_body
-from service.api.context import AdminKey, Parts, Service, TrainKey, role
-from service.api.openapi import json_of, takes
+from service.api.bodies import LimitedBody
+from service.api.context import AdminKey, Parts, Service, role
+from service.api.openapi import takes
 from service.api.pages import NumberedPaging, Page, Paging, page_of
 from service.engine.description import Card, Schema
 from service.engine.model import Model
 from service.engine.model_file import outline
-from service.engine.options import ColumnTexts, Options, Policy, parse
-from service.errors import Invalid
+from service.engine.options import parse
 from service.serving.cache import Loaded
 from service.store import aliases, releases, versions
 from service.store.database import Row
 from service.store.refs import Alias, Version, parse_ref
-from service.store.releases import Release
+from service.store.releases import Published, Release
 
 router = APIRouter(tags=["models"])
 
@@ -71,11 +70,6 @@ class ModelEntry(BaseModel):
     name: str
     latest: int = Field(description="The highest version number.")
     aliases: dict[str, int]
-
-
-class Revision(Options):
-    policy: Policy | None = None
-    columns: dict[str, ColumnTexts] | None = None
 
 
 async def _version(ref: RefText, service: Service) -> Version:
@@ -130,29 +124,6 @@ async def delete_version(version: NamedVersion, service: Service) -> None:
 
 
 @router.post(
-    "/models/{ref}/revise",
-    status_code=201,
-    openapi_extra=takes(json_of(Revision, {"policy": {"review": 0.15, "decline": 0.3}})),
-)
-async def revise(
-    key: TrainKey,
-    loaded: LoadedVersion,
-    revision: Annotated[Revision, json_body(Revision)],
-    service: Service,
-    response: Response,
-) -> VersionCard:
-    """Make a new version with another policy, or other texts and rules for columns. It is not live."""
-    changes = revision.model_dump(mode="json", exclude_unset=True)
-    if not any(changes.values()):
-        raise Invalid("nothing_to_revise", "Give a `policy`, or `columns` to change.")
-    model = await run_in_threadpool(loaded.model.revised, **changes)
-    earlier = (await run_in_threadpool(read_card, loaded.version, service)).lineage
-    lineage = earlier.model_dump(include={"dataset", "dataset_sha256", "validation_dataset"})
-    lineage |= {"origin": "revised", "based_on": str(loaded.version), "revision": changes}
-    return await _publish(service, response, model, Release.by_key(key, loaded.version.name), lineage)
-
-
-@router.post(
     "/models/{name}/import",
     status_code=201,
     openapi_extra=takes(
@@ -166,7 +137,8 @@ async def import_version(
     release = Release.by_key(key, name)
     file = await LimitedBody(request.scope, request.receive, service.settings, "max_upload_bytes").read()
     model, lineage = await run_in_threadpool(_read_export, file)
-    return await _publish(service, response, model, release, lineage)
+    published = await run_in_threadpool(releases.publish, service.database, model, release, lineage)
+    return await announce(service, response, published)
 
 
 def _read_export(file: bytes) -> tuple[Model, dict[str, Any]]:
@@ -179,10 +151,8 @@ def _read_export(file: bytes) -> tuple[Model, dict[str, Any]]:
     }
 
 
-async def _publish(
-    service: Parts, response: Response, model: Model, release: Release, lineage: dict[str, Any]
-) -> VersionCard:
-    published = await run_in_threadpool(releases.publish, service.database, model, release, lineage)
+async def announce(service: Parts, response: Response, published: Published) -> VersionCard:
+    """The answer to a request that made a version."""
     await service.directory.refresh()
     response.headers["Location"] = f"/models/{quote(published.model, safe=':')}"
     return await run_in_threadpool(read_card, await _version(published.model, service), service)

@@ -10,6 +10,7 @@ from service.api.problems import MEDIA_TYPE, Problem
 Json = dict[str, Any]
 
 FILE: Json = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
+TEXT: Json = {"type": "string"}
 _SCHEMAS = "#/components/schemas/"
 _SUFFIX = "Input"  # A request's Reason is not an answer's.
 _REFUSAL = {"description": "Refused", "content": {MEDIA_TYPE: {"schema": {"$ref": f"{_SCHEMAS}Problem"}}}}
@@ -19,6 +20,11 @@ def takes(*contents: Json) -> Json:
     """A route's `openapi_extra`."""
     content = {media_type: body for content in contents for media_type, body in content.items()}
     return {"requestBody": {"required": True, "content": content}}
+
+
+def answers(schemas: dict[str, Json]) -> dict[int | str, Json]:
+    """A route's `responses`, from the schema of each media type."""
+    return {200: {"content": {media_type: {"schema": schema} for media_type, schema in schemas.items()}}}
 
 
 def json_of(kind: type[BaseModel], example: Json) -> Json:

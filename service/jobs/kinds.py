@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache
 
+from service.jobs.evaluation import evaluate_dataset
+from service.jobs.scoring import score_dataset
 from service.jobs.training import train
 from service.store import leases
 from service.store.database import Database, Row
 
 # A kind does its work on entry, and on exit drops whatever it staged that was not committed.
-KINDS: dict[str, Callable[[Database, Row], AbstractContextManager[leases.Commit]]] = {"train": train}
+KINDS: dict[str, Callable[[Database, Row], AbstractContextManager[leases.Commit]]] = {
+    "train": train,
+    "evaluate": evaluate_dataset,
+    "score": score_dataset,
+}
 
-_open = cache(Database)
 
-
-def perform(database_url: str, job: Row) -> None:
-    database = _open(database_url)
+def perform(database: Database, job: Row) -> None:
     with KINDS[job.kind](database, job) as commit, database.write() as connection:
         leases.succeed(connection, job, commit(connection))

@@ -60,7 +60,7 @@ class Table(NamedTuple):
 
 
 class Readers:
-    """A few children, started as they are needed."""
+    """A few children, started as they are needed, for whatever a request must wait on."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -69,11 +69,11 @@ class Readers:
         self._is_closed = False
 
     async def read(self, upload: Upload, options: ReadOptions) -> Table:
-        return await self._call(read_upload, upload, options, self._settings)
+        return await self.call(read_upload, upload, options, self._settings)
 
     async def split(self, body: Path) -> tuple[dict[str, Any], Upload | None]:
         """A JSON body without its `rows`, and those as a file."""
-        return await self._call(_split, body, self._settings.max_body_bytes)
+        return await self.call(_split, body, self._settings.max_body_bytes)
 
     def close(self) -> None:
         self._is_closed = True
@@ -81,7 +81,7 @@ class Readers:
         for child in self._idle:
             child.kill()
 
-    def _call(self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
+    def call(self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
         def in_child() -> Result:
             child = self._take()
             try:
@@ -100,7 +100,7 @@ class Readers:
 
     def _watch(self, _: Progress) -> None:
         if self._is_closed:
-            raise Unavailable("shutting_down", "The server is stopping. Send the file again.")
+            raise Unavailable("shutting_down", "The server is stopping. Send the request again.")
 
 
 def read_upload(upload: Upload, options: ReadOptions, settings: Settings) -> Table:

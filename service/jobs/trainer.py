@@ -91,7 +91,7 @@ class Trainer(threading.Thread):
     def _supervise(self, job: Row) -> None:
         heartbeat = _Heartbeat(self._database, job, self._settings.lease_seconds, self._stopping)
         try:
-            self._child.call(partial(perform, self._settings.database_url, job), heartbeat)
+            self._child.call(partial(perform, self._database, job), heartbeat)
         except WhytreeError as error:
             log.info("Job %s stopped: %s", job.id, error.code)
             # Each of these does nothing if the lease is lost.

@@ -5,7 +5,7 @@ A blob expires unless a transaction keeps it, so the chunks of a writer that die
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import IO
 
 import sqlalchemy as sa
 
@@ -19,7 +19,7 @@ _GRACE_SECONDS = 900
 
 
 @contextmanager
-def staged(database: Database, source: BinaryIO) -> Iterator[str]:
+def staged(database: Database, source: IO[bytes]) -> Iterator[str]:
     """Store `source` and give its id. It is erased unless the block commits a `keep`."""
     id = new_id()
     with database.write() as connection:
@@ -40,14 +40,14 @@ def release(connection: sa.Connection, id: str) -> None:
     connection.execute(blobs.update().where(blobs.c.id == id).values(expires_at=0))
 
 
-def copy(database: Database, id: str, target: BinaryIO) -> None:
+def copy(database: Database, id: str, target: IO[bytes]) -> None:
     with database.read() as connection:
         size = connection.scalar(sa.select(blobs.c.size).where(blobs.c.id == id))
         start = 0
         while start != size:
             content = connection.scalar(sa.select(chunks.c.content).filter_by(blob_id=id, start=start))
             if content is None:
-                raise NotFound("deleted", "The dataset or model was deleted while it was being read.")
+                raise NotFound("deleted", "The dataset, file or model was deleted while it was being read.")
             start += target.write(content)
 
 
@@ -58,7 +58,7 @@ def sweep(database: Database) -> None:
         _erase_unless_kept(database, id)
 
 
-def _write(database: Database, id: str, source: BinaryIO) -> None:
+def _write(database: Database, id: str, source: IO[bytes]) -> None:
     size = 0
     while content := source.read(CHUNK_BYTES):
         with database.write() as connection:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,11 +24,15 @@ _POSTGRES_TIMEOUTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keep
 
 class Database:
     def __init__(self, url: str) -> None:
-        address = _parse(url)
+        self._url, address = url, _parse(url)
         self.is_sqlite = address.drivername == "sqlite"
         self._engine = _open_sqlite(address) if self.is_sqlite else _open_postgres(address)
         # SQLite's waiting writers poll, so those of one process queue here instead.
         self._writer: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Sent to a child process, it becomes that process's own pool of connections."""
+        return _opened, (self._url,)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -64,6 +69,11 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+@cache
+def _opened(url: str) -> Database:
+    return Database(url)
 
 
 def now(connection: sa.Connection) -> sa.ColumnElement[float]:

@@ -7,7 +7,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from service.errors import Conflict, NotFound
-from service.store import blobs, jobs
+from service.store import blobs, jobs, outputs
 from service.store.database import Database, Row, now
 from service.store.ids import new_id
 from service.store.pages import Rows, Span, page
@@ -25,6 +25,12 @@ def read_frame(database: Database, dataset: Row) -> pl.DataFrame:
     return pl.read_parquet(content.getvalue())
 
 
+def load(database: Database, id: str, field: str | None = None) -> pl.DataFrame:
+    with database.read() as connection:
+        dataset = get(connection, id, field)
+    return read_frame(database, dataset)
+
+
 def add(connection: sa.Connection, blob_id: str, description: dict[str, Any], by: str) -> Row:
     blobs.keep(connection, blob_id)
     insert = datasets.insert().values(
@@ -34,9 +40,13 @@ def add(connection: sa.Connection, blob_id: str, description: dict[str, Any], by
 
 
 def get(connection: sa.Connection, id: str, field: str | None = None) -> Row:
+    return _found(find(connection, id), field)
+
+
+def find(connection: sa.Connection, id: str | None) -> Row | None:
     """Nobody can delete it until the caller's transaction ends."""
     query = datasets.select().where(datasets.c.id == id).with_for_update(read=True)
-    return _found(connection.execute(query).first() if id.isalnum() else None, field)  # No NUL to Postgres.
+    return connection.execute(query).first() if id and id.isalnum() else None  # No NUL to Postgres.
 
 
 def newest(connection: sa.Connection, span: Span) -> Rows:
@@ -53,6 +63,7 @@ def erase(database: Database, id: str) -> None:
             detail = f"Job {job_id} needs this dataset. Wait for the job to end, or cancel it."
             raise Conflict("dataset_in_use", detail)
         blobs.release(connection, blob_id)
+        outputs.release(connection, id)
     blobs.sweep(database)
 
 

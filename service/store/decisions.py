@@ -1,6 +1,6 @@
 """The log of predictions that callers asked to have recorded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -14,6 +14,7 @@ from service.store.refs import Alias, Ref, Version
 from service.store.tables import decisions, versions
 
 _LOOKUP_SIZE = 1000  # Well under both databases' limits on parameters.
+_INPUTS_PAGE = 5000
 
 
 class Slot(NamedTuple):
@@ -82,6 +83,21 @@ def get(connection: sa.Connection, id: str, key_id: str | None = None) -> Row:
 
 def newest(connection: sa.Connection, search: Search, span: Span) -> Rows:
     return page(connection, decisions.select().where(*_conditions(search)), decisions.c.id, span)
+
+
+def inputs(database: Database, search: Search) -> Iterator[list[str]]:
+    """One page or more, with no transaction open in between."""
+    query, span = (
+        sa.select(decisions.c.id, decisions.c.inputs).where(*_conditions(search)),
+        Span(_INPUTS_PAGE),
+    )
+    while True:
+        with database.read() as connection:
+            rows = page(connection, query, decisions.c.id, span)
+        yield [row.inputs for row in rows.items]
+        if rows.next is None:
+            return
+        span = span._replace(cursor=rows.next)
 
 
 def input_names(connection: sa.Connection, search: Search) -> list[str]:

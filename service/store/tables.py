@@ -34,7 +34,7 @@ blobs = sa.Table(
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
     _required("size", sa.BigInteger),
-    sa.Column("expires_at", sa.Double, index=True),  # Null while a dataset or a version owns it.
+    sa.Column("expires_at", sa.Double, index=True),  # Null while a dataset, output or version owns it.
 )
 
 chunks = sa.Table(
@@ -78,6 +78,14 @@ jobs = sa.Table(
     sa.Column("result", sa.JSON),
     sa.Column("error", sa.JSON),
     sa.Index("jobs_by_status", "status", "id"),
+)
+
+outputs = sa.Table(
+    "outputs",
+    metadata,
+    sa.Column("job", sa.Text, sa.ForeignKey("jobs.id"), primary_key=True),
+    _required("dataset", sa.Text),
+    _required("blob_id", sa.Text, sa.ForeignKey("blobs.id")),
 )
 
 models = sa.Table(

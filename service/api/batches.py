@@ -1,0 +1,108 @@
+"""Routes that run a version over a dataset, as a job, and the file that scoring makes."""
+
+from collections.abc import Iterator
+from typing import Annotated, BinaryIO
+
+from fastapi import APIRouter, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, Field
+
+from service.api import uploads
+from service.api.bodies import json_body
+from service.api.context import Parts, Service, role
+from service.api.jobs import STARTS_JOB, Job, Starter, Starting
+from service.api.models import RefText
+from service.api.openapi import FILE, TEXT, answers, json_of, takes
+from service.engine.options import Options
+from service.engine.report.evaluate import EvaluateOptions, check_evaluation
+from service.engine.report.score import ScoreOptions, check_scoring
+from service.jobs.evaluation import EvaluationPlan
+from service.jobs.scoring import Format, ScoringPlan, write_output
+from service.settings import MIB
+from service.store import datasets, outputs
+from service.store.database import Row
+from service.store.jobs import Work
+from service.store.refs import parse_ref
+
+router = APIRouter(tags=["analysis"], dependencies=[role("train")])
+
+_MEDIA_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
+_EXAMPLE = {"dataset": "the id from POST /datasets"}
+
+
+class OnDataset(Options):
+    dataset: str = Field(description="An uploaded dataset's id.")
+
+
+class EvaluateRequest(EvaluateOptions, OnDataset):
+    against: str | None = Field(default=None, description="A ref to compare with, on the same rows.")
+
+
+class ScoreRequest(ScoreOptions, OnDataset):
+    pass
+
+
+@router.post("/models/{ref}/evaluate", **STARTS_JOB, openapi_extra=takes(json_of(EvaluateRequest, _EXAMPLE)))
+async def evaluate(
+    ref: RefText, body: Annotated[EvaluateRequest, json_body(EvaluateRequest)], starter: Starting
+) -> Job:
+    """Judge a version on labelled rows. On its own dataset, those are its validation rows."""
+    service = starter.service
+    if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
+        loaded = await service.answerer.load(parse_ref(ref, "ref"))
+        other = (
+            None if body.against is None else await service.answerer.load(parse_ref(body.against, "against"))
+        )
+        names = await run_in_threadpool(_column_names, service, body.dataset)
+        check_evaluation(loaded.model, body, names, other.model if other else None)
+        plan = EvaluationPlan(version=loaded.version, against=other.version if other else None, options=body)
+        job = await _queue(starter, "evaluate", plan, body.dataset)
+    return await starter.answer(job)
+
+
+@router.post("/models/{ref}/score", **STARTS_JOB, openapi_extra=takes(json_of(ScoreRequest, _EXAMPLE)))
+async def score(
+    ref: RefText, body: Annotated[ScoreRequest, json_body(ScoreRequest)], starter: Starting
+) -> Job:
+    """Answer for every row, into a file. A row that cannot be read gets an `error`, and the rest go on."""
+    service = starter.service
+    if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
+        loaded = await service.answerer.load(parse_ref(ref, "ref"))
+        check_scoring(loaded.model, body, await run_in_threadpool(_column_names, service, body.dataset))
+        job = await _queue(starter, "score", ScoringPlan(version=loaded.version, options=body), body.dataset)
+    return await starter.answer(job)
+
+
+@router.get(
+    "/jobs/{id}/output",
+    response_class=Response,
+    responses=answers({_MEDIA_TYPES["csv"]: TEXT, _MEDIA_TYPES["parquet"]: FILE}),
+)
+async def read_output(id: str, service: Service, folder: uploads.Folder, format: Format = "csv") -> Response:
+    """A score job's file, with a row for each of the dataset's, in the same order."""
+    blob_id, path = await run_in_threadpool(outputs.blob_of, service.database, id), folder / "output"
+    await service.readers.call(write_output, service.database, blob_id, format, path)
+    headers = {
+        "Content-Disposition": f'attachment; filename="scores-{id}.{format}"',
+        "Content-Length": str(path.stat().st_size),
+    }
+    # The folder is gone before the sending starts, so a download that breaks off leaves nothing on disk.
+    return StreamingResponse(_pieces(path.open("rb")), 200, headers, _MEDIA_TYPES[format])
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while piece := file.read(MIB):
+            yield piece
+
+
+def _column_names(service: Parts, dataset: str) -> list[str]:
+    with service.database.read() as connection:
+        description = datasets.get(connection, dataset, "dataset").description
+    return [column["name"] for column in description["columns"]]
+
+
+async def _queue(starter: Starter, kind: str, plan: BaseModel, dataset: str) -> Row:
+    work = Work(kind, plan.model_dump(mode="json"), str(starter.key), dataset)
+    return await run_in_threadpool(starter.queue, lambda _: work)

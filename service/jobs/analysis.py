@@ -1,0 +1,93 @@
+"""Work on one version that a caller waits for. Each function can run in a child process."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from service import jsontext
+from service.engine.compiled import Array
+from service.engine.data.encoding import RecordEncoder
+from service.engine.model import Model
+from service.engine.report.drift import Drift, drift, drift_of_rows
+from service.engine.report.edits import Edit, check_edits, edited
+from service.engine.report.export import Export, ExportOptions, export
+from service.engine.report.rules import Rules, RulesOptions, rules, rules_csv
+from service.jobs.child import Result
+from service.store import datasets, decisions, releases
+from service.store.database import Database
+from service.store.decisions import Search
+from service.store.refs import Version
+from service.store.releases import Published, Release
+
+
+class Subject(NamedTuple):
+    database: Database
+    version: Version
+    model: Model
+
+
+class RulesQuery(RulesOptions):
+    dataset: str | None = Field(default=None, description="Labelled rows, in place of the validation rows.")
+    format: Literal["json", "csv"] = "json"
+
+
+class VersionRules(Rules):
+    model: str
+    next: None = Field(description="All the rules come on one page.")
+
+
+class VersionDrift(Drift):
+    model: str
+
+
+class Changes(NamedTuple):
+    settings: dict[str, Any]  # the keywords of Model.revised
+    edits: list[Edit]
+    lineage: dict[str, Any]
+
+
+def on_stored(database: Database, version: Version, work: Callable[..., Result], *arguments: Any) -> Result:
+    return work(Subject(database, version, releases.load(database, version)), *arguments)
+
+
+def exported(subject: Subject, options: ExportOptions) -> Export:
+    return export(subject.model, **options.model_dump())
+
+
+def rules_of(subject: Subject, query: RulesQuery) -> Export:
+    frame = None if query.dataset is None else datasets.load(subject.database, query.dataset, "dataset")
+    found = rules(subject.model, query, frame)
+    if query.format == "csv":
+        return Export(rules_csv(found), "text/csv", "rules.csv")
+    named = VersionRules(**dict(found), model=str(subject.version), next=None)
+    return Export(named.model_dump_json().encode(), "application/json", "rules.json")
+
+
+def dataset_drift(subject: Subject, dataset: str) -> VersionDrift:
+    found = drift(subject.model, datasets.load(subject.database, dataset, "dataset"))
+    return VersionDrift(**dict(found), model=str(subject.version))
+
+
+def decision_drift(subject: Subject, since: float | None, until: float | None) -> VersionDrift:
+    pages = _decided_rows(subject, Search(subject.version, since=since, until=until))
+    found = drift_of_rows(subject.model, np.concatenate(list(pages)))
+    return VersionDrift(**dict(found), model=str(subject.version))
+
+
+def _decided_rows(subject: Subject, search: Search) -> Iterator[Array]:
+    """Encoded as they were when the version answered them."""
+    encoder, width = RecordEncoder(subject.model.columns), len(subject.model.columns)
+    for page in decisions.inputs(subject.database, search):
+        yield np.array([encoder.encode(jsontext.load(text.encode())) for text in page]).reshape(-1, width)
+
+
+def revised(subject: Subject, changes: Changes, release: Release) -> Published:
+    database, _, model = subject
+    result = model.revised(**changes.settings)
+    if changes.edits:
+        check_edits(model, changes.edits)
+        ids = (changes.lineage["dataset"], changes.lineage["validation_dataset"])
+        result = edited(result, changes.edits, *(datasets.load(database, id) for id in ids if id))
+    return releases.publish(database, result, release, changes.lineage)
