@@ -4,8 +4,9 @@ import sys
 
 import typer
 
-from service.cli import keys, running
+from service.cli import calling, keys, running
 from service.errors import WhytreeError
+from service.printable import printable
 
 app = typer.Typer(
     help="Train decision trees, and get the reasons with every prediction.",
@@ -14,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(running.commands)
+app.add_typer(calling.commands)
 app.add_typer(keys.commands, name="keys")
 
 
@@ -21,5 +23,5 @@ def main() -> None:
     try:
         app(prog_name="whytree")
     except (WhytreeError, OSError) as error:
-        cause = f"\n{error.__cause__}" if error.__cause__ else ""
-        sys.exit(f"whytree: {error}{cause}")
+        causes = str(error.__cause__ or "").expandtabs().splitlines()
+        sys.exit("\n".join(map(printable, [f"whytree: {error}", *causes])))

@@ -39,3 +39,12 @@ def migrate() -> None:
 
     with migrated(read_settings().database_url):
         typer.echo("The database is up to date.")
+
+
+@commands.command("compile")
+def compile_loops() -> None:
+    """Compile the engine's loops now, so that no start or first job waits for them."""
+    from service.precompile import compile_all
+
+    compile_all()
+    typer.echo("The loops are compiled and cached.")

@@ -1,0 +1,210 @@
+"""Commands that call a server."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from service.cli.remote import (
+    LOCAL,
+    AsJson,
+    Depth,
+    Reading,
+    Ref,
+    Url,
+    connect,
+    json_object,
+    json_or_text,
+    pairs,
+)
+from service.errors import Invalid
+from service.printable import printable
+
+commands = typer.Typer()
+
+_DEPTH = 4
+_A_FILE: dict[str, Any] = {"exists": True, "dir_okay": False}
+Language = Annotated[Literal["en", "zh"] | None, Option(help="Of the texts.")]
+
+
+@commands.command()
+def train(
+    file: Annotated[Path, Argument(help="CSV, XLSX, Parquet or JSON.", **_A_FILE)],
+    name: Annotated[str, Option(help="The model that gets the new version.")],
+    target: Annotated[str | None, Option(help="The column to predict.")] = None,
+    algorithm: Annotated[str | None, Option(help="cart, c4.5, id3, random_forest or gbdt.")] = None,
+    positive_class: Annotated[str | None, Option(help="The bad outcome.")] = None,
+    ignore: Annotated[list[str] | None, Option(help="A column to leave out. Repeat it for more.")] = None,
+    param: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="As in max_depth=4.")] = None,
+    review: Annotated[float | None, Option(help="The risk from which a case is reviewed.")] = None,
+    decline: Annotated[float | None, Option(help="The risk from which a case is declined.")] = None,
+    based_on: Annotated[str | None, Option(help="A ref whose settings fill in the rest.")] = None,
+    options: Annotated[Path | None, Option(help="JSON with any fields of POST /train.", **_A_FILE)] = None,
+    read: Reading = None,
+    promote: Annotated[bool, Option("--promote", help="Make the new version live.")] = False,
+    force: Annotated[bool, Option("--force", help="Promote it even if that breaks callers.")] = False,
+    depth: Depth = _DEPTH,
+    as_json: AsJson = False,
+    url: Url = LOCAL,
+) -> None:
+    """Train a new version on a file, and show its tree."""
+    from service.cli import terminal, views
+
+    flags = {
+        "name": name,
+        "target": target,
+        "algorithm": algorithm,
+        "positive_class": positive_class,
+        "ignore": ignore,
+        "params": {key: json_or_text(value) for key, value in pairs(param).items()},
+        "policy": {key: risk for key, risk in [("review", review), ("decline", decline)] if risk is not None},
+        "based_on": based_on,
+        "promote": promote,
+        "force": force,
+    }
+    fields = _overridden(json_object(options.read_bytes(), str(options)) if options else {}, flags)
+    with connect(url) as client:
+        with terminal.Bar() as bar, bar.sending(file) as content:
+            trained = bar.follow(client.train(**{**fields, "file": content, "reading": pairs(read)}))
+        if as_json:
+            terminal.say_json(trained.model_dump())
+        else:
+            views.show_card(client.card(trained.model), client.rules(trained.model, max_depth=depth))
+    if trained.note:
+        terminal.say(trained.note, stderr=True)
+    if fields.get("promote") and not trained.live:
+        raise typer.Exit(1)
+
+
+def _overridden(fields: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """A flag replaces one parameter or cut-off of the file's, and keeps the others."""
+    for name, value in flags.items():
+        if value:
+            is_partial = isinstance(value, dict) and isinstance(fields.get(name), dict)
+            fields[name] = fields[name] | value if is_partial else value
+    return fields
+
+
+@commands.command()
+def predict(
+    model: Ref,
+    record: Annotated[
+        list[str], Argument(help="NAME=VALUE for each input; or a JSON object; or - to read one.")
+    ],
+    reference: Annotated[str | None, Option(help="Your id for the case. It has the answer recorded.")] = None,
+    explain: Annotated[
+        list[str] | None, Option(help="A part, such as counterfactual, beside the usual.")
+    ] = None,
+    language: Language = None,
+    as_json: AsJson = False,
+    url: Url = LOCAL,
+) -> None:
+    """Answer for one record, with the reasons."""
+    from service.cli import terminal, views
+
+    parts = ["rule", "paths", "reasons", *explain] if explain else None
+    with connect(url) as client:
+        answer = client.predict(model, _record(record), reference=reference, explain=parts, language=language)
+    if as_json:
+        terminal.say_json(answer.model_dump(exclude_unset=True))
+    else:
+        views.show_prediction(answer)
+
+
+def _record(arguments: list[str]) -> dict[str, Any]:
+    """Values stay text, so that 010 is still 010. The server reads each as its input's type."""
+    if arguments == ["-"]:
+        return json_object(sys.stdin.buffer.read(), "The record")
+    if len(arguments) == 1 and arguments[0].lstrip().startswith("{"):
+        return json_object(arguments[0].encode(errors="surrogateescape"), "The record")
+    return {name: value or None for name, value in pairs(arguments).items()}
+
+
+@commands.command()
+def score(
+    model: Ref,
+    file: Annotated[Path, Argument(help="A table with the model's inputs.", **_A_FILE)],
+    output: Annotated[Path, Option("--output", "-o", dir_okay=False, help="CSV, or Parquet if it ends so.")],
+    keep: Annotated[list[str] | None, Option(help="A column to copy. Repeat it for more.")] = None,
+    read: Reading = None,
+    url: Url = LOCAL,
+) -> None:
+    """Answer for every row of a file. The server keeps neither the file nor the answers."""
+    from service.cli import terminal
+
+    if output.exists() and output.samefile(file):
+        raise Invalid("bad_argument", "--output would overwrite the table. Name another file.")
+    with connect(url) as client, terminal.destination(output) as target, terminal.Bar() as bar:
+        with bar.sending(file) as content:
+            dataset = client.upload(content, **pairs(read))
+        try:
+            job = client.score(model, dataset.id, keep=keep)
+            scored = bar.follow(job)
+            client.output(job.id, target, "parquet" if output.suffix.lower() == ".parquet" else "csv")
+        finally:
+            client.delete_dataset(dataset.id)
+    faults = (
+        f" In {scored.errors:,}, the `error` column says why there is no answer." if scored.errors else ""
+    )
+    terminal.say(f"{scored.model} scored {scored.rows:,} rows into {output}.{faults}", stderr=True)
+
+
+@commands.command()
+def models(
+    model: Annotated[
+        str | None, Argument(help="A name, for its versions; credit:3 or credit@live, for a tree.")
+    ] = None,
+    depth: Depth = _DEPTH,
+    as_json: AsJson = False,
+    url: Url = LOCAL,
+) -> None:
+    """List the models or a model's versions, or show one version and its tree."""
+    from service.cli import terminal, views
+
+    with connect(url) as client:
+        if model and (":" in model or "@" in model):
+            card = client.card(model)
+            if as_json:
+                terminal.say_json(card.model_dump())
+            else:
+                views.show_card(card, client.rules(card.model, max_depth=depth))
+        elif as_json:
+            terminal.say_json(
+                [each.model_dump() for each in (client.versions(model) if model else client.models())]
+            )
+        elif model:
+            views.show_versions(client.versions(model))
+        else:
+            views.show_models(client.models())
+
+
+@commands.command()
+def export(
+    model: Ref,
+    format: Annotated[
+        str | None, Option(help="json, text, svg, sql or pmml. Else by --output's ending.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", dir_okay=False, help="Else it is printed.")
+    ] = None,
+    max_depth: Annotated[int | None, Option(help="text and svg: leave out the deeper nodes.")] = None,
+    language: Language = None,
+    dialect: Annotated[str | None, Option(help="sql: sqlite, postgres, mysql, hive or spark.")] = None,
+    table: Annotated[str | None, Option(help="sql: the table to read.")] = None,
+    keep: Annotated[list[str] | None, Option(help="sql: a column to select. Repeat it for more.")] = None,
+    url: Url = LOCAL,
+) -> None:
+    """Write a version as a file, a picture or a query."""
+    from service.cli import terminal
+
+    endings = {".txt": "text", ".svg": "svg", ".sql": "sql", ".pmml": "pmml"}
+    format = format or endings.get(output.suffix.lower() if output else "", "json")
+    with connect(url) as client, terminal.destination(output) as target:
+        content = client.export(
+            model, format, max_depth=max_depth, language=language, dialect=dialect, table=table, keep=keep
+        )
+        if target.isatty():
+            content = "\n".join(map(printable, content.decode().split("\n"))).encode()
+        target.write(content)

@@ -1,0 +1,68 @@
+"""What the commands that call a server share: finding it, and reading their arguments."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from service.errors import Invalid, Unauthorized
+
+if TYPE_CHECKING:
+    from service.client import Client
+
+LOCAL = "http://127.0.0.1:8000"
+
+Url = Annotated[str, typer.Option(envvar="WHYTREE_URL", help="The server. Its key goes in WHYTREE_KEY.")]
+Ref = Annotated[str, typer.Argument(help="credit, credit:3 or credit@challenger.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for a program.")]
+Depth = Annotated[int, typer.Option(min=0, help="Levels of the tree to show.")]
+Reading = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="How to read the file, as in sheet=Loans.")
+]
+
+
+def connect(url: str) -> "Client":
+    from service.client import Client
+    from service.client.connection import address
+
+    # This machine's admin key must not travel to whichever server is named.
+    is_local = address(url).host in ("127.0.0.1", "localhost", "::1")
+    key = os.environ.get("WHYTREE_KEY") or (_local_key() if is_local else None)
+    if not key:
+        cure = ", or run this in the folder that has whytree.key" if is_local else ""
+        raise Unauthorized("no_key", f"There is no key. Set WHYTREE_KEY{cure}.")
+    return Client(url, key, timeout=60)
+
+
+def _local_key() -> str | None:
+    file = Path(os.environ.get("WHYTREE_KEY_FILE") or "whytree.key")
+    return os.environ.get("WHYTREE_ADMIN_KEY") or (file.read_text("utf-8") if file.exists() else None)
+
+
+def pairs(texts: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts or []:
+        name, sign, value = text.partition("=")
+        if not sign or name in found:
+            raise Invalid("bad_argument", f"`{text}` must be NAME=VALUE, with a name that is given once.")
+        found[name] = value
+    return found
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def json_object(content: bytes, what: str) -> dict[str, Any]:
+    try:
+        value = json.loads(content)
+    except ValueError as error:
+        raise Invalid("bad_json", f"{what} is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise Invalid("bad_json", f"{what} must be a JSON object.")
+    return value

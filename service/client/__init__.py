@@ -1,0 +1,32 @@
+"""A client for a whytree server. It needs httpx and pydantic, and loads none of the engine."""
+
+from service.client.calls import Client
+from service.client.connection import NoAnswer
+from service.client.jobs import Running, StillRunning
+from service.errors import (
+    Busy,
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+    WhytreeError,
+)
+
+__all__ = [
+    "Busy",
+    "Client",
+    "Conflict",
+    "Forbidden",
+    "Invalid",
+    "NoAnswer",
+    "NotFound",
+    "Running",
+    "StillRunning",
+    "TooLarge",
+    "Unauthorized",
+    "Unavailable",
+    "WhytreeError",
+]

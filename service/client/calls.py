@@ -1,0 +1,171 @@
+"""A method for each thing that a program asks of whytree. Further keywords are the route's own options."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from typing import Any, BinaryIO, Literal, Self
+from uuid import uuid4
+
+from service.client import results
+from service.client.connection import Connection, Parsed, Patience, error_of
+from service.client.jobs import Running
+from service.client.requests import File, form, given, json_body, path
+from service.client.results import Card, Page, Prediction, Refusal
+from service.errors import WhytreeError
+
+Record = Mapping[str, Any]
+
+
+class Client:
+    """Make one and share it, among threads too: it keeps its connections open.
+
+    `timeout` is the seconds that a call may take with its `retries`. Calls that move a file or work through
+    a dataset have `slow_timeout`. A request that may have arrived is sent again only where that is harmless.
+    """
+
+    def __init__(
+        self, url: str, key: str, *, timeout: float = 10, slow_timeout: float = 3600, retries: int = 2
+    ) -> None:
+        self._connection = Connection(url, key)
+        self._quick, self._slow = Patience(timeout, retries), Patience(slow_timeout, retries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def predict(
+        self, model: str, record: Record, *, reference: str | None = None, **options: Any
+    ) -> Prediction:
+        """With a `reference` the answer is recorded, and a repeat gets that same answer."""
+        body = json_body(model=model, record=dict(record), reference=reference, **options)
+        return self._connection.read(Prediction, "POST", "/predict", self._quick, repeatable=True, **body)
+
+    def predict_many(
+        self,
+        model: str,
+        records: Sequence[Record],
+        *,
+        references: Sequence[str] | None = None,
+        **options: Any,
+    ) -> list[Prediction | WhytreeError]:
+        """One version answers them all, in order. A bad record's error takes its place."""
+        body = json_body(model=model, records=list(map(dict, records)), references=references, **options)
+        batch = self._connection.read(
+            results.Predictions, "POST", "/predict", self._quick, repeatable=True, **body
+        )
+        return [error_of(each.error) if isinstance(each, Refusal) else each for each in batch.results]
+
+    def schema(self, model: str) -> results.Schema:
+        return self._get(results.Schema, path("/models/{}/schema", model))
+
+    def decision(self, id: str) -> results.Decision:
+        return self._get(results.Decision, path("/decisions/{}", id))
+
+    def decisions(self, **search: Any) -> Iterator[results.Decision]:
+        return self._listed(Page[results.Decision], "/decisions", **search)
+
+    def upload(self, file: File, **reading: Any) -> results.Dataset:
+        """`file` is a path, the file's bytes, or an open binary file."""
+        with form(file) as body:
+            return self._connection.read(
+                results.Dataset, "POST", "/datasets", self._slow, params=given(reading), **body
+            )
+
+    def delete_dataset(self, id: str) -> None:
+        self._connection.fetch("DELETE", path("/datasets/{}", id), self._slow)
+
+    def train(
+        self, name: str, *, file: File | None = None, reading: Mapping[str, Any] | None = None, **options: Any
+    ) -> Running[results.Trained]:
+        """The data is a `file`, which `reading` may say how to read; or `rows`; or a `dataset` id."""
+        params = given(reading or {})
+        if file is None:
+            return self._start(results.Trained, "/train", params=params, **json_body(name=name, **options))
+        with form(file, name=name, **options) as body:
+            return self._start(results.Trained, "/train", params=params, **body)
+
+    def evaluate(self, model: str, dataset: str, **options: Any) -> Running[results.Evaluated]:
+        body = json_body(dataset=dataset, **options)
+        return self._start(results.Evaluated, path("/models/{}/evaluate", model), **body)
+
+    def score(self, model: str, dataset: str, **options: Any) -> Running[results.Scored]:
+        body = json_body(dataset=dataset, **options)
+        return self._start(results.Scored, path("/models/{}/score", model), **body)
+
+    def output(self, job: str, target: BinaryIO, format: Literal["csv", "parquet"] = "csv") -> None:
+        """Write a score job's file to `target`."""
+        with self._connection.stream(
+            path("/jobs/{}/output", job), self._slow, params={"format": format}
+        ) as pieces:
+            for piece in pieces:
+                target.write(piece)
+
+    def job(self, id: str) -> Running[results.Result]:
+        """Take up a job that was started earlier."""
+        return Running(self._connection, self._quick, id, results.Result)
+
+    def models(self) -> Iterator[results.ModelEntry]:
+        return self._listed(Page[results.ModelEntry], "/models")
+
+    def versions(self, name: str) -> Iterator[Card]:
+        return self._listed(Page[Card], path("/models/{}/versions", name))
+
+    def card(self, model: str) -> Card:
+        return self._get(Card, path("/models/{}", model))
+
+    def rules(self, model: str, *, max_depth: int | None = None, dataset: str | None = None) -> results.Rules:
+        query = _query(max_depth=max_depth, dataset=dataset)
+        return self._connection.read(
+            results.Rules, "GET", path("/models/{}/rules", model), self._slow, params=query
+        )
+
+    def drift(self, model: str, **options: Any) -> results.Drift:
+        query = _query(**options)
+        return self._connection.read(
+            results.Drift, "GET", path("/models/{}/drift", model), self._slow, params=query
+        )
+
+    def export(self, model: str, format: str = "json", **options: Any) -> bytes:
+        query = _query(format=format, **options)
+        return self._connection.fetch("GET", path("/models/{}/export", model), self._slow, params=query)
+
+    def import_version(self, name: str, exported: bytes) -> Card:
+        return self._connection.read(
+            Card, "POST", path("/models/{}/import", name), self._slow, content=exported
+        )
+
+    def revise(self, model: str, **changes: Any) -> Card:
+        return self._connection.read(
+            Card, "POST", path("/models/{}/revise", model), self._slow, **json_body(**changes)
+        )
+
+    def move_alias(self, name: str, alias: str, version: int, **options: Any) -> results.AliasMove:
+        route, body = path("/models/{}/aliases/{}", name, alias), json_body(version=version, **options)
+        return self._connection.read(results.AliasMove, "PUT", route, self._quick, **body)
+
+    def _get(self, kind: type[Parsed], route: str, **query: Any) -> Parsed:
+        return self._connection.read(kind, "GET", route, self._quick, params=_query(**query))
+
+    def _listed(self, kind: type[Page[Parsed]], route: str, **query: Any) -> Iterator[Parsed]:
+        page = self._get(kind, route, **query)
+        yield from page.items
+        while page.next is not None:
+            page = self._get(kind, route, **query, cursor=page.next)
+            yield from page.items
+
+    def _start(self, kind: type[Parsed], route: str, **request: Any) -> Running[Parsed]:
+        """Under one Idempotency-Key, the attempts start one job between them."""
+        request["headers"] = {**request.get("headers", {}), "Idempotency-Key": uuid4().hex}
+        job = self._connection.read(results.Job, "POST", route, self._slow, repeatable=True, **request)
+        return Running(self._connection, self._quick, job.id, kind)
+
+
+def _query(**options: Any) -> dict[str, Any]:
+    return {
+        name: value.isoformat() if isinstance(value, date) else value
+        for name, value in given(options).items()
+    }

@@ -1,0 +1,32 @@
+"""Fill the cache of compiled loops ahead of use, by doing each kind of work once on a small table."""
+
+from typing import Any
+
+from service.demo import OPTIONS, synthetic_loans
+from service.engine import train, warm_up
+from service.engine.explain import warm_up as answering
+from service.engine.files.reading import Limits, ReadOptions, read_table
+from service.engine.report.score import ScoreOptions, score
+
+_FEW_TREES = {"n_estimators": 3}
+_TRAININGS: list[dict[str, Any]] = [
+    {**OPTIONS, "params": {"missing": "surrogate", "pruning": "mdl"}},
+    {"target": "status", "columns": {"debt_ratio": {"monotone": "increasing"}}, "positive_class": "bad"},
+    {"target": "status", "algorithm": "c4.5"},
+    {"target": "status", "algorithm": "id3"},
+    *(
+        {"target": target, "algorithm": algorithm, "params": params}
+        for target in ("status", "employment", "debt_ratio")
+        for algorithm, params in [("cart", {}), ("random_forest", _FEW_TREES), ("gbdt", _FEW_TREES)]
+    ),
+]
+
+
+def compile_all() -> None:
+    warm_up()
+    answering.warm_up()
+    loans = synthetic_loans()
+    loans[0, "income"] = None
+    frame, _ = read_table(loans.write_csv().encode(), ReadOptions(), Limits())
+    for options in _TRAININGS:
+        list(score(train(frame, **options), frame, ScoreOptions()))
