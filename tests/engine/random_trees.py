@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from service.engine.data.column import Column
+from service.engine.tree.conditions import entry_condition, merge
 from service.engine.tree.nodes import BLEND, CASE, NODE, STOP, TEST, UNSEEN_LEVEL, Tree
 
 # What a tree may hold besides two-way splits whose nulls and unlisted levels go to a child.
@@ -106,6 +107,14 @@ def random_rows(seed, n, columns=COLUMNS, odd=0.2):
         oddities = [np.nan, UNSEEN_LEVEL] if column.type == "categorical" else [np.nan, *column.special]
         rows[:, j] = np.where(rng.random(n) < odd, rng.choice(oddities, n), rng.integers(usual, size=n))
     return rows
+
+
+def conditions_of(tree):
+    """Each node's merged conditions."""
+    merged = {0: {}}
+    for node in range(1, len(tree.nodes)):
+        merged[node] = merge([entry_condition(tree, node)], merged[tree.parents[node]])
+    return merged
 
 
 def route_of(tree, index, row):

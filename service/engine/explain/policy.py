@@ -2,9 +2,7 @@
 
 import math
 
-import numpy as np
-
-from service.engine.compiled import Array, inlined
+from service.engine.compiled import inlined
 from service.engine.explain.answers import Decision
 from service.engine.options import Policy
 
@@ -36,8 +34,3 @@ def grade_bands(policy: Policy) -> tuple[list[float], list[str | None]]:
     """Ascending lower bounds, and the grade for each count of bounds reached: none below the first."""
     names = sorted(policy.grades, key=policy.grades.__getitem__)
     return [policy.grades[name] for name in names], [None, *names]
-
-
-def grades_of(policy: Policy, risks: Array) -> Array:
-    bounds, names = grade_bands(policy)
-    return np.array(names, object)[np.searchsorted(bounds, risks, "right")]

@@ -1,7 +1,7 @@
 """The values that lead to a node, exact about nulls, special codes and levels that a test does not list."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -27,10 +27,6 @@ class Condition:
     @property
     def has_range(self) -> bool:
         return self.low < self.high
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.has_range or self.accepted or self.missing)
 
     def admits(self, value: float) -> bool:
         if math.isnan(value):
@@ -122,22 +118,3 @@ def entry_condition(tree: Tree, node: int) -> tuple[int, Condition]:
     """The values that lead from a node's parent to it."""
     parent = int(tree.parents[node])
     return branch_condition(tree, parent, node - int(tree.nodes["first_child"][parent]))
-
-
-def conditions(tree: Tree, node: int) -> Conditions:
-    """What leads from the root to a node. For many nodes, `all_conditions` is quicker."""
-    path = []
-    while node:
-        path.append(node)
-        node = int(tree.parents[node])
-    return merge(entry_condition(tree, step) for step in reversed(path))
-
-
-def all_conditions(tree: Tree) -> Iterator[tuple[int, Conditions]]:
-    """Every node with its conditions, depth first. Each is one merge away from its parent's."""
-    stack: list[tuple[int, Conditions]] = [(0, {})]
-    while stack:
-        node, above = stack.pop()
-        merged = merge([entry_condition(tree, node)], above) if node else above
-        yield node, merged
-        stack.extend((child, merged) for child in reversed(children_of(tree, node)))

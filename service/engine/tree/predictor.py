@@ -13,7 +13,7 @@ from service.engine.tree.packed import Link, Packed, choose, pack
 
 _BLOCK_VALUES = 1 << 18  # A block of rows stays in the cache,
 _BLOCK_VISITS = 1 << 19  # and is short enough to share out among threads.
-_FEWEST_ROWS = 1024
+_FEWEST_ROWS = 2720  # Each column of a block costs a call from Python.
 
 
 class Predictor:

@@ -9,11 +9,19 @@ import pytest
 from service.engine.explain import paths
 from service.engine.explain.answers import ExplainOptions
 from service.engine.explain.rules import describe
-from service.engine.tree.conditions import all_conditions
 from service.engine.tree.nodes import BLEND, STOP
 from service.errors import TooLarge
 from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
-from tests.engine.random_trees import COLUMNS, SHAPES, categorical, chain, ends_of, numeric, random_tree
+from tests.engine.random_trees import (
+    COLUMNS,
+    SHAPES,
+    categorical,
+    chain,
+    conditions_of,
+    ends_of,
+    numeric,
+    random_tree,
+)
 
 BOUND = r"(\d{4}-\d\d-\d\d|-?[\d.]+(?:e[+-]\d+)?)"
 
@@ -105,7 +113,9 @@ def test_a_nodes_rule_holds_of_just_the_records_that_reach_it(shape):
     for seed in range(5):
         tree = random_tree(seed, shape, depth=3)
         rules = {
-            node: describe(merged, COLUMNS) for node, merged in all_conditions(tree) if tree.is_leaf[node]
+            node: describe(merged, COLUMNS)
+            for node, merged in conditions_of(tree).items()
+            if tree.is_leaf[node]
         }
         for row, record in random_records(seed, 15):
             matched = {node for node, rule in rules.items() if holds(rule, record)}

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from service.engine.explain.policy import decision_of, grades_of
+from service.engine.explain.policy import decision_of
 from service.engine.options import Policy
 from tests.engine.random_models import model_of, random_model, random_records
 from tests.engine.random_trees import COLUMNS, chain, numeric
@@ -32,7 +32,7 @@ def with_risk(risk, policy=POLICY, **fields):
 def test_a_risk_on_a_bound_reaches_it(risk, decision, grade):
     answer = with_risk(risk).explain({"x": 1, "unused": 1})
     assert (answer["decision"], answer["grade"]) == (decision, grade)
-    assert (decision_of(Policy(**POLICY), risk), *grades_of(Policy(**POLICY), [risk])) == (decision, grade)
+    assert decision_of(Policy(**POLICY), risk) == decision
 
 
 @pytest.mark.parametrize(
