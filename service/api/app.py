@@ -29,6 +29,7 @@ from service.api import (
     reports,
     revisions,
     training,
+    uploads,
 )
 from service.api.context import Parts
 from service.api.gate import PUBLIC, Gate
@@ -93,6 +94,7 @@ def routed() -> FastAPI:
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     parts: Parts = app.state.parts
+    uploads.remove_abandoned()
     following = asyncio.create_task(parts.directory.follow())
     try:
         await asyncio.to_thread(warm_up)

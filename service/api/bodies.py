@@ -14,6 +14,8 @@ from service.engine.options import parse
 from service.errors import TooLarge
 from service.settings import Settings, variable
 
+_MOST_OPTIONS = 100_000
+
 
 class LimitedBody:
     """A body that is refused as soon as it shows itself to be past a setting."""
@@ -45,11 +47,19 @@ class LimitedBody:
             raise TooLarge("body_too_large", detail)
 
 
+def check_option_count(options: dict[str, Any]) -> dict[str, Any]:
+    """pydantic would describe each of a million faults, which takes minutes and gigabytes."""
+    if jsontext.dump(options).count(b",") > _MOST_OPTIONS:
+        detail = f"Apart from its rows or records, a body may have {_MOST_OPTIONS:,} values."
+        raise TooLarge("too_many_options", detail)
+    return options
+
+
 def json_body(kind: type[BaseModel]) -> Any:
     """A dependency that gives the body as a `kind`. Declare it to OpenAPI with `takes(json_of(kind))`."""
 
     async def body(request: Request, service: Service) -> BaseModel:
         text = await LimitedBody(request.scope, request.receive, service.settings, "max_body_bytes").read()
-        return parse(kind, jsontext.load_object(text))
+        return parse(kind, check_option_count(jsontext.load_object(text)))
 
     return Depends(body)

@@ -8,14 +8,15 @@ from pydantic import BaseModel, Field
 from starlette.types import Receive, Scope
 
 from service import jsontext
-from service.api.bodies import LimitedBody
+from service.api.bodies import LimitedBody, check_option_count
 from service.api.context import AnyKey, Parts, Service
 from service.api.openapi import json_of, takes
 from service.api.problems import Problem, problem_of
 from service.engine.explain.answers import Answer
 from service.engine.options import parse
-from service.errors import WhytreeError
+from service.errors import TooLarge, WhytreeError
 from service.serving.questions import Question, Result
+from service.settings import Settings
 from service.store.keys import Key
 from service.store.refs import Version
 
@@ -55,7 +56,10 @@ async def predict(key: AnyKey, request: Request, service: Service) -> Response:
 
 async def respond(service: Parts, key: Key, scope: Scope, receive: Receive) -> bytes:
     text = await LimitedBody(scope, receive, service.settings, "max_body_bytes").read()
-    question = _question(text) if len(text) <= _LIGHT_BYTES else await asyncio.to_thread(_question, text)
+    if len(text) <= _LIGHT_BYTES:
+        question = _question(jsontext.load_object(text), service.settings)
+    else:
+        question = await asyncio.to_thread(_large_question, text, service.settings)
     version, results = await service.answerer.answer(question, key)
     if question.records is not None:
         return jsontext.dump(_batch(version, results))
@@ -64,8 +68,18 @@ async def respond(service: Parts, key: Key, scope: Scope, receive: Receive) -> b
     return jsontext.dump(results[0])
 
 
-def _question(text: bytes) -> Question:
-    return parse(Question, jsontext.load_object(text))
+def _question(body: dict[str, Any], settings: Settings) -> Question:
+    for field in ("records", "references"):
+        if isinstance(batch := body.get(field), list) and len(batch) > settings.max_records:
+            detail = f"A batch may have {settings.max_records:,} records (WHYTREE_MAX_RECORDS). Split it."
+            raise TooLarge("too_many_records", detail, field=field)
+    return parse(Question, body)
+
+
+def _large_question(text: bytes, settings: Settings) -> Question:
+    body = jsontext.load_object(text)
+    check_option_count({name: body[name] for name in body.keys() - {"record", "records", "references"}})
+    return _question(body, settings)
 
 
 def _batch(version: Version, results: list[Result]) -> dict[str, Any]:

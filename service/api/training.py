@@ -9,6 +9,7 @@ from pydantic import Field, StrictBool
 
 from service import jsontext
 from service.api import uploads
+from service.api.bodies import check_option_count
 from service.api.context import Parts
 from service.api.jobs import STARTS_JOB, Job, Starter, Starting, Wait
 from service.api.openapi import form_of, json_of, takes
@@ -78,6 +79,7 @@ async def train(
     """Train a new version on `rows`, a `dataset` or a multipart `file`. The query says how to read a file."""
     service = starter.service
     body, upload = await _receive(request, service, folder)
+    check_option_count(body)
     reading = ReadOptions(**query.model_dump(exclude={"wait"}, exclude_defaults=True))
     if upload and not uploads.is_form(request):
         reading = reading.model_copy(update={"format": "json"})

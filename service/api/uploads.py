@@ -1,11 +1,13 @@
 """A request's file, streamed to a private folder that lasts as long as the request."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Annotated
 
+import psutil
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from python_multipart.exceptions import FormParserError
@@ -17,14 +19,23 @@ from service.jobs.reading import Upload
 from service.settings import MIB, Settings
 
 _FORM, _MOST_FIELDS = "multipart/form-data", 20
+_PREFIX = "whytree-upload-"
 
 
 def _folder() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="whytree-upload-") as name:
+    with TemporaryDirectory(prefix=f"{_PREFIX}{os.getpid()}-") as name:
         yield Path(name)
 
 
 Folder = Annotated[Path, Depends(_folder, scope="function")]
+
+
+def remove_abandoned() -> None:
+    """Call it at start: a process that was killed leaves its callers' files behind."""
+    for folder in Path(gettempdir()).glob(f"{_PREFIX}[0-9]*-*"):
+        owner = int(folder.name.removeprefix(_PREFIX).partition("-")[0])
+        if owner == os.getpid() or not psutil.pid_exists(owner):  # A container reuses its ids.
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def is_form(request: Request) -> bool:

@@ -64,6 +64,9 @@ class Child:
                 watch(Progress(0, "starting"))
             self._pipe.send(work)
             outcome = self._follow(watch)
+        except BrokenPipeError:
+            self.kill()
+            raise died() from None
         except BaseException:
             self.kill()
             raise
@@ -143,7 +146,7 @@ def _outcome(work: Callable[[], Any]) -> Any:
         return error
     except MemoryError:
         return TooLarge("out_of_memory", "The machine lacks the memory. Use fewer rows or columns.")
-    except Exception:
+    except BaseException:  # A panic in polars is no Exception.
         log.exception("The work failed")
         return WhytreeError("internal_error", "whytree failed. Its log has the cause.")
 

@@ -65,7 +65,7 @@ class Readers:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._threads = ThreadPoolExecutor(settings.readers, thread_name_prefix="reader")
-        self._idle = [Child(settings)]
+        self._idle = [Child(settings, _warm_up)]
         self._is_closed = False
 
     async def read(self, upload: Upload, options: ReadOptions) -> Table:
@@ -87,7 +87,7 @@ class Readers:
             try:
                 return child.call(partial(function, *arguments), self._watch)
             finally:
-                self._idle.append(child if child.is_alive else Child(self._settings))
+                self._idle.append(child if child.is_alive else Child(self._settings, _warm_up))
 
         return asyncio.wrap_future(self._threads.submit(in_child))
 
@@ -95,12 +95,16 @@ class Readers:
         try:
             child = self._idle.pop()
         except IndexError:
-            return Child(self._settings)
-        return child if child.is_alive else Child(self._settings)
+            return Child(self._settings, _warm_up)
+        return child if child.is_alive else Child(self._settings, _warm_up)
 
     def _watch(self, _: Progress) -> None:
         if self._is_closed:
             raise Unavailable("shutting_down", "The server is stopping. Send the request again.")
+
+
+def _warm_up() -> None:
+    profile(read_table(b"a,b\n1,x\n")[0])
 
 
 def read_upload(upload: Upload, options: ReadOptions, settings: Settings) -> Table:

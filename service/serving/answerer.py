@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from service import jsontext
-from service.errors import Conflict, TooLarge
+from service.errors import Conflict
 from service.serving.batcher import Batcher
 from service.serving.cache import Loaded, ModelCache
 from service.serving.directory import Directory
@@ -33,9 +33,6 @@ class Answerer:
 
     async def answer(self, question: Question, key: Key) -> tuple[Version, list[Result]]:
         records, references = question.cases()
-        if len(records) > (most := self._settings.max_records):
-            detail = f"A batch may have {most:,} records (WHYTREE_MAX_RECORDS). Split it, or score a dataset."
-            raise TooLarge("too_many_records", detail, field="records")
         ref = parse_ref(question.model)
         loaded = await self.load(ref)
         if len(records) == 1 and _is_light(loaded, question):

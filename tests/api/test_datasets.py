@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+import signal
 import socket
 
 import pytest
@@ -145,3 +146,12 @@ def test_an_upload_that_is_cut_short_is_dropped(small):
         eventually(lambda: list(small.folder.glob("whytree-upload-*")))
     eventually(lambda: not list(small.folder.glob("whytree-upload-*")))
     assert stored(small) == before and "ERROR" not in small.log
+
+
+def test_a_start_removes_the_upload_that_a_killed_server_left(small):
+    with begin_upload(small, MOST):
+        eventually(lambda: list(small.folder.glob("whytree-upload-*")))
+        small.stop(signal.SIGKILL)
+    assert list(small.folder.glob("whytree-upload-*"))
+    small.start()
+    assert not list(small.folder.glob("whytree-upload-*"))

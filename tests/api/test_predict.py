@@ -76,6 +76,9 @@ def test_a_value_that_is_no_number_is_named(api, value):
         ({"model": "loans@nobody", "record": POOR}, 404),
         ({"model": "absent", "record": POOR}, 404),
         ({"model": "loans", "records": [{}] * 10_001}, 413),
+        ({"model": "loans", "records": [1] * 200_000}, 413),
+        ({"model": "loans", "records": [POOR], "references": [1] * 200_000}, 413),
+        ({"model": "loans", "record": POOR, "explain": [1] * 200_000}, 413),
     ],
     ids=lambda value: str(value)[:60],
 )
