@@ -71,7 +71,12 @@ class Shown:
 
     def condition(self, node: int) -> str:
         """What leads to a node from its parent."""
-        return describe(dict([entry_condition(self.tree, node)] if node else []), self.model.columns)
+        conditions = dict([entry_condition(self.tree, node)] if node else [])
+        text = describe(conditions, self.model.columns)
+        is_bracketed = any(
+            own.has_range + bool(own.accepted) + own.missing > 1 for own in conditions.values()
+        )
+        return text[1:-1] if is_bracketed else text
 
     def nodes(self, max_depth: int | None, most: int) -> list[int]:
         """Depth first, down to `max_depth`."""

@@ -5,18 +5,17 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import groupby
 
 from service.engine.files.cells import MARKERS
-from service.engine.report.export.inputs import SPACES
+from service.engine.report.export.syntax import SPACES
 
-_SPACE_CODES = ", ".join(str(ord(char)) for char in SPACES)
-_SPACE_ESCAPES = "".join(f"\\u{ord(char):04x}" for char in SPACES)
-_AROUND = f"\\A[{_SPACE_ESCAPES}]+|[{_SPACE_ESCAPES}]+\\z"
+_AROUND = f"\\A[{SPACES}]+|[{SPACES}]+\\z"
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """In a template, `{0}` is the argument."""
+    """In a template, `{0}` is the first argument."""
 
     title: str
     quote: str
@@ -25,13 +24,13 @@ class Dialect:
     number: str
     days: str
     text: str
-    without_zeros: str
+    without_end: str
+    translate: str = "TRANSLATE({0}, {1}, {2})"  # none where REPLACE must be nested
     infinity: str = ""  # none where a column cannot hold it
     greatest: str = "GREATEST"
     double_type: str = "DOUBLE"
     text_type: str = "STRING"
     fence: str = ""  # keeps the planner from copying a step's expressions into each of their uses
-    lowers_as_python: bool = False
     nests_with: bool = True
     most_columns: int = 10_000
     most_levels: int = 32  # of CASE within CASE
@@ -42,22 +41,35 @@ def _quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def _escaped(text: str, also: str) -> str:
+    """Unprintable characters would not survive an editor, or a change of line endings."""
+    is_safe = [(char.isprintable() or char > "\uffff") and char not in also for char in text]
+    return "".join(char if safe else f"\\u{ord(char):04x}" for char, safe in zip(text, is_safe, strict=True))
+
+
+def _sqlite_string(text: str) -> str:
+    runs = [(printable, "".join(run)) for printable, run in groupby(text, str.isprintable)]
+    parts = [
+        _quoted(run) if printable else f"CHAR({', '.join(str(ord(char)) for char in run)})"
+        for printable, run in runs
+    ]
+    return " || ".join(parts) or "''"
+
+
 def _postgres_string(text: str) -> str:
-    """A backslash means the same in an E string whatever `standard_conforming_strings` is."""
-    return "E" + _quoted(text.replace("\\", "\\\\")) if "\\" in text else _quoted(text)
+    """An E string means the same whatever `standard_conforming_strings` is."""
+    escaped = _escaped(text, "\\")
+    return "E" * (escaped != text) + _quoted(escaped)
 
 
 def _mysql_string(text: str) -> str:
     """Hexadecimal means the same whether or not NO_BACKSLASH_ESCAPES is on."""
-    return f"_utf8mb4 X'{text.encode().hex()}'" if "\\" in text else _quoted(text)
+    return _quoted(text) if _escaped(text, "\\") == text else f"_utf8mb4 X'{text.encode().hex()}'"
 
 
 def _hive_string(text: str) -> str:
     """`${name}` would be substituted, and some clients end the statement at any semicolon."""
-    escaped = re.sub(
-        r"[$;\x00-\x1f]", lambda found: f"\\u{ord(found[0]):04x}", re.sub(r"['\\]", r"\\\g<0>", text)
-    )
-    return f"'{escaped}'"
+    return "'" + _escaped(re.sub(r"['\\]", r"\\\g<0>", text), "$;") + "'"
 
 
 def _sqlite_double(value: float) -> str:
@@ -77,13 +89,16 @@ _SQLITE_ELSE = f"WHEN LOWER(TRIM({{0}})) NOT IN ({', '.join(map(_quoted, sorted(
 _SQLITE = Dialect(
     "SQLite",
     '"',
-    _quoted,
+    _sqlite_string,
     _sqlite_double,
     number="CASE WHEN {0} = CAST({0} AS NUMERIC) THEN CAST({0} AS REAL) " + _SQLITE_ELSE,
     days="CASE WHEN DATE(SUBSTR({0}, 1, 10), '+0 days') = SUBSTR({0}, 1, 10) "
     "THEN JULIANDAY(SUBSTR({0}, 1, 10)) - 2440587.5 " + _SQLITE_ELSE,
-    text=f"TRIM({{0}}, CHAR({_SPACE_CODES}))",
-    without_zeros="RTRIM(RTRIM({0}, '0'), '.')",
+    text=f"TRIM({{0}}, {_sqlite_string(SPACES)})",
+    without_end="RTRIM({0}, '{1}')",
+    translate="CASE WHEN {0} GLOB '*[' || {1} || ']*' THEN (WITH RECURSIVE r(s, a, b) AS "
+    "(SELECT {0}, {1}, {2} UNION ALL SELECT REPLACE(s, SUBSTR(a, 1, 1), SUBSTR(b, 1, 1)), SUBSTR(a, 2), "
+    "SUBSTR(b, 2) FROM r WHERE a <> '') SELECT s FROM r WHERE a = '') ELSE {0} END",
     infinity="9e999",
     greatest="MAX",
     double_type="REAL",
@@ -100,8 +115,8 @@ _POSTGRES = Dialect(
     lambda value: f"{value!r}::float8",
     number="NULLIF(CAST({0} AS float8), 'NaN')",
     days="(CAST({0} AS date) - DATE '1970-01-01')",
-    text=f"BTRIM(CAST({{0}} AS text) COLLATE \"C\", E'{_SPACE_ESCAPES}')",
-    without_zeros=_SQLITE.without_zeros,
+    text=f'BTRIM(CAST({{0}} AS text) COLLATE "C", {_postgres_string(SPACES)})',
+    without_end=_SQLITE.without_end,
     infinity="'Infinity'::float8",
     double_type="float8",
     text_type="text",
@@ -116,9 +131,9 @@ _MYSQL = Dialect(
     lambda value: repr(value) if "e" in repr(value) else f"{value!r}e0",
     number="CAST({0} AS DOUBLE)",
     days="DATEDIFF({0}, '1970-01-01')",
-    text="REGEXP_REPLACE(CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin, "
-    f"'^[{SPACES[5:9]}[:space:]]+|[{SPACES[5:9]}[:space:]]+$', '')",
-    without_zeros="TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {0}))",
+    text=f"REGEXP_REPLACE(CONVERT({{0}} USING utf8mb4) COLLATE utf8mb4_bin, {_mysql_string(_AROUND)}, '')",
+    without_end="REGEXP_REPLACE({0}, '[{1}]+$', '')",
+    translate="",
     text_type="CHAR",
     fence=f"LIMIT {2**64 - 1}",
     most_columns=1017,
@@ -131,9 +146,8 @@ _SPARK = Dialect(
     number="NULLIF(CAST({0} AS DOUBLE), CAST('NaN' AS DOUBLE))",
     days=_MYSQL.days,
     text=f"REGEXP_REPLACE(CAST({{0}} AS STRING), {_hive_string(_AROUND)}, '')",
-    without_zeros="REGEXP_REPLACE({0}, '[.]?0+\\\\z', '')",
+    without_end="REGEXP_REPLACE({0}, '[{1}]+$', '')",
     infinity="CAST('Infinity' AS DOUBLE)",
-    lowers_as_python=True,
     nests_with=False,
 )
 

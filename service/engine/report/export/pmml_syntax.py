@@ -1,18 +1,29 @@
 """Expressions, predicates and trees in PMML 4.4."""
 
+import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from service.engine.data.column import Column
 from service.engine.options import Label
-from service.engine.report.export.inputs import SPACES, WIDE_DIGITS
 from service.engine.report.export.markup import attributes_of, element, unbroken_text_of
-from service.engine.report.export.syntax import ALWAYS, NEVER, Line, Name, Predicate, Syntax, Test, any_of
+from service.engine.report.export.syntax import (
+    ALWAYS,
+    NEVER,
+    SPACES,
+    Line,
+    Name,
+    Predicate,
+    Syntax,
+    Test,
+    any_of,
+)
 
 _SPACE = "[" + "".join(f"\\u{ord(char):04x}" for char in SPACES) + "]*"
 _ISO_DATE = r"\A[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([T ].*)?\z"
 _NO_DATE = "0000-01-01"
+_MOST_NESTED = 50
 _FUNCTIONS = {"+": "sum", "-": "-", "*": "*", "/": "/", "exp": "exp", "max": "max"}
 _OPERATORS = {
     "<": "lessThan",
@@ -165,31 +176,42 @@ class PmmlSyntax(Syntax):
         return any_of([Test(number, "<", -sys.float_info.max), Test(number, ">", sys.float_info.max)])
 
     def text(self, column: Column) -> Name:
-        def trimmed(text: str) -> str:
-            is_blank = _apply("matches", text, self.value(rf"\A{_SPACE}\z"))
-            return _apply(
-                "if", is_blank, self.value(None), self._replace(text, rf"(?s)\A{_SPACE}(.*?){_SPACE}\z", "$1")
-            )
+        given = Name(column.name)
+        is_blank = _apply("matches", self.value(given), self.value(rf"\A{_SPACE}\z"))
+        trimmed = self._replace(self.value(given), rf"(?s)\A{_SPACE}(.*?){_SPACE}\z", "$1")
+        choices = [(Test(given, "is not null"), _apply("if", is_blank, self.value(None), trimmed))]
+        return self.define(column.name, self.choose(choices, self.value(None)), is_text=True)
 
-        return self._text(column.name, Name(column.name), trimmed)
+    def translate(self, text: Name, characters: dict[str, str]) -> str:
+        expression = self.value(text)
+        for count, new in enumerate(dict.fromkeys(characters.values()), 1):
+            olds = "".join(_escaped(old) for old in characters if characters[old] == new)
+            expression = self._replace(expression, f"[{olds}]", re.sub(r"[$\\]", r"\\\g<0>", new))
+            if count % _MOST_NESTED == 0:
+                expression = self.value(self.define("text", expression, is_text=True))
+        return expression
 
-    def lowered(self, label: str, text: Name, keys: Collection[str]) -> tuple[Name, dict[str, str]]:
-        return self._text(label, text, lambda text: _apply("lowercase", text)), {}
+    def replace(self, text: str, old: str, new: str) -> str:
+        return self._replace(
+            text, "()" + _escaped(old), f"$1{new}"
+        )  # pypmml reads an empty constant as missing.
 
-    def plain_number(self, label: str, text: Name) -> Name:
-        def shortened(text: str) -> str:
-            for wide, narrow in WIDE_DIGITS.items():
-                text = self._replace(text, wide, narrow)
-            return self._replace(text, r"\A([^.]*)(?:\.0+|(\.[0-9]*[1-9])0+)\z", "$1$2")
+    def lower(self, text: str) -> str:
+        return _apply("lowercase", text)
 
-        return self._text(label, text, shortened)
+    def without_end(self, text: str, characters: str) -> str:
+        return self._replace(text, rf"()[{characters}]+\z", "$1")
 
-    def _text(self, label: str, source: Name, change: Callable[[str], str]) -> Name:
-        choices = [(Test(source, "is not null"), change(self.value(source)))]
-        return self.define(label, self.choose(choices, self.value(None)), is_text=True)
+    def without_zeros(self, text: Name) -> str:
+        return self._replace(self.value(text), r"\A([^.]*)(?:\.0+|(\.[0-9]*[1-9])0+)\z", "$1$2")
 
     def _replace(self, text: str, pattern: str, replacement: str) -> str:
         return _apply("replace", text, self.value(pattern), self.value(replacement))
+
+
+def _escaped(text: str) -> str:
+    """For a regular expression."""
+    return "".join(f"\\x{{{ord(char):x}}}" for char in text)
 
 
 def typed(kind: str) -> dict[str, str]:

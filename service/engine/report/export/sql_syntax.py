@@ -2,16 +2,13 @@
 
 import math
 import re
-import sys
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cache
-from itertools import product
 
 from service.engine.data.column import Column
 from service.engine.options import Label
 from service.engine.report.export.dialects import Dialect
-from service.engine.report.export.inputs import WIDE_DIGITS
 from service.engine.report.export.syntax import (
     ALWAYS,
     NEVER,
@@ -27,8 +24,6 @@ SOURCE = "t"
 
 _DEFINED = re.compile(r"wt(\d{1,9})_")
 _GROUP = 50  # of terms that are joined, which counts toward a database's limit of depth or of arguments
-_REPLACEMENTS = 16  # nested in one step
-_SIGMA = "\ufdd0"  # no character, so it can stand for Σ, whose lower case depends on its neighbours
 
 
 class SqlSyntax(Syntax):
@@ -132,51 +127,41 @@ class SqlSyntax(Syntax):
 
     def number(self, column: Column) -> Name:
         template = self._dialect.days if column.type == "date" else self._dialect.number
-        return self.define(column.name, template.replace("{0}", f"{SOURCE}.{self.quoted(column.name)}"))
+        return self.define(column.name, template.format(f"{SOURCE}.{self.quoted(column.name)}"))
 
     def is_infinite(self, number: Name) -> Predicate:
         return Test(number, "in", (-math.inf, math.inf)) if self._dialect.infinity else NEVER
 
     def text(self, column: Column) -> Name:
-        trimmed = self._dialect.text.replace("{0}", f"{SOURCE}.{self.quoted(column.name)}")
+        trimmed = self._dialect.text.format(f"{SOURCE}.{self.quoted(column.name)}")
         return self.define(column.name, f"NULLIF({trimmed}, '')")
 
-    def lowered(self, label: str, text: Name, keys: Collection[str]) -> tuple[Name, dict[str, str]]:
-        """LOWER is trusted with ASCII alone. Each other capital that could be part of a key is replaced."""
-        letters = set() if self._dialect.lowers_as_python else set().union(*keys)
-        capitals = {capital: lower for capital, lower in _capitals().items() if lower[0] in letters}
-        others = {}
-        if letters & {"σ", "ς"}:
-            capitals["Σ"] = _SIGMA
-            others = {form: key for key in keys for form in _with_capital_sigmas(key)}
-        return self.define(label, f"LOWER({self._replaced(label, text, capitals)})"), others
-
-    def plain_number(self, label: str, text: Name) -> Name:
-        narrow = self.value(self.define(label, self._replaced(label, text, WIDE_DIGITS)))
-        has_zeros = f"{narrow} LIKE '%.%0' AND {narrow} NOT LIKE '%.%.%'"
-        shortened = self._dialect.without_zeros.replace("{0}", narrow)
-        return self.define(label, f"CASE WHEN {has_zeros} THEN {shortened} ELSE {narrow} END")
-
-    def _replaced(self, label: str, text: Name, replacements: dict[str, str]) -> str:
-        expression = self.value(text)
-        for count, (old, new) in enumerate(replacements.items(), 1):
-            expression = f"REPLACE({expression}, {self.value(old)}, {self.value(new)})"
-            if count % _REPLACEMENTS == 0:
-                expression = self.value(self.define(label, expression))
+    def translate(self, text: Name, characters: dict[str, str]) -> str:
+        expression, template = self.value(text), self._dialect.translate
+        if template:
+            return template.format(
+                expression, *(self.value("".join(side)) for side in (characters, characters.values()))
+            )
+        for old, new in characters.items():
+            expression = self.replace(expression, old, new)
         return expression
+
+    def replace(self, text: str, old: str, new: str) -> str:
+        if text.startswith("REPLACE(" * _GROUP):
+            text = self.value(self.define("text", text))
+        return f"REPLACE({text}, {self.value(old)}, {self.value(new)})"
+
+    def lower(self, text: str) -> str:
+        return f"LOWER({text})"
+
+    def without_end(self, text: str, characters: str) -> str:
+        return self._dialect.without_end.format(text, characters)
+
+    def without_zeros(self, text: Name) -> str:
+        name = self.value(text)
+        shortened = self.without_end(self.without_end(name, "0"), ".")
+        return f"CASE WHEN {name} LIKE '%.%0' AND {name} NOT LIKE '%.%.%' THEN {shortened} ELSE {name} END"
 
 
 def _groups(parts: Sequence[str]) -> list[Sequence[str]]:
     return [parts[start : start + _GROUP] for start in range(0, len(parts), _GROUP)]
-
-
-@cache
-def _capitals() -> dict[str, str]:
-    return {char: char.lower() for char in map(chr, range(128, sys.maxunicode)) if char != char.lower()}
-
-
-def _with_capital_sigmas(key: str) -> list[str]:
-    if key.count("σ") + key.count("ς") > 10:
-        raise not_exportable(f"SQL cannot match every spelling of {key!r}. Make its column `case_sensitive`.")
-    spellings = map("".join, product(*((char, "Σ") if char in "σς" else char for char in key)))
-    return [spelling.replace("Σ", _SIGMA) for spelling in spellings if spelling != key == spelling.lower()]

@@ -62,7 +62,7 @@ class _Picture:
     def _box(self, node: int) -> _Box:
         captions, ems = self._captions, _INNER / _SIZE
         condition = captions.condition(node)
-        figures = [f"#{node}  {captions.size(node)}", captions.estimate(node)]
+        figures = [f"#{node}", captions.size(node), captions.estimate(node)]
         verdict = ["→ " + ", ".join(words)] if (words := captions.verdict(node)) else []
         is_cut_off = not (self._children[node] or self._tree.is_leaf[node])
         notes = [captions.hidden(node)] if is_cut_off else captions.routes(node)

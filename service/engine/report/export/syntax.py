@@ -1,7 +1,7 @@
 """What a language must be able to say in order to compute a model's answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -10,6 +10,9 @@ from service.engine.options import Label
 from service.errors import Invalid
 
 Operator: TypeAlias = Literal["<", "<=", "=", ">", ">=", "in", "not in", "is null", "is not null"]
+
+
+SPACES = "".join(char for char in map(chr, range(0x3001)) if char.isspace())
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Line(NamedTuple):
 
 
 class Syntax(ABC):
-    """Every `str` that is taken or returned here is an expression, unless it is a label or a key."""
+    """Every `str` that is taken or returned here is an expression, but for labels and characters."""
 
     @abstractmethod
     def define(self, label: str, expression: str, is_text: bool = False) -> Name:
@@ -110,9 +113,18 @@ class Syntax(ABC):
         """An input as text, without the space around it; null if that leaves nothing."""
 
     @abstractmethod
-    def lowered(self, label: str, text: Name, keys: Collection[str]) -> tuple[Name, dict[str, str]]:
-        """The text in lower case, at least where that makes it a key; and any other forms that keys take."""
+    def translate(self, text: Name, characters: dict[str, str]) -> str:
+        """Each of these characters becomes one other."""
 
     @abstractmethod
-    def plain_number(self, label: str, text: Name) -> Name:
-        """Where the text is a decimal number, that number in ASCII and without needless zeros."""
+    def replace(self, text: str, old: str, new: str) -> str: ...
+
+    @abstractmethod
+    def lower(self, text: str) -> str: ...
+
+    @abstractmethod
+    def without_end(self, text: str, characters: str) -> str: ...
+
+    @abstractmethod
+    def without_zeros(self, text: Name) -> str:
+        """Where the text is a decimal number, without the zeros and the point that it does not need."""

@@ -1,6 +1,7 @@
 """Models and tables on which an export must give the answers of `/predict`."""
 
 import math
+import unicodedata
 from functools import cache, partial
 from typing import get_args
 
@@ -70,9 +71,17 @@ def fan(column, keys, ranges):
     return model_of([tree], [column])
 
 
+WIDE = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
+CHANGES = [
+    *[str, str.upper, str.title, "{}.。".format, "{} .".format, partial(unicodedata.normalize, "NFD")],
+    lambda text: text.upper().translate(WIDE),
+    lambda text: text.replace(" ", " \t\u3000 "),
+]
+
+
 def spellings(levels, others, **fields):
     column = categorical('a"b `c`', levels, **fields)
-    forms = [change(text) for text in [*levels, *others] for change in (str, str.upper, str.lower, str.title)]
+    forms = [change(text) for text in [*levels, *others] for change in CHANGES]
     cells = [
         *forms,
         *(f"\u3000 {text}\t\xa0\n" for text in forms),
@@ -103,6 +112,9 @@ WORDS = [
     ],
     *[
         "Café",
+        "Inc.",
+        "..",
+        "自雇（个体）",
         "cafe",
         "Straße",
         "İzmir",
@@ -175,11 +187,15 @@ SYNTHETIC = {
     **{kind: partial(ensemble, kind) for kind in ENSEMBLES},
     **{f"costs {shape}": partial(with_costs, shape) for shape in ("binary", "blend")},
     "words": partial(
-        spellings, WORDS, ["izmir", "İzmır", "οδοσ", "\u212aiwi", "1.0", "v1.0", "1.", "STRASSE"]
+        spellings,
+        WORDS,
+        ["izmir", "İzmır", "οδοσ", "\u212aiwi", "1.0", "v1.0", "1.", "STRASSE", ".", "自雇(个体)"],
     ),
     "cased": partial(spellings, ["a", "A", "É"], ["e"], case_sensitive=True),
     "codes": partial(
-        spellings, ["-2", "1", "2.5", "10"], ["1.00", "01", "10.0", "2.50", "１０", "−2", "2.5.0", "100"]
+        spellings,
+        ["-2", "0", "1", "2.5", "10"],
+        ["-0.0", "1.00", "01", "10.0", "2.50", "１０", "−2", "2.5.0", "100"],
     ),
     "booleans as text": partial(spellings, ["no", "yes"], ["y", "true", "0", "1.0", "是", "maybe"]),
     "booleans": partial(typed_levels, ["false", "true"], [True, False, None]),
