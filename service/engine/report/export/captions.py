@@ -5,6 +5,7 @@ import numpy as np
 from service.engine.explain.answers import Language
 from service.engine.report.shown import Shown
 from service.engine.tree.nodes import BLEND, STOP
+from service.printable import printable
 
 _CHINESE = {
     "all rows": "全部样本",
@@ -90,10 +91,3 @@ class Captions:
             elif surrogates:
                 notes.append(self._say("{}: go to #{}", values, first_child + route))
         return notes
-
-
-def printable(text: str) -> str:
-    """Users' text on one line, with control characters spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char == "\u3000" else ascii(char)[1:-1] for char in text)

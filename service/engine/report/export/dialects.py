@@ -131,7 +131,8 @@ _MYSQL = Dialect(
     lambda value: repr(value) if "e" in repr(value) else f"{value!r}e0",
     number="CAST({0} AS DOUBLE)",
     days="DATEDIFF({0}, '1970-01-01')",
-    text=f"REGEXP_REPLACE(CONVERT({{0}} USING utf8mb4) COLLATE utf8mb4_bin, {_mysql_string(_AROUND)}, '')",
+    text=f"REGEXP_REPLACE(CONVERT({{0}} USING utf8mb4) COLLATE utf8mb4_0900_bin, "
+    f"{_mysql_string(_AROUND)}, '')",
     without_end="REGEXP_REPLACE({0}, '[{1}]+$', '')",
     translate="",
     text_type="CHAR",

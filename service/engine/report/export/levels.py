@@ -101,8 +101,8 @@ def _folds() -> dict[str, str]:
 
 
 def _with_sigmas(keys: dict[str, str]) -> dict[str, str]:
-    """The lower case of Σ depends on its neighbours, so it is kept apart, and each spelling with it listed."""
-    spelled = {}
+    """The lower case of Σ depends on its neighbours, so it is kept apart, and its spellings are listed."""
+    spelled: dict[str, str] = {}
     for form, key in keys.items():
         if form.count("σ") + form.count("ς") > _MOST_SIGMAS:
             raise not_exportable(

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from service.engine.model import Model
-from service.engine.report.export.captions import Captions, printable
+from service.engine.report.export.captions import Captions
 from service.engine.report.export.layout import tops, width_of, wrapped
 from service.engine.report.export.markup import block, element, text_of
 from service.engine.report.export.options import ExportOptions
 from service.engine.report.shown import Shown
 from service.engine.tree.conditions import children_of
+from service.printable import printable
 
 _MOST_NODES = 20_000
 _WIDTH, _ACROSS, _DOWN, _PAD, _MARGIN = 236, 36, 8, 8, 16
