@@ -74,7 +74,7 @@ def show(settings: Settings, database: Database, host: str, port: int) -> None:
     print(
         f"\nThe model `demo` was trained on synthetic loans. This call:\n\n{_curl(settings, url)}\n",
         f"gets this answer:\n\n{json.dumps(answer, indent=2, ensure_ascii=False)}\n",
-        f"{url}/docs describes every route.",
+        f"The console is at {url}, and {url}/docs describes every route.",
         sep="\n",
         flush=True,
     )

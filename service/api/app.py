@@ -18,11 +18,13 @@ from service import VERSION
 from service.api import (
     aliases,
     batches,
+    console,
     datasets,
     decisions,
     exports,
     health,
     jobs,
+    keys,
     models,
     predict,
     problems,
@@ -55,7 +57,9 @@ ROUTERS = (
     reports,
     aliases,
     decisions,
+    keys,
     health,
+    console,
 )
 
 
@@ -77,8 +81,8 @@ def routed() -> FastAPI:
         title="whytree",
         version=VERSION,
         summary="Train decision trees, and get the reasons with every prediction.",
+        docs_url=None,  # FastAPI's own page loads its scripts from the internet.
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
         lifespan=_lifespan,
         dependencies=[Depends(_refuse_unknown_query)],
         generate_unique_id_function=lambda route: route.name,

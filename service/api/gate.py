@@ -5,10 +5,11 @@ from contextlib import suppress
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.api import predict, problems
+from service.api.console import FILES_PATH
 from service.api.context import Parts
 from service.errors import Invalid, Unauthorized
 
-PUBLIC = {"/healthz", "/readyz", "/docs", "/openapi.json"}
+PUBLIC = {"/", "/healthz", "/readyz", "/docs", "/openapi.json"}
 
 
 class Gate:
@@ -16,7 +17,7 @@ class Gate:
         self._app, self._parts = app, parts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in PUBLIC:
+        if scope["type"] != "http" or scope["path"] in PUBLIC or scope["path"].startswith(FILES_PATH):
             await self._app(scope, receive, send)
             return
         try:

@@ -12,7 +12,10 @@ LEAST_ROLE = {
     "GET /healthz": None,
     "GET /readyz": None,
     "GET /docs": None,
+    "GET /": None,
+    "GET /console/{name:path}": None,
     "GET /openapi.json": None,
+    "GET /key": "predict",
     "POST /predict": "predict",
     "GET /models/{ref}/schema": "predict",
     "GET /decisions/{id}": "predict",
@@ -59,7 +62,7 @@ def test_every_route_has_a_rule():
 def test_every_route_follows_its_rule(sqlite_server, role):
     headers = new_key(sqlite_server, role)[1] if role else {"Authorization": ""}
     for route, least in LEAST_ROLE.items():
-        method, path = re.sub(r"\{\w+\}", "absent", route).split()
+        method, path = re.sub(r"\{[\w:]+\}", "absent", route).split()
         response = sqlite_server.http.request(method, path, headers=headers)
         if ROLES.index(role) >= ROLES.index(least):
             assert response.status_code in (200, 404, 422), (route, response.text)

@@ -1,0 +1,88 @@
+// Calls to the public API. The key lasts as long as the browser's tab.
+
+import { withQuery } from "./address.js";
+import { t } from "./language.js";
+
+const STORED = "whytree.key";
+const ROLES = ["predict", "train", "admin"];
+
+/** The signed-in key's id, name and role. */
+export let caller = null;
+
+export const may = (role) => ROLES.indexOf(caller.role) >= ROLES.indexOf(role);
+
+export class Problem extends Error {
+  constructor(problem) {
+    super(problem.detail);
+    Object.assign(this, problem);
+  }
+}
+
+export async function signIn(secret = sessionStorage.getItem(STORED)) {
+  if (!secret) return;
+  sessionStorage.removeItem(STORED);
+  caller = await json("GET", "key", { secret });
+  sessionStorage.setItem(STORED, secret);
+}
+
+export function signOut() {
+  sessionStorage.removeItem(STORED);
+  location.reload(); // Nothing that the key has read stays in memory.
+}
+
+export const get = (address, query) => json("GET", withQuery(address, query));
+export const post = (address, body) => json("POST", address, { body: JSON.stringify(body) });
+export const put = (address, body) => json("PUT", address, { body: JSON.stringify(body) });
+export const remove = (address) => send("DELETE", address);
+
+/** Every page of a list. */
+export async function getAll(address) {
+  const items = [];
+  let cursor = null;
+  do {
+    const page = await get(address, { limit: 1000, cursor });
+    items.push(...page.items);
+    cursor = page.next;
+  } while (cursor);
+  return items;
+}
+
+export function upload(file, query, onProgress) {
+  const body = new FormData();
+  body.set("file", file);
+  return json("POST", withQuery("datasets", query), { body, onProgress });
+}
+
+/** A plain link could not carry the key. */
+export async function download(address, query, name) {
+  const href = URL.createObjectURL(await send("GET", withQuery(address, query)));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
+const json = async (...request) => JSON.parse(await (await send(...request)).text());
+
+// XMLHttpRequest, since `fetch` cannot report an upload's progress.
+function send(method, address, { body, onProgress, secret = sessionStorage.getItem(STORED) } = {}) {
+  return new Promise((resolve, reject) => {
+    const request = new XMLHttpRequest();
+    request.open(method, address);
+    request.responseType = "blob";
+    request.setRequestHeader("Authorization", `Bearer ${asBytes(secret)}`);
+    if (typeof body === "string") request.setRequestHeader("Content-Type", "application/json");
+    if (onProgress) request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+    request.onload = async () =>
+      request.status < 300 ? resolve(request.response) : reject(await problemOf(request));
+    request.onerror = () =>
+      reject(new Error(t("The server cannot be reached. Check the connection and try again.")));
+    request.send(body);
+  });
+}
+
+/** A header holds one byte a character, and the server compares a key's UTF-8. */
+const asBytes = (text) => String.fromCharCode(...new TextEncoder().encode(text));
+
+async function problemOf({ response, status }) {
+  if (response.type === "application/problem+json") return new Problem(JSON.parse(await response.text()));
+  return new Error(t("The server, or a proxy before it, answered with status {0}.", status));
+}

@@ -1,0 +1,40 @@
+// Figures as people read them. One that is unknown is a dash.
+
+import { locale, t } from "./language.js";
+
+export const DASH = "–";
+
+function numbers(options) {
+  const { format } = new Intl.NumberFormat(locale, options);
+  return (value) => (value == null ? DASH : format(value));
+}
+
+const places = (count) => ({ minimumFractionDigits: count, maximumFractionDigits: count });
+const significant = {
+  maximumSignificantDigits: 4,
+  maximumFractionDigits: 0,
+  roundingPriority: "morePrecision",
+};
+
+const signed = numbers({ ...places(2), signDisplay: "exceptZero" });
+
+export const count = numbers({ maximumFractionDigits: 1 }); // C4.5 spreads a row over branches.
+export const amount = numbers(significant);
+export const signedAmount = numbers({
+  ...significant,
+  maximumSignificantDigits: 3,
+  signDisplay: "exceptZero",
+});
+export const points = (share) => signed(share * 100);
+export const score = numbers(places(3));
+export const signedScore = numbers({ ...places(3), signDisplay: "exceptZero" });
+export const times = (value) => (value == null ? DASH : `${value.toFixed(2)}×`);
+export const percent = numbers({ style: "percent", ...places(1) });
+export const finePercent = numbers({ style: "percent", ...places(2) });
+export const plainPercent = numbers({ style: "percent", maximumFractionDigits: 10 });
+
+const moments = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "short" });
+export const moment = (text) => moments.format(new Date(text));
+
+/** A value of a record, unrounded. */
+export const literal = (value) => (value == null ? t("(missing)") : String(value));

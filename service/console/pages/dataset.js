@@ -1,0 +1,61 @@
+// How a file was read, and the form that trains a model on it.
+
+import { go, path } from "../address.js";
+import { get, getAll, remove } from "../api.js";
+import { count, moment } from "../format.js";
+import { t } from "../language.js";
+import { datasetName } from "../parts/evaluation.js";
+import { button, confirmation } from "../parts/forms.js";
+import { disclosure, heading, hint, panel, tiles } from "../parts/layout.js";
+import { warnings } from "../parts/notices.js";
+import { uploadForm } from "../parts/upload.js";
+import { DELIMITERS } from "../terms.js";
+import { trainingForm } from "../training/form.js";
+
+export async function datasetPage({ based_on }, id) {
+  const [dataset, models, datasets, base] = await Promise.all([
+    get(path`datasets/${id}`),
+    getAll("models"),
+    getAll("datasets"),
+    based_on ? get(path`models/${based_on}`) : null,
+  ]);
+  const uploaded = `${moment(dataset.created_at)} · ${dataset.created_by}`;
+  return [
+    heading(
+      datasetName(dataset),
+      uploaded,
+      button(t("Delete"), () => erase(dataset)),
+    ),
+    panel(
+      t("How it was read"),
+      reading(dataset),
+      warnings(dataset.warnings),
+      disclosure(t("Read it differently"), uploadForm(dataset)),
+    ),
+    trainingForm(dataset, { models, datasets, base }),
+  ];
+}
+
+function reading({ rows, columns, reading: read }) {
+  return tiles([
+    [t("Rows"), count(rows), read.empty_rows > 0 && t("{0} empty rows skipped", count(read.empty_rows))],
+    [t("Columns"), count(columns.length)],
+    [t("Format"), read.format.toUpperCase(), read.compression],
+    [t("Encoding"), read.encoding?.toUpperCase()],
+    [t("Delimiter"), DELIMITERS[read.delimiter]],
+    [t("Sheet"), read.sheet, read.sheets?.length > 1 && read.sheets.join(", ")],
+    [t("Header line"), read.header_line],
+    [t("Row of totals"), read.total_row && t("Skipped")],
+    [t("Decimal mark"), read.decimal && `1234${read.decimal}5`],
+    [t("Dates"), read.day_first != null && (read.day_first ? t("Day first") : t("Month first"))],
+  ]);
+}
+
+function erase(dataset) {
+  confirmation(
+    t("Delete {0}?", datasetName(dataset)),
+    t("Delete"),
+    () => remove(path`datasets/${dataset.id}`).then(() => go("#/data")),
+    hint(t("Its rows are erased. The models trained on it stay, but their trees can no longer be edited.")),
+  );
+}

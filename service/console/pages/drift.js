@@ -1,0 +1,90 @@
+// How far recent records have moved from the training rows.
+
+import { ask, path } from "../address.js";
+import { get, getAll } from "../api.js";
+import { fill, h } from "../dom.js";
+import { count, percent, score } from "../format.js";
+import { t } from "../language.js";
+import { meter } from "../parts/charts.js";
+import { datasetOptions } from "../parts/evaluation.js";
+import { button, field, form, periodFields, periodOf, select } from "../parts/forms.js";
+import { empty, hint, panel, tiles } from "../parts/layout.js";
+import { later } from "../parts/notices.js";
+import { column, figure, table } from "../parts/tables.js";
+import { driftBadge } from "../terms.js";
+
+export async function driftTab(card, query) {
+  const sources = [["", t("Recorded decisions")], ...datasetOptions(await getAll("datasets"))];
+  const source = select(sources, query.dataset, { name: "dataset", onchange: () => showPeriod() });
+  const [period, days] = [h("div.contents"), periodFields(query)];
+  const showPeriod = () => fill(period, !source.value && days);
+  showPeriod();
+  const asked = query.dataset ? { dataset: query.dataset } : periodOf(query);
+  return [
+    form(
+      ask,
+      h(
+        "div.toolbar",
+        field(t("Compare the training rows with"), source),
+        period,
+        h("button", { id: "measure" }, t("Measure")),
+      ),
+    ),
+    later(async () => report(await get(path`models/${card.model}/drift`, asked))),
+  ];
+}
+
+function report({ status, rows, unreadable_rows, score: scores, leaves, inputs }) {
+  if (status === "no_data")
+    return empty(
+      t("There is nothing to compare. A prediction is recorded when its caller sends a reference."),
+    );
+  const detail = h("section.panel");
+  const show = (name, { bins }) => fill(detail, h("h2", name), distribution(bins));
+  const opener = (name, shift) => button(name, () => show(name, shift), { class: "link" });
+  const tile = (name, shift) =>
+    shift && [["PSI · ", opener(name, shift)], score(shift.psi), driftBadge(shift.verdict)];
+  const columns = [
+    column(t("Input"), (input) => [opener(input.name, input), !input.used && h("div.hint", t("Not used"))]),
+    figure("PSI", ({ psi }) => score(psi)),
+    column(t("Verdict"), ({ verdict }) => driftBadge(verdict)),
+    figure(t("Missing"), (input) =>
+      h("span.unbroken", `${percent(input.training_missing_rate)} → ${percent(input.missing_rate)}`),
+    ),
+    figure(t("Unseen"), ({ unseen_rate }) => percent(unseen_rate)),
+  ];
+  show(inputs[0].name, inputs[0]);
+  return [
+    panel(
+      null,
+      tiles([
+        [
+          t("Rows"),
+          count(rows),
+          unreadable_rows > 0 && t("{0} unreadable rows left out", count(unreadable_rows)),
+        ],
+        tile(t("Score"), scores),
+        tile(t("Leaves"), leaves),
+      ]),
+      hint(
+        t(
+          "The population stability index (PSI) is stable under 0.1, and a major shift from 0.25. Choose a name to see its distribution.",
+        ),
+      ),
+    ),
+    h("div.halves", panel(t("Inputs"), table(columns, inputs)), detail),
+  ];
+}
+
+function distribution(bins) {
+  const most = Math.max(...bins.flatMap(({ training, current }) => [training, current]));
+  const share = (value, kind) => h("div.measured", meter(value, most, 0, kind), percent(value));
+  return table(
+    [
+      column(t("Values"), ({ label }) => label),
+      column(t("Training"), ({ training }) => share(training, "guide")),
+      column(t("Now"), ({ current }) => share(current, "first")),
+    ],
+    bins,
+  );
+}

@@ -1,0 +1,75 @@
+// Trying a record. No reference is sent, so nothing is recorded.
+
+import { ask, path } from "../address.js";
+import { get, post } from "../api.js";
+import { fill, h } from "../dom.js";
+import { language, t } from "../language.js";
+import { field, form, input, numberIn, numberInput, submit, suggesting } from "../parts/forms.js";
+import { heading, hint, panel } from "../parts/layout.js";
+import { later } from "../parts/notices.js";
+import { hasTree } from "../tree/loading.js";
+import { explainer } from "../tree/explainer.js";
+
+export async function trialTab(card) {
+  const [schema, explained] = await Promise.all([get(path`models/${card.model}/schema`), explainer(card)]);
+  const isSingle = card.n_trees === 1 && !card.summary_tree;
+  const canChange = isSingle && card.classes.length > 0 && card.inputs.some(({ mutable }) => mutable);
+  return trial(
+    schema,
+    [...(hasTree(card) ? ["rule", "paths"] : []), ...(canChange ? ["counterfactual"] : [])],
+    explained,
+  );
+}
+
+/** For a key that may predict, but may neither list models nor read their trees. */
+export async function trialPage({ model }) {
+  const name = input({ name: "model", value: model, required: true, placeholder: "credit" });
+  const load = async () =>
+    trial(await get(path`models/${model}/schema`), ["rule", "paths"], await explainer(null));
+  return [
+    heading(t("Try a record")),
+    form(ask, h("div.toolbar", field(t("Model"), name), h("button", t("Open")))),
+    model ? later(load) : null,
+  ];
+}
+
+function trial({ model, inputs, example }, parts, explained) {
+  const fields = inputs.toSorted((a, b) => b.used - a.used).map((each) => entry(each, example[each.name]));
+  const result = h("div.stack");
+  async function predict() {
+    const record = Object.fromEntries(fields.map(({ name, value }) => [name, value()]));
+    result.classList.remove("stale");
+    try {
+      const explain = ["reasons", "contributions", ...parts];
+      fill(result, explained(await post("predict", { model, record, language, explain })));
+    } catch (error) {
+      fill(result); // The last answer is not this record's.
+      throw error;
+    }
+  }
+  const record = form(
+    predict,
+    h(
+      "div.fields.record",
+      { oninput: () => result.classList.add("stale") },
+      fields.map(({ element }) => element),
+    ),
+    h("div.row", submit(t("Predict")), hint(t("A blank is a missing value. Nothing is recorded."))),
+  );
+  setTimeout(() => record.isConnected && record.requestSubmit());
+  return [panel(null, record), result];
+}
+
+/** A number goes as a number: text would be read by the training file's decimal mark. */
+function entry({ name, label, type, levels, used }, value) {
+  const isNumber = type === "numeric";
+  const [control, list] = isNumber
+    ? [numberInput({ value })]
+    : suggesting(levels?.slice(0, 500) ?? [], { value });
+  const title = [label ?? name, !used && h("span.muted", ` · ${t("Not used")}`)];
+  return {
+    name,
+    element: [field(title, control), list],
+    value: () => (isNumber ? numberIn(control) : control.value || null),
+  };
+}

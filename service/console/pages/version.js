@@ -1,0 +1,60 @@
+// One version of a model: its heading and its tabs.
+
+import { modelPage, path } from "../address.js";
+import { get, may } from "../api.js";
+import { h } from "../dom.js";
+import { count } from "../format.js";
+import { t } from "../language.js";
+import { badge, heading } from "../parts/layout.js";
+import { later } from "../parts/notices.js";
+import { promoteButton } from "../parts/release.js";
+import { ALGORITHMS, aliasBadge } from "../terms.js";
+import { cardTab } from "./card.js";
+import { comparisonTab } from "./comparison.js";
+import { cutoffsTab } from "./cutoffs.js";
+import { driftTab } from "./drift.js";
+import { performanceTab } from "./performance.js";
+import { treeTab } from "./tree.js";
+import { trialTab } from "./trial.js";
+import { versionsTab } from "./versions.js";
+
+const TABS = [
+  { name: "card", title: t("Card"), show: cardTab },
+  { name: "tree", title: t("Tree"), show: treeTab },
+  { name: "performance", title: t("Performance"), show: performanceTab },
+  { name: "cutoffs", title: t("Cut-offs"), show: cutoffsTab, fits: (card) => card.classes.length === 2 },
+  { name: "try", title: t("Try a record"), show: trialTab },
+  { name: "compare", title: t("Compare"), show: comparisonTab },
+  { name: "versions", title: t("Versions"), show: versionsTab },
+  { name: "drift", title: t("Drift"), show: driftTab },
+];
+
+export async function versionPage(query, ref, name) {
+  const card = await get(path`models/${ref}`);
+  const tabs = TABS.filter(({ fits }) => fits?.(card) ?? true);
+  const open = tabs.find((tab) => tab.name === name) ?? tabs[0];
+  const link = (tab) =>
+    h(
+      "a",
+      {
+        href: modelPage(card.model, tab.name),
+        id: `tab-${tab.name}`,
+        "aria-current": tab === open && "page",
+      },
+      tab.title,
+    );
+  const isLive = card.aliases.includes("live");
+  const title = [card.model, " ", !isLive && badge(t("not live")), card.aliases.map(aliasBadge)];
+  return [
+    heading(title, summary(card), !isLive && may("admin") && promoteButton(card, { class: "primary" })),
+    h("nav.tabs", { "aria-label": card.model }, tabs.map(link)),
+    later(async () => open.show(card, query)),
+  ];
+}
+
+function summary({ algorithm, target, positive_class, n_trees, n_leaves }) {
+  const predicts =
+    positive_class == null ? t("predicts {0}", target) : t("risk that {0} is {1}", target, positive_class);
+  const size = n_trees > 1 ? t("trees: {0}", count(n_trees)) : t("leaves: {0}", count(n_leaves));
+  return `${ALGORITHMS[algorithm]} · ${predicts} · ${size}`;
+}

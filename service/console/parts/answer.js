@@ -1,0 +1,136 @@
+// A prediction with its reasons, as tried or as recorded.
+
+import { h } from "../dom.js";
+import {
+  amount,
+  count,
+  finePercent,
+  literal,
+  percent,
+  points,
+  score,
+  signedAmount,
+  signedScore,
+} from "../format.js";
+import { t } from "../language.js";
+import { decisionBadge, viaName } from "../terms.js";
+import { bars } from "./charts.js";
+import { badge, facts, hint, panel } from "./layout.js";
+import { notice, warnings } from "./notices.js";
+import { column, figure, table } from "./tables.js";
+
+const MOST_BARS = 10;
+
+export function verdict(answer) {
+  const { reasons, contributions, counterfactual } = answer.explanation ?? {};
+  return panel(
+    null,
+    outcome(answer),
+    warnings(answer.warnings),
+    reasons && [
+      h("h3", t("Reasons")),
+      reasons.length ? h("ol.reasons", reasons.map(reason)) : hint(noReason(answer)),
+    ],
+    contributions && contributionBars(contributions, answer),
+    counterfactual !== undefined && counterfactual?.changes.length !== 0 && changes(counterfactual),
+  );
+}
+
+function outcome({ prediction, probabilities, risk, decision, grade }) {
+  const [name, value] =
+    risk != null
+      ? [t("Risk"), finePercent(risk)]
+      : [t("Prediction"), probabilities ? String(prediction) : amount(prediction)];
+  const likeliest = Object.entries(probabilities ?? {})
+    .sort((a, b) => b[1] - a[1])
+    .slice(0, 5);
+  return [
+    h(
+      "div.row.apart.outcome",
+      h("div", h("div.muted", name), h("div.figure", value)),
+      decision && decisionBadge(decision),
+    ),
+    risk != null &&
+      facts([
+        [t("Prediction"), String(prediction)],
+        [t("Grade"), grade],
+      ]),
+    risk == null && probabilities && bars(likeliest, percent),
+  ];
+}
+
+const reason = ({ code, feature, text }) => h("li", text, " ", code !== feature && badge(code));
+
+const noReason = ({ risk }) =>
+  risk == null ? t("No input on its path raises the estimate.") : t("No input on its path raises the risk.");
+
+function contributionBars({ base, scale, features }, { risk }) {
+  const ranked = Object.entries(features)
+    .filter(([, value]) => value)
+    .sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
+  const rest = ranked.splice(MOST_BARS);
+  if (rest.length)
+    ranked.push([t("{0} others", rest.length), rest.reduce((sum, [, value]) => sum + value, 0)]);
+  const [format, meaning] = {
+    probability: [points, t("Percentage points, from an average of {0}.", finePercent(base))],
+    log_odds: [signedScore, t("Log-odds, from an average of {0}.", score(base))],
+    value: [signedAmount, t("From an average of {0}.", amount(base))],
+  }[scale];
+  const kindOf = (value) => (value > 0 && risk != null ? "second" : "first");
+  return [h("h3", t("Contributions")), bars(ranked, format, kindOf), hint(meaning)];
+}
+
+function changes(counterfactual) {
+  const title = h("h3", t("What would change the answer"));
+  if (!counterfactual) return [title, hint(t("No change to the changeable inputs would."))];
+  const { changes: steps, risk, decision, prediction } = counterfactual;
+  return [
+    title,
+    facts([
+      ...steps.map(({ feature, from, to }) => [feature, `${from} → ${to}`]),
+      [t("Risk"), risk != null && finePercent(risk)],
+      decision ? [t("Decision"), decisionBadge(decision)] : [t("Prediction"), String(prediction)],
+    ]),
+  ];
+}
+
+export const approximate = (fidelity) =>
+  notice(
+    "info",
+    h("strong", t("Approximate.")),
+    " ",
+    t(
+      "This is a summary tree of the ensemble (fidelity R² {0}). Answers come from the ensemble itself.",
+      score(fidelity),
+    ),
+  );
+
+/** Each path, step by step. */
+export function route({ explanation, probabilities }) {
+  if (!explanation?.paths) return null;
+  const { paths, rule, omitted_weight } = explanation;
+  const columns = [
+    column(t("Node"), (step) => step.node),
+    column(t("Input"), (step) => step.feature),
+    column(t("Value"), (step) => literal(step.value)),
+    column(t("Test"), (step) => [h("code", test(step)), " ", step.via !== "value" && badge(viaName(step))]),
+    figure(t("Training rows left"), (step) => count(step.samples)),
+    figure(t("Estimate after it"), (step) => (probabilities ? percent : amount)(step.estimate)),
+  ];
+  return panel(
+    explanation.approximate ? t("Path in the summary tree (approximate)") : t("Path"),
+    rule && h("code.rule", rule),
+    paths.map(({ weight, steps }) => [
+      paths.length > 1 && h("h3", t("Weight {0}", percent(weight))),
+      steps.length > 0 && table(columns, steps),
+    ]),
+    omitted_weight > 0 &&
+      hint(t("Lighter paths, of weight {0} together, are not shown.", percent(omitted_weight))),
+  );
+}
+
+function test({ operator, threshold, low, high, values }) {
+  if (operator === "between") return `> ${low}, <= ${high}`;
+  if (operator === "in") return `in ${JSON.stringify(values)}`;
+  return `${operator} ${threshold ?? ""}`.trim();
+}

@@ -1,0 +1,94 @@
+// Plots. Series differ in their dashes as well as their colour.
+
+import { h, svg } from "../dom.js";
+import { plainPercent } from "../format.js";
+
+const MARGIN = { left: 62, right: 20, top: 22, bottom: 46 };
+
+export const shareAxis = (title, most = 1) => ({ title, most, format: plainPercent });
+
+/** Axes from zero. `draw` gets the two scales, and gives the marks. `onPick` gets the x of a click. */
+export function plot({ label, x, y, width = 560, height = 320, onPick }, draw) {
+  const [across, up] = [ticks(x.most), ticks(y.most)];
+  const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
+  const toX = (value) => left + (value / across.at(-1)) * (right - left);
+  const toY = (value) => bottom - (value / up.at(-1)) * (bottom - top);
+  function onclick({ clientX, clientY, currentTarget }) {
+    const point = new DOMPoint(clientX, clientY).matrixTransform(currentTarget.getScreenCTM().inverse());
+    onPick(((point.x - left) / (right - left)) * across.at(-1));
+  }
+  return svg(
+    "svg.plot",
+    { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label, onclick: onPick && onclick },
+    up.map((tick) => [
+      svg("path.grid", { d: `M${left} ${toY(tick)}H${right}` }),
+      svg("text.at-end", { x: left - 8, y: toY(tick) + 4 }, y.format(tick)),
+    ]),
+    across.map((tick) => svg("text", { x: toX(tick), y: bottom + 18 }, x.format(tick))),
+    svg("text.title", { x: (left + right) / 2, y: height - 6 }, x.title),
+    svg("text.title", { transform: `translate(13 ${(top + bottom) / 2}) rotate(-90)` }, y.title),
+    draw(marks(toX, toY, top)),
+  );
+}
+
+function marks(toX, toY, top) {
+  return {
+    line: (kind, points) =>
+      svg(`polyline.${kind}`, { points: points.map(([x, y]) => `${toX(x)},${toY(y)}`).join(" ") }),
+    dot: (x, y, title) => svg("circle.dot", { cx: toX(x), cy: toY(y), r: 4.5 }, title && svg("title", title)),
+    text: (x, y, text) => svg("text.remark", { x: toX(x) + 8, y: toY(y) + 4 }, text),
+    bar(from, to, y, title) {
+      const width = Math.max(toX(to) - toX(from) - 2, 1);
+      return svg(
+        "rect.bar",
+        { x: toX(from) + 1, y: toY(y), width, height: toY(0) - toY(y) },
+        svg("title", title),
+      );
+    },
+    zone(kind, from, to, name) {
+      const width = toX(to) - toX(from);
+      return [
+        svg(`rect.zone.${kind}`, { x: toX(from), y: top, width, height: toY(0) - top }),
+        width > 44 && svg("text.title", { x: toX(from) + width / 2, y: top - 7 }, name),
+      ];
+    },
+  };
+}
+
+/** Round values from zero to `most` or just past it. */
+function ticks(most) {
+  const rough = (most || 1) / 5;
+  const unit = 10 ** Math.floor(Math.log10(rough));
+  const step = unit * [1, 2, 5, 10].find((size) => size * unit >= rough * 0.999);
+  return Array.from({ length: Math.ceil((most || 1) / step - 1e-9) + 1 }, (_, at) => at * step);
+}
+
+/** Pairs of a kind of line and its name. */
+export const legend = (...series) =>
+  h(
+    "div.legend",
+    series.map(([kind, name]) => h("span", swatch(kind), name)),
+  );
+
+const swatch = (kind) => svg("svg", { viewBox: "0 0 26 8" }, svg(`polyline.${kind}`, { points: "0,4 26,4" }));
+
+/** A bar from zero to `value`, in a track from `low` to `high`. */
+export function meter(value, high, low = 0, kind = "first") {
+  const at = (point) => ((point - low) / (high - low || 1)) * 100;
+  const style = { left: `${at(Math.min(value, 0))}%`, width: `${Math.abs(at(value) - at(0))}%` };
+  return h("span.meter", h(`span.${kind}`, { style }));
+}
+
+/** Pairs of a name and a value, as labelled bars. */
+export function bars(pairs, format, kindOf = () => "first") {
+  const values = pairs.map(([, value]) => value);
+  const [low, high] = [Math.min(0, ...values), Math.max(0, ...values)];
+  const row = ([name, value]) =>
+    h(
+      "li",
+      h("span.name", { title: name }, name),
+      meter(value, high, low, kindOf(value)),
+      h("span.number", format(value)),
+    );
+  return h("ul.bars", pairs.map(row));
+}

@@ -1,0 +1,54 @@
+// Evaluating a version on a dataset, for the pages that show the result.
+
+import { ask, path } from "../address.js";
+import { getAll, post } from "../api.js";
+import { h } from "../dom.js";
+import { count, moment } from "../format.js";
+import { t } from "../language.js";
+import { measuredOn } from "../terms.js";
+import { field, form, select } from "./forms.js";
+import { follow } from "./job.js";
+import { empty } from "./layout.js";
+import { later, notice } from "./notices.js";
+
+const results = new Map(); // Versions and datasets never change, so neither does an evaluation.
+
+export const datasetName = (dataset) => dataset.name ?? dataset.id;
+
+export const datasetOptions = (datasets) =>
+  datasets.map((dataset) => [dataset.id, `${datasetName(dataset)} · ${moment(dataset.created_at)}`]);
+
+/** A choice of dataset, the version's own at first, and under it what `show` makes of the evaluation. */
+export async function evaluated(card, { dataset, against }, show, ...fields) {
+  const datasets = await getAll("datasets");
+  const own = card.lineage.validation_dataset ?? card.lineage.dataset;
+  dataset ??= datasets.find(({ id }) => id === own)?.id;
+  const options = [["", t("Choose…")], ...datasetOptions(datasets)];
+  const choice = field(t("Dataset"), select(options, dataset, { name: "dataset", required: true }));
+  const chooser = form(ask, h("div.toolbar", fields, choice, h("button", { id: "evaluate" }, t("Evaluate"))));
+  if (!dataset)
+    return [chooser, empty(t("This version's own data is not here. Choose a dataset with known outcomes."))];
+  const result = later(async (place) => {
+    const evaluation = await evaluate(card.model, { dataset, against }, place);
+    if (!evaluation) return notice("info", t("The job was cancelled."));
+    const { measured_on, rows } = evaluation.metrics;
+    chooser.firstChild.append(h("span.muted.aside", basis(measured_on, rows)));
+    return [evaluation.in_sample && inSample(card.model), show(evaluation)];
+  });
+  return [chooser, result];
+}
+
+export const basis = (on, rows) => t("Measured on: {0} ({1} rows)", measuredOn(on), count(rows));
+
+export const inSample = (model) =>
+  notice(
+    "warn",
+    t("{0} learned from some of these rows, so its figures flatter it. Evaluate it on other data.", model),
+  );
+
+async function evaluate(model, request, place) {
+  const key = JSON.stringify([model, request]);
+  if (!results.get(key))
+    results.set(key, await follow(await post(path`models/${model}/evaluate`, request), place));
+  return results.get(key);
+}

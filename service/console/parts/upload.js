@@ -1,0 +1,70 @@
+// The form that uploads a file, with the options that override how it is read.
+
+import { go, path, visit } from "../address.js";
+import { upload } from "../api.js";
+import { h } from "../dom.js";
+import { t } from "../language.js";
+import { DELIMITERS } from "../terms.js";
+import { field, form, input, numberInput, select, submit } from "./forms.js";
+import { disclosure, hint } from "./layout.js";
+
+let latest = {}; // The last upload's dataset and file, so that it can be read again without being chosen again.
+
+/** With a dataset, the form is for reading its file in another way. */
+export function uploadForm(dataset) {
+  const chooser = h("input", { type: "file", required: true, "aria-label": t("File") });
+  if (dataset && dataset.id === latest.id) chooser.files = listOf(latest.file);
+  const bar = h("progress", { hidden: true, "aria-label": t("Progress") });
+  // Once the file is sent, the server reads it for a time that is not known.
+  const onProgress = (done) => (done < 1 ? (bar.value = done) : bar.removeAttribute("value"));
+  async function send(options) {
+    const [isCurrent, [file]] = [visit(), chooser.files];
+    bar.hidden = false;
+    const { id } = await upload(file, options, onProgress).finally(() => (bar.hidden = true));
+    latest = { id, file };
+    if (isCurrent()) go(path`#/data/${id}`);
+  }
+  return form(
+    send,
+    h("div.row.upload", chooser, submit(dataset ? t("Read again") : t("Upload"))),
+    bar,
+    dataset
+      ? readingOptions()
+      : [
+          hint(t("CSV, Excel, Parquet or JSON, with a row for each case and a column for its outcome.")),
+          disclosure(t("Reading options"), readingOptions()),
+        ],
+  );
+}
+
+function listOf(file) {
+  const transfer = new DataTransfer();
+  transfer.items.add(file);
+  return transfer.files;
+}
+
+function readingOptions() {
+  const placeholder = t("Automatic");
+  const choice = (name, options) => select([["", placeholder], ...options], "", { name });
+  return h(
+    "div.fields",
+    field(t("Encoding"), input({ name: "encoding", placeholder })),
+    field(t("Delimiter"), choice("delimiter", Object.entries(DELIMITERS))),
+    field(t("Header line"), numberInput({ name: "header_line", min: 1, step: 1, placeholder })),
+    field(t("Sheet"), input({ name: "sheet", placeholder })),
+    field(
+      t("Decimal mark"),
+      choice("decimal", [
+        [".", "1234.5"],
+        [",", "1234,5"],
+      ]),
+    ),
+    field(
+      t("Dates"),
+      choice("day_first", [
+        ["true", t("Day first")],
+        ["false", t("Month first")],
+      ]),
+    ),
+  );
+}

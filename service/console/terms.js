@@ -1,0 +1,118 @@
+// The API's codes in the reader's language. A code that is not listed is shown as it is.
+
+import { t } from "./language.js";
+import { badge } from "./parts/layout.js";
+
+const named = (names) => (code) => names[code] ?? code;
+
+/** From each code's name and kind of badge. */
+const badged = (codes) => (code) => badge(...(codes[code] ?? [code]));
+
+export const DECISIONS = {
+  approve: [t("Approve"), "good"],
+  review: [t("Review"), "warn"],
+  decline: [t("Decline"), "bad"],
+};
+export const decisionBadge = badged(DECISIONS);
+
+export const statusBadge = badged({
+  queued: [t("Queued"), "plain"],
+  running: [t("Running"), "info"],
+  succeeded: [t("Succeeded"), "good"],
+  failed: [t("Failed"), "bad"],
+  cancelled: [t("Cancelled"), "plain"],
+});
+
+export const driftBadge = badged({
+  stable: [t("Stable"), "good"],
+  too_few_rows: [t("Too few rows"), "plain"],
+  moderate: [t("Moderate shift"), "warn"],
+  major: [t("Major shift"), "bad"],
+});
+
+export const aliasName = named({ live: t("live") });
+export const aliasBadge = (alias) => badge(aliasName(alias), alias === "live" ? "good" : "info");
+
+export const ALGORITHMS = {
+  cart: "CART",
+  "c4.5": "C4.5",
+  id3: "ID3",
+  random_forest: t("Random forest"),
+  gbdt: t("Gradient boosting"),
+};
+
+export const TYPES = { numeric: t("Number"), categorical: t("Category"), date: t("Date") };
+
+export const DIRECTIONS = { increasing: t("Rises with it"), decreasing: t("Falls with it") };
+
+export const DELIMITERS = { ",": t("Comma"), ";": t("Semicolon"), "\t": t("Tab"), "|": t("Vertical bar") };
+
+export const roleName = named({
+  predict: t("may predict"),
+  train: t("may train"),
+  admin: t("may do everything"),
+});
+
+export const jobName = named({ train: t("Training"), evaluate: t("Evaluation"), score: t("Scoring") });
+
+export const originName = named({ trained: t("Trained"), revised: t("Revised"), imported: t("Imported") });
+
+export const stageName = named({
+  queued: t("Waiting for a trainer"),
+  starting: t("Starting"),
+  reading: t("Reading the data"),
+  preparing: t("Preparing the rows"),
+  validating: t("Cross-validating"),
+  training: t("Training"),
+  assessing: t("Measuring"),
+  scoring: t("Scoring"),
+  measuring: t("Measuring"),
+  storing: t("Saving"),
+});
+
+export const measuredOn = named({
+  validation: t("validation rows"),
+  cross_validation: t("cross-validation"),
+  out_of_bag: t("out-of-bag rows"),
+  training: t("training rows"),
+  all: t("all rows"),
+  dataset: t("the whole dataset"),
+});
+
+export const flagName = named({
+  few_validation_rows: t("Too few validation rows to judge this rule."),
+  rate_differs: t("Its outcomes in validation differ from those in training by more than chance."),
+  reversed: t("In validation its bad rate is on the other side of the average."),
+});
+
+export const viaName = ({ via, instead_of }) =>
+  ({
+    missing: t("missing value"),
+    special: t("special code"),
+    unseen: t("new category"),
+    surrogate: t("in place of {0}", instead_of),
+    fractional: t("spread over branches"),
+  })[via];
+
+export const warningName = (code) => WARNINGS[code] ?? t("Note.");
+
+const WARNINGS = {
+  all_missing: t("Empty record."),
+  date_ignored: t("Dates left out."),
+  edited: t("Edited."),
+  empty_branch: t("Empty branch."),
+  excluded_labels: t("Rows left out."),
+  id_ignored: t("Ids left out."),
+  leakage: t("Possible leakage."),
+  merged_levels: t("Spellings merged."),
+  missing_target: t("Rows without an outcome."),
+  mixed_column: t("Text among numbers."),
+  out_of_range: t("Out of range."),
+  positive_class_assumed: t("Bad outcome assumed."),
+  probable_date: t("Probably dates."),
+  probable_special: t("Probably special codes."),
+  rare_class: t("Rare class."),
+  single_leaf: t("No split found."),
+  unexpected_missing: t("Unexpected missing value."),
+  unseen_category: t("New category."),
+};

@@ -1,0 +1,104 @@
+// The algorithm, its limits, and the rows that are held out.
+
+import { fill, h } from "../dom.js";
+import { t } from "../language.js";
+import { datasetOptions } from "../parts/evaluation.js";
+import { field, input, numberIn, numberInput, select } from "../parts/forms.js";
+import { ALGORITHMS } from "../terms.js";
+
+const SINGLE = ["cart", "c4.5", "id3"];
+const ENSEMBLES = ["random_forest", "gbdt"];
+
+// Each with the algorithms that take it.
+const LIMITS = [
+  ["max_depth", t("Maximum depth"), [...SINGLE, ...ENSEMBLES]],
+  ["max_leaf_nodes", t("Most leaves"), ["cart", ...ENSEMBLES]],
+  ["min_samples_leaf", t("Fewest rows in a leaf"), ["cart", "c4.5", ...ENSEMBLES]],
+  ["n_estimators", t("Trees"), ENSEMBLES],
+];
+
+export function methodPart(dataset, datasets, base) {
+  const blank = base ? t("As in {0}", base.model) : t("Automatic");
+  const algorithm = select(Object.entries(ALGORITHMS), base?.algorithm);
+  const pruning = select([
+    ["", blank],
+    ["none", t("None")],
+  ]);
+  const params = [
+    ...LIMITS.map(([name, label, users]) => [
+      name,
+      label,
+      users,
+      numberInput({ min: 1, step: 1, placeholder: blank }),
+    ]),
+    ["pruning", t("Pruning"), SINGLE, pruning],
+  ].map(([name, label, users, control]) => ({ name, users, control, element: field(label, control) }));
+  const applying = () => params.filter(({ users }) => users.includes(algorithm.value));
+  const limits = h("div.contents");
+  const showLimits = () =>
+    fill(
+      limits,
+      applying().map(({ element }) => element),
+    );
+  algorithm.addEventListener("change", showLimits);
+  showLimits();
+
+  const names = dataset.columns.map(({ name }) => [name, name]);
+  const weight = select([["", base ? blank : t("None")], ...names]);
+  const validation = validationPart(
+    names,
+    datasets.filter(({ id }) => id !== dataset.id),
+    blank,
+  );
+  const valueOf = (control) => (control === pruning ? control.value : numberIn(control));
+  return {
+    element: [
+      h("div.fields", field(t("Algorithm"), algorithm), limits),
+      h("div.fields", field(t("Weight column"), weight), validation.element),
+    ],
+    columns: () => [weight.value, validation.value()?.column],
+    options: () => ({
+      algorithm: algorithm.value,
+      params: Object.fromEntries(
+        applying()
+          .filter(({ control }) => control.value)
+          .map(({ name, control }) => [name, valueOf(control)]),
+      ),
+      weight: weight.value || undefined,
+      validation: validation.value(),
+    }),
+  };
+}
+
+function validationPart(names, others, blank) {
+  const share = numberInput({ value: 20, min: 1, max: 99, required: true });
+  const folds = numberInput({ value: 5, min: 2, max: 20, step: 1, required: true });
+  const [time, start] = [
+    select([["", t("Choose…")], ...names], "", { required: true }),
+    input({ required: true }),
+  ];
+  const other = select(datasetOptions(others), null, { required: true });
+  const kinds = [
+    [blank, [], () => undefined],
+    [
+      t("A random share"),
+      [field(t("Share held out (%)"), share)],
+      () => ({ fraction: numberIn(share) / 100 }),
+    ],
+    [
+      t("Out of time"),
+      [field(t("Time column"), time), field(t("Hold out from"), start)],
+      () => ({ column: time.value, from: start.value }),
+    ],
+    [t("Another dataset"), [field(t("Dataset"), other)], () => ({ dataset: other.value })],
+    [t("Cross-validation"), [field(t("Folds"), folds)], () => ({ folds: numberIn(folds) })],
+    [t("None"), [], () => "none"],
+  ].map(([name, fields, value]) => ({ name, fields, value }));
+  const more = h("div.contents");
+  const kind = select(
+    kinds.map(({ name }, at) => [at, name]),
+    0,
+    { onchange: () => fill(more, kinds[kind.value].fields) },
+  );
+  return { element: [field(t("Validation"), kind), more], value: () => kinds[kind.value].value() };
+}

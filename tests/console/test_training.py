@@ -1,0 +1,75 @@
+"""The training form's harder cases."""
+
+from playwright.sync_api import expect
+
+from tests.calls import POLICY, ok, train
+from tests.console.loans import SCRIPT
+from tests.console.visitor import TRAINING_MS
+
+
+def test_retraining_keeps_the_earlier_settings(visit, sqlite_server, loans, name):
+    api = sqlite_server.http
+    columns = {"income": {"monotone": "decreasing", "special": [-1], "reason": {"code": "R1"}}}
+    train(api, name, dataset=loans, ignore=["地区"], columns=columns, params={"max_depth": 2}, **POLICY)
+    analyst = visit()
+    analyst.open(f"#/data/{loans}")
+    analyst.field("Start from the settings of").select_option(f"{name}:1")
+    analyst.press("Load")
+    expect(analyst.field("Model name")).to_have_value(name)
+    analyst.press("Train")
+    analyst.is_at(f"{name}:2", TRAINING_MS)
+    first, second = (ok(api.get(f"/models/{name}:{number}")) for number in (1, 2))
+    for part in ("policy", "inputs", "params", "positive_class", "metrics"):
+        assert first[part] == second[part]
+
+
+def test_a_refusal_loses_nothing_and_a_job_can_be_cancelled(visit, sqlite_server, loans, name):
+    analyst = visit(refusals=[422])
+    analyst.open(f"#/data/{loans}")
+    analyst.field("Target").select_option("employment")
+    analyst.field("Use permanent").uncheck()
+    analyst.field(f"{SCRIPT} is the bad outcome").check()
+    analyst.field("Algorithm").select_option("random_forest")
+    analyst.field("Trees").fill("5000")
+    analyst.field("Validation").select_option(label="Cross-validation")
+    analyst.field("Model name").fill("two words")
+    analyst.press("Train")
+    expect(analyst.find("alert")).to_contain_text("name must be 1 to 100 letters")
+    analyst.field("Model name").fill(name)
+    analyst.press("Train")
+    expect(analyst.find("progressbar")).to_be_visible()
+    analyst.press("Cancel the job")
+    analyst.sees("The job was cancelled.")
+    assert ok(sqlite_server.http.get(f"/jobs/{analyst.page.url.split('/')[-1]}"))["status"] == "cancelled"
+
+
+def test_a_wide_file_is_read_again_and_trained_on_beyond_its_first_page(visit, sqlite_server, name):
+    api, names = sqlite_server.http, [*(f"x{n}" for n in range(120)), "__proto__", "y"]
+    lines = [["Report", *names[1:]], names, *([str(row % 2)] * len(names) for row in range(10))]
+    file = {"name": "wide.csv", "mimeType": "text/csv", "buffer": "\n".join(map(",".join, lines)).encode()}
+    analyst = visit()
+    analyst.follow("Data")
+    analyst.field("File").set_input_files(file)
+    analyst.press("Upload")
+    analyst.page.get_by_text("Read it differently").click()
+    analyst.field("Header line").fill("2")
+    analyst.press("Read again")
+    analyst.sees("Header line2")
+    analyst.field("Target").select_option("y")
+    analyst.field("1 is the bad outcome").check()
+    analyst.press("Use none")
+    analyst.press("Show more")
+    expect(analyst.field("Use: y")).to_be_disabled()
+    analyst.field("Use: __proto__").check()
+    analyst.field("Model name").fill(name)
+    analyst.press("Train")
+    analyst.is_at(f"{name}:1", TRAINING_MS)
+    card = ok(api.get(f"/models/{name}"))
+    assert ([each["name"] for each in card["inputs"]], card["positive_class"]) == (["__proto__"], 1)
+
+    analyst.follow("Open its dataset")
+    analyst.press("Delete")
+    analyst.find("dialog").get_by_role("button", name="Delete").click()
+    analyst.is_at("Data")
+    analyst.open(f"#/models/{name}/performance")
+    analyst.sees("own data is not here", "Importance")

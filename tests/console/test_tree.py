@@ -1,0 +1,65 @@
+"""The tree view: by keyboard, and at size."""
+
+from itertools import combinations
+
+from playwright.sync_api import expect
+
+from tests.calls import POLICY, ok, train
+from tests.console.loans import MARKUP, loans_csv
+
+
+def test_the_keyboard_alone_edits_a_tree_and_releases_it(visit, sqlite_server, loans, name):
+    api = sqlite_server.http
+    train(api, name, dataset=loans, params={"max_depth": 2, "pruning": "none"}, **POLICY)
+    analyst = visit()
+    keys = analyst.page.keyboard
+
+    def enter(target):
+        analyst.tab_to(target)
+        keys.press("Enter")
+
+    enter(analyst.find("link", name))
+    enter(analyst.find("link", "Tree"))
+    expect(analyst.find("treeitem")).to_have_count(7)
+    analyst.tab_to(analyst.find("tree"))
+    for key, node, boxes in [("Right", 1, 7), ("Left", 1, 5), ("Down", 2, 5), ("Down", 5, 5), ("Left", 2, 5)]:
+        keys.press(f"Arrow{key}")
+        expect(analyst.find("tree")).to_have_attribute("aria-activedescendant", f"node-{node}")
+        expect(analyst.find("treeitem")).to_have_count(boxes)
+    keys.press("-")
+    analyst.sees("80%", "Node 2")
+    enter(analyst.find("button", "Drop this split"))
+    enter(analyst.find("button", "Save as a new version"))
+    analyst.is_at(f"{name}:2")
+
+    enter(analyst.find("link", "Cut-offs"))
+    analyst.tab_to(analyst.find("slider").last)
+    keys.press("ArrowLeft")
+    keys.press("End")
+    expect(analyst.field("Decline from a risk of (%)")).to_have_value("")
+    enter(analyst.find("button", "Save as a new version"))
+    analyst.is_at(f"{name}:3")
+    enter(analyst.find("button", "Promote"))
+    keys.press("Enter")
+    expect(analyst.page.locator("h1")).to_have_text(f"{name}:3 live")
+    card = ok(api.get(f"/models/{name}"))
+    assert (card["n_leaves"], card["policy"]["review"], card["policy"]["decline"]) == (3, 0.2, None)
+
+
+def test_of_5000_nodes_only_those_in_sight_are_drawn(visit, sqlite_server, name):
+    api = sqlite_server.http
+    dataset = ok(api.post("/datasets", content=loans_csv(8000)), 201)["id"]
+    train(api, name, dataset=dataset, target=MARKUP, params={"max_leaf_nodes": 2501, "pruning": "none"})
+    rules = ok(api.get(f"/models/{name}/rules"))["items"]
+    assert len(rules) == 5001
+    analyst = visit()
+    analyst.open(f"#/models/{name}/tree")
+    analyst.press("Expand all")
+    analyst.find("tree").press("End")
+    expect(analyst.page.locator(f"#node-{rules[-1]['node']}")).to_be_in_viewport(ratio=0.99)
+    analyst.sees(rules[-1]["rule"])
+    analyst.press("Fit")
+    boxes = analyst.find("treeitem").evaluate_all("boxes => boxes.map(box => box.getBoundingClientRect())")
+    assert 20 < len(boxes) < 500
+    for a, b in combinations(boxes, 2):
+        assert a["left"] != b["left"] or a["bottom"] < b["top"] or b["bottom"] < a["top"]
