@@ -29,6 +29,11 @@ def kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def summing_kernel(function: Function) -> Function:
+    """The same, but free to add in any order, and so several numbers at once."""
+    return _compile(function, _nrt=False, fastmath={"reassoc"})
+
+
 def inlined(function: Function) -> Function:
     """A step that is compiled into each kernel that takes it. Called from Python, it is plain Python."""
     return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
@@ -39,7 +44,7 @@ def allocating_kernel(function: Function) -> Function:
     return _compile(function)
 
 
-def _compile(function: Function, **options: bool) -> Function:
+def _compile(function: Function, **options: Any) -> Function:
     # numba checks only a function's own file for changes. It names cache files after the function,
     # so a digest in the name keeps a caller from going stale when a callee in another file changes.
     function.__qualname__ += f"_{_digest(function.__module__)}"

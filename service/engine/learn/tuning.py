@@ -19,8 +19,8 @@ from service.engine.tree.estimates import estimated
 
 FOLDS = 5
 _SMALL_LEAF, _USUAL_LEAF, _LARGE_LEAF = 1, 5, 20
-_SHRINKAGES = (0.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
-_PRIOR_ROWS = 30  # at the parent's mean, that each side of a split is scored with
+_SHRINKAGES = (0.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+_PRIOR_ROWS = 30  # at the parent's mean, that each side of a two-class split is scored with
 _ALPHA_RATIO = 1.4  # between neighbours on the grid
 _SMOOTHING = 2  # neighbours on each side that an alpha's score is averaged with
 _LEAF_COST = 0.5  # in rows' worth of error, so that of equally good trees the smaller wins
@@ -100,16 +100,15 @@ def choose(problem: Problem, report: Report) -> Choice:
 
 
 def grow_cautiously(problem: Problem, leaf_size: int | float) -> tuple[Grown, Array]:
-    """A tree, and its critical alphas. CART's splits are chosen, and pruned, by what they are likely to gain on
+    """A tree, and its critical alphas. CART's splits are chosen and pruned by their likely gain on
     new rows: less than on these, for a small side or a category of many levels."""
     rules = problem.with_params(min_samples_leaf=leaf_size).rules()
     if problem.style != BINARY:
         grown = problem.grow(rules)
         return grown, complexity.critical_alphas(grown, complexity.savings(grown))
     rules["caution"] = 1.0
-    if rules["criterion"] == SQUARES:
-        row_weight = problem.labels().weight.sum() / len(problem.rows)
-        rules["l2"] = _PRIOR_ROWS * min(rules["min_leaf"] / _USUAL_LEAF, 1) * row_weight
+    if problem.n_classes == 2 and rules["criterion"] == SQUARES and rules["min_leaf"] >= _USUAL_LEAF:
+        rules["l2"] = _PRIOR_ROWS * problem.labels().weight.sum() / len(problem.rows)
     grown = problem.grow(rules)
     return grown, complexity.critical_alphas(grown, np.maximum(grown.merits, 0) / grown.sums[0, WEIGHT])
 

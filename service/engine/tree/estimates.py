@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, kernel
 from service.engine.data.column import Column
 from service.engine.data.target import Target
 from service.engine.tree.nodes import Tree
@@ -64,7 +64,7 @@ def _shrink(nodes: Array, means: Array, shrinkage: float, output: Array) -> None
                     output[child, k] = output[parent, k] + (own - above) * trust
 
 
-@inlined
+@kernel
 def _sign_at(nodes: Array, tests: Array, cases: Array, index: int, signs: Array) -> float:
     """Child 0 of a cut has the low values. Setting nulls or special codes apart is no cut."""
     test = tests[nodes[index].first_test]

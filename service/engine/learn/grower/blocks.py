@@ -5,7 +5,7 @@ whose bound reaches the best cut between blocks are then scanned row by row.
 """
 
 from service.engine.compiled import Array, inlined, kernel
-from service.engine.learn.grower.criteria import is_allowed, note
+from service.engine.learn.grower.criteria import beats, is_allowed, note
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.machine import AHEAD, UNCACHED_FROM, prefetch
 from service.engine.learn.grower.state import LEFT, ROWS, SUMS, TOTAL, WEIGHT, Record
@@ -36,12 +36,6 @@ def sum_blocks(entries: Array, stats: Array, pivot: float, blocks: Array) -> Non
             weight, amount, size = weight + stat.weight, amount + step, size + abs(step)
         blocks[block, _BLOCK_WEIGHT] = weight
         blocks[block, _RISE], blocks[block, _FALL] = (size + amount) / 2, (size - amount) / 2
-
-
-@inlined
-def beats(bar: float, squared: float, weight: float, other_squared: float, other_weight: float) -> bool:
-    """Whether two sides score above the bar; cross-multiplied, to spare the divisions."""
-    return squared * other_weight + other_squared * weight > bar * weight * other_weight
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, kernel, summing_kernel
 from service.engine.learn.grower.criteria import add_row, score_of
 from service.engine.learn.grower.many_way import SLACK
 from service.engine.learn.grower.state import (
@@ -40,21 +40,28 @@ def open_node(growth: Growth, index: int) -> None:
     )
 
 
-@kernel
+@inlined
 def _sum_targets(rules: Record, cell: Record, stats: Array, sums: Array) -> float:
     """Measured from one of the node's own targets, so that a large common offset costs no precision."""
-    origin, weight, amount, squares, weight_squares = stats[0].target, 0.0, 0.0, 0.0, 0.0
+    origin = stats[0].target if rules.is_centred else 0.0
+    weight, amount, squares, weight_squares = _moments(stats, origin)
+    cell.pivot = origin + amount / weight if rules.is_centred else 0.0
+    sums[ROWS], sums[WEIGHT], sums[SUMS] = len(stats), weight, amount - weight * (cell.pivot - origin)
+    error = max(squares - amount * amount / weight, 0.0)
+    cell.tolerance, cell.noise = _ROUNDING * error, error * weight_squares / weight**2
+    return error
+
+
+@summing_kernel
+def _moments(stats: Array, origin: float) -> tuple[float, float, float, float]:
+    weight = amount = squares = weight_squares = 0.0
     for i in range(len(stats)):
         own, offset = stats[i].weight, stats[i].target - origin
         weight += own
         amount += own * offset
         squares += own * offset * offset
         weight_squares += own * own
-    cell.pivot = origin + amount / weight if rules.is_centred else 0.0
-    sums[ROWS], sums[WEIGHT], sums[SUMS] = len(stats), weight, amount - weight * (cell.pivot - origin)
-    error = max(squares - amount * amount / weight, 0.0)
-    cell.tolerance, cell.noise = _ROUNDING * error, error * weight_squares / weight**2
-    return error
+    return weight, amount, squares, weight_squares
 
 
 @kernel

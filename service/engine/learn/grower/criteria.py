@@ -44,6 +44,12 @@ def score_of_rest(rules: Record, part: Array, total: Array, table: Array) -> flo
 
 
 @inlined
+def beats(bar: float, squared: float, weight: float, other_squared: float, other_weight: float) -> bool:
+    """Whether two sides score above the bar; cross-multiplied, to spare the divisions."""
+    return squared * other_weight + other_squared * weight > bar * weight * other_weight
+
+
+@inlined
 def mean_of(rules: Record, cell: Record, weight: float, amount: float) -> float:
     """The mean target, or the last class's share, held within the node's monotone bounds."""
     return float(min(max(cell.pivot + amount / (weight + rules.l2), cell.floor), cell.ceiling))

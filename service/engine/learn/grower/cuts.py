@@ -2,7 +2,16 @@
 only a cut that beats it by more than rounding could, so the lowest of equal cuts wins."""
 
 from service.engine.compiled import Array, inlined, kernel
-from service.engine.learn.grower.criteria import add, is_allowed, note, score, score_of, score_of_rest, term
+from service.engine.learn.grower.criteria import (
+    add,
+    beats,
+    is_allowed,
+    note,
+    score,
+    score_of,
+    score_of_rest,
+    term,
+)
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.machine import AHEAD, prefetch
 from service.engine.learn.grower.state import (
@@ -10,6 +19,7 @@ from service.engine.learn.grower.state import (
     LEFT,
     OTHER_TERMS,
     ROWS,
+    SQUARES,
     SUMS,
     TERMS,
     TOTAL,
@@ -91,18 +101,41 @@ def try_left(
 
 
 @kernel
-def cut_groups(
+def cut_bins(
     rules: Record,
     cell: Record,
     sign: float,
-    groups: Array,
-    order: Array,
+    bins: Array,
+    shift: float,
     vectors: Array,
     table: Array,
     best: Record,
 ) -> None:
-    """Takes the groups in `order`, or as they stand if that is empty."""
-    whole = score_of(rules, vectors[TOTAL], table)
-    for i in range(len(groups) - 1):
-        add(vectors[LEFT], groups[order[i] & INDEX if len(order) else i], 1.0)
-        try_left(rules, cell, sign, i, whole, vectors, table, best)
+    """`bins` are measured from a pivot that is lower than the node's by `shift`."""
+    left, total, last = vectors[LEFT], vectors[TOTAL], len(bins) - 1
+    while last > 0 and not bins[last, ROWS]:
+        last -= 1
+    whole = score_of(rules, total, table)
+    if rules.criterion != SQUARES:
+        for i in range(last):
+            if bins[i, ROWS]:
+                add(left, bins[i], 1.0)
+                try_left(rules, cell, sign, i, whole, vectors, table, best)
+        return
+    whole_sum, whole_weight, bar = (
+        total[SUMS],
+        total[WEIGHT] + 2 * rules.l2,
+        whole + best.gain + cell.tolerance,
+    )
+    rows, weight, amount = left[ROWS], left[WEIGHT] + rules.l2, left[SUMS]
+    for i in range(last):
+        rows, weight = rows + bins[i, ROWS], weight + bins[i, WEIGHT]
+        amount += bins[i, SUMS] - shift * bins[i, WEIGHT]
+        if (
+            beats(bar, amount**2, weight, (whole_sum - amount) ** 2, whole_weight - weight)
+            and bins[i, ROWS]
+            and is_allowed(rules, cell, sign, rows, weight - rules.l2, amount, total)
+        ):
+            gain = amount**2 / weight + (whole_sum - amount) ** 2 / (whole_weight - weight) - whole
+            note(best, gain, i, weight - rules.l2, total)
+            bar = whole + gain + cell.tolerance

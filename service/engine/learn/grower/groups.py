@@ -1,10 +1,22 @@
 """A node's rows summed by rank: a counted column's histogram, or the codes that lead a sorted one."""
 
 from service.engine.compiled import Array, inlined, kernel
-from service.engine.learn.grower.criteria import add_row, copy, fill
+from service.engine.learn.grower.criteria import add, add_row, copy, fill
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.machine import LANES, add_lanes
 from service.engine.learn.grower.state import ROWS, SQUARES, SUMS, WEIGHT, Record
+
+TOGETHER = 4  # columns; their histograms fit in the first-level cache
+
+
+@inlined
+def empty(histogram: Array) -> None:
+    fill(histogram.reshape(histogram.size), 0.0)  # As one row, the loop takes several numbers at once.
+
+
+@inlined
+def subtract(histogram: Array, part: Array) -> None:
+    add(histogram.reshape(histogram.size), part.reshape(part.size), -1.0)
 
 
 @kernel
@@ -19,9 +31,17 @@ def tally(criterion: int, bins: Array, ids: Array, stats: Array, pivot: float, h
 
 
 @kernel
-def groups_of_histogram(
-    criterion: int, histogram: Array, shift: float, consume: bool, groups: Array, ranks: Array
-) -> int:
+def tally_together(bins: Array, firsts: Array, ids: Array, stats: Array, histograms: Array) -> None:
+    """Several columns' sums in one pass, which reads each row once. `firsts` are their first bins."""
+    starts = (firsts[0] & INDEX, firsts[1] & INDEX, firsts[2] & INDEX, firsts[3] & INDEX)
+    for i in range(len(ids)):
+        row, sums = ids[i], (1.0, stats[i].weight, stats[i].weight * stats[i].target)
+        for column in range(TOGETHER):
+            add_lanes(histograms, (starts[column] + bins[column, row]) * LANES, sums)
+
+
+@kernel
+def groups_of_histogram(criterion: int, histogram: Array, shift: float, groups: Array, ranks: Array) -> int:
     """The bins that have rows, measured from a pivot that is higher by `shift`."""
     count = 0
     for rank in range(len(histogram)):
@@ -29,8 +49,6 @@ def groups_of_histogram(
             copy(groups[count], histogram[rank])
             if criterion == SQUARES:
                 groups[count, SUMS] -= shift * groups[count, WEIGHT]
-            if consume:
-                fill(histogram[rank], 0.0)
             ranks[count] = rank
             count += 1
     return count

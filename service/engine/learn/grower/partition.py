@@ -3,11 +3,10 @@
 import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel
-from service.engine.learn.grower.criteria import fill
-from service.engine.learn.grower.groups import tally
+from service.engine.learn.grower.groups import TOGETHER, empty, subtract, tally, tally_together
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.machine import AHEAD, UNCACHED_FROM, prefetch
-from service.engine.learn.grower.state import Growth, Record, Scratch
+from service.engine.learn.grower.state import SQUARES, Growth, Record, Scratch
 from service.engine.tree.nodes import BLEND
 
 
@@ -19,11 +18,12 @@ def prepare(growth: Growth, scratch: Scratch, node: int, first_feature: int, las
         return
     parent = cells[cells[node].parent]
     family = cells[node : node + (parent.arity if node else 1)]
+    _derive_histograms(growth, scratch, family, first_feature, last_feature)
     for index in range(first_feature, last_feature):
         entries = rows.entries[index]
         if growth.ranks.features[index].is_counted:
-            _derive_histograms(growth, family, index)
-        elif node == 0:
+            continue
+        if node == 0:
             if not growth.progress.has_entries:
                 _select(growth.ranks.entries[index], rows.moved, entries)
         elif len(family) == 2 and not parent.n_blended:
@@ -82,22 +82,26 @@ def _divide(
 
 
 @inlined
-def _derive_histograms(growth: Growth, family: Array, index: int) -> None:
-    """The larger child has taken over its parent's slot."""
-    feature = growth.ranks.features[index]
-    small, large = family[0], family[-1]
+def _derive_histograms(growth: Growth, scratch: Scratch, family: Array, first: int, last: int) -> None:
+    """Only the smaller child's rows are read. The larger has taken over its parent's slot."""
+    small, large, features = family[0], family[-1], growth.ranks.features[first:last]
     if small.end - small.start > large.end - large.start:
         small, large = large, small
     if small.histogram < 0:
         return
-    first, last = feature.first_bin, feature.first_bin + feature.n_bins
-    histogram = growth.histograms[small.histogram, first:last]
-    ids, stats = growth.rows.ids[small.depth & 1, small.start : small.end], growth.rows.stats[small.depth & 1]
-    for rank in range(len(histogram)):
-        fill(histogram[rank], 0.0)
-    tally(growth.rules.criterion, growth.ranks.bins[index], ids, stats[small.start :], 0.0, histogram)
+    bins, histogram = growth.ranks.bins[first:last], growth.histograms[small.histogram]
+    ids = growth.rows.ids[small.depth & 1, small.start : small.end]
+    stats = growth.rows.stats[small.depth & 1, small.start :]
+    own = slice(features[0].first_bin, features[-1].first_bin + features[-1].n_bins)
+    empty(histogram[own])
+    criterion, n_counted = growth.rules.criterion, 0
+    for i in range(len(features)):
+        scratch.cursors[i], n_counted = features[i].first_bin, n_counted + features[i].is_counted
+    if n_counted == TOGETHER and criterion == SQUARES:
+        tally_together(bins, scratch.cursors, ids, stats, histogram)
+    else:
+        for i in range(len(features)):
+            if features[i].is_counted:
+                tally(criterion, bins[i], ids, stats, 0.0, histogram[features[i].first_bin :])
     if len(family) == 2:
-        rest = growth.histograms[large.histogram, first:last]
-        for rank in range(len(histogram)):
-            for k in range(histogram.shape[1]):
-                rest[rank, k] -= histogram[rank, k]
+        subtract(growth.histograms[large.histogram][own], histogram[own])

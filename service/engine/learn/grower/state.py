@@ -156,7 +156,7 @@ class Growth(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's working space."""
 
-    bins: Array  # (ranks, sums), all zero between uses
+    bins: Array  # a histogram
     groups: Array  # (groups, sums): the rows of one rank each
     group_ranks: Array
     order: Array

@@ -4,12 +4,13 @@ import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import add, fill, score_of
-from service.engine.learn.grower.cuts import cut_groups, try_left
+from service.engine.learn.grower.cuts import try_left
 from service.engine.learn.grower.keys import INDEX, ordered_bits, sort_keys
 from service.engine.learn.grower.state import (
     LEFT,
     NO_GAIN,
     OTHER_TERMS,
+    ROWS,
     SUMS,
     TERMS,
     TOTAL,
@@ -84,9 +85,12 @@ def best_subset(
         for i in range(len(groups)):
             sides[ranks[i]] = 1 - ((best.at >> i) & 1)
         return
-    prior_weight = _SMOOTHING * rules.caution * vectors[TOTAL, WEIGHT] / vectors[TOTAL, 0]
+    prior_weight = _SMOOTHING * rules.caution * vectors[TOTAL, WEIGHT] / vectors[TOTAL, ROWS]
     order_groups(groups, vectors, prior_weight, order)
-    cut_groups(rules, cell, 0.0, groups, order[: len(groups)], vectors, table, best)
+    whole = score_of(rules, vectors[TOTAL], table)
+    for i in range(len(groups) - 1):
+        add(vectors[LEFT], groups[order[i] & INDEX], 1.0)
+        try_left(rules, cell, 0.0, i, whole, vectors, table, best)
     for i in range(len(groups)):
         sides[ranks[order[i] & INDEX]] = i > best.at
     if has_many_classes and best.gain > NO_GAIN:

@@ -1,7 +1,6 @@
 """Set out the arrays that a tree grows in, enlarge them, and clear them for the next."""
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -79,10 +78,10 @@ def set_out(
     )
 
 
-def _aligned(shape: tuple[int, ...], make: Callable[[int], Array] = np.empty) -> Array:
+def _aligned(shape: tuple[int, ...]) -> Array:
     """So that no bin of a histogram straddles two cache lines."""
     size = math.prod(shape)
-    memory = make(size + 8)
+    memory = np.empty(size + 8)
     return memory[-memory.ctypes.data // 8 % 8 :][:size].reshape(shape)
 
 
@@ -101,7 +100,7 @@ def scratch(growth: Growth) -> Scratch:
     n_sums = growth.built.sums.shape[1]
     size = max(int(growth.progress["widest"]), MOST_COUNTED, len(growth.signs))
     return Scratch(
-        _aligned((MOST_COUNTED, max(n_sums, LANES)), np.zeros),
+        _aligned((MOST_COUNTED, max(n_sums, LANES))),
         np.empty((size, n_sums)),
         np.empty(size, np.int64),
         np.empty(size, np.int64),
