@@ -46,9 +46,8 @@ def main():
     for name in TWO_CLASS:
         (auc, leaves), (peer, theirs) = cross_validate(name), best_peer(name, "auc", max)
         leads.append(auc - theirs)
-        print(
-            f"| {name} | {auc:.4f} | {peer} | {theirs:.4f} | {leads[-1]:+.4f} | {min(leaves)} to {max(leaves)} |"
-        )
+        sizes = f"{min(leaves)} to {max(leaves)}"
+        print(f"| {name} | {auc:.4f} | {peer} | {theirs:.4f} | {leads[-1]:+.4f} | {sizes} |")
     print(f"| mean | | | | {np.mean(leads):+.4f} | |")
     (rmse, leaves), (peer, theirs) = cross_validate("ames"), best_peer("ames", "rmse", min)
     print(f"| ames (RMSE) | {rmse:,.0f} | {peer} | {theirs:,.0f} | | {min(leaves)} to {max(leaves)} |")

@@ -32,7 +32,7 @@ class Table:
 
 
 def table(n_rows, n_columns, n_classes=2, n_categorical=0, missing=0.0, weighted=False, seed=0):
-    """The target depends on up to ten columns and their products, with noise. It is a number if `n_classes` is 0."""
+    """The target (a number, with 0 classes) depends on up to ten columns and their products, with noise."""
     rng = np.random.default_rng(seed)
     values = rng.normal(size=(n_rows, n_columns))
     useful = rng.permutation(n_columns)[:10]

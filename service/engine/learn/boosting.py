@@ -17,6 +17,7 @@ from service.engine.learn.problem import Fit, Problem, Report
 from service.engine.model_file import MAX_TREES
 from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
+from service.engine.tree.packed import Link
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 
@@ -85,7 +86,7 @@ class _Booster:
         self._problem, y = problem, problem.sample.y
         # Regularisation counts rows, whatever unit the weights are in.
         tilted = fitted.labels().weight
-        self._weight = tilted * (len(fitted.rows) / tilted.sum())
+        self._weight: Array = tilted * (len(fitted.rows) / tilted.sum())
         self._base = losses.first_scores(y, self._weight, problem.n_classes)
         self.scores = np.repeat(self._base[:, None], len(y), axis=1)
         self._labels = Labels(np.empty(len(y)), problem.weight, np.empty(len(y)), np.empty(len(y), np.int32))
@@ -97,7 +98,7 @@ class _Booster:
     @staticmethod
     def _rules(problem: Problem) -> Record:
         rules = problem.rules(
-            criterion=SQUARES, scale=1, is_centred=False, caution=1.0, min_weight=_LEAST_WEIGHT
+            criterion=SQUARES, scale=1, is_centred=False, is_cautious=True, min_weight=_LEAST_WEIGHT
         )
         rules["l2"], rules["subtracts"] = (
             problem.params["l2_regularization"],
@@ -119,7 +120,7 @@ class _Booster:
         share = self._problem.params["subsample"]
         if share == 1:
             return self._weight
-        weight = self._weight * (self._random.random(len(self._weight), np.float32) < share)
+        weight: Array = self._weight * (self._random.random(len(self._weight), np.float32) < share)
         return weight if weight.any() else self._weight
 
     def _add_tree(self, scores: Array) -> None:
@@ -151,7 +152,7 @@ class _Booster:
         tilt = (
             0 * self._base if problem.class_weight is None else losses.as_scores(np.log(problem.class_weight))
         )
-        link = "softmax" if n_classes > 2 else "logit" if n_classes else "identity"
+        link: Link = "softmax" if n_classes > 2 else "logit" if n_classes else "identity"
         predictor = Predictor(self._trees[: n_rounds * len(scores)], link, self._base - tilt, problem.costs)
         return Fit(
             predictor, {"n_estimators": n_rounds}, fitted=losses.outputs(scores - tilt[:, None], n_classes)

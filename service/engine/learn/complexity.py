@@ -37,7 +37,7 @@ def bars(ccp_alphas: Array | float) -> Array:
 def steps(alphas: Array) -> Array:
     """0, and each `ccp_alpha` at which the tree shrinks, ascending."""
     ascending = np.unique(np.append(alphas[alphas > 0], 0.0))
-    return ascending[np.append(True, ascending[1:] > ascending[:-1] * (1 + _TIE))]
+    return ascending.compress(np.append(True, ascending[1:] > ascending[:-1] * (1 + _TIE)))
 
 
 def sum_over_kept(alphas: Array, amounts: Array, ccp_alphas: Array) -> Array:

@@ -80,7 +80,7 @@ def _prune(pruning: _Pruning, rows: Array, counts: Array, totals: Array) -> None
 @allocating_kernel
 def _errors_through(pruning: _Pruning, top: int, rows: Array, shares: Array) -> float:
     counts, totals = np.empty(len(pruning.class_weight)), np.empty(len(pruning.class_weight))
-    errors, stack = 0.0, [(np.int64(top), rows, shares, False)]
+    errors, stack = 0.0, [(top, rows, shares, False)]
     while stack:
         index, rows, shares, _ = stack.pop()
         if len(rows) and pruning.nodes[index].n_children:
@@ -109,7 +109,7 @@ def _send_down(
     new_rows, new_shares = np.empty(ends[-1], np.int64), np.empty(ends[-1])
     for child in range(node.n_children):
         own = slice(ends[child], ends[child + 1])
-        stack.append((np.int64(node.first_child + child), new_rows[own], new_shares[own], False))
+        stack.append((node.first_child + child, new_rows[own], new_shares[own], False))
     for i in range(len(rows)):
         is_blended = routes[i] == BLEND
         for child in range(0 if is_blended else routes[i], node.n_children if is_blended else routes[i] + 1):

@@ -34,10 +34,10 @@ def fit_forest(problem: Problem, report: Report) -> Fit:
 
     trees, n_nodes = [], 0
     sums, votes = np.zeros((2, n_rows, problem.n_classes or 1)), np.zeros(n_rows)
-    for tree, *routed in in_turn(grow_member, range(n_trees), report):
+    for tree, output, ends, in_bag in in_turn(grow_member, range(n_trees), report):
         trees.append(tree)
         check_size(n_nodes := n_nodes + len(tree.nodes))
-        _vote(*routed, sums, votes)
+        _vote(output, ends, in_bag, sums, votes)
     with np.errstate(invalid="ignore"):
         out_of_bag = sums[1] / votes[:, None]
     return Fit(
@@ -51,7 +51,7 @@ def _leaf_size(problem: Problem) -> int:
     most_leaves = min(params["max_leaf_nodes"] or MAX_NODES, 2 ** min(params["max_depth"] or 32, 32))
     if 2 * most_leaves * params["n_estimators"] <= MAX_NODES:
         return 1
-    return math.ceil(_NODES_A_ROW * len(problem.rows) * params["n_estimators"] / MAX_NODES)
+    return math.ceil(_NODES_A_ROW * len(problem.rows) * int(params["n_estimators"]) / MAX_NODES)
 
 
 @kernel

@@ -104,7 +104,7 @@ class Problem:
         return np.ascontiguousarray(self.signs[:, -1])
 
     def rules(self, **overrides: Any) -> Record:
-        params, n_rows = self.params, np.count_nonzero(self.weight)
+        params, n_rows = self.params, int(np.count_nonzero(self.weight))
         is_entropy = params.get("criterion") == "entropy"
         criterion = state.ENTROPY if is_entropy else state.GINI if self.n_classes > 2 else state.SQUARES
         least = _rows_of(params.get("min_samples_leaf") or 1, n_rows)

@@ -106,7 +106,8 @@ def grow_cautiously(problem: Problem, leaf_size: int | float) -> tuple[Grown, Ar
     if problem.style != BINARY:
         grown = problem.grow(rules)
         return grown, complexity.critical_alphas(grown, complexity.savings(grown))
-    rules["caution"] = 1.0
+    rules["is_cautious"] = True
+    rules["orders_once"] = problem.n_classes <= 2 and rules["n_drawn"] == len(problem.columns)
     if problem.n_classes == 2 and rules["criterion"] == SQUARES and rules["min_leaf"] >= _USUAL_LEAF:
         rules["l2"] = _PRIOR_ROWS * problem.labels().weight.sum() / len(problem.rows)
     grown = problem.grow(rules)

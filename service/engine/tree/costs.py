@@ -28,7 +28,7 @@ def cost_matrix(params: dict[str, Any], target: Target, y: Array, weight: Array)
 
 
 def class_weights(costs: Array | None) -> Array | None:
-    """A class weighs what it costs, on average, to get it wrong (the altered priors of Breiman et al. 1984)."""
+    """A class weighs its average cost of a wrong answer (the altered priors of Breiman et al. 1984)."""
     return None if costs is None else costs.sum(axis=1) / (len(costs) - 1)
 
 

@@ -38,8 +38,8 @@ def against_monotone(tree: Tree, signs: Array) -> list[int]:
     """The nodes whose children's own rates run the wrong way."""
     means = observed(tree)[:, -1]
     return [
-        int(index)
-        for index in np.flatnonzero(~tree.is_leaf)
+        index
+        for index in np.flatnonzero(~tree.is_leaf).tolist()
         if _sign_at(tree.nodes, tree.tests, tree.cases, index, signs[:, -1])
         * np.diff(means[tree.nodes["first_child"][index] :][:2])[0]
         < 0

@@ -107,7 +107,7 @@ def _count_depths(parents: Array, depths: Array) -> None:
 
 def _compact(part: Array) -> Array:
     """A copy that lets the whole go. As bytes, since NumPy copies records field by field."""
-    return part.view(np.uint8).copy().view(part.dtype)
+    return np.asarray(part.view(np.uint8).copy().view(part.dtype))
 
 
 @kernel

@@ -111,7 +111,7 @@ def _gains_enough(growth: Growth, index: int, best: Record) -> bool:
     if rules.style == EVERY_VALUE and rules.scale * best.gain < SLACK * sums[index, WEIGHT]:
         return False
     return bool(
-        rules.scale * (best.merit if rules.caution else best.gain)
+        rules.scale * (best.merit if rules.is_cautious else best.gain)
         + rules.scale * growth.built.cells[index].tolerance
         >= rules.min_decrease * sums[0, WEIGHT]
     )

@@ -6,7 +6,7 @@ Any other is *sorted*: a list of entries, each `rank << 32 | row`.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def rank(
     features["first_code"] = np.cumsum(features["n_codes"]) - features["n_codes"]
     ranks = Ranks(
         features,
-        np.require(values.T, float, "CW"),
+        np.require(values.T, float, ["C", "W"]),
         np.concatenate(codes),
         np.empty(values.T.shape, np.int64),
         np.empty(values.T.shape, np.uint8),
@@ -164,7 +164,7 @@ def _find_edges(ascending: Array, codes: Array, most: int, edges: Array) -> int:
 
 @kernel
 def _put_in_bins(
-    feature: Array, values: Array, codes: Array, edges: Array, bins: Array, lowest: Array, highest: Array
+    feature: Any, values: Array, codes: Array, edges: Array, bins: Array, lowest: Array, highest: Array
 ) -> None:
     is_ordered, first, has_missing = feature["is_ordered"], len(codes), False
     for bin_ in range(first, MOST_COUNTED):
@@ -189,7 +189,7 @@ _FIRST_NUMBER = _LOWEST_KEY + 2**52
 
 
 @kernel
-def _make_keys(feature: Array, values: Array, codes: Array, row_mask: int, keys: Array) -> bool:
+def _make_keys(feature: Any, values: Array, codes: Array, row_mask: int, keys: Array) -> bool:
     is_ordered, lost = feature["is_ordered"], 0
     for row in range(len(values)):
         code = _code_of(values[row], is_ordered, codes)
@@ -200,7 +200,7 @@ def _make_keys(feature: Array, values: Array, codes: Array, row_mask: int, keys:
 
 
 @kernel
-def _keys_to_entries(feature: Array, values: Array, row_mask: int, lost_bits: bool, keys: Array) -> None:
+def _keys_to_entries(feature: Any, values: Array, row_mask: int, lost_bits: bool, keys: Array) -> None:
     start, rank = 0, feature["n_codes"] - 1
     while start < len(keys) and keys[start] < _FIRST_NUMBER:
         code = (keys[start] - _LOWEST_KEY) // (row_mask + 1)

@@ -8,6 +8,7 @@ from service.engine.learn.grower.criteria import add, copy, fill, score_of
 from service.engine.learn.grower.cuts import cut_bins, cut_by_classes, try_left
 from service.engine.learn.grower.groups import TOGETHER, empty, groups_of_entries, groups_of_histogram, tally
 from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.levels import credibility, cut_levels, measure_levels
 from service.engine.learn.grower.many_way import gain_of_groups, least_side_weight, rate_by_ratio
 from service.engine.learn.grower.partition import prepare
 from service.engine.learn.grower.ranks import MISSING
@@ -28,7 +29,7 @@ from service.engine.learn.grower.state import (
     Record,
     Scratch,
 )
-from service.engine.learn.grower.subsets import best_subset, credibility, order_groups
+from service.engine.learn.grower.subsets import best_subset, order_groups
 
 
 @kernel
@@ -81,13 +82,30 @@ def _search_feature(growth: Growth, scratch: Scratch, node: int, index: int, bes
         _search_ordered(growth, scratch, cell, index, rows, sides, best)
         best.merit = best.gain
     else:
-        best_subset(rules, cell, rows.groups, rows.ranks, scratch.order, vectors, table, sides, best)
-        best.merit = best.gain
-        if rules.caution and best.gain > 0:
-            best.merit *= credibility(rules, cell, rows.groups, vectors[TOTAL], table)
+        _search_levels(growth, scratch, node, index, rows, sides, best)
     if rules.is_centred and rules.l2 and best.gain > 0:  # Report the plain gain, not the one compared.
         left, right = best.left_weight, best.right_weight
         best.gain *= (1 / left + 1 / right) / (1 / (left + rules.l2) + 1 / (right + rules.l2))
+
+
+@inlined
+def _search_levels(
+    growth: Growth, scratch: Scratch, node: int, index: int, rows: _Rows, sides: Array, best: Record
+) -> None:
+    rules, cell, vectors, table = growth.rules, growth.built.cells[node], scratch.vectors, growth.xlogx
+    groups, ranks, trust = rows.groups, rows.ranks, 1.0
+    if rules.is_cautious and (node == 0 or not rules.orders_once):
+        trust = credibility(rules, cell, groups, vectors[TOTAL], table)
+    if rules.orders_once:
+        effects = growth.effects[growth.ranks.features[index].first_code :][: len(sides)]
+        if node == 0:
+            measure_levels(groups, ranks, vectors[TOTAL], effects)
+            growth.trust[index] = trust
+        cut_levels(rules, cell, groups, ranks, effects, scratch.order, vectors, table, sides, best)
+        trust = growth.trust[index]
+    else:
+        best_subset(rules, cell, groups, ranks, scratch.order, vectors, table, sides, best)
+    best.merit = best.gain * trust if best.gain > 0 else best.gain
 
 
 @inlined

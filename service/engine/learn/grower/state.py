@@ -43,7 +43,8 @@ RULES = _record(
     seed=np.uint64,
     l2=float,  # weight added to each side, as if at the pivot
     is_centred=bool,  # the pivot is the node's mean, not 0
-    caution=float,  # how far to discount a category for the subsets that it could have offered
+    is_cautious=bool,  # a category is discounted for the many subsets that it offers
+    orders_once=bool,  # and its levels keep the order, and the discount, that they have at the root
     scale=float,  # from the criterion's sums to impurity as users know it
     subtracts=bool,  # a larger child's histogram is its parent's less its sibling's
     splits_per_round=int,
@@ -148,6 +149,8 @@ class Growth(NamedTuple):
     built: Built
     candidates: Array  # (nodes being searched + 1, features); the last row keeps the root's
     code_sides: Array  # (nodes being searched, codes): the child of each code, under each candidate
+    effects: Array  # of each code, at the root
+    trust: Array  # in each category, at the root
     histograms: Array  # (slots, bins, sums)
     free: Array  # unused slots
     xlogx: Array  # x log x for whole x

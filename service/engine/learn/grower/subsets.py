@@ -6,6 +6,7 @@ from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import add, fill, score_of
 from service.engine.learn.grower.cuts import try_left
 from service.engine.learn.grower.keys import INDEX, ordered_bits, sort_keys
+from service.engine.learn.grower.levels import SMOOTHING
 from service.engine.learn.grower.state import (
     LEFT,
     NO_GAIN,
@@ -21,7 +22,6 @@ from service.engine.learn.grower.state import (
 MOST_EXHAUSTIVE = 12  # groups; more would take exponential time
 _POWER_STEPS = 8
 _REFINING_PASSES = 4
-_SMOOTHING = 10.0  # under caution, the rows at the node's own mean that each group is ordered with
 
 
 @kernel
@@ -85,7 +85,7 @@ def best_subset(
         for i in range(len(groups)):
             sides[ranks[i]] = 1 - ((best.at >> i) & 1)
         return
-    prior_weight = _SMOOTHING * rules.caution * vectors[TOTAL, WEIGHT] / vectors[TOTAL, ROWS]
+    prior_weight = SMOOTHING * rules.is_cautious * vectors[TOTAL, WEIGHT] / vectors[TOTAL, ROWS]
     order_groups(groups, vectors, prior_weight, order)
     whole = score_of(rules, vectors[TOTAL], table)
     for i in range(len(groups) - 1):
@@ -137,24 +137,3 @@ def _refine(
                 add(left, groups[i], -toward_left)
         if best.gain == before:
             break
-
-
-@kernel
-def credibility(rules: Record, cell: Record, groups: Array, total: Array, table: Array) -> float:
-    """The share of a category's gain to believe. Levels differ by chance alone, the more so the more there
-    are. This is the evidence against chance (a chi-square tail exponent), over what two levels would give."""
-    spread = -score_of(rules, total, table)
-    for i in range(len(groups)):
-        spread += score_of(rules, groups[i], table)
-    per_level = max(groups.shape[1] - SUMS - 1, 1)
-    chi_square, freedom = spread / cell.noise * per_level, (len(groups) - 1.0) * per_level
-    if len(groups) == 2:
-        return 1.0
-    if chi_square <= freedom:
-        return 0.0
-    return _evidence(chi_square, freedom) / _evidence(chi_square, per_level)
-
-
-@inlined
-def _evidence(chi_square: float, freedom: float) -> float:
-    return float(chi_square - freedom - freedom * np.log(chi_square / freedom))

@@ -72,6 +72,8 @@ def set_out(
         built,
         np.zeros((batch + 1, len(features)), state.CANDIDATE),
         np.empty((batch, n_codes), np.int8),
+        np.zeros(n_codes),
+        np.zeros(len(features)),
         _aligned((n_slots, n_bins, max(n_sums, LANES))),
         np.arange(n_slots),
         _xlogx(n_rows.bit_length() + 1 if uses_xlogx else 0),
