@@ -7,7 +7,9 @@ import charset_normalizer
 from service.errors import Invalid
 
 _UNICODE = ["utf_8", "utf_16"]
-_CANDIDATES = [*_UNICODE, "gb18030", "cp1252"]
+# GB2312 is GB18030's everyday part. Unlike the whole, it never reads `ür` as one Chinese character.
+_CANDIDATES = [*_UNICODE, "gb18030", "gb2312", "cp1252"]
+_MOST_CHAOS = 0.2
 
 
 def to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
@@ -36,19 +38,28 @@ def to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
 
 def _detect(data: bytes) -> str:
     # The default threshold drops UTF-8 as too messy when every amount has a € sign, so it is applied here.
-    matches = charset_normalizer.from_bytes(data, cp_isolation=_CANDIDATES, threshold=10)
-    names = [match.encoding for match in matches if match.chaos < 0.2 or match.encoding in _UNICODE]
-    if not names:
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_CANDIDATES, threshold=10, preemptive_behaviour=False
+    )
+    chaos = {
+        name: match.chaos
+        for match in matches
+        for name in match.could_be_from_charset
+        if match.chaos < _MOST_CHAOS or name in _UNICODE
+    }
+    if not chaos:
         detail = (
             "The file is not XLSX, Parquet, or text in UTF-8, UTF-16, GBK or Windows-1252. "
             "If it is text, set `encoding`, or save it as UTF-8."
         )
         raise Invalid("unreadable_file", detail, field="encoding")
-    best = min(names, key=lambda name: name not in _UNICODE)
-    if best == "cp1252" and "gb18030" in names:
-        detail = (
-            "The file can be read as Chinese (GBK, gb18030) or as Western text (Windows-1252, cp1252). "
-            "Set `encoding` to gb18030 or cp1252, or save it as UTF-8."
-        )
-        raise Invalid("ambiguous_encoding", detail, field="encoding")
+    best = next(name for name in _CANDIDATES if name in chaos)
+    if best == "gb18030" and "cp1252" in chaos:
+        lead = chaos["cp1252"] - chaos[best]
+        if lead < 0 or (lead == 0 and "gb2312" not in chaos):
+            detail = (
+                "The file can be read as Chinese (GBK, gb18030) or as Western text (Windows-1252, cp1252). "
+                "Set `encoding` to gb18030 or cp1252, or save it as UTF-8."
+            )
+            raise Invalid("ambiguous_encoding", detail, field="encoding")
     return best

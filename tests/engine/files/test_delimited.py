@@ -211,6 +211,20 @@ def test_text_is_decoded(header, values, encoding):
     assert read(text.encode(encoding))[header] == values
 
 
+@pytest.mark.parametrize("rows", [2, 30, 3000])
+@pytest.mark.parametrize("header", ["申请编号", "性别", "年龄,学历", "月收入(元),负债率,是否逾期"])
+def test_gbk_whose_only_chinese_is_the_header(header, rows):
+    names = [*header.split(","), "amount", "status"]
+    lines = [",".join(names), *("x," * (len(names) - 2) + f"{row},good" for row in range(rows))]
+    assert list(read("\n".join(lines).encode("gbk"))) == names
+
+
+@pytest.mark.parametrize("word", ["Zürich", "São Paulo", "Müller", "it’s"])
+def test_one_western_word_in_a_long_file_is_not_taken_for_chinese(word):
+    lines = ["city,amount", *(f"{word if row == 1000 else 'x'},{row}" for row in range(3000))]
+    assert refusal("\n".join(lines).encode("cp1252")).code == "ambiguous_encoding"
+
+
 def test_an_ambiguous_encoding_is_asked_for():
     data = ("Größe,amount,status\n" + "x,1234,good\n" * 30).encode("cp1252")
     error = refusal(data)
