@@ -22,6 +22,12 @@ _ID_NAME = re.compile(
     r"|^(?:row|rownames|#|unnamed: 0|column_1)$|[^\x00-\x7f]id$)"
     r"|[a-z0-9](?:I[Dd]|No|Number|Key)$|(?:号|号码|编码)$"
 )
+_DATE_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?<!to[\W_])(?:date|datetime|dt|dob)[\W_]*$|^date[\W_]|birth_?(?:day|date)$|ed_(?:at|on)$)"
+    r"|[a-z](?<!To)Date$|(?:日期|时间|生日|[请款期生户册]日)$"
+)
+# 1927 to 2064, as a spreadsheet's day numbers and as digits.
+_NUMBERED_DATES = [(10_000, 60_000), (1927_01_01, 2064_12_31)]
 _CODE = re.compile(r"-[1-9]|-?9{2,}[0-9]?")
 
 
@@ -33,10 +39,23 @@ def reason_to_leave_out(name: str, cells: Cells, kind: Kind) -> Notice | None:
             'Give it "type": "date" to use it.'
         )
         return Notice(code="date_ignored", feature=name, detail=detail)
+    if kind.values is not None and _are_numbered_dates(name, kind.values):
+        detail = (
+            f"`{name}` is left out: it holds dates saved as numbers, which every future record would exceed. "
+            'Give it "type": "numeric" to use it.'
+        )
+        return Notice(code="date_ignored", feature=name, detail=detail)
     if len(cells) >= _FEWEST_ID_ROWS and _is_row_id(name, cells, kind):
         detail = f"`{name}` is left out: it differs in every row, as an id does. Give it a `type` to use it."
         return Notice(code="id_ignored", feature=name, detail=detail)
     return None
+
+
+def _are_numbered_dates(name: str, values: Array) -> bool:
+    """Excel saves 2024-01-05 as 45296 once a cell loses its format. Only the name tells it from an amount."""
+    if not _DATE_NAME.search(name) or not len(numbers := values[np.isfinite(values) & (values > 0)]):
+        return False
+    return any(low <= numbers.min() and numbers.max() <= high for low, high in _NUMBERED_DATES)
 
 
 def _is_row_id(name: str, cells: Cells, kind: Kind) -> bool:

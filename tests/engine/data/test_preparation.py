@@ -235,6 +235,26 @@ def test_numbers_that_are_probably_no_quantities(values, code):
         assert not warnings_of(prepared(frame, columns={"x": {"special": values[-1:]}}))
 
 
+@pytest.mark.parametrize(
+    ("name", "first", "is_date"),
+    [
+        ("apply_date", 45296, True),
+        ("申请时间", 45296.25, True),
+        ("applyDate", 20240101, True),
+        ("DOB", 22000, True),
+        ("income", 45296, False),
+        ("paid_to_date", 45296, False),
+        ("last_update", 45296, False),
+        ("工作时间", 12, False),
+    ],
+)
+def test_dates_saved_as_numbers_are_left_out(name, first, is_date):
+    frame = {name: first + np.arange(30), "x": np.arange(30) % 7, "y": np.arange(30) % 2}
+    assert warnings_of(prepared(frame)) == ({("date_ignored", name)} if is_date else set())
+    assert len(prepared(frame).columns) == 2 - is_date
+    assert len(prepared(frame, columns={name: {"type": "numeric"}}).columns) == 2
+
+
 def test_a_class_of_one_row_trains_with_a_warning():
     result = prepared({"x": range(41), "y": [*"ab" * 20, "c"]}, validation=None)
     assert (result.folds, warnings_of(result)) == (5, {("rare_class", "y")})
