@@ -150,8 +150,8 @@ def _check_outcome(model: Model, tree: Tree, moved: list[int], splitting: Array)
                 "range of the node's rows, or prune the node."
             )
     signs = directions(model.columns, model.target)
-    tolerated = set(against_monotone(_records(model.predictor.trees[0]), signs)) - set(moved)
-    for node in against_monotone(_records(tree), signs):
+    tolerated = set(against_monotone(model.predictor.trees[0], signs)) - set(moved)
+    for node in against_monotone(tree, signs):
         if splitting[node] and node not in tolerated:
             column = model.columns[tree.tests["feature"][tree.nodes["first_test"][node]]]
             detail = (
@@ -159,13 +159,6 @@ def _check_outcome(model: Model, tree: Tree, moved: list[int], splitting: Array)
                 f"Choose another threshold, or prune node {node}."
             )
             raise Invalid("breaks_monotone", detail, field="edits")
-
-
-def _records(tree: Tree) -> Tree:
-    """With fields that plain Python can read as attributes, as compiled code does."""
-    return replace(
-        tree, **{part: getattr(tree, part).view(np.recarray) for part in ("nodes", "tests", "cases")}
-    )
 
 
 def _variances(tree: Tree, train: Sample) -> Array:
