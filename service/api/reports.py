@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from service.api.consulting import attachment, consult
-from service.api.context import Service, role
+from service.api.context import Service, TrainKey, role
 from service.api.decisions import Since, Until, seconds
 from service.api.models import NamedVersion
 from service.api.openapi import TEXT, answers
@@ -21,6 +21,8 @@ from service.jobs.analysis import (
 
 router = APIRouter(tags=["analysis"], dependencies=[role("train")])
 
+_BLOCK = 20  # The drift of a single decision would show its inputs, which only an admin may read.
+
 
 @router.get("/models/{ref}/rules", response_model=VersionRules, responses=answers({"text/csv": TEXT}))
 async def list_rules(
@@ -34,6 +36,7 @@ async def list_rules(
 
 @router.get("/models/{ref}/drift")
 async def measure_drift(
+    key: TrainKey,
     version: NamedVersion,
     service: Service,
     dataset: Annotated[str | None, Query(description="Its rows, in place of the decisions.")] = None,
@@ -42,9 +45,8 @@ async def measure_drift(
 ) -> VersionDrift:
     """The decisions that this version recorded, or a dataset, against its training rows."""
     if dataset is None:
-        return await consult(
-            service, version, decision_drift, seconds(since), seconds(until), reads_rows=True
-        )
+        period, block = (seconds(since), seconds(until)), 1 if key.has("admin") else _BLOCK
+        return await consult(service, version, decision_drift, *period, block, reads_rows=True)
     if since or until:
         detail = "`since` and `until` choose among recorded decisions. With `dataset`, leave them out."
         raise Invalid("invalid_option", detail, field="since" if since else "until")

@@ -70,9 +70,20 @@ def dataset_drift(subject: Subject, dataset: str) -> VersionDrift:
     return VersionDrift(**dict(found), model=str(subject.version))
 
 
-def decision_drift(subject: Subject, since: float | None, until: float | None) -> VersionDrift:
+def decision_drift(subject: Subject, since: float | None, until: float | None, block: int) -> VersionDrift:
+    """Of the whole blocks within the period. They are counted from the version's first decision, so
+    that no two periods differ by less than a block."""
     pages = _decided_rows(subject, Search(subject.version, since=since, until=until))
-    found = drift_of_rows(subject.model, np.concatenate(list(pages)))
+    rows = np.concatenate(list(pages))[::-1]
+    earlier = 0 if since is None else decisions.count(subject.database, Search(subject.version, until=since))
+    whole = rows[-earlier % block :]
+    found = drift_of_rows(subject.model, whole[: len(whole) // block * block])
+    if left_out := len(rows) - found.rows:
+        detail = (
+            f"This key measures decisions in whole blocks of {block}, so that no applicant stands out. "
+            f"That leaves out {left_out}, which an admin key would measure."
+        )
+        found = found.model_copy(update={"detail": detail})
     return VersionDrift(**dict(found), model=str(subject.version))
 
 

@@ -85,8 +85,14 @@ def newest(connection: sa.Connection, search: Search, span: Span) -> Rows:
     return page(connection, decisions.select().where(*_conditions(search)), decisions.c.id, span)
 
 
+def count(database: Database, search: Search) -> int:
+    with database.read() as connection:
+        query = sa.select(sa.func.count()).select_from(decisions).where(*_conditions(search))
+        return connection.execute(query).scalar_one()
+
+
 def inputs(database: Database, search: Search) -> Iterator[list[str]]:
-    """One page or more, with no transaction open in between."""
+    """Newest first. One page or more, with no transaction open in between."""
     query, span = (
         sa.select(decisions.c.id, decisions.c.inputs).where(*_conditions(search)),
         Span(_INPUTS_PAGE),

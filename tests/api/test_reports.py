@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
-from tests.calls import ok, refused, train, upload
+from tests.calls import new_key, ok, refused, train, upload
 from tests.loans import BOOK, INPUTS, LATER, answers, table
 
 
@@ -52,3 +52,22 @@ def test_drift_of_decisions_is_that_of_the_same_rows_as_a_dataset(api, name, loa
     train(api, name)
     assert drift(f"{name}:2")["status"] == "no_data"
     refused(api.get(f"/models/{name}/drift", params={"dataset": loans.later, "since": moment}), 422)
+
+
+def test_a_train_key_cannot_single_out_a_decision_by_drift(api, server, name, loans):
+    analyst, moments = new_key(server, "train")[1], []
+    for start, stop in [(0, 19), (19, 20), (20, 21), (21, 45)]:
+        part = BOOK[start:stop]
+        batch = {"records": part.select(INPUTS).to_dicts(), "references": part["id"].to_list()}
+        ok(api.post("/predict", json={"model": name, **batch}))
+        moments.append(datetime.now(UTC).isoformat())
+
+    def drift(headers=analyst, **query):
+        return ok(api.get(f"/models/{name}/drift", params=query, headers=headers))
+
+    assert drift(None, since=moments[0], until=moments[1])["rows"] == 1
+    assert drift(since=moments[0], until=moments[1])["status"] == "no_data"
+    assert [drift(until=moment)["rows"] for moment in moments] == [0, 20, 20, 40]
+    assert [drift(since=moment)["rows"] for moment in moments] == [20, 20, 0, 0]
+    assert drift(since=moments[0])["inputs"] == drift(dataset=upload(api, BOOK[20:40].write_csv()))["inputs"]
+    assert "leaves out 5" in drift()["detail"]
