@@ -52,6 +52,7 @@ def ydf_forest(seen):
         num_trees=TREES,
         max_depth=FOREST_DEPTH + 1,  # It counts the root.
         min_examples=5,
+        num_candidate_attributes=int(seen.values.shape[1] ** 0.5),
         winner_take_all=False,
     )
     model = learner.train(frame(seen), verbose=0)

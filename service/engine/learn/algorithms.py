@@ -69,12 +69,14 @@ ALGORITHMS = {
             "min_samples_leaf": 20,
             "max_bins": 255,
             "subsample": 1.0,
-            "l2_regularization": 10.0,
+            "l2_regularization": 3.0,
             "early_stopping": True,
         },
     ),
 }
 
+# On few rows boosting overfits soon, and does better to go on for longer with trees that differ more.
+_FEW_ROWS, _FOR_FEW_ROWS = 20_000, {"subsample": 0.7, "max_features": 0.3, "min_samples_leaf": 10}
 _OWN_PARAMETER = {"cost_complexity": "ccp_alpha", "error_based": "confidence"}
 _COUNTS_ERRORS = ("error_based", "pessimistic", "mdl")
 _MAY_BE_NULL = ("max_depth", "max_leaf_nodes", "max_features")  # where null means no limit
@@ -99,8 +101,10 @@ def check_params(options: TrainOptions) -> dict[str, Any]:
         given.setdefault("pruning", "error_based")
     params = algorithm.defaults | given
     for pruning, name in _OWN_PARAMETER.items():
-        if params.get("pruning") != pruning and params.pop(name, None) and name in given:
-            raise _refusal(name, f"is only used with `pruning: {pruning}`")
+        if params.get("pruning") != pruning:
+            if given.get(name):  # An alpha of 0 asks for no pruning, and so agrees with any other.
+                raise _refusal(name, f"is only used with `pruning: {pruning}`")
+            params.pop(name, None)
     for name, allowed in (("missing", algorithm.missing), ("criterion", algorithm.criteria)):
         if name in given and given[name] not in allowed:
             raise _refusal(name, f"of `{options.algorithm}` can only be {_listed(allowed)}")
@@ -113,7 +117,7 @@ def check_params(options: TrainOptions) -> dict[str, Any]:
     return params
 
 
-def resolve_params(options: TrainOptions, is_classes: bool) -> dict[str, Any]:
+def resolve_params(options: TrainOptions, is_classes: bool, n_rows: int) -> dict[str, Any]:
     """And what is wrong for this kind of target."""
     params = check_params(options)
     if is_classes and params.get("criterion") == "squared_error":
@@ -121,6 +125,8 @@ def resolve_params(options: TrainOptions, is_classes: bool) -> dict[str, Any]:
     if not is_classes:
         _check_regression(options, params)
         del params["class_weight"], params["costs"]
+    if params.get("early_stopping") and n_rows < _FEW_ROWS:
+        params |= {name: value for name, value in _FOR_FEW_ROWS.items() if name not in options.params.given}
     if params.get("criterion", "") is None:
         params["criterion"] = "gini" if is_classes else "squared_error"
     return params

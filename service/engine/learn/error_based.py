@@ -36,7 +36,7 @@ def error_based(problem: Problem, tree: Tree) -> Tree:
         problem.ranks.values,
         problem.sample.y.astype(np.intp),
         problem.weight,
-        problem.tilted(np.ones(problem.n_classes)),
+        problem.in_rows,
         confidence,
         NormalDist().inv_cdf(1 - confidence),
     )

@@ -86,12 +86,17 @@ class Problem:
 
     def labels(self, weight: Array | None = None) -> Labels:
         y, weight = self.sample.y, self.weight if weight is None else weight
-        tilted = weight if self.class_weight is None else weight * self.class_weight[y.astype(np.intp)]
+        factors = self.in_rows if self.style == state.GAIN_RATIO else self.class_weight
+        tilted = weight if factors is None else weight * factors[y.astype(np.intp)]
         return Labels(y, weight, tilted, np.empty(len(y), np.int32))
 
-    def tilted(self, totals: Array) -> Array:
-        """Class totals as the splitter weighs them."""
-        return totals if self.class_weight is None else totals * self.class_weight
+    @cached_property
+    def in_rows(self) -> Array:
+        """Class weights for the methods that read weight as a number of rows. The unit of costs is no
+        evidence, nor can weights make the rows fewer than they are."""
+        factors = np.ones(self.n_classes) if self.class_weight is None else self.class_weight
+        totals = np.bincount(self.sample.y.astype(np.intp), self.weight, self.n_classes)
+        return np.asarray(factors * (max(totals.sum(), len(self.rows)) / (totals * factors).sum()))
 
     def grow(self, rules: Record, report: Report | None = None, is_last: bool = False) -> Grown:
         return Grower(self.ranks, rules, self.split_signs, self.labels(), self.n_classes, is_last).grow(

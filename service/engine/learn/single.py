@@ -36,7 +36,7 @@ def _grow(problem: Problem, report: Report) -> tuple[Grown, Tree]:
 
 def _tidied(problem: Problem, grown: Grown, to_leaves: Array) -> Tree:
     if problem.style == GAIN_RATIO:
-        to_leaves = to_leaves | pruning.useless(grown.tree, problem.tilted(grown.tree.totals))
+        to_leaves = to_leaves | pruning.useless(grown.tree, grown.tree.totals * problem.in_rows)
     return grown.tree.collapsed(to_leaves)
 
 
@@ -51,12 +51,12 @@ def _unpruned(problem: Problem, report: Report) -> Fit:
 
 def _pessimistic(problem: Problem, report: Report) -> Fit:
     grown, tree = _grow(problem, report)
-    return _finished(problem, grown, tree.collapsed(pruning.pessimistic(tree, problem.tilted(tree.totals))))
+    return _finished(problem, grown, tree.collapsed(pruning.pessimistic(tree, tree.totals * problem.in_rows)))
 
 
 def _mdl(problem: Problem, report: Report) -> Fit:
     grown, tree = _grow(problem, report)
-    to_leaves = pruning.mdl(tree, problem.tilted(tree.totals), len(problem.columns))
+    to_leaves = pruning.mdl(tree, tree.totals * problem.in_rows, len(problem.columns))
     return _finished(problem, grown, tree.collapsed(to_leaves))
 
 

@@ -97,7 +97,7 @@ def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> Pr
     target, columns = prepared.target, prepared.columns
     # A read-only array is another type to numba, and would have the whole grower compiled again.
     sample = replace(prepared.train, y=np.require(prepared.train.y, float, ["C", "W"]))
-    params, weight = resolve_params(options, bool(target.classes)), weights_of(sample)
+    params, weight = resolve_params(options, bool(target.classes), len(sample)), weights_of(sample)
     costs = cost_matrix(params, target, sample.y, weight)
     # ID3 gives every level a branch, whatever their order.
     seen_as = (

@@ -10,7 +10,9 @@ from service.engine.tree.nodes import Tree
 
 
 def tilted_weights(tree: Tree, class_weight: Array | None) -> Array:
-    return np.asarray(tree.nodes["weight"] if class_weight is None else tree.totals @ class_weight)
+    if class_weight is None or not tree.counts.size:  # A boosted tree's gains are tilted already.
+        return tree.nodes["weight"]
+    return np.asarray(tree.totals @ class_weight)
 
 
 def class_impurities(tree: Tree, criterion: str, class_weight: Array | None) -> Array:

@@ -91,7 +91,7 @@ class Tree:
 
 def starts(lengths: Array) -> Array:
     """Where each run begins, when runs of these lengths are laid end to end."""
-    return np.cumsum(lengths) - lengths
+    return np.asarray(np.cumsum(lengths) - lengths)
 
 
 def spans(firsts: Array, lengths: Array) -> Array:

@@ -7,6 +7,7 @@ from service.engine.learn.grower.cells import mixed
 from service.engine.learn.grower.criteria import fill, mean_of
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.many_way import SLACK
+from service.engine.learn.grower.partition import sort_late
 from service.engine.learn.grower.state import (
     BINARY,
     NO_CUT,
@@ -60,7 +61,8 @@ def _mark_sides(growth: Growth, scratch: Scratch, index: int) -> None:
         memo = scratch.cursors[: ranks.features[feature].n_bins]
         _mark_bins(routing, index, cell, first_cut, ranks.bins[feature], ids, memo, rows.sides)
     else:
-        _mark_entries(routing, index, cell, first_cut, rows.entries[feature], ids, rows.sides)
+        entries = rows.entries[sort_late(growth, scratch, cell, feature)]
+        _mark_entries(routing, index, cell, first_cut, entries, ids, rows.sides)
     if growth.rules.missing == SURROGATE:
         node.missing = majority
         add_surrogates(growth, index, majority)

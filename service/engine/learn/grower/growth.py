@@ -40,10 +40,13 @@ class Grower:
         self._growth = workspace.set_out(ranks, rules, signs, labels, n_classes, is_last)
         self._fresh = self._growth.progress.copy()
         n_threads = 1 if in_worker() else min(thread_count(), len(signs))
-        self._scratches = [workspace.scratch(self._growth) for _ in range(n_threads)]
         costs = np.cumsum(np.where(ranks.features["is_counted"], 1, 3))
         inner = np.searchsorted(costs, np.arange(1, n_threads) * costs[-1] / n_threads, side="right")
         self._shares = [0, *inner.tolist(), len(signs)]
+        self._make_scratches()
+
+    def _make_scratches(self) -> None:
+        self._scratches = [workspace.scratch(self._growth, first) for first in self._shares[:-1]]
 
     def grow(self, report: Callable[[float], None] | None = None, seed: int | None = None) -> Grown:
         """From what the labels hold now."""
@@ -56,7 +59,7 @@ class Grower:
             if status == NEEDS_ROOM:
                 check_size(self._growth.progress["n_nodes"])
                 self._growth = workspace.enlarged(self._growth)
-                self._scratches = [workspace.scratch(self._growth) for _ in range(n_threads)]
+                self._make_scratches()
                 continue
             in_threads(self._search, range(n_threads))
             if report:

@@ -5,6 +5,8 @@ import numpy as np
 from service.engine.compiled import Array, inlined, kernel
 
 INDEX = 2**32 - 1
+MOST_DIGITS = 2**10
+_RADIX_FROM = 40  # keys
 _MAGNITUDE = 2**63 - 1
 
 
@@ -29,3 +31,38 @@ def sort_keys(keys: Array) -> None:
                 hole -= gap
             keys[hole] = key
         gap = (gap * 4 - 1) // 9
+
+
+@kernel
+def sort_by_rank(ranks: Array, ids: Array, start: int, entries: Array, spare: Array, counts: Array) -> None:
+    """Make the entries of the rows in `ids`, whose positions begin at `start`."""
+    highest = 0
+    for i in range(len(ids)):
+        entries[i] = np.int64(ranks[ids[i]]) << 32 | (start + i)
+        highest = max(highest, entries[i] >> 32)
+    if len(ids) < _RADIX_FROM:
+        sort_keys(entries)
+        return
+    bits = 1  # Passes come in pairs, so that the last ends in `entries`.
+    while highest >> 2 * bits and 1 << bits < MOST_DIGITS:
+        bits += 1
+    shift = 32
+    while highest >> shift - 32:
+        _spread(entries, shift, counts[: 1 << bits], spare)
+        _spread(spare[: len(entries)], shift + bits, counts[: 1 << bits], entries)
+        shift += 2 * bits
+
+
+@inlined
+def _spread(keys: Array, shift: int, counts: Array, ordered: Array) -> None:
+    mask, total = (len(counts) - 1) & INDEX, 0
+    for digit in range(len(counts)):
+        counts[digit] = 0
+    for i in range(len(keys)):
+        counts[keys[i] >> shift & mask] += 1
+    for digit in range(len(counts)):
+        counts[digit], total = total, total + counts[digit]
+    for i in range(len(keys)):
+        digit = keys[i] >> shift & mask
+        ordered[counts[digit] & INDEX] = keys[i]
+        counts[digit] += 1

@@ -4,7 +4,7 @@ import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.groups import TOGETHER, empty, subtract, tally, tally_together
-from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.keys import INDEX, sort_by_rank
 from service.engine.learn.grower.machine import AHEAD, UNCACHED_FROM, prefetch
 from service.engine.learn.grower.state import SQUARES, Growth, Record, Scratch
 from service.engine.tree.nodes import BLEND
@@ -14,7 +14,7 @@ from service.engine.tree.nodes import BLEND
 def prepare(growth: Growth, scratch: Scratch, node: int, first_feature: int, last_feature: int) -> None:
     """The first child does the work for its siblings."""
     cells, rows = growth.built.cells, growth.rows
-    if cells[node].is_prepared:
+    if cells[node].is_prepared or len(growth.ranks.by_row):
         return
     parent = cells[cells[node].parent]
     family = cells[node : node + (parent.arity if node else 1)]
@@ -30,6 +30,17 @@ def prepare(growth: Growth, scratch: Scratch, node: int, first_feature: int, las
             _divide_in_two(entries[parent.start : parent.end], rows.moved, family[1].start, scratch.spare)
         else:
             _divide(entries, parent, family, rows.sides, rows.moved, scratch.spare, scratch.cursors)
+
+
+@inlined
+def sort_late(growth: Growth, scratch: Scratch, cell: Record, index: int) -> int:
+    """Where columns are not kept divided, sort the node's entries now. Returns their row of `rows.entries`."""
+    if not len(growth.ranks.by_row):
+        return int(np.int64(index))
+    ids = growth.rows.ids[cell.depth & 1, cell.start : cell.end]
+    entries = growth.rows.entries[scratch.first_feature, cell.start : cell.end]
+    sort_by_rank(growth.ranks.by_row[index], ids, cell.start, entries, scratch.spare, scratch.cursors)
+    return scratch.first_feature
 
 
 @kernel

@@ -44,6 +44,7 @@ class Ranks(NamedTuple):
     bins: Array
     lowest: Array  # the values that each bin spans
     highest: Array
+    by_row: Array  # sorted columns' ranks, if each node is to sort the few that it tries
 
 
 def rank(
@@ -63,6 +64,7 @@ def rank(
         np.empty(values.T.shape, np.uint8),
         np.empty((len(columns), MOST_COUNTED)),
         np.empty((len(columns), MOST_COUNTED)),
+        np.empty((0, 0), np.uint32),
     )
 
     def rank_column(index: int) -> None:
@@ -76,6 +78,13 @@ def rank(
             rank_column(index)
     features["first_bin"] = np.cumsum(features["n_bins"]) - features["n_bins"]
     return ranks
+
+
+def with_ranks_by_row(ranks: Ranks) -> Ranks:
+    by_row = np.empty(ranks.entries.shape, np.uint32)
+    for index in np.flatnonzero(~ranks.features["is_counted"]):
+        by_row[index, ranks.entries[index] & INDEX] = ranks.entries[index] >> 32
+    return ranks._replace(by_row=by_row)
 
 
 def _codes(column: Column) -> Sequence[float]:

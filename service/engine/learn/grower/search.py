@@ -10,7 +10,7 @@ from service.engine.learn.grower.groups import TOGETHER, empty, groups_of_entrie
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.levels import credibility, cut_levels, measure_levels
 from service.engine.learn.grower.many_way import gain_of_groups, least_side_weight, rate_by_ratio
-from service.engine.learn.grower.partition import prepare
+from service.engine.learn.grower.partition import prepare, sort_late
 from service.engine.learn.grower.ranks import MISSING
 from service.engine.learn.grower.state import (
     ABSENT,
@@ -115,6 +115,7 @@ def _gather(growth: Growth, scratch: Scratch, cell: Record, index: int, best: Re
     stats, entries = growth.rows.stats[cell.depth & 1], growth.rows.entries[index, cell.start : cell.end]
     groups, ranks, bins, shift = scratch.groups, scratch.group_ranks, scratch.bins[: feature.n_bins], 0.0
     if not feature.is_counted:
+        entries = growth.rows.entries[sort_late(growth, scratch, cell, index), cell.start : cell.end]
         count, taken = groups_of_entries(
             rules.criterion, cell, entries, stats, feature.n_codes, groups, ranks
         )

@@ -167,6 +167,7 @@ class Scratch(NamedTuple):
     blocks: Array
     spare: Array  # entries
     cursors: Array
+    first_feature: int  # of the thread's share
 
 
 # Rows of `Scratch.vectors`.

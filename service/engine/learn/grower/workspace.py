@@ -9,6 +9,7 @@ import numpy as np
 from service.engine.compiled import Array
 from service.engine.learn.grower import state
 from service.engine.learn.grower.blocks import BLOCK
+from service.engine.learn.grower.keys import MOST_DIGITS
 from service.engine.learn.grower.machine import LANES
 from service.engine.learn.grower.ranks import MOST_COUNTED, Ranks
 from service.engine.learn.grower.state import Built, Growth, Labels, Record, Rows, Scratch
@@ -98,9 +99,9 @@ def _xlogx(bits: int) -> Array:
     return np.asarray(whole * np.log(np.maximum(whole, 1)))
 
 
-def scratch(growth: Growth) -> Scratch:
+def scratch(growth: Growth, first_feature: int) -> Scratch:
     n_sums = growth.built.sums.shape[1]
-    size = max(int(growth.progress["widest"]), MOST_COUNTED, len(growth.signs))
+    size = max(int(growth.progress["widest"]), MOST_DIGITS, len(growth.signs))
     return Scratch(
         _aligned((MOST_COUNTED, max(n_sums, LANES))),
         np.empty((size, n_sums)),
@@ -110,6 +111,7 @@ def scratch(growth: Growth) -> Scratch:
         np.empty((len(growth.rows.sides) // BLOCK, 3)),
         np.empty(len(growth.rows.sides), np.int64),
         np.empty(size, np.int64),
+        first_feature,
     )
 
 
