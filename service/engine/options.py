@@ -163,7 +163,13 @@ def inherit(asked: Mapping[str, Any], earlier: TrainOptions) -> TrainOptions:
 def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     merged = {**old, **new}
     if isinstance(params := new.get("params"), Mapping):
-        merged["params"] = {**old["params"], **params}
+        pruning = {"pruning", "ccp_alpha", "confidence"}  # One choice, so a new one replaces all of the old.
+        kept = {
+            name: value
+            for name, value in old["params"].items()
+            if name not in pruning or not pruning & set(params)
+        }
+        merged["params"] = {**kept, **params}
     if isinstance(columns := new.get("columns"), Mapping):
         merged["columns"] = old["columns"] | {
             name: {**old["columns"].get(name, {}), **column} if isinstance(column, Mapping) else column

@@ -80,7 +80,7 @@ def _prune(pruning: _Pruning, rows: Array, counts: Array, totals: Array) -> None
 @allocating_kernel
 def _errors_through(pruning: _Pruning, top: int, rows: Array, shares: Array) -> float:
     counts, totals = np.empty(len(pruning.class_weight)), np.empty(len(pruning.class_weight))
-    errors, stack = 0.0, [(top, rows, shares, False)]
+    errors, stack = 0.0, [(int(np.int64(top)), rows, shares, False)]
     while stack:
         index, rows, shares, _ = stack.pop()
         if len(rows) and pruning.nodes[index].n_children:

@@ -25,6 +25,7 @@ from service.engine.report.tally import weights_of
 from service.engine.tree.costs import cost_matrix
 from service.engine.tree.impurity import importances
 from service.engine.tree.predictor import Predictor
+from service.errors import Invalid
 
 Progress: TypeAlias = Callable[[float, str], None]
 
@@ -37,6 +38,9 @@ def train(
     if isinstance(validation, dict) and not isinstance(validation.get("dataset", ""), str):
         options["validation"], validation_frame = validation | {"dataset": "frame"}, validation["dataset"]
     parsed = inherit(options, based_on.options) if based_on else parse(TrainOptions, options)
+    if based_on and "validation" not in options and getattr(parsed.validation, "dataset", None):
+        detail = "The `based_on` model was validated on a table of its own. Give `validation` again."
+        raise Invalid("invalid_validation", detail, field="validation")
     return fit(frame, parsed, validation_frame, progress)
 
 

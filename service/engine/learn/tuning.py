@@ -72,7 +72,8 @@ class Trial:
         scores = np.log(left + 1e-9) + np.log(misranked + 1e-9) + _LEAF_COST * leaves / n_rows
         padded = scores[:, np.clip(np.arange(-_SMOOTHING, len(grid) + _SMOOTHING), 0, len(grid) - 1)]
         smoothed = sum(padded[:, start : start + len(grid)] for start in range(2 * _SMOOTHING + 1))
-        smoothed = np.where(n_rows * (1 - left) >= _LEAST_EVIDENCE, smoothed / (2 * _SMOOTHING + 1), np.inf)
+        is_real = n_rows * (1 - left) >= _LEAST_EVIDENCE + _LEAF_COST * leaves / 2
+        smoothed = np.where(is_real, smoothed / (2 * _SMOOTHING + 1), np.inf)
         if np.isinf(smoothed).all():
             return Choice(self, 0, np.inf, np.inf, 1.0)
         at, step = np.unravel_index(smoothed.argmin(), smoothed.shape)

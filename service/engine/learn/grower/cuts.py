@@ -27,8 +27,6 @@ from service.engine.learn.grower.state import (
     Record,
 )
 
-C45_GAP = 1e-5  # J48 does not cut between values that are nearer than this
-
 
 @kernel
 def cut_by_classes(
@@ -41,6 +39,7 @@ def cut_by_classes(
     table: Array,
     values: Array,
     ids: Array,
+    least_gap: float,
     least_weight: float,
     best: Record,
 ) -> None:
@@ -68,7 +67,7 @@ def cut_by_classes(
         if entries[i] >> 32 == entries[i + 1] >> 32 or min(weight, other_weight) < least_weight:
             continue
         if rules.style == GAIN_RATIO:
-            if values[ids[entries[i] & INDEX]] + C45_GAP >= values[ids[entries[i + 1] & INDEX]]:
+            if values[ids[entries[i] & INDEX]] + least_gap >= values[ids[entries[i + 1] & INDEX]]:
                 continue
             best.n_cuts += 1
         gain = score(rules, weight, summed, table) + score(rules, other_weight, other_summed, table) - whole

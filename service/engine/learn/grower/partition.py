@@ -34,7 +34,7 @@ def prepare(growth: Growth, scratch: Scratch, node: int, first_feature: int, las
 
 @inlined
 def sort_late(growth: Growth, scratch: Scratch, cell: Record, index: int) -> int:
-    """Where columns are not kept divided, sort the node's entries now. Returns their row of `rows.entries`."""
+    """Sort the node's entries now, unless columns are kept divided. Returns their row of `rows.entries`."""
     if not len(growth.ranks.by_row):
         return int(np.int64(index))
     ids = growth.rows.ids[cell.depth & 1, cell.start : cell.end]

@@ -24,6 +24,7 @@ FEATURE = np.dtype(
         ("is_counted", "?"),
         ("is_ordered", "?"),
         ("has_missing", "?"),
+        ("least_gap", "f8"),  # between values that C4.5 cuts
         ("n_levels", "i8"),  # 0 in a numeric column
         ("n_codes", "i8"),  # missing included, so also the first ordered rank
         ("n_bins", "i8"),  # a counted column's ranks
@@ -54,6 +55,7 @@ def rank(
     features = np.zeros(len(columns), FEATURE)
     features["is_ordered"] = [column.type != "categorical" or bool(column.order) for column in columns]
     features["n_levels"] = [len(column.levels) for column in columns]
+    features["least_gap"] = [_least_gap(column) for column in columns]
     features["n_codes"] = [len(own) for own in codes]
     features["first_code"] = np.cumsum(features["n_codes"]) - features["n_codes"]
     ranks = Ranks(
@@ -85,6 +87,11 @@ def with_ranks_by_row(ranks: Ranks) -> Ranks:
     for index in np.flatnonzero(~ranks.features["is_counted"]):
         by_row[index, ranks.entries[index] & INDEX] = ranks.entries[index] >> 32
     return ranks._replace(by_row=by_row)
+
+
+def _least_gap(column: Column) -> float:
+    """J48's, but less in a column of such small numbers that J48 could not cut it at all."""
+    return 1e-5 if column.high is None or column.low is None else min(1e-5, (column.high - column.low) / 1000)
 
 
 def _codes(column: Column) -> Sequence[float]:

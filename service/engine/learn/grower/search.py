@@ -214,9 +214,9 @@ def _cut_entries(
     if rules.criterion == SQUARES:
         cut_by_squares(rules, cell, sign, entries, stats, scratch.blocks, vectors, best)
     else:
-        values = growth.ranks.values[index]
+        values, gap = growth.ranks.values[index], growth.ranks.features[index].least_gap
         cut_by_classes(
-            rules, cell, sign, entries, stats, vectors, growth.xlogx, values, ids, least_weight, best
+            rules, cell, sign, entries, stats, vectors, growth.xlogx, values, ids, gap, least_weight, best
         )
 
 
