@@ -15,7 +15,7 @@ from service.api.jobs import STARTS_JOB, Job, Starter, Starting, Wait
 from service.api.openapi import form_of, json_of, takes
 from service.engine.data.profile import check_options
 from service.engine.files.reading import ReadOptions
-from service.engine.learn.algorithms import check_params
+from service.engine.learn.algorithms import check_params, resolve_params
 from service.engine.options import Options, TrainOptions, inherit, parse
 from service.errors import Invalid
 from service.jobs.reading import Description, Table, Upload
@@ -136,7 +136,8 @@ def _queue(starter: Starter, plan: TrainingPlan, data: Table | str) -> Row:
             description = data.description
         else:
             description = Description.model_validate(datasets.get(connection, data, "dataset").description)
-    check_options(plan.options, description)
+    if task := check_options(plan.options, description):
+        resolve_params(plan.options, task == "classification", description.rows)
     if isinstance(data, str):
         return starter.queue(lambda _: plan.work(data))
     with data.staged(database, plan.release.by) as add_dataset:

@@ -126,3 +126,17 @@ def test_another_dataset_can_be_the_validation_rows(api, name):
     train(api, name, validation={"dataset": opposite})
     card = ok(api.get(f"/models/{name}"))
     assert (card["metrics"]["auc"], card["lineage"]["validation_dataset"]) == (0, opposite)
+
+
+@pytest.mark.parametrize(
+    ("options", "field"),
+    [
+        ({"params": {"criterion": "squared_error"}}, "params.criterion"),
+        ({"params": {"class_weight": {"bda": 2}}}, "params.class_weight"),
+        ({"params": {"costs": {"bda": 2}}}, "params.costs"),
+        ({"target": "income", "task": "regression", "algorithm": "id3"}, "algorithm"),
+    ],
+)
+def test_a_parameter_that_does_not_suit_the_target_starts_no_job(sqlite_server, name, options, field):
+    body = {"name": name, "rows": ROWS, "target": "status", **options}
+    assert refused(sqlite_server.http.post("/train", json=body), 422)["field"] == field

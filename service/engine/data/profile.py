@@ -109,8 +109,11 @@ def _number_figures(column: Column, values: Array) -> dict[str, Any]:
     return figures
 
 
-def check_options(options: TrainOptions, found: Profile) -> None:
-    """Raise what is sure to fail in training. What depends on the rows that training drops is left to it."""
+def check_options(options: TrainOptions, found: Profile) -> str | None:
+    """Raise what is sure to fail in training, and give the task if it is sure too.
+
+    What depends on the rows that training drops is left to it.
+    """
     columns = {column.name: column for column in found.columns}
     names = input_names(options, list(columns), found.rows)
     target = columns[options.target]
@@ -125,9 +128,10 @@ def check_options(options: TrainOptions, found: Profile) -> None:
     if keeps_labels and not target.missing:
         _check_inputs(options, [columns[name] for name in names], faults, found.warnings)
     if keeps_labels and target.name not in faults:
-        _check_target(options, target)
-    elif options.policy and options.positive_class is None:
+        return _check_target(options, target)
+    if options.policy and options.positive_class is None:
         check_classes(options, 2)
+    return declared_task(options)
 
 
 def _check_inputs(
@@ -150,7 +154,7 @@ def _check_inputs(
         raise no_inputs(options, [column.name for column in inputs])
 
 
-def _check_target(options: TrainOptions, target: ColumnProfile) -> None:
+def _check_target(options: TrainOptions, target: ColumnProfile) -> str | None:
     values = [frequent.value for frequent in target.top]
     is_listed = len(values) == target.distinct
     has_fractions = any(isinstance(value, float) for value in values)
@@ -164,6 +168,15 @@ def _check_target(options: TrainOptions, target: ColumnProfile) -> None:
             raise one_class(target.name, values[0])
         if target.distinct:
             check_classes(options, target.distinct)
-        if options.positive_class is not None and is_listed and not has_fractions:
-            classes = Target(name=target.name, task="classification", classes=sorted(values))
-            classes.index(options.positive_class, "positive_class")
+        if is_listed and not has_fractions:
+            _check_labels(options, Target(name=target.name, task="classification", classes=sorted(values)))
+    return task or ("classification" if target.type == "categorical" else None)
+
+
+def _check_labels(options: TrainOptions, target: Target) -> None:
+    if options.positive_class is not None:
+        target.index(options.positive_class, "positive_class")
+    for name in ("class_weight", "costs"):
+        if isinstance(by_label := options.params.given.get(name), dict):
+            for label in by_label:
+                target.index(label, f"params.{name}")
