@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -14,6 +14,7 @@ import uvicorn
 from service import demo
 from service.jobs.trainer import trainers
 from service.processes import start_logging
+from service.serving import meters
 from service.settings import Settings, read_settings
 from service.store import keys
 from service.store.database import Database
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(host: str, port: int, workers: int, trainer_count: int, with_demo: bool) -> None:
-    with _running(trainer_count) as (settings, database):
+    with _running(trainer_count) as (settings, database), meters.shared() if workers > 1 else nullcontext():
         _make_first_key(settings, database)
         if with_demo:
             threading.Thread(target=demo.show, args=(settings, database, host, port), daemon=True).start()

@@ -26,6 +26,7 @@ from service.api import (
     jobs,
     keys,
     models,
+    monitoring,
     predict,
     problems,
     reports,
@@ -42,6 +43,7 @@ from service.jobs.reading import Readers
 from service.processes import end_with_parent, start_logging
 from service.serving.answerer import Answerer
 from service.serving.directory import Directory
+from service.serving.meters import Meters
 from service.settings import read_settings
 from service.store.database import Database
 
@@ -59,6 +61,7 @@ ROUTERS = (
     decisions,
     keys,
     health,
+    monitoring,
     console,
 )
 
@@ -70,7 +73,8 @@ def create_app() -> ASGIApp:
     settings = read_settings()
     database = Database(settings.database_url)
     directory = Directory(settings, database)
-    parts = Parts(settings, database, directory, Answerer(settings, database, directory), Readers(settings))
+    answerer = Answerer(settings, database, directory)
+    parts = Parts(settings, database, directory, answerer, Readers(settings), Meters())
     app = routed()
     app.state.parts = parts
     return Gate(app, parts)
@@ -99,13 +103,14 @@ def routed() -> FastAPI:
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     parts: Parts = app.state.parts
     uploads.remove_abandoned()
-    following = asyncio.create_task(parts.directory.follow())
+    chores = [asyncio.create_task(chore) for chore in (parts.directory.follow(), parts.meters.share())]
     try:
         await asyncio.to_thread(warm_up)
         _calm_the_collector()
         yield
     finally:
-        following.cancel()
+        for chore in chores:
+            chore.cancel()
         parts.readers.close()
         parts.database.close()
 

@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 from service.jobs.reading import Readers
 from service.serving.answerer import Answerer
 from service.serving.directory import Directory
+from service.serving.meters import Meters
 from service.settings import Settings
 from service.store.database import Database
 from service.store.keys import Key, Role
@@ -20,6 +21,7 @@ class Parts:
     directory: Directory
     answerer: Answerer
     readers: Readers
+    meters: Meters
 
 
 def role(least: Role) -> Any:

@@ -61,11 +61,19 @@ async def respond(service: Parts, key: Key, scope: Scope, receive: Receive) -> b
     else:
         question = await asyncio.to_thread(_large_question, text, service.settings)
     version, results = await service.answerer.answer(question, key)
+    for result in results:
+        service.meters.count_answer(version.name, _outcome(result))
     if question.records is not None:
         return jsontext.dump(_batch(version, results))
     if isinstance(results[0], WhytreeError):
         raise results[0]
     return jsontext.dump(results[0])
+
+
+def _outcome(result: Result) -> str:
+    if isinstance(result, WhytreeError):
+        return "error"
+    return "replayed" if "replayed" in result else str(result.get("decision", "scored"))
 
 
 def _question(body: dict[str, Any], settings: Settings) -> Question:

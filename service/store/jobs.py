@@ -66,6 +66,18 @@ def check_room(connection: sa.Connection, most: int) -> None:
         raise Busy("queue_full", detail)
 
 
+def backlog(connection: sa.Connection) -> tuple[int, int, float]:
+    """How many jobs are queued, how many are running, and the age of the oldest queued one."""
+    is_queued = jobs.c.status == "queued"
+    query = sa.select(
+        sa.func.count().filter(is_queued),
+        sa.func.count().filter(~is_queued),
+        now(connection) - sa.func.min(jobs.c.created_at).filter(is_queued),
+    )
+    queued, running, age = connection.execute(query.where(jobs.c.status.in_(ACTIVE))).one()
+    return queued, running, float(age or 0)
+
+
 def get(connection: sa.Connection, id: str) -> Row:
     if job := connection.execute(jobs.select().where(jobs.c.id == id)).first():
         return job

@@ -38,6 +38,7 @@ LEAST_ROLE = {
     "GET /jobs/{id}/output": "train",
     "GET /models/{ref}/rules": "train",
     "GET /models/{ref}/drift": "train",
+    "GET /metrics": "train",
     "DELETE /models/{ref}": "admin",
     "POST /models/{name}/import": "admin",
     "PUT /models/{name}/aliases/{alias}": "admin",

@@ -1,0 +1,67 @@
+"""The route that Prometheus scrapes."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate
+
+from fastapi import APIRouter
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from service.api.context import Service, role
+from service.errors import Unavailable
+from service.serving.meters import BUCKETS, Counts
+from service.store import jobs
+from service.store.database import Database
+
+router = APIRouter(tags=["health"], dependencies=[role("train")])
+
+_COUNTERS = {
+    "requests": ("Requests that have been answered.", ["route", "status"]),
+    "answers": ("Records sent to /predict.", ["model", "outcome"]),
+}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def read_metrics(service: Service) -> PlainTextResponse:
+    """This server's requests and answers since it started, and the queue that all servers share."""
+    text = await run_in_threadpool(generate_latest, _Scrape(service.meters.totals(), service.database))
+    return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@dataclass
+class _Scrape(Collector):
+    counts: Counts
+    database: Database
+
+    def collect(self) -> Iterator[Metric]:
+        for name, (meaning, labels) in _COUNTERS.items():
+            counter = CounterMetricFamily(f"whytree_{name}", meaning, labels=labels)
+            for values, count in self._of(name):
+                counter.add_metric(values, count)
+            yield counter
+        yield self._latency()
+        with suppress(Unavailable):  # The rest matters most while the database is down.
+            yield from self._queue()
+
+    def _of(self, name: str) -> list[tuple[list[str], float]]:
+        return [(list(map(str, key[1:])), count) for key, count in self.counts.items() if key[0] == name]
+
+    def _latency(self) -> Metric:
+        latency = HistogramMetricFamily("whytree_request_seconds", "The time to answer.", labels=["route"])
+        bounds = [*(str(float(bound)) for bound in BUCKETS), "+Inf"]
+        for [route], seconds in self._of("seconds"):
+            counts = accumulate(self.counts.get(("bucket", route, at), 0) for at in range(len(bounds)))
+            latency.add_metric([route], list(zip(bounds, counts, strict=True)), seconds)
+        return latency
+
+    def _queue(self) -> Iterator[Metric]:
+        with self.database.read() as connection:
+            queued, running, waited = jobs.backlog(connection)
+        yield GaugeMetricFamily("whytree_jobs_queued", "Jobs that wait for a trainer.", queued)
+        yield GaugeMetricFamily("whytree_jobs_running", "Jobs that a trainer has taken.", running)
+        yield GaugeMetricFamily("whytree_queue_age_seconds", "The age of the oldest queued job.", waited)

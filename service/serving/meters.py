@@ -1,0 +1,66 @@
+"""Counts of requests and answers. They are plain additions, since every prediction pays for them."""
+
+import asyncio
+import os
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from service import jsontext
+from service.store.ids import new_id
+
+Counts = dict[tuple[str | int, ...], float]  # by the meter's name, then its labels
+
+BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+_FOLDER = "_WHYTREE_METERS"
+_SHARE_SECONDS = 1
+
+
+@contextmanager
+def shared() -> Iterator[None]:
+    """API processes that start within this add up their counts, through a file each."""
+    with TemporaryDirectory(prefix="whytree-meters-") as os.environ[_FOLDER]:
+        yield
+
+
+class Meters:
+    """For the event loop's thread only."""
+
+    def __init__(self) -> None:
+        self._counts: Counts = defaultdict(float)
+        folder = os.environ.get(_FOLDER)
+        self._file = Path(folder, f"{new_id()}.json") if folder else None
+
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self._counts["requests", route, status] += 1
+        self._counts["bucket", route, bisect_left(BUCKETS, seconds)] += 1
+        self._counts["seconds", route] += seconds
+
+    def count_answer(self, model: str, outcome: str) -> None:
+        self._counts["answers", model, outcome] += 1
+
+    def totals(self) -> Counts:
+        """A process that ends leaves its file, so no total ever falls."""
+        if self._file is None:
+            return dict(self._counts)
+        self._save(self._file)
+        totals: Counts = defaultdict(float)
+        for file in self._file.parent.glob("*.json"):
+            for key, count in jsontext.load(file.read_bytes()):
+                totals[tuple(key)] += count
+        return totals
+
+    async def share(self) -> None:
+        while self._file:
+            await asyncio.sleep(_SHARE_SECONDS)
+            self._save(self._file)
+
+    def _save(self, file: Path) -> None:
+        draft = file.with_suffix(".draft")
+        with suppress(OSError):  # A full disk only delays the counts.
+            draft.write_bytes(jsontext.dump(list(self._counts.items())))
+            draft.replace(file)
