@@ -317,8 +317,8 @@ export const chinese = {
   "the whole dataset": "整个数据集",
   "Their size, inputs, cut-offs and parameters are the same.": "两者的规模、变量、阈值和参数都相同。",
   "There is no such page, or this key's role does not allow it.": "页面不存在，或此密钥的角色无权访问。",
-  "There is nothing to compare. A prediction is recorded when its caller sends a reference.":
-    "没有可对比的数据。调用方传入业务编号（reference）时，预测才会被记录。",
+  "There is nothing to compare. A prediction is recorded when its caller sends a reference. Unless the key is an admin's, decisions count only in whole blocks of 20.":
+    "没有可对比的数据。调用方传入业务编号（reference）时，预测才会被记录。非管理员密钥只统计每 20 条一组的完整决策记录。",
   "They give the same answer to every row.": "两个版本对每一行的结果都相同。",
   "This ensemble has no summary tree to show.": "该集成模型没有可显示的摘要树。",
   "This is a summary tree of the ensemble (fidelity R² {0}). Answers come from the ensemble itself.":

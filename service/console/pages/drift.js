@@ -37,7 +37,9 @@ export async function driftTab(card, query) {
 function report({ status, rows, unreadable_rows, score: scores, leaves, inputs }) {
   if (status === "no_data")
     return empty(
-      t("There is nothing to compare. A prediction is recorded when its caller sends a reference."),
+      t(
+        "There is nothing to compare. A prediction is recorded when its caller sends a reference. Unless the key is an admin's, decisions count only in whole blocks of 20.",
+      ),
     );
   const detail = h("section.panel");
   const show = (name, { bins }) => fill(detail, h("h2", name), distribution(bins));
