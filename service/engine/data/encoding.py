@@ -95,7 +95,7 @@ def parse_columns(columns: Sequence[Column], table: Table) -> list[Array]:
     names = {column.name for column in columns}
     if absent := names.difference(table.names):
         first = next(column.name for column in columns if column.name in absent)
-        raise no_such_column(first, [name for name in table.names if name not in names] or table.names)
+        raise no_such_column(first, table.names, inputs=names)
     return each(lambda column: parse_cells(table[column.name], column), columns, table.height)
 
 

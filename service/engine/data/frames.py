@@ -1,7 +1,7 @@
 """One face on polars and pandas frames, dicts of arrays and lists of records."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,8 +56,11 @@ def each(function: Callable[[Item], Result], columns: Iterable[Item], height: in
     return in_threads(function, columns) if height > 20_000 else list(map(function, columns))
 
 
-def no_such_column(name: str, names: Sequence[str], field: str | None = None) -> Invalid:
-    near = near_spelling(name, names)
+def no_such_column(
+    name: str, names: Sequence[str], field: str | None = None, inputs: Container[str] = ()
+) -> Invalid:
+    """One of a model's `inputs` is no misspelling of another."""
+    near = near_spelling(name, (other for other in names if other not in inputs))
     hint = f"Did you mean `{near}`?" if near else f"Its columns are {listed(names, 20)}."
     asker = f", which `{field}` names" if field else ""
     return Invalid("unknown_column", f"The table has no column `{name}`{asker}. {hint}", field=field or name)

@@ -88,7 +88,9 @@ def check_evaluation(
     present = set(names)
     for field, name in needed:
         if name is not None and name not in present:
-            raise no_such_column(name, names, field)
+            raise no_such_column(
+                name, names, field, () if field else [column.name for column in model.columns]
+            )
     if against and (against.classes, against.target.positive_class) != (
         model.classes,
         model.target.positive_class,

@@ -33,7 +33,9 @@ def check_scoring(model: Model, options: ScoreOptions, names: Sequence[str]) -> 
     present = set(names)
     for name, field in needed:
         if name not in present:
-            raise no_such_column(name, names, field)
+            raise no_such_column(
+                name, names, field, () if field else [column.name for column in model.columns]
+            )
 
 
 def score(

@@ -107,6 +107,12 @@ def test_values_bind_by_name():
         encode_table([INCOME], {"incme": [5]})
 
 
+def test_a_table_that_lacks_an_input_is_told_what_it_has():
+    columns = [Column(name=name, type="numeric") for name in ("score_1", "score_2")]
+    with pytest.raises(Invalid, match=r"no column `score_2`\. Its columns are 'score_1', 'id'"):
+        encode_table(columns, {"score_1": [1], "id": [1]})
+
+
 def test_a_required_input_cannot_be_null():
     column = Column(name="income", type="numeric", required=True)
     for record in ({"income": None}, {"income": "NA"}, {}):
