@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
+import lightgbm
 import numpy as np
 import polars as pl
 from skl2onnx import to_onnx
@@ -80,6 +81,8 @@ def in_turns(*loads):
 def peer(values, labels):
     tree, port = DecisionTreeClassifier(max_depth=8, random_state=0).fit(values, labels), free_port()
     onnx = to_onnx(tree, values[:1].astype(np.float32), options={"zipmap": False})
+    boosting = {"objective": "binary", "max_depth": 6, "num_leaves": 64, "verbose": -1}
+    booster = lightgbm.train(boosting, lightgbm.Dataset(values, labels), 100)
     app = ["--factory", "benchmarks.serving_peers:create_app", "--app-dir", ROOT]
     options = ["--port", str(port), "--http=httptools", "--no-access-log", "--log-level=error"]
 
@@ -88,7 +91,7 @@ def peer(values, labels):
             return httpx.get(f"http://127.0.0.1:{port}/docs", trust_env=False)
 
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "tree.pickle").write_bytes(pickle.dumps((tree, NAMES)))
+        Path(folder, "tree.pickle").write_bytes(pickle.dumps((tree, booster, NAMES)))
         Path(folder, "tree.onnx").write_bytes(onnx.SerializeToString())
         with subprocess.Popen([sys.executable, "-m", "uvicorn", *app, *options], cwd=folder) as process:
             try:
@@ -102,8 +105,10 @@ def peer(values, labels):
 def whytree(frame, **settings):
     with tempfile.TemporaryDirectory() as folder, Server(folder, **settings) as server:
         options = {"positive_class": 1, "policy": {"review": 0.3, "decline": 0.6}}
-        params = {"max_depth": 8, "pruning": "none"}
-        train(server.http, "m", dataset=upload(server.http, frame.write_csv()), params=params, **options)
+        options["dataset"] = upload(server.http, frame.write_csv())
+        train(server.http, "m", params={"max_depth": 8, "pruning": "none"}, **options)
+        boosting = {"n_estimators": 100, "max_depth": 6, "early_stopping": False}
+        train(server.http, "boosted", algorithm="gbdt", params=boosting, **options)
         yield f"{server.url}/predict"
 
 
@@ -113,6 +118,7 @@ def main():
     frame, records = table.with_columns(status=labels)[:20_000], table[20_000:].to_dicts()
     single = [{"model": "m", "record": record} for record in records]
     recorded = [{**body, "reference": "REFERENCE"} for body in single]
+    boosted = [{**body, "model": "boosted"} for body in single]
     batch = [{"model": "m", "records": records}]
 
     with peer(table[:20_000].to_numpy(), labels[:20_000]) as other:
@@ -131,6 +137,8 @@ def main():
             report(
                 "/predict, 1,000 records", ours.rate, {"FastAPI + scikit-learn paths": theirs.rate}, "req/s"
             )
+            ours, theirs = in_turns((url, boosted, 16), (f"{other}/contributions", single, 16))
+            report("/predict, boosted, with reasons", ours.rate, {"FastAPI + LightGBM": theirs.rate}, "req/s")
             compare_recorded("SQLite", url)
         if Postgres.programs():
             with Postgres() as postgres, whytree(frame, database_url=postgres.new_database()) as url:

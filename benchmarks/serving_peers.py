@@ -19,7 +19,7 @@ class Many(BaseModel):
 
 def create_app():
     app = FastAPI()
-    tree, names = pickle.loads(Path("tree.pickle").read_bytes())
+    tree, booster, names = pickle.loads(Path("tree.pickle").read_bytes())
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession("tree.onnx", options)
@@ -29,6 +29,13 @@ def create_app():
         row = np.array([[body.record[name] for name in names]], np.float32)
         label, probabilities = session.run(None, {"X": row})
         return {"prediction": int(label[0]), "probabilities": probabilities[0].tolist()}
+
+    @app.post("/contributions")
+    async def contributions(body: One) -> dict:
+        row = np.array([[body.record[name] for name in names]])
+        (values,) = booster.predict(row, pred_contrib=True, num_threads=1)
+        reasons = [names[index] for index in np.argsort(-values[:-1])[:4] if values[index] > 0]
+        return {"risk": float(1 / (1 + np.exp(-values.sum()))), "reasons": reasons}
 
     @app.post("/paths")
     async def paths(body: Many) -> dict:

@@ -66,7 +66,7 @@ print(f"Peak memory, the data included: {{(peak - before) / data.values.nbytes:.
 def self_tuned(name):
     frame, options = reference.dataset(name)
     inputs = frame.drop(options["target"], "fold").to_dummies(list(options["columns"])).to_numpy()
-    y = frame[options["target"]].to_numpy()
+    y = frame[options["target"]].rank("dense").to_numpy()
     grid = {"min_samples_leaf": [1, 5, 20, 50], "ccp_alpha": [0, 1e-4, 4e-4, 1e-3, 4e-3]}
     search = GridSearchCV(DecisionTreeClassifier(), grid, cv=3, scoring="roc_auc", n_jobs=-1)
     peers = {"scikit-learn, 20 settings x 3 folds": lambda: search.fit(inputs, y)}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self, TypeVar
 
+import numpy as np
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -14,6 +15,7 @@ from pydantic import (
     StrictInt,
     StrictStr,
     ValidationError,
+    field_validator,
     model_serializer,
     model_validator,
 )
@@ -91,7 +93,14 @@ class Validation(Options):
         return self
 
 
-class Params(Options):
+class _TakesNumPy(Options):
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain(cls, value: Any) -> Any:
+        return value.item() if isinstance(value, np.generic) else value
+
+
+class Params(_TakesNumPy):
     """A parameter that is left out takes its algorithm's default, so it differs from one that is null."""
 
     criterion: Literal["gini", "entropy", "squared_error"] | None = None
@@ -126,7 +135,7 @@ class Params(Options):
         return {name: value for name, value in self if name in self.model_fields_set}
 
 
-class TrainOptions(Options):
+class TrainOptions(_TakesNumPy):
     target: str
     algorithm: Algorithm = "cart"
     task: Literal["classification", "regression"] | None = None

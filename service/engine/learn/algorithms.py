@@ -85,11 +85,7 @@ _MAY_BE_NULL = ("max_depth", "max_leaf_nodes", "max_features")  # where null mea
 def check_params(options: TrainOptions) -> dict[str, Any]:
     """The parameters with their defaults, refusing whatever is wrong for any data."""
     algorithm = ALGORITHMS[options.algorithm]
-    given = {
-        name: value
-        for name, value in options.params.given.items()
-        if value is not None or name in _MAY_BE_NULL
-    }
+    given = _given(options)
     for name in given.keys() - algorithm.defaults.keys():
         if given.pop(name) is not None:
             raise _refusal(
@@ -117,6 +113,11 @@ def check_params(options: TrainOptions) -> dict[str, Any]:
     return params
 
 
+def _given(options: TrainOptions) -> dict[str, Any]:
+    given = options.params.given
+    return {name: value for name, value in given.items() if value is not None or name in _MAY_BE_NULL}
+
+
 def resolve_params(options: TrainOptions, is_classes: bool, n_rows: int) -> dict[str, Any]:
     """And what is wrong for this kind of target."""
     params = check_params(options)
@@ -126,7 +127,7 @@ def resolve_params(options: TrainOptions, is_classes: bool, n_rows: int) -> dict
         _check_regression(options, params)
         del params["class_weight"], params["costs"]
     if params.get("early_stopping") and n_rows < _FEW_ROWS:
-        params |= {name: value for name, value in _FOR_FEW_ROWS.items() if name not in options.params.given}
+        params |= {name: value for name, value in _FOR_FEW_ROWS.items() if name not in _given(options)}
     if params.get("criterion", "") is None:
         params["criterion"] = "gini" if is_classes else "squared_error"
     return params
@@ -150,7 +151,7 @@ def _check_monotone(options: TrainOptions, algorithm: Algorithm, params: dict[st
     for name, column in options.columns.items():
         if column.monotone and (algorithm.style != BINARY or params["missing"] != "learned"):
             detail = (
-                f"`monotone` on `{name}` cannot be guaranteed by `id3`, nor with `surrogate` or `fractional` "
+                f"`monotone` on `{name}` cannot be guaranteed by `c4.5` or `id3`, nor with `surrogate` "
                 "missing values. Use `cart`, `random_forest` or `gbdt` with `missing: learned`."
             )
             raise Invalid("invalid_option", detail, field=f"columns.{name}.monotone")

@@ -147,15 +147,14 @@ class _Booster:
         return losses.mean_loss(self.scores[:, rows], y, weight, problem.n_classes)
 
     def fit(self, n_rounds: int, scores: Array) -> Fit:
-        """Class weights multiply the odds that the trees learn. Taking that back out leaves real rates."""
         problem, n_classes = self._problem, self._problem.n_classes
-        tilt = (
-            0 * self._base if problem.class_weight is None else losses.as_scores(np.log(problem.class_weight))
-        )
+        shift = np.zeros(len(scores))
+        if problem.class_weight is not None:  # It tilts the odds, and risk must be a real rate.
+            shift = losses.calibrating_shift(scores, problem.sample.y, problem.weight, n_classes)
         link: Link = "softmax" if n_classes > 2 else "logit" if n_classes else "identity"
-        predictor = Predictor(self._trees[: n_rounds * len(scores)], link, self._base - tilt, problem.costs)
+        predictor = Predictor(self._trees[: n_rounds * len(scores)], link, self._base + shift, problem.costs)
         return Fit(
-            predictor, {"n_estimators": n_rounds}, fitted=losses.outputs(scores - tilt[:, None], n_classes)
+            predictor, {"n_estimators": n_rounds}, fitted=losses.outputs(scores + shift[:, None], n_classes)
         )
 
 

@@ -6,6 +6,7 @@ from service.engine.compiled import Array, kernel
 from service.engine.report.tally import Tally
 
 _LEAST_HESSIAN = 1e-12
+_CALIBRATING_STEPS = 50
 
 
 def squared_errors(outputs: Array, y: Array) -> Array:
@@ -49,6 +50,18 @@ def outputs(scores: Array, n_classes: int) -> Array:
     """Laid out as a predictor's are."""
     predicted = predictions(scores, n_classes)
     return np.column_stack([1 - predicted[0], predicted[0]] if n_classes == 2 else list(predicted))
+
+
+def calibrating_shift(scores: Array, y: Array, weight: Array, n_classes: int) -> Array:
+    """What to add to the scores for each class's mean probability to be its share of the weight."""
+    wanted, shift = first_scores(y, weight, n_classes), np.zeros(len(scores))
+    for _ in range(_CALIBRATING_STEPS):
+        means = np.average(outputs(scores + shift[:, None], n_classes), axis=0, weights=weight)
+        step = wanted - as_scores(np.log(np.maximum(means, 1e-12)))
+        shift += step
+        if np.abs(step).max() < 1e-4:
+            break
+    return shift
 
 
 def mean_loss(scores: Array, y: Array, weight: Array, n_classes: int) -> float:

@@ -17,7 +17,8 @@ from service.engine.learn.problem import Problem, Report, in_turn
 from service.engine.report.tally import tally, weights_of
 from service.engine.tree.estimates import estimated
 
-FOLDS = 5
+_FOLDS = 5
+_FEW_NUMBERS = 20_000  # rows; squared errors have long tails, and so few call for twice the folds
 _SMALL_LEAF, _USUAL_LEAF, _LARGE_LEAF = 1, 5, 20
 _SHRINKAGES = (0.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 _PRIOR_ROWS = 30  # at the parent's mean, that each side of a two-class split is scored with
@@ -117,7 +118,8 @@ def grow_cautiously(problem: Problem, leaf_size: int | float) -> tuple[Grown, Ar
 
 def _trial(problem: Problem, leaf_size: int | float, report: Report) -> Trial:
     rows, given = problem.rows, problem.params["shrinkage"]
-    shrinkages, n_folds = _SHRINKAGES if given is None else (given,), min(FOLDS, len(rows))
+    shrinkages = _SHRINKAGES if given is None else (given,)
+    n_folds = min(_FOLDS if problem.n_classes or len(rows) >= _FEW_NUMBERS else 2 * _FOLDS, len(rows))
     folds = assign_folds(
         problem.sample.y[rows], problem.n_classes > 0, n_folds, problem.params["random_state"] + 1
     )

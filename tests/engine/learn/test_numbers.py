@@ -106,3 +106,9 @@ def test_the_first_of_two_identical_columns_is_used():
     values, y = numeric_table(0, 900, 0, n_columns=3)
     model = grow(as_frame(np.hstack([values, values, -values]), y))
     assert set(tree_of(model).tests["feature"]) == {0, 1, 2}
+
+
+def test_numpy_scalars_are_options_too():
+    frame = as_frame(*numeric_table(0, 200, 2))
+    card = grow(frame, params={"max_depth": np.int64(2)}, positive_class=frame["y"].min()).card()
+    assert (card["depth"], card["positive_class"]) == (2, 0)

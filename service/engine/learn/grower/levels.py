@@ -12,6 +12,7 @@ from service.engine.learn.grower.state import LEFT, NO_GAIN, ROWS, SUMS, TOTAL, 
 
 SMOOTHING = 10.0  # rows at the node's own mean, that each level's mean is taken with
 _RARE_BELOW = 3  # rows
+_CLEARER = 0.3
 
 
 @kernel
@@ -72,6 +73,13 @@ def credibility(rules: Record, cell: Record, groups: Array, total: Array, table:
     if chi_square <= freedom:
         return 0.0
     return _evidence(chi_square, freedom) / _evidence(chi_square, per_level)
+
+
+@inlined
+def has_own_order(here: float, at_root: float) -> bool:
+    """By credibility: whether levels differ so much more clearly in a node than in all the rows that they
+    must mean something else there."""
+    return here > at_root + _CLEARER
 
 
 @inlined

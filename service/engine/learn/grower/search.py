@@ -8,7 +8,7 @@ from service.engine.learn.grower.criteria import add, copy, fill, score_of
 from service.engine.learn.grower.cuts import cut_bins, cut_by_classes, try_left
 from service.engine.learn.grower.groups import TOGETHER, empty, groups_of_entries, groups_of_histogram, tally
 from service.engine.learn.grower.keys import INDEX
-from service.engine.learn.grower.levels import credibility, cut_levels, measure_levels
+from service.engine.learn.grower.levels import credibility, cut_levels, has_own_order, measure_levels
 from service.engine.learn.grower.many_way import gain_of_groups, least_side_weight, rate_by_ratio
 from service.engine.learn.grower.partition import prepare, sort_late
 from service.engine.learn.grower.ranks import MISSING
@@ -93,16 +93,15 @@ def _search_levels(
     growth: Growth, scratch: Scratch, node: int, index: int, rows: _Rows, sides: Array, best: Record
 ) -> None:
     rules, cell, vectors, table = growth.rules, growth.built.cells[node], scratch.vectors, growth.xlogx
-    groups, ranks, trust = rows.groups, rows.ranks, 1.0
-    if rules.is_cautious and (node == 0 or not rules.orders_once):
-        trust = credibility(rules, cell, groups, vectors[TOTAL], table)
-    if rules.orders_once:
-        effects = growth.effects[growth.ranks.features[index].first_code :][: len(sides)]
-        if node == 0:
-            measure_levels(groups, ranks, vectors[TOTAL], effects)
-            growth.trust[index] = trust
+    groups, ranks = rows.groups, rows.ranks
+    effects = growth.effects[growth.ranks.features[index].first_code :][: len(sides)]
+    trust = credibility(rules, cell, groups, vectors[TOTAL], table) if rules.is_cautious else 1.0
+    if rules.orders_once and node == 0:
+        measure_levels(groups, ranks, vectors[TOTAL], effects)
+        growth.trust[index] = trust
+    if rules.orders_once and (len(groups) == 2 or not has_own_order(trust, growth.trust[index])):
         cut_levels(rules, cell, groups, ranks, effects, scratch.order, vectors, table, sides, best)
-        trust = growth.trust[index]
+        trust = trust if len(groups) == 2 else growth.trust[index]
     else:
         best_subset(rules, cell, groups, ranks, scratch.order, vectors, table, sides, best)
     best.merit = best.gain * trust if best.gain > 0 else best.gain
