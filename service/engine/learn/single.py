@@ -17,6 +17,7 @@ from service.engine.learn.problem import Fit, Problem, Report
 from service.engine.report.tally import recounted, tally
 from service.engine.tree.estimates import estimated
 from service.engine.tree.impurity import class_impurities, remeasured
+from service.engine.tree.isotonic import finally_estimated
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
 
@@ -41,7 +42,7 @@ def _tidied(problem: Problem, grown: Grown, to_leaves: Array) -> Tree:
 
 
 def _finished(problem: Problem, grown: Grown, tree: Tree) -> Fit:
-    tree = estimated(tree, problem.signs, problem.params["shrinkage"] or 0)
+    tree = finally_estimated(tree, problem.columns, problem.target, problem.params["shrinkage"] or 0)
     return Fit(Predictor([tree], costs=problem.costs), root_splits=_root_splits(problem, grown))
 
 

@@ -20,8 +20,9 @@ from service.engine.report.fingerprint import own_rows
 from service.engine.report.tally import recounted, tally
 from service.engine.tree.conditions import cases_of, children_of
 from service.engine.tree.costs import class_weights
-from service.engine.tree.estimates import against_monotone, directions, estimated
+from service.engine.tree.estimates import against_monotone, directions
 from service.engine.tree.impurity import class_impurities, importances, remeasured
+from service.engine.tree.isotonic import finally_estimated
 from service.engine.tree.nodes import BLEND, STOP, Tree
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
@@ -58,7 +59,7 @@ def edited(model: Model, edits: Sequence[Edit], frame: Any, validation_frame: An
     else:
         impurities = _variances(tree, train)
     tree = remeasured(tree, impurities, changed, class_weight).collapsed(pruned)
-    tree = estimated(tree, directions(model.columns, model.target), params.get("shrinkage") or 0)
+    tree = finally_estimated(tree, model.columns, model.target, params.get("shrinkage") or 0)
     findings = {
         "importances": importances([tree], [column.name for column in model.columns], class_weight),
         "warnings": _warnings(model, tree, validation),

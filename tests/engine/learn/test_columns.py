@@ -147,3 +147,16 @@ def test_a_column_that_gives_the_outcome_away_is_named(algorithm):
         model = train(table, target="y", algorithm=algorithm, params=params, validation="none")
         assert {feature for code, feature in warnings_of(model) if code == "leakage"} == expected
         assert ("single_leaf", None) not in warnings_of(model)
+
+
+def test_monotone_leaves_alone_the_rates_that_already_obey_it():
+    # Risk falls with tenure both with a record and without, though a long tenure with one is riskier
+    # than a short tenure without.
+    rates = [0.5, 0.9, 0.05, 0.6]
+    segment, y = at_rates(rates, 200)
+    kept = (segment % 2 == 0) | (np.arange(800) % 10 == 0)
+    frame = {"tenure": segment[kept] // 2, "record": segment[kept] % 2, "y": y[kept]}
+    model = grow(frame, columns={"tenure": {"monotone": "decreasing"}}, positive_class=True)
+    assert split_of(model, 0)[0] == "tenure"
+    risks = model.predict_proba({"tenure": [0, 0, 1, 1], "record": [0, 1, 0, 1]})[:, 1]
+    assert risks == pytest.approx(rates)

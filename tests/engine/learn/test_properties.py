@@ -6,6 +6,7 @@ import pytest
 
 from service.engine import train
 from service.engine.learn.grower import growth
+from service.engine.tree import isotonic
 from tests.engine.learn.tables import COLUMNS, grow, mixed_table, shape_of, tree_of
 
 FEW_TREES = {"n_estimators": 6}
@@ -64,13 +65,14 @@ def test_the_number_of_threads_changes_nothing(monkeypatch, large_table, algorit
     assert 3 in shares or algorithm == "random_forest"  # Its threads take whole trees.
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("positive", [None, 0, 1])
 @pytest.mark.parametrize(
     ("algorithm", "params"),
     [
         ("cart", {}),
         ("cart", {"pruning": "none"}),
+        ("cart", {"pruning": "none", "max_features": 1}),
         ("cart", {"pruning": "none", "shrinkage": 40, "max_bins": 16}),
         ("cart", {"pruning": "reduced_error", "shrinkage": 5}),
         ("cart", {"pruning": "error_based", "class_weight": {1: 5}}),
@@ -78,7 +80,8 @@ def test_the_number_of_threads_changes_nothing(monkeypatch, large_table, algorit
         ("gbdt", {"n_estimators": 15, "learning_rate": 0.8, "subsample": 0.7, "early_stopping": False}),
     ],
 )
-def test_monotone_holds_on_a_dense_grid(seed, positive, algorithm, params):
+def test_monotone_holds_on_a_dense_grid(monkeypatch, seed, positive, algorithm, params):
+    monkeypatch.setattr(isotonic, "MOST_LEAVES", 512 if seed else 1)  # Small and large trees differ.
     if positive is None:
         params = {} if "class_weight" in params else params
     frame = mixed_table(seed, 500, 0 if positive is None else 2)
