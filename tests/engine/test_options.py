@@ -1,5 +1,6 @@
 """How a training request is read, and filled in from an earlier one."""
 
+import numpy as np
 import pytest
 
 from service.engine.learn.algorithms import check_params
@@ -61,6 +62,11 @@ def test_a_count_a_share_and_a_null_stay_apart_when_stored():
     stored = parse(TrainOptions, {"target": "y", "params": given}).model_dump_json()
     read = TrainOptions.model_validate_json(stored).params.given
     assert {name: repr(value) for name, value in read.items()} == {name: repr(given[name]) for name in given}
+
+
+def test_numpy_numbers_are_numbers():
+    given = {"max_depth": np.int64(3), "ccp_alpha": np.float32(0.5)}
+    assert parse(TrainOptions, {"target": "y", "params": given}).params.given == given
 
 
 def test_asking_for_nothing_inherits_everything():

@@ -76,7 +76,7 @@ def test_null_lifts_a_limit_and_elsewhere_means_the_default():
     options = {"target": "y", "algorithm": "gbdt", "validation": "none"}
     usual, nulled = (
         train(mixed_table(0, 60, 2), params=params, **options).training.params
-        for params in ({}, {"max_depth": None, "learning_rate": None})
+        for params in ({}, {"max_depth": None, "learning_rate": None, "subsample": None})
     )
     assert usual["max_depth"] and nulled["max_depth"] is None
-    assert nulled["learning_rate"] == usual["learning_rate"]
+    assert nulled | {"max_depth": usual["max_depth"]} == usual

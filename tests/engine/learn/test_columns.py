@@ -160,3 +160,11 @@ def test_monotone_leaves_alone_the_rates_that_already_obey_it():
     assert split_of(model, 0)[0] == "tenure"
     risks = model.predict_proba({"tenure": [0, 0, 1, 1], "record": [0, 1, 0, 1]})[:, 1]
     assert risks == pytest.approx(rates)
+
+
+def test_boosting_with_class_weights_averages_the_real_rate():
+    rng = np.random.default_rng(0)
+    segment, y = at_rates([0.02, 0.1], 2000)
+    frame = {"x": segment, "a": rng.normal(size=4000), "b": rng.normal(size=4000), "y": y}
+    model = grow(frame, "gbdt", {"class_weight": "balanced", "early_stopping": False, "n_estimators": 30})
+    assert model.predict_proba(frame)[:, 1].mean() == pytest.approx(0.06, abs=0.002)

@@ -74,3 +74,12 @@ def test_nothing_is_tuned_once_alpha_is_given():
     assert card["tuning"] is None
     assert (card["params"]["min_samples_leaf"], card["params"]["shrinkage"]) == (1, 0)
     assert card["n_leaves"] > 64
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_category_whose_effect_reverses_between_segments_is_found(seed):
+    rng = np.random.default_rng(seed)
+    x, region = rng.normal(size=5000), rng.choice(list("abcdef"), 5000)
+    rate = np.where(x > 0, 0.5, 0.35) + np.where((x > 0) == (region < "d"), 0.3, -0.3)
+    frame = {"x": x, "region": region, "y": rng.random(5000) < rate}
+    assert abs(default_tree(frame).predict_proba(frame)[:, 1] - rate).mean() < 0.04
