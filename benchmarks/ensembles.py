@@ -29,14 +29,12 @@ def ours(seen, algorithm, **params):
 
 
 def our_forest(seen):
-    return ours(seen, "random_forest", max_depth=FOREST_DEPTH, min_samples_leaf=5)
+    return ours(seen, "random_forest", max_depth=FOREST_DEPTH, min_samples_leaf=1)
 
 
 def sklearn_forest(seen):
     """It has no categorical splits, and takes the levels' numbers."""
-    model = RandomForestClassifier(
-        TREES, max_depth=FOREST_DEPTH, min_samples_leaf=5, n_jobs=-1, random_state=0
-    )
+    model = RandomForestClassifier(TREES, max_depth=FOREST_DEPTH, n_jobs=-1, random_state=0)
     model.fit(seen.values, seen.y)
     return lambda held: model.predict_proba(held.values)[:, 1]
 
@@ -51,7 +49,7 @@ def ydf_forest(seen):
         include_all_columns=True,
         num_trees=TREES,
         max_depth=FOREST_DEPTH + 1,  # It counts the root.
-        min_examples=5,
+        min_examples=1,
         num_candidate_attributes=int(seen.values.shape[1] ** 0.5),
         winner_take_all=False,
     )

@@ -80,6 +80,16 @@ def as_ready(function: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     return _pool(os.getpid(), thread_count()).map(function, work)
 
 
+def side_by_side(function: Callable[[int], None], n_threads: int) -> None:
+    """Call it with each thread's number. The caller is thread 0, which spares a short job two wakings."""
+    others = [_pool(os.getpid(), thread_count()).submit(function, number) for number in range(1, n_threads)]
+    try:
+        function(0)
+    finally:
+        for other in others:
+            other.result()
+
+
 @cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Keyed by process, since threads do not survive a fork."""

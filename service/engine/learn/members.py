@@ -5,24 +5,34 @@ from typing import NamedTuple
 import numpy as np
 
 from service.engine.compiled import Array, kernel
+from service.engine.learn.grower.criteria import fill
 from service.engine.learn.grower.growth import sum_upward
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.state import Labels
 from service.engine.tree.nodes import Tree
 from service.engine.tree.routing import branch
 
+_FEW_LEVELS = 64  # those whose sides are remembered at each node
+_UNKNOWN = -1
+
 
 class _Sieve(NamedTuple):
     rows: Array
     spare: Array
     spans: Array  # of `rows`, for each node
+    level_sides: Array
 
 
 def route_the_rest(tree: Tree, values: Array, labels: Labels) -> None:
     """Fill in `labels.ends` for the rows of weight 0. The tree has two-way splits that place every row."""
     rows = np.flatnonzero(labels.weight == 0)
     if len(rows):
-        sieve = _Sieve(rows, np.empty_like(rows), np.empty((len(tree.nodes), 2), np.int64))
+        sieve = _Sieve(
+            rows,
+            np.empty_like(rows),
+            np.empty((len(tree.nodes), 2), np.int64),
+            np.empty(_FEW_LEVELS, np.int64),
+        )
         _sift(tree.nodes, tree.tests, tree.cases, values, sieve, labels.ends)
 
 
@@ -60,11 +70,20 @@ def _sift(nodes: Array, tests: Array, cases: Array, values: Array, sieve: _Sieve
         test = tests[node.first_test]
         column, threshold = values[test.feature], cases[test.first_case].value
         is_plain = test.n_keys == 0 and test.n_ranges == 2
+        n_remembered = 0 if test.n_ranges else _FEW_LEVELS
+        fill(sieve.level_sides[:n_remembered], _UNKNOWN)
         for i in range(len(rows)):
             row = rows[i] & INDEX
-            side = int(column[row] > threshold)
-            if not is_plain or np.isnan(column[row]):
-                side = branch(nodes, tests, cases, index, values[:, row])[0]
+            value = column[row]
+            if is_plain and not np.isnan(value):
+                side = int(value > threshold)
+            else:
+                is_remembered = n_remembered > 0 and 0 <= value < n_remembered
+                side = sieve.level_sides[int(value) & INDEX] if is_remembered else _UNKNOWN
+                if side == _UNKNOWN:
+                    side = branch(nodes, tests, cases, index, values[:, row])[0]
+                    if is_remembered:
+                        sieve.level_sides[int(value)] = side
             rows[(i - n_right) & INDEX] = sieve.spare[n_right & INDEX] = row
             n_right += side
         for i in range(n_right):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from service.engine.compiled import Array, in_threads, in_worker, kernel, thread_count
+from service.engine.compiled import Array, in_worker, kernel, side_by_side, thread_count
 from service.engine.learn.grower import workspace
 from service.engine.learn.grower.criteria import add, fill
 from service.engine.learn.grower.loop import FINISHED, NEEDS_ROOM, advance
@@ -61,7 +61,7 @@ class Grower:
                 self._growth = workspace.enlarged(self._growth)
                 self._make_scratches()
                 continue
-            in_threads(self._search, range(n_threads))
+            side_by_side(self._search, n_threads)
             if report:
                 report(self._share_done())
         return self._grown()

@@ -10,7 +10,7 @@ from service.engine.learn.grower.many_way import gain_of_groups
 from service.engine.learn.grower.ranks import MISSING
 from service.engine.learn.grower.state import LEFT, NO_GAIN, ROWS, SUMS, TOTAL, WEIGHT, Record
 
-SMOOTHING = 10.0  # rows at the node's own mean, that each level's mean is taken with
+SMOOTHING = 2.0  # rows at the node's own mean, that each level's mean is taken with
 _RARE_BELOW = 3  # rows
 _CLEARER = 0.3
 

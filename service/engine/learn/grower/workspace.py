@@ -48,7 +48,7 @@ def set_out(
     progress["widest"] = (
         features["n_codes"] + features["n_levels"] * features["is_ordered"] + n_ranges
     ).max()
-    capacity = min(2 * most_leaves, 1_024) + batch + 8
+    capacity = min(2 * most_leaves, 8_192) + batch + 8
     built = Built(
         np.zeros(capacity, NODE),
         np.zeros(capacity, TEST),
