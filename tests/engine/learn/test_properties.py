@@ -56,9 +56,9 @@ def test_the_number_of_threads_changes_nothing(monkeypatch, large_table, algorit
         return train(large_table, target="y", algorithm=algorithm, params=params, weight="w", columns=COLUMNS)
 
     params = params | {"max_depth": 5}
-    alone, shares, in_threads = trained(1).to_json(), [], growth.in_threads
+    alone, shares, side_by_side = trained(1).to_json(), [], growth.side_by_side
     monkeypatch.setattr(
-        growth, "in_threads", lambda work, own: shares.append(len(own)) or in_threads(work, own)
+        growth, "side_by_side", lambda work, count: shares.append(count) or side_by_side(work, count)
     )
     monkeypatch.setattr(growth, "_SHARED_FROM", 20_000)
     assert trained(3).to_json() == alone
