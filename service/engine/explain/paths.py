@@ -44,6 +44,7 @@ class Paths:
         self._columns, self._classes, self._features = columns, classes, tree.tests["feature"]
         self._step = lru_cache(_REMEMBERED_TURNS)(lambda turn, output: step_of(tree, columns, turn, output))
         self._conditions = lru_cache(_REMEMBERED_TURNS)(lambda turn: conditions_of(tree, turn))
+        self._is_numeric = [column.type == "numeric" for column in columns]
         self._ways: dict[tuple[int, int], Way] = {}
         self._remembered = 0
 
@@ -80,8 +81,9 @@ class Paths:
         for weight, written, leaf in way.paths:
             steps = []
             for feature, step in written:
-                step = step.copy()
-                step["value"] = shown(self._columns[feature], row[feature], record)
+                step, value = step.copy(), row[feature]
+                is_plain = value % 1 > 0 and self._is_numeric[feature]  # Two calls a step add up.
+                step["value"] = value if is_plain else shown(self._columns[feature], value, record)
                 if "values" in step:
                     step["values"] = step["values"].copy()
                 steps.append(step)
