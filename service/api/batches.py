@@ -83,10 +83,9 @@ async def read_output(id: str, service: Service, folder: uploads.Folder, format:
     """A score job's file, with a row for each of the dataset's, in the same order."""
     blob_id, path = await run_in_threadpool(outputs.blob_of, service.database, id), folder / "output"
     await service.readers.call(write_output, service.database, blob_id, format, path)
-    headers = {
-        "Content-Disposition": f'attachment; filename="scores-{id}.{format}"',
-        "Content-Length": str(path.stat().st_size),
-    }
+    # No Content-Length: with one, a caller has the whole file while this reply is still closing it, and
+    # uvicorn drops a connection on which a large next request comes that early.
+    headers = {"Content-Disposition": f'attachment; filename="scores-{id}.{format}"'}
     # The folder is gone before the sending starts, so a download that breaks off leaves nothing on disk.
     return StreamingResponse(_pieces(path.open("rb")), 200, headers, _MEDIA_TYPES[format])
 

@@ -50,7 +50,9 @@ def test_scores_are_the_answers_of_predict_and_go_with_their_dataset(server, nam
         assert row["rule"] == explanation["rule"]
         codes = [code for place in range(1, 5) if (code := row[f"reason_{place}"])]
         assert codes == [reason["code"] for reason in explanation["reasons"]]
-    csv = table(api.get(result["output"]))
+    download = api.get(result["output"])
+    assert "content-length" not in download.headers  # or the caller's next request could overtake its end
+    csv = table(download)
     assert csv["id"].equals(LATER["id"]) and csv["risk"].cast(float).equals(scores["risk"])
     assert (csv["note"][0], scores["note"][0]) == ("'=1+1", "=1+1")
 

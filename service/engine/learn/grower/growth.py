@@ -67,7 +67,7 @@ class Grower:
         return self._grown()
 
     def _search(self, thread: int) -> None:
-        search(self._growth, self._scratches[thread], self._shares[thread], self._shares[thread + 1])
+        search(self._growth, self._scratches[thread], self._shares[thread + 1])
 
     def _share_done(self) -> float:
         """A guess, since a tree's size is not known until it is grown."""

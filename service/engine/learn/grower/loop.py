@@ -49,7 +49,7 @@ def advance(growth: Growth, scratch: Scratch, shared_from: int) -> int:
         progress.rows_searched += rows
         if rows >= shared_from:
             return NEEDS_SEARCH
-        search(growth, scratch, 0, len(growth.signs))
+        search(growth, scratch, len(growth.signs))
 
 
 @inlined

@@ -13,6 +13,7 @@ import numpy as np
 from service.engine.compiled import Array, in_threads, inlined, kernel
 from service.engine.data.column import Column
 from service.engine.learn.grower.keys import INDEX, ordered_bits, sort_keys
+from service.engine.learn.grower.machine import AHEAD, prefetch
 
 MISSING = 0
 MOST_COUNTED = 256
@@ -227,6 +228,7 @@ def _keys_to_entries(feature: Any, values: Array, row_mask: int, lost_bits: bool
     while start < len(keys):
         end, high_bits = start + 1, keys[start & INDEX] | row_mask
         while end < len(keys) and keys[end & INDEX] <= high_bits:
+            prefetch(values, keys[min(end + AHEAD, len(keys) - 1) & INDEX] & row_mask)
             end += 1
         if end == start + 1:
             rank += 1

@@ -33,14 +33,14 @@ from service.engine.learn.grower.subsets import best_subset, order_groups
 
 
 @kernel
-def search(growth: Growth, scratch: Scratch, first_feature: int, last_feature: int) -> None:
+def search(growth: Growth, scratch: Scratch, last_feature: int) -> None:
     """Siblings are searched a few features at a time, while those are still in the cache."""
     progress, cells, first = growth.progress, growth.built.cells, growth.progress.first
     while first < progress.last:
         last = first + 1
         while last < progress.last and cells[last].parent == cells[first].parent:
             last += 1
-        for start in range(first_feature, last_feature, TOGETHER):
+        for start in range(scratch.first_feature, last_feature, TOGETHER):
             stop = min(start + TOGETHER, last_feature)
             prepare(growth, scratch, first, start, stop)
             for node in range(first, last):
