@@ -143,7 +143,6 @@ def test_cart_with_surrogates_contains_rparts_splits(name):
                 (first + left, nodes[2 * theirs["id"]]),
                 (first + 1 - left, nodes[2 * theirs["id"] + 1]),
             ]
-    print(name, n_matched, expected["rpart_cp001"]["leaves"] - 1)
     assert n_matched >= 0.5 * (expected["rpart_cp001"]["leaves"] - 1)
 
     theirs = expected["rpart_cp001"]["root_surrogates"]
