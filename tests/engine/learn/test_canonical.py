@@ -131,8 +131,9 @@ def test_cart_with_surrogates_contains_rparts_splits(name):
     pairs, n_matched = [(0, nodes[1])], 0
     while pairs:
         ours, theirs = pairs.pop()
-        if theirs["leaf"] or tree.nodes["samples"][ours] != theirs["n"]:
-            continue  # A surrogate that rpart throws away, or a row that it stops on a tie, led here.
+        assert tree.nodes["samples"][ours] == theirs["n"]
+        if theirs["leaf"]:
+            continue
         improvement = tree.nodes["gain"][ours] * theirs["n"] / (1 if model.classes else theirs["risk"])
         assert improvement == pytest.approx(theirs["improve"], rel=1e-9)
         left = left_child(frame, reaches[ours], sides_of(model, ours), theirs)
@@ -143,7 +144,8 @@ def test_cart_with_surrogates_contains_rparts_splits(name):
                 (first + left, nodes[2 * theirs["id"]]),
                 (first + 1 - left, nodes[2 * theirs["id"] + 1]),
             ]
-    assert n_matched >= 0.5 * (expected["rpart_cp001"]["leaves"] - 1)
+    # The others lie below exact ties, which rounding decides in rpart.
+    assert n_matched == {"soybean": 18, "adult": 28}.get(name, expected["rpart_cp001"]["leaves"] - 1)
 
     theirs = expected["rpart_cp001"]["root_surrogates"]
     ours = [sides_of(model, 0, at) for at in range(1, tree.nodes["n_tests"][0])]
