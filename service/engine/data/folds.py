@@ -3,6 +3,7 @@
 import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel
+from service.engine.hashing import mixed
 
 
 def assign_folds(y: Array, is_classes: bool, k: int, seed: int) -> Array:
@@ -37,9 +38,7 @@ def _places(y: Array, is_classes: bool, seed: int) -> Array:
 @inlined
 def _below(bound: int, seed: np.uint64, row: int) -> int:
     """A number in `[0, bound)` from SplitMix64's hash of the row."""
-    bits = seed * np.uint64(0xD1342543DE82EF95) + np.uint64(row + 1) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits = mixed(seed * np.uint64(0xD1342543DE82EF95), row)
     return int(np.int64(((bits >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32)))
 
 

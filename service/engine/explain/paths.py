@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, allocating_kernel, inlined
+from service.engine.compiled import Array, allocating_kernel
 from service.engine.data.column import Column
 from service.engine.explain.budget import Budget
 from service.engine.explain.rules import describe
 from service.engine.explain.steps import Turn, conditions_of, leaf_of, shown, step_of
+from service.engine.hashing import scrambled
 from service.engine.tree.conditions import merge
 from service.engine.tree.nodes import STOP
 from service.engine.tree.packed import VISIT, Packed, follow, is_special
@@ -131,15 +132,7 @@ def _mark_all(packed: Packed, rows: Array, marks: Array) -> None:
         mark = np.uint64(1)
         for visit in visits[: follow(packed, packed.roots[0], rows[i], visits)]:
             is_code = visit.via == VIA_SURROGATE and is_special(packed, visit.test, rows[i])
-            mark = _mix(
+            mark = scrambled(
                 mark ^ np.uint64(visit.node + (is_code << 28) + (visit.via << 29) + (visit.test << 32))
             )
         marks[i] = mark
-
-
-@inlined
-def _mix(bits: np.uint64) -> np.uint64:
-    """The finaliser of SplitMix64."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel, summing_kernel
+from service.engine.hashing import mixed
 from service.engine.learn.grower.criteria import add_row, score_of
 from service.engine.learn.grower.many_way import SLACK
 from service.engine.learn.grower.state import (
@@ -129,15 +130,6 @@ def _count_rows(
     node.samples, node.weight = samples, weight
     if not len(counts):
         totals[0] = summed
-
-
-@inlined
-def mixed(seed: np.uint64, number: int) -> np.uint64:
-    """SplitMix64. A node's seed comes from its path alone, so the order of growth changes nothing."""
-    bits = seed + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
 
 
 @kernel

@@ -3,7 +3,7 @@
 import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel
-from service.engine.learn.grower.cells import mixed
+from service.engine.hashing import mixed
 from service.engine.learn.grower.criteria import fill, mean_of
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.many_way import SLACK
@@ -37,6 +37,7 @@ def divide(growth: Growth, scratch: Scratch, index: int) -> None:
     progress.n_leaves += cell.arity - 1
     for number in range(len(family)):
         child = family[number]
+        # A node's seed comes from its path alone, so the order of growth changes nothing.
         child.parent, child.depth, child.seed = index, cell.depth + 1, mixed(cell.seed, number)
         child.floor, child.ceiling = cell.floor, cell.ceiling
     _mark_sides(growth, scratch, index)
