@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test lint
+.PHONY: run test soak bench lint
 
 run: .venv/has-service
 	$(BIN)/whytree serve --demo $(ARGS)
 
 test: .venv/has-test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+soak: .venv/has-test
+	$(BIN)/pytest -m soak $(ARGS)
+
+bench: .venv/has-test .venv/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Time whytree and its peers side by side, and print the ratios."""
+"""Time whytree and its peers side by side, and print each result as a row of one table."""
 
 import os
 import statistics
@@ -7,9 +7,11 @@ from pathlib import Path
 
 QUICK = os.environ.get("BENCH_QUICK") == "1"
 REFERENCE = Path(os.environ.get("WHYTREE_REFERENCE_DIR", "../shared/reference"))
+HEADER = "| Work | whytree | Fastest peer | Ratio | Other peers |\n|---|---|---|---|---|"
+BUDGET, MOST_RUNS = (0.3, 3) if QUICK else (2.0, 7)
 
 
-def seconds(work, budget=5.0, most=7):
+def seconds(work, budget=BUDGET, most=MOST_RUNS):
     """The median of up to `most` runs. The first is a warm-up, unless it alone uses up the budget."""
     runs = []
     while not runs or (len(runs) <= most and sum(runs) < budget):
@@ -19,12 +21,32 @@ def seconds(work, budget=5.0, most=7):
     return statistics.median(runs[1:] or runs)
 
 
-def report(work, ours, peers, unit="s"):
-    """One table row for each peer. A ratio over 1 is a win; a unit that ends in `/s` is a rate."""
-    for peer, theirs in peers.items():
-        ratio = ours / theirs if unit.endswith("/s") else theirs / ours
-        print(f"| {work} | {ours:.4g} {unit} | {peer} | {theirs:.4g} {unit} | {ratio:.1f}x |", flush=True)
-
-
 def compare(work, ours, peers):
     report(work, seconds(ours), {peer: seconds(theirs) for peer, theirs in peers.items()})
+
+
+def report(work, ours, peers, unit="s"):
+    """A ratio over 1 is a win. A unit that ends in `/s` is a rate."""
+    ratios = {peer: ours / theirs if unit.endswith("/s") else theirs / ours for peer, theirs in peers.items()}
+    fastest, *others = sorted(ratios, key=ratios.get)
+    rest = ", ".join(f"{peer} {_times(ratios[peer])}" for peer in others)
+    _row(work, _figure(ours, unit), fastest, _times(ratios[fastest]), rest)
+
+
+def alone(work, ours, unit="s"):
+    """For work that no peer does."""
+    _row(work, _figure(ours, unit), "", "", "")
+
+
+def _figure(amount, unit):
+    if unit == "s" and amount < 1:
+        amount, unit = (amount * 1e3, "ms") if amount >= 1e-3 else (amount * 1e6, "µs")
+    return f"{amount:,.0f} {unit}" if amount >= 10 else f"{amount:.2g} {unit}"
+
+
+def _times(ratio):
+    return f"{ratio:.0f}x" if ratio >= 10 else f"{ratio:.1f}x" if ratio >= 1 else f"{ratio:.2f}x"
+
+
+def _row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
