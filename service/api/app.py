@@ -39,7 +39,7 @@ from service.api.gate import PUBLIC, Gate
 from service.api.openapi import document
 from service.engine.explain.warm_up import warm_up
 from service.errors import Invalid, WhytreeError
-from service.jobs.reading import Readers
+from service.jobs.readers import Readers
 from service.processes import end_with_parent, start_logging
 from service.serving.answerer import Answerer
 from service.serving.directory import Directory

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from service.jobs.reading import Readers
+from service.jobs.readers import Readers
 from service.serving.answerer import Answerer
 from service.serving.directory import Directory
 from service.serving.meters import Meters

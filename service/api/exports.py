@@ -7,10 +7,11 @@ from fastapi.concurrency import run_in_threadpool
 
 from service.api.consulting import attachment, consult
 from service.api.context import Service, role
-from service.api.models import NamedVersion, Source, read_card
+from service.api.models import NamedVersion, read_card
 from service.api.openapi import TEXT, answers
 from service.engine.report.export import ExportOptions
 from service.jobs.analysis import exported
+from service.store.lineage import Source
 
 router = APIRouter(tags=["models"], dependencies=[role("train")])
 

@@ -1,23 +1,26 @@
-"""The route that makes a new version out of an old one."""
+"""The routes that make a version without training: out of an old one, or out of an export."""
 
 from typing import Annotated, Any
+from urllib.parse import quote
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
+from service.api import uploads
 from service.api.bodies import json_body
 from service.api.consulting import consult
-from service.api.context import Parts, Service, TrainKey
-from service.api.models import NamedVersion, VersionCard, announce, read_card
+from service.api.context import AdminKey, Parts, Service, TrainKey
+from service.api.models import NamedVersion, VersionCard, read_card
 from service.api.openapi import json_of, takes
 from service.engine.options import ColumnTexts, Options, Policy
 from service.engine.report.edits import Edit
 from service.errors import Conflict, Invalid
 from service.jobs.analysis import Changes, revised
+from service.jobs.importing import import_export
 from service.store import datasets
-from service.store.refs import Version
-from service.store.releases import Release
+from service.store.refs import Version, parse_ref
+from service.store.releases import Published, Release
 
 router = APIRouter(tags=["models"])
 
@@ -52,7 +55,31 @@ async def revise(
     lineage = await run_in_threadpool(_lineage, service, version, revision)
     changes, release = Changes(settings, revision.edits or [], lineage), Release.by_key(key, version.name)
     published = await consult(service, version, revised, changes, release, reads_rows=bool(revision.edits))
-    return await announce(service, response, published)
+    return await _announce(service, response, published)
+
+
+@router.post(
+    "/models/{name}/import",
+    status_code=201,
+    openapi_extra=takes(
+        {"application/json": {"schema": {"type": "object", "description": "A `json` export."}}}
+    ),
+)
+async def import_version(
+    key: AdminKey, name: str, request: Request, service: Service, response: Response, folder: uploads.Folder
+) -> VersionCard:
+    """Add a `json` export as the model's next version."""
+    release = Release.by_key(key, name)
+    upload = await uploads.receive_body(request, service.settings, "max_upload_bytes", folder)
+    published = await service.readers.take_in(import_export, service.database, upload, release)
+    return await _announce(service, response, published)
+
+
+async def _announce(service: Parts, response: Response, published: Published) -> VersionCard:
+    await service.directory.refresh()
+    response.headers["Location"] = f"/models/{quote(published.model, safe=':')}"
+    version = await service.directory.resolve(parse_ref(published.model))
+    return await run_in_threadpool(read_card, version, service)
 
 
 def _lineage(service: Parts, version: Version, revision: Revision) -> dict[str, Any]:

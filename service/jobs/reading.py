@@ -1,11 +1,8 @@
 """Uploads are parsed in child processes, where a huge or malformed file cannot harm the API."""
 
-import asyncio
 import hashlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,8 +13,7 @@ from pydantic import Field
 from service import jsontext
 from service.engine.data.profile import Profile, profile
 from service.engine.files.reading import Limits, Reading, ReadOptions, read_table
-from service.errors import Invalid, TooLarge, Unavailable
-from service.jobs.child import Child, Progress, Result
+from service.errors import Invalid, TooLarge
 from service.settings import Settings
 from service.store import blobs, datasets
 from service.store.database import Database, Row
@@ -59,51 +55,7 @@ class Table(NamedTuple):
             return add(connection)
 
 
-class Readers:
-    """A few children, started as they are needed, for whatever a request must wait on."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._threads = ThreadPoolExecutor(settings.readers, thread_name_prefix="reader")
-        self._idle = [Child(settings, _warm_up)]
-        self._is_closed = False
-
-    async def read(self, upload: Upload, options: ReadOptions) -> Table:
-        return await self.call(read_upload, upload, options, self._settings)
-
-    async def split(self, body: Path) -> tuple[dict[str, Any], Upload | None]:
-        """A JSON body without its `rows`, and those as a file."""
-        return await self.call(_split, body, self._settings.max_body_bytes)
-
-    def close(self) -> None:
-        self._is_closed = True
-        self._threads.shutdown(cancel_futures=True)
-        for child in self._idle:
-            child.kill()
-
-    def call(self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
-        def in_child() -> Result:
-            child = self._take()
-            try:
-                return child.call(partial(function, *arguments), self._watch)
-            finally:
-                self._idle.append(child if child.is_alive else Child(self._settings, _warm_up))
-
-        return asyncio.wrap_future(self._threads.submit(in_child))
-
-    def _take(self) -> Child:
-        try:
-            child = self._idle.pop()
-        except IndexError:
-            return Child(self._settings, _warm_up)
-        return child if child.is_alive else Child(self._settings, _warm_up)
-
-    def _watch(self, _: Progress) -> None:
-        if self._is_closed:
-            raise Unavailable("shutting_down", "The server is stopping. Send the request again.")
-
-
-def _warm_up() -> None:
+def warm_up() -> None:
     profile(read_table(b"a,b\n1,x\n")[0])
 
 
@@ -123,7 +75,8 @@ def read_upload(upload: Upload, options: ReadOptions, settings: Settings) -> Tab
     return Table(path, description)
 
 
-def _split(path: Path, most_bytes: int) -> tuple[dict[str, Any], Upload | None]:
+def split_rows(path: Path, most_bytes: int) -> tuple[dict[str, Any], Upload | None]:
+    """A JSON body without its `rows`, and those as a file."""
     body = jsontext.load_object(path.read_bytes())
     rows = body.pop("rows", None)
     if len(jsontext.dump(body)) > most_bytes:
