@@ -3,15 +3,40 @@
 import logging
 import multiprocessing
 import os
+import sys
 import threading
+import warnings
 from multiprocessing.process import BaseProcess
+
+from service import logs
+
+log = logging.getLogger(__name__)
 
 
 def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("service").setLevel(logging.INFO)
+    handler = logging.StreamHandler()
+    handler.setFormatter(logs.TextLines() if sys.stderr.isatty() else logs.JsonLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.raiseExceptions = False  # It would print the arguments of a line that it failed to write.
+    for name in logs.TRUSTED:
+        logging.getLogger(name).setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(_is_news)
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # Its faults go to the caller.
+    sys.excepthook = lambda _, error, __: log.critical("The process failed", exc_info=error)
+    threading.excepthook = lambda hook: log.error("A thread failed", exc_info=hook.exc_value)
+    sys.unraisablehook = lambda hook: log.error("A clean-up failed", exc_info=hook.exc_value)
+    warnings.showwarning = _show_warning
+
+
+def start_child_logging() -> None:
+    """Also drops what compiled libraries print by themselves: a panic in a file's reader quotes the cell."""
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    start_logging()
+
+
+def _show_warning(message: Warning | str, category: type, filename: str, lineno: int, *_: object) -> None:
+    log.warning("%s at %s:%s", category.__name__, filename, lineno)
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -1,7 +1,6 @@
 """The route that Prometheus scrapes."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -45,8 +44,12 @@ class _Scrape(Collector):
                 counter.add_metric(values, count)
             yield counter
         yield self._latency()
-        with suppress(Unavailable):  # The rest matters most while the database is down.
-            yield from self._queue()
+        try:
+            queue = list(self._queue())
+        except Unavailable:  # The rest matters most while the database is down.
+            queue = []
+        yield GaugeMetricFamily("whytree_database_up", "Whether the database answered.", bool(queue))
+        yield from queue
 
     def _of(self, name: str) -> list[tuple[list[str], float]]:
         return [(list(map(str, key[1:])), count) for key, count in self.counts.items() if key[0] == name]

@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import traceback
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -13,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from service import jsontext
+from service import jsontext, logs
 from service.errors import Invalid, Unavailable, WhytreeError
 
 MEDIA_TYPE = "application/problem+json"
@@ -46,6 +45,7 @@ class Problem(BaseModel):
     row: int | None = None
     line: int | None = None
     differences: list[str] | None = Field(default=None, description="What a refused alias move would break.")
+    request_id: str | None = Field(default=None, description="With a 5xx: what to look for in the log.")
 
 
 def problem(kind: str, code: str, detail: str, where: dict[str, Any]) -> dict[str, Any]:
@@ -61,6 +61,8 @@ def response_to(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _response(_routing_problem(error), error.headers)
     content = problem_of(_as_ours(error))
+    if content["status"] >= 500:
+        content["request_id"] = logs.request_id.get()
     return _response(content, _HEADERS.get(content["status"]))
 
 
@@ -78,8 +80,7 @@ def _as_ours(error: Exception) -> WhytreeError:
         return Invalid("invalid_option", f"`{field}`: {detail}." if field else f"{detail}.", field=field)
     if isinstance(error, ClientDisconnect):
         return Invalid("incomplete_body", "The connection closed before the body ended.")
-    # The message is left out, since it may quote a record.
-    log.error("%s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    log.error("A request failed", exc_info=error)
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         return Unavailable("disk_full", "The server's disk is full.")
     return WhytreeError("internal_error", "whytree failed. Its log has the cause.")

@@ -18,6 +18,8 @@ BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2
 
 _FOLDER = "_WHYTREE_METERS"
 _SHARE_SECONDS = 1
+_MOST_MODELS = 500  # A `train` key can make models without end.
+_OTHER_MODELS = "(other)"  # No model can have this name.
 
 
 @contextmanager
@@ -32,6 +34,7 @@ class Meters:
 
     def __init__(self) -> None:
         self._counts: Counts = defaultdict(float)
+        self._models: set[str] = set()
         folder = os.environ.get(_FOLDER)
         self._file = Path(folder, f"{new_id()}.json") if folder else None
 
@@ -41,7 +44,13 @@ class Meters:
         self._counts["seconds", route] += seconds
 
     def count_answer(self, model: str, outcome: str) -> None:
-        self._counts["answers", model, outcome] += 1
+        self._counts["answers", model if model in self._models else self._label(model), outcome] += 1
+
+    def _label(self, model: str) -> str:
+        if len(self._models) == _MOST_MODELS:
+            return _OTHER_MODELS
+        self._models.add(model)
+        return model
 
     def totals(self) -> Counts:
         """A process that ends leaves its file, so no total ever falls."""
