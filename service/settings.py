@@ -1,17 +1,30 @@
 """Every setting, read from the WHYTREE_* variables. docs/running.md describes each."""
 
+import logging
+import os
+import re
+from difflib import get_close_matches
 from pathlib import Path
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from service.errors import Invalid
 
 MIB = 2**20
 
+_PREFIX = "WHYTREE_"
+_NOT_SETTINGS = ("url", "key", "reference_dir")  # The command line reads two, and the benchmarks one.
+# The first of each pair would be void if it were over the second.
+_NESTED_LIMITS = [("max_train_body_bytes", "max_upload_bytes"), ("max_upload_bytes", "max_job_memory_bytes")]
+
+log = logging.getLogger(__name__)
+
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="WHYTREE_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
 
     database_url: str = Field(default="sqlite:///whytree.db", repr=False)
     admin_key: SecretStr | None = Field(default=None, min_length=16)
@@ -32,15 +45,61 @@ class Settings(BaseSettings):
     model_cache_bytes: PositiveInt = 1024 * MIB
     max_outage_seconds: float = Field(default=300, ge=1)
 
+    @field_validator("database_url")
+    @classmethod
+    def _has_plain_host(cls, url: str) -> str:
+        """The password's end would be taken for the host, which errors show."""
+        if re.match(r"[^:]*://[^:/]*:[^@]*@[^/?]*@", url):
+            raise ValueError("Write each @ of the password as %40")
+        return url
+
+    @field_validator("admin_key")
+    @classmethod
+    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        if key and not re.fullmatch(r"[!-~][ -~]*[!-~]", key.get_secret_value()):
+            raise ValueError("Use printable ASCII, with no space or line break at either end")
+        return key
+
 
 def variable(setting: str) -> str:
-    return f"WHYTREE_{setting.upper()}"
+    return _PREFIX + setting.upper()
 
 
 def read_settings() -> Settings:
+    """No refusal repeats a value, which may be a secret."""
     try:
-        return Settings()
+        settings = Settings()
     except ValidationError as error:
-        # pydantic's own message would repeat the value, which may be a secret.
-        faults = [f"{variable(str(fault['loc'][0]))}: {fault['msg']}." for fault in error.errors()]
-        raise Invalid("bad_setting", " ".join(faults)) from None
+        faults = [
+            f"{variable(str(fault['loc'][0]))}: {fault['msg'].removeprefix('Value error, ')}."
+            for fault in error.errors()
+        ]
+    else:
+        faults = _misspellings(settings) + _contradictions(settings)
+    if faults:
+        raise Invalid("bad_setting", " ".join(faults))
+    return settings
+
+
+def _misspellings(settings: Settings) -> list[str]:
+    """Names unlike any setting only get a warning: Kubernetes makes some for a service called whytree."""
+    given = {name[len(_PREFIX) :].lower() for name in os.environ if name.upper().startswith(_PREFIX)}
+    faults, ignored = [], []
+    for name in sorted(given - {*Settings.model_fields, *_NOT_SETTINGS}):
+        near = get_close_matches(name, Settings.model_fields, 1, cutoff=0.65)
+        if near and near[0] not in settings.model_fields_set:
+            faults.append(f"{variable(name)} is not a setting. Did you mean {variable(near[0])}?")
+        else:
+            ignored.append(variable(name))
+    if ignored:
+        log.warning("These variables are not settings, and do nothing: %s", ", ".join(ignored))
+    return faults
+
+
+def _contradictions(settings: Settings) -> list[str]:
+    """Among those that were set, since one limit may be lowered alone."""
+    return [
+        f"{variable(inner)} is over {variable(outer)}, which bounds it. Lower the one or raise the other."
+        for inner, outer in _NESTED_LIMITS
+        if {inner, outer} <= settings.model_fields_set and getattr(settings, inner) > getattr(settings, outer)
+    ]
