@@ -15,6 +15,10 @@ def key(name, *kind):
     return sa.Column(name, *kind, primary_key=True)
 
 
+def blob():
+    return sa.Column("blob_id", sa.Text, sa.ForeignKey("blobs.id"), nullable=False, index=True)
+
+
 def of_version():
     return sa.ForeignKeyConstraint(["name", "number"], ["versions.name", "versions.number"])
 
@@ -55,7 +59,7 @@ def create_datasets():
     op.create_table(
         "datasets",
         key("id", sa.Text),
-        required("blob_id", sa.Text, sa.ForeignKey("blobs.id")),
+        blob(),
         required("created_at", sa.Double),
         required("created_by", sa.Text),
         required("description", sa.JSON),
@@ -89,8 +93,8 @@ def create_jobs():
     op.create_table(
         "outputs",
         key("job", sa.Text, sa.ForeignKey("jobs.id")),
-        required("dataset", sa.Text),
-        required("blob_id", sa.Text, sa.ForeignKey("blobs.id")),
+        sa.Column("dataset", sa.Text, nullable=False, index=True),
+        blob(),
     )
 
 
@@ -100,7 +104,7 @@ def create_models():
         "versions",
         key("name", sa.Text, sa.ForeignKey("models.name")),
         key("number", sa.Integer),
-        required("blob_id", sa.Text, sa.ForeignKey("blobs.id")),
+        blob(),
         required("lineage", sa.JSON),
         required("card", sa.JSON),
     )
@@ -137,6 +141,8 @@ def create_decisions():
         required("answer", sa.Text),
         of_version(),
         sa.UniqueConstraint("reference", "asked", name="one_decision_a_reference"),
-        sa.Index("decisions_by_model", "name", "id"),
-        sa.Index("decisions_by_version", "name", "number", "id"),
+        sa.Index("decisions_by_decision", "decision", "id"),
+        sa.Index("decisions_by_model", "name", "decision", "id"),
+        sa.Index("decisions_by_version", "number", "name", "decision", "id"),
+        sa.Index("decisions_by_alias", "asked", "decision", "id"),
     )

@@ -75,7 +75,8 @@ def decision_drift(subject: Subject, since: float | None, until: float | None, b
     that no two periods differ by less than a block."""
     pages = _decided_rows(subject, Search(subject.version, since=since, until=until))
     rows = np.concatenate(list(pages))[::-1]
-    earlier = 0 if since is None else decisions.count(subject.database, Search(subject.version, until=since))
+    before = Search(subject.version, until=since)
+    earlier = 0 if since is None or block == 1 else decisions.count(subject.database, before)
     whole = rows[-earlier % block :]
     found = drift_of_rows(subject.model, whole[: len(whole) // block * block])
     if left_out := len(rows) - found.rows:

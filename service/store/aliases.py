@@ -41,7 +41,7 @@ def resolve(connection: sa.Connection, ref: Ref) -> Version:
 def targets(connection: sa.Connection, names: Collection[str] | None = None) -> dict[Alias, Version]:
     query = aliases.select() if names is None else aliases.select().where(aliases.c.name.in_(names))
     rows = connection.execute(query.order_by(aliases.c.alias))
-    return {Alias(row.name, row.alias): Version(row.name, row.number) for row in rows}
+    return {Alias(name, alias): Version(name, number) for name, alias, number in rows.all()}
 
 
 def point(connection: sa.Connection, alias: Alias, number: int | None, move: Move) -> Row:
@@ -66,4 +66,4 @@ def remove(database: Database, alias: Alias, by: str) -> None:
 
 def history(connection: sa.Connection, name: str, span: Span) -> Rows:
     versions.check_model(connection, name)
-    return page(connection, moves.select().filter_by(name=name), moves.c.id, span)
+    return page(connection, moves.select(), moves.c.id, span, {"name": name})

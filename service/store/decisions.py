@@ -9,12 +9,13 @@ from sqlalchemy import exc
 from service.errors import NotFound
 from service.store.database import Database, Row, upsert
 from service.store.ids import first_id_at
-from service.store.pages import Rows, Span, page
+from service.store.pages import Query, Rows, Span, narrowed, page
 from service.store.refs import Alias, Ref, Version
 from service.store.tables import decisions, versions
 
 _LOOKUP_SIZE = 1000  # Well under both databases' limits on parameters.
 _INPUTS_PAGE = 5000
+_DECISIONS = ("approve", "review", "decline", None)  # All that the column can hold.
 
 
 class Slot(NamedTuple):
@@ -82,24 +83,21 @@ def get(connection: sa.Connection, id: str, key_id: str | None = None) -> Row:
 
 
 def newest(connection: sa.Connection, search: Search, span: Span) -> Rows:
-    return page(connection, decisions.select().where(*_conditions(search)), decisions.c.id, span)
+    return _page(connection, decisions.select(), search, span)
 
 
 def count(database: Database, search: Search) -> int:
     with database.read() as connection:
-        query = sa.select(sa.func.count()).select_from(decisions).where(*_conditions(search))
+        query = sa.select(sa.func.count()).select_from(_matching(search, ["id"]))
         return connection.execute(query).scalar_one()
 
 
 def inputs(database: Database, search: Search) -> Iterator[list[str]]:
     """Newest first. One page or more, with no transaction open in between."""
-    query, span = (
-        sa.select(decisions.c.id, decisions.c.inputs).where(*_conditions(search)),
-        Span(_INPUTS_PAGE),
-    )
+    query, span = sa.select(decisions.c.id, decisions.c.inputs), Span(_INPUTS_PAGE)
     while True:
         with database.read() as connection:
-            rows = page(connection, query, decisions.c.id, span)
+            rows = _page(connection, query, search, span)
         yield [row.inputs for row in rows.items]
         if rows.next is None:
             return
@@ -108,9 +106,8 @@ def inputs(database: Database, search: Search) -> Iterator[list[str]]:
 
 def input_names(connection: sa.Connection, search: Search) -> list[str]:
     """Of every version that made one of these decisions."""
-    made = sa.exists().where(
-        decisions.c.name == versions.c.name, decisions.c.number == versions.c.number, *_conditions(search)
-    )
+    makers = _matching(search, ["name", "number"]).select().distinct()
+    made = sa.tuple_(*versions.primary_key).in_(makers)
     cards = connection.scalars(sa.select(versions.c.card).where(made).order_by(*versions.primary_key))
     return list(dict.fromkeys(column["name"] for card in cards for column in card["inputs"]))
 
@@ -130,17 +127,45 @@ def _insert(connection: sa.Connection, new: Sequence[Decision]) -> dict[Slot, De
     return {decision.slot: decision for decision in new if decision.id in inserted}
 
 
-def _conditions(search: Search) -> list[sa.ColumnElement[bool]]:
-    equal: dict[str, Any] = {"reference": search.reference, "decision": search.decision}
-    if isinstance(search.model, Version):
-        equal |= search.model._asdict()
-    elif isinstance(search.model, Alias):
-        equal |= {"name": search.model.name, "asked": str(search.model)}
-    else:
-        equal["name"] = search.model
-    conditions = [decisions.c[name] == value for name, value in equal.items() if value is not None]
+def _page(connection: sa.Connection, query: Query, search: Search, span: Span) -> Rows:
+    found = _matching(search, ["id"], span)
+    ids = narrowed(found.select(), found.c.id, Span(span.limit))
+    return page(connection, query.where(decisions.c.id.in_(ids)), decisions.c.id, Span(span.limit))
+
+
+def _matching(search: Search, names: Sequence[str], span: Span | None = None) -> sa.Subquery:
+    """These columns of the decisions that match. With `span`, of little more than that page.
+
+    One index serves a search both with and without `decision`: without, it is read once for each.
+    """
+    equal, cursor = _model_columns(search.model), span.cursor if span else None
+    if search.reference is not None:
+        # A reference has a few decisions at most. Found apart, they tempt no planner to another index.
+        few = decisions.select().filter_by(reference=search.reference).cte().prefix_with("MATERIALIZED")
+        equal |= {"decision": search.decision} if search.decision else {}
+        return _during(few, names, search, cursor).filter_by(**equal).subquery()
+    query = _during(decisions, names, search, cursor)
+    runs = (
+        narrowed(query, decisions.c.id, span and Span(span.limit), equal | {"decision": decision})
+        for decision in ([search.decision] if search.decision else _DECISIONS)
+    )
+    return sa.union_all(*(run.subquery().select() for run in runs)).subquery()
+
+
+def _model_columns(model: Ref | str | None) -> dict[str, Any]:
+    """In the order of their index."""
+    if isinstance(model, Version):
+        return {"number": model.number, "name": model.name}
+    if isinstance(model, Alias):
+        return {"asked": str(model)}
+    return {} if model is None else {"name": model}
+
+
+def _during(table: sa.FromClause, names: Sequence[str], search: Search, cursor: str | int | None) -> Query:
+    query = sa.select(*(table.c[name] for name in names))
     if search.since is not None:
-        conditions.append(decisions.c.id >= first_id_at(search.since))
-    if search.until is not None:
-        conditions.append(decisions.c.id < first_id_at(search.until))
-    return conditions
+        query = query.where(table.c.id >= first_id_at(search.since))
+    # Of two upper bounds, SQLite would seek to one and scan from there to the other.
+    until = None if search.until is None else first_id_at(search.until)
+    ends = [str(end) for end in (cursor, until) if end is not None]
+    return query.where(table.c.id < min(ends)) if ends else query

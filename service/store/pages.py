@@ -1,11 +1,13 @@
 """Pages of a list. A cursor is the last key seen, so a late page costs no more than the first."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
 from service.store.database import Row
+
+Query: TypeAlias = sa.Select[*tuple[Any, ...]]
 
 
 class Span(NamedTuple):
@@ -20,13 +22,34 @@ class Rows(NamedTuple):
 
 def page(
     connection: sa.Connection,
-    query: sa.Select[*tuple[Any, ...]],
-    key: sa.Column[Any],
+    query: Query,
+    key: sa.ColumnElement[Any],
     span: Span,
+    equal: Mapping[str, Any] | None = None,
     descending: bool = True,
 ) -> Rows:
-    if span.cursor is not None:
-        query = query.where(key < span.cursor if descending else key > span.cursor)
-    rows = connection.execute(query.order_by(key.desc() if descending else key).limit(span.limit + 1)).all()
+    rows = connection.execute(narrowed(query, key, span, equal, descending)).all()
     items = rows[: span.limit]
     return Rows(items, str(items[-1]._mapping[key]) if len(rows) > span.limit else None)
+
+
+def narrowed(
+    query: Query,
+    key: sa.ColumnElement[Any],
+    span: Span | None,
+    equal: Mapping[str, Any] | None = None,
+    descending: bool = True,
+) -> Query:
+    """To a page and one row more. `equal` has the values of the columns that precede `key` in an index."""
+    order = [key.table.c[name] for name in equal or {}]
+    for column, value in zip(order, (equal or {}).values(), strict=True):
+        # Given `=`, Postgres drops a column from the order. It may then walk the primary key, in the
+        # hope of meeting a common value soon, though all its rows are old.
+        is_pinned = column is order[0] and value is not None
+        query = query.where(column.in_([value, value]) if is_pinned else column == value)
+    query = query.order_by(*(column.desc() if descending else column for column in [*order, key]))
+    if span is None:
+        return query
+    if span.cursor is not None:
+        query = query.where(key < span.cursor if descending else key > span.cursor)
+    return query.limit(span.limit + 1)

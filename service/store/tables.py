@@ -11,6 +11,11 @@ def _required(name: str, *kind: Any) -> sa.Column[Any]:
     return sa.Column(name, *kind, nullable=False)
 
 
+def _blob() -> sa.Column[Any]:
+    """Without the index, deleting any blob would read the whole table, to check the foreign key."""
+    return sa.Column("blob_id", sa.Text, sa.ForeignKey("blobs.id"), nullable=False, index=True)
+
+
 def _of_version() -> sa.ForeignKeyConstraint:
     return sa.ForeignKeyConstraint(["name", "number"], ["versions.name", "versions.number"])
 
@@ -49,7 +54,7 @@ datasets = sa.Table(
     "datasets",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
-    _required("blob_id", sa.Text, sa.ForeignKey("blobs.id")),
+    _blob(),
     _required("created_at", sa.Double),
     _required("created_by", sa.Text),
     _required("description", sa.JSON),
@@ -84,8 +89,8 @@ outputs = sa.Table(
     "outputs",
     metadata,
     sa.Column("job", sa.Text, sa.ForeignKey("jobs.id"), primary_key=True),
-    _required("dataset", sa.Text),
-    _required("blob_id", sa.Text, sa.ForeignKey("blobs.id")),
+    sa.Column("dataset", sa.Text, nullable=False, index=True),
+    _blob(),
 )
 
 models = sa.Table(
@@ -100,7 +105,7 @@ versions = sa.Table(
     metadata,
     sa.Column("name", sa.Text, sa.ForeignKey("models.name"), primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True),
-    _required("blob_id", sa.Text, sa.ForeignKey("blobs.id")),
+    _blob(),
     _required("lineage", sa.JSON),
     _required("card", sa.JSON),
 )
@@ -150,6 +155,9 @@ decisions = sa.Table(
     _required("answer", sa.Text),
     _of_version(),
     sa.UniqueConstraint("reference", "asked", name="one_decision_a_reference"),
-    sa.Index("decisions_by_model", "name", "id"),
-    sa.Index("decisions_by_version", "name", "number", "id"),
+    # No two start with the same column, so a query's order can name the one to use.
+    sa.Index("decisions_by_decision", "decision", "id"),
+    sa.Index("decisions_by_model", "name", "decision", "id"),
+    sa.Index("decisions_by_version", "number", "name", "decision", "id"),
+    sa.Index("decisions_by_alias", "asked", "decision", "id"),
 )

@@ -7,11 +7,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from service.errors import Conflict, NotFound
-from service.store import blobs, revision
+from service.store import blobs, decisions, revision
 from service.store.database import Database, Row, upsert
 from service.store.pages import Rows, Span, page
 from service.store.refs import Version
-from service.store.tables import aliases, decisions, deleted_versions, models, versions
+from service.store.tables import aliases, deleted_versions, models, versions
 
 
 def add(
@@ -50,10 +50,11 @@ def newest(connection: sa.Connection, name: str, span: Span) -> Rows:
 
 def names(connection: sa.Connection, span: Span) -> Rows:
     """Each model's `name` and `latest` number."""
-    query = sa.select(versions.c.name, sa.func.max(versions.c.number).label("latest")).group_by(
-        versions.c.name
+    latest = (
+        sa.select(sa.func.max(versions.c.number)).where(versions.c.name == models.c.name).scalar_subquery()
     )
-    return page(connection, query, versions.c.name, span, descending=False)
+    query = sa.select(models.c.name, latest.label("latest")).where(latest.is_not(None))
+    return page(connection, query, models.c.name, span, descending=False)
 
 
 def erase(database: Database, version: Version) -> None:
@@ -72,7 +73,7 @@ def erase(database: Database, version: Version) -> None:
 
 
 def deleted(connection: sa.Connection) -> set[Version]:
-    return {Version(*row) for row in connection.execute(deleted_versions.select())}
+    return {Version(*row) for row in connection.execute(deleted_versions.select()).all()}
 
 
 def lock_model(connection: sa.Connection, name: str) -> None:
@@ -94,6 +95,6 @@ def _check_unused(connection: sa.Connection, version: Version) -> None:
     where = version._asdict()
     if alias := connection.scalar(sa.select(aliases.c.alias).filter_by(**where).limit(1)):
         raise Conflict("version_in_use", f"{version} has the alias {alias}. Move or delete the alias first.")
-    if connection.scalar(sa.select(decisions.c.id).filter_by(**where).limit(1)):
+    if decisions.newest(connection, decisions.Search(version), Span(1)).items:
         detail = f"{version} made recorded decisions, and is kept as their proof until they are erased."
         raise Conflict("version_in_use", detail)
