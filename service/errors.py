@@ -46,3 +46,7 @@ class Busy(WhytreeError):
 
 class Unavailable(WhytreeError):
     """Something that the service needs is down. The same request can succeed later."""
+
+
+def disk_full() -> Unavailable:
+    return Unavailable("disk_full", "The server's disk is full, or its database's. Free some space there.")

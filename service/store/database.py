@@ -1,79 +1,91 @@
-"""Connections and transactions, and all that differs between SQLite and Postgres."""
+"""Connections and transactions, alike on SQLite and Postgres."""
 
 import sqlite3
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeAlias
 
+import psycopg
 import sqlalchemy as sa
+from psycopg import errors
 from sqlalchemy import exc
 from sqlalchemy.dialects import postgresql, sqlite
 
-from service.errors import Invalid, Unavailable
+from service.errors import Invalid, Unavailable, disk_full
+from service.store.postgres import Postgres
+from service.store.sqlite import Sqlite
 
 Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 
-_BUSY_SECONDS = 30
-_POOL = {"pool_size": 8, "max_overflow": 12, "pool_timeout": 10}
-_POSTGRES_TIMEOUTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
+_OPTIONS = {"hide_parameters": True, "pool_size": 8, "max_overflow": 12, "pool_timeout": 10}
+_PASSING_FAULTS = (
+    exc.TimeoutError,
+    sqlite3.OperationalError,
+    psycopg.OperationalError,
+    psycopg.InterfaceError,
+    errors.IdleInTransactionSessionTimeout,
+    errors.ReadOnlySqlTransaction,  # A standby answers, in the midst of a failover.
+)
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        self._url, address = url, _parse(url)
+    def __init__(self, url: str, patience: float = 0) -> None:
+        """With `patience`, it waits that many seconds for a database that is down before it gives up."""
+        self._url, self._patience, address = url, patience, _parse(url)
         self.is_sqlite = address.drivername == "sqlite"
-        self._engine = _open_sqlite(address) if self.is_sqlite else _open_postgres(address)
-        # SQLite's waiting writers poll, so those of one process queue here instead.
-        self._writer: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
+        self._backend = (Sqlite if self.is_sqlite else Postgres)(address, patience, **_OPTIONS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Sent to a child process, it becomes that process's own pool of connections."""
-        return _opened, (self._url,)
+        return _opened, (self._url, self._patience)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.connect() as connection:
-                yield connection
-        except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
-            detail = "The database is unreachable, busy or full. Try again shortly."
-            raise Unavailable("database_unavailable", detail) from getattr(error, "orig", error)
+        """No transaction: each statement sees what is committed by then, and holds no lock afterwards."""
+        with _faults_named(), self._backend.engine.connect() as connection:
+            yield connection
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """One transaction, durable when the block ends. Keep it short: SQLite has one writer at a time."""
-        with self._writer, self.read() as connection, connection.begin():
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with _faults_named(), self._backend.transaction() as connection:
             yield connection
 
-    def scrub(self) -> None:
-        """Leave no copy of deleted rows in SQLite's log. Postgres leaves that to its own vacuum."""
-        if not self.is_sqlite:
-            return
-        deadline = time.monotonic() + _BUSY_SECONDS
-        # It does not wait for another connection's checkpoint, but says that it was blocked.
-        while self._checkpoint_is_blocked():
-            if time.monotonic() > deadline:
-                detail = "The rows are deleted, but a long reader keeps a copy in SQLite's log until it ends."
-                raise Unavailable("database_busy", detail)
-            time.sleep(0.02)
+    def check_suitable(self) -> None:
+        with self.read() as connection:
+            self._backend.check_suitable(connection)
 
-    def _checkpoint_is_blocked(self) -> bool:
-        with self._writer, self.read() as connection:
-            return bool(connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar())
+    def check_room(self, connection: sa.Connection) -> None:
+        """Ahead of a large write."""
+        self._backend.check_room(connection)
+
+    def scrub(self) -> None:
+        """Leave no copy of deleted rows in the database's log, where that is ours to do."""
+        with _faults_named():
+            self._backend.scrub()
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._backend.engine.dispose()
 
 
 @cache
-def _opened(url: str) -> Database:
-    return Database(url)
+def _opened(url: str, patience: float) -> Database:
+    return Database(url, patience)
+
+
+@contextmanager
+def _faults_named() -> Iterator[None]:
+    try:
+        yield
+    except (exc.DBAPIError, *_PASSING_FAULTS) as error:
+        cause = getattr(error, "orig", error)
+        if not isinstance(cause, _PASSING_FAULTS):
+            raise
+        if isinstance(cause, errors.DiskFull) or getattr(cause, "sqlite_errorname", "") == "SQLITE_FULL":
+            raise disk_full() from cause
+        detail = "The database is unreachable or busy. Try again shortly."
+        raise Unavailable("database_unavailable", detail) from cause
 
 
 def now(connection: sa.Connection) -> sa.ColumnElement[float]:
@@ -99,37 +111,3 @@ def _parse(url: str) -> sa.URL:
         return address.set(drivername="sqlite")
     detail = "WHYTREE_DATABASE_URL must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
     raise Invalid("bad_setting", detail)
-
-
-def _open_postgres(address: sa.URL) -> sa.Engine:
-    address = address.update_query_dict({**_POSTGRES_TIMEOUTS, "client_encoding": "utf8", **address.query})
-    return sa.create_engine(address, hide_parameters=True, pool_pre_ping=True, **_POOL)
-
-
-def _open_sqlite(address: sa.URL) -> sa.Engine:
-    path = Path(str(address.database))
-    if not path.exists():  # Opening and closing a file would drop this process's locks on it.
-        path.touch(mode=0o600)  # SQLite gives its log the same mode.
-    arguments = {"isolation_level": None, "timeout": _BUSY_SECONDS}
-    engine = sa.create_engine(address, hide_parameters=True, connect_args=arguments, **_POOL)
-    sa.event.listen(engine, "connect", _configure_sqlite)
-    return engine
-
-
-def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    _switch_to_wal(connection)
-    for pragma in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _switch_to_wal(connection: sqlite3.Connection) -> None:
-    """The switch ignores the busy timeout, so processes that start together must retry it."""
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)

@@ -25,6 +25,7 @@ def migrated(url: str) -> Iterator[Database]:
 
 
 def migrate(database: Database) -> None:
+    database.check_suitable()
     config = Config()
     config.set_main_option("script_location", str(_scripts()).replace("%", "%%"))
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}

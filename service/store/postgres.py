@@ -1,0 +1,116 @@
+"""What is particular to Postgres: a server that may stop, or fall silent with its connections open.
+
+The kernel of a frozen server still acknowledges packets, so no timeout of libpq's ends a wait for it. A fixed
+limit would end slow statements too. So a statement that meets silence asks whether a new connection does.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+from psycopg.abc import RV, PQGen
+from psycopg.errors import ConnectionTimeout
+
+from service.errors import Invalid
+
+_SILENT_SECONDS = 2
+_REST_SECONDS = 1
+_IDLE_SECONDS = 15  # A process that is paused or cut off in a transaction loses its locks after this.
+_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
+
+
+class Postgres:
+    def __init__(self, address: sa.URL, patience: float, **options: Any) -> None:
+        address = address.update_query_dict({**_DEFAULTS, **address.query, "client_encoding": "utf8"})
+        # A pooler such as PgBouncer hands each transaction any session, so nothing may be left in one.
+        arguments = {"autocommit": True, "prepare_threshold": None}
+        self.engine = sa.create_engine(address, connect_args=arguments, pool_pre_ping=True, **options)
+        sa.event.listen(self.engine, "do_connect", self._connect, named=True)
+        self._patience, self._silent_until = patience, 0.0
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        with self.engine.connect() as connection, connection.begin():
+            # Whatever the server's default, a statement that waited for a lock must see its holder's work.
+            connection.exec_driver_sql(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; "
+                f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'"
+            )
+            yield connection
+
+    def check_suitable(self, connection: sa.Connection) -> None:
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding not in ("UTF8", "SQL_ASCII"):  # The latter keeps whatever bytes it is given.
+            detail = f"The database's {encoding} cannot hold all text. Create one with ENCODING 'UTF8'."
+            raise Invalid("unsuitable_database", detail)
+
+    def check_room(self, _: sa.Connection) -> None:
+        """Its disk cannot be seen from here."""
+
+    def scrub(self) -> None:
+        """That is left to its own vacuum."""
+
+    def _connect(self, cparams: dict[str, Any], **_: Any) -> "_Connection":
+        deadline = time.monotonic() + self._patience
+        while time.monotonic() < deadline:
+            with suppress(psycopg.OperationalError):
+                return self._dial(cparams)
+            time.sleep(_REST_SECONDS)
+        return self._dial(cparams)
+
+    def _dial(self, parameters: dict[str, Any]) -> "_Connection":
+        """After a silence, one caller at a time waits to see whether it is over. The rest fail at once."""
+        if time.monotonic() < self._silent_until:
+            raise ConnectionTimeout("the server is silent")
+        if self._silent_until:
+            self._silent_until = math.inf
+        until = 0.0
+        try:
+            connection = _Connection.connect(**parameters)
+            connection.execute("SELECT 1")  # A pooler lets us in even when the server behind it is gone.
+        except ConnectionTimeout:
+            until = time.monotonic() + _REST_SECONDS
+            raise
+        finally:
+            self._silent_until = until
+        connection.server_is_silent = partial(self._is_silent, parameters)
+        return connection
+
+    def _is_silent(self, parameters: dict[str, Any]) -> bool:
+        try:
+            self._dial(parameters).close()
+        except psycopg.OperationalError as error:
+            return isinstance(error, ConnectionTimeout)  # "Too many connections" is an answer.
+        return False
+
+
+class _Connection(psycopg.Connection[Any]):
+    server_is_silent: Callable[[], bool] | None = None
+
+    def wait(self, gen: PQGen[RV], *arguments: Any, **keywords: Any) -> RV:
+        return super().wait(self._watched(gen), *arguments, **keywords)
+
+    def _watched(self, exchange: PQGen[RV]) -> PQGen[RV]:
+        """psycopg resumes an exchange ten times a second, whether or not its socket is ready."""
+        try:
+            awaited, heard_at = next(exchange), time.monotonic()
+            while True:
+                if ready := (yield awaited):
+                    heard_at = time.monotonic()
+                elif time.monotonic() > heard_at + _SILENT_SECONDS:
+                    self._check_server()
+                    heard_at = time.monotonic()
+                awaited = exchange.send(ready)
+        except StopIteration as end:
+            result: RV = end.value
+            return result
+
+    def _check_server(self) -> None:
+        if self.server_is_silent is None or self.server_is_silent():
+            self.close()
+            raise ConnectionTimeout("the server is silent")
