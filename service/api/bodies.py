@@ -1,7 +1,8 @@
 """Request bodies, each within its limit. JSON is read as JSON whatever its Content-Type says."""
 
-import math
-from typing import Any
+import asyncio
+from tempfile import TemporaryFile
+from typing import Any, cast
 
 from fastapi import Depends, Request
 from pydantic import BaseModel
@@ -12,9 +13,12 @@ from service import jsontext
 from service.api.context import Service
 from service.engine.options import parse
 from service.errors import TooLarge
-from service.settings import Settings, variable
+from service.settings import MIB, Settings, variable
 
 _MOST_OPTIONS = 100_000
+_PIECE_BYTES = MIB // 2
+
+_large_turns = asyncio.Semaphore(4)  # Parsed and answered, a body takes tens of times its size.
 
 
 class LimitedBody:
@@ -27,10 +31,23 @@ class LimitedBody:
             if name == b"content-length":
                 self._check(int(value))
 
-    async def read(self, enough: float = math.inf) -> bytes:
-        """The rest of the body, or as much as has come once that is enough."""
+    async def read(self) -> bytes:
+        """All of it. A large one waits on disk until it is whole, and until it is its turn to use memory."""
+        piece = await self.piece()
+        if not self._has_more:
+            return piece
+        with TemporaryFile() as file:
+            while piece:
+                await asyncio.to_thread(file.write, piece)
+                piece = await self.piece()
+            await _take_turn()
+            file.seek(0)
+            return await asyncio.to_thread(file.read)
+
+    async def piece(self) -> bytes:
+        """The next part that is worth a trip to another thread. It is empty at the end."""
         parts, start = [], self._size
-        while self._has_more and self._size - start < enough:
+        while self._has_more and self._size - start < _PIECE_BYTES:
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
@@ -45,6 +62,12 @@ class LimitedBody:
                 f"This body may have {self._most:,} bytes. Send less, or raise {variable(self._setting)}."
             )
             raise TooLarge("body_too_large", detail)
+
+
+async def _take_turn() -> None:
+    """It lasts as long as the request's task."""
+    await _large_turns.acquire()
+    cast(asyncio.Task[None], asyncio.current_task()).add_done_callback(lambda _: _large_turns.release())
 
 
 def check_option_count(options: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from python_multipart.multipart import Field, File, FormParser, parse_options_he
 from service.api.bodies import LimitedBody
 from service.errors import Invalid
 from service.jobs.reading import Upload
-from service.settings import MIB, Settings
+from service.settings import Settings
 
 _FORM, _MOST_FIELDS = "multipart/form-data", 20
 _PREFIX = "whytree-upload-"
@@ -103,6 +103,5 @@ def _misplaced_file(field: str) -> Invalid:
 
 
 async def _pour(body: LimitedBody, write: Callable[[bytes], object]) -> None:
-    """`write` runs off the event loop, on pieces that are large enough to be worth the trip."""
-    while piece := await body.read(2 * MIB):
+    while piece := await body.piece():
         await run_in_threadpool(write, piece)
