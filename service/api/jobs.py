@@ -5,6 +5,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -14,12 +15,14 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
+from service.api.connections import is_ending
 from service.api.context import Parts, Service, TrainKey, role
 from service.api.pages import Page, Paging, page_of
 from service.api.problems import Problem, problem
+from service.errors import Unavailable
+from service.jobs import news
 from service.jobs.evaluation import Evaluated
 from service.jobs.scoring import Scored
-from service.jobs.trainer import job_queued
 from service.store import datasets, jobs
 from service.store.database import Row
 from service.store.jobs import ACTIVE, Retry, Status, Work
@@ -89,11 +92,11 @@ class Starter:
             job, is_new = jobs.add(connection, work, self._retry)
             if not is_new:
                 connection.rollback()
-        job_queued.set()
+        news.job_queued.set()
         return job
 
     async def answer(self, job: Row) -> Job:
-        job = await _ended(self.service, job, self.wait)
+        job = await _ended(self.request, self.service, job, self.wait)
         self.response.status_code = 202 if job.status in ACTIVE else 200
         self.response.headers["Location"] = f"/jobs/{job.id}"
         return _job(job)
@@ -109,8 +112,8 @@ def list_jobs(service: Service, span: Paging, status: Status | None = None) -> P
 
 
 @router.get("/jobs/{id}", response_model_exclude_unset=True)
-async def read_job(id: str, service: Service, wait: Wait = 0) -> Job:
-    return _job(await _ended(service, await run_in_threadpool(_get, service, id), wait))
+async def read_job(id: str, request: Request, service: Service, wait: Wait = 0) -> Job:
+    return _job(await _ended(request, service, await run_in_threadpool(_get, service, id), wait))
 
 
 @router.post("/jobs/{id}/cancel", response_model_exclude_unset=True)
@@ -119,12 +122,20 @@ def cancel_job(id: str, service: Service) -> Job:
         return _job(jobs.cancel(connection, id))
 
 
-async def _ended(service: Parts, job: Row, seconds: float) -> Row:
-    """The job once it has ended, or as it stands after so many seconds."""
+async def _ended(request: Request, service: Parts, job: Row, seconds: float) -> Row:
+    """The job once it has ended, or as it was last seen when the wait is over."""
     started = time.monotonic()
-    while job.status in ACTIVE and (waited := time.monotonic() - started) < seconds:
-        await asyncio.sleep(min(0.005 + waited / 20, 0.25, seconds - waited))
-        job = await run_in_threadpool(_get, service, job.id)
+    with news.end_of(job.id) as ended:
+        while (
+            job.status in ACTIVE
+            and not is_ending(request)
+            and (waited := time.monotonic() - started) < seconds
+        ):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), min(0.02 + waited / 20, 0.25, seconds - waited))
+            ended.clear()
+            with suppress(Unavailable):  # A 503 would have the caller start the job again.
+                job = await run_in_threadpool(_get, service, job.id)
     if job.status == "succeeded":
         await service.directory.refresh()  # Whoever hears that a version is live may use it at once.
     return job

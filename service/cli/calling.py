@@ -74,8 +74,6 @@ def train(
             views.show_card(client.card(trained.model), client.rules(trained.model, max_depth=depth))
     if trained.note:
         terminal.say(trained.note, stderr=True)
-    if fields.get("promote") and not trained.live:
-        raise typer.Exit(1)
 
 
 def _overridden(fields: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:

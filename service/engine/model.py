@@ -21,7 +21,7 @@ from service.engine.explain.answers import ExplainOptions
 from service.engine.explain.budget import MAX_STEPS, Budget
 from service.engine.explain.explainer import Explainer, Summary
 from service.engine.options import ColumnTexts, Label, Policy, TrainOptions, parse
-from service.engine.revision import input_changes, revise, target_changes
+from service.engine.revision import Interface, revise
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid, WhytreeError
 
@@ -143,11 +143,9 @@ class Model:
         revised, options = revise(self.columns, self.target, self.options, asked)
         return replace(self, columns=revised, options=options)
 
-    def breaking_changes(self, older: "Model") -> list[str]:
-        """What would break the callers of `older`, were this model to answer them."""
-        changes = [*input_changes(older.columns, self.columns), *target_changes(older.target, self.target)]
-        lost_policy = older.options.policy and not self.options.policy
-        return [*changes, "It has no policy, so its answers have no `decision`."] if lost_policy else changes
+    @property
+    def interface(self) -> Interface:
+        return Interface(self.columns, self.target, self.options.policy)
 
     def to_json(self) -> bytes:
         return model_file.write(**{field.name: getattr(self, field.name) for field in fields(self)})

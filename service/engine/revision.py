@@ -1,7 +1,7 @@
 """What may change from one version of a model to the next, and what callers would notice."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from service.engine.data.checks import check_column
 from service.engine.data.column import Column
@@ -49,7 +49,21 @@ def _check_policy(target: Target, options: TrainOptions) -> None:
         raise Invalid("positive_class_needed", detail, field="policy")
 
 
-def input_changes(older: Sequence[Column], newer: Sequence[Column]) -> list[str]:
+class Interface(NamedTuple):
+    """What a version's callers depend on. It is known before any tree is grown."""
+
+    columns: Sequence[Column]
+    target: Target
+    policy: Policy | None
+
+    def breaking_changes(self, older: "Interface") -> list[str]:
+        """What would break the callers of `older`, were this one to answer them."""
+        changes = [*_input_changes(older.columns, self.columns), *_target_changes(older.target, self.target)]
+        lost_policy = older.policy and not self.policy
+        return [*changes, "It has no policy, so its answers have no `decision`."] if lost_policy else changes
+
+
+def _input_changes(older: Sequence[Column], newer: Sequence[Column]) -> list[str]:
     types = {column.name: column.type for column in older}
     return [
         f"It reads `{column.name}` as {column.type}, not {types[column.name]}."
@@ -60,7 +74,7 @@ def input_changes(older: Sequence[Column], newer: Sequence[Column]) -> list[str]
     ]
 
 
-def target_changes(older: Target, newer: Target) -> list[str]:
+def _target_changes(older: Target, newer: Target) -> list[str]:
     """Labels are compared as written, since `1` and `true` differ to a caller."""
     if older.task != newer.task:
         return [f"Its task is {newer.task}, not {older.task}."]

@@ -1,20 +1,24 @@
 """A warm, low-priority process that runs one function at a time, and can be killed at any moment."""
 
+import errno
 import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import psutil
 
-from service.errors import TooLarge, Unavailable, WhytreeError
-from service.processes import end_with_parent, start_logging
+from service.errors import TooLarge, Unavailable, WhytreeError, disk_full
+from service.processes import end_with_parent, start_child_logging
 from service.settings import MIB, Settings
 
 Result = TypeVar("Result")
@@ -46,6 +50,8 @@ class Child:
         self._process = context.Process(target=_serve, args=(theirs, warm_up), daemon=True)
         self._process.start()
         theirs.close()
+        _give_way(cast(int, self._process.pid))
+        Finalize(self, self._process.kill, exitpriority=0)  # At exit it would get a SIGTERM, and ignore it.
 
     @property
     def is_alive(self) -> bool:
@@ -64,7 +70,7 @@ class Child:
                 watch(Progress(0, "starting"))
             self._pipe.send(work)
             outcome = self._follow(watch)
-        except BrokenPipeError:
+        except ConnectionError:
             self.kill()
             raise died() from None
         except BaseException:
@@ -116,6 +122,14 @@ class Child:
             return 0
 
 
+def _give_way(pid: int) -> None:
+    """To predictions, for cores and memory. On Linux a priority is a thread's, so it must precede imports."""
+    os.setpriority(os.PRIO_PROCESS, pid, os.nice(0) + 10)
+    if sys.platform == "linux":
+        with suppress(OSError):  # Some sandboxes forbid it.
+            Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
+
+
 def _machine_bytes() -> int:
     total = int(psutil.virtual_memory().total)
     allowed = _CONTAINER_MEMORY.read_text().strip() if _CONTAINER_MEMORY.exists() else ""
@@ -123,10 +137,10 @@ def _machine_bytes() -> int:
 
 
 def _serve(pipe: Connection, warm_up: Callable[[], None] | None) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides.
-    os.nice(10)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)  # Ctrl-C and systemd tell the whole group; the parent decides.
     end_with_parent()
-    start_logging()
+    start_child_logging()
     report.pipe = pipe
     if warm_up:
         warm_up()
@@ -146,7 +160,9 @@ def _outcome(work: Callable[[], Any]) -> Any:
         return error
     except MemoryError:
         return TooLarge("out_of_memory", "The machine lacks the memory. Use fewer rows or columns.")
-    except BaseException:  # A panic in polars is no Exception.
+    except BaseException as error:  # A panic in polars is no Exception.
+        if os.strerror(errno.ENOSPC) in str(error):  # polars gives no errno.
+            return disk_full()
         log.exception("The work failed")
         return WhytreeError("internal_error", "whytree failed. Its log has the cause.")
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from service import logs
 from service.engine.files.reading import ReadOptions
 from service.errors import Unavailable
 from service.jobs.child import Child, Progress, Result
@@ -31,11 +32,11 @@ class Readers:
 
     def take_in(self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
         """Work on an upload."""
-        return asyncio.wrap_future(self._uploads.submit(self._in_child, partial(function, *arguments)))
+        return self._submit(self._uploads, partial(function, *arguments))
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
         """Work on what is stored."""
-        return asyncio.wrap_future(self._reports.submit(self._in_child, partial(function, *arguments)))
+        return self._submit(self._reports, partial(function, *arguments))
 
     def close(self) -> None:
         self._is_closed = True
@@ -43,6 +44,9 @@ class Readers:
             queue.shutdown(cancel_futures=True)
         for child in self._idle:
             child.kill()
+
+    def _submit(self, queue: ThreadPoolExecutor, work: Callable[[], Result]) -> asyncio.Future[Result]:
+        return asyncio.wrap_future(queue.submit(self._in_child, logs.with_ids(work)))
 
     def _in_child(self, work: Callable[[], Result]) -> Result:
         child = self._take()

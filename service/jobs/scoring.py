@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from service.engine.report.score import ScoreOptions, score, write_scores
 from service.jobs.child import report
-from service.store import blobs, datasets, outputs, releases
+from service.store import blobs, datasets, leases, outputs, releases
 from service.store.database import Database, Row
 from service.store.leases import Commit
 from service.store.refs import Version
@@ -57,7 +57,7 @@ def score_dataset(database: Database, job: Row) -> Iterator[Commit]:
     with TemporaryFile() as file:
         write_scores([scores], file, "parquet")
         file.seek(0)
-        with blobs.staged(database, file) as blob_id:
+        with blobs.staged(database, file, leases.blob_id(job)) as blob_id:
 
             def commit(connection: sa.Connection) -> dict[str, Any]:
                 outputs.add(connection, job, blob_id)

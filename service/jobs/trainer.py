@@ -7,33 +7,33 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from service import logs
 from service.engine import warm_up
 from service.errors import Unavailable, WhytreeError
+from service.jobs import news
 from service.jobs.child import Child, Progress, died
 from service.jobs.kinds import perform
 from service.settings import Settings
 from service.store import blobs, leases
 from service.store.database import Database, Row
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 0.5
-_SWEEP_SECONDS = 60
+_RECOVER_SECONDS = 1
+_RETRY_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
-# Spares a job the polling delay when it was queued by this very process.
-job_queued = threading.Event()
-
 
 @contextmanager
-def trainers(settings: Settings, database: Database, count: int) -> Iterator[None]:
-    """On leaving, running jobs go back to the queue."""
+def trainers(settings: Settings, database: Database, count: int) -> Iterator[threading.Event]:
+    """On leaving, or as soon as the event is set, running jobs go back to the queue."""
     stopping = threading.Event()
     threads = [Trainer(settings, database, stopping) for _ in range(count)]
     for thread in threads:
         thread.start()
     try:
-        yield
+        yield stopping
     finally:
         stopping.set()
         for thread in threads:
@@ -44,8 +44,10 @@ class Trainer(threading.Thread):
     def __init__(self, settings: Settings, database: Database, stopping: threading.Event) -> None:
         super().__init__(name="trainer")
         self._settings, self._database, self._stopping = settings, database, stopping
+        # Hours of work must not be lost because they end during an outage.
+        self._childs_database = Database(settings.database_url, patience=settings.max_outage_seconds)
         self._child = Child(settings, _warm_up)
-        self._sweep_due = 0.0
+        self._recover_due = 0.0
 
     def run(self) -> None:
         while not self._stopping.is_set():
@@ -55,7 +57,9 @@ class Trainer(threading.Thread):
                 log.warning(
                     "The trainer will try again: %s", error, exc_info=not isinstance(error, Unavailable)
                 )
-                self._stopping.wait(2)
+                # In an outage no trainer can renew its lease, so each gets the time to do that afterwards.
+                self._recover_due = time.monotonic() + _RETRY_SECONDS + self._settings.lease_seconds
+                self._stopping.wait(_RETRY_SECONDS)
         self._child.kill()
 
     def _step(self) -> None:
@@ -63,47 +67,61 @@ class Trainer(threading.Thread):
             self._child = Child(self._settings, _warm_up)
         if not self._child.is_ready():
             return
-        job_queued.clear()
-        self._recover()
+        if time.monotonic() > self._recover_due:
+            self._recover()
+        news.job_queued.clear()
         if job := self._claim():
             self._supervise(job)
         else:
-            job_queued.wait(_POLL_SECONDS)
+            news.job_queued.wait(_POLL_SECONDS)
 
     def _recover(self) -> None:
         """Clear up after processes that died."""
-        with self._database.read() as connection:
+        self._recover_due = time.monotonic() + _RECOVER_SECONDS
+        with self._database.write() as connection:
             abandoned = leases.expired(connection)
-        for job in abandoned:
-            with self._database.write() as connection:
+            for job in abandoned:
                 leases.retry(connection, job, died())
-        if time.monotonic() > self._sweep_due:
-            self._sweep_due = time.monotonic() + _SWEEP_SECONDS
-            blobs.sweep(self._database)
+        for job in abandoned:
+            blobs.erase_unless_kept(self._database, leases.blob_id(job))
+        blobs.sweep(self._database)
 
     def _claim(self) -> Row | None:
         with self._database.read() as connection:
-            if not leases.has_work(connection):
+            if not leases.has_work(connection) or self._stopping.is_set():
                 return None
         with self._database.write() as connection:
             return leases.claim(connection, self._settings.lease_seconds)
 
     def _supervise(self, job: Row) -> None:
+        logs.job_id.set(job.id)
         heartbeat = _Heartbeat(self._database, job, self._settings.lease_seconds, self._stopping)
         try:
-            self._child.call(partial(perform, self._database, job), heartbeat)
+            self._child.call(logs.with_ids(partial(perform, self._childs_database, job)), heartbeat)
         except WhytreeError as error:
-            log.info("Job %s stopped: %s", job.id, error.code)
-            # Each of these does nothing if the lease is lost.
-            with self._database.write() as connection:
+            log.info("The job stopped: %s", error)
+            self._settle(job, error)
+            blobs.erase_unless_kept(self._database, leases.blob_id(job))
+        else:
+            log.info("The job succeeded")
+        finally:
+            news.tell_end(job.id)
+            logs.job_id.set(None)
+
+    def _settle(self, job: Row, error: WhytreeError) -> None:
+        """It outwaits an outage: left to lapse, the job would pass for a crash and be run again."""
+        while True:
+            with suppress(Unavailable), self._database.write() as connection:
+                # Each of these does nothing if the lease is lost.
                 if self._stopping.is_set():
                     leases.hand_back(connection, job)
-                elif isinstance(error, Unavailable):
+                elif isinstance(error, Unavailable) and error.code != "disk_full":
                     leases.retry(connection, job, error)
                 else:
                     leases.fail(connection, job, error)
-        else:
-            log.info("Job %s succeeded", job.id)
+                return
+            if self._stopping.wait(_RETRY_SECONDS):
+                return
 
 
 class _Heartbeat:

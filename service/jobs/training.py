@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import polars as pl
 from pydantic import BaseModel
 
 from service.engine import fit
+from service.engine.data.preparation import prepare
 from service.engine.options import TrainOptions, Validation
+from service.engine.revision import Interface
 from service.jobs.child import report
-from service.store import datasets, releases
+from service.store import datasets, leases, releases
 from service.store.database import Database, Row
 from service.store.jobs import Work
 from service.store.leases import Commit
-from service.store.releases import Release
+from service.store.refs import LIVE, Alias
+from service.store.releases import Candidate, Release
 
 _READ, _TRAINED = 0.05, 0.95
 
@@ -38,10 +42,14 @@ def train(database: Database, job: Row) -> Iterator[Commit]:
     with database.read() as connection:
         dataset = datasets.get(connection, job.dataset)
         validation = datasets.get(connection, job.validation_dataset) if job.validation_dataset else None
+    frame = datasets.read_frame(database, dataset)
+    validation_frame = datasets.read_frame(database, validation) if validation else None
+    if plan.release.promote and not plan.release.force:  # A refusal should not come after hours of growth.
+        Candidate(database, Alias(plan.release.name, LIVE), _interface(plan, frame, validation_frame)).check()
     model = fit(
-        datasets.read_frame(database, dataset),
+        frame,
         plan.options,
-        datasets.read_frame(database, validation) if validation else None,
+        validation_frame,
         lambda fraction, stage: report(_READ + fraction * (_TRAINED - _READ), stage),
     )
     report(_TRAINED, "storing")
@@ -53,5 +61,10 @@ def train(database: Database, job: Row) -> Iterator[Commit]:
         "validation_dataset": job.validation_dataset,
         "based_on": plan.based_on,
     }
-    with releases.drafted(database, model, plan.release) as draft:
+    with releases.drafted(database, model, plan.release, leases.blob_id(job)) as draft:
         yield lambda connection: draft.publish(connection, lineage).model_dump()
+
+
+def _interface(plan: TrainingPlan, frame: pl.DataFrame, validation_frame: pl.DataFrame | None) -> Interface:
+    prepared = prepare(frame, plan.options, validation_frame)
+    return Interface(prepared.columns, prepared.target, plan.options.policy)

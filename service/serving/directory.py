@@ -42,7 +42,7 @@ class Directory:
     async def key(self, secret: bytes) -> Key:
         self.check_fresh()
         digest = keys.digest(secret)
-        if digest not in self.snapshot.keys:
+        if digest not in self.snapshot.keys and not self._is_cut_off:
             await self.refresh()  # It may have been made a moment ago.
         if key := self.snapshot.keys.get(digest):
             return key

@@ -4,31 +4,30 @@ A blob expires unless a transaction keeps it, so the chunks of a writer that die
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import sqlalchemy as sa
 
-from service.errors import Conflict, NotFound
+from service.errors import NotFound, Unavailable
 from service.store.database import Database, now
 from service.store.ids import new_id
 from service.store.tables import blobs, chunks
 
 CHUNK_BYTES = 4 * 2**20
-_GRACE_SECONDS = 900
+_GRACE_SECONDS = 120
 
 
 @contextmanager
-def staged(database: Database, source: IO[bytes]) -> Iterator[str]:
-    """Store `source` and give its id. It is erased unless the block commits a `keep`."""
-    id = new_id()
-    with database.write() as connection:
-        connection.execute(blobs.insert().values(id=id, size=0, expires_at=now(connection) + _GRACE_SECONDS))
+def staged(database: Database, source: IO[bytes], id: str | None = None) -> Iterator[str]:
+    """Store `source`, which is not empty, and give its id. It is erased unless the block commits a `keep`."""
+    id = id or new_id()
     try:
         _write(database, id, source)
         yield id
     finally:
-        _erase_unless_kept(database, id)
+        with suppress(Unavailable):  # It must not hide the block's commit, or its error. A sweep will do it.
+            erase_unless_kept(database, id)
 
 
 def keep(connection: sa.Connection, id: str) -> None:
@@ -55,26 +54,10 @@ def sweep(database: Database) -> None:
     with database.read() as connection:
         expired = connection.scalars(sa.select(blobs.c.id).where(blobs.c.expires_at < now(connection))).all()
     for id in expired:
-        _erase_unless_kept(database, id)
+        erase_unless_kept(database, id)
 
 
-def _write(database: Database, id: str, source: IO[bytes]) -> None:
-    size = 0
-    while content := source.read(CHUNK_BYTES):
-        with database.write() as connection:
-            expires_at = now(connection) + _GRACE_SECONDS
-            _update_unexpired(connection, id, size=size + len(content), expires_at=expires_at)
-            connection.execute(chunks.insert(), {"blob_id": id, "start": size, "content": content})
-        size += len(content)
-
-
-def _update_unexpired(connection: sa.Connection, id: str, **values: object) -> None:
-    unexpired = blobs.update().where(blobs.c.id == id, blobs.c.expires_at > now(connection))
-    if not connection.execute(unexpired.values(values)).rowcount:
-        raise Conflict("write_expired", "Storing stalled for too long, and was abandoned. Try again.")
-
-
-def _erase_unless_kept(database: Database, id: str) -> None:
+def erase_unless_kept(database: Database, id: str) -> None:
     unkept = blobs.update().where(blobs.c.id == id, blobs.c.expires_at.is_not(None))
     with database.write() as connection:
         if not connection.execute(unkept.values(expires_at=0)).rowcount:
@@ -86,3 +69,23 @@ def _erase_unless_kept(database: Database, id: str) -> None:
     with database.write() as connection:
         connection.execute(blobs.delete().where(blobs.c.id == id))
     database.scrub()
+
+
+def _write(database: Database, id: str, source: IO[bytes]) -> None:
+    size = 0
+    while content := source.read(CHUNK_BYTES):
+        with database.write() as connection:
+            database.check_room(connection)
+            values = {"size": size + len(content), "expires_at": now(connection) + _GRACE_SECONDS}
+            if size:
+                _update_unexpired(connection, id, **values)
+            else:
+                connection.execute(blobs.insert().values(id=id, **values))
+            connection.execute(chunks.insert(), {"blob_id": id, "start": size, "content": content})
+        size += len(content)
+
+
+def _update_unexpired(connection: sa.Connection, id: str, **values: object) -> None:
+    unexpired = blobs.update().where(blobs.c.id == id, blobs.c.expires_at > now(connection))
+    if not connection.execute(unexpired.values(values)).rowcount:
+        raise Unavailable("write_expired", "Storing stalled for too long, and was abandoned. Try again.")

@@ -69,8 +69,14 @@ def retry(connection: sa.Connection, job: Row, cause: WhytreeError) -> None:
 
 
 def expired(connection: sa.Connection) -> Sequence[Row]:
+    """None of them can be renewed until the caller's transaction ends."""
     query = jobs.select().where(jobs.c.status == "running", jobs.c.leased_until < now(connection))
-    return connection.execute(query).all()
+    return connection.execute(query.with_for_update(skip_locked=True)).all()
+
+
+def blob_id(job: Row) -> str:
+    """Of what this attempt stores, so that whoever ends the attempt can erase it."""
+    return f"{job.id}-{job.attempt}"
 
 
 def _update(connection: sa.Connection, job: Row, **values: Any) -> bool:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from service.engine.model import Model
+from service.engine.revision import Interface
 from service.errors import Conflict, Invalid
 from service.store import aliases, blobs, versions
 from service.store.aliases import Move
@@ -51,33 +52,38 @@ def load(database: Database, version: Version) -> Model:
 class Candidate:
     """A model that is about to get an alias."""
 
-    def __init__(self, database: Database, alias: Alias, model: Model) -> None:
-        self._database, self._alias, self._model = database, alias, model
-        self._differences: dict[Version, list[str]] = {}
+    def __init__(self, database: Database, alias: Alias, interface: Interface) -> None:
+        self._database, self._alias, self._interface = database, alias, interface
+        self._differences: dict[Version | None, list[str]] = {None: []}
         # Loading the present holder is slow, so it is done ahead of the transaction.
         with database.read() as connection:
-            self._compare(aliases.find(connection, alias))
+            self._holder = aliases.find(connection, alias)
+        self._compare()
+
+    def check(self) -> None:
+        if differences := self._compare():
+            listed = "; ".join(text.rstrip(".") for text in differences)
+            detail = (
+                f"Moving {self._alias} from {self._holder} to this version would break its callers: "
+                f'{listed}. To move it anyway, send "force": true.'
+            )
+            raise Conflict("breaking_change", detail, differences=differences)
 
     def take_alias(self, connection: sa.Connection, version: Version, move: Move) -> Row:
         versions.lock_model(connection, version.name)
         versions.get(connection, version)
-        holder = aliases.find(connection, self._alias)
-        differences = self._compare(holder)
-        if differences and not move.forced:
-            listed = "; ".join(text.rstrip(".") for text in differences)
-            detail = (
-                f"Moving {self._alias} from {holder} to {version} would break its callers: "
-                f'{listed}. To move it anyway, send "force": true.'
-            )
-            raise Conflict("breaking_change", detail, differences=differences)
-        return aliases.point(connection, self._alias, version.number, move._replace(forced=bool(differences)))
+        self._holder = aliases.find(connection, self._alias)
+        if not move.forced:
+            self.check()
+        return aliases.point(
+            connection, self._alias, version.number, move._replace(forced=bool(self._compare()))
+        )
 
-    def _compare(self, holder: Version | None) -> list[str]:
-        if holder is None:
-            return []
-        if holder not in self._differences:
-            self._differences[holder] = self._model.breaking_changes(load(self._database, holder))
-        return self._differences[holder]
+    def _compare(self) -> list[str]:
+        if self._holder and self._holder not in self._differences:
+            older = load(self._database, self._holder).interface
+            self._differences[self._holder] = self._interface.breaking_changes(older)
+        return self._differences[self._holder]
 
 
 @dataclass(frozen=True)
@@ -101,10 +107,7 @@ class Draft:
         """None, or why it did not."""
         name, by = self.release.name, self.release.by
         if self.candidate:
-            try:
-                self.candidate.take_alias(connection, version, Move(by, "promoted", self.release.force))
-            except Conflict as refusal:
-                return refusal.detail
+            self.candidate.take_alias(connection, version, Move(by, "promoted", self.release.force))
         elif version.number == 1 and self.release.by_admin:
             aliases.point(connection, Alias(name, LIVE), 1, Move(by, "first version"))
         else:
@@ -116,10 +119,12 @@ class Draft:
 
 
 @contextmanager
-def drafted(database: Database, model: Model, release: Release) -> Iterator[Draft]:
-    candidate = Candidate(database, Alias(release.name, LIVE), model) if release.promote else None
-    with blobs.staged(database, BytesIO(model.to_json())) as blob_id:
-        yield Draft(release, blob_id, model.card(), candidate)
+def drafted(
+    database: Database, model: Model, release: Release, blob_id: str | None = None
+) -> Iterator[Draft]:
+    candidate = Candidate(database, Alias(release.name, LIVE), model.interface) if release.promote else None
+    with blobs.staged(database, BytesIO(model.to_json()), blob_id) as staged_id:
+        yield Draft(release, staged_id, model.card(), candidate)
 
 
 def publish(database: Database, model: Model, release: Release, lineage: dict[str, Any]) -> Published:
@@ -128,6 +133,6 @@ def publish(database: Database, model: Model, release: Release, lineage: dict[st
 
 
 def move_alias(database: Database, alias: Alias, version: Version, model: Model, move: Move) -> Row:
-    candidate = Candidate(database, alias, model)
+    candidate = Candidate(database, alias, model.interface)
     with database.write() as connection:
         return candidate.take_alias(connection, version, move)

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.calls import POLICY, POOR, ROWS, new_key, ok, predict, refused, stored, train
+from tests.calls import PLAIN, POLICY, POOR, ROWS, new_key, ok, predict, refused, stored, train
 
 WIDER = [{**row, "age": 30 + index} for index, row in enumerate(ROWS)]
 
@@ -33,9 +33,12 @@ def test_only_an_admins_first_version_goes_live_by_itself(server, name):
 
 def test_a_move_that_would_break_callers_needs_force(api, name):
     train(api, name, **POLICY)
-    result = train(api, name, rows=WIDER, positive_class="bad", promote=True)
-    assert not result["live"] and "`age`" in result["note"]
+    body = {"name": name, "rows": WIDER, **PLAIN, "positive_class": "bad"}
+    job = ok(api.post("/train?wait=400", json={**body, "promote": True}))
+    assert (job["status"], job["error"]["status"]) == ("failed", 409) and "`age`" in job["error"]["detail"]
+    assert train(api, **body)["model"] == f"{name}:2"
     differences = refused(move(api, name, 2), 409, "breaking_change")["differences"]
+    assert job["error"]["differences"] == differences
     assert len(differences) == 2 and answering(api, name) == f"{name}:1"
 
     ok(move(api, name, 2, "challenger"))

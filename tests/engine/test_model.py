@@ -128,19 +128,19 @@ def test_a_bad_revision_is_refused(model, changes, message):
 
 
 def test_breaking_changes():
-    old = MODELS["binary"]
+    old = MODELS["binary"].interface
 
     def with_target(**changes):
-        return replace(old, target=old.target.model_copy(update=changes))
+        return old._replace(target=old.target.model_copy(update=changes))
 
-    assert random_model(5, columns=COLUMNS[:3], policy={"decline": 0.1}).breaking_changes(old) == []
-    assert random_model(5, columns=[numeric("job"), numeric("age")]).breaking_changes(old) == [
+    assert random_model(5, columns=COLUMNS[:3], policy={"decline": 0.1}).interface.breaking_changes(old) == []
+    assert random_model(5, columns=[numeric("job"), numeric("age")]).interface.breaking_changes(old) == [
         "It reads `job` as numeric, not categorical.",
         "It adds the input `age`.",
         "It has no policy, so its answers have no `decision`.",
     ]
     assert "positive class" in with_target(positive_class="good").breaking_changes(old)[0]
-    assert "regression" in MODELS["numbers"].breaking_changes(old)[0]
+    assert "regression" in MODELS["numbers"].interface.breaking_changes(old)[0]
     assert with_target(classes=[0, 1]).breaking_changes(with_target(classes=[False, True]))
 
 

@@ -4,7 +4,7 @@ from io import BytesIO
 import pytest
 import sqlalchemy as sa
 
-from service.errors import Conflict, NotFound
+from service.errors import NotFound, Unavailable
 from service.store import blobs, tables
 
 CONTENT = random.Random(0).randbytes(2500)
@@ -59,5 +59,5 @@ def test_only_a_stalled_write_is_swept_and_it_cannot_then_be_kept(database):
             connection.execute(tables.blobs.update().values(expires_at=tables.blobs.c.expires_at - 3600))
         blobs.sweep(database)
         assert chunk_count(database) == 0
-        with pytest.raises(Conflict), database.write() as connection:
+        with pytest.raises(Unavailable, match="stalled"), database.write() as connection:
             blobs.keep(connection, id)
