@@ -1,0 +1,140 @@
+"""Write a new generation of stored data: `python -m tests.golden.write NUMBER`.
+
+Do it for each release that changes the schema or the model format. Earlier generations never change.
+"""
+
+import gzip
+import json
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from datetime import date, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+
+from service import demo
+from service.store import keys
+from service.store.tables import metadata
+from tests.calls import database_of, new_key, ok, predict, train, upload
+from tests.loans import run
+from tests.servers import Postgres, Server
+
+_DRAW = np.random.default_rng(0).random((4, 400))
+LOANS = demo.synthetic_loans(400).with_columns(
+    income=pl.when(pl.Series(_DRAW[0] > 0.1)).then("income"),
+    late_payments=pl.when(pl.Series(_DRAW[1] > 0.1)).then("late_payments").otherwise(-9),
+    opened=pl.Series([str(date(2026, 1, 1) + timedelta(int(90 * draw))) for draw in _DRAW[2]]),
+    地区=pl.Series([["华东", "华南", "西北", None][int(4 * draw)] for draw in _DRAW[3]]),
+)
+RECORDS = [
+    *LOANS.head(4).to_dicts(),
+    LOANS.row(4, named=True) | {"debt_ratio": 0.9, "late_payments": -9, "income": None},
+    LOANS.row(5, named=True) | {"debt_ratio": "75%", "employment": "retired", "income": 10**9},
+    dict.fromkeys(LOANS.columns),
+]
+
+_COLUMNS = {"late_payments": {"special": [-9]}, "opened": {"type": "date"}}
+_RISK = demo.OPTIONS | {"columns": demo.OPTIONS["columns"] | _COLUMNS, "validation": {"fraction": 0.25}}
+_OTHER = {"columns": _COLUMNS, "validation": {"folds": 2}}
+_FEW_TREES = {"n_estimators": 3, "max_depth": 3}
+TRAININGS = {
+    "cart": _RISK | {"params": {"max_depth": 4, "missing": "surrogate", "pruning": "none"}},
+    "c4.5": _RISK | {"algorithm": "c4.5", "params": {"max_depth": 4, "pruning": "none"}},
+    "id3": _RISK | {"algorithm": "id3", "params": {"max_depth": 2}},
+    "random_forest": _RISK | {"algorithm": "random_forest", "params": _FEW_TREES},
+    "gbdt": _RISK | {"algorithm": "gbdt", "params": _FEW_TREES | {"early_stopping": False}},
+    "classes": _OTHER | {"target": "employment", "algorithm": "gbdt", "params": _FEW_TREES},
+    "regression": _OTHER | {"target": "debt_ratio", "params": {"max_depth": 3, "pruning": "none"}},
+}
+
+
+def question(name):
+    parts = ["rule", "paths", "reasons", "contributions", *["counterfactual"] * (name in ("cart", "c4.5"))]
+    return {"model": name, "records": RECORDS, "explain": parts}
+
+
+def outcome(response):
+    is_json = "json" in response.headers["content-type"]
+    return {"status": response.status_code, "content": response.json() if is_json else response.text}
+
+
+def fill(server):
+    """Makes every kind of row, and gives the requests that show them."""
+    api = server.http
+    dataset = upload(api, LOANS.write_csv())
+    for name, options in TRAININGS.items():
+        train(api, name, dataset=dataset, **options)
+    ok(api.post("/models/信贷/import", content=api.get("/models/cart/export").content), 201)
+    for decline in (0.4, 0.5):
+        ok(api.post("/models/信贷/revise", json={"policy": {"decline": decline}}), 201)
+    ok(api.put("/models/信贷/aliases/challenger", json={"version": 2, "note": "试点"}))
+    ok(api.delete("/models/信贷:3"), 204)
+    scoring = run(api, "cart", "score", upload(api, LOANS.head(10).write_csv()))
+    run(api, "cart", "evaluate", dataset, against="gbdt")
+    api.post(
+        "/train?wait=60", json={"name": "failed", "dataset": dataset, "target": "status", "weight": "income"}
+    )
+
+    (_, valid), (revoked_id, revoked) = new_key(server, "predict"), new_key(server, "predict")
+    with database_of(server) as database, database.write() as connection:
+        keys.revoke(connection, revoked_id)
+    case = {"model": "信贷@challenger", "record": RECORDS[0], "reference": "申请-1"}
+    decision = ok(predict(api, headers=valid, **case))["decision_id"]
+
+    paths = ["/datasets", "/decisions", "/decisions?format=csv", scoring["result"]["output"]]
+    paths += [
+        "/models/cart",
+        "/models/cart/rules",
+        "/models/信贷/aliases",
+        "/models/信贷/versions",
+        "/models/信贷:3",
+    ]
+    paths += [f"/jobs/{job['id']}" for job in ok(api.get("/jobs"))["items"]]
+    return dataset, [
+        *({"method": "GET", "url": path} for path in paths),
+        *({"method": "GET", "url": f"/decisions/{decision}", "headers": key} for key in (valid, revoked)),
+        *({"method": "POST", "url": "/predict", "json": body} for body in [case, *map(question, TRAININGS)]),
+    ]
+
+
+def write_database(folder, backend, url, workplace):
+    with Server(workplace, database_url=url) as server:
+        dataset, requests = fill(server)
+        if backend == "sqlite":
+            write_models(folder, server.http)
+    with Server(workplace, "--trainers=0", database_url=url) as server, database_of(server) as database:
+        calls = [{"request": request, **outcome(server.http.request(**request))} for request in requests]
+        queued = ok(server.http.post("/train", json={"name": "waiting", "dataset": dataset, **_RISK}), 202)
+        with database.read() as connection:
+            assert all(connection.execute(table.select()).first() for table in metadata.tables.values())
+    save(folder / f"{backend}.calls.json.gz", {"calls": calls, "queued": queued["id"]})
+    (folder / f"{backend}.sql.gz").write_bytes(gzip.compress(dump(url), mtime=0))
+
+
+def write_models(folder, api):
+    for name in TRAININGS:
+        (folder / f"{name}.model.json").write_bytes(api.get(f"/models/{name}/export").content)
+        answers = ok(api.post("/predict", json=question(name)))["results"]
+        save(folder / f"{name}.answers.json.gz", {**question(name), "answers": answers})
+
+
+def dump(url):
+    if url.startswith("sqlite"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
+            return "\n".join(connection.iterdump()).encode()
+    return subprocess.check_output([Postgres.programs() / "pg_dump", "--no-owner", "--no-privileges", url])
+
+
+def save(path, content):
+    path.write_bytes(gzip.compress(json.dumps(content, ensure_ascii=False, indent=1).encode(), mtime=0))
+
+
+if __name__ == "__main__":
+    (generation := Path(__file__).with_name(sys.argv[1])).mkdir()
+    with TemporaryDirectory() as workplace, Postgres() as postgres:
+        write_database(generation, "sqlite", f"sqlite:///{workplace}/whytree.db", workplace)
+        write_database(generation, "postgres", postgres.new_database(), workplace)
