@@ -57,6 +57,7 @@ def write(
     evidence: Evidence | None,
     summary: Summary | None,
 ) -> bytes:
+    _limit(len(columns), MAX_COLUMNS, "columns")  # A table may have more, and the file could not be read.
     document = {
         "format": FORMAT,
         "target": target,
@@ -185,7 +186,8 @@ def _is_consistent(column: Column) -> bool:
         and len(set(column.levels)) == len(column.levels)
         and not (figures if is_category else column.levels)
         and (column.type != "date" or all(FIRST_DAY <= day <= LAST_DAY for day in figures))
-        and len(column.counts) in (0, n_bins)
+        and len(column.counts) == n_bins
+        and any(column.counts)
         and all(0 <= count < 2**48 for count in column.counts)
         and 0 <= (column.decimals or 0) <= 330
         and 0 <= column.missing_rate <= 1

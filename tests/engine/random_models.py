@@ -26,13 +26,18 @@ def model_of(trees, columns=COLUMNS, policy=None, link="identity", base=None, n_
     positive = "bad" if len(classes) == 2 else None
     task = "classification" if classes else "regression"
     return Model(
-        list(columns),
+        list(map(_counted, columns)),
         Target(name="status", task=task, classes=classes, positive_class=positive),
         Predictor(trees, link, base),
         TrainOptions(target="status", positive_class=positive, policy=policy),
         Training(algorithm="cart", params={}),
         summary=summary,
     )
+
+
+def _counted(column):
+    n_bins = 2 + len(column.levels) + len(column.edges) + len(column.special)
+    return column if column.counts else column.model_copy(update={"counts": [1] * n_bins})
 
 
 def random_model(seed, shape="everything", columns=COLUMNS, policy=None, **keywords):

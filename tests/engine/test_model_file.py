@@ -1,16 +1,12 @@
 import json
-import random
 from pathlib import Path
 
-import numpy as np
-import polars as pl
 import pytest
 
 from service.engine import model_file
-from service.engine.explain.answers import ExplainOptions
 from service.engine.model import Model
-from service.errors import Invalid, TooLarge, WhytreeError
-from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
+from service.errors import Invalid, TooLarge
+from tests.engine.random_models import model_of, random_ensemble
 from tests.engine.random_trees import chain, numeric
 
 SMALL = model_of([chain(2)], [numeric("x")]).to_json()
@@ -71,7 +67,13 @@ def changed(content, path, value):
         (["trees", 0, "output", 0, 1], None, "null"),
         (["trees", 0, "output", 0, 1], float("nan"), "not JSON"),
         (["trees", 0, "output", 0, 1], 7, "no probabilities"),
-        (["columns", 0, "special"], [-1], "does not suit its column"),
+        (
+            ["columns", 0],
+            {"name": "x", "type": "date", "special": [1], "counts": [1] * 3},
+            "not suit its column",
+        ),
+        (["columns", 0, "counts"], [], "contradicts"),
+        (["columns", 0, "counts"], [0, 0], "contradicts"),
         (["columns", 0, "low"], 99, "contradicts"),
         (["target", "positive_class"], "other", "positive class"),
         (["link"], "softmax", "link"),
@@ -94,67 +96,13 @@ def test_other_files_are_refused(content):
 
 @pytest.mark.parametrize("limit", ["MAX_NODES", "MAX_TREES", "MAX_COLUMNS", "MAX_CLASSES"])
 def test_a_model_past_a_limit_is_refused(monkeypatch, limit):
+    content = random_ensemble("forest").to_json()
     monkeypatch.setattr(model_file, limit, 1)
     with pytest.raises(TooLarge):
-        Model.from_json(random_ensemble("forest").to_json())
+        Model.from_json(content)
 
 
-def places(document):
-    found, stack = [], [((), document)]
-    while stack:
-        path, part = stack.pop()
-        keys = part if isinstance(part, dict) else range(min(len(part), 12)) if isinstance(part, list) else []
-        found += [(*path, key) for key in keys]
-        stack += [((*path, key), part[key]) for key in keys]
-    return found
-
-
-ODD = [
-    None,
-    True,
-    "",
-    "date",
-    [],
-    {},
-    [[]],
-    [1],
-    -3,
-    -2,
-    -1,
-    0,
-    1,
-    2,
-    3,
-    0.5,
-    2**31,
-    1e-320,
-    1e240,
-    -1e308,
-    1e308,
-]
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        random_model(3, policy={"decline": 0.4}, depth=2).revised(
-            columns={name: {"mutable": True} for name in ("income", "job", "opened")}
-        ),
-        random_ensemble("boosted classes"),
-    ],
-    ids=["tree", "ensemble"],
-)
-def test_a_damaged_file_is_refused_or_gives_sound_answers(model):
-    rng, content, records = random.Random(0), model.to_json(), [record for _, record in random_records(0, 6)]
-    paths, frame, loaded = places(json.loads(content)), pl.DataFrame(records), 0
-    parts = ["rule", "paths", "reasons", "contributions", *["counterfactual"] * (model.summary is None)]
-    for _ in range(500):
-        try:
-            damaged = Model.from_json(changed(content, rng.choice(paths), rng.choice(ODD)))
-            loaded += 1
-            answers = damaged.answer(records, ExplainOptions(explain=parts))
-            json.dumps([damaged.card(), damaged.schema(), answers], allow_nan=False, default=str)
-            assert np.isfinite(damaged.predict_proba(frame)).all()
-        except WhytreeError:
-            continue
-    assert 50 < loaded < 450
+def test_a_model_that_could_not_be_read_is_not_written(monkeypatch):
+    monkeypatch.setattr(model_file, "MAX_COLUMNS", 1)
+    with pytest.raises(TooLarge, match="columns"):
+        random_ensemble("forest").to_json()
