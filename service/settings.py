@@ -36,6 +36,10 @@ class Settings(BaseSettings):
     max_records: PositiveInt = 10_000
     max_steps: PositiveInt = 500_000
     max_columns: PositiveInt = 5_000
+    # The model format holds no more than these three defaults.
+    max_classes: int = Field(default=256, ge=2, le=256)
+    max_trees: int = Field(default=5_000, ge=1, le=5_000)
+    max_nodes: int = Field(default=5_000_000, ge=1, le=5_000_000)
     max_queued_jobs: PositiveInt = 1_000
     max_job_seconds: PositiveFloat = 7_200
     max_job_memory_bytes: PositiveInt | None = None

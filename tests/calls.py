@@ -1,5 +1,6 @@
 """Calls and data that the service's tests share."""
 
+import json
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -47,6 +48,11 @@ def predict(api, model, record=POOR, headers=None, **options):
 
 def upload(api, content=CSV):
     return ok(api.post("/datasets", content=content), 201)["id"]
+
+
+def log_lines(server):
+    """Each whole line so far. All must be JSON."""
+    return [json.loads(line) for line in server.log.split("\n")[:-1]]
 
 
 def database_of(server):

@@ -2,8 +2,11 @@ import os
 
 import pytest
 
+from service.engine import model_file
 from service.errors import Invalid
-from service.settings import read_settings
+from service.settings import Settings, read_settings
+from tests.calls import PLAIN, ROWS, ok, refused, train
+from tests.servers import Server
 
 
 @pytest.fixture
@@ -56,3 +59,25 @@ def test_other_programs_variables_do_not_stop_a_start(read, caplog):
     links = dict.fromkeys(["PORT", "PORT_8000_TCP_ADDR", "SERVICE_HOST", "DATABASE_PORT"], "secret")
     read(**links, DATABASE_URL="sqlite:///a.db", URL="http://127.0.0.1", KEY="secret")
     assert caplog.messages[0].endswith(", ".join(f"WHYTREE_{name}" for name in sorted(links)))
+
+
+@pytest.mark.soak
+def test_a_models_limits_can_be_lowered_from_the_formats(tmp_path, sqlite_server, name):
+    ceilings = (model_file.MAX_CLASSES, model_file.MAX_TREES, model_file.MAX_NODES)
+    assert (Settings().max_classes, Settings().max_trees, Settings().max_nodes) == ceilings
+    train(sqlite_server.http, name, algorithm="gbdt", params={"n_estimators": 3, "early_stopping": False})
+    export = sqlite_server.http.get(f"/models/{name}/export").content
+    with Server(tmp_path, max_classes=2, max_trees=2, max_nodes=2) as server:
+
+        def ask(**options):
+            return server.http.post("/train?wait=400", json={"name": "a", "rows": ROWS, **PLAIN, **options})
+
+        refusals = [
+            refused(ask(algorithm="random_forest", params={"n_estimators": 3}), 413),
+            refused(server.http.post("/models/a/import", content=export), 413),
+            ok(ask(target="income", task="classification"))["error"],
+            ok(ask())["error"],
+        ]
+        assert ok(server.http.get("/models"))["items"] == []
+    for refusal, noun in zip(refusals, ["TREES", "TREES", "CLASSES", "NODES"], strict=True):
+        assert f"WHYTREE_MAX_{noun}" in refusal["detail"]

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from service import jsontext, logs
-from service.errors import Invalid, Unavailable, WhytreeError
+from service.errors import Invalid, Unavailable, WhytreeError, disk_full
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -71,6 +71,8 @@ async def handle(_: Request, error: Exception) -> Response:
 
 
 def _as_ours(error: Exception) -> WhytreeError:
+    if isinstance(error, Unavailable):
+        log.warning("A request could not be served: %s", error)
     if isinstance(error, WhytreeError):
         return error
     if isinstance(error, RequestValidationError):
@@ -82,7 +84,7 @@ def _as_ours(error: Exception) -> WhytreeError:
         return Invalid("incomplete_body", "The connection closed before the body ended.")
     log.error("A request failed", exc_info=error)
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        return Unavailable("disk_full", "The server's disk is full.")
+        return disk_full()
     return WhytreeError("internal_error", "whytree failed. Its log has the cause.")
 
 

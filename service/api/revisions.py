@@ -69,7 +69,7 @@ async def import_version(
     key: AdminKey, name: str, request: Request, service: Service, response: Response, folder: uploads.Folder
 ) -> VersionCard:
     """Add a `json` export as the model's next version."""
-    release = Release.by_key(key, name)
+    release = Release.by_key(key, name).within(service.settings)
     upload = await uploads.receive_body(request, service.settings, "max_upload_bytes", folder)
     published = await service.readers.take_in(import_export, service.database, upload, release)
     return await _announce(service, response, published)

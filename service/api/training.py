@@ -108,10 +108,11 @@ def _form_value(name: str, text: str) -> Any:
 
 
 async def _plan(service: Parts, key: Key, order: Order, asked: dict[str, Any]) -> TrainingPlan:
-    release = Release.by_key(key, order.name, order.promote, order.force)
+    release = Release.by_key(key, order.name, order.promote, order.force).within(service.settings)
     base = await service.answerer.load(parse_ref(order.based_on, "based_on")) if order.based_on else None
     options = inherit(asked, base.model.options) if base else parse(TrainOptions, asked)
     check_params(options)
+    release.check_size(trees=options.params.n_estimators or 1)
     return TrainingPlan(options=options, release=release, based_on=str(base.version) if base else None)
 
 

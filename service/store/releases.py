@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from service.engine.model import Model
 from service.engine.revision import Interface
-from service.errors import Conflict, Invalid
+from service.errors import Conflict, Invalid, TooLarge
+from service.settings import Settings, variable
 from service.store import aliases, blobs, versions
 from service.store.aliases import Move
 from service.store.database import Database, Row
@@ -27,6 +28,7 @@ class Release(BaseModel):
     by_admin: bool
     promote: bool = False
     force: bool = False
+    most: dict[str, int] = {}  # classes, trees and nodes, by the settings of the server that was asked
 
     @classmethod
     def by_key(cls, key: Key, name: str, promote: bool = False, force: bool = False) -> Self:
@@ -37,6 +39,18 @@ class Release(BaseModel):
         return cls(
             name=check_name(name), by=str(key), by_admin=key.has("admin"), promote=promote, force=force
         )
+
+    def within(self, settings: Settings) -> Self:
+        most = {"classes": settings.max_classes, "trees": settings.max_trees, "nodes": settings.max_nodes}
+        return self.model_copy(update={"most": most})
+
+    def check_size(self, **counts: int) -> None:
+        for noun, count in counts.items():
+            if count > (most := self.most.get(noun, count)):
+                detail = (
+                    f"The model would have {count:,} {noun}, and {variable(f'max_{noun}')} allows {most:,}."
+                )
+                raise TooLarge("model_too_large", f"{detail} Train a smaller one.")
 
 
 class Published(BaseModel):
@@ -122,6 +136,7 @@ class Draft:
 def drafted(
     database: Database, model: Model, release: Release, blob_id: str | None = None
 ) -> Iterator[Draft]:
+    release.check_size(classes=len(model.classes), trees=len(model.predictor.trees), nodes=model.n_nodes)
     candidate = Candidate(database, Alias(release.name, LIVE), model.interface) if release.promote else None
     with blobs.staged(database, BytesIO(model.to_json()), blob_id) as staged_id:
         yield Draft(release, staged_id, model.card(), candidate)

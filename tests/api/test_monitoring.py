@@ -1,7 +1,11 @@
+import os
+import signal
+
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.calls import PLAIN, POLICY, POOR, RICH, ROWS, ok, predict, train
-from tests.servers import Server, eventually
+from service.serving.meters import Meters
+from tests.calls import PLAIN, POLICY, POOR, RICH, ROWS, log_lines, ok, predict, train
+from tests.servers import Server, bearer, eventually
 
 
 def scrape(api):
@@ -16,6 +20,7 @@ def test_answers_and_requests_are_counted_under_few_labels(api, name):
     for _ in range(2):
         ok(predict(api, name, RICH, reference="secret"))
     api.get("/jobs/secret"), api.get("/secret"), api.request("PATCH", "/jobs/secret")
+    api.get("/jobs?secret=1"), predict(api, "secret"), api.get("/models/secret", headers=bearer("secret"))
     after = scrape(api)
 
     def added(metric, *labels):
@@ -25,18 +30,46 @@ def test_answers_and_requests_are_counted_under_few_labels(api, name):
     outcomes = {"decline": 2, "approve": 2, "error": 1, "replayed": 1}
     assert {outcome: added("answers_total", name, outcome) for outcome in outcomes} == outcomes
     assert added("requests_total", "POST /predict", "200") == 3
-    assert added("request_seconds_bucket", "POST /predict", "60.0") == 3
+    assert added("request_seconds_bucket", "POST /predict", "60.0") == 4
     assert added("requests_total", "GET /jobs/{id}", "404") == added("requests_total", "other", "405") == 1
     assert after["whytree_jobs_queued",] == after["whytree_queue_age_seconds",] == 0
+    assert after["whytree_database_up",] == 1
     assert "secret" not in str(after)
 
 
-def test_workers_add_up_and_the_queue_shows(tmp_path):
-    with Server(tmp_path, "--workers", "2", "--trainers", "0") as server:
-        ok(server.http.post("/train", json={"name": "waiting", "rows": ROWS, **PLAIN}), 202)
-        for _ in range(30):
-            ok(server.http.get("/models", headers={"Connection": "close"}))
-        eventually(lambda: scrape(server.http).get(("whytree_requests_total", "200", "GET /models")) == 30)
-        found = scrape(server.http)
+def test_models_without_end_share_one_label():
+    meters = Meters()
+    for number in [*range(2000), 0]:
+        meters.count_answer(f"m{number}", "approve")
+    totals = meters.totals()
+    assert len(totals) == 501
+    assert (totals["answers", "m0", "approve"], totals["answers", "(other)", "approve"]) == (2, 1500)
+
+
+def test_workers_add_up_even_when_one_is_replaced_and_the_queue_shows(tmp_path):
+    def workers():
+        return [line["process"] for line in log_lines(server) if "startup complete" in line["message"]]
+
+    def askers():
+        return [line["process"] for line in log_lines(server) if line.get("route") == "GET /models"]
+
+    def is_asked(process):
+        asked.append(ok(api.get("/models")))
+        return process in askers()
+
+    def counted():
+        return scrape(api).get(("whytree_requests_total", "200", "GET /models"))
+
+    with Server(tmp_path, "--workers", "2", "--trainers", "0") as server, server.client() as api:
+        api.headers["Connection"], asked = "close", []
+        ok(api.post("/train", json={"name": "waiting", "rows": ROWS, **PLAIN}), 202)
+        eventually(lambda: len(workers()) == 2)
+        eventually(lambda: is_asked(workers()[0]) and is_asked(workers()[1]))
+        eventually(lambda: counted() == len(asked))  # A scrape shows only what each worker has shared.
+        os.kill(workers()[0], signal.SIGKILL)
+        eventually(lambda: len(workers()) == 3)
+        eventually(lambda: is_asked(workers()[2]))
+        eventually(lambda: counted() == len(asked))
+        found = scrape(api)
     assert (found["whytree_jobs_queued",], found["whytree_jobs_running",]) == (1, 0)
     assert 0 < found["whytree_queue_age_seconds",] < 120
