@@ -6,11 +6,14 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.sigutils import normalize_signature
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -48,7 +51,20 @@ def _compile(function: Function, **options: Any) -> Function:
     # numba checks only a function's own file for changes. It names cache files after the function,
     # so a digest in the name keeps a caller from going stale when a callee in another file changes.
     function.__qualname__ += f"_{_digest(function.__module__)}"
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS, **options)(function))
+    dispatcher = numba.njit(nogil=True, **_OPTIONS, **options)(function)
+    dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba numbers its files without a lock, so one process can overwrite another's signature."""
+        found = super().load_overload(signature, context)
+        return found if found and found.signature.args == normalize_signature(signature)[0] else None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # A full disk must not fail a prediction.
+            super().save_overload(signature, compiled)
 
 
 @cache

@@ -35,8 +35,33 @@ def mixed_table(seed, n_rows, n_classes):
         + grade / 2
         + rng.normal(size=n_rows)
     )
-    cuts = np.quantile(signal, np.arange(1, n_classes) / n_classes) if n_classes else None
-    return frame | {"y": np.digitize(signal, cuts) if n_classes else signal}
+    return frame | {"y": _target(signal, n_classes)}
+
+
+def sparse_table(seed, n_rows, n_classes):
+    """Most rows of each column share one value, and the rest have too many for a histogram."""
+    rng = np.random.default_rng(seed)
+
+    def mostly(value, others):
+        return np.where(rng.random(n_rows) < 0.6, value, others)
+
+    coded = np.where(rng.random(n_rows) < 0.1, rng.choice([np.nan, -1], n_rows), rng.normal(600, 50, n_rows))
+    frame = {
+        "middle": mostly(0, np.where(rng.random(n_rows) < 0.1, np.nan, rng.normal(size=n_rows))),
+        "lowest": mostly(0, rng.exponential(size=n_rows)),
+        "highest": mostly(1, rng.random(n_rows)),
+        "absent": mostly(np.nan, rng.normal(size=n_rows)),
+        "coded": mostly(-9999, coded),
+    }
+    signal = np.nan_to_num(np.sign(frame["middle"])) + (frame["lowest"] > 0) + (frame["highest"] < 1)
+    signal += np.nan_to_num(frame["absent"], nan=0.5) + (frame["coded"] == -9999) + rng.normal(size=n_rows)
+    return frame | {"y": _target(signal, n_classes)}
+
+
+def _target(signal, n_classes):
+    return (
+        np.digitize(signal, np.quantile(signal, np.arange(1, n_classes) / n_classes)) if n_classes else signal
+    )
 
 
 def numeric_table(seed, n_rows, n_classes, n_columns=5):
@@ -44,8 +69,7 @@ def numeric_table(seed, n_rows, n_classes, n_columns=5):
     rng = np.random.default_rng(seed)
     values = rng.normal(size=(n_rows, n_columns)).astype(np.float32).astype(float)
     signal = values[:, 0] + values[:, 1] * values[:, 2] + rng.normal(size=n_rows)
-    y = np.digitize(signal, np.quantile(signal, np.arange(1, n_classes) / n_classes)) if n_classes else signal
-    return values, y
+    return values, _target(signal, n_classes)
 
 
 def as_frame(values, y, **others):

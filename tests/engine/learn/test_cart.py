@@ -7,6 +7,8 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from service.engine.data.encoding import encode_table
+from service.engine.learn.grower.bulk import NO_BULK
+from service.engine.learn.grower.ranks import rank
 from tests.engine.learn.tables import (
     COLUMNS,
     as_frame,
@@ -14,6 +16,7 @@ from tests.engine.learn.tables import (
     mixed_table,
     numeric_table,
     rows_by_node,
+    sparse_table,
     split_of,
     tree_of,
 )
@@ -62,14 +65,29 @@ def every_split(column, values):
 def test_every_split_is_the_best_there_is(seed, n_rows, is_weighted, n_classes, criterion):
     frame = mixed_table(seed, n_rows, n_classes)
     weight = np.random.default_rng(seed).lognormal(size=n_rows) if is_weighted else np.ones(n_rows)
-    model = grow(frame | {"w": weight}, params={"criterion": criterion}, columns=COLUMNS, weight="w")
+    check_every_split(frame, weight, COLUMNS, criterion)
+
+
+@pytest.mark.parametrize(("n_classes", "criterion"), TASKS)
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_so_it_is_where_most_rows_share_a_value(is_weighted, n_classes, criterion):
+    frame, columns = sparse_table(n_classes, 900, n_classes), {"coded": COLUMNS["coded"]}
+    weight = np.random.default_rng(0).lognormal(size=900) if is_weighted else np.ones(900)
+    model = check_every_split(frame, weight, columns, criterion, max_depth=6)
+    features = rank(encode_table(model.columns, frame), model.columns).features
+    assert (features["bulk"] != NO_BULK).all()
+
+
+def check_every_split(frame, weight, columns, criterion, max_depth=None):
+    params = {"criterion": criterion, "max_depth": max_depth}
+    model = grow(frame | {"w": weight}, params=params, columns=columns, weight="w")
     tree, values, reaches = tree_of(model), encode_table(model.columns, frame), rows_by_node(model, frame)
     for node, rows in enumerate(reaches):
         y, own = frame["y"][rows], weight[rows]
         assert tree.nodes["samples"][node] == rows.sum()
         assert tree.nodes["weight"][node] == pytest.approx(own.sum())
         if tree.is_leaf[node]:
-            assert len(np.unique(y)) == 1
+            assert len(np.unique(y)) == 1 or tree.depths[node] == max_depth or _are_alike(values[rows])
             continue
         best = np.array(
             [
@@ -81,6 +99,11 @@ def test_every_split_is_the_best_there_is(seed, n_rows, is_weighted, n_classes, 
         assert made == pytest.approx(best.max(), rel=1e-9, abs=1e-9)
         assert tree.nodes["gain"][node] == pytest.approx(made / own.sum(), abs=1e-9)
         assert split_of(model, node)[0] == model.columns[np.argmax(best > made - 1e-9)].name
+    return model
+
+
+def _are_alike(rows):
+    return len(np.unique(np.nan_to_num(rows, nan=-1e9), axis=0)) == 1
 
 
 @pytest.mark.parametrize(("n_classes", "criterion"), TASKS)

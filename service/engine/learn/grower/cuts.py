@@ -1,80 +1,9 @@
-"""The scans that find a column's best cut. Each starts from what `vectors[LEFT]` holds, and notes in `best`
-only a cut that beats it by more than rounding could, so the lowest of equal cuts wins."""
+"""Try one split, or every cut between bins. Like all scans, these start from what `vectors[LEFT]` holds,
+and note in `best` only a cut that beats it by more than rounding could, so the lowest of equal cuts wins."""
 
 from service.engine.compiled import Array, inlined, kernel
-from service.engine.learn.grower.criteria import (
-    add,
-    beats,
-    is_allowed,
-    note,
-    score,
-    score_of,
-    score_of_rest,
-    term,
-)
-from service.engine.learn.grower.keys import INDEX
-from service.engine.learn.grower.machine import AHEAD, prefetch
-from service.engine.learn.grower.state import (
-    GAIN_RATIO,
-    LEFT,
-    OTHER_TERMS,
-    ROWS,
-    SQUARES,
-    SUMS,
-    TERMS,
-    TOTAL,
-    WEIGHT,
-    Record,
-)
-
-
-@kernel
-def cut_by_classes(
-    rules: Record,
-    cell: Record,
-    sign: float,
-    entries: Array,
-    stats: Array,
-    vectors: Array,
-    table: Array,
-    values: Array,
-    ids: Array,
-    least_gap: float,
-    least_weight: float,
-    best: Record,
-) -> None:
-    """Moving a row changes one class's term on each side, so many classes cost no more than two."""
-    left, total, terms, other_terms = vectors[LEFT], vectors[TOTAL], vectors[TERMS], vectors[OTHER_TERMS]
-    criterion, whole = rules.criterion, score_of(rules, total, table)
-    weight, summed, other_summed, afresh_below = left[WEIGHT], 0.0, 0.0, 2 * total[WEIGHT]
-    for i in range(len(entries) - 1):
-        if total[WEIGHT] - weight < afresh_below:
-            # The right side's sum shrinks, and would be left with the rounding errors of its large past.
-            summed, other_summed, afresh_below = 0.0, 0.0, (total[WEIGHT] - weight) / 2
-            for k in range(SUMS, len(left)):
-                terms[k] = term(criterion, left[k], table)
-                other_terms[k] = term(criterion, total[k] - left[k], table)
-                summed, other_summed = summed + terms[k], other_summed + other_terms[k]
-        prefetch(stats, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
-        stat = stats[entries[i] & INDEX]
-        k = SUMS + (int(stat.target) & INDEX)
-        weight += stat.weight
-        left[k] += stat.weight
-        own, other = term(criterion, left[k], table), term(criterion, total[k] - left[k], table)
-        summed, other_summed = summed + (own - terms[k]), other_summed + (other - other_terms[k])
-        terms[k], other_terms[k] = own, other
-        other_weight = total[WEIGHT] - weight
-        if entries[i] >> 32 == entries[i + 1] >> 32 or min(weight, other_weight) < least_weight:
-            continue
-        if rules.style == GAIN_RATIO:
-            if values[ids[entries[i] & INDEX]] + least_gap >= values[ids[entries[i + 1] & INDEX]]:
-                continue
-            best.n_cuts += 1
-        gain = score(rules, weight, summed, table) + score(rules, other_weight, other_summed, table) - whole
-        if gain > best.gain + cell.tolerance and is_allowed(
-            rules, cell, sign, left[ROWS] + i + 1, weight, left[-1], total
-        ):
-            note(best, gain, i, weight, total)
+from service.engine.learn.grower.criteria import add, beats, is_allowed, note, score_of, score_of_rest
+from service.engine.learn.grower.state import LEFT, ROWS, SQUARES, SUMS, TOTAL, WEIGHT, Record
 
 
 @inlined

@@ -4,6 +4,7 @@ import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.hashing import mixed
+from service.engine.learn.grower.bulk import n_listed
 from service.engine.learn.grower.criteria import fill, mean_of
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.many_way import SLACK
@@ -62,7 +63,10 @@ def _mark_sides(growth: Growth, scratch: Scratch, index: int) -> None:
         memo = scratch.cursors[: ranks.features[feature].n_bins]
         _mark_bins(routing, index, cell, first_cut, ranks.bins[feature], ids, memo, rows.sides)
     else:
-        entries = rows.entries[sort_late(growth, scratch, cell, feature)]
+        span = rows.entries[sort_late(growth, scratch, cell, feature), cell.start : cell.end]
+        entries = span[: n_listed(span)]
+        if len(entries) < len(span):
+            fill(rows.sides[cell.start : cell.end], _route(routing, index, ranks.features[feature].bulk_row))
         _mark_entries(routing, index, cell, first_cut, entries, ids, rows.sides)
     if growth.rules.missing == SURROGATE:
         node.missing = majority
@@ -103,7 +107,7 @@ def _mark_bins(
 def _mark_entries(
     routing: Record, index: int, cell: Record, first_cut: int, entries: Array, ids: Array, sides: Array
 ) -> None:
-    entries, cut, last_rank, side = entries[cell.start : cell.end], cell.cut, -1, 0
+    cut, last_rank, side = cell.cut, -1, 0
     for i in range(len(entries)):
         rank, position = entries[i] >> 32, entries[i] & INDEX
         if rank >= first_cut:

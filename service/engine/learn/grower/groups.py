@@ -41,6 +41,20 @@ def tally_together(bins: Array, firsts: Array, ids: Array, stats: Array, histogr
 
 
 @kernel
+def sum_entries(criterion: int, entries: Array, stats: Array, pivot: float, sums: Array) -> None:
+    fill(sums, 0.0)
+    weight = amount = 0.0
+    for i in range(len(entries)):
+        stat = stats[entries[i] & INDEX]
+        weight += stat.weight
+        if criterion == SQUARES:
+            amount += stat.weight * (stat.target - pivot)
+        else:
+            sums[SUMS + (int(stat.target) & INDEX)] += stat.weight
+    sums[ROWS], sums[WEIGHT], sums[SUMS] = len(entries), weight, sums[SUMS] + amount
+
+
+@kernel
 def groups_of_histogram(criterion: int, histogram: Array, shift: float, groups: Array, ranks: Array) -> int:
     """The bins that have rows, measured from a pivot that is higher by `shift`."""
     count = 0

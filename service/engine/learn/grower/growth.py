@@ -7,6 +7,7 @@ import numpy as np
 
 from service.engine.compiled import Array, in_worker, kernel, side_by_side, thread_count
 from service.engine.learn.grower import workspace
+from service.engine.learn.grower.bulk import NO_BULK
 from service.engine.learn.grower.criteria import add, fill
 from service.engine.learn.grower.loop import FINISHED, NEEDS_ROOM, advance
 from service.engine.learn.grower.ranks import Ranks
@@ -40,7 +41,7 @@ class Grower:
         self._growth = workspace.set_out(ranks, rules, signs, labels, n_classes, is_last)
         self._fresh = self._growth.progress.copy()
         n_threads = 1 if in_worker() else min(thread_count(), len(signs))
-        costs = np.cumsum(np.where(ranks.features["is_counted"], 1, 3))
+        costs = np.cumsum(np.where(ranks.features["is_counted"] | (ranks.features["bulk"] != NO_BULK), 1, 3))
         inner = np.searchsorted(costs, np.arange(1, n_threads) * costs[-1] / n_threads, side="right")
         self._shares = [0, *inner.tolist(), len(signs)]
         self._make_scratches()

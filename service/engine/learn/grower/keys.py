@@ -17,6 +17,16 @@ def ordered_bits(value: float) -> int:
     return int(-(bits & _MAGNITUDE) if bits < 0 else bits)
 
 
+@inlined
+def first_of_rank(entries: Array, rank: int) -> int:
+    """How many entries have a lower one."""
+    first, last = 0, len(entries)
+    while first < last:
+        probe = (first + last) // 2
+        first, last = (probe + 1, last) if entries[probe] >> 32 < rank else (first, probe)
+    return first
+
+
 @kernel
 def sort_keys(keys: Array) -> None:
     """Shell sort: in place, so kernels can use it without allocating, and quick on the usual few keys."""

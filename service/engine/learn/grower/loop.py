@@ -53,15 +53,20 @@ def advance(growth: Growth, scratch: Scratch, shared_from: int) -> int:
 
 
 @inlined
-def _has_room(growth: Growth) -> bool:
-    """For the tests of the nodes being searched, and then for one more split."""
-    built, progress = growth.built, growth.progress
-    n_tests = progress.last - progress.first + MOST_SURROGATES + 1
-    return bool(
-        progress.n_nodes + progress.widest <= len(built.nodes)
-        and progress.n_tests + n_tests <= len(built.tests)
-        and progress.n_cases + n_tests * progress.widest <= len(built.cases)
+def room_for_a_round(progress: Record) -> tuple[int, int, int]:
+    """Nodes, tests and cases: for the tests of the nodes being searched, and then for one more split."""
+    n_tests = progress["last"] - progress["first"] + MOST_SURROGATES + 1
+    return (
+        progress["n_nodes"] + progress["most_children"],
+        progress["n_tests"] + n_tests,
+        progress["n_cases"] + n_tests * progress["widest"],
     )
+
+
+@inlined
+def _has_room(growth: Growth) -> bool:
+    built, (n_nodes, n_tests, n_cases) = growth.built, room_for_a_round(growth.progress)
+    return bool(n_nodes <= len(built.nodes) and n_tests <= len(built.tests) and n_cases <= len(built.cases))
 
 
 @inlined

@@ -3,6 +3,8 @@
 import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel
+from service.engine.learn.grower.bulk import end_list, n_listed
+from service.engine.learn.grower.criteria import copy
 from service.engine.learn.grower.groups import TOGETHER, empty, subtract, tally, tally_together
 from service.engine.learn.grower.keys import INDEX, sort_by_rank
 from service.engine.learn.grower.machine import AHEAD, UNCACHED_FROM, prefetch
@@ -25,9 +27,10 @@ def prepare(growth: Growth, scratch: Scratch, node: int, first_feature: int, las
             continue
         if node == 0:
             if not growth.progress.has_entries:
-                _select(growth.ranks.entries[index], rows.moved, entries)
+                count = _select(growth.ranks.entries[index], rows.moved, entries)
+                end_list(entries[: family[0].end], count)
         elif len(family) == 2 and not parent.n_blended:
-            _divide_in_two(entries[parent.start : parent.end], rows.moved, family[1].start, scratch.spare)
+            _divide_in_two(entries[parent.start : parent.end], rows.moved, family, scratch.spare)
         else:
             _divide(entries, parent, family, rows.sides, rows.moved, scratch.spare, scratch.cursors)
 
@@ -44,31 +47,34 @@ def sort_late(growth: Growth, scratch: Scratch, cell: Record, index: int) -> int
 
 
 @kernel
-def _select(shared: Array, moved: Array, entries: Array) -> None:
+def _select(shared: Array, moved: Array, entries: Array) -> int:
     """Keep the rows that this tree has, under their positions."""
     count = 0
-    for i in range(len(shared)):
+    for i in range(n_listed(shared)):
         prefetch(moved, shared[min(i + AHEAD, len(shared) - 1) & INDEX] & INDEX)
         entry = shared[i]
         position = moved[entry & INDEX]
         entries[count & INDEX] = entry & ~INDEX | position
         count += position != INDEX
+    return count
 
 
 @kernel
-def _divide_in_two(entries: Array, moved: Array, middle: int, spare: Array) -> None:
+def _divide_in_two(span: Array, moved: Array, family: Array, spare: Array) -> None:
     """A stable partition with no branch: every entry is written to both sides, and one side advances."""
+    entries, middle = span[: n_listed(span)], family[1].start
     n_left = n_right = np.uint64(0)
     for i in range(len(entries)):
-        if len(entries) >= UNCACHED_FROM:
+        if len(span) >= UNCACHED_FROM:
             prefetch(moved, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
         position = moved[entries[i] & INDEX]
         entries[n_left] = spare[n_right] = entries[i] & ~INDEX | position
         n_right += np.uint64(position >= middle)
         n_left += np.uint64(position < middle)
-    right = entries[n_left:]
-    for i in range(len(right)):
-        right[i] = spare[i]
+    left, right = span[: middle - family[0].start], span[middle - family[0].start :]
+    copy(right[:n_right], spare)
+    end_list(left, np.int64(n_left))
+    end_list(right, np.int64(n_right))
 
 
 @kernel
@@ -76,11 +82,11 @@ def _divide(
     entries: Array, parent: Record, family: Array, sides: Array, moved: Array, spare: Array, cursors: Array
 ) -> None:
     """Blended rows come last in every child that has rows, and `moved` is their place among themselves."""
-    for i in range(parent.start, parent.end):
-        spare[i - parent.start] = entries[i]
+    count = n_listed(entries[parent.start : parent.end])
+    copy(spare[:count], entries[parent.start :])
     for child in range(len(family)):
         cursors[child] = family[child].start
-    for i in range(parent.end - parent.start):
+    for i in range(count):
         rank, old = spare[i] & ~INDEX, spare[i] & INDEX
         if sides[old] != BLEND:
             entries[cursors[sides[old]]] = rank | moved[old]
@@ -90,6 +96,8 @@ def _divide(
             if family[child].share:
                 entries[cursors[child]] = rank | (family[child].end - parent.n_blended + moved[old])
                 cursors[child] += 1
+    for child in range(len(family)):
+        end_list(entries[family[child].start : family[child].end], cursors[child] - family[child].start)
 
 
 @inlined

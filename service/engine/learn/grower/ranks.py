@@ -12,12 +12,15 @@ import numpy as np
 
 from service.engine.compiled import Array, in_threads, inlined, kernel
 from service.engine.data.column import Column
+from service.engine.hashing import scrambled
+from service.engine.learn.grower.bulk import NO_BULK, are_same, end_list, find_bulk, n_listed
 from service.engine.learn.grower.keys import INDEX, ordered_bits, sort_keys
 from service.engine.learn.grower.machine import AHEAD, prefetch
 
 MISSING = 0
 MOST_COUNTED = 256
-_PROBE = 2_048  # rows that show whether a column may have few values
+_SLOT_BITS = 12
+_SLOTS = 2**_SLOT_BITS
 _THREADS_FROM = 100_000  # cells
 
 FEATURE = np.dtype(
@@ -29,6 +32,8 @@ FEATURE = np.dtype(
         ("n_levels", "i8"),  # 0 in a numeric column
         ("n_codes", "i8"),  # missing included, so also the first ordered rank
         ("n_bins", "i8"),  # a counted column's ranks
+        ("bulk", "i8"),  # the rank that a sorted column does not list, if there is one
+        ("bulk_row", "i8"),  # one that has it
         ("first_code", "i8"),  # its place among all columns' codes
         ("first_bin", "i8"),  # and among their bins
     ],
@@ -57,6 +62,7 @@ def rank(
     features["is_ordered"] = [column.type != "categorical" or bool(column.order) for column in columns]
     features["n_levels"] = [len(column.levels) for column in columns]
     features["least_gap"] = [_least_gap(column) for column in columns]
+    features["bulk"] = NO_BULK
     features["n_codes"] = [len(own) for own in codes]
     features["first_code"] = np.cumsum(features["n_codes"]) - features["n_codes"]
     ranks = Ranks(
@@ -72,7 +78,7 @@ def rank(
 
     def rank_column(index: int) -> None:
         if sort_all or not _count(ranks, index, codes[index], max_bins):
-            _sort(ranks, index, codes[index])
+            _sort(ranks, index, codes[index], NO_BULK if sort_all else find_bulk(ranks.values[index]))
 
     if values.size >= _THREADS_FROM:
         in_threads(rank_column, range(len(columns)))
@@ -86,7 +92,9 @@ def rank(
 def with_ranks_by_row(ranks: Ranks) -> Ranks:
     by_row = np.empty(ranks.entries.shape, np.uint32)
     for index in np.flatnonzero(~ranks.features["is_counted"]):
-        by_row[index, ranks.entries[index] & INDEX] = ranks.entries[index] >> 32
+        entries = ranks.entries[index, : n_listed(ranks.entries[index])]
+        by_row[index] = max(ranks.features["bulk"][index], 0)
+        by_row[index, entries & INDEX] = entries >> 32
     return ranks._replace(by_row=by_row)
 
 
@@ -111,23 +119,27 @@ def _count(ranks: Ranks, index: int, codes: Array, max_bins: int | None) -> bool
     elif max_bins and not feature["n_levels"]:
         n_ordered = _find_edges(np.sort(values), codes, min(max_bins, room), edges)
     else:
-        n_ordered = _list_values(np.sort(values[:: len(values) // _PROBE + 1]), codes, edges)
-        if n_ordered <= room and len(values) >= _PROBE:
-            n_ordered = _list_values(np.sort(values), codes, edges)
+        n_ordered = _list_values(values, codes, np.full(_SLOTS, np.nan), edges)
     if n_ordered > room:
         return False
+    edges.sort()
     feature["is_counted"], feature["n_bins"] = True, len(codes) + n_ordered
     _put_in_bins(feature, values, codes, edges, ranks.bins[index], ranks.lowest[index], ranks.highest[index])
     return True
 
 
-def _sort(ranks: Ranks, index: int, codes: Array) -> None:
+def _sort(ranks: Ranks, index: int, codes: Array, bulk_row: int) -> None:
     """NumPy sorts integers several times as fast as it argsorts, so the row takes a value's lowest bits."""
     feature, values, entries = ranks.features[index], ranks.values[index], ranks.entries[index]
     row_mask = (1 << len(values).bit_length()) - 1
-    lost_bits = _make_keys(feature, values, codes, row_mask, entries)
-    entries.sort()
-    _keys_to_entries(feature, values, row_mask, lost_bits, entries)
+    count, lost_bits = _make_keys(feature, values, codes, row_mask, bulk_row, entries)
+    entries[:count].sort()
+    _keys_to_entries(feature, values, row_mask, lost_bits, entries[:count])
+    if bulk_row != NO_BULK:  # One of its rows has been sorted, for its rank.
+        at = (entries[:count] & INDEX == bulk_row).argmax()
+        feature["bulk"], feature["bulk_row"] = entries[at] >> 32, bulk_row
+        entries[at : count - 1] = entries[at + 1 : count]
+        end_list(entries, count - 1)
 
 
 @inlined
@@ -144,12 +156,16 @@ def _code_of(value: float, is_ordered: bool, codes: Array) -> int:
 
 
 @kernel
-def _list_values(ascending: Array, codes: Array, found: Array) -> int:
-    """Counts distinct ordered values, but stops once `found` is full."""
+def _list_values(values: Array, codes: Array, slots: Array, found: Array) -> int:
+    """Counts distinct ordered values in a hash table, but stops once `found` is full."""
     count = 0
-    for i in range(len(ascending)):
-        if (i == 0 or ascending[i] != ascending[i - 1]) and _code_of(ascending[i], True, codes) < 0:
-            found[count] = ascending[i]
+    for row in range(len(values)):
+        value = values[row] + 0.0
+        slot = scrambled(np.uint64(ordered_bits(value))) >> np.uint64(64 - _SLOT_BITS)
+        while slots[slot] != value and not np.isnan(slots[slot]):
+            slot = (slot + np.uint64(1)) % np.uint64(_SLOTS)
+        if slots[slot] != value and _code_of(value, True, codes) < 0:
+            found[count] = slots[slot] = value
             count += 1
             if count == len(found):
                 break
@@ -206,14 +222,19 @@ _FIRST_NUMBER = _LOWEST_KEY + 2**52
 
 
 @kernel
-def _make_keys(feature: Any, values: Array, codes: Array, row_mask: int, keys: Array) -> bool:
-    is_ordered, lost = feature["is_ordered"], 0
+def _make_keys(
+    feature: Any, values: Array, codes: Array, row_mask: int, bulk_row: int, keys: Array
+) -> tuple[int, bool]:
+    is_ordered, bulk, count, lost = feature["is_ordered"], values[bulk_row], 0, 0
     for row in range(len(values)):
+        if bulk_row != NO_BULK and row != bulk_row and are_same(values[row], bulk):
+            continue
         code = _code_of(values[row], is_ordered, codes)
         key = ordered_bits(values[row]) if code < 0 else _LOWEST_KEY + code * (row_mask + 1)
         lost |= key & row_mask
-        keys[row] = key & ~row_mask | row
-    return lost != 0
+        keys[count & INDEX] = key & ~row_mask | row
+        count += 1
+    return count, lost != 0
 
 
 @kernel

@@ -79,6 +79,7 @@ CANDIDATE = _record(
     is_drawn=bool,
     gain=float,
     merit=float,  # what features are compared by
+    to_beat=float,  # the best merit of the features that its thread has searched before it
     cut=int,  # the last ordered rank on the left
     low=float,  # the values on either side of it
     high=float,
@@ -100,7 +101,8 @@ PROGRESS = _record(
     n_free=int,
     first=int,  # the nodes being searched
     last=int,
-    widest=int,  # the most cases or children that one test can have
+    widest=int,  # the most cases that one test can have
+    most_children=int,
     room_needed=int,  # positions
     rows_searched=int,
     has_entries=bool,  # the root needs none picked out for it
@@ -171,4 +173,5 @@ class Scratch(NamedTuple):
 
 
 # Rows of `Scratch.vectors`.
-TOTAL, BASE, LEFT, TERMS, OTHER_TERMS = range(5)
+N_VECTORS = 9
+TOTAL, BASE, LEFT, START, BELOW, BULK, NEXT_BLOCK, TERMS, OTHER_TERMS = range(N_VECTORS)

@@ -4,7 +4,7 @@ import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import fill
-from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.keys import INDEX, first_of_rank
 from service.engine.learn.grower.lowering import threshold_of, write_test
 from service.engine.learn.grower.ranks import MISSING
 from service.engine.learn.grower.state import ABSENT, NO_CUT, Growth, Record
@@ -61,27 +61,18 @@ def _placed(entries: Array, stats: Array, sides: Array) -> tuple[int, float, flo
     return rows, left, right
 
 
-@inlined
-def _first_of_rank(entries: Array, rank: int) -> int:
-    first, last = 0, len(entries)
-    while first < last:
-        probe = (first + last) // 2
-        first, last = (probe + 1, last) if entries[probe] >> 32 < rank else (first, probe)
-    return first
-
-
 @kernel
 def _agreement(
     entries: Array, stats: Array, sides: Array, tie: float, code_sides: Array, best: Record
 ) -> float:
     """The weight that the feature can send the primary's way. Each code goes where most of its rows go."""
     fill(code_sides, ABSENT)
-    known = entries[_first_of_rank(entries, MISSING + 1) :]
+    known = entries[first_of_rank(entries, MISSING + 1) :]
     rows, left, right = _placed(known, stats, sides)
     on_a_tie, agreeing = 0 if left > right else 1, 0.0
     while len(known) and known[0] >> 32 < len(code_sides):
         code = known[0] >> 32
-        end = _first_of_rank(known, code + 1)
+        end = first_of_rank(known, code + 1)
         own_rows, own_left, own_right = _placed(known[:end], stats, sides)
         if own_rows:
             code_sides[code] = on_a_tie if own_left == own_right else own_right > own_left

@@ -10,6 +10,7 @@ from service.engine.compiled import Array
 from service.engine.learn.grower import state
 from service.engine.learn.grower.blocks import BLOCK
 from service.engine.learn.grower.keys import MOST_DIGITS
+from service.engine.learn.grower.loop import room_for_a_round
 from service.engine.learn.grower.machine import LANES
 from service.engine.learn.grower.ranks import MOST_COUNTED, Ranks
 from service.engine.learn.grower.state import Built, Growth, Labels, Record, Rows, Scratch
@@ -48,6 +49,7 @@ def set_out(
     progress["widest"] = (
         features["n_codes"] + features["n_levels"] * features["is_ordered"] + n_ranges
     ).max()
+    progress["most_children"] = 2 if rules["style"] == state.BINARY else progress["widest"]
     capacity = min(2 * most_leaves, 8_192) + batch + 8
     built = Built(
         np.zeros(capacity, NODE),
@@ -107,7 +109,7 @@ def scratch(growth: Growth, first_feature: int) -> Scratch:
         np.empty((size, n_sums)),
         np.empty(size, np.int64),
         np.empty(size, np.int64),
-        np.zeros((state.OTHER_TERMS + 1, n_sums)),
+        np.zeros((state.N_VECTORS, n_sums)),
         np.empty((len(growth.rows.sides) // BLOCK, 3)),
         np.empty(len(growth.rows.sides), np.int64),
         np.empty(size, np.int64),
@@ -118,13 +120,21 @@ def scratch(growth: Growth, first_feature: int) -> Scratch:
 def enlarged(growth: Growth) -> Growth:
     needed = int(growth.progress["room_needed"])
     if needed < len(growth.rows.sides):
-        return growth._replace(
-            built=Built(*(np.concatenate([old, np.zeros_like(old)]) for old in growth.built))
-        )
+        n_nodes, n_tests, n_cases = room_for_a_round(growth.progress)
+        sizes = dict.fromkeys(Built._fields, n_nodes) | {"tests": n_tests, "cases": n_cases}
+        return growth._replace(built=Built(*map(_with_room, growth.built, sizes.values())))
     rows = _rows(needed * 3 // 2, np.empty((len(growth.signs), needed * 3 // 2), np.int64))
     for new, old in zip(rows, growth.rows, strict=True):
         new[..., : old.shape[-1]] = old
     return growth._replace(rows=rows)
+
+
+def _with_room(array: Array, size: int) -> Array:
+    if size <= len(array):
+        return array
+    larger = np.zeros((2 * size, *array.shape[1:]), array.dtype)
+    larger[: len(array)].view(np.uint8)[:] = array.view(np.uint8)  # NumPy copies records field by field.
+    return larger
 
 
 def clear(growth: Growth, fresh: Record) -> None:

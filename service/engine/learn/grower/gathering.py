@@ -1,0 +1,107 @@
+"""A node's rows in one column, in the form that the searches take."""
+
+from typing import NamedTuple
+
+from service.engine.compiled import Array, inlined
+from service.engine.learn.grower.bulk import n_listed
+from service.engine.learn.grower.criteria import add, copy
+from service.engine.learn.grower.groups import (
+    empty,
+    groups_of_entries,
+    groups_of_histogram,
+    sum_entries,
+    tally,
+)
+from service.engine.learn.grower.keys import first_of_rank
+from service.engine.learn.grower.partition import sort_late
+from service.engine.learn.grower.ranks import MISSING
+from service.engine.learn.grower.state import (
+    BELOW,
+    BULK,
+    EVERY_VALUE,
+    LEARNED,
+    ROWS,
+    TOTAL,
+    Growth,
+    Record,
+    Scratch,
+)
+
+
+class Gathered(NamedTuple):
+    """Rows with codes are in groups. The ordered ones are entries, or in bins."""
+
+    groups: Array
+    ranks: Array  # of the groups
+    entries: Array
+    gap: int  # the entries below a bulk that is an ordered value, or -1
+    bins: Array
+    shift: float  # of the node's pivot from the bins'
+
+
+@inlined
+def gather(growth: Growth, scratch: Scratch, cell: Record, index: int, best: Record) -> Gathered:
+    """Unless missing values learn a side, they are taken out of the total and counted in `best`."""
+    feature, rules = growth.ranks.features[index], growth.rules
+    stats, entries = growth.rows.stats[cell.depth & 1], scratch.spare[:0]
+    groups, ranks, bins = scratch.groups, scratch.group_ranks, scratch.bins[: feature.n_bins]
+    shift, gap = 0.0, -1
+    if not feature.is_counted:
+        span = growth.rows.entries[sort_late(growth, scratch, cell, index), cell.start : cell.end]
+        entries = span[: n_listed(span)]
+        has_bulk = len(entries) < len(span)
+        count, taken = groups_of_entries(
+            rules.criterion, cell, entries, stats, feature.n_codes, groups, ranks
+        )
+        entries = entries[taken:]
+        if has_bulk:
+            gap = first_of_rank(entries, feature.bulk)
+            _sum_bulk(rules.criterion, cell, groups[:count], entries, gap, stats, scratch.vectors)
+        if has_bulk and feature.bulk < feature.n_codes:
+            _insert(groups, ranks, count, scratch.vectors[BULK], feature.bulk)
+            count, gap = count + 1, -1
+    else:
+        if cell.histogram >= 0:
+            bins, shift = growth.histograms[cell.histogram][feature.first_bin :][: feature.n_bins], cell.pivot
+        else:
+            empty(bins)
+            ids = growth.rows.ids[cell.depth & 1, cell.start : cell.end]
+            tally(rules.criterion, growth.ranks.bins[index], ids, stats[cell.start :], cell.pivot, bins)
+        n_grouped = len(bins) if rules.style == EVERY_VALUE else feature.n_codes
+        count = groups_of_histogram(rules.criterion, bins[:n_grouped], shift, groups, ranks)
+        bins = bins[n_grouped:]
+    first = best.n_missing = 0
+    if rules.missing != LEARNED and count and ranks[0] == MISSING:
+        add(scratch.vectors[TOTAL], groups[0], -1.0)
+        first, best.n_missing = 1, int(groups[0, ROWS])
+    return Gathered(groups[first:count], ranks[first:count], entries, gap, bins, shift)
+
+
+@inlined
+def can_be_split(rows: Gathered) -> bool:
+    n_ranks = len(rows.groups) + len(rows.bins) + (rows.gap >= 0) + (len(rows.entries) > 0)
+    return bool(n_ranks > 1 or (len(rows.entries) > 0 and rows.entries[0] >> 32 != rows.entries[-1] >> 32))
+
+
+@inlined
+def _sum_bulk(
+    criterion: int, cell: Record, groups: Array, entries: Array, gap: int, stats: Array, vectors: Array
+) -> None:
+    """It is what the other rows leave of the total."""
+    below, bulk = vectors[BELOW], vectors[BULK]
+    sum_entries(criterion, entries[:gap], stats, cell.pivot, below)
+    sum_entries(criterion, entries[gap:], stats, cell.pivot, bulk)
+    for k in range(len(bulk)):
+        bulk[k] = vectors[TOTAL, k] - below[k] - bulk[k]
+    for i in range(len(groups)):
+        add(bulk, groups[i], -1.0)
+
+
+@inlined
+def _insert(groups: Array, ranks: Array, count: int, group: Array, rank: int) -> None:
+    while count and ranks[count - 1] > rank:
+        copy(groups[count], groups[count - 1])
+        ranks[count] = ranks[count - 1]
+        count -= 1
+    copy(groups[count], group)
+    ranks[count] = rank
