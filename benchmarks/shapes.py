@@ -1,0 +1,56 @@
+"""One exact, unpruned tree on tables of many shapes, from arrays to a finished model."""
+
+import sys
+from dataclasses import replace
+
+from benchmarks.harness import QUICK, compare
+from benchmarks.tables import in_order, redundant, staircase, table
+from benchmarks.tree_peers import PEERS
+from service.engine import train
+
+ROWS = 20_000 if QUICK else 100_000
+DEPTH = 8
+
+# Each: the table, then the depth, then parameters that scikit-learn names as we do.
+SHAPES = {
+    f"{10 * ROWS:,} x 20": lambda: (table(10 * ROWS, 20), DEPTH, {}),
+    f"{ROWS:,} x 20": lambda: (table(ROWS, 20), DEPTH, {}),
+    "1,000 x 20": lambda: (table(1_000, 20), DEPTH, {}),
+    "200 x 20": lambda: (table(200, 20), DEPTH, {}),
+    f"{ROWS // 20:,} x 2,000": lambda: (table(ROWS // 20, 2_000), DEPTH, {}),
+    "regression": lambda: (table(ROWS, 20, 0), DEPTH, {}),
+    "weighted regression, 10% missing": lambda: (table(ROWS, 20, 0, missing=0.1, weighted=True), DEPTH, {}),
+    "entropy": lambda: (table(ROWS, 20), DEPTH, {"criterion": "entropy"}),
+    "monotone in half the columns": lambda: (replace(table(ROWS, 20), signs=[1, 0] * 10), DEPTH, {}),
+    "64 leaves, best first": lambda: (table(ROWS, 20), None, {"max_leaf_nodes": 64}),
+    "5 classes": lambda: (table(ROWS, 20, 5), DEPTH, {}),
+    "100 classes": lambda: (table(ROWS, 20, 100), DEPTH, {}),
+    "95% zeros, 100 columns": lambda: (table(ROWS, 100, zeros=0.95), DEPTH, {}),
+    "95% missing, 100 columns": lambda: (table(ROWS, 100, missing=0.95), DEPTH, {}),
+    "16 categories": lambda: (table(ROWS, 20, n_categorical=16), DEPTH, {}),
+    "5 categories of 10,000 levels": lambda: (table(ROWS, 20, n_categorical=5, levels=10_000), DEPTH, {}),
+    "5 constant and 5 duplicated columns": lambda: (redundant(ROWS), DEPTH, {}),
+    "sorted columns": lambda: (in_order(ROWS), DEPTH, {}),
+    "grown to purity": lambda: (table(ROWS, 20), None, {}),
+    "1,500 levels deep, 5 columns": lambda: (staircase(ROWS, 1_500), None, {}),
+}
+
+
+def ours(data, depth=DEPTH, params=None):
+    params = {"max_depth": depth, "pruning": "none"} | (params or {})
+    return train(data.frame(), params=params, validation="none", **data.options())
+
+
+def contest(name, data, depth, params, peers=PEERS):
+    theirs = {peer: work for peer in peers if (work := PEERS[peer](data, depth, params))}
+    compare(f"One tree, {name}", lambda: ours(data, depth, params), theirs)
+
+
+def main(words):
+    for name, make in SHAPES.items():
+        if not words or any(word in name for word in words):
+            contest(name, *make())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
