@@ -57,7 +57,7 @@ class ColumnTexts(Options):
 
 class ColumnOptions(ColumnTexts):
     type: Literal["numeric", "categorical", "date"] | None = None
-    special: list[float] = Field(default=[], max_length=32)
+    special: list[float] = Field(default_factory=list, max_length=32)
     monotone: Literal["increasing", "decreasing"] | None = None
     order: list[Label] | None = None
     case_sensitive: bool = False

@@ -12,6 +12,7 @@ import numpy as np
 
 from service.engine.data.notice import Notice, listed
 from service.engine.files.cells import BLANKS, is_marker, narrow
+from service.engine.files.kinds import LARGEST_EXACT
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _BOOLEANS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("否", "是")]
@@ -29,10 +30,11 @@ def spelling(value: Any) -> str | None:
         return "0" if number == "-0" else number
     if value is None or value != value:
         return None
-    if isinstance(value, bool):
-        return str(value).lower()
     if isinstance(value, float):
-        return np.format_float_positional(value + 0.0, trim="-")
+        is_whole = value.is_integer() and abs(value) < LARGEST_EXACT
+        return str(int(value)) if is_whole else np.format_float_positional(value, trim="-")
+    if isinstance(value, int):
+        return str(value).lower()
     return value.isoformat()[:10] if isinstance(value, date) else spelling(str(value))
 
 
@@ -42,12 +44,14 @@ def key_of(text: str, case_sensitive: bool) -> str:
 
 def likeness(text: str, case_sensitive: bool) -> str:
     """Shared by spellings that a reader would not tell apart: by case, width, spacing or a full stop."""
+    if text.isascii() and text.isalnum():  # as most are
+        return key_of(text, case_sensitive)
     text = unicodedata.normalize("NFC", text)
     return text if case_sensitive else " ".join(narrow(text).lower().split()).rstrip(".。") or text
 
 
 def are_numbers(levels: Iterable[str]) -> bool:
-    return all(_NUMBER.fullmatch(level) for level in levels)
+    return all(map(_NUMBER.fullmatch, levels))
 
 
 def markers_are_missing(levels: Iterable[str]) -> bool:
@@ -74,13 +78,14 @@ def count_levels(
         if count and (text := spelling(value)) is not None:
             groups[likeness(text, case_sensitive)].append((text, value, count))
     named = {_commonest(group): group for group in groups.values()}
-    if markers_are_missing(named):
+    if any(map(is_marker, named)) and markers_are_missing(named):
         named = {level: group for level, group in named.items() if not is_marker(level)}
     levels = sorted(named, key=Decimal if are_numbers(named) else str)
-    merged = [
-        (level, sorted(value for _, value, _ in named[level])) for level in levels if len(named[level]) > 1
-    ]
-    totals = Counter({level: sum([count for _, _, count in named[level]]) for level in levels})
+    totals, merged = Counter({level: named[level][0][2] for level in levels}), []
+    for level in levels:
+        if len(group := named[level]) > 1:
+            totals[level] = sum(count for _, _, count in group)
+            merged.append((level, sorted(value for _, value, _ in group)))
     return totals, [_merge_notice(name, merged)] if merged else []
 
 

@@ -1,5 +1,6 @@
 """`parse` for whole columns. An unreadable cell becomes infinite, for the caller to report."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from service.engine.compiled import Array
 from service.engine.data.checks import stray_cells
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, as_series
+from service.engine.data.levels import spelling
 from service.engine.data.notice import shown
 from service.engine.data.values import parse, unreadable
 from service.engine.files.cells import UNREADABLE, factorize, normalized, plain
@@ -73,9 +75,14 @@ def parse_distinct(distinct: list[Any], codes: Array, column: Column) -> Array:
             return UNREADABLE
 
     known = column.indexes
-    return np.asarray(
-        np.array([known[value] if value in known else parsed(value) for value in distinct])[codes]
-    )
+    spelled = [
+        spelling(value) if type(value) in (int, float) and math.isfinite(value) else value
+        for value in distinct
+    ]
+    found = [
+        known[text] if text in known else parsed(value) for text, value in zip(spelled, distinct, strict=True)
+    ]
+    return np.asarray(np.array(found)[codes])
 
 
 def cell_error(cells: Cells, row: int, column: Column) -> Invalid:

@@ -7,7 +7,7 @@ import numpy as np
 from service.engine.compiled import Array
 from service.engine.data.column import Column
 from service.engine.data.target import Target
-from service.engine.tree.conditions import cases_of, children_of
+from service.engine.tree.conditions import cases_of
 from service.engine.tree.estimates import directions, estimated
 from service.engine.tree.nodes import Tree
 
@@ -36,7 +36,7 @@ def _pooled(output: Array, watched: int, weight: Array, steps: Array) -> Array:
         own = pools == leaf
         while (above := steps[:, own].any(axis=1) & (value > value[leaf])).any():
             own |= pools == pools[np.where(above, value, -np.inf).argmax()]
-            pooled = np.average(output[own], axis=0, weights=weight[own])
+            pooled = weight[own] @ output[own] / weight[own].sum()
             pooled[watched] = min(pooled[watched], value[own].max())  # Rounding must not raise a pool.
             pools[own], output[own] = leaf, pooled
     return output
@@ -47,8 +47,11 @@ def _steps_up(tree: Tree, signs: Array) -> Array:
     n_apart, n_rising = np.zeros((2, tree.n_leaves, tree.n_leaves), np.int16)
     inner = np.flatnonzero(~tree.is_leaf)
     features = tree.tests["feature"][tree.nodes["first_test"][inner]]
+    under = np.arange(len(tree.nodes))[:, None] == np.flatnonzero(tree.is_leaf)  # nodes x leaves
+    for node in range(len(under) - 1, 0, -1):
+        under[tree.parents[node]] |= under[node]
     for feature in np.unique(features):
-        admits, ordered = _admitted(tree, inner[features == feature].tolist())
+        admits, ordered = _admitted(tree, inner[features == feature].tolist(), under)
         is_apart = admits.astype(np.float32) @ admits.T == 0
         lowest = np.where(admits[:, ordered].any(axis=1), admits[:, ordered].argmax(axis=1), np.nan)
         place = lowest * signs[feature]
@@ -57,20 +60,22 @@ def _steps_up(tree: Tree, signs: Array) -> Array:
     return np.asarray((n_apart == 1) & (n_rising == 1))
 
 
-def _admitted(tree: Tree, splits: list[int]) -> tuple[Array, slice]:
+def _admitted(tree: Tree, splits: list[int], under: Array) -> tuple[Array, slice]:
     """Leaves x the values that one feature's splits tell apart: keys, ranges, a null and an unseen level.
     And which of those are in the feature's order."""
     tests = {index: cases_of(tree, tree.nodes["first_test"][index])[1:] for index in splits}
-    keys, bounds = (np.unique(np.concatenate(own)["value"]) for own in zip(*tests.values(), strict=True))
-    admits = np.ones((len(tree.nodes), len(keys) + len(bounds) + 2), np.bool_)
-    for index in np.flatnonzero(~tree.is_leaf).tolist():
-        node, children = tree.nodes[index], children_of(tree, index)
-        admits[children] = admits[index]
-        if index in tests:
-            own_keys, ranges = tests[index]
-            by_key = np.full(len(keys), node["unseen"])
-            by_key[np.searchsorted(keys, own_keys["value"])] = own_keys["child"]
-            by_range = ranges["child"][np.searchsorted(ranges["value"], bounds)]
-            others = [node["missing"], node["missing" if len(bounds) else "unseen"]]
-            admits[children] &= np.concatenate([by_key, by_range, others]) == np.arange(2)[:, None]
-    return admits[tree.is_leaf], slice(len(keys) if len(bounds) else 0, -2)
+    keys, bounds = (
+        np.unique(np.concatenate([cases["value"] for cases in own]))
+        for own in zip(*tests.values(), strict=True)
+    )
+    admits = np.ones((tree.n_leaves, len(keys) + len(bounds) + 2), np.bool_)
+    for index, (own_keys, ranges) in tests.items():
+        node = tree.nodes[index]
+        by_key = np.full(len(keys), node["unseen"])
+        by_key[np.searchsorted(keys, own_keys["value"])] = own_keys["child"]
+        by_range = ranges["child"][np.searchsorted(ranges["value"], bounds)]
+        others = [node["missing"], node["missing" if len(bounds) else "unseen"]]
+        sides = np.concatenate([by_key, by_range, others])
+        for side in range(2):
+            admits[under[node["first_child"] + side]] &= sides == side
+    return admits, slice(len(keys) if len(bounds) else 0, -2)

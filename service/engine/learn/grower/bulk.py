@@ -1,6 +1,6 @@
 """A sorted column's *bulk* is a value that most rows share, such as 0 or missing. It has no entries.
 
-A node's listed entries come first in its span of positions. If they do not fill it, its last place holds `~count`.
+A node's entries come first in its span of positions. If they do not fill it, its last holds `~count`.
 """
 
 import numpy as np
