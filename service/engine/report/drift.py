@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 from pydantic import Field
 
-from service.engine.compiled import Array
+from service.engine.compiled import Array, kernel
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode, parse_columns, stack
 from service.engine.data.frames import Table
@@ -16,7 +16,7 @@ from service.engine.data.sample import Sample
 from service.engine.data.statistics import bin_counts
 from service.engine.evidence import Result
 from service.engine.model import Model
-from service.engine.report.metrics import Outcomes
+from service.engine.report.metrics import Outcomes, as_doubles
 from service.engine.report.outcomes import outcomes_of
 from service.engine.report.tally import tally
 
@@ -115,8 +115,19 @@ def input_counts(columns: Sequence[Column], sample: Sample) -> list[list[int]]:
 
 
 def score_shares(edges: Array, outcomes: Outcomes) -> Array:
-    weights = np.bincount(np.searchsorted(edges, outcomes.score), outcomes.weight, len(edges) + 1)
+    weights = np.zeros(len(edges) + 1)
+    _add_to_bins(as_doubles(edges), as_doubles(outcomes.score), as_doubles(outcomes.weight), weights)
     return np.asarray(weights / weights.sum())
+
+
+@kernel
+def _add_to_bins(edges: Array, scores: Array, weight: Array, bins: Array) -> None:
+    """With so few edges, counting them beats a search, whose branches cannot be predicted."""
+    for i in range(len(scores)):
+        passed = 0
+        for at in range(len(edges)):
+            passed += edges[at] < scores[i]
+        bins[passed] += weight[i]
 
 
 def _score_shift(model: Model, sample: Sample) -> Shift | None:

@@ -177,7 +177,8 @@ def _judge(model: Model, sample: Sample, own: tuple[Sample, Sample | None] | Non
 def _judge_other(other: Model, model: Model, frame: Any, sample: Sample) -> _Judged:
     """On the same rows, with the same labels and weights."""
     whole = labelled(other.columns, model.target, model.options, frame)
-    values = whole.values[np.searchsorted(whole.rows, sample.rows)]
+    is_all = len(whole) == len(sample)
+    values = whole.values if is_all else whole.values[np.searchsorted(whole.rows, sample.rows)]
     return _judge(other, replace(sample, values=values), own_rows(other, frame), "dataset")
 
 

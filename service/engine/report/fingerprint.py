@@ -44,7 +44,8 @@ def has_training_rows(model: Model, sample: Sample) -> bool:
         return False
     blocks = (slice(start, start + _HASHED * 8) for start in range(0, len(sample), _HASHED * 8))
     hashes = np.concatenate([_hashes(sample.values[block], sample.y[block]) for block in blocks])
-    return bool(np.isin(probes, hashes).mean() >= 0.1)
+    hashes.sort()  # `isin` would first find the distinct ones, which takes fifty times as long.
+    return bool((hashes.take(hashes.searchsorted(probes), mode="clip") == probes).mean() >= 0.1)
 
 
 def _hashes(values: Array, y: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array
+from service.engine.compiled import Array, kernel
 from service.engine.evidence import ClassFigures, Figures
 from service.engine.options import Label
 
@@ -117,19 +117,37 @@ def _add_class_figures(found: Figures, outcomes: Outcomes) -> None:
 
 
 def _add_errors(found: Figures, outcomes: Outcomes) -> None:
+    actual, predicted, weight = map(as_doubles, (outcomes.actual, outcomes.predicted, outcomes.weight))
     # In units of the largest value, so that no square overflows. A power of two divides exactly.
-    largest = max(np.abs(outcomes.actual).max(), np.abs(outcomes.predicted).max())
+    largest = max(actual.max(), -actual.min(), predicted.max(), -predicted.min())
     unit = float(np.ldexp(0.5, np.frexp(largest)[1]))
-    actual = outcomes.actual / unit
-    errors = np.abs(outcomes.predicted / unit - actual)
-    squared_error = outcomes.mean(errors**2)
+    error, squared_error, variance = _moments(actual, predicted, weight, unit)
     found["rmse"] = squared_error**0.5 * unit
-    found["mae"] = outcomes.mean(errors) * unit
-    actual -= actual[0]  # A constant target then has a variance of exactly zero.
-    variance = outcomes.mean((actual - outcomes.mean(actual)) ** 2)
+    found["mae"] = error * unit
     found["r2"] = 1 - squared_error / variance if variance else None
     if not variance:
         found["undefined"] = {"r2": "Every row has the same target, so there is no variance to explain."}
+
+
+@kernel
+def _moments(actual: Array, predicted: Array, weight: Array, unit: float) -> tuple[float, float, float]:
+    """The mean error, the mean squared error, and the target's variance."""
+    origin = actual[0] / unit  # Measured from here, a constant target has a variance of exactly zero.
+    total = offset = error = squared_error = variance = 0.0
+    for i in range(len(actual)):
+        miss = abs(predicted[i] / unit - actual[i] / unit)
+        total += weight[i]
+        offset += weight[i] * (actual[i] / unit - origin)
+        error += weight[i] * miss
+        squared_error += weight[i] * miss**2
+    for i in range(len(actual)):
+        variance += weight[i] * (actual[i] / unit - origin - offset / total) ** 2
+    return error / total, squared_error / total, variance / total
+
+
+def as_doubles(values: Array) -> Array:
+    """In the one form that kernels are compiled for."""
+    return np.require(values, float, ["C", "W"])
 
 
 def ratio(part: float, whole: float) -> float | None:

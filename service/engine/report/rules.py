@@ -1,14 +1,16 @@
 """Every node of a tree as a rule, with how it fared in training and in validation."""
 
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 from pydantic import Field
 
+from service.engine.data.encoding import decode
 from service.engine.data.preparation import labelled
 from service.engine.evidence import NodeCounts, Result
 from service.engine.explain.answers import Decision
-from service.engine.explain.rules import comparison, describe
+from service.engine.explain.rules import describe
 from service.engine.model import Model
 from service.engine.options import Label, Options
 from service.engine.report.fingerprint import has_training_rows, own_rows
@@ -73,12 +75,7 @@ def rules(model: Model, options: RulesOptions, frame: Any = None) -> Rules:
     shown = Shown(model)
     nodes = shown.nodes(options.max_depth, _MOST_NODES)
     held, in_sample = _held_out(shown, frame)
-    above: list[Conditions] = []  # the merged conditions at each depth of the current path
-    items = []
-    for node in nodes:
-        del above[shown.tree.depths[node] :]
-        above.append(merge([entry_condition(shown.tree, node)], above[-1]) if node else {})
-        items.append(_rule(shown, node, above[-1], held))
+    items = [_rule(shown, path, held) for path in _paths(shown, nodes)]
     fidelity = shown.fidelity
     return Rules(
         items=items,
@@ -87,6 +84,26 @@ def rules(model: Model, options: RulesOptions, frame: Any = None) -> Rules:
         approximate=fidelity is not None,
         fidelity=fidelity,
     )
+
+
+class _Path(NamedTuple):
+    node: int
+    step: Conditions  # from the parent
+    merged: Conditions
+    texts: dict[int, str]  # of each merged condition, since a step changes only one
+
+
+def _paths(shown: Shown, nodes: list[int]) -> Iterator[_Path]:
+    """`nodes` go depth first from the root."""
+    above = [_Path(0, {}, {}, {})]
+    yield above[0]
+    for node in nodes[1:]:
+        del above[shown.tree.depths[node] :]
+        feature, _ = step = entry_condition(shown.tree, node)
+        merged = merge([step], above[-1].merged)
+        text = describe({feature: merged[feature]}, shown.model.columns)
+        above.append(_Path(node, dict([step]), merged, above[-1].texts | {feature: text}))
+        yield above[-1]
 
 
 def _held_out(shown: Shown, frame: Any) -> tuple[NodeCounts | None, bool]:
@@ -99,20 +116,20 @@ def _held_out(shown: Shown, frame: Any) -> tuple[NodeCounts | None, bool]:
     return shown.count(sample), has_training_rows(model, sample)
 
 
-def _rule(shown: Shown, node: int, conditions: Conditions, held: NodeCounts | None) -> Rule:
-    model, tree = shown.model, shown.tree
+def _rule(shown: Shown, path: _Path, held: NodeCounts | None) -> Rule:
+    model, tree, node = shown.model, shown.tree, path.node
     trained = _observed(model, shown.training, node) or Observed(samples=tree.nodes["samples"][node])
     validated = _observed(model, held, node)
     feature, threshold = (None, None) if tree.is_leaf[node] else _split(shown, node)
     return Rule(
-        **dict(trained),
+        **vars(trained),
         node=node,
         parent=tree.parents[node] if node else None,
         depth=tree.depths[node],
         is_leaf=tree.is_leaf[node],
-        condition=shown.condition(node),
-        rule=describe(conditions, model.columns),
-        exact=not any(condition.partly for condition in conditions.values()),
+        condition=shown.step(path.step),
+        rule=" and ".join(path.texts.values()) or "true",
+        exact=not any(condition.partly for condition in path.merged.values()),
         feature=feature,
         threshold=threshold,
         prediction=shown.prediction(node),
@@ -126,9 +143,7 @@ def _rule(shown: Shown, node: int, conditions: Conditions, held: NodeCounts | No
 def _split(shown: Shown, node: int) -> tuple[str, Label | None]:
     feature, _, ranges = cases_of(shown.tree, shown.tree.nodes["first_test"][node])
     column = shown.model.columns[feature]
-    return column.name, comparison(column, -float("inf"), ranges[0][0])["threshold"] if len(
-        ranges
-    ) == 2 else None
+    return column.name, decode(column, ranges["value"].item(0)) if len(ranges) == 2 else None
 
 
 def _observed(model: Model, counts: NodeCounts | None, node: int) -> Observed | None:

@@ -14,7 +14,7 @@ from service.engine.explain.rules import describe
 from service.engine.model import Model
 from service.engine.options import Label
 from service.engine.report.tally import recounted
-from service.engine.tree.conditions import children_of, entry_condition
+from service.engine.tree.conditions import Conditions, children_of, entry_condition
 from service.engine.tree.nodes import BLEND, Tree
 from service.errors import Invalid, TooLarge
 
@@ -62,7 +62,7 @@ class Shown:
 
     def risk(self, node: int) -> float | None:
         positive = self.model.target.positive_index
-        return None if positive is None else float(self.tree.output[node, positive])
+        return None if positive is None else float(self.tree.output.item(node, positive))
 
     def decision(self, node: int) -> Decision | None:
         """For a record that raises no warning."""
@@ -71,7 +71,10 @@ class Shown:
 
     def condition(self, node: int) -> str:
         """What leads to a node from its parent."""
-        conditions = dict([entry_condition(self.tree, node)] if node else [])
+        return self.step(dict([entry_condition(self.tree, node)] if node else []))
+
+    def step(self, conditions: Conditions) -> str:
+        """One feature's condition, which alone needs no brackets."""
         text = describe(conditions, self.model.columns)
         is_bracketed = any(
             own.has_range + bool(own.accepted) + own.missing > 1 for own in conditions.values()

@@ -7,6 +7,7 @@ import numpy as np
 
 from service.engine.compiled import Array, in_threads, kernel
 from service.engine.data.sample import Sample
+from service.engine.report.metrics import as_doubles
 from service.engine.tree.nodes import BLEND, Tree
 from service.engine.tree.packed import shares
 from service.engine.tree.routing import branch
@@ -32,7 +33,7 @@ def tally(tree: Tree, sample: Sample) -> Tally:
     blocks = np.zeros((n_blocks, len(tree.nodes), max(n_classes, 1), 3))
     routing = tree.nodes, tree.tests, tree.cases, shares(tree)
     # Transposed, one row or one column has the same layout as many, so the kernel compiles once.
-    rows = np.ascontiguousarray(sample.values.T), np.require(sample.y, float, ["C", "W"]), weights_of(sample)
+    rows = np.ascontiguousarray(sample.values.T), as_doubles(sample.y), weights_of(sample)
 
     def count(block: int) -> None:
         start, stop = (edge * len(sample) // n_blocks for edge in (block, block + 1))
@@ -52,7 +53,7 @@ def recounted(tree: Tree, sample: Sample) -> Tree:
 
 
 def weights_of(sample: Sample) -> Array:
-    return np.ones(len(sample)) if sample.weight is None else np.require(sample.weight, float, ["C", "W"])
+    return np.ones(len(sample)) if sample.weight is None else as_doubles(sample.weight)
 
 
 @kernel

@@ -60,7 +60,7 @@ def merge(parts: Iterable[tuple[int, Condition]], start: Conditions | None = Non
 
 def cases_of(tree: Tree, test: int) -> tuple[int, Array, Array]:
     """A test's feature, the cases of its keys, and those of its ranges."""
-    feature, first, n_keys, n_ranges = tree.tests[test].item()
+    feature, first, n_keys, n_ranges = tree.tests.item(test)
     return feature, tree.cases[first : first + n_keys], tree.cases[first + n_keys : first + n_keys + n_ranges]
 
 
@@ -101,17 +101,16 @@ def children_of(tree: Tree, node: int) -> range:
 
 def branch_condition(tree: Tree, node: int, route: int) -> tuple[int, Condition]:
     """The values of a node's own feature that take a route: a child's position, `BLEND` or `STOP`."""
-    test, *surrogates = tests_of(tree, node)
+    test, n_tests, missing, unseen = tree.nodes.item(node)[2:6]
     feature, condition = decided(tree, test, route)
-    if surrogates:
+    if n_tests > 1:
         return feature, replace(condition, partly=True)
-    missing = int(tree.nodes["missing"][node])
-    unseen = None if tree.tests["n_ranges"][test] else int(tree.nodes["unseen"][node])
+    if tree.tests["n_ranges"][test]:
+        unseen = None
     if unseen == route:
         condition = Condition(rejected=undecided(tree, test)[1].rejected - condition.accepted)
-    return feature, replace(
-        condition, missing=missing == route, partly=route >= 0 and BLEND in (missing, unseen)
-    )
+    values = condition.low, condition.high, condition.accepted, condition.rejected
+    return feature, Condition(*values, missing == route, route >= 0 and BLEND in (missing, unseen))
 
 
 def entry_condition(tree: Tree, node: int) -> tuple[int, Condition]:

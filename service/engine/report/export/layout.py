@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 _WORDS = re.compile(r"[!-~]+ ?|. ?", re.DOTALL)  # Chinese may break between any two characters.
 
@@ -12,6 +13,7 @@ def width_of(text: str) -> float:
     return sum(map(_width_of_char, text))
 
 
+@lru_cache(maxsize=4096)
 def _width_of_char(char: str) -> float:
     if not char.isascii():
         is_pictogram = unicodedata.category(char) == "So"
@@ -23,6 +25,8 @@ def _width_of_char(char: str) -> float:
 
 def wrapped(text: str, ems: float, most: int) -> list[str]:
     """At most so many lines. What does not fit gives way to an ellipsis."""
+    if width_of(text) <= ems:
+        return [text]
     lines = [""]
     for word in _WORDS.finditer(text):
         for piece in [word[0]] if width_of(word[0]) <= ems else word[0]:

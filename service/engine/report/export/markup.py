@@ -7,6 +7,7 @@ from service.engine.options import Label
 from service.engine.report.export.syntax import not_exportable
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_PLAIN = re.compile(r"[\w#.() -]*")
 _BREAKS = re.compile("[<>&\\]\n\U00010000-\U0010ffff]")
 
 
@@ -23,9 +24,12 @@ def block(tag: str, /, *content: str, **attributes: Label) -> str:
 
 def attributes_of(attributes: dict[str, Label]) -> str:
     """An underscore in a name stands for a hyphen."""
-    return "".join(
-        f" {name.replace('_', '-')}={quoteattr(_spelled(value))}" for name, value in attributes.items()
-    )
+    return "".join([_attribute(name, value) for name, value in attributes.items()])
+
+
+def _attribute(name: str, value: Label) -> str:
+    is_plain = type(value) in (int, float) or (type(value) is str and _PLAIN.fullmatch(value))
+    return f" {name.replace('_', '-')}=" + (f'"{value}"' if is_plain else quoteattr(_spelled(value)))
 
 
 def text_of(value: Label) -> str:

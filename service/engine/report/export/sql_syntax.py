@@ -32,6 +32,7 @@ class SqlSyntax(Syntax):
         self._step_of: dict[int, int] = {}
         self.steps: defaultdict[int, list[str]] = defaultdict(list)
         self.holds = cache(self._holds)
+        self._string, self._double = cache(dialect.string), cache(dialect.double)
 
     def quoted(self, name: str) -> str:
         quote = self._dialect.quote
@@ -58,13 +59,9 @@ class SqlSyntax(Syntax):
         if isinstance(value, str):
             if "\0" in value:
                 raise not_exportable(f"SQL text cannot hold the NUL character in {value!r}.")
-            return self._dialect.string(value)
+            return self._string(value)
         if isinstance(value, float):
-            return (
-                self._dialect.double(value)
-                if math.isfinite(value)
-                else "-" * (value < 0) + self._dialect.infinity
-            )
+            return self._double(value) if math.isfinite(value) else "-" * (value < 0) + self._dialect.infinity
         return "NULL" if value is None else str(value).upper()
 
     def call(self, function: str, *arguments: str) -> str:
