@@ -83,7 +83,8 @@ async def train(
     reading = ReadOptions(**query.model_dump(exclude={"wait"}, exclude_defaults=True))
     if upload and not uploads.is_form(request):
         reading = reading.model_copy(update={"format": "json"})
-    job = await run_in_threadpool(starter.earlier, body, upload and upload.sha256, reading.model_dump())
+    digest = await run_in_threadpool(upload.sha256) if upload and starter.idempotency_key else None
+    job = await run_in_threadpool(starter.earlier, body, digest, reading.model_dump())
     if job is None:
         order = parse(Order, {name: body.pop(name) for name in Order.model_fields if name in body})
         plan = await _plan(service, starter.key, order, body)

@@ -46,7 +46,7 @@ async def receive_body(request: Request, settings: Settings, setting: str, folde
     path = folder / "upload"
     with path.open("wb") as file:
         await _pour(LimitedBody(request.scope, request.receive, settings, setting), file.write)
-    return await run_in_threadpool(Upload.of, path)
+    return Upload(path)
 
 
 async def receive_form(
@@ -91,7 +91,7 @@ class _Form:
         if file.field_name != b"file" or self.upload:
             raise _misplaced_file((file.field_name or b"").decode())
         name = (file.file_name or b"").decode(errors="replace")
-        self.upload = Upload.of(Path(os.fsdecode(file.actual_file_name or b"")), name)
+        self.upload = Upload(Path(os.fsdecode(file.actual_file_name or b"")), name)
 
     def end(self) -> None:
         self.is_whole = True

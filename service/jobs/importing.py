@@ -20,5 +20,5 @@ def import_export(database: Database, upload: Upload, release: Release) -> Publi
     file = upload.path.read_bytes()
     model = Model.from_json(file)
     source = parse(_Export, outline(file)).model_dump(mode="json")["lineage"]
-    lineage = {"origin": "imported", "file_sha256": upload.sha256, "imported_from": source}
+    lineage = {"origin": "imported", "file_sha256": upload.sha256(), "imported_from": source}
     return releases.publish(database, model, release, lineage)

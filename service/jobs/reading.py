@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import pydantic_core
 import sqlalchemy as sa
@@ -21,13 +22,11 @@ from service.store.database import Database, Row
 
 class Upload(NamedTuple):
     path: Path
-    name: str | None
-    sha256: str
+    name: str | None = None
 
-    @classmethod
-    def of(cls, path: Path, name: str | None = None) -> Self:
-        with path.open("rb") as file:
-            return cls(path, name, hashlib.file_digest(file, "sha256").hexdigest())
+    def sha256(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Description(Profile):
@@ -61,11 +60,15 @@ def warm_up() -> None:
 
 def read_upload(upload: Upload, options: ReadOptions, settings: Settings) -> Table:
     limits = Limits(settings.max_upload_bytes, settings.max_columns)
-    frame, reading = read_table(upload.path, options, limits)
+    data = upload.path.read_bytes()
+    with ThreadPoolExecutor(1) as thread:  # Decoding leaves a core idle.
+        digest = thread.submit(hashlib.sha256, data)
+        frame, reading = read_table(data, options, limits)
+    del data
     description = Description(
         **dict(profile(frame)),
         name=upload.name,
-        sha256=upload.sha256,
+        sha256=digest.result().hexdigest(),
         size=upload.path.stat().st_size,
         reading=reading,
     )
@@ -87,4 +90,4 @@ def split_rows(path: Path, most_bytes: int) -> tuple[dict[str, Any], Upload | No
     if not isinstance(rows, list):
         raise Invalid("invalid_option", "`rows` must be a list, with an object for each row.", field="rows")
     path.write_bytes(pydantic_core.to_json(rows))  # orjson would turn an infinite number into a missing one.
-    return body, Upload.of(path)
+    return body, Upload(path)

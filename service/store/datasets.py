@@ -15,8 +15,10 @@ from service.store.tables import datasets
 
 
 def write_frame(frame: pl.DataFrame, target: BinaryIO) -> None:
-    """The content of a dataset's blob."""
-    frame.write_parquet(target, compression="lz4", statistics=False)
+    """The content of a dataset's blob. With one row group, each column reads back as one array."""
+    frame.write_parquet(
+        target, compression="lz4", statistics=False, row_group_size=frame.height, data_page_size=65_000
+    )
 
 
 def read_frame(database: Database, dataset: Row) -> pl.DataFrame:

@@ -41,7 +41,8 @@ def settle(frame: pl.DataFrame, options: ReadOptions, reading: Reading) -> tuple
 def _settle_numbers(
     name: str, texts: pl.Series, own: set[Mark], decimal: Mark | None, reading: Reading
 ) -> pl.Series:
-    unclear = texts.filter(reads_two_ways(texts)).unique(maintain_order=True)
+    rows = reads_two_ways(texts).arg_true()
+    unclear = texts.gather(rows).unique(maintain_order=True)
     unclear = unclear.filter(np.isfinite(read_numbers(unclear)))
     if unclear.is_empty() or (own != {","} and kind_of_text(texts).type != "numeric"):
         return texts
@@ -57,7 +58,8 @@ def _settle_numbers(
         return pl.Series(values, nan_to_null=True)
     own_mark, other_mark = ("[.．]", "[,，]") if mark == "." else ("[,，]", "[.．]")
     padded = unclear.str.replace(rf"{own_mark}\d{{3}}", "${0}0")
-    return texts.replace(unclear, padded.str.replace(rf"{other_mark}\d{{3}}", f"${{0}}{mark}0"))
+    clear = padded.str.replace(rf"{other_mark}\d{{3}}", f"${{0}}{mark}0")
+    return texts.clone().scatter(rows, texts.gather(rows).replace(unclear, clear))
 
 
 def _usual_mark(texts: pl.Series, reading: Reading) -> Mark | None:

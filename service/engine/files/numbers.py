@@ -71,7 +71,9 @@ def read_numbers(texts: pl.Series, decimal: Mark = ".") -> Array:
 
 def _with_points(texts: pl.Series) -> pl.Series:
     """A cell that had a point of its own is spoiled, since that may divide thousands."""
-    return texts.str.replace_all(".", "?", literal=True).str.replace_all(",", ".", literal=True)
+    if "." in texts.str.join("").item():  # Twice as quick as a search of each cell.
+        texts = texts.str.replace_all(".", "?", literal=True)
+    return texts.str.replace(",", ".", literal=True)
 
 
 def _cast(texts: pl.Series) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from service.engine.files.cells import is_marker
+from service.engine.files.cells import factorize, is_marker
 from service.engine.files.dates import date_of, read_date, read_dates
 from service.engine.files.kinds import kind_of_text
 from service.engine.files.numbers import read_number, read_numbers, reads_two_ways
@@ -96,3 +96,11 @@ def test_day_and_month_are_never_guessed():
 )
 def test_the_type_of_a_column_of_text(texts, expected):
     assert kind_of_text(pl.Series(texts)).type == expected
+
+
+@pytest.mark.parametrize("rare", [[], [None], ["unsure"], ["unsure", None]])
+def test_a_long_column_of_few_texts_is_factorized_without_losing_a_rare_one(rare):
+    texts = ["good", "bad", ""] * 2000 + rare + ["good"] * 6000
+    distinct, codes = factorize(pl.Series(texts))
+    assert [distinct[code] for code in codes] == texts
+    assert distinct[-1] is None and len(distinct) == len({*texts, None})
