@@ -44,7 +44,7 @@ from service.processes import end_with_parent, start_logging
 from service.serving.answerer import Answerer
 from service.serving.directory import Directory
 from service.serving.meters import Meters
-from service.settings import read_settings
+from service.settings import MIB, read_settings
 from service.store.database import Database
 
 ROUTERS = (
@@ -107,6 +107,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     try:
         await asyncio.to_thread(warm_up)
         _calm_the_collector()
+        _keep_freed_memory()
         yield
     finally:
         for chore in chores:
@@ -119,6 +120,14 @@ def _calm_the_collector() -> None:
     """A batch makes many small objects, and each full collection would walk every imported library."""
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each batch's buffers back to the kernel, to be faulted in again for the next.
+
+    Once it has freed a block of some size, it keeps smaller ones: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    bytes(8 * MIB)
 
 
 async def _refuse_unknown_query(request: Request) -> None:

@@ -1,6 +1,7 @@
 """POST /predict. The gate calls `respond` directly. The route documents it, and takes the odd cases."""
 
 import asyncio
+from collections import Counter
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -15,6 +16,7 @@ from service.api.problems import Problem, problem_of
 from service.engine.explain.answers import Answer
 from service.engine.options import parse
 from service.errors import TooLarge, WhytreeError
+from service.serving.answerer import Replayed
 from service.serving.questions import Question, Result
 from service.settings import Settings
 from service.store.keys import Key
@@ -61,19 +63,22 @@ async def respond(service: Parts, key: Key, scope: Scope, receive: Receive) -> b
     else:
         question = await asyncio.to_thread(_large_question, text, service.settings)
     version, results = await service.answerer.answer(question, key)
-    for result in results:
-        service.meters.count_answer(version.name, _outcome(result))
     if question.records is not None:
-        return jsontext.dump(_batch(version, results))
-    if isinstance(results[0], WhytreeError):
-        raise results[0]
-    return jsontext.dump(results[0])
+        outcomes = Counter(map(_outcome, results))
+        for outcome, count in outcomes.items():
+            service.meters.count_answer(version.name, outcome, count)
+        return _batch(version, results, outcomes["error"])
+    (result,) = results
+    service.meters.count_answer(version.name, _outcome(result))
+    if isinstance(result, WhytreeError):
+        raise result
+    return bytes(result.text)
 
 
 def _outcome(result: Result) -> str:
     if isinstance(result, WhytreeError):
         return "error"
-    return "replayed" if "replayed" in result else str(result.get("decision", "scored"))
+    return "replayed" if type(result) is Replayed else result.decision or "scored"
 
 
 def _question(body: dict[str, Any], settings: Settings) -> Question:
@@ -90,9 +95,13 @@ def _large_question(text: bytes, settings: Settings) -> Question:
     return _question(body, settings)
 
 
-def _batch(version: Version, results: list[Result]) -> dict[str, Any]:
-    entries = [
-        {"error": problem_of(result)} if isinstance(result, WhytreeError) else result for result in results
+def _batch(version: Version, results: list[Result], errors: int) -> bytes:
+    """In one join, since each copy of a large reply shows in its time."""
+    texts = [
+        jsontext.dump({"error": problem_of(result)}) if isinstance(result, WhytreeError) else result.text
+        for result in results
     ]
-    errors = sum(isinstance(result, WhytreeError) for result in results)
-    return {"model": str(version), "results": entries, "errors": errors}
+    pieces: list[bytes | memoryview] = [b","] * (2 * len(texts))
+    pieces[1::2] = texts
+    pieces[:1] = [b'{"model":%b,"results":[' % jsontext.dump(str(version))]
+    return b"".join([*pieces, b'],"errors":%d}' % errors])

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from service.engine import model_file
@@ -20,6 +21,7 @@ from service.engine.evidence import Evidence
 from service.engine.explain.answers import ExplainOptions
 from service.engine.explain.budget import MAX_STEPS, Budget
 from service.engine.explain.explainer import Explainer, Summary
+from service.engine.explain.writer import Writer, Written
 from service.engine.options import ColumnTexts, Label, Policy, TrainOptions, parse
 from service.engine.revision import Interface, revise
 from service.engine.tree.predictor import Predictor
@@ -28,6 +30,7 @@ from service.errors import Invalid, WhytreeError
 __all__ = ["Model", "Summary"]
 
 _DEFAULTS = ExplainOptions()
+_read = msgspec.json.Decoder().decode
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,8 +108,23 @@ class Model:
     def answer(
         self, records: Iterable[Mapping[str, Any]], options: ExplainOptions, max_steps: int = MAX_STEPS
     ) -> list[dict[str, Any] | WhytreeError]:
-        """A bad record's error takes its place. A fault of the whole request is raised."""
-        return self.explainer.answer(records, options, Budget(max_steps))
+        """What `write` gives, with each answer as a dict."""
+        results = self.write(records, options, max_steps)
+        return [_read(result.text) if isinstance(result, Written) else result for result in results]
+
+    def write(
+        self,
+        records: Iterable[Mapping[str, Any]],
+        options: ExplainOptions,
+        max_steps: int = MAX_STEPS,
+        name: str | None = None,
+    ) -> list[Written | WhytreeError]:
+        """Answers as JSON. A bad record's error takes its place. A fault of the whole request is raised."""
+        return self._writer.write(list(records), options, Budget(max_steps), name)
+
+    @cached_property
+    def _writer(self) -> Writer:
+        return Writer(self.explainer, self.columns, self.target, self.options.policy)
 
     def card(self) -> dict[str, Any]:
         trees, summary = self.predictor.trees, self.summary

@@ -1,10 +1,10 @@
 """A question to its answers: find the version, run it, and record what was asked to be recorded."""
 
 import asyncio
-from typing import Any
 
 from service import jsontext
-from service.errors import Conflict
+from service.engine.explain.writer import Written
+from service.errors import Conflict, NotFound
 from service.serving.batcher import Batcher
 from service.serving.cache import Loaded, ModelCache
 from service.serving.directory import Directory
@@ -21,6 +21,10 @@ _SLICE = 128  # Decisions made ready before other requests get a turn.
 _LIGHT_NODES = 50_000  # A model up to this size answers about as soon as a thread could be handed the work.
 
 
+class Replayed(Written):
+    """The answer that was given earlier under the same reference."""
+
+
 class Answerer:
     def __init__(self, settings: Settings, database: Database, directory: Directory) -> None:
         self._settings, self._directory = settings, directory
@@ -32,32 +36,42 @@ class Answerer:
         return await self._cache.get(await self._directory.resolve(ref))
 
     async def answer(self, question: Question, key: Key) -> tuple[Version, list[Result]]:
-        records, references = question.cases()
         ref = parse_ref(question.model)
+        try:
+            return await self._answer(ref, question, key)
+        except NotFound as error:
+            if isinstance(ref, Version) or error.code != "version_not_found":
+                raise
+        await self._directory.refresh()  # Another replica has just moved the alias, and deleted its version.
+        return await self._answer(ref, question, key)
+
+    async def _answer(self, ref: Ref, question: Question, key: Key) -> tuple[Version, list[Result]]:
+        records, references = question.cases()
         loaded = await self.load(ref)
         if len(records) == 1 and _is_light(loaded, question):
             results = [await self._batcher.answer(loaded, question, records[0])]
         else:
             results = await asyncio.to_thread(loaded.answer, records, question, self._settings.max_steps)
         if references:
-            slots = [Slot(reference, str(ref)) for reference in references]
-            results = await self._record(loaded, key, list(zip(slots, records, results, strict=True)))
+            asked = str(ref)
+            results = await self._record(
+                loaded, key, [Slot(each, asked) for each in references], records, results
+            )
         return loaded.version, results
 
     async def _record(
-        self, loaded: Loaded, key: Key, cases: list[tuple[Slot, Record, Result]]
+        self, loaded: Loaded, key: Key, slots: list[Slot], records: list[Record], results: list[Result]
     ) -> list[Result]:
-        new = []
-        for slot, record, result in cases:
-            if isinstance(result, dict):
-                new.append(_decision(loaded, key, slot, record, result))
-                if len(new) % _SLICE == 0:
-                    await asyncio.sleep(0)
-        held = await self._recorder.record(new) if new else {}
+        own = []
+        for slot, record, result in zip(slots, records, results, strict=True):
+            own.append(_decision(loaded, key, slot, record, result) if isinstance(result, Written) else None)
+            if len(own) % _SLICE == 0:
+                await asyncio.sleep(0)
+        held = await self._recorder.record(new) if (new := list(filter(None, own))) else {}
         # A record that this version refuses may have been answered by an earlier one.
-        if unanswered := [slot for slot, _, _ in cases if slot not in held]:
+        if unanswered := [slot for slot in slots if slot not in held]:
             held = held | await self._recorder.find(unanswered)
-        return [_settled(held.get(slot), record, result) for slot, record, result in cases]
+        return list(map(_settled, map(held.get, slots), own, records, results))
 
 
 def _is_light(loaded: Loaded, question: Question) -> bool:
@@ -66,23 +80,22 @@ def _is_light(loaded: Loaded, question: Question) -> bool:
     return loaded.model.n_nodes <= _LIGHT_NODES and not searches
 
 
-def _decision(loaded: Loaded, key: Key, slot: Slot, record: Record, answer: dict[str, Any]) -> Decision:
-    id = answer["decision_id"] = new_id()
-    inputs = jsontext.dump({column.name: record.get(column.name) for column in loaded.model.columns})
-    answered = jsontext.dump(answer)
-    return Decision(
-        id, *slot, *loaded.version, answer.get("decision"), key.id, inputs.decode(), answered.decode()
-    )
+def _decision(loaded: Loaded, key: Key, slot: Slot, record: Record, answer: Written) -> Decision:
+    id, inputs = new_id(), jsontext.dump({name: record.get(name) for name in loaded.inputs}).decode()
+    text = f'{str(answer.text[:-1], "utf-8")},"decision_id":"{id}"}}'
+    return Decision(id, *slot, *loaded.version, answer.decision, key.id, inputs, text)
 
 
-def _settled(holder: Decision | None, record: Record, result: Result) -> Result:
+def _settled(holder: Decision | None, own: Decision | None, record: Record, result: Result) -> Result:
     """The first answer under a reference is the only one."""
-    if holder is None or (isinstance(result, dict) and result["decision_id"] == holder.id):
+    if holder is None:
         return result
+    if own and own.id == holder.id:
+        return Written(own.answer.encode(), own.decision)
     inputs = jsontext.load(holder.inputs.encode())
     if inputs != jsontext.load(jsontext.dump({name: record.get(name) for name in inputs})):
         detail = (
             f"{holder.asked} has decided this reference on other inputs. A new case needs a new reference."
         )
         return Conflict("reference_reused", detail, field="reference")
-    return {**jsontext.load(holder.answer.encode()), "replayed": True}
+    return Replayed(holder.answer.encode()[:-1] + b',"replayed":true}', None)

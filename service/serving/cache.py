@@ -15,10 +15,10 @@ class Loaded(NamedTuple):
     version: Version
     model: Model
     size: int  # of its file
+    inputs: list[str]
 
     def answer(self, records: list[Record], question: Question, max_steps: int) -> list[Result]:
-        name, results = str(self.version), self.model.answer(records, question, max_steps)
-        return [{"model": name, **result} if isinstance(result, dict) else result for result in results]
+        return self.model.write(records, question, max_steps, str(self.version))
 
 
 class ModelCache:
@@ -48,4 +48,5 @@ class ModelCache:
 
     def _read(self, version: Version) -> Loaded:
         file = versions.read_file(self._database, version)
-        return Loaded(version, Model.from_json(file), len(file))
+        model = Model.from_json(file)
+        return Loaded(version, model, len(file), [column.name for column in model.columns])

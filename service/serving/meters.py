@@ -43,8 +43,8 @@ class Meters:
         self._counts["bucket", route, bisect_left(BUCKETS, seconds)] += 1
         self._counts["seconds", route] += seconds
 
-    def count_answer(self, model: str, outcome: str) -> None:
-        self._counts["answers", model if model in self._models else self._label(model), outcome] += 1
+    def count_answer(self, model: str, outcome: str, count: int = 1) -> None:
+        self._counts["answers", model if model in self._models else self._label(model), outcome] += count
 
     def _label(self, model: str) -> str:
         if len(self._models) == _MOST_MODELS:

@@ -3,13 +3,14 @@
 from operator import attrgetter
 from typing import Annotated, Any, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, InstanceOf, StringConstraints, model_validator
 
 from service.engine.explain.answers import ExplainOptions
+from service.engine.explain.writer import Written
 from service.errors import WhytreeError
 
 Record = dict[str, Any]
-Result = dict[str, Any] | WhytreeError
+Result = Written | WhytreeError
 Reference = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 _options = attrgetter(*ExplainOptions.model_fields)
@@ -23,7 +24,10 @@ class Question(ExplainOptions):
     reference: Reference | None = Field(
         default=None, description="Your id for the case. It has the answer recorded."
     )
-    records: list[Record] | None = Field(default=None, description="A batch, in place of `record`.")
+    # As plain dicts, pydantic would copy them, which takes as long as encoding them.
+    records: list[InstanceOf[Record]] | None = Field(
+        default=None, description="A batch, in place of `record`."
+    )
     references: list[Reference] | None = Field(default=None, description="One for each of `records`.")
 
     @model_validator(mode="after")

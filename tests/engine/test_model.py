@@ -152,3 +152,24 @@ def test_warming_up_leaves_nothing_to_compile():
             Model.from_json(model.to_json()).answer(RECORDS, ExplainOptions(explain=parts))
     assert compiled.buffer == []
     assert len(findings.examine.signatures) == 1
+
+
+def test_any_name_and_value_is_written_as_it_is():
+    odd = ["50% %b", "\0\1", 'a,]\n"', "小"]
+    columns = [categorical(odd[0], odd), numeric(odd[1]), numeric(odd[2], type="date")]
+    tree = chain(3, 3)
+    tree.cases["value"][::2] = [-2, -1e300, 0]  # Every record passes all three tests.
+    model = model_of([tree], columns)
+    numbers = [0.1, -0.0, 10.0, 1e15, 2**53 - 1, 2**53 + 1, -1e22, 5e-324]
+    shown = [0.1, 0, 10, 10**15, 2**53 - 1, 2.0**53, -1e22, 5e-324]
+    levels = [*odd, "new %s \0", 7, *odd[:2]]
+    records = [
+        dict(zip(odd, [*pair, "2024/3/18"], strict=False)) for pair in zip(levels, numbers, strict=True)
+    ]
+    answers = model.answer(records, ExplainOptions(explain=["paths", "contributions"]))
+    for answer, level, number in zip(answers, levels, shown, strict=True):
+        values = [step["value"] for step in answer["explanation"]["paths"][0]["steps"]]
+        assert repr(values) == repr([str(level), number, "2024-03-18"])
+        assert list(answer["explanation"]["contributions"]["features"]) == odd[:3]
+    with pytest.raises(Invalid, match="must be text"):
+        model.explain(records[0] | {odd[0]: "\ud800"})

@@ -1,4 +1,5 @@
 import asyncio
+import json
 from contextlib import contextmanager
 
 import pytest
@@ -34,7 +35,8 @@ def start(database, **settings):
 
 
 async def ask(answerer, model, record=RECORDS[0], **options):
-    return (await answerer.answer(Question(model=model, record=record, **options), KEY))[1][0]
+    _, (result,) = await answerer.answer(Question(model=model, record=record, **options), KEY)
+    return result if isinstance(result, Exception) else json.loads(bytes(result.text))
 
 
 async def together(answerer, *calls):

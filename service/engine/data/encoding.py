@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
 from service.engine.compiled import Array, in_threads
@@ -11,12 +13,26 @@ from service.engine.data.column import Column
 from service.engine.data.frames import Table, each, no_such_column
 from service.engine.data.notice import near_spelling
 from service.engine.data.table import cell_error, parse_cells
-from service.engine.data.values import parse
+from service.engine.data.values import UNSEEN, parse
 from service.engine.files.dates import date_of
 from service.engine.files.kinds import LARGEST_EXACT
 from service.errors import Invalid
 
+Absent = Literal["error", "missing"]
+
 _BLOCK = 16_384
+_NUMBERS = list[float | None]
+
+
+class _Codes(dict[Any, float]):
+    """A level in its own spelling needs no parsing."""
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(column.indexes)
+        self[None], self._column = math.nan, column
+
+    def __missing__(self, value: Any) -> float:
+        return parse(value, self._column)
 
 
 class RecordEncoder:
@@ -26,8 +42,43 @@ class RecordEncoder:
             (column.name, None if column.type == "numeric" else column.indexes, column) for column in columns
         ]
         self._required = [(index, column) for index, column in enumerate(columns) if column.required]
+        names = [column.name for column in columns]
+        self._cells = itemgetter(*names) if len(names) > 1 else lambda record: (record[names[0]],)
+        self._named = [
+            (index, _Codes(column)) for index, column in enumerate(columns) if column.type != "numeric"
+        ]
 
-    def encode(self, record: Mapping[str, Any], absent: Literal["error", "missing"] = "error") -> list[float]:
+    def encode_all(
+        self, records: Sequence[Mapping[str, Any]], absent: Absent = "error"
+    ) -> tuple[Array, dict[int, Invalid]]:
+        """The rows of the records that can be read, and the others' faults by position."""
+        try:
+            return self._plain_rows(records), {}
+        except (KeyError, TypeError, ValueError, Invalid):
+            rows, errors = [], {}
+        for place, record in enumerate(records):
+            try:
+                rows.append(self.encode(record, absent))
+            except Invalid as error:
+                errors[place] = error
+        return np.array(rows, float).reshape(len(rows), len(self._columns)), errors
+
+    def _plain_rows(self, records: Sequence[Mapping[str, Any]]) -> Array:
+        """What `encode` would give, with no step of Python's for each value. Anything odd raises."""
+        cells: list[Any] = []
+        width = len(self._columns)
+        for record in records:
+            if type(record) is not dict:  # Another mapping may make up a value that it lacks.
+                raise TypeError
+            cells += self._cells(record)
+        for index, codes in self._named:
+            cells[index::width] = map(codes.__getitem__, cells[index::width])
+        rows = np.fromiter(msgspec.convert(cells, _NUMBERS), float, len(cells)).reshape(-1, width)
+        if np.count_nonzero(np.isinf(rows)) or any(np.isnan(rows[:, at]).any() for at, _ in self._required):
+            raise ValueError
+        return rows
+
+    def encode(self, record: Mapping[str, Any], absent: Absent = "error") -> list[float]:
         """Plain numbers and known levels skip `parse`, which would give the same."""
         row = []
         for name, known, column in self._inputs:
@@ -124,3 +175,9 @@ def decode(column: Column, value: float) -> int | float | str | None:
     if column.type == "date":
         return date_of(value).isoformat()
     return int(value) if value % 1 == 0 and abs(value) < LARGEST_EXACT else float(value)
+
+
+def shown(column: Column, value: float, record: Mapping[str, Any]) -> int | float | str | None:
+    """A record's value as the model read it. Only the record knows a new level's name."""
+    is_new = value == UNSEEN and column.type == "categorical"
+    return str(record[column.name]) if is_new else decode(column, value)

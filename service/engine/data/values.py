@@ -1,6 +1,7 @@
 """What one value means. Training, scoring and single predictions all answer to `parse`."""
 
 import math
+import re
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -14,6 +15,8 @@ from service.engine.files.numbers import read_number
 from service.errors import Invalid
 
 UNSEEN = -1.0  # a tree's `UNSEEN_LEVEL`
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def parse(value: Any, column: Column) -> float:
@@ -70,6 +73,8 @@ def _level(value: Any, column: Column) -> float | None:
         code = column.codes_by_likeness.get(likeness(text, column.case_sensitive))
     if code is None and "," in text:  # a file's 1,000 was read as a number
         code = column.codes.get(spelling(read_number(text, column.decimal)) or "")
+    if code is None and _SURROGATE.search(text):  # An answer could not show it.
+        return None
     if code is None:
         return math.nan if is_marker(text) and column.markers_are_missing else UNSEEN
     return code

@@ -1,4 +1,4 @@
-"""What a caller may ask for, and the types that describe an answer, which is built as a dict."""
+"""What a caller may ask for, and the types that describe an answer."""
 
 from typing import Annotated, Literal, TypeAlias
 

@@ -7,7 +7,14 @@ import numpy as np
 from service.engine.compiled import Array, allocating_kernel, inlined
 from service.engine.explain.contributions import Workspace, contribute, workspace
 from service.engine.explain.policy import APPROVE, REVIEW, decide
-from service.engine.explain.reasons import NO_REASON, UNFAMILIAR_INPUT, fallback, measure_steps, rank
+from service.engine.explain.reasons import (
+    NO_REASON,
+    UNFAMILIAR_INPUT,
+    fallback,
+    measure_steps,
+    rank,
+    wording_of,
+)
 from service.engine.explain.tour import Tour
 from service.engine.explain.warnings import is_all_null, mark_unfamiliar
 from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, choose, follow
@@ -18,6 +25,7 @@ class Terms(NamedTuple):
 
     limits: Array  # see `warnings.limits_of`
     groups: Array  # see `Reasons`
+    special: Array
     tour: Tour
     noise: float
     n_outputs: int
@@ -36,7 +44,8 @@ class Findings(NamedTuple):
     unfamiliar: Array  # a flag for each feature that raises a warning, and a last one for `all_missing`
     contributions: Array  # to the risk, the predicted class or the value; no columns unless asked for
     reasons: Array  # positions in `Reasons.codes`, padded with NO_REASON
-    amounts: Array  # the reasons' contributions; 0 for a fallback
+    amounts: Array  # the reasons' contributions; NaN for a fallback
+    wordings: Array  # see `wording_of`
 
 
 def blank_findings(n: int, terms: Terms, max_reasons: int, contributions: bool) -> Findings:
@@ -48,7 +57,8 @@ def blank_findings(n: int, terms: Terms, max_reasons: int, contributions: bool) 
         np.zeros((n, n_features + 1), np.bool_),
         np.empty((n, n_features * contributions)),
         np.empty((n, max_reasons), np.int64),
-        np.zeros((n, max_reasons)),
+        np.empty((n, max_reasons)),
+        np.empty((n, max_reasons), np.int64),
     )
 
 
@@ -101,8 +111,10 @@ def _account(
     if len(reasons) == 0:
         return
     for place in range(len(reasons)):
-        reasons[place] = UNFAMILIAR_INPUT if place < first else NO_REASON
+        reasons[place], amounts[place] = UNFAMILIAR_INPUT if place < first else NO_REASON, np.nan
     measure_steps(packed, output, row, visits, rises)
     rank(terms.groups, terms.noise, contributions, rises, spare[2:], reasons[first:], amounts[first:])
     if reasons[0] == NO_REASON and found.decisions[i] != APPROVE:
         reasons[0] = fallback(rises, terms.noise)
+    for place in range(len(reasons)):
+        found.wordings[i, place] = wording_of(terms.special, reasons[place], place, row)

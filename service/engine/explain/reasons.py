@@ -1,6 +1,5 @@
 """The features that raised a record's risk, in the words that an applicant may be shown."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +10,13 @@ from service.engine.data.column import Column
 from service.engine.data.target import Target
 from service.engine.explain.answers import Language
 from service.engine.explain.contributions import explained
+from service.engine.explain.stencils import hole, text_of
 from service.engine.tree.packed import Packed, follow
 
 # A reason is a feature's position, or one of these. They index `Reasons.codes` from its end.
 BASELINE_RISK, UNFAMILIAR_INPUT, NO_REASON = -3, -2, -1
+_ORDINARY, _MISSING, _SPECIAL, _STATES = range(4)
+_PLACES = 128  # more than a list of reasons has
 
 _TEXTS: dict[str, dict[Language, str]] = {
     "risk": {"en": "{} raised the risk", "zh": "{}使风险升高"},
@@ -40,38 +42,45 @@ class Reasons:
         self.groups = np.unique(self.codes[: len(own)], return_inverse=True)[1]  # features that share a code
         self._columns = columns
         self._kind = "risk" if len(target.classes) == 2 else "class" if target.classes else "value"
-        self._written: dict[tuple[int, str, Language], dict[str, Any]] = {}
+        self.special = np.full((len(columns), max(len(column.special) for column in columns)), np.nan)
+        for codes, column in zip(self.special, columns, strict=True):
+            codes[: len(column.special)] = column.special
 
-    def render(
-        self, reasons: list[int], amounts: list[float], row: Sequence[float], language: Language
-    ) -> list[dict[str, Any]]:
-        rendered = []
-        for reason, amount in zip(reasons, amounts, strict=False):
-            if reason == NO_REASON:
-                break
-            key = (reason, self._kind_of(reason, row), language)
-            written = self._written.get(key) or self._written.setdefault(key, self._write(*key))
-            rendered.append({**written, "contribution": amount or None})
-        return rendered
+    def stencil(self, first_figure: int, language: Language, wording: int) -> bytes:
+        """An item of the list, with any comma before it. The amounts start at `first_figure`."""
+        reason, rest = divmod(wording, _STATES * _PLACES)
+        if reason == NO_REASON:
+            return b""
+        state, place = divmod(rest, _PLACES)
+        given = self._given(reason, state, language) | {"contribution": hole(first_figure + place)}
+        return b"," * (place > 0) + text_of(given)
 
-    def _kind_of(self, reason: int, row: Sequence[float]) -> str:
+    def _given(self, reason: int, state: int, language: Language) -> dict[str, Any]:
+        code = self.codes[reason]
         if reason < 0:
-            return str(self.codes[reason])
-        if math.isnan(row[reason]):
-            return "missing"
-        return "special" if row[reason] in self._columns[reason].special else self._kind
-
-    def _write(self, reason: int, kind: str, language: Language) -> dict[str, Any]:
-        text = _TEXTS[kind][language]
-        if reason < 0:
-            return {"feature": None, "code": kind, "text": text}
+            return {"feature": None, "code": code, "text": _TEXTS[code][language]}
         column = self._columns[reason]
         # "Score is too low" would be untrue of an applicant who has no score.
-        own = column.reason.text if column.reason and kind == self._kind else None
+        own = column.reason.text if column.reason and state == _ORDINARY else None
         if isinstance(own, dict):
             own = own.get(language) or next(iter(own.values()), None)
-        text = own or text.format(column.label or column.name)
-        return {"feature": column.name, "code": self.codes[reason], "text": text}
+        usual = _TEXTS[(self._kind, "missing", "special")[state]][language]
+        return {
+            "feature": column.name,
+            "code": code,
+            "text": own or usual.format(column.label or column.name),
+        }
+
+
+@inlined
+def wording_of(special: Array, reason: int, place: int, row: Array) -> int:
+    """One number for all that fixes a reason's stencil: the reason, its feature's state, and its place."""
+    state = _ORDINARY
+    if reason >= 0:
+        state = _MISSING if np.isnan(row[reason]) else _ORDINARY
+        for k in range(special.shape[1]):
+            state = _SPECIAL if special[reason, k] == row[reason] else state
+    return (reason * _STATES + state) * _PLACES + place
 
 
 def noise_of(packed: Packed) -> float:

@@ -1,13 +1,13 @@
 """One step of a path, and the end of one, as an answer shows them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
-from service.engine.explain.answers import Value
 from service.engine.explain.rules import comparison
+from service.engine.explain.stencils import hole
 from service.engine.tree.conditions import (
     NOTHING,
     NULL,
@@ -18,7 +18,7 @@ from service.engine.tree.conditions import (
     tests_of,
     undecided,
 )
-from service.engine.tree.nodes import BLEND, STOP, UNSEEN_LEVEL, Tree
+from service.engine.tree.nodes import BLEND, STOP, Tree
 from service.engine.tree.routing import VIA_MISSING, VIA_SPECIAL, VIA_SURROGATE, VIA_UNSEEN, VIA_VALUE
 
 _VIAS = {
@@ -41,19 +41,13 @@ class Turn(NamedTuple):
     is_special: bool  # `via` does not say so of a surrogate
 
 
-def shown(column: Column, value: float, record: Mapping[str, Any]) -> Value | None:
-    """A record's value as the model read it. Only the record knows a new level's name."""
-    is_new = value == UNSEEN_LEVEL and column.type == "categorical"
-    return str(record[column.name]) if is_new else decode(column, value)
-
-
-def step_of(tree: Tree, columns: Sequence[Column], turn: Turn, output: int) -> tuple[int, dict[str, Any]]:
-    """A step's feature, and all its fields but the record's value."""
+def step_of(tree: Tree, columns: Sequence[Column], turn: Turn, output: int) -> dict[str, Any]:
+    """With a hole for the record's value."""
     feature, test = _test_of(tree, columns, turn)
     step = {
         "node": turn.node,
         "feature": columns[feature].name,
-        "value": None,
+        "value": hole(feature),
         **test,
         "via": _VIAS[turn.via],
     }
@@ -67,7 +61,7 @@ def step_of(tree: Tree, columns: Sequence[Column], turn: Turn, output: int) -> t
         step["note"] = "empty_branch"
         if turn.via == VIA_VALUE and columns[feature].type == "categorical":
             step["via"] = "unseen"
-    return feature, step | _standing(tree, turn.to, output)
+    return step | _standing(tree, turn.to, output)
 
 
 def leaf_of(tree: Tree, classes: Sequence[str], node: int, output: int) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from service.engine.data.target import Target
 from service.engine.explain.answers import ExplainOptions
 from service.engine.explain.budget import MAX_STEPS, Budget
 from service.engine.explain.explainer import Explainer
+from service.engine.explain.writer import Writer
 from service.engine.options import Policy
 from service.engine.tree.nodes import CASE, NODE, TEST, Tree
 from service.engine.tree.predictor import Predictor
@@ -22,6 +23,7 @@ def warm_up() -> None:
     tree = Tree(nodes, tests, cases, counts, counts, counts / nodes["weight"][:, None])
     column = Column(name="x", type="numeric", mutable=True, percentiles=[0, 1])
     target = Target(name="y", task="classification", classes=[0, 1], positive_class=1)
-    explainer = Explainer([column], target, Predictor([tree]), Policy(decline=0.5), None)
+    policy = Policy(decline=0.5)
+    writer = Writer(Explainer([column], target, Predictor([tree]), policy, None), [column], target, policy)
     options = ExplainOptions(explain=["paths", "reasons", "contributions", "counterfactual"])
-    explainer.answer([{"x": 1}], options, Budget(MAX_STEPS))
+    writer.write([{"x": 1}], options, Budget(MAX_STEPS))

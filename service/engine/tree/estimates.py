@@ -20,7 +20,7 @@ def directions(columns: Sequence[Column], target: Target) -> Array:
 
 def observed(tree: Tree) -> Array:
     """Each node's own class shares or mean; NaN in an empty branch."""
-    with np.errstate(invalid="ignore"):
+    with np.errstate(all="ignore"):
         return np.asarray(tree.totals / tree.nodes["weight"][:, None])
 
 

@@ -1,5 +1,6 @@
 import math
 import random
+from collections import defaultdict
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -85,6 +86,9 @@ def test_a_table_and_a_record_mean_what_parse_says_whatever_the_batch(column):
     for batch in [pool, *([value] for value in pool), *(draw.choices(pool, k=3) for _ in range(100))]:
         errors = {}
         matrix = encode_table([column], {column.name: batch}, errors)
+        rows, refused = encoder.encode_all([{column.name: value} for value in batch])
+        assert refused.keys() == errors.keys(), batch
+        assert np.array_equal(rows, np.delete(matrix, list(errors), axis=0), equal_nan=True), batch
         for row, value in enumerate(batch):
             try:
                 expected = parse(value, column)
@@ -103,6 +107,7 @@ def test_values_bind_by_name():
         encoder.encode({"incme": 5, "city": "NA"})
     assert caught.value.where == {"field": "income"}
     assert math.isnan(encoder.encode({"city": "NA"}, "missing")[0])
+    assert encoder.encode_all([defaultdict(float, city="NA")])[1][0].code == "missing_feature"
     with pytest.raises(Invalid, match=r"no column `income`.*`incme`"):
         encode_table([INCOME], {"incme": [5]})
 
@@ -118,6 +123,7 @@ def test_a_required_input_cannot_be_null():
     for record in ({"income": None}, {"income": "NA"}, {}):
         with pytest.raises(Invalid, match="required"):
             RecordEncoder([column]).encode(record, "missing")
+        assert RecordEncoder([column]).encode_all([record], "missing")[1][0].code == "required_feature"
     with pytest.raises(Invalid, match=r"required.*row 2"):
         encode_table([column], {"income": [1, None]})
 

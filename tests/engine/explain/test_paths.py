@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from service.engine.explain import paths
+from service.engine.explain import memory
 from service.engine.explain.answers import ExplainOptions
 from service.engine.explain.rules import describe
 from service.engine.tree.nodes import BLEND, STOP
@@ -215,7 +215,7 @@ def test_changing_an_answer_changes_no_later_one():
 def test_forgetting_what_was_written_changes_nothing(monkeypatch):
     records = [record for _, record in random_records(0, 50)] * 2
     expected = random_model(0).answer(records, ExplainOptions())
-    monkeypatch.setattr(paths, "_REMEMBERED_STEPS", 5)
+    monkeypatch.setattr(memory, "_MOST_BYTES", 5)
     assert random_model(0).answer(records, ExplainOptions()) == expected
 
 
