@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -17,6 +18,7 @@ import psutil
 import psycopg
 
 ADMIN_KEY = "an-admin-key-for-tests"
+POSTGRES_USER = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root.
 ROOT = Path(__file__).parents[1]
 
 
@@ -39,6 +41,30 @@ def bearer(key):
     return {"Authorization": f"Bearer {key}"}
 
 
+@contextmanager
+def paused(processes):
+    try:
+        _signal_all(processes, signal.SIGSTOP)
+        yield
+    finally:
+        _signal_all(processes, signal.SIGCONT)
+
+
+def _signal_all(processes, how):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(how)
+
+
+def have_ended(processes):
+    return not any(map(_is_running, processes))
+
+
+def _is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
 class Postgres:
     @staticmethod
     def programs():
@@ -47,11 +73,10 @@ class Postgres:
         return found and Path(found).resolve().parent
 
     def __init__(self):
-        self._user = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root.
         self._folder, self._port = tempfile.mkdtemp(prefix="whytree-postgres-"), free_port()
         self._numbers = itertools.count()
-        if self._user:
-            shutil.chown(self._folder, self._user)
+        if POSTGRES_USER:
+            shutil.chown(self._folder, POSTGRES_USER)
         self._run(
             "initdb", "--username=whytree", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"
         )
@@ -64,6 +89,21 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "--mode=immediate")
 
+    @contextmanager
+    def stopped(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextmanager
+    def frozen(self):
+        """Its connections stay open, and new ones are accepted, but nothing is answered."""
+        leader = psutil.Process(int(Path(self._folder, "postmaster.pid").read_text().split()[0]))
+        with paused([leader]), paused(leader.children()):
+            yield
+
     def __enter__(self):
         return self
 
@@ -71,23 +111,25 @@ class Postgres:
         self.stop()
         shutil.rmtree(self._folder)
 
-    def new_database(self):
+    def new_database(self, options=""):
         name, address = f"test_{next(self._numbers)}", f"postgresql://whytree@127.0.0.1:{self._port}"
         with psycopg.connect(f"{address}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return f"{address}/{name}"
 
     def _run(self, program, *arguments):
         command = [self.programs() / program, "-D", self._folder, *arguments]
-        subprocess.run(command, check=True, user=self._user, cwd=self._folder, stdout=subprocess.DEVNULL)
+        subprocess.run(command, check=True, user=POSTGRES_USER, cwd=self._folder, stdout=subprocess.DEVNULL)
 
 
-class Server:
-    """`whytree serve` in `folder`. Keywords are settings; `http` calls it with the admin key."""
+class Worker:
+    """`whytree worker` in `folder`. Keywords are settings."""
+
+    _COMMAND = "worker"
 
     def __init__(self, folder, *arguments, **settings):
-        self.folder, self._arguments, self.port = Path(folder), arguments, free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.folder, self._arguments = Path(folder), arguments
+        self._log_path = self.folder / f"{self._COMMAND}-{uuid.uuid4().hex}.log"
         self.settings = {"admin_key": ADMIN_KEY, "database_url": f"sqlite:///{folder}/whytree.db", **settings}
         self.environment = {
             name: text for name, text in os.environ.items() if not name.startswith("WHYTREE_")
@@ -102,17 +144,11 @@ class Server:
         self.stop()
 
     def start(self):
-        self.http = self.client()
         with self._log_path.open("a") as log:
-            command = [sys.executable, "-m", "service", "serve", "--port", str(self.port), *self._arguments]
+            command = [sys.executable, "-m", "service", self._COMMAND, *self._arguments]
             self.process = subprocess.Popen(
                 command, cwd=self.folder, env=self.environment, stdout=log, stderr=log
             )
-        try:
-            eventually(self._is_ready, 400)
-        except BaseException:
-            self.stop(signal.SIGKILL)
-            raise
         return self
 
     def stop(self, how=signal.SIGTERM):
@@ -120,14 +156,15 @@ class Server:
         children = self.children() if self.process.poll() is None else []
         self.process.send_signal(how)
         self.process.wait(60)
-        self.http.close()
-        eventually(lambda: not any(map(_is_running, children)))
-
-    def client(self):
-        return httpx.Client(base_url=self.url, headers=bearer(ADMIN_KEY), timeout=400, trust_env=False)
+        eventually(lambda: have_ended(children))
 
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    def spawned(self):
+        """Its own children that work: trainers, readers or API processes."""
+        children = psutil.Process(self.process.pid).children()
+        return [child for child in children if _is_running(child) and "spawn_main" in str(child.cmdline())]
 
     def command(self, *arguments):
         """Run another `whytree` command with the same settings."""
@@ -138,16 +175,35 @@ class Server:
     def log(self):
         return self._log_path.read_text()
 
-    @property
-    def _log_path(self):
-        return self.folder / f"{self.port}.log"
+
+class Server(Worker):
+    """`whytree serve`, which is ready once started. `http` calls it with the admin key."""
+
+    _COMMAND = "serve"
+
+    def __init__(self, folder, *arguments, **settings):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        super().__init__(folder, "--port", str(self.port), *arguments, **settings)
+
+    def start(self):
+        self.http = self.client()
+        super().start()
+        try:
+            eventually(self._is_ready, 400)
+        except BaseException:
+            self.stop(signal.SIGKILL)
+            raise
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        super().stop(how)
+        self.http.close()
+
+    def client(self):
+        return httpx.Client(base_url=self.url, headers=bearer(ADMIN_KEY), timeout=400, trust_env=False)
 
     def _is_ready(self):
         assert self.process.poll() is None, self.log
         with suppress(httpx.TransportError):
             return self.http.get("/readyz").is_success
-
-
-def _is_running(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE

@@ -20,8 +20,10 @@ _GRACE_SECONDS = 120
 
 @contextmanager
 def staged(database: Database, source: IO[bytes], id: str | None = None) -> Iterator[str]:
-    """Store `source`, which is not empty, and give its id. It is erased unless the block commits a `keep`."""
+    """Store `source` and give its id. It is erased unless the block commits a `keep`."""
     id = id or new_id()
+    with database.write_bulk() as connection:
+        connection.execute(blobs.insert().values(id=id, size=0, expires_at=now(connection) + _GRACE_SECONDS))
     try:
         _write(database, id, source)
         yield id
@@ -74,13 +76,9 @@ def erase_unless_kept(database: Database, id: str) -> None:
 def _write(database: Database, id: str, source: IO[bytes]) -> None:
     size = 0
     while content := source.read(CHUNK_BYTES):
-        with database.write() as connection:
-            database.check_room(connection)
-            values = {"size": size + len(content), "expires_at": now(connection) + _GRACE_SECONDS}
-            if size:
-                _update_unexpired(connection, id, **values)
-            else:
-                connection.execute(blobs.insert().values(id=id, **values))
+        with database.write_bulk() as connection:
+            expires_at = now(connection) + _GRACE_SECONDS
+            _update_unexpired(connection, id, size=size + len(content), expires_at=expires_at)
             connection.execute(chunks.insert(), {"blob_id": id, "start": size, "content": content})
         size += len(content)
 

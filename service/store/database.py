@@ -1,6 +1,7 @@
 """Connections and transactions, alike on SQLite and Postgres."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -35,6 +36,7 @@ class Database:
         self._url, self._patience, address = url, patience, _parse(url)
         self.is_sqlite = address.drivername == "sqlite"
         self._backend = (Sqlite if self.is_sqlite else Postgres)(address, patience, **_OPTIONS)
+        self._bulk = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Sent to a child process, it becomes that process's own pool of connections."""
@@ -52,13 +54,15 @@ class Database:
         with _faults_named(), self._backend.transaction() as connection:
             yield connection
 
+    @contextmanager
+    def write_bulk(self) -> Iterator[sa.Connection]:
+        """A large transaction, durable with the next `write`. They take turns, to crowd out no other."""
+        with self._bulk, _faults_named(), self._backend.bulk_transaction() as connection:
+            yield connection
+
     def check_suitable(self) -> None:
         with self.read() as connection:
             self._backend.check_suitable(connection)
-
-    def check_room(self, connection: sa.Connection) -> None:
-        """Ahead of a large write."""
-        self._backend.check_room(connection)
 
     def scrub(self) -> None:
         """Leave no copy of deleted rows in the database's log, where that is ours to do."""

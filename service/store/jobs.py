@@ -85,8 +85,7 @@ def get(connection: sa.Connection, id: str) -> Row:
 
 
 def newest(connection: sa.Connection, span: Span, status: Status | None = None) -> Rows:
-    query = jobs.select().where(jobs.c.status == status) if status else jobs.select()
-    return page(connection, query, jobs.c.id, span)
+    return page(connection, jobs.select(), jobs.c.id, span, {"status": status} if status else None)
 
 
 def cancel(connection: sa.Connection, id: str) -> Row:

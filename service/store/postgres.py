@@ -43,14 +43,14 @@ class Postgres:
             )
             yield connection
 
+    # An asynchronous commit would not do: we may outlive a crash that loses it, and then keep half a blob.
+    bulk_transaction = transaction
+
     def check_suitable(self, connection: sa.Connection) -> None:
         encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
         if encoding not in ("UTF8", "SQL_ASCII"):  # The latter keeps whatever bytes it is given.
             detail = f"The database's {encoding} cannot hold all text. Create one with ENCODING 'UTF8'."
             raise Invalid("unsuitable_database", detail)
-
-    def check_room(self, _: sa.Connection) -> None:
-        """Its disk cannot be seen from here."""
 
     def scrub(self) -> None:
         """That is left to its own vacuum."""

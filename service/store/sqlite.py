@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,7 +15,7 @@ from service.errors import Invalid, Unavailable, disk_full
 
 _BUSY_SECONDS = 10
 _RESERVE_BYTES = 64 * 2**20
-_PRAGMAS = ("synchronous = FULL", "fullfsync = ON", "foreign_keys = ON", "secure_delete = ON")
+_PRAGMAS = ("fullfsync = ON", "foreign_keys = ON", "secure_delete = ON")
 
 
 class Sqlite:
@@ -29,10 +29,21 @@ class Sqlite:
         self._writer = threading.Lock()  # Waiting writers poll, so those of one process queue here instead.
 
     @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
+    def transaction(self, synchronous: str = "FULL") -> Iterator[sa.Connection]:
         deadline = time.monotonic() + self._seconds
         with self._turn(), self.engine.connect() as connection, connection.begin():
+            _driver(connection).execute(f"PRAGMA synchronous = {synchronous}")
             _run_when_free(_driver(connection), "BEGIN IMMEDIATE", deadline)
+            yield connection
+
+    @contextmanager
+    def bulk_transaction(self) -> Iterator[sa.Connection]:
+        """It leaves a reserve: on a full disk no decision can be recorded, nor anything deleted."""
+        with self.transaction("NORMAL") as connection:  # The next full commit syncs the same log.
+            query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+            reusable = connection.exec_driver_sql(query).scalar_one()
+            if shutil.disk_usage(self._path).free + reusable < _RESERVE_BYTES:
+                raise disk_full()
             yield connection
 
     def check_suitable(self, _: sa.Connection) -> None:
@@ -41,13 +52,6 @@ class Sqlite:
                 f"This Python has SQLite {sqlite3.sqlite_version}. Use one with 3.35 or later, or Postgres."
             )
             raise Invalid("unsuitable_database", detail)
-
-    def check_room(self, connection: sa.Connection) -> None:
-        """On a disk that is quite full no decision can be recorded, and no dataset can even be deleted."""
-        query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-        reusable = connection.exec_driver_sql(query).scalar_one()
-        if shutil.disk_usage(self._path).free + reusable < _RESERVE_BYTES:
-            raise disk_full()
 
     def scrub(self) -> None:
         deadline = time.monotonic() + self._seconds
@@ -86,8 +90,8 @@ def _run_when_free(connection: sqlite3.Connection, statement: str, deadline: flo
     with _waiting(connection, 0):
         while True:
             try:
-                with closing(connection.execute(statement)):
-                    return
+                connection.execute(statement).close()
+                return
             except sqlite3.OperationalError as error:
                 if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
                     raise
