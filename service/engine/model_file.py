@@ -71,7 +71,10 @@ def write(
         "summary": summary and {"fidelity": summary.fidelity, "tree": to_document(summary.tree)},
         "trees": [to_document(tree) for tree in predictor.trees],
     }
-    return orjson.dumps(document, lambda part: part.model_dump(mode="json"), orjson.OPT_SERIALIZE_NUMPY)
+    # pydantic writes its own parts, since a label may be an integer past orjson's 64 bits.
+    return orjson.dumps(
+        document, lambda part: orjson.Fragment(part.model_dump_json()), orjson.OPT_SERIALIZE_NUMPY
+    )
 
 
 def read(content: bytes) -> dict[str, Any]:

@@ -93,6 +93,13 @@ def test_an_infinite_number_in_rows_is_not_taken_for_a_missing_one(sqlite_server
     assert answer.get("error", answer)["status"] == 422
 
 
+def test_any_text_or_integer_that_json_holds_can_be_stored(api, name):
+    rows = [{**row, "a\0": "b\0" + row["region"]} for row in ROWS]
+    train(api, name, rows=rows, exclude_labels=[2**80, "c\0"])
+    assert ok(api.get(f"/models/{name}/export"))["options"]["exclude_labels"] == [2**80, "c\0"]
+    assert ok(api.get(f"/models/{name}"))["inputs"][-1]["name"] == "a\0"
+
+
 def test_an_idempotency_key_starts_one_job_for_each_api_key(server, name):
     before = stored(server)
 

@@ -1,11 +1,13 @@
 """Options against the data. Each check serves both a dataset's profile, before a job, and training itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 
+from service.engine.data.column import Column
 from service.engine.data.frames import no_such_column
 from service.engine.data.levels import likeness, spelling
 from service.engine.data.notice import listed
+from service.engine.data.values import UNSEEN, parse
 from service.engine.files.dates import days_of
 from service.engine.files.kinds import ColumnType
 from service.engine.options import ColumnOptions, TrainOptions, Validation
@@ -89,6 +91,14 @@ def check_column(name: str, asked: ColumnOptions, settled: ColumnType) -> None:
         if not keys or "" in keys or len(keys) < len(asked.order):
             detail = f"The `order` of `{name}` must list each level once, and no blank one."
             raise Invalid("invalid_option", detail, field=f"columns.{name}.order")
+
+
+def check_order(column: Column, levels: Iterable[str]) -> None:
+    if unranked := [level for level in levels if parse(level, column) == UNSEEN]:
+        detail = (
+            f"The `order` of `{column.name}` lacks {listed(unranked)}. List every level that the rows have."
+        )
+        raise Invalid("invalid_option", detail, field=f"columns.{column.name}.order")
 
 
 def _misplaced(name: str, option: str, why: str) -> Invalid:

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from service.engine.compiled import Array
-from service.engine.data.checks import check_column, declared_type
+from service.engine.data.checks import check_column, check_order, declared_type
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, take
 from service.engine.data.guards import doubts_about, reason_to_leave_out
 from service.engine.data.levels import count_levels, key_of, spelling
-from service.engine.data.notice import Notice, listed
+from service.engine.data.notice import Notice
 from service.engine.data.statistics import describe_levels, describe_numbers
 from service.engine.data.table import distinct_cells, kind_of, parse_distinct, refuse_strays
-from service.engine.data.values import UNSEEN, parse
+from service.engine.data.values import parse
 from service.engine.options import ColumnOptions
-from service.errors import Invalid
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +53,8 @@ def read_input(name: str, cells: Cells, asked: ColumnOptions, training: Array) -
     seen, notices = count_levels(name, zip(distinct, counts, strict=True), asked.case_sensitive)
     fields["levels"] = list(seen) if asked.order is None else [spelling(level) for level in asked.order]
     column = Column(**fields)
-    if asked.order is not None and (unranked := [level for level in seen if parse(level, column) == UNSEEN]):
-        detail = (
-            f"The `order` of `{name}` lacks {listed(unranked)}. List every level that the training rows have."
-        )
-        raise Invalid("invalid_option", detail, field=f"columns.{name}.order")
+    if asked.order is not None:
+        check_order(column, seen)
     if notices or asked.order is not None:
         fields["variants"] = _variants(column, compress(distinct, counts))
     return Input(fields, cells, parse_distinct(distinct, codes, column), bool(declared), notices)

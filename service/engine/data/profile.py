@@ -10,6 +10,7 @@ from service.engine.data.checks import (
     NO_OPTIONS,
     check_classes,
     check_column,
+    check_order,
     declared_task,
     declared_type,
     input_names,
@@ -20,13 +21,14 @@ from service.engine.data.encoding import decode
 from service.engine.data.frames import Cells, Table, as_series, each
 from service.engine.data.guards import reason_to_leave_out
 from service.engine.data.labels import MOST_NUMBERED_CLASSES, one_class, too_few_rows
-from service.engine.data.levels import count_levels
-from service.engine.data.notice import Notice
+from service.engine.data.levels import count_levels, spelling
+from service.engine.data.notice import Notice, shown
 from service.engine.data.table import kind_of, refuse_strays
 from service.engine.data.target import Target
-from service.engine.files.cells import plain
+from service.engine.files.cells import is_marker, plain
 from service.engine.files.kinds import ColumnType
-from service.engine.options import TrainOptions
+from service.engine.files.numbers import read_number
+from service.engine.options import TrainOptions, Validation
 from service.errors import Invalid
 
 _TOP = MOST_NUMBERED_CLASSES
@@ -119,6 +121,8 @@ def check_options(options: TrainOptions, found: Profile) -> str | None:
     target = columns[options.target]
     if (labelled := found.rows - target.missing) < 2:
         raise too_few_rows(labelled, found.rows, options)
+    if options.weight is not None and not options.exclude_labels:
+        _check_numbers(columns[options.weight], "invalid_weight", "a weight")
     weighs_zero = options.weight is not None and columns[options.weight].low == 0
     keeps_labels = not options.exclude_labels and not weighs_zero
     faults = {notice.feature: notice for notice in found.warnings if notice.code == "mixed_column"}
@@ -141,6 +145,7 @@ def _check_inputs(
     warnings: list[Notice],
 ) -> None:
     left_out = {notice.feature for notice in warnings if notice.code in ("id_ignored", "date_ignored")}
+    is_by_time = isinstance(options.validation, Validation) and options.validation.column is not None
     used = 0
     for column in inputs:
         asked = options.columns.get(column.name, NO_OPTIONS)
@@ -150,6 +155,13 @@ def _check_inputs(
             check_column(column.name, asked, declared or column.type)
             if column.name in faults and declared in (None, "numeric"):
                 raise Invalid("mixed_column", faults[column.name].detail, field=column.name)
+            # A level may be new in the rows that are set aside by time.
+            if asked.order is not None and column.type == "categorical" and not is_by_time:
+                levels = [spelling(level) for level in asked.order]
+                ordered = Column(
+                    **asked.model_dump() | {"name": column.name, "type": "categorical", "levels": levels}
+                )
+                check_order(ordered, [str(frequent.value) for frequent in column.top])
     if not used:
         raise no_inputs(options, [column.name for column in inputs])
 
@@ -163,6 +175,7 @@ def _check_target(options: TrainOptions, target: ColumnProfile) -> str | None:
         task = "classification" if is_listed and not has_fractions else "regression"
     if task == "regression":
         check_classes(options, 0)
+        _check_numbers(target, "invalid_value", "a target of regression")
     elif target.type != "date" and not options.columns.get(target.name, NO_OPTIONS).case_sensitive:
         if target.distinct == 1:
             raise one_class(target.name, values[0])
@@ -171,6 +184,13 @@ def _check_target(options: TrainOptions, target: ColumnProfile) -> str | None:
         if is_listed and not has_fractions:
             _check_labels(options, Target(name=target.name, task="classification", classes=sorted(values)))
     return task or ("classification" if target.type == "categorical" else None)
+
+
+def _check_numbers(column: ColumnProfile, code: str, role: str) -> None:
+    texts = [str(frequent.value) for frequent in column.top] if column.type == "categorical" else []
+    if words := [text for text in texts if read_number(text) is None and not is_marker(text)]:
+        detail = f"`{column.name}` holds text, such as {shown(words[0])}, and {role} must be a number."
+        raise Invalid(code, detail, field=column.name)
 
 
 def _check_labels(options: TrainOptions, target: Target) -> None:
