@@ -1,0 +1,179 @@
+"""A database that is stopped, frozen, locked or full."""
+
+import errno
+import shutil
+import statistics
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psycopg
+import pytest
+
+from service.settings import MIB
+from tests.calls import POOR, database_of, ok, predict, refused, stored, train, upload
+from tests.faults import load
+from tests.servers import POSTGRES_USER, Postgres, Server, bearer, eventually, paused
+
+pytestmark = pytest.mark.soak
+needs_postgres = pytest.mark.skipif(not Postgres.programs(), reason="Postgres is not installed")
+
+
+def assert_refused_meanwhile(traffic, seconds):
+    assert traffic.statuses == {200, 503}
+    refusals = [call for call in traffic.calls if call.status == 503]
+    for call in refusals:
+        refused(call.response, 503, "database_unavailable")
+        assert call.response.headers["retry-after"]
+    assert max(call.seconds for call in traffic.calls) < seconds
+    return refusals
+
+
+@pytest.mark.parametrize("fault", [Postgres.stopped, Postgres.frozen])
+@needs_postgres
+def test_predictions_and_a_job_go_on_through_30_seconds_without_postgres(tmp_path, fault):
+    with (
+        Postgres() as cluster,
+        Server(tmp_path, "--trainers=2", database_url=cluster.new_database()) as server,
+        Server(tmp_path, "--trainers=0", **server.settings, max_outage_seconds=10) as strict,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        api = server.http
+        train(api, "live")
+        ok(predict(strict.http, "live"))
+        batch = {"model": "live", "records": [POOR] * 50}
+        with (
+            load.predictions(server, "live") as plain,
+            load.Traffic(server, lambda http: http.post("/predict", json=batch), pause=0.1) as batches,
+            load.decisions(server, "live", callers=4, pause=0.1) as recorded,
+            load.Traffic(server, lambda http: http.get("/jobs"), callers=30, pause=1) as listing,
+        ):
+            waiting = thread.submit(api.post, "/train?wait=120", json=load.boosting(api, "slow", trees=300))
+            (job,) = eventually(lambda: ok(api.get("/jobs?status=running"))["items"])
+            with ExitStack() as outage:
+                with paused(server.spawned()):  # So that the job ends in the outage.
+                    outage.enter_context(fault(cluster))
+                time.sleep(30)
+                ok(api.get("/readyz"))
+                refused(predict(api, "live", headers=bearer("made meanwhile, perhaps")), 503)
+                refused(predict(strict.http, "live"), 503, "database_unavailable")
+                refused(strict.http.get("/readyz"), 503)
+                assert not waiting.done()
+            recorded.wait_for_success()
+            listing.wait_for_success()
+
+        assert plain.statuses == batches.statuses == {200}
+        assert max(call.seconds for call in plain.calls + batches.calls) < 2
+        for traffic in (recorded, listing):
+            assert statistics.median(call.seconds for call in assert_refused_meanwhile(traffic, 10)) < 1
+        load.assert_recorded(api, "live", recorded)
+        ended = ok(waiting.result())
+        assert (ended["id"], ended["status"], ended["attempt"]) == (job["id"], "succeeded", 1)
+        eventually(lambda: predict(strict.http, "live").is_success)
+        assert train(api, "slow")["model"] == "slow:2"
+
+
+def test_predictions_go_on_while_another_program_holds_sqlites_lock(tmp_path):
+    with Server(tmp_path) as server:
+        train(server.http, "live")
+        with (
+            load.predictions(server, "live") as plain,
+            load.decisions(server, "live") as recorded,
+            load.Traffic(server, lambda http: http.post("/jobs/none/cancel"), callers=8, pause=1) as writes,
+        ):
+            with database_of(server) as database, database.write():
+                eventually(lambda: 503 in recorded.statuses and 503 in writes.statuses)
+                ok(server.http.get("/models"))
+            recorded.wait_for_success()
+        assert plain.statuses == {200}
+        assert_refused_meanwhile(recorded, 25)
+        assert max(call.seconds for call in writes.calls) < 25
+        load.assert_recorded(server.http, "live", recorded)
+
+
+@pytest.fixture
+def disk():
+    """A folder on a file system of its own, of 112 MiB."""
+    with TemporaryDirectory(prefix="whytree-disk-") as folder:
+        if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=112m", "tmpfs", folder]).returncode:
+            pytest.skip("Mounting a small disk needs root, on Linux")
+        yield Path(folder)
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@contextmanager
+def filled(disk, spare=0):
+    ballast = disk / "ballast"
+    try:
+        ballast.write_bytes(bytes(shutil.disk_usage(disk).free - spare))
+    except OSError as error:
+        assert error.errno == errno.ENOSPC
+    yield
+    ballast.unlink()
+
+
+@pytest.fixture
+def url_on_disk(backend, disk):
+    if backend == "sqlite":
+        yield f"sqlite:///{disk}/whytree.db"
+        return
+    with Postgres() as cluster:  # Its log is elsewhere: Postgres stops when that is full.
+        (disk / "tables").mkdir()
+        shutil.chown(disk / "tables", POSTGRES_USER)
+        with psycopg.connect(cluster.new_database(), autocommit=True) as connection:
+            connection.execute(f"CREATE TABLESPACE small LOCATION '{disk}/tables'")
+        yield cluster.new_database("TABLESPACE small")
+
+
+@pytest.mark.parametrize("backend", ["sqlite", pytest.param("postgres", marks=needs_postgres)])
+def test_a_full_disk_is_named_and_leaves_nothing_half_written(url_on_disk, disk, tmp_path):
+    with Server(tmp_path, database_url=url_on_disk) as server:
+        api = server.http
+        train(api, "live")
+        body, before = load.boosting(api, "slow", trees=300), stored(server)
+        with load.predictions(server, "live") as plain, load.decisions(server, "live") as recorded:
+            id = load.start(api, body)
+            load.wait_until_at_work(server, id)
+            with ExitStack() as full:
+                with paused(server.spawned()):
+                    full.enter_context(filled(disk))
+                refused(api.post("/datasets", content=load.noise()), 503, "disk_full")
+                eventually(lambda: 503 in recorded.statuses and "The job stopped" in server.log)
+            recorded.wait_for_success()
+
+        assert plain.statuses == {200}
+        assert {call.response.json().get("code") for call in recorded.calls} == {None, "disk_full"}
+        load.assert_recorded(api, "live", recorded)
+        job = load.ended(api, id)
+        assert (job["status"], job["attempt"], job["error"]["code"]) == ("failed", 1, "disk_full")
+        left = ("blobs", "chunks", "datasets", "versions")
+        eventually(lambda: all(stored(server)[table] == before[table] for table in left))
+        assert train(api, "slow")["model"] == "slow:1"
+
+
+def test_uploads_leave_sqlite_the_room_to_record_and_to_delete(disk, tmp_path):
+    with Server(tmp_path, database_url=f"sqlite:///{disk}/whytree.db") as server:
+        api, file, ids = server.http, load.noise(300_000), []
+        train(api, "live")
+        with load.decisions(server, "live") as recorded:
+            while (response := api.post("/datasets", content=file)).is_success:
+                ids.append(response.json()["id"])
+            refused(response, 503, "disk_full")
+            ok(api.delete(f"/datasets/{ids[0]}"), 204)
+            upload(api, file)
+        assert recorded.statuses == {200}
+
+
+def test_an_upload_that_fills_the_temporary_folder_is_refused_and_removed(disk, tmp_path):
+    server, file = Server(tmp_path, "--trainers=0"), load.noise(200_000)
+    server.environment["TMPDIR"] = str(disk)
+    with server:
+        for spare in (5 * MIB, 14 * MIB):  # Too little for the file, and then for the table that is read.
+            with filled(disk, spare):
+                refused(server.http.post("/datasets", content=file), 503, "disk_full")
+                refused(server.http.post("/datasets", files={"file": file}), 503, "disk_full")
+            assert not list(disk.iterdir())
+        upload(server.http, file)
