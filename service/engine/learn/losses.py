@@ -9,11 +9,13 @@ _LEAST_HESSIAN = 1e-12
 _CALIBRATING_STEPS = 50
 
 
-def squared_errors(outputs: Array, y: Array) -> Array:
-    """Each row's Brier score, or the square of its miss. With two classes, just one of them counts."""
+def summed_error(outputs: Array, y: Array, weight: Array) -> float:
+    """Of each row's Brier score, or the square of its miss. With two classes, just one of them counts."""
     if outputs.shape[1] <= 2:
-        return np.asarray((outputs[:, -1] - y) ** 2)
-    return np.asarray((outputs**2).sum(axis=1) + 1 - 2 * outputs[np.arange(len(y)), y.astype(np.intp)])
+        errors = (outputs[:, -1] - y) ** 2
+    else:
+        errors = (outputs**2).sum(axis=1) + 1 - 2 * outputs[np.arange(len(y)), y.astype(np.intp)]
+    return float((weight * errors).sum())  # BLAS would round a long product by its number of threads.
 
 
 def node_errors(held: Tally, output: Array, centre: Array) -> Array:

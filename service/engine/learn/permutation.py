@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from service.engine.data.sample import Sample
-from service.engine.learn.losses import squared_errors
+from service.engine.learn.losses import summed_error
 from service.engine.learn.problem import Problem
 from service.engine.report.tally import weights_of
 from service.engine.tree.impurity import ranked
@@ -27,12 +27,12 @@ def permutation_importances(
     for sample, predictor in trials:
         rows = random.permutation(len(sample))[: _MOST_ROWS // len(trials)]
         values, y, weight = np.asfortranarray(sample.values[rows]), sample.y[rows], weights_of(sample)[rows]
-        before = weight @ squared_errors(predictor.outputs(values), y)
+        before = summed_error(predictor.outputs(values), y, weight)
         for at, name in enumerate(names):
             column = values[:, positions[name]]
             kept = column.copy()
             random.shuffle(column)
-            rises[at] += weight @ squared_errors(predictor.outputs(values), y) - before
+            rises[at] += summed_error(predictor.outputs(values), y, weight) - before
             column[:] = kept
         total += weight.sum()
     return ranked(names, rises / total)

@@ -85,10 +85,13 @@ class Problem:
         return Sample(values, self.sample.y[rows], self.weight[rows], self.sample.rows[rows])
 
     def labels(self, weight: Array | None = None) -> Labels:
-        y, weight = self.sample.y, self.weight if weight is None else weight
+        """An ensemble gives each tree's own weights, and needs the leaves that rows end in."""
+        y, ends = self.sample.y, np.empty(0 if weight is None else len(weight), np.int32)
+        weight = self.weight if weight is None else weight
         factors = self.in_rows if self.style == state.GAIN_RATIO else self.class_weight
-        tilted = weight if factors is None else weight * factors[y.astype(np.intp)]
-        return Labels(y, weight, tilted, np.empty(len(y), np.int32))
+        if factors is None:
+            return Labels(y, weight[:0], weight, ends)
+        return Labels(y, weight, weight * factors[y.astype(np.intp)], ends)
 
     @cached_property
     def in_rows(self) -> Array:

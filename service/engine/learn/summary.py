@@ -65,7 +65,9 @@ def _mimic(problem: Problem, weight: Array, outputs: Array, shown: slice) -> tup
 def _r_squared(guess: Array, truth: Array, weight: Array) -> float:
     if not len(truth):
         return 0.0
-    missed = weight @ ((truth - guess) ** 2).sum(axis=1)
-    spread = weight @ ((truth - np.average(truth, axis=0, weights=weight)) ** 2).sum(axis=1)
+    missed, spread = (
+        np.average(((truth - centre) ** 2).sum(axis=1), weights=weight)
+        for centre in (guess, np.average(truth, axis=0, weights=weight))
+    )
     is_constant = np.ptp(truth, axis=0).max() == 0
     return float(np.allclose(guess, truth) if is_constant else 1 - missed / spread)

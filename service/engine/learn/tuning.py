@@ -12,7 +12,7 @@ from service.engine.data.sample import Sample
 from service.engine.learn import complexity
 from service.engine.learn.grower.growth import Grown
 from service.engine.learn.grower.state import BINARY, SQUARES, WEIGHT
-from service.engine.learn.losses import node_errors, squared_errors
+from service.engine.learn.losses import node_errors, summed_error
 from service.engine.learn.problem import Problem, Report, in_turn
 from service.engine.report.tally import tally, weights_of
 from service.engine.tree.estimates import estimated
@@ -135,11 +135,9 @@ def _fold(problem: Problem, held: Sample, leaf_size: int | float, shrinkages: tu
     grown, alphas = grow_cautiously(problem, leaf_size)
     counted = tally(grown.tree, held)
     outputs = np.stack([estimated(grown.tree, problem.signs, shrinkage).output for shrinkage in shrinkages])
-    at_root = weights_of(held) @ squared_errors(np.tile(outputs[0, 0], (len(held), 1)), held.y)
+    at_root = summed_error(np.tile(outputs[0, 0], (len(held), 1)), held.y, weights_of(held))
     errors = node_errors(counted, outputs, outputs[0, 0])
-    return _Fold(
-        grown.tree.parents, alphas, counted.totals.copy(), outputs[..., -1].copy(), errors, float(at_root)
-    )
+    return _Fold(grown.tree.parents, alphas, counted.totals.copy(), outputs[..., -1].copy(), errors, at_root)
 
 
 @kernel

@@ -52,7 +52,9 @@ def _steps_up(tree: Tree, signs: Array) -> Array:
         under[tree.parents[node]] |= under[node]
     for feature in np.unique(features):
         admits, ordered = _admitted(tree, inner[features == feature].tolist(), under)
-        is_apart = admits.astype(np.float32) @ admits.T == 0
+        is_apart = np.ones(n_apart.shape, np.bool_)
+        for bits in np.packbits(admits, axis=1).T.copy():
+            is_apart &= bits[:, None] & bits == 0
         lowest = np.where(admits[:, ordered].any(axis=1), admits[:, ordered].argmax(axis=1), np.nan)
         place = lowest * signs[feature]
         n_apart += is_apart

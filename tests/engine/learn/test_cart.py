@@ -69,10 +69,10 @@ def test_every_split_is_the_best_there_is(seed, n_rows, is_weighted, n_classes, 
 
 
 @pytest.mark.parametrize(("n_classes", "criterion"), TASKS)
-@pytest.mark.parametrize("is_weighted", [False, True])
-def test_so_it_is_where_most_rows_share_a_value(is_weighted, n_classes, criterion):
+@pytest.mark.parametrize("by_class", [False, True])
+def test_so_it_is_where_most_rows_share_a_value(by_class, n_classes, criterion):
     frame, columns = sparse_table(n_classes, 900, n_classes), {"coded": COLUMNS["coded"]}
-    weight = np.random.default_rng(0).lognormal(size=900) if is_weighted else np.ones(900)
+    weight = np.where(frame["y"] == 1, 2.7, 0.6) if by_class else np.random.default_rng(0).lognormal(size=900)
     model = check_every_split(frame, weight, columns, criterion, max_depth=6)
     features = rank(encode_table(model.columns, frame), model.columns).features
     assert (features["bulk"] != NO_BULK).all()

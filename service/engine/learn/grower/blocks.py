@@ -6,6 +6,7 @@ whose bound reaches the best cut between blocks are then scanned row by row.
 
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import beats, is_allowed, note
+from service.engine.learn.grower.flags import class_weights
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.machine import AHEAD, UNCACHED_FROM, prefetch
 from service.engine.learn.grower.state import LEFT, ROWS, SUMS, TOTAL, WEIGHT, Record
@@ -23,9 +24,14 @@ def _count_blocks(entries: Array) -> int:
 
 
 @kernel
-def sum_blocks(entries: Array, stats: Array, pivot: float, blocks: Array) -> None:
+def sum_blocks(rules: Record, entries: Array, stats: Array, pivot: float, blocks: Array) -> None:
     last = len(entries) - 1
     for block in range(_count_blocks(entries)):
+        if rules.is_flagged:
+            of_0, of_1 = class_weights(rules, entries[block * BLOCK :][:BLOCK])
+            blocks[block, _BLOCK_WEIGHT] = of_0 + of_1
+            blocks[block, _RISE], blocks[block, _FALL] = of_1 * (1 - pivot), of_0 * pivot
+            continue
         own, ahead = entries[block * BLOCK :], entries[min(block * BLOCK + AHEAD, last - BLOCK) :]
         weight = amount = size = 0.0
         for i in range(BLOCK):

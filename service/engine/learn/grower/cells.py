@@ -119,14 +119,15 @@ def _count_rows(
     for i in range(len(ids)):
         row = ids[i]
         share = stats[i].weight / labels.weight[row] if may_blend else 1.0
-        own = share * labels.population[row]
+        own = share * labels.population[row] if len(labels.population) else stats[i].weight
         samples, weight = samples + share, weight + own
-        labels.ends[row] = index
+        if len(labels.ends):
+            labels.ends[row] = index
         if len(counts):
-            counts[np.uint8(labels.y[row])] += share
-            totals[np.uint8(labels.y[row])] += own
+            counts[np.uint8(stats[i].target)] += share
+            totals[np.uint8(stats[i].target)] += own
         else:
-            summed += own * labels.y[row]
+            summed += own * stats[i].target
     node.samples, node.weight = samples, weight
     if not len(counts):
         totals[0] = summed

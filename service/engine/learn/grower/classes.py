@@ -41,7 +41,7 @@ def cut_by_classes(
     for first in range(0, len(entries) - 1, size):
         own, before = entries[first : first + size + 1], best.gain
         if len(own) > size:
-            sum_entries(rules.criterion, own[:-1], stats, 0.0, block)
+            sum_entries(rules, own[:-1], stats, cell.pivot, block)
             if own[0] >> 32 == own[-1] >> 32 or _most_gain(rules, left, block, total, table) <= before:
                 add(left, block, 1.0)
                 continue

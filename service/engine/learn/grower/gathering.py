@@ -56,7 +56,7 @@ def gather(growth: Growth, scratch: Scratch, cell: Record, index: int, best: Rec
         entries = entries[taken:]
         if has_bulk:
             gap = first_of_rank(entries, feature.bulk)
-            _sum_bulk(rules.criterion, cell, groups[:count], entries, gap, stats, scratch.vectors)
+            _sum_bulk(rules, cell, groups[:count], entries, gap, stats, scratch.vectors)
         if has_bulk and feature.bulk < feature.n_codes:
             _insert(groups, ranks, count, scratch.vectors[BULK], feature.bulk)
             count, gap = count + 1, -1
@@ -85,12 +85,12 @@ def can_be_split(rows: Gathered) -> bool:
 
 @inlined
 def _sum_bulk(
-    criterion: int, cell: Record, groups: Array, entries: Array, gap: int, stats: Array, vectors: Array
+    rules: Record, cell: Record, groups: Array, entries: Array, gap: int, stats: Array, vectors: Array
 ) -> None:
     """It is what the other rows leave of the total."""
     below, bulk = vectors[BELOW], vectors[BULK]
-    sum_entries(criterion, entries[:gap], stats, cell.pivot, below)
-    sum_entries(criterion, entries[gap:], stats, cell.pivot, bulk)
+    sum_entries(rules, entries[:gap], stats, cell.pivot, below)
+    sum_entries(rules, entries[gap:], stats, cell.pivot, bulk)
     for k in range(len(bulk)):
         bulk[k] = vectors[TOTAL, k] - below[k] - bulk[k]
     for i in range(len(groups)):

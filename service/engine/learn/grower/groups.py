@@ -2,6 +2,7 @@
 
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import add, add_row, copy, fill
+from service.engine.learn.grower.flags import class_weights
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.machine import LANES, add_lanes
 from service.engine.learn.grower.state import ROWS, SQUARES, SUMS, WEIGHT, Record
@@ -41,17 +42,26 @@ def tally_together(bins: Array, firsts: Array, ids: Array, stats: Array, histogr
 
 
 @kernel
-def sum_entries(criterion: int, entries: Array, stats: Array, pivot: float, sums: Array) -> None:
+def sum_entries(rules: Record, entries: Array, stats: Array, pivot: float, sums: Array) -> None:
     fill(sums, 0.0)
     weight = amount = 0.0
-    for i in range(len(entries)):
-        stat = stats[entries[i] & INDEX]
-        weight += stat.weight
-        if criterion == SQUARES:
-            amount += stat.weight * (stat.target - pivot)
-        else:
+    if rules.is_flagged:
+        of_0, of_1 = class_weights(rules, entries)
+        weight, amount = of_0 + of_1, of_1 * (1 - pivot) - of_0 * pivot
+        if rules.criterion != SQUARES:
+            sums[SUMS], sums[SUMS + 1] = of_0, of_1
+    elif rules.criterion == SQUARES:
+        for i in range(len(entries)):
+            stat = stats[entries[i] & INDEX]
+            weight, amount = weight + stat.weight, amount + stat.weight * (stat.target - pivot)
+    else:
+        for i in range(len(entries)):
+            stat = stats[entries[i] & INDEX]
+            weight += stat.weight
             sums[SUMS + (int(stat.target) & INDEX)] += stat.weight
-    sums[ROWS], sums[WEIGHT], sums[SUMS] = len(entries), weight, sums[SUMS] + amount
+    sums[ROWS], sums[WEIGHT] = len(entries), weight
+    if rules.criterion == SQUARES:
+        sums[SUMS] = amount
 
 
 @kernel

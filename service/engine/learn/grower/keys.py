@@ -4,8 +4,11 @@ import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel
 
-INDEX = 2**32 - 1
-MOST_DIGITS = 2**10
+INDEX_BITS = 31
+FLAG = 2**INDEX_BITS
+INDEX = FLAG - 1
+_DIGIT_BITS = 10
+MOST_DIGITS = 2**_DIGIT_BITS
 _RADIX_FROM = 40  # keys
 _MAGNITUDE = 2**63 - 1
 
@@ -15,6 +18,17 @@ def ordered_bits(value: float) -> int:
     """Both zeros give 0, and a round number keeps its low bits clear whatever its sign."""
     bits = np.float64(value).view(np.int64)
     return int(-(bits & _MAGNITUDE) if bits < 0 else bits)
+
+
+@inlined
+def order_key(value: float, index: int) -> int:
+    return (ordered_bits(value) >> 1) + 2**62 & ~INDEX | index
+
+
+@inlined
+def sort_order(order: Array, count: int) -> None:
+    """Sort the first `count` keys, using the rest of the array as room."""
+    _sort_by_high_bits(order[:count], np.int64(INDEX_BITS), order[count:], order[2 * count :])
 
 
 @inlined
@@ -46,21 +60,27 @@ def sort_keys(keys: Array) -> None:
 @kernel
 def sort_by_rank(ranks: Array, ids: Array, start: int, entries: Array, spare: Array, counts: Array) -> None:
     """Make the entries of the rows in `ids`, whose positions begin at `start`."""
-    highest = 0
     for i in range(len(ids)):
         entries[i] = np.int64(ranks[ids[i]]) << 32 | (start + i)
-        highest = max(highest, entries[i] >> 32)
-    if len(ids) < _RADIX_FROM:
-        sort_keys(entries)
+    _sort_by_high_bits(entries, np.int64(32), spare, counts)
+
+
+@kernel
+def _sort_by_high_bits(keys: Array, shift: int, spare: Array, counts: Array) -> None:
+    """A radix sort. Its passes come in pairs, so that the last ends in `keys`."""
+    if len(keys) < _RADIX_FROM:
+        sort_keys(keys)
         return
-    bits = 1  # Passes come in pairs, so that the last ends in `entries`.
-    while highest >> 2 * bits and 1 << bits < MOST_DIGITS:
-        bits += 1
-    shift = 32
-    while highest >> shift - 32:
-        _spread(entries, shift, counts[: 1 << bits], spare)
-        _spread(spare[: len(entries)], shift + bits, counts[: 1 << bits], entries)
-        shift += 2 * bits
+    used, width = 0, 1
+    for i in range(len(keys)):
+        used |= keys[i] >> shift
+    while used >> width:
+        width += 1
+    n_pairs = -(-width // (2 * _DIGIT_BITS))
+    bits = -(-width // (2 * n_pairs))
+    for pair in range(n_pairs):
+        _spread(keys, shift + 2 * pair * bits, counts[: 1 << bits], spare)
+        _spread(spare[: len(keys)], shift + (2 * pair + 1) * bits, counts[: 1 << bits], keys)
 
 
 @inlined

@@ -5,7 +5,7 @@ import numpy as np
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import add, fill, score_of
 from service.engine.learn.grower.cuts import try_left
-from service.engine.learn.grower.keys import INDEX, ordered_bits, sort_keys
+from service.engine.learn.grower.keys import INDEX, order_key, sort_order
 from service.engine.learn.grower.many_way import gain_of_groups
 from service.engine.learn.grower.ranks import MISSING
 from service.engine.learn.grower.state import LEFT, NO_GAIN, ROWS, SUMS, TOTAL, WEIGHT, Record
@@ -45,13 +45,13 @@ def cut_levels(
 ) -> None:
     """The best cut of the levels in the order of their effects, which also places those that are not here."""
     for i in range(len(groups)):
-        order[i] = ordered_bits(effects[ranks[i]]) & ~INDEX | i
-    sort_keys(order[: len(groups)])
+        order[i] = order_key(effects[ranks[i]], i)
+    sort_order(order, len(groups))
     fill(vectors[LEFT], 0.0)
     whole = score_of(rules, vectors[TOTAL], table)
     for i in range(len(groups) - 1):
         add(vectors[LEFT], groups[order[i] & INDEX], 1.0)
-        if order[i] >> 32 != order[i + 1] >> 32:
+        if order[i] | INDEX != order[i + 1] | INDEX:
             try_left(rules, cell, 0.0, i, whole, vectors, table, best)
     if best.gain > NO_GAIN:
         middle = (effects[ranks[order[best.at] & INDEX]] + effects[ranks[order[best.at + 1] & INDEX]]) / 2

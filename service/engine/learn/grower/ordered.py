@@ -36,7 +36,7 @@ def search_ordered(
         order_groups(rows.groups, vectors, 0.0, order)
     for part in range(1 + (rows.gap >= 0) if rules.criterion == SQUARES else 0):
         entries, blocks = _part(rows, scratch, part)
-        sum_blocks(entries, growth.rows.stats[cell.depth & 1], cell.pivot, blocks)
+        sum_blocks(rules, entries, growth.rows.stats[cell.depth & 1], cell.pivot, blocks)
     for placement in range(max(2 * n_codes, 1)):
         first, last = max(placement - n_codes, 0), min(placement, n_codes)
         fill(vectors[LEFT], 0.0)

@@ -26,7 +26,7 @@ def prepare(growth: Growth, scratch: Scratch, node: int, first_feature: int, las
         if growth.ranks.features[index].is_counted:
             continue
         if node == 0:
-            if not growth.progress.has_entries:
+            if growth.rules.is_flagged or not growth.progress.has_entries:
                 count = _select(growth.ranks.entries[index], rows.moved, entries)
                 end_list(entries[: family[0].end], count)
         elif len(family) == 2 and not parent.n_blended:
@@ -63,18 +63,18 @@ def _select(shared: Array, moved: Array, entries: Array) -> int:
 def _divide_in_two(span: Array, moved: Array, family: Array, spare: Array) -> None:
     """A stable partition with no branch: every entry is written to both sides, and one side advances."""
     entries, middle = span[: n_listed(span)], family[1].start
-    n_left = n_right = np.uint64(0)
+    n_left = np.uint64(0)
     for i in range(len(entries)):
         if len(span) >= UNCACHED_FROM:
             prefetch(moved, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
         position = moved[entries[i] & INDEX]
-        entries[n_left] = spare[n_right] = entries[i] & ~INDEX | position
-        n_right += np.uint64(position >= middle)
+        entries[n_left] = spare[np.uint64(i) - n_left] = entries[i] & ~INDEX | position
         n_left += np.uint64(position < middle)
     left, right = span[: middle - family[0].start], span[middle - family[0].start :]
+    n_right = len(entries) - np.int64(n_left)
     copy(right[:n_right], spare)
     end_list(left, np.int64(n_left))
-    end_list(right, np.int64(n_right))
+    end_list(right, n_right)
 
 
 @kernel

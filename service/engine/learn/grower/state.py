@@ -48,6 +48,9 @@ RULES = _record(
     scale=float,  # from the criterion's sums to impurity as users know it
     subtracts=bool,  # a larger child's histogram is its parent's less its sibling's
     splits_per_round=int,
+    is_flagged=bool,  # see `flags`; this and the two weights are found as the root is planted
+    weight_of_0=float,
+    weight_of_1=float,
 )
 
 # A node's rows are a range of positions. Splitting a node renumbers them, so that each child's are adjacent.
@@ -136,9 +139,9 @@ class Labels(NamedTuple):
     """By row."""
 
     y: Array
-    population: Array  # the weight that outputs are estimated with
+    population: Array  # the weight that outputs are estimated with; empty if it is the same as the next
     weight: Array  # the weight that splits are chosen with; a row of 0 is not there
-    ends: Array  # filled in: the leaf that a row ends in
+    ends: Array  # filled in: the leaf that a row ends in; empty if that is not wanted
 
 
 class Growth(NamedTuple):

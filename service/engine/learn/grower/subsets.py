@@ -5,7 +5,7 @@ import numpy as np
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.criteria import add, fill, score_of
 from service.engine.learn.grower.cuts import try_left
-from service.engine.learn.grower.keys import INDEX, ordered_bits, sort_keys
+from service.engine.learn.grower.keys import INDEX, order_key, sort_order
 from service.engine.learn.grower.levels import SMOOTHING
 from service.engine.learn.grower.state import (
     LEFT,
@@ -34,8 +34,8 @@ def order_groups(groups: Array, vectors: Array, prior_weight: float, order: Arra
         _find_axis(groups, total, axis, vectors[OTHER_TERMS])
     for i in range(len(groups)):
         mean = _along(groups[i], total, axis) / (groups[i, WEIGHT] + prior_weight)
-        order[i] = ordered_bits(mean) & ~INDEX | i
-    sort_keys(order[: len(groups)])
+        order[i] = order_key(mean, i)
+    sort_order(order, len(groups))
 
 
 @inlined

@@ -108,7 +108,7 @@ def scratch(growth: Growth, first_feature: int) -> Scratch:
         _aligned((MOST_COUNTED, max(n_sums, LANES))),
         np.empty((size, n_sums)),
         np.empty(size, np.int64),
-        np.empty(size, np.int64),
+        np.empty(2 * size + MOST_DIGITS, np.int64),
         np.zeros((state.N_VECTORS, n_sums)),
         np.empty((len(growth.rows.sides) // BLOCK, 3)),
         np.empty(len(growth.rows.sides), np.int64),
