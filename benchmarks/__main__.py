@@ -18,6 +18,9 @@ MODULES = [
     "upload",
     "scoring",
     "scoring_http",
+    "reports",
+    "listing",
+    "start",
 ]
 
 

@@ -17,7 +17,7 @@ import polars as pl
 import psutil
 from sklearn.tree import DecisionTreeClassifier
 
-from benchmarks.harness import QUICK, report, seconds
+from benchmarks.harness import QUICK, alone, report, seconds
 from tests.calls import ok, predict, train
 from tests.servers import ADMIN_KEY, Server
 
@@ -52,7 +52,7 @@ def by_service(server, path):
 
 
 def watch(server, path):
-    """Seconds, the peak megabytes of the API process and of any child, and the slowest /predict in ms."""
+    """Seconds, the peak megabytes of the API process and of any child, and the slowest /predict."""
     api, children, slowest, started = 0, 0, 0, time.perf_counter()
     with ThreadPoolExecutor(1) as thread:
         work = thread.submit(by_service, server, path)
@@ -65,13 +65,14 @@ def watch(server, path):
                 children = max(children, *(child.memory_info().rss for child in server.children()))
             time.sleep(0.05)
         work.result()
-    return time.perf_counter() - started, api / 1e6, children / 1e6, slowest * 1e3
+    return time.perf_counter() - started, api / 1e6, children / 1e6, slowest
 
 
 def growth(server, path, megabytes):
     write_csv(path, megabytes)
-    line = "{:.1f} s; API process {:.0f} MB; largest child {:.0f} MB; slowest /predict {:.0f} ms"
-    print(f"{megabytes:,} MB:", line.format(*watch(server, path)), flush=True)
+    figures = [("time", "s"), ("API process", "MB"), ("largest child", "MB"), ("slowest /predict", "s")]
+    for (what, unit), amount in zip(figures, watch(server, path), strict=True):
+        alone(f"{megabytes:,} MB CSV to a stored model, while predicting: {what}", amount, unit)
 
 
 def main():

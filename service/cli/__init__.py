@@ -1,5 +1,6 @@
 """The `whytree` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import gc
 import sys
 
 import typer
@@ -20,6 +21,7 @@ app.add_typer(keys.commands, name="keys")
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # At the usual 700, collections take a seventh of the time that imports do.
     try:
         app(prog_name="whytree")
     except (WhytreeError, OSError) as error:

@@ -109,11 +109,17 @@ def test_every_declared_field_is_one_of_the_servers(sqlite_server):
 
 
 @pytest.mark.parametrize(
-    ("module", "unwanted"),
-    [("service.client", {"numpy", "sqlalchemy"}), ("service.cli", {"numpy", "pydantic", "httpx"})],
+    ("start", "unwanted"),
+    [
+        ("import service.client", {"service.engine", "numpy", "sqlalchemy"}),
+        (
+            "from service.cli import app; app(['--help'], standalone_mode=False)",
+            {"service.engine", "numpy", "sqlalchemy", "pydantic", "httpx"},
+        ),
+    ],
 )
-def test_an_import_stays_light(module, unwanted):
-    code = f"import sys, {module}; print(*sys.modules)"
+def test_the_client_and_the_help_import_no_engine(start, unwanted):
+    code = f"{start}; import sys; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True
     )
