@@ -87,6 +87,7 @@ def routed() -> FastAPI:
         summary="Train decision trees, and get the reasons with every prediction.",
         docs_url=None,  # FastAPI's own page loads its scripts from the internet.
         redoc_url=None,
+        redirect_slashes=False,  # Behind a TLS proxy it would send callers, and their keys, to plain HTTP.
         lifespan=_lifespan,
         dependencies=[Depends(_refuse_unknown_query)],
         generate_unique_id_function=lambda route: route.name,

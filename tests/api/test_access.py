@@ -81,6 +81,7 @@ def test_a_wrong_key_is_refused(sqlite_server):
     ("route", "status"),
     [
         ("GET /nowhere", 404),
+        ("GET /jobs/", 404),
         ("GET /predict", 405),
         ("POST /predict?explain=false", 422),
         ("GET /jobs/a%00", 422),
