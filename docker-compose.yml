@@ -9,6 +9,8 @@ x-whytree: &whytree
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
+  logging: &rotated
+    driver: local # The default driver keeps every line for ever.
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   depends_on:
@@ -34,15 +36,21 @@ services:
     environment:
       WHYTREE_DATABASE_URL: *database-url
     healthcheck:
-      disable: true # The image's check calls the API, which a worker does not serve.
+      # The image's check calls the API, which a worker does not serve. `up --wait` fails on `disable: true`.
+      test: test -S /run/postgresql/.s.PGSQL.5432
     volumes:
       - socket:/run/postgresql
 
   # It has no network. Only a container that mounts its socket can reach it, so there is no password to leak.
   postgres:
     image: postgres:17-bookworm
+    # By default an error in its log may quote a row.
+    command: postgres -c log_error_verbosity=terse -c log_parameter_max_length=0
     network_mode: none
     restart: unless-stopped
+    stop_grace_period: 60s
+    shm_size: 256mb # Parallel queries can outgrow Docker's 64 MB.
+    logging: *rotated
     environment:
       POSTGRES_USER: whytree
       POSTGRES_HOST_AUTH_METHOD: trust

@@ -49,7 +49,9 @@ def examples(page):
 def variables(shared_server):
     """What the examples take from the environment."""
     server = shared_server("sqlite")
-    train(server.http, "demo", dataset=upload(server.http, LOANS.write_csv()), validation=None, **demo.OPTIONS)
+    train(
+        server.http, "demo", dataset=upload(server.http, LOANS.write_csv()), validation=None, **demo.OPTIONS
+    )
     dataset = upload(server.http, DATED.write_csv())
     return {
         "WHYTREE_DATABASE_URL": server.settings["database_url"],
