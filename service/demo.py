@@ -86,7 +86,7 @@ def _queue(settings: Settings, database: Database) -> str:
     with TemporaryDirectory() as folder:
         path = Path(folder, "synthetic-loans.csv")
         synthetic_loans().write_csv(path)
-        upload = Upload.of(path, path.name)
+        upload = Upload(path, path.name)
         dataset = read_upload(upload, ReadOptions(), settings).store(database, release.by)
     with database.write() as connection:
         return str(jobs.add(connection, plan.work(dataset.id))[0].id)
