@@ -37,6 +37,11 @@ def summing_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False, fastmath={"reassoc"})
 
 
+def subroutine(function: Function) -> Function:
+    """A loop that only kernels call. It needs no way in from Python, nor a cache, and so compiles sooner."""
+    return cast(Function, register_jitable(_nrt=False, forceinline=False, **_OPTIONS)(function))
+
+
 def inlined(function: Function) -> Function:
     """A step that is compiled into each kernel that takes it. Called from Python, it is plain Python."""
     return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
@@ -69,13 +74,11 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _digest(module: str) -> str:
-    """Covers a module of kernels and those that it imports."""
+    """Covers a module of kernels, those that it imports, and the options in this one."""
     path = _ROOT / f"{module.replace('.', '/')}.py"
     source = path.read_text(encoding="utf-8") if path.exists() else ""
-    if "service.engine.compiled" not in source:
-        return ""
-    imported = [_digest(name) for name in _ENGINE_IMPORT.findall(source) if name != __name__]
-    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()[:8]
+    imported = _ENGINE_IMPORT.findall(source) if f"from {__name__} import" in source else []
+    return hashlib.sha256("".join([source, *map(_digest, imported)]).encode()).hexdigest()[:8]
 
 
 def thread_count() -> int:

@@ -58,6 +58,7 @@ def fit(
     check_params(options)
     stage("preparing", 0, 0.1)
     prepared, algorithm = prepare(frame, options, validation_frame), ALGORITHMS[options.algorithm]
+    del frame, validation_frame  # A job's table is as large as the sample that was made of it.
     problem = _pose(prepared, options, algorithm)
     out_of_fold, start = None, 0.1
     trials: list[tuple[Sample, Any]] = [] if prepared.validation is None else [(prepared.validation, None)]

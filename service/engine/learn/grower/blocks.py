@@ -4,7 +4,7 @@ Entries are first summed in blocks. The sums bound the gain of any cut inside a 
 whose bound reaches the best cut between blocks are then scanned row by row.
 """
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import beats, is_allowed, note
 from service.engine.learn.grower.flags import class_weights
 from service.engine.learn.grower.keys import INDEX
@@ -23,7 +23,7 @@ def _count_blocks(entries: Array) -> int:
     return count if count >= _FEWEST_BLOCKS else 0
 
 
-@kernel
+@subroutine
 def sum_blocks(rules: Record, entries: Array, stats: Array, pivot: float, blocks: Array) -> None:
     last = len(entries) - 1
     for block in range(_count_blocks(entries)):
@@ -44,7 +44,7 @@ def sum_blocks(rules: Record, entries: Array, stats: Array, pivot: float, blocks
         blocks[block, _RISE], blocks[block, _FALL] = (size + amount) / 2, (size - amount) / 2
 
 
-@kernel
+@subroutine
 def cut_by_squares(
     rules: Record,
     cell: Record,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel, summing_kernel
+from service.engine.compiled import Array, inlined, subroutine, summing_kernel
 from service.engine.hashing import mixed
 from service.engine.learn.grower.criteria import add_row, score_of
 from service.engine.learn.grower.many_way import SLACK
@@ -18,7 +18,7 @@ from service.engine.learn.grower.state import (
     Record,
 )
 
-_ROUNDING = 1e-12  # of a node's squared error, or of its weight
+_ROUNDING = 1e-12  # of a node's squares about its pivot, or of its weight
 
 
 @inlined
@@ -49,7 +49,8 @@ def _sum_targets(rules: Record, cell: Record, stats: Array, sums: Array) -> floa
     cell.pivot = origin + amount / weight if rules.is_centred else 0.0
     sums[ROWS], sums[WEIGHT], sums[SUMS] = len(stats), weight, amount - weight * (cell.pivot - origin)
     error = max(squares - amount * amount / weight, 0.0)
-    cell.tolerance, cell.noise = _ROUNDING * error, error * weight_squares / weight**2
+    cell.tolerance = _ROUNDING * (error if rules.is_centred else squares)
+    cell.noise = error * weight_squares / weight**2
     return error
 
 
@@ -65,7 +66,7 @@ def _moments(stats: Array, origin: float) -> tuple[float, float, float, float]:
     return weight, amount, squares, weight_squares
 
 
-@kernel
+@subroutine
 def _sum_classes(rules: Record, cell: Record, stats: Array, sums: Array, index: int, table: Array) -> float:
     weight_squares = 0.0
     for i in range(len(stats)):
@@ -104,7 +105,7 @@ def close_node(growth: Growth, index: int) -> None:
     )
 
 
-@kernel
+@subroutine
 def _count_rows(
     labels: Record,
     ids: Array,
@@ -133,7 +134,7 @@ def _count_rows(
         totals[0] = summed
 
 
-@kernel
+@subroutine
 def draw_features(cell: Record, n_drawn: int, candidates: Array, deck: Array) -> None:
     """Mark the next few features of the node's own shuffle."""
     n_features = len(candidates)
@@ -157,7 +158,7 @@ def _goes_first(cells: Array, by_merit: bool, node: int, other: int) -> bool:
     )
 
 
-@kernel
+@subroutine
 def push(heap: Array, progress: Record, cells: Array, by_merit: bool, node: int) -> None:
     hole = progress.n_waiting
     progress.n_waiting += 1
@@ -167,7 +168,7 @@ def push(heap: Array, progress: Record, cells: Array, by_merit: bool, node: int)
     heap[hole] = node
 
 
-@kernel
+@subroutine
 def pop(heap: Array, progress: Record, cells: Array, by_merit: bool) -> None:
     progress.n_waiting -= 1
     node, hole, child = heap[progress.n_waiting], 0, 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import add, is_allowed, note, score, score_of, term, x_log_x
 from service.engine.learn.grower.groups import sum_entries
 from service.engine.learn.grower.keys import INDEX
@@ -22,9 +22,10 @@ from service.engine.learn.grower.state import (
 
 _ROWS_A_CLASS = 12  # in a block, at least; a bound costs as much as scanning a few
 _FEWEST_BLOCKS = 6
+_FAR_BELOW = 0.4  # of the best gain; under it, the next block is twice as long
 
 
-@kernel
+@subroutine
 def cut_by_classes(
     rules: Record,
     cell: Record,
@@ -36,18 +37,26 @@ def cut_by_classes(
     best: Record,
 ) -> None:
     left, block, total = vectors[LEFT], vectors[NEXT_BLOCK], vectors[TOTAL]
-    size = max(_ROWS_A_CLASS * (len(left) - SUMS), int(np.sqrt(len(entries))))
-    size = size if len(entries) >= _FEWEST_BLOCKS * size else len(entries) + 1
-    for first in range(0, len(entries) - 1, size):
+    size = least = _ROWS_A_CLASS * (len(left) - SUMS)
+    first, last = 0, len(entries) - 1
+    while first < last:
         own, before = entries[first : first + size + 1], best.gain
-        if len(own) > size:
+        if last >= _FEWEST_BLOCKS * least:
             sum_entries(rules, own[:-1], stats, cell.pivot, block)
-            if own[0] >> 32 == own[-1] >> 32 or _most_gain(rules, left, block, total, table) <= before:
+            most = _most_gain(rules, left, block, total, table) if own[0] >> 32 != own[-1] >> 32 else -np.inf
+            if most <= before:
                 add(left, block, 1.0)
+                first, size = first + size, 2 * size if most < _FAR_BELOW * before else size
                 continue
+            if size > least:
+                size //= 2
+                continue
+        else:
+            own = entries
         scan_classes(rules, cell, sign, own, stats, vectors, table, None, best)
         if best.gain > before:
             best.at += first
+        first += len(own) - 1
 
 
 @inlined
@@ -76,7 +85,7 @@ def _part(rules: Record, amount: float, weight: float, table: Array) -> float:
     return float(amount * amount / (weight + rules.l2))
 
 
-@kernel
+@subroutine
 def scan_classes(
     rules: Record,
     cell: Record,

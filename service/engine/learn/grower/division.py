@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 from service.engine.hashing import mixed
 from service.engine.learn.grower.bulk import n_listed
 from service.engine.learn.grower.criteria import fill, mean_of
@@ -70,19 +70,19 @@ def _mark_sides(growth: Growth, scratch: Scratch, index: int) -> None:
         _mark_entries(routing, index, cell, first_cut, entries, ids, rows.sides)
     if growth.rules.missing == SURROGATE:
         node.missing = majority
-        add_surrogates(growth, index, majority)
+        add_surrogates(growth, scratch, index, majority)
         for position in range(cell.start, cell.end):
             if rows.sides[position] == BLEND:
                 rows.sides[position] = _route(routing, index, ids[position])
 
 
-@kernel
+@subroutine
 def _route(routing: tuple[Array, Array, Array, Array], index: int, row: int) -> int:
     nodes, tests, cases, values = routing
     return branch(nodes, tests, cases, index, values[row])[0]
 
 
-@kernel
+@subroutine
 def _mark_bins(
     routing: Record,
     index: int,
@@ -103,7 +103,7 @@ def _mark_bins(
         sides[i] = memo[rank]
 
 
-@kernel
+@subroutine
 def _mark_entries(
     routing: Record, index: int, cell: Record, first_cut: int, entries: Array, ids: Array, sides: Array
 ) -> None:
@@ -117,7 +117,7 @@ def _mark_entries(
         sides[position] = side
 
 
-@kernel
+@subroutine
 def _move_in_two(rows: Rows, cell: Record, family: Array) -> None:
     here, there = cell.depth & 1, ~cell.depth & 1
     sides, moved = rows.sides[cell.start : cell.end], rows.moved[cell.start : cell.end]
@@ -135,7 +135,7 @@ def _move_in_two(rows: Rows, cell: Record, family: Array) -> None:
         moved[i], new_ids[position], new_stats[position] = position, ids[i], stats[i]
 
 
-@kernel
+@subroutine
 def _move(rows: Rows, cell: Record, family: Array, cursors: Array) -> None:
     """A blended row goes to every child, with that child's share of the other rows' weight. The children
     may then need more positions than their parent had: it is the newest node, so those after it are free."""

@@ -3,12 +3,12 @@
 Summing entries is then counting bits in order, where it would be a look-up of each row far away in memory.
 """
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 from service.engine.learn.grower.keys import FLAG, INDEX_BITS
 from service.engine.learn.grower.state import Record
 
 
-@kernel
+@subroutine
 def flag_classes(rules: Record, ids: Array, stats: Array, positions: Array) -> bool:
     """Put the flags beside the rows' first positions, if they would tell all."""
     weight_of_0 = weight_of_1 = 0.0

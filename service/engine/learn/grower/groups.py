@@ -1,6 +1,6 @@
 """A node's rows summed by rank: a counted column's histogram, or the codes that lead a sorted one."""
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import add, add_row, copy, fill
 from service.engine.learn.grower.flags import class_weights
 from service.engine.learn.grower.keys import INDEX
@@ -20,7 +20,7 @@ def subtract(histogram: Array, part: Array) -> None:
     add(histogram.reshape(histogram.size), part.reshape(part.size), -1.0)
 
 
-@kernel
+@subroutine
 def tally(criterion: int, bins: Array, ids: Array, stats: Array, pivot: float, histogram: Array) -> None:
     if criterion == SQUARES:
         for i in range(len(ids)):
@@ -31,7 +31,7 @@ def tally(criterion: int, bins: Array, ids: Array, stats: Array, pivot: float, h
             add_row(criterion, histogram, bins[ids[i]], stats[i], pivot)
 
 
-@kernel
+@subroutine
 def tally_together(bins: Array, firsts: Array, ids: Array, stats: Array, histograms: Array) -> None:
     """Several columns' sums in one pass, which reads each row once. `firsts` are their first bins."""
     starts = (firsts[0] & INDEX, firsts[1] & INDEX, firsts[2] & INDEX, firsts[3] & INDEX)
@@ -41,7 +41,7 @@ def tally_together(bins: Array, firsts: Array, ids: Array, stats: Array, histogr
             add_lanes(histograms, (starts[column] + bins[column, row]) * LANES, sums)
 
 
-@kernel
+@subroutine
 def sum_entries(rules: Record, entries: Array, stats: Array, pivot: float, sums: Array) -> None:
     fill(sums, 0.0)
     weight = amount = 0.0
@@ -64,7 +64,7 @@ def sum_entries(rules: Record, entries: Array, stats: Array, pivot: float, sums:
         sums[SUMS] = amount
 
 
-@kernel
+@subroutine
 def groups_of_histogram(criterion: int, histogram: Array, shift: float, groups: Array, ranks: Array) -> int:
     """The bins that have rows, measured from a pivot that is higher by `shift`."""
     count = 0

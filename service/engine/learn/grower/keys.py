@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 
 INDEX_BITS = 31
 FLAG = 2**INDEX_BITS
@@ -41,7 +41,7 @@ def first_of_rank(entries: Array, rank: int) -> int:
     return first
 
 
-@kernel
+@subroutine
 def sort_keys(keys: Array) -> None:
     """Shell sort: in place, so kernels can use it without allocating, and quick on the usual few keys."""
     gap = 1
@@ -57,7 +57,7 @@ def sort_keys(keys: Array) -> None:
         gap = (gap * 4 - 1) // 9
 
 
-@kernel
+@subroutine
 def sort_by_rank(ranks: Array, ids: Array, start: int, entries: Array, spare: Array, counts: Array) -> None:
     """Make the entries of the rows in `ids`, whose positions begin at `start`."""
     for i in range(len(ids)):
@@ -65,7 +65,7 @@ def sort_by_rank(ranks: Array, ids: Array, start: int, entries: Array, spare: Ar
     _sort_by_high_bits(entries, np.int64(32), spare, counts)
 
 
-@kernel
+@subroutine
 def _sort_by_high_bits(keys: Array, shift: int, spare: Array, counts: Array) -> None:
     """A radix sort. Its passes come in pairs, so that the last ends in `keys`."""
     if len(keys) < _RADIX_FROM:

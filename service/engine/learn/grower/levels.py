@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import add, fill, score_of
 from service.engine.learn.grower.cuts import try_left
 from service.engine.learn.grower.keys import INDEX, order_key, sort_order
@@ -15,7 +15,7 @@ _RARE_BELOW = 3  # rows
 _CLEARER = 0.3
 
 
-@kernel
+@subroutine
 def measure_levels(groups: Array, ranks: Array, total: Array, effects: Array) -> None:
     """Each level's smoothed mean, less the mean of all. Rare levels share one, unless all are rare."""
     mean, prior = total[-1] / total[WEIGHT], SMOOTHING * total[WEIGHT] / total[ROWS]
@@ -30,7 +30,7 @@ def measure_levels(groups: Array, ranks: Array, total: Array, effects: Array) ->
             effects[ranks[i]] = (groups[i, -1] - mean * groups[i, WEIGHT]) / (groups[i, WEIGHT] + prior)
 
 
-@kernel
+@subroutine
 def cut_levels(
     rules: Record,
     cell: Record,
@@ -61,7 +61,7 @@ def cut_levels(
             sides[ranks[order[i] & INDEX]] = i > best.at
 
 
-@kernel
+@subroutine
 def credibility(rules: Record, cell: Record, groups: Array, total: Array, table: Array) -> float:
     """The share of a category's gain to believe. Levels differ by chance alone, the more so the more there
     are. This is the evidence against chance (a chi-square tail exponent), over what two levels would give."""

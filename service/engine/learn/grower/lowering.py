@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 from service.engine.learn.grower.ranks import MISSING
 from service.engine.learn.grower.state import ABSENT, BINARY, GAIN_RATIO, NO_CUT, Growth, Record
 from service.engine.learn.grower.thresholds import shortest_decimal, training_value
@@ -51,7 +51,7 @@ def write_test(
         _write_cut(progress, cases, test, feature.n_levels, threshold, low_side)
 
 
-@kernel
+@subroutine
 def _write_cut(
     progress: Record, cases: Array, test: Record, n_levels: int, threshold: float, low_side: int
 ) -> None:

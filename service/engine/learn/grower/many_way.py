@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import score_of, x_log_x
 from service.engine.learn.grower.state import NO_GAIN, ROWS, SUMS, WEIGHT, Record
 
@@ -28,7 +28,7 @@ def least_side_weight(rules: Record, numbers: Array) -> float:
     return float(least - SLACK if numbers[ROWS] >= 2 * least - SLACK else np.inf)
 
 
-@kernel
+@subroutine
 def rate_by_ratio(
     rules: Record,
     cell: Record,
@@ -58,7 +58,7 @@ def rate_by_ratio(
         best.merit = best.gain / information if information > SLACK else 0.0
 
 
-@kernel
+@subroutine
 def pick_by_ratio(candidates: Array, features: Array, n_rows: int, per_bit: float) -> int:
     """The best gain ratio among features of at least average gain; -1 if there is none."""
     all_many_valued = True

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 from service.engine.learn.grower.bulk import end_list, n_listed
 from service.engine.learn.grower.criteria import copy
 from service.engine.learn.grower.groups import TOGETHER, empty, subtract, tally, tally_together
@@ -46,7 +46,7 @@ def sort_late(growth: Growth, scratch: Scratch, cell: Record, index: int) -> int
     return scratch.first_feature
 
 
-@kernel
+@subroutine
 def _select(shared: Array, moved: Array, entries: Array) -> int:
     """Keep the rows that this tree has, under their positions."""
     count = 0
@@ -59,7 +59,7 @@ def _select(shared: Array, moved: Array, entries: Array) -> int:
     return count
 
 
-@kernel
+@subroutine
 def _divide_in_two(span: Array, moved: Array, family: Array, spare: Array) -> None:
     """A stable partition with no branch: every entry is written to both sides, and one side advances."""
     entries, middle = span[: n_listed(span)], family[1].start
@@ -77,7 +77,7 @@ def _divide_in_two(span: Array, moved: Array, family: Array, spare: Array) -> No
     end_list(right, n_right)
 
 
-@kernel
+@subroutine
 def _divide(
     entries: Array, parent: Record, family: Array, sides: Array, moved: Array, spare: Array, cursors: Array
 ) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, in_threads, inlined, kernel
+from service.engine.compiled import Array, in_threads, inlined, kernel, subroutine
 from service.engine.data.column import Column
 from service.engine.hashing import scrambled
 from service.engine.learn.grower.bulk import NO_BULK, are_same, end_list, find_bulk, n_listed
@@ -259,7 +259,7 @@ def _keys_to_entries(feature: Any, values: Array, row_mask: int, lost_bits: bool
         start = end
 
 
-@kernel
+@subroutine
 def _rank_run(run: Array, values: Array, row_mask: int, lost_bits: bool, rank: int) -> int:
     """Values that tie in their high bits may differ in those that the row displaced."""
     is_mixed, last = False, -1

@@ -67,8 +67,7 @@ def _search_feature(growth: Growth, scratch: Scratch, node: int, index: int, bes
     elif rules.style == GAIN_RATIO:
         _search_as_c45(growth, scratch, node, index, rows, best)
     elif feature.is_ordered:
-        # Sums that are not centred, as boosting's are not, can be rounded by more than the tolerance.
-        best.gain = bar = best.to_beat - _NEAR * cell.tolerance if rules.is_centred else NO_GAIN
+        best.gain = bar = best.to_beat - _NEAR * cell.tolerance
         search_ordered(growth, scratch, cell, index, rows, sides, best)
         best.gain = best.merit = best.gain if best.gain > bar else NO_GAIN
     else:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import add, fill, score_of
 from service.engine.learn.grower.cuts import try_left
 from service.engine.learn.grower.keys import INDEX, order_key, sort_order
@@ -24,7 +24,7 @@ _POWER_STEPS = 8
 _REFINING_PASSES = 4
 
 
-@kernel
+@subroutine
 def order_groups(groups: Array, vectors: Array, prior_weight: float, order: Array) -> None:
     """By mean, or with many classes along the first principal component (Coppersmith et al. 1999)."""
     total, axis = vectors[TOTAL], vectors[TERMS]
@@ -64,7 +64,7 @@ def _find_axis(groups: Array, total: Array, axis: Array, following: Array) -> No
             axis[k] = following[k] / largest
 
 
-@kernel
+@subroutine
 def best_subset(
     rules: Record,
     cell: Record,

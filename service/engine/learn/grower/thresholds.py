@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined, kernel, subroutine
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.many_way import SLACK
 
@@ -33,7 +33,7 @@ def shortest_decimal(low: float, high: float) -> float:
     return low
 
 
-@kernel
+@subroutine
 def training_value(low: float, high: float, values: Array, entries: Array, n_codes: int) -> float:
     """As C4.5 has it: the largest value of the whole training set that is not above the middle."""
     middle, first, last = low / 2 + high / 2 + SLACK, 0, len(entries)
