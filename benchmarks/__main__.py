@@ -8,6 +8,8 @@ import sys
 from benchmarks.harness import HEADER
 
 MODULES = [
+    "shapes",
+    "growth",
     "training",
     "canonical",
     "ensembles",

@@ -4,8 +4,8 @@ The peers' times are their own for building the tree, with the data already load
 """
 
 import re
+import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -68,17 +68,24 @@ CONTESTS = {
     "J48": ("c4.5", {"algorithm": "c4.5"}, j48_seconds),
     "rpart": ("CART with surrogates", {"params": RPART_RULES | {"pruning": "none"}}, rpart_seconds),
 }
+IS_INSTALLED = {"J48": Path(WEKA).exists(), "rpart": shutil.which("Rscript")}
 
 
-def main(peers):
-    n_rows = 50_000 if QUICK else 500_000
-    for name, frame in (("adult", adult()), (f"{n_rows:,} x 12 mixed, 3% missing", mixed(n_rows))):
-        for peer in peers:
-            work, options, peer_seconds = CONTESTS[peer]
-            ours = seconds(lambda: train(frame, target="y", validation="none", **options))  # noqa: B023
-            with tempfile.TemporaryDirectory() as folder:
-                report(f"{work}, {name}", ours, {peer: peer_seconds(frame, Path(folder))})
+def contest(peer, name, frame):
+    work, options, peer_seconds = CONTESTS[peer]
+    ours = seconds(lambda: train(frame, target="y", validation="none", **options))
+    with tempfile.TemporaryDirectory() as folder:
+        report(f"{work}, {name}", ours, {peer: peer_seconds(frame, Path(folder))})
+
+
+def main():
+    n_rows = 20_000 if QUICK else 500_000
+    frames = {"adult": adult()} if reference.IS_HERE else {}
+    frames[f"{n_rows:,} x 12 mixed, 3% missing"] = mixed(n_rows)
+    for peer in filter(IS_INSTALLED.get, CONTESTS):
+        for name, frame in frames.items():
+            contest(peer, name, frame)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(CONTESTS))
+    main()

@@ -10,10 +10,11 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import QUICK, report, seconds
 from benchmarks.tables import table
+from benchmarks.tree_peers import ydf_columns, ydf_frame
 from service.engine import train
 from service.engine.compiled import thread_count
 
-TREES = 20 if QUICK else 100
+TREES = 10 if QUICK else 100
 SHAPES = {
     "100,000 x 20": (100_000, {"n_columns": 20}),
     "10,000 x 500": (10_000, {"n_columns": 500}),
@@ -40,21 +41,16 @@ def sklearn_forest(seen):
 
 
 def ydf_forest(seen):
-    def frame(part):
-        return part.frame() | {f"x{index}": part.values[:, index].astype(int) for index in part.categorical}
-
     learner = ydf.RandomForestLearner(
-        label="y",
-        features=[(f"x{index}", ydf.Semantic.CATEGORICAL) for index in seen.categorical],
-        include_all_columns=True,
         num_trees=TREES,
         max_depth=FOREST_DEPTH + 1,  # It counts the root.
         min_examples=1,
         num_candidate_attributes=int(seen.values.shape[1] ** 0.5),
         winner_take_all=False,
+        **ydf_columns(seen),
     )
-    model = learner.train(frame(seen), verbose=0)
-    return lambda held: model.predict(frame(held))
+    model = learner.train(ydf_frame(seen), verbose=0)
+    return lambda held: model.predict(ydf_frame(held))
 
 
 def our_boosting(seen):
@@ -75,12 +71,11 @@ def lightgbm_boosting(seen):
 
 
 def xgboost_boosting(seen):
-    kinds = ["c" if index in seen.categorical else "q" for index in range(seen.values.shape[1])]
     model = xgboost.XGBClassifier(
         n_estimators=TREES,
         max_depth=BOOSTED_DEPTH,
         learning_rate=0.1,
-        feature_types=kinds,
+        feature_types=seen.kinds,
         enable_categorical=True,
     )
     model.fit(seen.values, seen.y)
@@ -95,7 +90,7 @@ CONTESTS = {
 
 def timed(learn, seen, held):
     made = []
-    return seconds(lambda: made.append(learn(seen)), budget=3), roc_auc_score(held.y, made[-1](held))
+    return seconds(lambda: made.append(learn(seen))), roc_auc_score(held.y, made[-1](held))
 
 
 def main(names):

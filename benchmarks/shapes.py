@@ -41,8 +41,9 @@ def ours(data, depth=DEPTH, params=None):
     return train(data.frame(), params=params, validation="none", **data.options())
 
 
-def contest(name, data, depth, params, peers=PEERS):
-    theirs = {peer: work for peer in peers if (work := PEERS[peer](data, depth, params))}
+def contest(name, data, depth=DEPTH, params=None, peers=PEERS):
+    leaves = ours(data, depth, params).card()["n_leaves"]
+    theirs = {peer: work for peer in peers if (work := PEERS[peer](data, depth, leaves, params or {}))}
     compare(f"One tree, {name}", lambda: ours(data, depth, params), theirs)
 
 

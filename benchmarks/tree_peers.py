@@ -1,4 +1,7 @@
-"""Each peer's single tree, from arrays, as a function to time; or None where it has no such tree."""
+"""Each peer's single tree, from arrays, as a function to time; or None where it has no such tree.
+
+LightGBM must be told a number of leaves, and gets that of whytree's tree.
+"""
 
 import lightgbm
 import xgboost
@@ -8,20 +11,20 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from service.engine.compiled import thread_count
 
 
-def scikit_learn(data, depth, params):
+def scikit_learn(data, depth, leaves, params):
     """It has no categorical splits, and takes the levels' numbers."""
     kind = DecisionTreeClassifier if data.n_classes else DecisionTreeRegressor
     tree = kind(max_depth=depth, monotonic_cst=data.signs, **params)
     return lambda: tree.fit(data.values, data.y, data.weight)
 
 
-def lightgbm_binned(data, depth, params):
+def lightgbm_binned(data, depth, leaves, params):
     if data.n_classes > 2:
         return None
     settings = {
         "objective": "binary" if data.n_classes else "l2",
         "max_depth": depth or -1,
-        "num_leaves": params.get("max_leaf_nodes") or (2**depth if depth else min(len(data.y), 2**17)),
+        "num_leaves": leaves,
         "min_data_in_leaf": 1,
         "max_bin": data.bins,
         "monotone_constraints": data.signs,
@@ -32,13 +35,13 @@ def lightgbm_binned(data, depth, params):
     return lambda: lightgbm.train(settings, lightgbm.Dataset(data.values, data.y, **rows), 1)
 
 
-def xgboost_binned(data, depth, params):
+def xgboost_binned(data, depth, leaves, params):
     objective = {0: "reg:squarederror", 2: "binary:logistic"}.get(data.n_classes, "multi:softprob")
     settings = {"objective": objective, "max_depth": depth or 0, "min_child_weight": 0, "lambda": 0}
     if data.n_classes > 2:
         settings |= {"num_class": data.n_classes, "multi_strategy": "multi_output_tree"}
     if "max_leaf_nodes" in params:
-        settings |= {"max_leaves": params["max_leaf_nodes"], "grow_policy": "lossguide"}
+        settings |= {"max_leaves": leaves, "grow_policy": "lossguide"}
     if data.signs:
         settings["monotone_constraints"] = tuple(data.signs)
     bins = {"max_bin": data.bins}
@@ -46,7 +49,7 @@ def xgboost_binned(data, depth, params):
     return lambda: xgboost.train(settings | bins, xgboost.QuantileDMatrix(data.values, data.y, **rows), 1)
 
 
-def ydf_cart(data, depth, params):
+def ydf_cart(data, depth, leaves, params):
     if data.signs or params:
         return None
     learner = ydf.CartLearner(

@@ -7,12 +7,14 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+FOLDER = Path(os.environ.get("WHYTREE_REFERENCE_DIR", ""))
+IS_HERE = (FOLDER / "datasets.json").exists()
+
 
 def path(name):
-    folder = os.environ.get("WHYTREE_REFERENCE_DIR")
-    if not folder or not Path(folder).is_dir():
+    if not IS_HERE:
         pytest.skip("WHYTREE_REFERENCE_DIR does not name the folder of reference data")
-    return Path(folder) / name
+    return FOLDER / name
 
 
 def dataset(name):

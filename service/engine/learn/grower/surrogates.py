@@ -14,9 +14,7 @@ from service.engine.learn.grower.state import ABSENT, NO_CUT, Growth, Record, Sc
 MOST_SURROGATES = 5
 _TIE = 1e-10  # of the node's weight
 
-_Placed: TypeAlias = tuple[
-    int, float, float
-]  # rows that the primary placed, and their weight on each side
+_Placed: TypeAlias = tuple[int, float, float]  # rows that the primary placed, and their weight on each side
 
 
 @inlined

@@ -1,0 +1,35 @@
+"""How one tree's time and memory grow with the rows."""
+
+import re
+from pathlib import Path
+
+import psutil
+
+from benchmarks.harness import QUICK, alone
+from benchmarks.shapes import contest, ours
+from benchmarks.tables import table
+
+SIZES = (50_000, 500_000) if QUICK else (1_000_000, 10_000_000)
+
+
+def peak_bytes(work):
+    """Above what the process held before. Linux only."""
+    before = psutil.Process().memory_info().rss
+    Path("/proc/self/clear_refs").write_text("5")
+    work()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) - before
+
+
+def main():
+    ours(table(1_000, 20))
+    for n_rows in SIZES:
+        data, name = table(n_rows, 20), f"{n_rows:,} x 20"
+        extra = peak_bytes(lambda: ours(data))  # noqa: B023
+        alone(
+            f"One tree, {name}: peak memory, the data included", 1 + extra / data.values.nbytes, "x the data"
+        )
+    contest(name, data, peers=["LightGBM", "XGBoost"])
+
+
+if __name__ == "__main__":
+    main()
