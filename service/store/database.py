@@ -1,33 +1,26 @@
 """Connections and transactions, alike on SQLite and Postgres."""
 
-import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import psycopg
 import sqlalchemy as sa
-from psycopg import errors
 from sqlalchemy import exc
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects import sqlite
 
 from service.errors import Invalid, Unavailable, disk_full
-from service.store.postgres import Postgres
 from service.store.sqlite import Sqlite
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql
+
+    from service.store.postgres import Postgres
 
 Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 
 _OPTIONS = {"hide_parameters": True, "pool_size": 8, "max_overflow": 12, "pool_timeout": 10}
-_PASSING_FAULTS = (
-    exc.TimeoutError,
-    sqlite3.OperationalError,
-    psycopg.OperationalError,
-    psycopg.InterfaceError,
-    errors.IdleInTransactionSessionTimeout,
-    errors.ReadOnlySqlTransaction,  # A standby answers, in the midst of a failover.
-)
 
 
 class Database:
@@ -35,7 +28,7 @@ class Database:
         """With `patience`, it waits that many seconds for a database that is down before it gives up."""
         self._url, self._patience, address = url, patience, _parse(url)
         self.is_sqlite = address.drivername == "sqlite"
-        self._backend = (Sqlite if self.is_sqlite else Postgres)(address, patience, **_OPTIONS)
+        self._backend = _backend_for(address, patience)
         self._bulk = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -45,19 +38,19 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """No transaction: each statement sees what is committed by then, and holds no lock afterwards."""
-        with _faults_named(), self._backend.engine.connect() as connection:
+        with self._faults_named(), self._backend.engine.connect() as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """One transaction, durable when the block ends. Keep it short: SQLite has one writer at a time."""
-        with _faults_named(), self._backend.transaction() as connection:
+        with self._faults_named(), self._backend.transaction() as connection:
             yield connection
 
     @contextmanager
     def write_bulk(self) -> Iterator[sa.Connection]:
         """A large transaction, durable with the next `write`. They take turns, to crowd out no other."""
-        with self._bulk, _faults_named(), self._backend.bulk_transaction() as connection:
+        with self._bulk, self._faults_named(), self._backend.bulk_transaction() as connection:
             yield connection
 
     def check_suitable(self) -> None:
@@ -66,11 +59,24 @@ class Database:
 
     def scrub(self) -> None:
         """Leave no copy of deleted rows in the database's log, where that is ours to do."""
-        with _faults_named():
+        with self._faults_named():
             self._backend.scrub()
 
     def close(self) -> None:
         self._backend.engine.dispose()
+
+    @contextmanager
+    def _faults_named(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = error.orig if isinstance(error, exc.DBAPIError) else error
+            if not isinstance(cause, (exc.TimeoutError, *self._backend.PASSING_FAULTS)):
+                raise
+            if self._backend.is_disk_full(cause):
+                raise disk_full() from cause
+            detail = "The database is unreachable or busy. Try again shortly."
+            raise Unavailable("database_unavailable", detail) from cause
 
 
 @cache
@@ -78,18 +84,12 @@ def _opened(url: str, patience: float) -> Database:
     return Database(url, patience)
 
 
-@contextmanager
-def _faults_named() -> Iterator[None]:
-    try:
-        yield
-    except (exc.DBAPIError, *_PASSING_FAULTS) as error:
-        cause = getattr(error, "orig", error)
-        if not isinstance(cause, _PASSING_FAULTS):
-            raise
-        if isinstance(cause, errors.DiskFull) or getattr(cause, "sqlite_errorname", "") == "SQLITE_FULL":
-            raise disk_full() from cause
-        detail = "The database is unreachable or busy. Try again shortly."
-        raise Unavailable("database_unavailable", detail) from cause
+def _backend_for(address: sa.URL, patience: float) -> "Sqlite | Postgres":
+    if address.drivername == "sqlite":
+        return Sqlite(address, patience, **_OPTIONS)
+    from service.store.postgres import Postgres  # Its driver takes a tenth of a second to import.
+
+    return Postgres(address, patience, **_OPTIONS)
 
 
 def now(connection: sa.Connection) -> sa.ColumnElement[float]:
@@ -99,9 +99,13 @@ def now(connection: sa.Connection) -> sa.ColumnElement[float]:
     return sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
 
 
-def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+def upsert(connection: sa.Connection, table: sa.Table) -> "sqlite.Insert | postgresql.Insert":
     """An INSERT that can take an ON CONFLICT clause."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    if connection.dialect.name == "sqlite":
+        return sqlite.insert(table)
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(table)
 
 
 def _parse(url: str) -> sa.URL:

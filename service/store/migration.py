@@ -5,10 +5,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 
 from service.errors import Conflict
 from service.store.database import Database
@@ -26,16 +22,32 @@ def migrated(url: str) -> Iterator[Database]:
 
 def migrate(database: Database) -> None:
     database.check_suitable()
-    config = Config()
-    config.set_main_option("script_location", str(_scripts()).replace("%", "%%"))
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    known = revisions()
     with exclusively(database) as connection:
-        current = MigrationContext.configure(connection).get_current_revision()
+        current = _current(connection)
         if current is not None and current not in known:
             detail = f"The database has schema {current}, which this whytree does not know. Upgrade whytree."
             raise Conflict("newer_schema", detail)
-        config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+        if current != known[-1]:
+            _upgrade(connection)
+
+
+def revisions() -> list[str]:
+    """Oldest first. A migration's file is named after its revision."""
+    return sorted(path.name.partition("_")[0] for path in _scripts().glob("versions/*.py"))
+
+
+def _current(connection: sa.Connection) -> str | None:
+    is_new = not sa.inspect(connection).has_table("alembic_version")
+    return None if is_new else connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+
+
+def _upgrade(connection: sa.Connection) -> None:
+    from alembic import command, config  # Most starts have nothing to migrate, and are spared the import.
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(_scripts()).replace("%", "%%"))
+    command.upgrade(settings, "head")
 
 
 @contextmanager

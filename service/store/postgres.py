@@ -25,6 +25,13 @@ _DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_id
 
 
 class Postgres:
+    PASSING_FAULTS = (
+        psycopg.OperationalError,
+        psycopg.InterfaceError,
+        psycopg.errors.IdleInTransactionSessionTimeout,
+        psycopg.errors.ReadOnlySqlTransaction,  # A standby answers, in the midst of a failover.
+    )
+
     def __init__(self, address: sa.URL, patience: float, **options: Any) -> None:
         address = address.update_query_dict({**_DEFAULTS, **address.query, "client_encoding": "utf8"})
         # A pooler such as PgBouncer hands each transaction any session, so nothing may be left in one.
@@ -45,6 +52,9 @@ class Postgres:
 
     # An asynchronous commit would not do: we may outlive a crash that loses it, and then keep half a blob.
     bulk_transaction = transaction
+
+    def is_disk_full(self, fault: Exception) -> bool:
+        return isinstance(fault, psycopg.errors.DiskFull)
 
     def check_suitable(self, connection: sa.Connection) -> None:
         encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()

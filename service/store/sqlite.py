@@ -19,6 +19,8 @@ _PRAGMAS = ("fullfsync = ON", "foreign_keys = ON", "secure_delete = ON")
 
 
 class Sqlite:
+    PASSING_FAULTS = (sqlite3.OperationalError,)
+
     def __init__(self, address: sa.URL, patience: float, **options: Any) -> None:
         self._path, self._seconds = Path(str(address.database)), max(patience, _BUSY_SECONDS)
         if not self._path.exists():  # Opening and closing a file would drop this process's locks on it.
@@ -45,6 +47,9 @@ class Sqlite:
             if shutil.disk_usage(self._path).free + reusable < _RESERVE_BYTES:
                 raise disk_full()
             yield connection
+
+    def is_disk_full(self, fault: Exception) -> bool:
+        return getattr(fault, "sqlite_errorname", "") == "SQLITE_FULL"
 
     def check_suitable(self, _: sa.Connection) -> None:
         if sqlite3.sqlite_version_info < (3, 35):  # The first with RETURNING.

@@ -5,18 +5,24 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 
 from service.errors import Conflict, Invalid, Unavailable
 from service.store import revision
 from service.store.database import Database
-from service.store.migration import migrate, migrated
+from service.store.migration import migrate, migrated, revisions
 from service.store.tables import metadata
-from tests.servers import free_port
+from tests.servers import ROOT, free_port
 
 
 def test_the_migrations_produce_the_declared_schema(database):
     with database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_the_files_are_named_after_their_revisions_in_order():
+    scripts = ScriptDirectory(str(ROOT / "migrations")).walk_revisions()
+    assert revisions() == [script.revision for script in scripts][::-1]
 
 
 def test_replicas_may_start_together(database_url):
