@@ -14,6 +14,8 @@ from service.engine.data.notice import Notice, listed
 from service.engine.files.cells import BLANKS, is_marker, narrow
 from service.engine.files.kinds import LARGEST_EXACT
 
+FULL_STOPS = ".。"
+
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _BOOLEANS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("否", "是")]
 
@@ -47,7 +49,7 @@ def likeness(text: str, case_sensitive: bool) -> str:
     if text.isascii() and text.isalnum():  # as most are
         return key_of(text, case_sensitive)
     text = unicodedata.normalize("NFC", text)
-    return text if case_sensitive else " ".join(narrow(text).lower().split()).rstrip(".。") or text
+    return text if case_sensitive else " ".join(narrow(text).lower().split()).rstrip(FULL_STOPS) or text
 
 
 def are_numbers(levels: Iterable[str]) -> bool:

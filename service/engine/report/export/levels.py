@@ -1,4 +1,8 @@
-"""A category, matched in another language by the rules of `data.levels`."""
+"""A category, matched in another language as `data.values.parse` matches it.
+
+The levels' forms and each character's folding come from `data.levels`. Only the steps that a query must take
+on a cell's text are said again here.
+"""
 
 import unicodedata
 from collections import defaultdict
@@ -7,11 +11,10 @@ from functools import cache
 from itertools import product
 
 from service.engine.data.column import Column
-from service.engine.data.levels import are_numbers, key_of
-from service.engine.files.cells import BLANKS, MARKERS, narrow
+from service.engine.data.levels import FULL_STOPS, are_numbers, key_of, likeness
+from service.engine.files.cells import BLANKS, MARKERS
 from service.engine.report.export.syntax import Name, Predicate, Syntax, Test, among, any_of, not_exportable
 
-_FULL_STOPS = ".。"
 _SIGMA, _GAP = "\ufdd0\ufdd1"  # Unicode sets these aside for a program's own use, so no text has them.
 _MOST_SIGMAS = 10
 
@@ -57,7 +60,7 @@ def _is_literal(column: Column, form: str) -> bool:
     is_alias = (
         form not in column.variants and form in column.codes and form != key_at(column, column.codes[form])
     )
-    return not column.case_sensitive and (is_alias or not form.strip(_FULL_STOPS))
+    return not column.case_sensitive and (is_alias or not form.strip(FULL_STOPS))
 
 
 def _matches(syntax: Syntax, text: Name, keys: dict[str, str]) -> list[tuple[Predicate, str]]:
@@ -76,7 +79,7 @@ def _plain_number(syntax: Syntax, label: str, text: Name) -> Name:
 
 def _likeness(syntax: Syntax, label: str, text: Name, forms: Collection[str]) -> Name:
     """Databases are trusted to lower only ASCII. Other characters that could be in a form are replaced."""
-    letters = set(_FULL_STOPS).union(*forms)
+    letters = set(FULL_STOPS).union(*forms)
     folds = {char: plain for char, plain in _folds().items() if plain[0] in letters}
     if letters & {"σ", "ς"}:
         folds["Σ"] = _SIGMA
@@ -86,17 +89,15 @@ def _likeness(syntax: Syntax, label: str, text: Name, forms: Collection[str]) ->
     expression = syntax.translate(text, folds)
     for old, new in changes:
         expression = syntax.replace(expression, old, new)
-    return syntax.define(label, syntax.without_end(syntax.lower(expression), _FULL_STOPS), is_text=True)
+    return syntax.define(label, syntax.without_end(syntax.lower(expression), FULL_STOPS), is_text=True)
 
 
 @cache
 def _folds() -> dict[str, str]:
     """What `likeness` makes of each character that it changes, the ASCII capitals aside."""
-    chars = (char for char in map(chr, range(0x30000)) if not "A" <= char <= "Z")
-    folded = (
-        (char, " " if char.isspace() else narrow(unicodedata.normalize("NFC", char)).lower())
-        for char in chars
-    )
+    chars = [char for char in map(chr, range(1, 0x30000)) if not "A" <= char <= "Z"]
+    # Between NULs, no character is trimmed or joined to its neighbour.
+    folded = zip(chars, likeness("\0".join(chars), case_sensitive=False).split("\0"), strict=True)
     return {char: plain for char, plain in folded if plain != char and (len(plain) == 1 or char == "İ")}
 
 
