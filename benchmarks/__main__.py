@@ -14,6 +14,7 @@ MODULES = [
     "canonical",
     "ensembles",
     "predict",
+    "explaining",
     "contributions",
     "serving",
     "reading",

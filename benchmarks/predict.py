@@ -1,63 +1,88 @@
-"""Predicting tables and single records. Each side predicts with a model that it trained."""
+"""Predicting tables and single rows. Each side predicts with a model that it trained."""
+
+from functools import partial
 
 import pandas as pd
+import polars as pl
 import xgboost
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from benchmarks.harness import QUICK, compare, report, seconds
-from benchmarks.tables import table
+from benchmarks.harness import BUDGET, QUICK, compare, report, seconds
+from benchmarks.tables import staircase, table
 from service.engine import train
 
 N_TRAINING, N_ROWS = (10_000, 200_000) if QUICK else (50_000, 1_000_000)
 BOOSTING = {"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1}
+DEPTH_8, FULL = {"max_depth": 8, "pruning": "none"}, {"pruning": "none"}
+MIXED = partial(table, n_columns=20, n_categorical=10, missing=0.05)
+
+# One tree each: its table, how many times fewer rows that has, its algorithm, and the parameters.
+TREES = {
+    "depth 8": (partial(table, n_columns=20), 1, "cart", DEPTH_8),
+    "regression": (partial(table, n_columns=20, n_classes=0), 2, "cart", DEPTH_8),
+    "categories and nulls": (MIXED, 2, "cart", DEPTH_8),
+    "c4.5, nulls spread": (MIXED, 2, "c4.5", {"max_depth": 8}),
+    "id3": (partial(table, n_columns=20, n_categorical=20, levels=4), 2, "id3", {"max_depth": 5}),
+    "100 classes": (partial(table, n_columns=20, n_classes=100), 2, "cart", DEPTH_8),
+    "2,000 columns": (partial(table, n_columns=2000), 50, "cart", DEPTH_8),
+    "10,000 levels": (partial(table, n_columns=5, n_categorical=1, levels=10_000), 1, "cart", DEPTH_8),
+    "95% missing": (partial(table, n_columns=20, missing=0.95), 2, "cart", DEPTH_8),
+    "grown to purity": (partial(table, n_columns=20), 2, "cart", FULL),
+    "1,500 levels deep": (partial(staircase, n_steps=1500), 10, "cart", FULL),
+}
 
 
 def trained(data, algorithm, **params):
     return train(data.frame(), **data.options(), algorithm=algorithm, params=params, validation="none")
 
 
+def trees(name, n_rows):
+    """whytree's, scikit-learn's of the same depth, and new rows. To scikit-learn a category is a number."""
+    make, fewer, algorithm, params = TREES[name]
+    n_training = N_TRAINING // min(fewer, 25) if "deep" not in name else 6000
+    data, new = make(n_training + n_rows).split(n_training)
+    kind = DecisionTreeClassifier if data.n_classes else DecisionTreeRegressor
+    peer = kind(max_depth=params.get("max_depth")).fit(data.values, data.y)
+    return trained(data, algorithm, **params), peer, new
+
+
 def boosted(data):
     """whytree's and XGBoost's 100 trees of depth 6."""
-    kinds = ["c" if index in data.categorical else "q" for index in range(len(data.names))]
-    peer = xgboost.XGBClassifier(**BOOSTING, feature_types=kinds, enable_categorical=True)
+    peer = xgboost.XGBClassifier(**BOOSTING, feature_types=data.kinds, enable_categorical=True)
     return trained(data, "gbdt", **BOOSTING, early_stopping=False), peer.fit(data.values, data.y)
 
 
 def each(work, items):
     """Seconds for one item."""
-    return seconds(lambda: all(work(item) is not None for item in items), budget=1) / len(items)
+    return seconds(lambda: all(work(item) is not None for item in items), BUDGET / 2) / len(items)
 
 
-def one_tree():
+def one_tree(name):
+    model, peer, new = trees(name, N_ROWS // TREES[name][1])
+    arrays, work = new.frame(), f"Predict {len(new.y):,} x {len(new.names):,}, one tree, {name}"
+    compare(work, lambda: model.predict(arrays), {"scikit-learn": lambda: peer.predict(new.values)})
+
+
+def kinds_of_table():
     data, new = table(N_TRAINING + N_ROWS, 20).split(N_TRAINING)
-    model = trained(data, "cart", max_depth=8, pruning="none")
-    peer = DecisionTreeClassifier(max_depth=8).fit(data.values, data.y)
+    model, arrays = trained(data, "cart", **DEPTH_8), dict(zip(new.names, new.values.T, strict=True))
+    plain = DecisionTreeClassifier(max_depth=8).fit(data.values, data.y)
     named = DecisionTreeClassifier(max_depth=8).fit(pd.DataFrame(data.values, columns=data.names), data.y)
-    arrays, frame = new.frame(), pd.DataFrame(new.values, columns=new.names)
-    work = f"Predict {N_ROWS:,} x 20, one tree of depth 8"
-    compare(
-        f"{work}, arrays", lambda: model.predict(arrays), {"scikit-learn": lambda: peer.predict(new.values)}
-    )
-    compare(f"{work}, pandas", lambda: model.predict(frame), {"scikit-learn": lambda: named.predict(frame)})
-
-    rows = new.values[:500, None]
-    records = [dict(zip(new.names, row[0].tolist(), strict=True)) for row in rows]
-    frames = [frame[index : index + 1] for index in range(100)]
-    tables = [dict(zip(new.names, row.T, strict=True)) for row in rows]
-    for kind, ours, theirs in [
-        ("Predict one row, arrays", each(model.predict, tables), each(peer.predict, rows)),
-        ("Predict one row, pandas", each(model.predict, frames), each(named.predict, frames)),
-        ("Explain one record", each(model.explain, records), each(peer.decision_path, rows)),
-    ]:
-        report(kind, ours * 1e6, {"scikit-learn": theirs * 1e6}, "µs")
+    rows = new.values[:300, None]
+    ours = each(model.predict, [dict(zip(new.names, row.T, strict=True)) for row in rows])
+    report("Predict one row, arrays", ours, {"scikit-learn": each(plain.predict, rows)})
+    for kind, frame in {"pandas": pd.DataFrame(arrays), "polars": pl.DataFrame(arrays)}.items():
+        work, rows = f"Predict {N_ROWS:,} x 20, one tree, {kind}", [frame[i : i + 1] for i in range(50)]
+        compare(work, partial(model.predict, frame), {"scikit-learn": partial(named.predict, frame)})
+        report(f"Predict one row, {kind}", each(model.predict, rows), {"scikit-learn": each(named.predict, rows)})
 
 
 def boosting(name, **shape):
     data, new = table(N_TRAINING + N_ROWS // 5, **shape).split(N_TRAINING)
     (model, peer), arrays = boosted(data), new.frame()
     compare(
-        f"Predict {len(new.y):,} x {len(new.names)}, {name}, 100 boosted trees of depth 6",
+        f"Predict {len(new.y):,} x {len(new.names)}, 100 boosted trees, {name}",
         lambda: model.predict_proba(arrays),
         {"XGBoost": lambda: peer.predict_proba(new.values)},
     )
@@ -74,9 +99,15 @@ def forest():
     )
 
 
-if __name__ == "__main__":
-    one_tree()
+def main():
+    kinds_of_table()
+    for name in TREES:
+        one_tree(name)
     boosting("numbers", n_columns=20)
     boosting("mostly categories, with nulls", n_columns=20, n_categorical=15, missing=0.05)
     boosting("wide", n_columns=200)
     forest()
+
+
+if __name__ == "__main__":
+    main()

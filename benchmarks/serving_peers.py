@@ -17,6 +17,22 @@ class Many(BaseModel):
     records: list[dict[str, float]]
 
 
+def with_paths(tree, names, records):
+    rows = np.array([[record[name] for name in names] for record in records], np.float32)
+    features, thresholds = tree.tree_.feature.tolist(), tree.tree_.threshold.tolist()
+    visited, results = tree.decision_path(rows), []
+    nodes, ends = visited.indices.tolist(), visited.indptr.tolist()
+    estimates = getattr(tree, "predict_proba", tree.predict)(rows).tolist()
+    for index, (record, estimate) in enumerate(zip(records, estimates, strict=True)):
+        steps = []
+        for node in nodes[ends[index] : ends[index + 1] - 1]:
+            name, threshold = names[features[node]], thresholds[node]
+            operator = "<=" if record[name] <= threshold else ">"
+            steps.append({"feature": name, "value": record[name], "operator": operator, "threshold": threshold})
+        results.append({"probabilities": estimate, "steps": steps})
+    return results
+
+
 def create_app():
     app = FastAPI()
     tree, booster, names = pickle.loads(Path("tree.pickle").read_bytes())
@@ -39,21 +55,6 @@ def create_app():
 
     @app.post("/paths")
     async def paths(body: Many) -> dict:
-        rows = np.array([[record[name] for name in names] for record in body.records], np.float32)
-        features, thresholds = tree.tree_.feature.tolist(), tree.tree_.threshold.tolist()
-        visited, results = tree.decision_path(rows), []
-        nodes, ends = visited.indices.tolist(), visited.indptr.tolist()
-        for index, (record, shares) in enumerate(
-            zip(body.records, tree.predict_proba(rows).tolist(), strict=True)
-        ):
-            steps = []
-            for node in nodes[ends[index] : ends[index + 1] - 1]:
-                name, threshold = names[features[node]], thresholds[node]
-                operator = "<=" if record[name] <= threshold else ">"
-                steps.append(
-                    {"feature": name, "value": record[name], "operator": operator, "threshold": threshold}
-                )
-            results.append({"probabilities": shares, "steps": steps})
-        return {"results": results}
+        return {"results": with_paths(tree, names, body.records)}
 
     return app
