@@ -1,13 +1,15 @@
 """The log of predictions that callers asked to have recorded."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import exc
 
 from service.errors import NotFound
-from service.store.database import Database, Row, upsert
+from service.store.database import Database, Row
 from service.store.ids import first_id_at
 from service.store.pages import Query, Rows, Span, narrowed, page
 from service.store.refs import Alias, Ref, Version
@@ -39,6 +41,13 @@ class Decision(NamedTuple):
     @property
     def slot(self) -> Slot:
         return Slot(self.reference, self.asked)
+
+
+_SLOT = attrgetter(*Slot._fields)
+_INSERT = f"INSERT INTO decisions ({', '.join(Decision._fields)}) {{}} ON CONFLICT DO NOTHING"
+_ROW = f"({', '.join('?' * len(Decision._fields))})"
+_ARRAYS = ("%b::integer[]" if name == "number" else "%b::text[]" for name in Decision._fields)
+_UNNESTED = f"SELECT * FROM unnest({', '.join(_ARRAYS)})"
 
 
 class Search(NamedTuple):
@@ -120,11 +129,20 @@ def erase(database: Database, id: str) -> None:
 
 
 def _insert(connection: sa.Connection, new: Sequence[Decision]) -> dict[Slot, Decision]:
-    # With one order for all writers, two that share references cannot deadlock.
-    rows = [decision._asdict() for decision in sorted(new, key=lambda decision: decision.slot)]
-    insert = upsert(connection, decisions).on_conflict_do_nothing().returning(decisions.c.id)
-    inserted = set(connection.scalars(insert, rows))
-    return {decision.slot: decision for decision in new if decision.id in inserted}
+    """Those that were inserted, if that is all of them. One statement, written by hand and with no result to
+    fetch: each call into the driver has to win Python's lock back from the event loop."""
+    rows = sorted(new, key=_SLOT)  # With one order for all writers, two cannot deadlock.
+    inserted = 0
+    for start in range(0, len(rows), _LOOKUP_SIZE):
+        part = rows[start : start + _LOOKUP_SIZE]
+        inserted += connection.exec_driver_sql(*_statement(connection, part)).rowcount
+    return {decision.slot: decision for decision in new} if inserted == len(new) else {}
+
+
+def _statement(connection: sa.Connection, rows: Sequence[Decision]) -> tuple[str, tuple[Any, ...]]:
+    if connection.dialect.name == "sqlite":
+        return _INSERT.format("VALUES " + ",".join([_ROW] * len(rows))), tuple(chain.from_iterable(rows))
+    return _INSERT.format(_UNNESTED), tuple(map(list, zip(*rows, strict=True)))
 
 
 def _page(connection: sa.Connection, query: Query, search: Search, span: Span) -> Rows:
