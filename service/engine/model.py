@@ -12,9 +12,10 @@ import numpy as np
 from service.engine import model_file
 from service.engine.card import Training
 from service.engine.compiled import Array
+from service.engine.data.blocks import Blocks
 from service.engine.data.column import Column
-from service.engine.data.encoding import encode_table, parse_columns
-from service.engine.data.frames import Table
+from service.engine.data.encoding import RecordEncoder, encode_table, parse_columns
+from service.engine.data.frames import Table, few_records
 from service.engine.data.target import Target
 from service.engine.description import Card, Input, Schema, SummaryTree, input_of, typical_value
 from service.engine.evidence import Evidence
@@ -64,34 +65,36 @@ class Model:
 
     def predict(self, frame: Any) -> Array:
         """Labels or values, for a polars or pandas DataFrame or a dict of arrays."""
-        outputs = self._outputs(frame)
-        return self._labels.take(self.predictor.labels(outputs)) if self.target.classes else outputs[:, 0]
+        if not self.target.classes:
+            return self._outputs(self.predictor, frame)[:, 0]
+        if labeller := self.predictor.labeller:
+            return self._labels.take(self._outputs(labeller, frame)[:, 0].astype(np.intp))
+        return self._labels.take(self.predictor.labels(self._outputs(self.predictor, frame)))
 
     def predict_proba(self, frame: Any) -> Array:
         """A column for each of `classes`."""
         if not self.target.classes:
             raise Invalid("no_classes", "A regression model has no probabilities. Use `predict`.")
-        return self._outputs(frame)
+        return self._outputs(self.predictor, frame)
 
-    def _outputs(self, frame: Any) -> Array:
-        """Block by block, since a copy of the whole table would take longer than the trees do."""
-        table = Table(frame)
-        sources = parse_columns(self.columns, table)
-        order, required = self._reading_order
+    def _outputs(self, predictor: Predictor, frame: Any) -> Array:
+        if records := few_records(frame, self._encoder.names):
+            rows, errors = self._encoder.encode_all(records)
+            if not errors:  # Otherwise the table's own reading names the fault.
+                return predictor.outputs(rows)
+        table, required = Table(frame), [column.required for column in self.columns]
+        blocks = Blocks(parse_columns(self.columns, table), required, predictor.features)
 
         def load(part: slice) -> Array:
-            block = np.array([sources[feature][part] for feature in order], float)
-            if np.isinf(block).any() or (required and np.isnan(block[required]).any()):
-                encode_table(self.columns, frame)  # It raises, and names the cell.
-            return block[: len(self.predictor.features)]
+            block = blocks.read(part)
+            # A fault raises there, and its cell is named.
+            return encode_table(self.columns, frame)[part].T[predictor.features] if block is None else block
 
-        return self.predictor.outputs_by_block(table.height, load)
+        return predictor.outputs_by_block(table.height, load)
 
     @cached_property
-    def _reading_order(self) -> tuple[list[int], list[int]]:
-        """The inputs, with those that the trees use first; and where the required ones come among them."""
-        order = list(dict.fromkeys([*self.predictor.features.tolist(), *range(len(self.columns))]))
-        return order, [place for place, feature in enumerate(order) if self.columns[feature].required]
+    def _encoder(self) -> RecordEncoder:
+        return RecordEncoder(self.columns)
 
     @cached_property
     def _labels(self) -> Array:

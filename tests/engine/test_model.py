@@ -57,9 +57,10 @@ def test_any_kind_of_table_can_be_predicted(n):
 
 @pytest.mark.parametrize("n", [1, 20_000])
 @pytest.mark.parametrize(("name", "value"), [("a", np.inf), ("unused", -np.inf), ("needed", np.nan)])
-def test_a_bad_cell_is_named(n, name, value):
+@pytest.mark.parametrize("order", "CF")
+def test_a_bad_cell_is_named(n, name, value, order):
     model = model_of([chain(2)], [numeric("a"), numeric("unused"), numeric("needed", required=True)])
-    table = {column.name: np.zeros(n) for column in model.columns}
+    table = dict(zip([column.name for column in model.columns], np.zeros((n, 3), order=order).T, strict=True))
     table[name][-1] = value
     with pytest.raises(Invalid) as caught:
         model.predict(table)
@@ -173,3 +174,26 @@ def test_any_name_and_value_is_written_as_it_is():
         assert list(answer["explanation"]["contributions"]["features"]) == odd[:3]
     with pytest.raises(Invalid, match="must be text"):
         model.explain(records[0] | {odd[0]: "\ud800"})
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("date", "M8[ns]"), ("numeric", "m8[ns]")])
+def test_a_lone_column_of_times_is_read_in_days(kind, dtype):
+    model, days = model_of([chain(8)], [numeric("x", type=kind)]), np.array([3, 6])
+    cells = (days * 86_400 * 10**9).astype(dtype)
+    for frame in ({"x": cells}, pd.DataFrame({"x": cells}), pl.DataFrame({"x": cells})):
+        assert np.array_equal(model.predict_proba(frame), model.predictor.outputs(days[:, None]))
+
+
+@pytest.mark.parametrize("n", [5, 200])
+def test_short_and_long_tables_of_any_types_are_read_as_their_records_are(n):
+    model, records = MODELS["everything"], [record for _, record in random_records(1, n)]
+    expected = [list(model.explain(record)["probabilities"].values()) for record in records]
+    text = pl.DataFrame(records, infer_schema_length=None)
+    typed = text.with_columns(pl.col("opened").str.to_date(), pl.col("region").cast(float, strict=False))
+    typed = typed.with_columns(region=pl.when(text["region"] == "new").then(9).otherwise("region"))
+    plain = typed.to_pandas()
+    arrays = {name: cells.to_numpy() for name, cells in plain.items()}
+    packed = np.rec.fromarrays([np.zeros(n, "u1"), arrays["income"], arrays["score"].astype(">f8")])
+    odd = {"income": packed["f1"], "score": packed["f2"], "debt": arrays["debt"][::-1].copy()[::-1]}
+    for frame in (text, typed, plain, plain.astype("category"), plain.convert_dtypes(), arrays, arrays | odd):
+        assert model.predict_proba(frame).tolist() == expected

@@ -42,7 +42,7 @@ class RecordEncoder:
             (column.name, None if column.type == "numeric" else column.indexes, column) for column in columns
         ]
         self._required = [(index, column) for index, column in enumerate(columns) if column.required]
-        names = [column.name for column in columns]
+        self.names = names = [column.name for column in columns]
         self._cells = itemgetter(*names) if len(names) > 1 else lambda record: (record[names[0]],)
         self._named = [
             (index, _Codes(column)) for index, column in enumerate(columns) if column.type != "numeric"

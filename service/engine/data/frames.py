@@ -15,6 +15,8 @@ from service.errors import Invalid
 # NumPy's numbers stay as they are, since polars would copy a strided view.
 Cells: TypeAlias = "pl.Series | Array"
 
+_FEW_ROWS = 64
+
 
 class Table:
     """Converts a column only when it is asked for, so an ignored one costs nothing and can hold anything."""
@@ -35,6 +37,31 @@ class Table:
         if name not in self._columns:
             raise no_such_column(name, self.names)
         return _converted(name, self._columns[name])
+
+
+def few_records(frame: Any, names: Sequence[str]) -> Sequence[Mapping[str, Any]] | None:
+    """A short, plain table's rows. They are read sooner as records than a call for each column takes."""
+    if isinstance(frame, pl.DataFrame):
+        if frame.height > _FEW_ROWS or not set(frame.columns).issuperset(names):
+            return None
+        rows = zip(*[frame.get_column(name).to_list() for name in names], strict=True)
+    elif type(frame) is dict:
+        if not all(map(_is_short_and_plain, frame.values())) or len(set(map(len, frame.values()))) > 1:
+            return None
+        names = list(frame)
+        rows = zip(
+            *[cells if type(cells) is list else cells.tolist() for cells in frame.values()], strict=True
+        )
+    elif hasattr(frame, "iloc") and frame.ndim == 2 and len(frame) <= _FEW_ROWS and frame.columns.is_unique:
+        names, rows = frame.columns.tolist(), frame.to_numpy(object).tolist()
+    else:
+        return None
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _is_short_and_plain(cells: Any) -> bool:
+    is_plain_array = type(cells) is np.ndarray and cells.ndim == 1 and cells.dtype.kind in "fiubUO"
+    return (is_plain_array or type(cells) is list) and len(cells) <= _FEW_ROWS
 
 
 def as_frame(frame: Any) -> pl.DataFrame:
@@ -78,6 +105,8 @@ def _columns(frame: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def _length(name: str, cells: Any) -> int:
+    if isinstance(cells, pl.Series) or (type(cells) is np.ndarray and cells.ndim == 1):
+        return len(cells)
     if (
         isinstance(cells, str | bytes | Mapping)
         or not hasattr(cells, "__len__")
@@ -110,4 +139,7 @@ def _from_pandas(name: str, cells: Any) -> Cells:
         return _converted(name, cells.to_numpy())
     if getattr(cells.dtype, "storage", None) == "pyarrow":
         return normalized(pl.Series(name, cells.array.__arrow_array__()))
+    if cells.dtype.name == "category":
+        codes = pl.Series(cells.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
+        return series_of(name, cells.cat.categories.tolist()).gather(codes)
     return series_of(name, cells.astype(object).tolist())

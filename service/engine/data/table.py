@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array
+from service.engine.compiled import Array, kernel
 from service.engine.data.checks import stray_cells
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, as_series
@@ -56,15 +56,30 @@ def parse_cells(cells: Cells, column: Column) -> Array:
 
 
 def distinct_cells(cells: Cells) -> tuple[list[Any], Array]:
-    """Values that cover the cells, and each cell's position among them. Small integers need no hashing."""
+    """Values that cover the cells, and each cell's position among them. Close integers need no hashing."""
     numbers = cells.to_numpy() if isinstance(cells, pl.Series) and cells.dtype.is_numeric() else cells
-    if isinstance(numbers, np.ndarray) and len(numbers):
-        numbers = np.ascontiguousarray(numbers)
-        low, high = float(numbers.min()), float(numbers.max())
-        if low >= -64 and high <= 64 and ((whole := numbers.astype(np.intp)) == numbers).all():
-            whole -= int(low)
-            return list(range(int(low), int(high) + 1)), whole
+    if isinstance(numbers, np.ndarray) and numbers.dtype.kind in "fiu":
+        numbers = np.require(numbers, np.float64, ["C", "W"])
+        low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+        if -1e9 < low <= high < 1e9 and high - low <= max(128, len(numbers) // 8):
+            is_seen, codes = np.zeros(int(high) - int(low) + 2, np.bool_), np.empty(len(numbers), np.intp)
+            if _count_from(int(low), numbers, is_seen, codes):
+                if not is_seen[:-1].all():
+                    codes = (np.cumsum(is_seen) - is_seen)[codes]
+                return [*(np.flatnonzero(is_seen[:-1]) + int(low)).tolist(), None], codes
     return factorize(as_series(cells))
+
+
+@kernel
+def _count_from(low: int, numbers: Array, is_seen: Array, codes: Array) -> bool:
+    """A null has the last code. Return whether all of the numbers are whole."""
+    has_fractions = False
+    for i in range(len(numbers)):
+        number = float(low + len(is_seen) - 1) if np.isnan(numbers[i]) else numbers[i]
+        codes[i] = code = int(number) - low
+        is_seen[code] = True
+        has_fractions |= int(number) != number
+    return not has_fractions
 
 
 def parse_distinct(distinct: list[Any], codes: Array, column: Column) -> Array:

@@ -16,7 +16,7 @@ from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, firs
 from service.engine.tree.routing import VIA_SPECIAL, VIA_VALUE, branch
 
 _NUMBER, _NUMBER_ABOVE, _NULL, _FIRST_KEY = range(4)
-_MOST_KEYS = 4096
+_MOST_KEYS = 1 << 15
 _MOST_ENTRIES = 1 << 25
 # Rows in flight: few, so that they stay in the cache; or many, where it is the trees that do not fit. Neither
 # is a power of two, at which features would compete for the same cache lines.

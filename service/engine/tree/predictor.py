@@ -6,14 +6,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from service.engine.binding import Bound
 from service.engine.compiled import Array, in_threads, kernel
-from service.engine.tree.lookup import Lookup, build_lookup, predict_block
-from service.engine.tree.nodes import Tree
+from service.engine.tree.lookup import build_lookup, predict_block
+from service.engine.tree.nodes import BLEND, Tree
 from service.engine.tree.packed import Link, Packed, choose, pack
 
 _BLOCK_VALUES = 1 << 18  # A block of rows stays in the cache,
 _BLOCK_VISITS = 1 << 19  # and is short enough to share out among threads.
-_FEWEST_ROWS = 2720  # Each column of a block costs a call from Python.
+_FEWEST_ROWS = 1088  # Each block costs a few calls from Python.
 
 
 class Predictor:
@@ -49,8 +50,23 @@ class Predictor:
         return np.unique(np.concatenate([tree.tests["feature"] for tree in self.trees]))
 
     @cached_property
-    def _lookup(self) -> Lookup:
-        return build_lookup(self.trees, self.packed)
+    def labeller(self) -> "Predictor | None":
+        """One whose single output is the position of the class, if each row ends at just one node."""
+        tree = self.trees[0]
+        if (
+            self.is_ensemble
+            or (tree.nodes["missing"] == BLEND).any()
+            or (tree.nodes["unseen"] == BLEND).any()
+        ):
+            return None
+        return Predictor([tree.with_output(self.labels(tree.output)[:, None].astype(float))])
+
+    @cached_property
+    def _predict_block(self) -> tuple[Bound, int]:
+        """And the rows in a block."""
+        lookup = build_lookup(self.trees, self.packed)
+        size = min(_BLOCK_VALUES // (len(self.features) + 1), _BLOCK_VISITS // len(self.trees))
+        return Bound(predict_block, self.packed, lookup), max(size, _FEWEST_ROWS, lookup.n_rows)
 
     def outputs(self, rows: Array) -> Array:
         """Class probabilities, or one column of values, for an (n, inputs) matrix in any layout."""
@@ -58,13 +74,10 @@ class Predictor:
 
     def outputs_by_block(self, n_rows: int, load: Callable[[slice], Array]) -> Array:
         """`load` gives some of the rows' values, with a row for each of `features`."""
-        packed, lookup = self.packed, self._lookup
-        outputs = np.zeros((n_rows, self.n_outputs))
-        size = min(_BLOCK_VALUES // (len(self.features) + 1), _BLOCK_VISITS // len(self.trees))
-        size = max(size, _FEWEST_ROWS, lookup.n_rows)
+        (predict_block, size), outputs = self._predict_block, np.zeros((n_rows, self.n_outputs))
 
         def predict(part: slice) -> None:
-            predict_block(packed, lookup, np.ascontiguousarray(load(part), np.float64), outputs[part])
+            predict_block(np.ascontiguousarray(load(part), np.float64), outputs[part])
 
         in_threads(predict, (slice(start, start + size) for start in range(0, n_rows, size)))
         return outputs
