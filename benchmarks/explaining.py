@@ -54,7 +54,9 @@ def by_default(name):
 def by_part():
     model, peer, new = trees("depth 8", N_RECORDS * (MOST_RUNS + 1))
     items, explainer = records(new), shap.TreeExplainer(peer)
-    shapley = {"shap": in_batches(partial(explainer.shap_values, check_additivity=False), new.values, N_RECORDS)}
+    shapley = {
+        "shap": in_batches(partial(explainer.shap_values, check_additivity=False), new.values, N_RECORDS)
+    }
     paths = {"scikit-learn's paths": their_paths(peer, new, N_RECORDS)}
     for part, peers in {"rule": paths, "paths": paths, "reasons": shapley, "contributions": shapley}.items():
         compare(f"Explain {N_RECORDS:,} records, `{part}`", writing(model, items, N_RECORDS, [part]), peers)

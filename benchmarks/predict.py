@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import xgboost
@@ -9,13 +10,20 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from benchmarks.harness import BUDGET, QUICK, compare, report, seconds
-from benchmarks.tables import staircase, table
+from benchmarks.tables import Table, table
 from service.engine import train
 
 N_TRAINING, N_ROWS = (10_000, 200_000) if QUICK else (50_000, 1_000_000)
 BOOSTING = {"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1}
 DEPTH_8, FULL = {"max_depth": 8, "pruning": "none"}, {"pruning": "none"}
 MIXED = partial(table, n_columns=20, n_categorical=10, missing=0.05)
+
+
+def steps_alone(n_rows):
+    """With no other column to split on, a few thousand rows make a tree of the full depth."""
+    steps = np.arange(n_rows) * 7 % 1501
+    return Table(steps[:, None].astype(float), steps % 2)
+
 
 # One tree each: its table, how many times fewer rows that has, its algorithm, and the parameters.
 TREES = {
@@ -29,7 +37,7 @@ TREES = {
     "10,000 levels": (partial(table, n_columns=5, n_categorical=1, levels=10_000), 1, "cart", DEPTH_8),
     "95% missing": (partial(table, n_columns=20, missing=0.95), 2, "cart", DEPTH_8),
     "grown to purity": (partial(table, n_columns=20), 2, "cart", FULL),
-    "1,500 levels deep": (partial(staircase, n_steps=1500), 10, "cart", FULL),
+    "1,500 levels deep": (steps_alone, 20, "cart", FULL),
 }
 
 
@@ -40,7 +48,7 @@ def trained(data, algorithm, **params):
 def trees(name, n_rows):
     """whytree's, scikit-learn's of the same depth, and new rows. To scikit-learn a category is a number."""
     make, fewer, algorithm, params = TREES[name]
-    n_training = N_TRAINING // min(fewer, 25) if "deep" not in name else 6000
+    n_training = max(N_TRAINING // fewer, 1501)
     data, new = make(n_training + n_rows).split(n_training)
     kind = DecisionTreeClassifier if data.n_classes else DecisionTreeRegressor
     peer = kind(max_depth=params.get("max_depth")).fit(data.values, data.y)
@@ -75,7 +83,9 @@ def kinds_of_table():
     for kind, frame in {"pandas": pd.DataFrame(arrays), "polars": pl.DataFrame(arrays)}.items():
         work, rows = f"Predict {N_ROWS:,} x 20, one tree, {kind}", [frame[i : i + 1] for i in range(50)]
         compare(work, partial(model.predict, frame), {"scikit-learn": partial(named.predict, frame)})
-        report(f"Predict one row, {kind}", each(model.predict, rows), {"scikit-learn": each(named.predict, rows)})
+        report(
+            f"Predict one row, {kind}", each(model.predict, rows), {"scikit-learn": each(named.predict, rows)}
+        )
 
 
 def boosting(name, **shape):

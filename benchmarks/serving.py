@@ -3,6 +3,7 @@
 whytree checks a key, applies a policy and explains; the peer does none of these.
 """
 
+import io
 import json
 import pickle
 import re
@@ -19,15 +20,21 @@ import lightgbm
 import numpy as np
 import polars as pl
 from skl2onnx import to_onnx
+from sklearn import clone
 from sklearn.datasets import make_classification
+from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeClassifier
 
-from benchmarks.harness import QUICK, report
-from tests.calls import train, upload
+from benchmarks.harness import QUICK, compare, report
+from benchmarks.tables import table
+from service.engine import train
+from tests import calls
+from tests.calls import ok, upload
 from tests.servers import ADMIN_KEY, ROOT, Postgres, Server, eventually, free_port
 
-SECONDS, ROUNDS = (2, 1) if QUICK else (4, 3)
+SECONDS, ROUNDS = (1, 1) if QUICK else (2, 3)
 NAMES = [f"x{index}" for index in range(20)]
+DEPTH_8 = {"max_depth": 8, "pruning": "none"}
 ONNX = "FastAPI + ONNX Runtime"
 
 # Sends the lines of a file in turn. The word REFERENCE becomes a new one each time.
@@ -102,47 +109,101 @@ def peer(values, labels):
 
 
 @contextmanager
-def whytree(frame, **settings):
-    with tempfile.TemporaryDirectory() as folder, Server(folder, **settings) as server:
-        options = {"positive_class": 1, "policy": {"review": 0.3, "decline": 0.6}}
-        options["dataset"] = upload(server.http, frame.write_csv())
-        train(server.http, "m", params={"max_depth": 8, "pruning": "none"}, **options)
-        boosting = {"n_estimators": 100, "max_depth": 6, "early_stopping": False}
-        train(server.http, "boosted", algorithm="gbdt", params=boosting, **options)
-        yield f"{server.url}/predict"
+def whytree(frame, *arguments, **settings):
+    with tempfile.TemporaryDirectory() as folder, Server(folder, *arguments, **settings) as server:
+        policy = {"review": 0.3, "decline": 0.6}
+        model = train(
+            frame, target="status", positive_class=1, policy=policy, params=DEPTH_8, validation="none"
+        )
+        ok(server.http.post("/models/m/import", content=model.to_json()), 201)
+        yield server
+
+
+def upload_of(server, frame):
+    frame.write_parquet(file := io.BytesIO(), compression="uncompressed")
+    return upload(server.http, file.getvalue())
+
+
+def predictions(server, other, frame, records):
+    url, single = f"{server.url}/predict", [{"model": "m", "record": record} for record in records[:1000]]
+    ours, theirs = in_turns((url, single, 16), (f"{other}/onnx", single, 16))
+    report("/predict, one record", ours.rate, {ONNX: theirs.rate}, "req/s")
+    report("/predict, one record, p99", ours.p99, {ONNX: theirs.p99}, "ms")
+
+    batches = [
+        {"model": "m", "records": records[start : start + 1000]} for start in range(0, len(records), 1000)
+    ]
+    ours, theirs = in_turns((url, batches, 2), (f"{other}/paths", batches, 2))
+    report("/predict, 1,000 records", ours.rate, {"FastAPI + scikit-learn paths": theirs.rate}, "req/s")
+
+    boosting = {"n_estimators": 100, "max_depth": 6, "early_stopping": False}
+    calls.train(server.http, "boosted", dataset=upload_of(server, frame), algorithm="gbdt", params=boosting)
+    boosted = [{**body, "model": "boosted"} for body in single]
+    ours, theirs = in_turns((url, boosted, 16), (f"{other}/contributions", single, 16))
+    report("/predict, boosted, with reasons", ours.rate, {"FastAPI + LightGBM": theirs.rate}, "req/s")
+
+
+def recorded(database, server, other, records):
+    single = [{"model": "m", "record": record} for record in records[:1000]]
+    referenced = [{**body, "reference": "REFERENCE"} for body in single]
+    ours, theirs = in_turns((f"{server.url}/predict", referenced, 64), (f"{other}/onnx", single, 64))
+    report(f"/predict, recorded in {database}", ours.rate, {f"{ONNX}, unrecorded": theirs.rate}, "req/s")
+
+
+def small_training(server):
+    """From rows in the request to a stored, self-tuned model."""
+    data = table(1000, 20)
+    body = json.dumps({"name": "small", "target": "y", "rows": pl.DataFrame(data.frame()).to_dicts()})
+    grid = {"min_samples_leaf": [1, 5, 20, 50], "ccp_alpha": [0, 1e-4, 4e-4, 1e-3, 4e-3]}
+    search = GridSearchCV(DecisionTreeClassifier(), grid, cv=3, scoring="roc_auc")
+
+    def ours():
+        assert ok(server.http.post("/train?wait=60", content=body))["status"] == "succeeded"
+
+    ours()
+    peers = {"scikit-learn, 20 settings x 3 folds": lambda: search.fit(data.values, data.y)}
+    if not QUICK:  # Its processes take seconds to start.
+        parallel = clone(search).set_params(n_jobs=-1).fit(data.values, data.y)
+        peers["the same on all cores"] = lambda: parallel.fit(data.values, data.y)
+    compare("/train?wait=, 1,000 x 20, self-tuned", ours, peers)
+
+
+def during_training(server, records):
+    """Jobs follow each other for as long as the load lasts."""
+    n_rows = 200_000 if QUICK else 1_000_000
+    order = {
+        "name": "large",
+        "target": "y",
+        "dataset": upload_of(server, pl.DataFrame(table(n_rows, 20).frame())),
+    }
+    single = [{"model": "m", "record": record} for record in records[:1000]]
+    loads = [(f"{server.url}/predict", single, connections) for connections in ([16] if QUICK else [16, 1])]
+    idle = in_turns(*loads)
+    jobs = [ok(server.http.post("/train", json=order), 202)["id"] for _ in range(30)]
+    eventually(lambda: ok(server.http.get(f"/jobs/{jobs[0]}"))["status"] != "queued")
+    busy = in_turns(*loads)
+    assert ok(server.http.get(f"/jobs/{jobs[-1]}"))["status"] == "queued"
+    for (*_, connections), before, during in zip(loads, idle, busy, strict=True):
+        work = f"/predict, p99 at a concurrency of {connections}, while {n_rows:,} rows train"
+        report(work, during.p99, {"whytree when idle": before.p99}, "ms")
 
 
 def main():
-    values, labels = make_classification(21_000, 20, n_informative=10, flip_y=0.1, random_state=0)
-    table = pl.DataFrame(values.round(4), NAMES)
-    frame, records = table.with_columns(status=labels)[:20_000], table[20_000:].to_dicts()
-    single = [{"model": "m", "record": record} for record in records]
-    recorded = [{**body, "reference": "REFERENCE"} for body in single]
-    boosted = [{**body, "model": "boosted"} for body in single]
-    batch = [{"model": "m", "records": records}]
-
-    with peer(table[:20_000].to_numpy(), labels[:20_000]) as other:
-
-        def compare_recorded(database, url):
-            ours, theirs = in_turns((url, recorded, 64), (f"{other}/onnx", single, 64))
-            report(
-                f"/predict, recorded in {database}", ours.rate, {f"{ONNX}, unrecorded": theirs.rate}, "req/s"
-            )
-
-        with whytree(frame) as url:
-            ours, theirs = in_turns((url, single, 16), (f"{other}/onnx", single, 16))
-            report("/predict, one record", ours.rate, {ONNX: theirs.rate}, "req/s")
-            report("/predict, one record, p99", ours.p99, {ONNX: theirs.p99}, "ms")
-            ours, theirs = in_turns((url, batch, 2), (f"{other}/paths", batch, 2))
-            report(
-                "/predict, 1,000 records", ours.rate, {"FastAPI + scikit-learn paths": theirs.rate}, "req/s"
-            )
-            ours, theirs = in_turns((url, boosted, 16), (f"{other}/contributions", single, 16))
-            report("/predict, boosted, with reasons", ours.rate, {"FastAPI + LightGBM": theirs.rate}, "req/s")
-            compare_recorded("SQLite", url)
+    values, labels = make_classification(30_000, 20, n_informative=10, flip_y=0.1, random_state=0)
+    cells = pl.DataFrame(values.round(4), NAMES)
+    frame, records = cells.with_columns(status=labels)[:20_000], cells[20_000:].to_dicts()
+    with peer(cells[:20_000].to_numpy(), labels[:20_000]) as other:
+        with whytree(frame) as server:
+            predictions(server, other, frame, records)
+            recorded("SQLite", server, other, records)
+            small_training(server)
+            during_training(server, records)
         if Postgres.programs():
-            with Postgres() as postgres, whytree(frame, database_url=postgres.new_database()) as url:
-                compare_recorded("Postgres", url)
+            with (
+                Postgres() as postgres,
+                whytree(frame, "--trainers=0", database_url=postgres.new_database()) as server,
+            ):
+                recorded("Postgres", server, other, records)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,9 @@ def with_paths(tree, names, records):
         for node in nodes[ends[index] : ends[index + 1] - 1]:
             name, threshold = names[features[node]], thresholds[node]
             operator = "<=" if record[name] <= threshold else ">"
-            steps.append({"feature": name, "value": record[name], "operator": operator, "threshold": threshold})
+            steps.append(
+                {"feature": name, "value": record[name], "operator": operator, "threshold": threshold}
+            )
         results.append({"probabilities": estimate, "steps": steps})
     return results
 
