@@ -3,10 +3,8 @@
 import os
 import statistics
 import time
-from pathlib import Path
 
 QUICK = os.environ.get("BENCH_QUICK") == "1"
-REFERENCE = Path(os.environ.get("WHYTREE_REFERENCE_DIR", "../shared/reference"))
 HEADER = "| Work | whytree | Fastest peer | Ratio | Other peers |\n|---|---|---|---|---|"
 BUDGET, MOST_RUNS = (0.3, 3) if QUICK else (2.0, 7)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, allocating_kernel, kernel
+from service.engine.compiled import Array, allocating_kernel, kernel, subroutine
 from service.engine.learn.grower.many_way import SLACK
 from service.engine.learn.problem import Problem
 from service.engine.tree.nodes import BLEND, Tree
@@ -25,6 +25,11 @@ class _Pruning(NamedTuple):
     class_weight: Array
     confidence: float
     z: float
+    # For each node, of the rows that now reach it:
+    counts: Array
+    totals: Array
+    weights: Array
+    errors: Array  # of its subtree, once that is pruned
 
 
 def error_based(problem: Problem, tree: Tree) -> Tree:
@@ -39,37 +44,46 @@ def error_based(problem: Problem, tree: Tree) -> Tree:
         problem.in_rows,
         confidence,
         NormalDist().inv_cdf(1 - confidence),
+        np.zeros_like(tree.counts),
+        np.zeros_like(tree.totals),
+        *np.zeros((2, len(tree.nodes))),
     )
-    counts, totals = np.zeros_like(tree.counts), np.zeros_like(tree.totals)
-    _prune(pruning, problem.rows, counts, totals)
-    pruning.nodes["samples"], pruning.nodes["weight"] = counts.sum(axis=1), totals.sum(axis=1)
-    pruned = replace(tree, nodes=pruning.nodes, counts=counts, totals=totals)
+    _prune(pruning, problem.rows.copy())
+    pruning.nodes["samples"], pruning.nodes["weight"] = pruning.counts.sum(axis=1), pruning.totals.sum(axis=1)
+    pruned = replace(tree, nodes=pruning.nodes, counts=pruning.counts, totals=pruning.totals)
     return pruned.collapsed(pruned.is_leaf)
 
 
 @allocating_kernel
-def _prune(pruning: _Pruning, rows: Array, counts: Array, totals: Array) -> None:
+def _prune(pruning: _Pruning, rows: Array) -> None:
     """`shares` are the parts of the rows that reach a node, which is met before and after its children."""
-    nodes = pruning.nodes
-    errors, weights = np.zeros(len(nodes)), np.zeros(len(nodes))
+    nodes, counts, totals = pruning.nodes, pruning.counts, pruning.totals
+    errors, weights = pruning.errors, pruning.weights
+    sizes, blends = np.zeros(len(nodes), np.int64), np.zeros(len(nodes), np.bool_)
     stack = [(0, rows, np.ones(len(rows)), False)]
     while stack:
         index, rows, shares, is_after = stack.pop()
         node = nodes[index]
         if not is_after:
+            counts[index], totals[index], sizes[index], blends[index] = 0, 0, len(rows), False
             errors[index], weights[index] = _as_leaf(pruning, rows, shares, counts[index], totals[index])
             if node.n_children:
                 stack.append((index, rows, shares, True))
-                _send_down(pruning, index, rows, shares, stack)
+                blends[index] = _send_down(pruning, index, rows, shares, np.bool_(False), stack)
             continue
         as_it_is, heaviest = 0.0, node.first_child
         for child in range(node.first_child, node.first_child + node.n_children):
             as_it_is += errors[child]
+            blends[index] |= blends[child]
             if weights[child] >= weights[heaviest] - SLACK:
                 heaviest = child
-        raised = _errors_through(pruning, heaviest, rows, shares)
+        # Unless rows are blended, the child's own stay where they are, and only its siblings' need be sent.
+        start = 0 if blends[index] else sizes[node.first_child : heaviest].sum()
+        end = 0 if blends[index] else start + sizes[heaviest]
+        sent = np.concatenate((rows[:start], rows[end:])), np.concatenate((shares[:start], shares[end:]))
+        raised = _errors_through(pruning, heaviest, sent[0], sent[1], not blends[index])
         if errors[index] <= min(as_it_is, raised) + _ALLOWANCE:
-            node.n_children = 0
+            node.n_children, blends[index] = 0, False
         elif raised <= as_it_is + _ALLOWANCE:
             nodes[index] = nodes[heaviest]
             stack.append((index, rows, shares, False))
@@ -78,35 +92,45 @@ def _prune(pruning: _Pruning, rows: Array, counts: Array, totals: Array) -> None
 
 
 @allocating_kernel
-def _errors_through(pruning: _Pruning, top: int, rows: Array, shares: Array) -> float:
-    counts, totals = np.empty(len(pruning.class_weight)), np.empty(len(pruning.class_weight))
+def _errors_through(pruning: _Pruning, top: int, rows: Array, shares: Array, adds: bool) -> float:
+    """If it `adds`, the rows join those that the subtree has."""
+    counts, totals = np.zeros(len(pruning.class_weight)), np.empty(len(pruning.class_weight))
     errors, stack = 0.0, [(int(np.int64(top)), rows, shares, False)]
     while stack:
         index, rows, shares, _ = stack.pop()
-        if len(rows) and pruning.nodes[index].n_children:
-            _send_down(pruning, index, rows, shares, stack)
+        if not len(rows):
+            errors += pruning.errors[index] * adds
+        elif pruning.nodes[index].n_children:
+            _send_down(pruning, index, rows, shares, adds, stack)
         else:
+            for k in range(len(totals)):
+                totals[k] = pruning.totals[index, k] * adds
             errors += _as_leaf(pruning, rows, shares, counts, totals)[0]
     return errors
 
 
 @allocating_kernel
 def _send_down(
-    pruning: _Pruning, index: int, rows: Array, shares: Array, stack: list[tuple[int, Array, Array, bool]]
-) -> None:
-    """Blended rows follow the others that are here now, in equal parts if there are none."""
+    pruning: _Pruning,
+    index: int,
+    rows: Array,
+    shares: Array,
+    adds: bool,
+    stack: list[tuple[int, Array, Array, bool]],
+) -> bool:
+    """Blended rows follow the others that are here now, in equal parts if there are none. Where no row is
+    blended, the rows are put in order of child, in place. Returns whether any was."""
     node = pruning.nodes[index]
-    routes, ends, parts = (
-        np.empty(len(rows), np.int64),
-        np.zeros(node.n_children + 1, np.int64),
-        np.zeros(node.n_children),
-    )
-    known, n_blended = _route(pruning, index, rows, shares, routes, ends, parts)
+    routes, ends = np.empty(len(rows), np.int64), np.zeros(node.n_children + 1, np.int64)
+    parts = pruning.weights[node.first_child : node.first_child + node.n_children] * adds
+    n_blended = _route(pruning, index, rows, shares, routes, ends, parts)
+    known = parts.sum()
     for child in range(node.n_children):
         part = parts[child] / known if known > SLACK else 1 / node.n_children
         parts[child] = part if part > SLACK else 0.0
         ends[child + 1] += ends[child] + (n_blended if parts[child] else 0)
-    new_rows, new_shares = np.empty(ends[-1], np.int64), np.empty(ends[-1])
+    new_rows, new_shares = (np.empty(ends[-1], np.int64), np.empty(ends[-1])) if n_blended else (rows, shares)
+    rows, shares = (rows, shares) if n_blended else (rows.copy(), shares.copy())
     for child in range(node.n_children):
         own = slice(ends[child], ends[child + 1])
         stack.append((node.first_child + child, new_rows[own], new_shares[own], False))
@@ -117,14 +141,15 @@ def _send_down(
                 new_rows[ends[child]] = rows[i]
                 new_shares[ends[child]] = shares[i] * parts[child] if is_blended else shares[i]
                 ends[child] += 1
+    return n_blended > 0
 
 
-@kernel
+@subroutine
 def _route(
     pruning: _Pruning, index: int, rows: Array, shares: Array, routes: Array, sizes: Array, parts: Array
-) -> tuple[float, int]:
+) -> int:
     """No training row stops at a node: a many-way test lists every level that training has."""
-    known, n_blended = 0.0, 0
+    n_blended = 0
     for i in range(len(rows)):
         row = rows[i]
         routes[i], _, _ = branch(pruning.nodes, pruning.tests, pruning.cases, index, pruning.values[:, row])
@@ -134,17 +159,14 @@ def _route(
             weight = shares[i] * pruning.population[row] * pruning.class_weight[pruning.y[row]]
             sizes[routes[i] + 1] += 1
             parts[routes[i]] += weight
-            known += weight
-    return known, n_blended
+    return n_blended
 
 
-@kernel
+@subroutine
 def _as_leaf(
     pruning: _Pruning, rows: Array, shares: Array, counts: Array, totals: Array
 ) -> tuple[float, float]:
-    """The estimated errors, and the weight."""
-    for k in range(len(totals)):
-        counts[k] = totals[k] = 0.0
+    """Add the rows to the leaf's figures. Returns its estimated errors, and its weight."""
     for i in range(len(rows)):
         counts[pruning.y[rows[i]]] += shares[i]
         totals[pruning.y[rows[i]]] += shares[i] * pruning.population[rows[i]]
