@@ -17,7 +17,7 @@ from service.store.ids import first_id_at
 from tests.calls import database_of, ok, predict, train
 from tests.servers import Postgres, Server
 
-SMALL, LARGE = (1000, 1000), (50_000, 2000) if QUICK else (1_000_000, 10_000)
+SMALL, LARGE = (1000, 1000), (20_000, 2000) if QUICK else (1_000_000, 10_000)
 START = int(time.time()) - 2_000_000  # Decision i was made i seconds later.
 # A short page hides no slow query behind its rendering, and the small store can fill it.
 PAGE = 5
@@ -108,10 +108,11 @@ def requests(http, n_decisions):
 
     spare, early = itertools.count(2), first_id_at(START + 100)
     brief = period(n_decisions // 4, n_decisions // 4 + 80)
+    chosen = itertools.islice(searches(n_decisions), 0, None, 7 if QUICK else 1)
     lists = [("/models", "m1"), ("/models/m0/versions", 50), ("/models/m0/aliases", early)]
     lists += [("/jobs", early), ("/datasets", early)]
     return {
-        "Search the decisions": [get("/decisions", limit=PAGE, **one) for one in searches(n_decisions)],
+        "Search the decisions": [get("/decisions", limit=PAGE, **one) for one in chosen],
         "A period as CSV, or its drift": [
             get("/decisions", format="csv", **brief),
             get("/models/m0:1/drift", **brief),
@@ -127,7 +128,9 @@ def requests(http, n_decisions):
 
 def worst(pairs):
     """Among hundreds, the worst at first sight is mostly noise, so the suspects are timed again."""
-    suspects = sorted(pairs, key=lambda pair: seconds(pair[1], most=1) / seconds(pair[0], most=1))[:10]
+    suspects = sorted(pairs, key=lambda pair: seconds(pair[1], most=1) / seconds(pair[0], most=1))[
+        : 2 if QUICK else 10
+    ]
     times = [[seconds(request, most=5) for request in pair] for pair in suspects]
     return min(times, key=lambda pair: pair[1] / pair[0])
 

@@ -13,7 +13,7 @@ from benchmarks.tables import table
 from service.engine.data.profile import profile
 from service.engine.files.reading import read_table
 
-ROWS = 100_000 if QUICK else 1_000_000
+ROWS = 50_000 if QUICK else 500_000
 
 
 def loans(rows):

@@ -28,12 +28,12 @@ from tests import calls
 from tests.calls import ok, upload
 from tests.servers import Postgres, Server
 
-SCALE = 10 if QUICK else 1
+SCALE = 20 if QUICK else 1
 OPTIONS = {"target": "y", "positive_class": 1, "validation": "none", "ignore": ["branch", "amount"]}
 SHALLOW, FULL = {"max_depth": 8, "pruning": "none"}, {"pruning": "none"}
 BY, EDIT = {"by": "branch", "amount": "amount"}, {"node": 0, "prune": True}
 FORMATS = ["json", "text", "svg", "sql", "pmml"]
-timed = partial(seconds, budget=0.3 if QUICK else 1, most=3)
+timed = partial(seconds, budget=0.2 if QUICK else 0.6, most=1 if QUICK else 3)
 
 
 def loans(rows, columns=20):
@@ -147,6 +147,7 @@ def in_python(case, model, frames, peer):
             report(f"{name}: {case}", ours, {peers[name][0]: timed(peers[name][1])})
         else:
             alone(f"{name}: {case}", ours)
+        yield name, ours
 
 
 def requests(http, frames, options):
@@ -181,13 +182,12 @@ def as_parquet(frame):
     return file.getvalue()
 
 
-def over_http(case, model, frames, options, servers):
+def over_http(case, direct, frames, options, servers):
     """Beside the same work in Python, which shows what storage, jobs and HTTP add."""
-    direct = our_work(model, *frames)
     for backend, server in servers.items():
         for name, request in requests(server.http, frames, options).items():
             request()  # A reader may have to start.
-            report(f"{name} over HTTP, {backend}: {case}", timed(request), {"Python": timed(direct[name])})
+            report(f"{name} over HTTP, {backend}: {case}", timed(request), {"Python": direct[name]})
 
 
 def main():
@@ -199,9 +199,9 @@ def main():
         }
         for position, (case, frames, options, peer) in enumerate(cases()):
             model = train(frames[0], **OPTIONS, **options)
-            in_python(case, model, frames, peer)
-            if position < 2:  # The others differ only in what Python does.
-                over_http(case, model, frames, options, servers)
+            direct = dict(in_python(case, model, frames, peer))
+            if position < (1 if QUICK else 2):  # The others differ only in what Python does.
+                over_http(case, direct, frames, options, servers)
 
 
 if __name__ == "__main__":

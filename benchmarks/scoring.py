@@ -15,7 +15,7 @@ from service.engine import train
 from service.engine.report.score import ScoreOptions, score, write_scores
 
 REVIEW, DECLINE, REASONS = 0.3, 0.6, 4
-SHAPES = [(2_000, 20, 8)] if QUICK else [(1_000_000, 20, 8), (1_000, 20, 8), (100_000, 100, 5)]
+SHAPES = [(2_000, 20, 8)] if QUICK else [(200_000, 20, 8), (1_000, 20, 8), (50_000, 100, 5)]
 
 
 def table(rows, columns, seed):

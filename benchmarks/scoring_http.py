@@ -17,7 +17,7 @@ from benchmarks.tables import table
 from service.client import Client
 from tests.servers import ADMIN_KEY, Server
 
-N_ROWS, N_TRAINING, DEPTH = 100_000 if QUICK else 1_000_000, 50_000, 8
+N_ROWS, N_TRAINING, DEPTH = 20_000 if QUICK else 1_000_000, 50_000, 8
 
 
 def by_script(tree, source, target):
@@ -54,7 +54,7 @@ def main(folder):
             validation="none",
             policy={"review": 0.4, "decline": 0.6},
         ).result()
-        ours = seconds(lambda: by_service(client, source, target), budget=10)
+        ours = seconds(lambda: by_service(client, source, target), budget=10, most=2)
     tree = DecisionTreeClassifier(max_depth=DEPTH).fit(pd.DataFrame(data.values, columns=data.names), data.y)
     theirs = seconds(lambda: by_script(tree, source, target))
     work = f"Score {N_ROWS:,} x 20 with reasons, file to file over HTTP, depth {DEPTH}"

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import MOST_RUNS, QUICK, alone, compare, report
+from benchmarks.harness import QUICK, alone, compare, report
 from tests.calls import CSV, train
 from tests.servers import ADMIN_KEY, ROOT, Server
 
@@ -66,7 +66,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         # Only the peers bring SciPy, and numba spends 0.2 s on importing it wherever it finds it.
         Path(folder, "scipy.py").write_text("raise ImportError")
-        runs = [(until_imported(), *until_ready(folder)) for _ in range(min(MOST_RUNS, 5))]
+        runs = [(until_imported(), *until_ready(folder)) for _ in range(1 if QUICK else 5)]
         imported, ready, trained = map(median, zip(*runs, strict=True))
         report("Start to ready", ready, {"importing FastAPI, SQLAlchemy, polars and numba": imported})
         alone("Start to a first trained model", trained)

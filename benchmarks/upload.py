@@ -21,7 +21,7 @@ from benchmarks.harness import QUICK, alone, report, seconds
 from tests.calls import ok, predict, train
 from tests.servers import ADMIN_KEY, Server
 
-MEGABYTES = 15 if QUICK else 150
+MEGABYTES = 5 if QUICK else 150
 
 
 def write_csv(path, megabytes):
@@ -79,8 +79,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
         path = Path(folder, "loans.csv")
         train(server.http, "small")
-        growth(server, path, MEGABYTES)
-        ours, theirs = seconds(lambda: by_service(server, path)), seconds(lambda: by_script(path))
+        write_csv(path, MEGABYTES)
+        ours, theirs = seconds(lambda: by_service(server, path), 10, 3), seconds(lambda: by_script(path))
         report(f"{MEGABYTES} MB CSV to a stored model", ours, {"pandas + scikit-learn": theirs})
         growth(server, path, 10 * MEGABYTES)
 

@@ -53,7 +53,7 @@ class Postgres:
     # An asynchronous commit would not do: we may outlive a crash that loses it, and then keep half a blob.
     bulk_transaction = transaction
 
-    def is_disk_full(self, fault: Exception) -> bool:
+    def is_disk_full(self, fault: object) -> bool:
         return isinstance(fault, psycopg.errors.DiskFull)
 
     def check_suitable(self, connection: sa.Connection) -> None:

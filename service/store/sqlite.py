@@ -48,7 +48,7 @@ class Sqlite:
                 raise disk_full()
             yield connection
 
-    def is_disk_full(self, fault: Exception) -> bool:
+    def is_disk_full(self, fault: object) -> bool:
         return getattr(fault, "sqlite_errorname", "") == "SQLITE_FULL"
 
     def check_suitable(self, _: sa.Connection) -> None:

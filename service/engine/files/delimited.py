@@ -19,6 +19,7 @@ from service.errors import Invalid
 
 _HEAD_BYTES = 4 << 20
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
+_LIKE_ZLIB = (b"x\x01", b"x^", b"x\xda")  # polars would try to unpack text that starts so.
 
 csv.field_size_limit(2**31 - 1)
 
@@ -95,6 +96,8 @@ def _read_body(data: bytes, header_lines: int, delimiter: str, width: int) -> li
     if found.is_loose or data.count(b"\n", 0, start) != header_lines:
         data, header_lines = _rewritten(data[start:], delimiter), 0
         found = _scan(data, 0, delimiter, width)
+    if data.startswith(_LIKE_ZLIB):
+        data, header_lines = b"\n" + data, header_lines + 1
     try:
         frame = pl.read_csv(
             data,

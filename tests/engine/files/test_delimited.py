@@ -55,6 +55,13 @@ def test_a_file_as_people_save_it_is_the_clean_one(text):
     assert read(text) == CLEAN
 
 
+@pytest.mark.parametrize("start", ["x^2", "x\x01", "x\u0695"])
+@pytest.mark.parametrize("ending", ["\n", "\r"])
+def test_text_that_starts_like_a_zlib_stream_is_text(start, ending):
+    text = ending.join([f"{start},y", f"{start},1", "b,2"])
+    assert read(text, encoding="utf-8") == {start: [start, "b"], "y": [1, 2]}
+
+
 def test_a_level_named_total_is_a_row():
     assert read("kind,x\npart,1\nnone,2\ntotal,7\n")["x"] == [1, 2, 7]
 
