@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import polars as pl
 from pydantic import BaseModel
 
 from service.engine import fit
@@ -42,14 +41,12 @@ def train(database: Database, job: Row) -> Iterator[Commit]:
     with database.read() as connection:
         dataset = datasets.get(connection, job.dataset)
         validation = datasets.get(connection, job.validation_dataset) if job.validation_dataset else None
-    frame = datasets.read_frame(database, dataset)
-    validation_frame = datasets.read_frame(database, validation) if validation else None
-    if plan.release.promote and not plan.release.force:  # A refusal should not come after hours of growth.
-        Candidate(database, Alias(plan.release.name, LIVE), _interface(plan, frame, validation_frame)).check()
-    model = fit(
-        frame,
+    if plan.release.promote and not plan.release.force:
+        _check_promotion(database, plan, dataset, validation)
+    model = fit(  # No name here holds the tables, so it can free them once they are encoded.
+        datasets.read_frame(database, dataset),
         plan.options,
-        validation_frame,
+        datasets.read_frame(database, validation) if validation else None,
         lambda fraction, stage: report(_READ + fraction * (_TRAINED - _READ), stage),
     )
     report(_TRAINED, "storing")
@@ -65,6 +62,9 @@ def train(database: Database, job: Row) -> Iterator[Commit]:
         yield lambda connection: draft.publish(connection, lineage).model_dump()
 
 
-def _interface(plan: TrainingPlan, frame: pl.DataFrame, validation_frame: pl.DataFrame | None) -> Interface:
-    prepared = prepare(frame, plan.options, validation_frame)
-    return Interface(prepared.columns, prepared.target, plan.options.policy)
+def _check_promotion(database: Database, plan: TrainingPlan, dataset: Row, validation: Row | None) -> None:
+    """The commit checks it too, but a refusal should not come after hours of growth."""
+    validation_frame = datasets.read_frame(database, validation) if validation else None
+    prepared = prepare(datasets.read_frame(database, dataset), plan.options, validation_frame)
+    interface = Interface(prepared.columns, prepared.target, plan.options.policy)
+    Candidate(database, Alias(plan.release.name, LIVE), interface).check()

@@ -1,5 +1,6 @@
 import csv
 import io
+import random
 from datetime import UTC, datetime
 
 from tests.calls import (
@@ -49,6 +50,28 @@ def test_a_batch_is_recorded_as_its_records_would_be_one_by_one(api, name):
     assert again == {**first, "replayed": True} and "decision_id" in last
     assert (other["error"]["status"], bad["error"]["status"]) == (409, 422)
     assert references(api, model=name) == ["c", "a"]
+
+
+def test_the_longest_names_and_the_largest_batch_fit_both_databases(api):
+    """Postgres caps an index entry at 2,704 bytes, and both cap a statement's parameters."""
+    chance = random.Random(0)
+
+    def rare_letters(count):  # of four bytes each, in an order that nothing compresses
+        return "".join(chr(chance.randrange(0x20000, 0x2A6D6)) for _ in range(count))
+
+    name, alias = rare_letters(100), rare_letters(100)
+    train(api, name)
+    ok(api.put(f"/models/{name}/aliases/{alias}", json={"version": 1}))
+    references = [rare_letters(200), *map(str, range(9_999))]
+    body = {
+        "model": f"{name}@{alias}",
+        "records": [POOR] * 10_000,
+        "references": references,
+        "explain": False,
+    }
+    first, again = (ok(api.post("/predict", json=body))["results"] for _ in range(2))
+    assert again == [answer | {"replayed": True} for answer in first]
+    assert len({answer["decision_id"] for answer in first}) == 10_000
 
 
 def test_decisions_are_searched_and_paged(api, name):

@@ -28,7 +28,7 @@ from service.engine.data.target import Target
 from service.engine.files.cells import is_marker, plain
 from service.engine.files.kinds import ColumnType
 from service.engine.files.numbers import read_number
-from service.engine.options import TrainOptions, Validation
+from service.engine.options import ColumnOptions, TrainOptions, Validation
 from service.errors import Invalid
 
 _TOP = MOST_NUMBERED_CLASSES
@@ -155,15 +155,17 @@ def _check_inputs(
             check_column(column.name, asked, declared or column.type)
             if column.name in faults and declared in (None, "numeric"):
                 raise Invalid("mixed_column", faults[column.name].detail, field=column.name)
-            # A level may be new in the rows that are set aside by time.
-            if asked.order is not None and column.type == "categorical" and not is_by_time:
-                levels = [spelling(level) for level in asked.order]
-                ordered = Column(
-                    **asked.model_dump() | {"name": column.name, "type": "categorical", "levels": levels}
-                )
-                check_order(ordered, [str(frequent.value) for frequent in column.top])
+            if not is_by_time:  # A level may be new in the later rows.
+                _check_order(column, asked)
     if not used:
         raise no_inputs(options, [column.name for column in inputs])
+
+
+def _check_order(column: ColumnProfile, asked: ColumnOptions) -> None:
+    if asked.order is not None and column.type == "categorical":
+        fields: dict[str, Any] = {"type": column.type, "levels": list(map(spelling, asked.order))}
+        ordered = Column(**asked.model_dump() | fields, name=column.name)
+        check_order(ordered, [str(frequent.value) for frequent in column.top])
 
 
 def _check_target(options: TrainOptions, target: ColumnProfile) -> str | None:
