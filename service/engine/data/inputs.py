@@ -50,7 +50,7 @@ def read_input(name: str, cells: Cells, asked: ColumnOptions, training: Array) -
         return Input(fields, cells, kind.values, bool(declared))
     distinct, codes = distinct_cells(cells)
     counts = np.bincount(take(codes, training), minlength=len(distinct)).tolist()
-    seen, notices = count_levels(name, zip(distinct, counts, strict=True), asked.case_sensitive)
+    seen, notices = count_levels(name, distinct, counts, asked.case_sensitive)
     fields["levels"] = list(seen) if asked.order is None else [spelling(level) for level in asked.order]
     column = Column(**fields)
     if asked.order is not None:

@@ -126,7 +126,7 @@ def _are_few_whole_numbers(values: Array) -> bool:
 def classes_of(name: str, cells: Cells, case_sensitive: bool) -> tuple[Target, list[Notice]]:
     distinct, codes = distinct_cells(cells)
     counts = np.bincount(codes, minlength=len(distinct)).tolist()
-    levels, notices = count_levels(name, zip(distinct, counts, strict=True), case_sensitive)
+    levels, notices = count_levels(name, distinct, counts, case_sensitive)
     classes: list[Label] = list(levels)
     # A file's numbers stay text only if some cells are markers. Text that is all numbers was sent as text.
     is_text = isinstance(cells, pl.Series) and cells.dtype in (pl.String, pl.Date)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -22,6 +22,8 @@ _BOOLEANS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"
 
 def spelling(value: Any) -> str | None:
     """A value as a level's text, or None if it is blank. 1, 1.0 and "1.0" are all "1", but "01" is not."""
+    if type(value) is int:
+        return str(value)
     if isinstance(value, str):
         text = value.strip()
         if text in BLANKS:
@@ -35,7 +37,7 @@ def spelling(value: Any) -> str | None:
     if isinstance(value, float):
         is_whole = value.is_integer() and abs(value) < LARGEST_EXACT
         return str(int(value)) if is_whole else np.format_float_positional(value, trim="-")
-    if isinstance(value, int):
+    if isinstance(value, bool):
         return str(value).lower()
     return value.isoformat()[:10] if isinstance(value, date) else spelling(str(value))
 
@@ -72,32 +74,28 @@ def level_codes(levels: list[str], case_sensitive: bool) -> dict[str, float]:
 
 
 def count_levels(
-    name: str, counts: Iterable[tuple[Any, int]], case_sensitive: bool
+    name: str, values: Sequence[Any], counts: Sequence[int], case_sensitive: bool
 ) -> tuple[Counter[str], list[Notice]]:
     """The rows of each level, in sorted order, and each under its most common spelling."""
-    groups: defaultdict[str, list[tuple[str, Any, int]]] = defaultdict(list)
-    for value, count in counts:
-        if count and (text := spelling(value)) is not None:
-            groups[likeness(text, case_sensitive)].append((text, value, count))
-    named = {_commonest(group): group for group in groups.values()}
-    if any(map(is_marker, named)) and markers_are_missing(named):
-        named = {level: group for level, group in named.items() if not is_marker(level)}
-    levels = sorted(named, key=Decimal if are_numbers(named) else str)
-    totals, merged = Counter({level: named[level][0][2] for level in levels}), []
-    for level in levels:
-        if len(group := named[level]) > 1:
-            totals[level] = sum(count for _, _, count in group)
-            merged.append((level, sorted(value for _, value, _ in group)))
-    return totals, [_merge_notice(name, merged)] if merged else []
-
-
-def _commonest(group: list[tuple[str, Any, int]]) -> str:
-    if len(group) == 1:
-        return group[0][0]
-    counts: Counter[str] = Counter()
-    for text, _, count in group:
-        counts[text] += count
-    return max(sorted(counts), key=counts.__getitem__)
+    texts = {at: text for at, value in enumerate(values) if counts[at] and (text := spelling(value))}
+    keys = [likeness(text, case_sensitive) for text in texts.values()]
+    n_alike, totals, groups, merged = Counter(keys), {}, defaultdict(list), {}
+    for key, (at, text) in zip(keys, texts.items(), strict=True):
+        if n_alike[key] == 1:
+            totals[text] = counts[at]
+        else:
+            groups[key].append(at)
+    for group in groups.values():
+        spellings: Counter[str] = Counter()
+        for at in group:
+            spellings[texts[at]] += counts[at]
+        level = max(sorted(spellings), key=spellings.__getitem__)
+        totals[level], merged[level] = spellings.total(), sorted(values[at] for at in group)
+    if any(map(is_marker, totals)) and markers_are_missing(totals):
+        totals = {level: count for level, count in totals.items() if not is_marker(level)}
+    levels = sorted(totals, key=Decimal if are_numbers(totals) else str)
+    told = [(level, merged[level]) for level in levels if level in merged]
+    return Counter({level: totals[level] for level in levels}), [_merge_notice(name, told)] if told else []
 
 
 def _merge_notice(name: str, merged: list[tuple[str, list[Any]]]) -> Notice:

@@ -89,7 +89,9 @@ def _level_figures(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice
     if len(counts) > _MOST_TO_MERGE:  # names or ids, whose rarer spellings are not worth seconds
         counts = counts.sort("count", descending=True, maintain_order=True)
         counts, unmerged = counts[:_MOST_TO_MERGE], counts[_MOST_TO_MERGE:]
-    levels, notices = count_levels(name, counts.iter_rows(), case_sensitive=False)
+    levels, notices = count_levels(
+        name, counts["value"].to_list(), counts["count"].to_list(), case_sensitive=False
+    )
     return {
         "missing": len(cells) - levels.total() - unmerged["count"].sum(),
         "distinct": len(levels) + len(unmerged),

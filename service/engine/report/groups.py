@@ -33,7 +33,7 @@ def groups(table: Table, rows: Array, by: str, period: Period | None) -> Iterato
             "Use a column with fewer values, or a longer `period`."
         )
         raise Invalid("too_many_groups", detail, field="by")
-    levels, _ = count_levels(by, zip(distinct, counts.tolist(), strict=True), case_sensitive=False)
+    levels, _ = count_levels(by, distinct, counts.tolist(), case_sensitive=False)
     places = parse_distinct(distinct, codes, Column(name=by, type="categorical", levels=list(levels)))
     places = np.fmin(places, len(levels)).astype(np.int16)
     ends = np.cumsum(np.bincount(places, minlength=len(levels) + 1))
