@@ -44,9 +44,9 @@ def release(connection: sa.Connection, id: str) -> None:
 def copy(database: Database, id: str, target: IO[bytes]) -> None:
     with database.read() as connection:
         size = connection.scalar(sa.select(blobs.c.size).where(blobs.c.id == id))
-        start = 0
+        query, start = sa.select(chunks.c.content).filter_by(blob_id=id).execution_options(binary=True), 0
         while start != size:
-            content = connection.scalar(sa.select(chunks.c.content).filter_by(blob_id=id, start=start))
+            content = connection.scalar(query.where(chunks.c.start == start))
             if content is None:
                 raise NotFound("deleted", "The dataset, file or model was deleted while it was being read.")
             start += target.write(content)

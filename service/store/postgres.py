@@ -38,6 +38,7 @@ class Postgres:
         arguments = {"autocommit": True, "prepare_threshold": None}
         self.engine = sa.create_engine(address, connect_args=arguments, pool_pre_ping=True, **options)
         sa.event.listen(self.engine, "do_connect", self._connect, named=True)
+        sa.event.listen(self.engine, "before_cursor_execute", _choose_format, named=True)
         self._patience, self._silent_until = patience, 0.0
 
     @contextmanager
@@ -97,6 +98,12 @@ class Postgres:
         except psycopg.OperationalError as error:
             return isinstance(error, ConnectionTimeout)  # "Too many connections" is an answer.
         return False
+
+
+def _choose_format(cursor: psycopg.Cursor[Any], context: Any, **_: Any) -> None:
+    """As text, bytes travel in hexadecimal. A query for many asks for `binary` in its execution options."""
+    if context.execution_options.get("binary"):
+        cursor.format = psycopg.pq.Format.BINARY
 
 
 class _Connection(psycopg.Connection[Any]):
