@@ -6,20 +6,17 @@ import xgboost
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
+from benchmarks.explaining import records
 from benchmarks.harness import QUICK, compare, report
 from benchmarks.predict import BOOSTING, N_TRAINING, boosted, each, trained
 from benchmarks.tables import table
 from service.engine.data.encoding import encode_table
 
-N_ROWS = 2_000 if QUICK else 10_000
+N_ROWS = 1_000 if QUICK else 10_000
 
 
 def contributions(model, data):
     return lambda: model.explainer.examine(encode_table(model.columns, data.frame()), contributions=True)
-
-
-def records(data):
-    return [dict(zip(data.names, row, strict=True)) for row in data.values.tolist()]
 
 
 def one_tree(depth):
@@ -50,9 +47,7 @@ def boosting(name, **shape):
     few, _ = new.split(100)
     theirs = each(lambda row: other.predict(row, pred_contrib=True, num_threads=1), few.values[:, None])
     ours = each(model.explain, records(few))
-    report(
-        f"One record with reasons, {name}, 100 boosted trees", ours * 1e6, {"LightGBM": theirs * 1e6}, "µs"
-    )
+    report(f"One record with reasons, {name}, 100 boosted trees", ours, {"LightGBM": theirs})
 
 
 def forest():
@@ -61,13 +56,18 @@ def forest():
     peer = shap.TreeExplainer(RandomForestClassifier(100, n_jobs=-1).fit(data.values, data.y))
     theirs = each(lambda row: peer.shap_values(row, check_additivity=False), new.values[:, None])
     work = f"One record with reasons, a forest of 100 full trees and {model.n_nodes:,} nodes"
-    report(work, each(model.explain, records(new)) * 1e3, {"shap": theirs * 1e3}, "ms")
+    report(work, each(model.explain, records(new)), {"shap": theirs})
 
 
-if __name__ == "__main__":
-    one_tree(4)
+def main():
     one_tree(8)
     boosting("numbers", n_columns=20)
     boosting("mostly categories, with nulls", n_columns=20, n_categorical=15, missing=0.05)
-    boosting("wide", n_columns=200)
     forest()
+    if not QUICK:
+        one_tree(4)
+        boosting("wide", n_columns=200)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,7 +1,7 @@
 """Records to answers as JSON: each part of an explanation, and the default one for each kind of tree.
 
-Each run has records that the model has not met. The peer for paths is scikit-learn's `decision_path`, made
-into steps and printed; it gives no rule and no reasons.
+A model has answered a few batches before it is timed, and each run has records that it has not met. The peer
+for paths is scikit-learn's `decision_path`, made into steps and printed. For reasons it is shap's values.
 """
 
 from functools import partial
@@ -16,7 +16,8 @@ from benchmarks.predict import TREES, each, trees
 from benchmarks.serving_peers import with_paths
 from service.engine.explain.answers import ExplainOptions
 
-N_RECORDS = 300 if QUICK else 1000
+N_RECORDS, EARLIER = 300 if QUICK else 1000, 4
+N_BATCHES = EARLIER + 1 + MOST_RUNS
 
 
 def records(data):
@@ -33,35 +34,41 @@ def in_batches(work, items, size):
 
 
 def writing(model, items, size, explain=True):
-    return in_batches(partial(model.write, options=ExplainOptions(explain=explain)), items, size)
+    work = in_batches(partial(model.write, options=ExplainOptions(explain=explain)), items, size)
+    for _ in range(EARLIER):
+        work()
+    return work
 
 
-def their_paths(peer, new, size):
+def their_work(peer, new, size):
+    """Paths, and Shapley values."""
     plain = [dict(zip(new.names, row, strict=True)) for row in new.values.tolist()]
-    return in_batches(lambda batch: orjson.dumps(with_paths(peer, new.names, batch)), plain, size)
+    paths = in_batches(lambda batch: orjson.dumps(with_paths(peer, new.names, batch)), plain, size)
+    shapley = partial(shap.TreeExplainer(peer).shap_values, check_additivity=False)
+    return paths, in_batches(shapley, new.values, size)
 
 
 def by_default(name):
-    size = N_RECORDS // min(TREES[name][1], 10) if TREES[name][1] > 2 else N_RECORDS
-    model, peer, new = trees(name, size * (MOST_RUNS + 1))
-    compare(
-        f"Explain {size:,} records, one tree, {name}",
-        writing(model, records(new), size),
-        {"scikit-learn's paths": their_paths(peer, new, size)},
-    )
+    size = N_RECORDS if TREES[name][1] <= 2 else N_RECORDS // 10
+    model, peer, new = trees(name, size * N_BATCHES)
+    paths, shapley = their_work(peer, new, size)
+    peers = {"scikit-learn + shap": lambda: (paths(), shapley())}
+    compare(f"Explain {size:,} records, one tree, {name}", writing(model, records(new), size), peers)
 
 
 def by_part():
-    model, peer, new = trees("depth 8", N_RECORDS * (MOST_RUNS + 1))
-    items, explainer = records(new), shap.TreeExplainer(peer)
-    shapley = {
-        "shap": in_batches(partial(explainer.shap_values, check_additivity=False), new.values, N_RECORDS)
-    }
-    paths = {"scikit-learn's paths": their_paths(peer, new, N_RECORDS)}
-    for part, peers in {"rule": paths, "paths": paths, "reasons": shapley, "contributions": shapley}.items():
-        compare(f"Explain {N_RECORDS:,} records, `{part}`", writing(model, items, N_RECORDS, [part]), peers)
+    model, peer, new = trees("depth 8", N_RECORDS * N_BATCHES)
+    items, (paths, shapley) = records(new), their_work(peer, new, N_RECORDS)
+    for parts, peers in {
+        ("rule", "paths"): {"scikit-learn": paths},
+        ("reasons", "contributions"): {"shap": shapley},
+    }.items():
+        for part in parts:
+            compare(
+                f"Explain {N_RECORDS:,} records, `{part}`", writing(model, items, N_RECORDS, [part]), peers
+            )
     free = model.revised(columns={name: {"mutable": True} for name in new.names})
-    alone("Explain one record, `counterfactual`", seconds(writing(free, items, 50, ["counterfactual"])) / 50)
+    alone("Explain one record, `counterfactual`", seconds(writing(free, items, 20, ["counterfactual"])) / 20)
     theirs = each(peer.decision_path, new.values[:300, None])
     report("Explain one record", each(model.explain, items[:300]), {"scikit-learn's nodes alone": theirs})
 

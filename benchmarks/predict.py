@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import xgboost
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from benchmarks.harness import BUDGET, QUICK, compare, report, seconds
 from benchmarks.tables import Table, table
 from service.engine import train
 
-N_TRAINING, N_ROWS = (10_000, 200_000) if QUICK else (50_000, 1_000_000)
+N_TRAINING, N_ROWS = (5_000, 200_000) if QUICK else (50_000, 1_000_000)
 BOOSTING = {"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1}
 DEPTH_8, FULL = {"max_depth": 8, "pruning": "none"}, {"pruning": "none"}
 MIXED = partial(table, n_columns=20, n_categorical=10, missing=0.05)
@@ -91,10 +91,15 @@ def kinds_of_table():
 def boosting(name, **shape):
     data, new = table(N_TRAINING + N_ROWS // 5, **shape).split(N_TRAINING)
     (model, peer), arrays = boosted(data), new.frame()
+    other = HistGradientBoostingClassifier(max_depth=6, max_leaf_nodes=None, early_stopping=False)
+    other.set_params(categorical_features=list(data.categorical) or None).fit(data.values, data.y)
     compare(
         f"Predict {len(new.y):,} x {len(new.names)}, 100 boosted trees, {name}",
         lambda: model.predict_proba(arrays),
-        {"XGBoost": lambda: peer.predict_proba(new.values)},
+        {
+            "XGBoost": lambda: peer.predict_proba(new.values),
+            "scikit-learn": lambda: other.predict_proba(new.values),
+        },
     )
 
 
@@ -115,7 +120,8 @@ def main():
         one_tree(name)
     boosting("numbers", n_columns=20)
     boosting("mostly categories, with nulls", n_columns=20, n_categorical=15, missing=0.05)
-    boosting("wide", n_columns=200)
+    if not QUICK:
+        boosting("wide", n_columns=200)
     forest()
 
 

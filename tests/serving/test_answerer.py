@@ -9,7 +9,7 @@ from service.serving.answerer import Answerer
 from service.serving.directory import Directory
 from service.serving.questions import Question
 from service.settings import Settings
-from service.store import releases, versions
+from service.store import decisions, releases, versions
 from service.store.keys import Key
 from service.store.migration import migrated
 from service.store.refs import Version
@@ -79,6 +79,19 @@ def test_a_stale_replica_cannot_record_against_a_deleted_version(database, model
 
     late, other = asyncio.run(scenario())
     assert isinstance(late, NotFound) and other["decision_id"]
+
+
+def test_a_batch_with_a_repeated_reference_records_it_once(database, models):
+    _, answerer = start(database)
+    references = [f"r{index}" for index in range(1200)] + ["r0", "r1"]
+    records = [RECORDS[0]] * 1201 + [RECORDS[1]]
+    _, results = asyncio.run(
+        answerer.answer(Question(model="m", records=records, references=references), KEY)
+    )
+    *answers, again = [json.loads(bytes(result.text)) for result in results[:-1]]
+    assert again == answers[0] | {"replayed": True} and results[-1].code == "reference_reused"
+    assert len({answer["decision_id"] for answer in answers if "replayed" not in answer}) == 1200
+    assert decisions.count(database, decisions.Search()) == 1200
 
 
 def test_the_cache_makes_room(database, models):

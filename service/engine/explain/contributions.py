@@ -57,7 +57,7 @@ def explained(packed: Packed, output: int) -> tuple[range, int, float]:
     return range(n_trees), output, 1 / n_trees if packed.link == MEAN else 1.0
 
 
-@kernel
+@inlined
 def contribute(packed: Packed, tour: Tour, output: int, row: Array, work: Workspace, out: Array) -> None:
     trees, column, scale = explained(packed, output)
     for feature in range(len(row)):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.compiled import Array, inlined
 from service.engine.data.column import Column
 from service.engine.data.target import Target
 from service.engine.explain.answers import Language
@@ -88,7 +88,7 @@ def noise_of(packed: Packed) -> float:
     return 1e-13 * float(np.ptp(packed.output, axis=0).max())
 
 
-@kernel
+@inlined
 def measure_steps(packed: Packed, output: int, row: Array, visits: Array, rises: Array) -> None:
     """How far each feature's steps moved the estimate; NaN for a feature that is on none of the paths."""
     trees, column, scale = explained(packed, output)
@@ -104,7 +104,7 @@ def measure_steps(packed: Packed, output: int, row: Array, visits: Array, rises:
                 rises[packed.tests[above.test].feature] += scale * visit.weight * change
 
 
-@kernel
+@inlined
 def rank(
     groups: Array,
     noise: float,
