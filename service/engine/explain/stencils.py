@@ -52,10 +52,10 @@ class Filler:
     def fill(
         self, stencils: Iterable[bytes], figures: Array, records: Sequence[Mapping[str, Any]]
     ) -> list[memoryview]:
-        """`figures` are floats in C order, with a row for each of the stencils and of the records."""
+        """`figures` have a row for each of the stencils and of the records."""
         script = np.frombuffer(self._end.join([*stencils, b""]), np.uint8)
         holes, bounds = np.logical_not(script).nonzero()[0], np.zeros(len(records) + 1, np.int64)
-        kinds, numbers, names = self._read_holes(script, holes, figures)
+        kinds, numbers, names = self._read_holes(script, holes, np.ascontiguousarray(figures, float))
         printed, lines = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY), b""
         if len(names):
             levels = self._levels
