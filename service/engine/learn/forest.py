@@ -7,7 +7,7 @@ import numpy as np
 from service.engine.compiled import Array, kernel
 from service.engine.learn.grower.growth import Grower, check_size
 from service.engine.learn.grower.keys import INDEX
-from service.engine.learn.grower.ranks import with_ranks_by_row
+from service.engine.learn.grower.ranking import with_ranks_by_row
 from service.engine.learn.members import count_all, route_the_rest
 from service.engine.learn.problem import Fit, Problem, Report, in_turn
 from service.engine.model_file import MAX_NODES

@@ -5,7 +5,7 @@ import numpy as np
 from service.engine.data.notice import Notice
 from service.engine.data.sample import Sample
 from service.engine.learn import complexity
-from service.engine.learn.grower.ranks import rank
+from service.engine.learn.grower.ranking import rank
 from service.engine.learn.grower.state import BINARY
 from service.engine.learn.problem import Problem
 from service.engine.tree.predictor import Predictor

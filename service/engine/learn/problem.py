@@ -102,6 +102,12 @@ class Problem:
         return np.asarray(factors * (max(totals.sum(), len(self.rows)) / (totals * factors).sum()))
 
     def grow(self, rules: Record, report: Report | None = None, is_last: bool = False) -> Grown:
+        """One tree, on the rows' own labels and weights."""
+        if len(self.ranks.flags):
+            rules["is_flagged"] = True
+            rules["weight_of_0"], rules["weight_of_1"] = (
+                (1, 1) if self.class_weight is None else self.class_weight
+            )
         return Grower(self.ranks, rules, self.split_signs, self.labels(), self.n_classes, is_last).grow(
             report
         )

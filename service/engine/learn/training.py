@@ -13,8 +13,8 @@ from service.engine.data.preparation import prepare
 from service.engine.data.sample import Prepared, Sample
 from service.engine.learn import guards
 from service.engine.learn.algorithms import ALGORITHMS, Algorithm, check_params, resolve_params
-from service.engine.learn.grower.ranks import rank
-from service.engine.learn.grower.state import EVERY_VALUE, GAIN_RATIO
+from service.engine.learn.grower.ranking import rank
+from service.engine.learn.grower.state import BINARY, EVERY_VALUE, GAIN_RATIO
 from service.engine.learn.permutation import permutation_importances
 from service.engine.learn.problem import Problem, Report, in_turn
 from service.engine.learn.summary import summarise
@@ -111,7 +111,8 @@ def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> Pr
         else columns
     )
     sort_all = algorithm.style == GAIN_RATIO or params.get("missing") == "surrogate"
-    ranks = rank(sample.values, seen_as, params.get("max_bins"), sort_all)
+    is_flagged = algorithm.style == BINARY and len(target.classes) == 2 and sample.weight is None
+    ranks = rank(sample.values, seen_as, params.get("max_bins"), sort_all, sample.y if is_flagged else None)
     return Problem(columns, target, sample, ranks, algorithm.style, params, weight, costs)
 
 

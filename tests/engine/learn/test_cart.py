@@ -8,7 +8,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from service.engine.data.encoding import encode_table
 from service.engine.learn.grower.bulk import NO_BULK
-from service.engine.learn.grower.ranks import rank
+from service.engine.learn.grower.moves import PACKED_FROM
+from service.engine.learn.grower.ranking import rank
 from tests.engine.learn.tables import (
     COLUMNS,
     as_frame,
@@ -16,6 +17,7 @@ from tests.engine.learn.tables import (
     mixed_table,
     numeric_table,
     rows_by_node,
+    shape_of,
     sparse_table,
     split_of,
     tree_of,
@@ -64,15 +66,15 @@ def every_split(column, values):
 )
 def test_every_split_is_the_best_there_is(seed, n_rows, is_weighted, n_classes, criterion):
     frame = mixed_table(seed, n_rows, n_classes)
-    weight = np.random.default_rng(seed).lognormal(size=n_rows) if is_weighted else np.ones(n_rows)
+    weight = np.random.default_rng(seed).lognormal(size=n_rows) if is_weighted else None
     check_every_split(frame, weight, COLUMNS, criterion)
 
 
 @pytest.mark.parametrize(("n_classes", "criterion"), TASKS)
-@pytest.mark.parametrize("by_class", [False, True])
-def test_so_it_is_where_most_rows_share_a_value(by_class, n_classes, criterion):
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_so_it_is_where_most_rows_share_a_value(is_weighted, n_classes, criterion):
     frame, columns = sparse_table(n_classes, 900, n_classes), {"coded": COLUMNS["coded"]}
-    weight = np.where(frame["y"] == 1, 2.7, 0.6) if by_class else np.random.default_rng(0).lognormal(size=900)
+    weight = np.random.default_rng(0).lognormal(size=900) if is_weighted else None
     model = check_every_split(frame, weight, columns, criterion, max_depth=6)
     features = rank(encode_table(model.columns, frame), model.columns).features
     assert (features["bulk"] != NO_BULK).all()
@@ -80,7 +82,10 @@ def test_so_it_is_where_most_rows_share_a_value(by_class, n_classes, criterion):
 
 def check_every_split(frame, weight, columns, criterion, max_depth=None):
     params = {"criterion": criterion, "max_depth": max_depth}
-    model = grow(frame | {"w": weight}, params=params, columns=columns, weight="w")
+    if weight is None:
+        model, weight = grow(frame, params=params, columns=columns), np.ones(len(frame["y"]))
+    else:
+        model = grow(frame | {"w": weight}, params=params, columns=columns, weight="w")
     tree, values, reaches = tree_of(model), encode_table(model.columns, frame), rows_by_node(model, frame)
     for node, rows in enumerate(reaches):
         y, own = frame["y"][rows], weight[rows]
@@ -100,6 +105,23 @@ def check_every_split(frame, weight, columns, criterion, max_depth=None):
         assert tree.nodes["gain"][node] == pytest.approx(made / own.sum(), abs=1e-9)
         assert split_of(model, node)[0] == model.columns[np.argmax(best > made - 1e-9)].name
     return model
+
+
+@pytest.mark.parametrize("criterion", ["gini", "entropy"])
+def test_class_weights_split_as_the_same_weights_on_rows_do(criterion):
+    frame = mixed_table(0, 3_000, 2) | {"sparse": sparse_table(0, 3_000, 2)["middle"]}
+    by_class = grow(frame, params={"criterion": criterion, "class_weight": {"0": 0.75, "1": 2.5}})
+    weighted = frame | {"w": np.where(frame["y"], 2.5, 0.75)}
+    assert shape_of(by_class) == shape_of(grow(weighted, params={"criterion": criterion}, weight="w"))
+
+
+def test_nodes_so_large_that_their_moves_are_packed_split_as_scikit_learns():
+    rng, n_rows = np.random.default_rng(0), 2 * PACKED_FROM + 100_001
+    values = rng.integers(0, 1_000, (n_rows, 2)).astype(float)
+    y = (values.sum(axis=1) + rng.normal(0, 200, n_rows) > 1_000).astype(int)
+    peer = DecisionTreeClassifier(max_depth=3).fit(values, y).tree_
+    nodes = tree_of(grow(as_frame(values, y), params={"max_depth": 3})).nodes
+    assert sorted(nodes["samples"]) == sorted(peer.n_node_samples)
 
 
 def _are_alike(rows):

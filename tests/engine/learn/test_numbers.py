@@ -7,7 +7,7 @@ import pytest
 
 from service.engine import Model
 from service.engine.data.column import Column
-from service.engine.learn.grower.ranks import rank
+from service.engine.learn.grower.ranking import rank
 from service.engine.learn.grower.thresholds import shortest_decimal
 from tests.engine.learn.tables import as_frame, grow, numeric_table, shape_of, split_of, tree_of
 

@@ -7,7 +7,9 @@ from service.engine.hashing import mixed
 from service.engine.learn.grower.bulk import n_listed
 from service.engine.learn.grower.criteria import fill, mean_of
 from service.engine.learn.grower.keys import INDEX
+from service.engine.learn.grower.machine import AHEAD, prefetch
 from service.engine.learn.grower.many_way import SLACK
+from service.engine.learn.grower.moves import PACKED_FROM, pack_moves
 from service.engine.learn.grower.partition import sort_late
 from service.engine.learn.grower.state import (
     BINARY,
@@ -109,6 +111,7 @@ def _mark_entries(
 ) -> None:
     cut, last_rank, side = cell.cut, -1, 0
     for i in range(len(entries)):
+        prefetch(sides, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
         rank, position = entries[i] >> 32, entries[i] & INDEX
         if rank >= first_cut:
             side = int(rank > cut)
@@ -132,7 +135,11 @@ def _move_in_two(rows: Rows, cell: Record, family: Array) -> None:
         side = np.int64(sides[i])
         position = (left + (right - left) * side) & INDEX
         left, right = left + 1 - side, right + side
-        moved[i], new_ids[position], new_stats[position] = position, ids[i], stats[i]
+        new_ids[position], new_stats[position] = ids[i], stats[i]
+        if len(sides) < PACKED_FROM:
+            moved[i] = position
+    if len(sides) >= PACKED_FROM:
+        pack_moves(sides, moved)
 
 
 @subroutine

@@ -3,13 +3,11 @@
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.learn.grower.cells import close_node, draw_features, open_node, pop, push
 from service.engine.learn.grower.division import divide, hand_down
-from service.engine.learn.grower.flags import flag_classes
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.lowering import lower, threshold_of
 from service.engine.learn.grower.many_way import SLACK, pick_by_ratio
 from service.engine.learn.grower.search import search
 from service.engine.learn.grower.state import (
-    BINARY,
     EVERY_VALUE,
     FRACTIONAL,
     GAIN_RATIO,
@@ -185,9 +183,5 @@ def _plant(growth: Growth) -> None:
         rows.ids[0, count] = row
         rows.stats[0, count].weight, rows.stats[0, count].target = labels.weight[row], labels.y[row]
         count += is_there
-    may_flag = growth.rules.style == BINARY and not len(growth.ranks.by_row)
-    growth.rules.is_flagged = may_flag and flag_classes(
-        growth.rules, rows.ids[0, :count], rows.stats[0], rows.moved
-    )
     root.end, root.seed, root.floor, root.ceiling = count, growth.rules.seed, NO_GAIN, -NO_GAIN
     growth.progress.n_nodes = growth.progress.n_leaves = 1

@@ -1,4 +1,4 @@
-"""Two processor instructions that numba does not emit by itself. Each halves the time of a hot loop."""
+"""Processor instructions that numba does not emit by itself. Each halves the time of a hot loop."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,13 @@ def _add_lanes(_: Any, array: Any, index: Any, values: Any) -> Any:
     return types.void(array, index, values), generate
 
 
+def _count_ones(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, arguments: builder.ctpop(*arguments)
+
+
 if TYPE_CHECKING:
+
+    def count_ones(bits: int) -> int: ...
 
     def prefetch(array: Array, index: int) -> None:
         """Start to bring an element of a contiguous array into the cache."""
@@ -50,4 +56,4 @@ if TYPE_CHECKING:
     def add_lanes(array: Array, index: int, values: tuple[float, ...]) -> None:
         """Add up to `LANES` values to a contiguous array, from a flat index on, in one step."""
 else:
-    prefetch, add_lanes = intrinsic(_prefetch), intrinsic(_add_lanes)
+    count_ones, prefetch, add_lanes = intrinsic(_count_ones), intrinsic(_prefetch), intrinsic(_add_lanes)

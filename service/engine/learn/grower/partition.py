@@ -7,7 +7,8 @@ from service.engine.learn.grower.bulk import end_list, n_listed
 from service.engine.learn.grower.criteria import copy
 from service.engine.learn.grower.groups import TOGETHER, empty, subtract, tally, tally_together
 from service.engine.learn.grower.keys import INDEX, sort_by_rank
-from service.engine.learn.grower.machine import AHEAD, UNCACHED_FROM, prefetch
+from service.engine.learn.grower.machine import AHEAD, prefetch
+from service.engine.learn.grower.moves import PACKED_FROM, packed_move
 from service.engine.learn.grower.state import SQUARES, Growth, Record, Scratch
 from service.engine.tree.nodes import BLEND
 
@@ -26,7 +27,7 @@ def prepare(growth: Growth, scratch: Scratch, node: int, first_feature: int, las
         if growth.ranks.features[index].is_counted:
             continue
         if node == 0:
-            if growth.rules.is_flagged or not growth.progress.has_entries:
+            if not growth.progress.has_entries:
                 count = _select(growth.ranks.entries[index], rows.moved, entries)
                 end_list(entries[: family[0].end], count)
         elif len(family) == 2 and not parent.n_blended:
@@ -62,15 +63,16 @@ def _select(shared: Array, moved: Array, entries: Array) -> int:
 @subroutine
 def _divide_in_two(span: Array, moved: Array, family: Array, spare: Array) -> None:
     """A stable partition with no branch: every entry is written to both sides, and one side advances."""
-    entries, middle = span[: n_listed(span)], family[1].start
-    n_left = np.uint64(0)
+    entries, start, middle = span[: n_listed(span)], family[0].start, family[1].start
+    words, n_left = moved[start:], np.uint64(0)
     for i in range(len(entries)):
-        if len(span) >= UNCACHED_FROM:
-            prefetch(moved, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
-        position = moved[entries[i] & INDEX]
+        old = entries[i] & INDEX
+        position = (
+            packed_move(words, old, start, middle) if len(span) >= PACKED_FROM else np.int64(moved[old])
+        )
         entries[n_left] = spare[np.uint64(i) - n_left] = entries[i] & ~INDEX | position
         n_left += np.uint64(position < middle)
-    left, right = span[: middle - family[0].start], span[middle - family[0].start :]
+    left, right = span[: middle - start], span[middle - start :]
     n_right = len(entries) - np.int64(n_left)
     copy(right[:n_right], spare)
     end_list(left, np.int64(n_left))

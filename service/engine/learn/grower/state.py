@@ -48,7 +48,7 @@ RULES = _record(
     scale=float,  # from the criterion's sums to impurity as users know it
     subtracts=bool,  # a larger child's histogram is its parent's less its sibling's
     splits_per_round=int,
-    is_flagged=bool,  # see `flags`; this and the two weights are found as the root is planted
+    is_flagged=bool,  # see `flags`
     weight_of_0=float,
     weight_of_1=float,
 )
@@ -131,7 +131,7 @@ class Rows(NamedTuple):
     ids: Array
     stats: Array
     sides: Array  # the child that a row has just gone to
-    moved: Array  # and its new position
+    moved: Array  # and its new position, unless those are packed as in `moves`
     entries: Array  # as in Ranks, with positions for rows
 
 
