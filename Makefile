@@ -11,7 +11,7 @@ test: .venv/has-test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 soak: .venv/has-test
-	$(BIN)/pytest -m soak $(ARGS)
+	$(BIN)/pytest --numprocesses 2 -m soak $(ARGS)
 
 bench: .venv/has-test .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

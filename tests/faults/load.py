@@ -15,6 +15,7 @@ from service.store import jobs
 from tests.calls import database_of, ok, predict, upload
 from tests.servers import eventually
 
+BRIEF = {"trees": 1200}  # A few heartbeats long, so that it can be seen at work.
 ENDLESS = {"trees": 5000, "validation": {"folds": 10}}
 
 

@@ -120,7 +120,7 @@ def test_a_job_and_the_models_outlive_their_server(database_url, tmp_path):
 def test_a_worker_that_wakes_after_its_lease_cannot_commit(database_url, tmp_path):
     settings = {"database_url": database_url, "lease_seconds": 2}
     with Server(tmp_path, "--trainers=0", **settings) as server, Worker(tmp_path, **settings) as late:
-        id = load.start(server.http, load.boosting(server.http, "slow", trees=500))
+        id = load.start(server.http, load.boosting(server.http, "slow", **load.BRIEF))
         load.wait_until_at_work(server, id)
         (child,) = late.spawned()
         with ExitStack() as pause, database_of(server) as database:

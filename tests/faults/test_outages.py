@@ -51,8 +51,11 @@ def test_predictions_and_a_job_go_on_through_30_seconds_without_postgres(tmp_pat
             load.decisions(server, "live", callers=4, pause=0.1) as recorded,
             load.Traffic(server, lambda http: http.get("/jobs"), callers=30, pause=1) as listing,
         ):
-            waiting = thread.submit(api.post, "/train?wait=120", json=load.boosting(api, "slow", trees=300))
+            waiting = thread.submit(
+                api.post, "/train?wait=390", json=load.boosting(api, "slow", **load.BRIEF)
+            )
             (job,) = eventually(lambda: ok(api.get("/jobs?status=running"))["items"])
+            load.wait_until_at_work(server, job["id"])
             with ExitStack() as outage:
                 with paused(server.spawned()):  # So that the job ends in the outage.
                     outage.enter_context(fault(cluster))
@@ -133,7 +136,7 @@ def test_a_full_disk_is_named_and_leaves_nothing_half_written(url_on_disk, disk,
     with Server(tmp_path, database_url=url_on_disk) as server:
         api = server.http
         train(api, "live")
-        body, before = load.boosting(api, "slow", trees=300), stored(server)
+        body, before = load.boosting(api, "slow", **load.BRIEF), stored(server)
         with load.predictions(server, "live") as plain, load.decisions(server, "live") as recorded:
             id = load.start(api, body)
             load.wait_until_at_work(server, id)
@@ -141,7 +144,7 @@ def test_a_full_disk_is_named_and_leaves_nothing_half_written(url_on_disk, disk,
                 with paused(server.spawned()):
                     full.enter_context(filled(disk))
                 refused(api.post("/datasets", content=load.noise()), 503, "disk_full")
-                eventually(lambda: 503 in recorded.statuses and "The job stopped" in server.log)
+                eventually(lambda: 503 in recorded.statuses and "The job stopped" in server.log, 400)
             recorded.wait_for_success()
 
         assert plain.statuses == {200}
