@@ -60,7 +60,8 @@ def warm_up() -> None:
 
 def read_upload(upload: Upload, options: ReadOptions, settings: Settings) -> Table:
     limits = Limits(settings.max_upload_bytes, settings.max_columns)
-    data = upload.path.read_bytes()
+    size, data = upload.path.stat().st_size, upload.path.read_bytes()
+    upload.path.unlink()  # Or the system would write it to disk while the database needs the disk.
     with ThreadPoolExecutor(1) as thread:  # Decoding leaves a core idle.
         digest = thread.submit(hashlib.sha256, data)
         frame, reading = read_table(data, options, limits)
@@ -69,7 +70,7 @@ def read_upload(upload: Upload, options: ReadOptions, settings: Settings) -> Tab
         **dict(profile(frame)),
         name=upload.name,
         sha256=digest.result().hexdigest(),
-        size=upload.path.stat().st_size,
+        size=size,
         reading=reading,
     )
     path = upload.path.with_name("table")
