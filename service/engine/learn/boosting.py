@@ -90,21 +90,21 @@ class _Booster:
         self._base = losses.first_scores(y, self._weight, problem.n_classes)
         self.scores = np.repeat(self._base[:, None], len(y), axis=1)
         self._labels = Labels(np.empty(len(y)), problem.weight, np.empty(len(y)), np.empty(len(y), np.int32))
-        self._grower = Grower(problem.ranks, self._rules(fitted), problem.split_signs, self._labels, 0)
+        self._grower = Grower(problem.ranks, self._recipe(fitted), problem.split_signs, self._labels, 0)
         self._random = np.random.default_rng(problem.params["random_state"])
         self._trees: list[Tree] = []
         self._n_nodes = 0
 
     @staticmethod
-    def _rules(problem: Problem) -> Record:
-        rules = problem.rules(
+    def _recipe(problem: Problem) -> Record:
+        recipe = problem.recipe(
             criterion=SQUARES, scale=1, is_centred=False, is_cautious=True, min_weight=_LEAST_WEIGHT
         )
-        rules["l2"], rules["subtracts"] = (
+        recipe["l2"], recipe["subtracts"] = (
             problem.params["l2_regularization"],
-            rules["n_drawn"] == len(problem.columns),
+            recipe["n_drawn"] == len(problem.columns),
         )
-        return rules
+        return recipe
 
     def rounds(self, most: int) -> Iterator[int]:
         n_classes, y = self._problem.n_classes, self._problem.sample.y

@@ -69,7 +69,7 @@ def _prune(pruning: _Pruning, rows: Array) -> None:
             errors[index], weights[index] = _as_leaf(pruning, rows, shares, counts[index], totals[index])
             if node.n_children:
                 stack.append((index, rows, shares, True))
-                blends[index] = _send_down(pruning, index, rows, shares, np.bool_(False), stack)
+                blends[index] = _send_down(pruning, index, rows, shares, bool(np.bool_(False)), stack)
             continue
         as_it_is, heaviest = 0.0, node.first_child
         for child in range(node.first_child, node.first_child + node.n_children):

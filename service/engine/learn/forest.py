@@ -22,15 +22,15 @@ _NODES_A_ROW = 1.3  # at most: a bootstrap holds 63.2% of the rows, and a leaf b
 def fit_forest(problem: Problem, report: Report) -> Fit:
     n_trees, n_rows = problem.params["n_estimators"], len(problem.sample)
     chosen = {"min_samples_leaf": problem.params["min_samples_leaf"] or _leaf_size(problem)}
-    rules = problem.with_params(**chosen).rules(splits_per_round=1)
-    is_sparse = _SORTING_COSTS * rules["n_drawn"] < len(problem.columns)
+    recipe = problem.with_params(**chosen).recipe(splits_per_round=1)
+    is_sparse = _SORTING_COSTS * recipe["n_drawn"] < len(problem.columns)
     ranks = with_ranks_by_row(problem.ranks) if is_sparse else problem.ranks
 
     def grow_member(number: int) -> tuple[Tree, Array, Array, Array]:
         random = np.random.default_rng([problem.params["random_state"], number])
         draws = np.bincount(random.choice(problem.rows, len(problem.rows)), minlength=n_rows)
         labels = problem.labels(draws * problem.weight)
-        grower = Grower(ranks, rules, problem.split_signs, labels, problem.n_classes)
+        grower = Grower(ranks, recipe, problem.split_signs, labels, problem.n_classes)
         tree = estimated(grower.grow(seed=int(random.integers(2**63))).tree, problem.signs)
         route_the_rest(tree, problem.ranks.values, labels)
         count_all(tree, labels, problem.weight)

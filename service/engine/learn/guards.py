@@ -57,5 +57,5 @@ def _share_explained(problem: Problem, index: int) -> float:
     alone = Problem(
         columns, problem.target, sample, rank(sample.values, columns), BINARY, params, weight, None
     )
-    grown = alone.grow(alone.rules(is_cautious=True))
+    grown = alone.grow(alone.recipe(is_cautious=True))
     return float(complexity.savings(grown).sum() / (grown.tree.nodes["impurity"][0] or 1))

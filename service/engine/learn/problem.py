@@ -1,4 +1,4 @@
-"""What all the trees of one training share: the sorted rows, the class weights, and the rules of growth."""
+"""What all the trees of one training share: the sorted rows, the class weights, and how to grow."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ from service.engine.learn.grower import state
 from service.engine.learn.grower.growth import Grower, Grown
 from service.engine.learn.grower.ranks import Ranks
 from service.engine.learn.grower.state import Labels, Record
-from service.engine.learn.grower.workspace import make_rules
+from service.engine.learn.grower.workspace import make_recipe
 from service.engine.tree.costs import class_weights
 from service.engine.tree.estimates import directions
 from service.engine.tree.predictor import Predictor
@@ -101,14 +101,14 @@ class Problem:
         totals = np.bincount(self.sample.y.astype(np.intp), self.weight, self.n_classes)
         return np.asarray(factors * (max(totals.sum(), len(self.rows)) / (totals * factors).sum()))
 
-    def grow(self, rules: Record, report: Report | None = None, is_last: bool = False) -> Grown:
+    def grow(self, recipe: Record, report: Report | None = None, is_last: bool = False) -> Grown:
         """One tree, on the rows' own labels and weights."""
         if len(self.ranks.flags):
-            rules["is_flagged"] = True
-            rules["weight_of_0"], rules["weight_of_1"] = (
+            recipe["is_flagged"] = True
+            recipe["weight_of_0"], recipe["weight_of_1"] = (
                 (1, 1) if self.class_weight is None else self.class_weight
             )
-        return Grower(self.ranks, rules, self.split_signs, self.labels(), self.n_classes, is_last).grow(
+        return Grower(self.ranks, recipe, self.split_signs, self.labels(), self.n_classes, is_last).grow(
             report
         )
 
@@ -117,7 +117,7 @@ class Problem:
         """The splitter watches the last class, or the value."""
         return np.ascontiguousarray(self.signs[:, -1])
 
-    def rules(self, **overrides: Any) -> Record:
+    def recipe(self, **overrides: Any) -> Record:
         params, n_rows = self.params, int(np.count_nonzero(self.weight))
         is_entropy = params.get("criterion") == "entropy"
         criterion = state.ENTROPY if is_entropy else state.GINI if self.n_classes > 2 else state.SQUARES
@@ -142,7 +142,7 @@ class Problem:
             "subtracts": self._has_whole_sums and n_drawn == len(self.columns),
             "splits_per_round": 1 if is_c45 or params.get("max_leaf_nodes") else _UNLIMITED,
         }
-        return make_rules(**fields | overrides)
+        return make_recipe(**fields | overrides)
 
     @property
     def _has_whole_sums(self) -> bool:

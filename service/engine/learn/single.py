@@ -31,7 +31,7 @@ def fit_tree(problem: Problem, report: Report) -> Fit:
 
 
 def _grow(problem: Problem, report: Report) -> tuple[Grown, Tree]:
-    grown = problem.grow(problem.rules(), report, problem.is_last)
+    grown = problem.grow(problem.recipe(), report, problem.is_last)
     return grown, _tidied(problem, grown, grown.tree.is_leaf)
 
 
@@ -88,7 +88,7 @@ def _cost_complexity(problem: Problem, report: Report) -> Fit:
     ccp_alpha = problem.params["ccp_alpha"]
     if ccp_alpha is None and len(problem.rows) > 1:
         return _self_tuned(problem, report)
-    grown = problem.grow(problem.rules(), report, problem.is_last)
+    grown = problem.grow(problem.recipe(), report, problem.is_last)
     alphas = complexity.critical_alphas(grown, complexity.savings(grown))
     fit = _finished(problem, grown, _tidied(problem, grown, alphas <= complexity.bars(ccp_alpha or 0)))
     return replace(fit, pruning_path=_path(grown, alphas))
@@ -141,7 +141,7 @@ def _path(grown: Grown, alphas: Array, choice: tuning.Choice | None = None) -> l
 
 def _root_splits(problem: Problem, grown: Grown) -> list[RootSplit]:
     candidates = grown.root_candidates
-    per_row = problem.rules()["scale"] / grown.sums[0, WEIGHT]
+    per_row = problem.recipe()["scale"] / grown.sums[0, WEIGHT]
     found = np.flatnonzero(candidates["is_drawn"] & (candidates["gain"] > NO_GAIN))
     return [
         RootSplit(

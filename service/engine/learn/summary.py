@@ -49,10 +49,10 @@ def _mimic(problem: Problem, weight: Array, outputs: Array, shown: slice) -> tup
     y = outputs.argmax(axis=1).astype(float) if n_classes else outputs[:, 0].copy()
     labels, signs = Labels(y, weight, weight, np.empty(len(y), np.int32)), problem.signs[:, shown].copy()
     params = {"max_depth": _DEPTH, "min_samples_leaf": _LEAST_SHARE, "random_state": 0}
-    rules = replace(problem, params=params).rules(
+    recipe = replace(problem, params=params).recipe(
         criterion=GINI if n_classes else SQUARES, scale=1, subtracts=False
     )
-    tree = Grower(problem.ranks, rules, signs[:, -1].copy(), labels, n_classes).grow().tree
+    tree = Grower(problem.ranks, recipe, signs[:, -1].copy(), labels, n_classes).grow().tree
     route_the_rest(tree, problem.ranks.values, labels)
     for k, own in enumerate(outputs.T):
         tree.totals[:, k] = np.bincount(labels.ends, weight * own, len(tree.nodes))

@@ -104,15 +104,15 @@ def choose(problem: Problem, report: Report) -> Choice:
 def grow_cautiously(problem: Problem, leaf_size: int | float) -> tuple[Grown, Array]:
     """A tree, and its critical alphas. CART's splits are chosen and pruned by their likely gain on
     new rows: less than on these, for a small side or a category of many levels."""
-    rules = problem.with_params(min_samples_leaf=leaf_size).rules()
+    recipe = problem.with_params(min_samples_leaf=leaf_size).recipe()
     if problem.style != BINARY:
-        grown = problem.grow(rules)
+        grown = problem.grow(recipe)
         return grown, complexity.critical_alphas(grown, complexity.savings(grown))
-    rules["is_cautious"] = True
-    rules["orders_once"] = problem.n_classes <= 2 and rules["n_drawn"] == len(problem.columns)
-    if problem.n_classes == 2 and rules["criterion"] == SQUARES and rules["min_leaf"] >= _USUAL_LEAF:
-        rules["l2"] = _PRIOR_ROWS * problem.labels().weight.sum() / len(problem.rows)
-    grown = problem.grow(rules)
+    recipe["is_cautious"] = True
+    recipe["orders_once"] = problem.n_classes <= 2 and recipe["n_drawn"] == len(problem.columns)
+    if problem.n_classes == 2 and recipe["criterion"] == SQUARES and recipe["min_leaf"] >= _USUAL_LEAF:
+        recipe["l2"] = _PRIOR_ROWS * problem.labels().weight.sum() / len(problem.rows)
+    grown = problem.grow(recipe)
     return grown, complexity.critical_alphas(grown, np.maximum(grown.merits, 0) / grown.sums[0, WEIGHT])
 
 

@@ -8,7 +8,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from service.engine.data.encoding import encode_table
 from service.engine.learn.grower.bulk import NO_BULK
-from service.engine.learn.grower.moves import PACKED_FROM
+from service.engine.learn.grower.packing import PACKED_FROM
 from service.engine.learn.grower.ranking import rank
 from tests.engine.learn.tables import (
     COLUMNS,

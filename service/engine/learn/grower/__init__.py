@@ -1,1 +1,1 @@
-"""The one tree grower. `ranks` sorts once; `loop` alternates `search` with `choice` and `division`."""
+"""The one tree grower. `ranking` sorts once; `loop` alternates `search` with `division`."""

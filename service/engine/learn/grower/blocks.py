@@ -24,11 +24,11 @@ def _count_blocks(entries: Array) -> int:
 
 
 @subroutine
-def sum_blocks(rules: Record, entries: Array, stats: Array, pivot: float, blocks: Array) -> None:
+def sum_blocks(recipe: Record, entries: Array, stats: Array, pivot: float, blocks: Array) -> None:
     last = len(entries) - 1
     for block in range(_count_blocks(entries)):
-        if rules.is_flagged:
-            of_0, of_1 = class_weights(rules, entries[block * BLOCK :][:BLOCK])
+        if recipe.is_flagged:
+            of_0, of_1 = class_weights(recipe, entries[block * BLOCK :][:BLOCK])
             blocks[block, _BLOCK_WEIGHT] = of_0 + of_1
             blocks[block, _RISE], blocks[block, _FALL] = of_1 * (1 - pivot), of_0 * pivot
             continue
@@ -46,8 +46,8 @@ def sum_blocks(rules: Record, entries: Array, stats: Array, pivot: float, blocks
 
 @subroutine
 def cut_by_squares(
-    rules: Record,
-    cell: Record,
+    recipe: Record,
+    bud: Record,
     sign: float,
     entries: Array,
     stats: Array,
@@ -56,15 +56,14 @@ def cut_by_squares(
     best: Record,
 ) -> None:
     left, total = vectors[LEFT], vectors[TOTAL]
-    whole_sum, whole_weight = total[SUMS], total[WEIGHT] + 2 * rules.l2
-    whole = whole_sum**2 / (total[WEIGHT] + rules.l2)
-    n_blocks, bar = _count_blocks(entries), whole + best.gain + cell.tolerance
+    whole_sum, whole_weight = total[SUMS], total[WEIGHT] + 2 * recipe.l2
+    whole = whole_sum**2 / (total[WEIGHT] + recipe.l2)
+    n_blocks, bar = _count_blocks(entries), whole + best.gain + bud.tolerance
     bar = max(
         bar,
-        _best_between_blocks(rules, cell, sign, entries, blocks[:n_blocks], vectors, bar)
-        - 2 * cell.tolerance,
+        _best_between_blocks(recipe, bud, sign, entries, blocks[:n_blocks], vectors, bar) - 2 * bud.tolerance,
     )
-    before, before_sum = left[WEIGHT] + rules.l2, left[SUMS]
+    before, before_sum = left[WEIGHT] + recipe.l2, left[SUMS]
     for block in range(n_blocks + 1):
         weight, amount, first, last = before, before_sum, block * BLOCK, len(entries) - 1
         if block < n_blocks:
@@ -84,26 +83,26 @@ def cut_by_squares(
         for i in range(len(own) - 1):
             stat = stats[own[i] & INDEX]
             weight += stat.weight
-            amount += stat.weight * (stat.target - cell.pivot)
+            amount += stat.weight * (stat.target - bud.pivot)
             if (
                 beats(bar, amount**2, weight, (whole_sum - amount) ** 2, whole_weight - weight)
                 and own[i] >> 32 != own[i + 1] >> 32
                 and is_allowed(
-                    rules, cell, sign, left[ROWS] + first + i + 1, weight - rules.l2, amount, total
+                    recipe, bud, sign, left[ROWS] + first + i + 1, weight - recipe.l2, amount, total
                 )
             ):
                 score = amount**2 / weight + (whole_sum - amount) ** 2 / (whole_weight - weight)
-                note(best, score - whole, first + i, weight - rules.l2, total)
-                bar = score + cell.tolerance
+                note(best, score - whole, first + i, weight - recipe.l2, total)
+                bar = score + bud.tolerance
 
 
 @inlined
 def _best_between_blocks(
-    rules: Record, cell: Record, sign: float, entries: Array, blocks: Array, vectors: Array, bar: float
+    recipe: Record, bud: Record, sign: float, entries: Array, blocks: Array, vectors: Array, bar: float
 ) -> float:
     left, total = vectors[LEFT], vectors[TOTAL]
-    whole_sum, whole_weight = total[SUMS], total[WEIGHT] + 2 * rules.l2
-    weight, amount = left[WEIGHT] + rules.l2, left[SUMS]
+    whole_sum, whole_weight = total[SUMS], total[WEIGHT] + 2 * recipe.l2
+    weight, amount = left[WEIGHT] + recipe.l2, left[SUMS]
     for block in range(len(blocks)):
         weight, amount = (
             weight + blocks[block, _BLOCK_WEIGHT],
@@ -113,7 +112,7 @@ def _best_between_blocks(
         if (
             beats(bar, amount**2, weight, (whole_sum - amount) ** 2, whole_weight - weight)
             and entries[end - 1] >> 32 != entries[end] >> 32
-            and is_allowed(rules, cell, sign, left[ROWS] + end, weight - rules.l2, amount, total)
+            and is_allowed(recipe, bud, sign, left[ROWS] + end, weight - recipe.l2, amount, total)
         ):
             bar = amount**2 / weight + (whole_sum - amount) ** 2 / (whole_weight - weight)
     return bar

@@ -27,8 +27,8 @@ _FAR_BELOW = 0.4  # of the best gain; under it, the next block is twice as long
 
 @subroutine
 def cut_by_classes(
-    rules: Record,
-    cell: Record,
+    recipe: Record,
+    bud: Record,
     sign: float,
     entries: Array,
     stats: Array,
@@ -42,8 +42,8 @@ def cut_by_classes(
     while first < last:
         own, before = entries[first : first + size + 1], best.gain
         if last >= _FEWEST_BLOCKS * least:
-            sum_entries(rules, own[:-1], stats, cell.pivot, block)
-            most = _most_gain(rules, left, block, total, table) if own[0] >> 32 != own[-1] >> 32 else -np.inf
+            sum_entries(recipe, own[:-1], stats, bud.pivot, block)
+            most = _most_gain(recipe, left, block, total, table) if own[0] >> 32 != own[-1] >> 32 else -np.inf
             if most <= before:
                 add(left, block, 1.0)
                 first, size = first + size, 2 * size if most < _FAR_BELOW * before else size
@@ -53,14 +53,14 @@ def cut_by_classes(
                 continue
         else:
             own = entries
-        scan_classes(rules, cell, sign, own, stats, vectors, table, None, best)
+        scan_classes(recipe, bud, sign, own, stats, vectors, table, None, best)
         if best.gain > before:
             best.at += first
         first += len(own) - 1
 
 
 @inlined
-def _most_gain(rules: Record, left: Array, block: Array, total: Array, table: Array) -> float:
+def _most_gain(recipe: Record, left: Array, block: Array, total: Array, table: Array) -> float:
     """A gain is a sum over classes. Each one's part is convex in its weight on the left and the left's whole
     weight, so it is greatest at a corner: with none or all of its rows in the block, and of the others'."""
     gain, whole = 0.0, total[WEIGHT]
@@ -69,26 +69,26 @@ def _most_gain(rules: Record, left: Array, block: Array, total: Array, table: Ar
         for own in (0.0, block[k]):
             for others in (0.0, block[WEIGHT] - block[k]):
                 amount, weight = left[k] + own, left[WEIGHT] + own + others
-                other_side = _part(rules, total[k] - amount, whole - weight, table)
-                most = max(most, _part(rules, amount, weight, table) + other_side)
-        gain += most - _part(rules, total[k], whole, table)
+                other_side = _part(recipe, total[k] - amount, whole - weight, table)
+                most = max(most, _part(recipe, amount, weight, table) + other_side)
+        gain += most - _part(recipe, total[k], whole, table)
     return gain
 
 
 @inlined
-def _part(rules: Record, amount: float, weight: float, table: Array) -> float:
+def _part(recipe: Record, amount: float, weight: float, table: Array) -> float:
     """One class's part of a side's `score`."""
     if weight <= 0:
         return 0.0
-    if rules.criterion == ENTROPY:
+    if recipe.criterion == ENTROPY:
         return x_log_x(amount, table) - amount * x_log_x(weight, table) / weight
-    return float(amount * amount / (weight + rules.l2))
+    return float(amount * amount / (weight + recipe.l2))
 
 
 @subroutine
 def scan_classes(
-    rules: Record,
-    cell: Record,
+    recipe: Record,
+    bud: Record,
     sign: float,
     entries: Array,
     stats: Array,
@@ -102,7 +102,7 @@ def scan_classes(
     C4.5 gives a `spacing`: the values, their rows, the least gap at a cut, and the least weight of a side.
     """
     left, total, terms, other_terms = vectors[LEFT], vectors[TOTAL], vectors[TERMS], vectors[OTHER_TERMS]
-    criterion, whole = rules.criterion, score_of(rules, total, table)
+    criterion, whole = recipe.criterion, score_of(recipe, total, table)
     weight, summed, other_summed, afresh_below = left[WEIGHT], 0.0, 0.0, 2 * total[WEIGHT]
     for i in range(len(entries) - 1):
         if total[WEIGHT] - weight < afresh_below:
@@ -130,9 +130,9 @@ def scan_classes(
             if values[ids[entries[i] & INDEX]] + least_gap >= values[ids[entries[i + 1] & INDEX]]:
                 continue
             best.n_cuts += 1
-        gain = score(rules, weight, summed, table) + score(rules, other_weight, other_summed, table) - whole
-        if gain > best.gain + cell.tolerance and is_allowed(
-            rules, cell, sign, left[ROWS] + i + 1, weight, left[-1], total
+        gain = score(recipe, weight, summed, table) + score(recipe, other_weight, other_summed, table) - whole
+        if gain > best.gain + bud.tolerance and is_allowed(
+            recipe, bud, sign, left[ROWS] + i + 1, weight, left[-1], total
         ):
             note(best, gain, i, weight, total)
     left[ROWS], left[WEIGHT] = left[ROWS] + len(entries) - 1, weight

@@ -20,27 +20,27 @@ def term(criterion: int, amount: float, table: Array) -> float:
 
 
 @inlined
-def score(rules: Record, weight: float, terms: float, table: Array) -> float:
+def score(recipe: Record, weight: float, terms: float, table: Array) -> float:
     """A side's purity, from its summed terms. A split gains its sides' scores less the whole's."""
-    if rules.criterion == ENTROPY:
+    if recipe.criterion == ENTROPY:
         return terms - x_log_x(weight, table)
-    return float(terms / (weight + rules.l2))
+    return float(terms / (weight + recipe.l2))
 
 
 @inlined
-def score_of(rules: Record, sums: Array, table: Array) -> float:
+def score_of(recipe: Record, sums: Array, table: Array) -> float:
     terms = 0.0
     for k in range(SUMS, len(sums)):
-        terms += term(rules.criterion, sums[k], table)
-    return score(rules, sums[WEIGHT], terms, table)
+        terms += term(recipe.criterion, sums[k], table)
+    return score(recipe, sums[WEIGHT], terms, table)
 
 
 @inlined
-def score_of_rest(rules: Record, part: Array, total: Array, table: Array) -> float:
+def score_of_rest(recipe: Record, part: Array, total: Array, table: Array) -> float:
     terms = 0.0
     for k in range(SUMS, len(part)):
-        terms += term(rules.criterion, total[k] - part[k], table)
-    return score(rules, total[WEIGHT] - part[WEIGHT], terms, table)
+        terms += term(recipe.criterion, total[k] - part[k], table)
+    return score(recipe, total[WEIGHT] - part[WEIGHT], terms, table)
 
 
 @inlined
@@ -50,22 +50,22 @@ def beats(bar: float, squared: float, weight: float, other_squared: float, other
 
 
 @inlined
-def mean_of(rules: Record, cell: Record, weight: float, amount: float) -> float:
+def mean_of(recipe: Record, bud: Record, weight: float, amount: float) -> float:
     """The mean target, or the last class's share, held within the node's monotone bounds."""
-    return float(min(max(cell.pivot + amount / (weight + rules.l2), cell.floor), cell.ceiling))
+    return float(min(max(bud.pivot + amount / (weight + recipe.l2), bud.floor), bud.ceiling))
 
 
 @inlined
 def is_allowed(
-    rules: Record, cell: Record, sign: float, rows: float, weight: float, amount: float, total: Array
+    recipe: Record, bud: Record, sign: float, rows: float, weight: float, amount: float, total: Array
 ) -> bool:
     """`rows`, `weight` and `amount` (the last of the sums) are the left side's."""
     rest = total[WEIGHT] - weight
-    if min(rows, total[ROWS] - rows) < rules.min_leaf or min(weight, rest) <= rules.min_weight:
+    if min(rows, total[ROWS] - rows) < recipe.min_leaf or min(weight, rest) <= recipe.min_weight:
         return False
-    if sign == 0 and cell.floor == -np.inf and cell.ceiling == np.inf:
+    if sign == 0 and bud.floor == -np.inf and bud.ceiling == np.inf:
         return True
-    left, right = mean_of(rules, cell, weight, amount), mean_of(rules, cell, rest, total[-1] - amount)
+    left, right = mean_of(recipe, bud, weight, amount), mean_of(recipe, bud, rest, total[-1] - amount)
     return left != right and (right - left) * sign >= 0
 
 

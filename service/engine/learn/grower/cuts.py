@@ -8,8 +8,8 @@ from service.engine.learn.grower.state import LEFT, ROWS, SQUARES, SUMS, TOTAL, 
 
 @inlined
 def try_left(
-    rules: Record,
-    cell: Record,
+    recipe: Record,
+    bud: Record,
     sign: float,
     at: int,
     whole: float,
@@ -19,9 +19,9 @@ def try_left(
 ) -> bool:
     """Try the split whose left side is `vectors[LEFT]`."""
     left, total = vectors[LEFT], vectors[TOTAL]
-    gain = score_of(rules, left, table) + score_of_rest(rules, left, total, table) - whole
-    if gain > best.gain + cell.tolerance and is_allowed(
-        rules, cell, sign, left[ROWS], left[WEIGHT], left[-1], total
+    gain = score_of(recipe, left, table) + score_of_rest(recipe, left, total, table) - whole
+    if gain > best.gain + bud.tolerance and is_allowed(
+        recipe, bud, sign, left[ROWS], left[WEIGHT], left[-1], total
     ):
         note(best, gain, at, left[WEIGHT], total)
         return True
@@ -30,8 +30,8 @@ def try_left(
 
 @subroutine
 def cut_bins(
-    rules: Record,
-    cell: Record,
+    recipe: Record,
+    bud: Record,
     sign: float,
     bins: Array,
     shift: float,
@@ -43,27 +43,27 @@ def cut_bins(
     left, total, last = vectors[LEFT], vectors[TOTAL], len(bins) - 1
     while last > 0 and not bins[last, ROWS]:
         last -= 1
-    whole = score_of(rules, total, table)
-    if rules.criterion != SQUARES:
+    whole = score_of(recipe, total, table)
+    if recipe.criterion != SQUARES:
         for i in range(last):
             if bins[i, ROWS]:
                 add(left, bins[i], 1.0)
-                try_left(rules, cell, sign, i, whole, vectors, table, best)
+                try_left(recipe, bud, sign, i, whole, vectors, table, best)
         return
     whole_sum, whole_weight, bar = (
         total[SUMS],
-        total[WEIGHT] + 2 * rules.l2,
-        whole + best.gain + cell.tolerance,
+        total[WEIGHT] + 2 * recipe.l2,
+        whole + best.gain + bud.tolerance,
     )
-    rows, weight, amount = left[ROWS], left[WEIGHT] + rules.l2, left[SUMS]
+    rows, weight, amount = left[ROWS], left[WEIGHT] + recipe.l2, left[SUMS]
     for i in range(last):
         rows, weight = rows + bins[i, ROWS], weight + bins[i, WEIGHT]
         amount += bins[i, SUMS] - shift * bins[i, WEIGHT]
         if (
             beats(bar, amount**2, weight, (whole_sum - amount) ** 2, whole_weight - weight)
             and bins[i, ROWS]
-            and is_allowed(rules, cell, sign, rows, weight - rules.l2, amount, total)
+            and is_allowed(recipe, bud, sign, rows, weight - recipe.l2, amount, total)
         ):
             gain = amount**2 / weight + (whole_sum - amount) ** 2 / (whole_weight - weight) - whole
-            note(best, gain, i, weight - rules.l2, total)
-            bar = whole + gain + cell.tolerance
+            note(best, gain, i, weight - recipe.l2, total)
+            bar = whole + gain + bud.tolerance

@@ -9,9 +9,9 @@ from service.engine.learn.grower.state import Record
 
 
 @inlined
-def class_weights(rules: Record, entries: Array) -> tuple[float, float]:
+def class_weights(recipe: Record, entries: Array) -> tuple[float, float]:
     flags = 0
     for i in range(len(entries)):
         flags += entries[i] & FLAG
     n_ones = flags >> INDEX_BITS
-    return (len(entries) - n_ones) * rules.weight_of_0, n_ones * rules.weight_of_1
+    return (len(entries) - n_ones) * recipe.weight_of_0, n_ones * recipe.weight_of_1

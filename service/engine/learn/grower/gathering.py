@@ -40,38 +40,38 @@ class Gathered(NamedTuple):
 
 
 @inlined
-def gather(growth: Growth, scratch: Scratch, cell: Record, index: int, best: Record) -> Gathered:
+def gather(growth: Growth, scratch: Scratch, bud: Record, index: int, best: Record) -> Gathered:
     """Unless missing values learn a side, they are taken out of the total and counted in `best`."""
-    feature, rules = growth.ranks.features[index], growth.rules
-    stats, entries = growth.rows.stats[cell.depth & 1], scratch.spare[:0]
+    feature, recipe = growth.ranks.features[index], growth.recipe
+    stats, entries = growth.rows.stats[bud.depth & 1], scratch.spare[:0]
     groups, ranks, bins = scratch.groups, scratch.group_ranks, scratch.bins[: feature.n_bins]
     shift, gap = 0.0, -1
     if not feature.is_counted:
-        span = growth.rows.entries[sort_late(growth, scratch, cell, index), cell.start : cell.end]
+        span = growth.rows.entries[sort_late(growth, scratch, bud, index), bud.start : bud.end]
         entries = span[: n_listed(span)]
         has_bulk = len(entries) < len(span)
         count, taken = groups_of_entries(
-            rules.criterion, cell, entries, stats, feature.n_codes, groups, ranks
+            recipe.criterion, bud, entries, stats, feature.n_codes, groups, ranks
         )
         entries = entries[taken:]
         if has_bulk:
             gap = first_of_rank(entries, feature.bulk)
-            _sum_bulk(rules, cell, groups[:count], entries, gap, stats, scratch.vectors)
+            _sum_bulk(recipe, bud, groups[:count], entries, gap, stats, scratch.vectors)
         if has_bulk and feature.bulk < feature.n_codes:
             _insert(groups, ranks, count, scratch.vectors[BULK], feature.bulk)
             count, gap = count + 1, -1
     else:
-        if cell.histogram >= 0:
-            bins, shift = growth.histograms[cell.histogram][feature.first_bin :][: feature.n_bins], cell.pivot
+        if bud.histogram >= 0:
+            bins, shift = growth.histograms[bud.histogram][feature.first_bin :][: feature.n_bins], bud.pivot
         else:
             empty(bins)
-            ids = growth.rows.ids[cell.depth & 1, cell.start : cell.end]
-            tally(rules.criterion, growth.ranks.bins[index], ids, stats[cell.start :], cell.pivot, bins)
-        n_grouped = len(bins) if rules.style == EVERY_VALUE else feature.n_codes
-        count = groups_of_histogram(rules.criterion, bins[:n_grouped], shift, groups, ranks)
+            ids = growth.rows.ids[bud.depth & 1, bud.start : bud.end]
+            tally(recipe.criterion, growth.ranks.bins[index], ids, stats[bud.start :], bud.pivot, bins)
+        n_grouped = len(bins) if recipe.style == EVERY_VALUE else feature.n_codes
+        count = groups_of_histogram(recipe.criterion, bins[:n_grouped], shift, groups, ranks)
         bins = bins[n_grouped:]
     first = best.n_missing = 0
-    if rules.missing != LEARNED and count and ranks[0] == MISSING:
+    if recipe.missing != LEARNED and count and ranks[0] == MISSING:
         add(scratch.vectors[TOTAL], groups[0], -1.0)
         first, best.n_missing = 1, int(groups[0, ROWS])
     return Gathered(groups[first:count], ranks[first:count], entries, gap, bins, shift)
@@ -85,12 +85,12 @@ def can_be_split(rows: Gathered) -> bool:
 
 @inlined
 def _sum_bulk(
-    rules: Record, cell: Record, groups: Array, entries: Array, gap: int, stats: Array, vectors: Array
+    recipe: Record, bud: Record, groups: Array, entries: Array, gap: int, stats: Array, vectors: Array
 ) -> None:
     """It is what the other rows leave of the total."""
     below, bulk = vectors[BELOW], vectors[BULK]
-    sum_entries(rules, entries[:gap], stats, cell.pivot, below)
-    sum_entries(rules, entries[gap:], stats, cell.pivot, bulk)
+    sum_entries(recipe, entries[:gap], stats, bud.pivot, below)
+    sum_entries(recipe, entries[gap:], stats, bud.pivot, bulk)
     for k in range(len(bulk)):
         bulk[k] = vectors[TOTAL, k] - below[k] - bulk[k]
     for i in range(len(groups)):

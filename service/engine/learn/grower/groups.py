@@ -42,15 +42,15 @@ def tally_together(bins: Array, firsts: Array, ids: Array, stats: Array, histogr
 
 
 @subroutine
-def sum_entries(rules: Record, entries: Array, stats: Array, pivot: float, sums: Array) -> None:
+def sum_entries(recipe: Record, entries: Array, stats: Array, pivot: float, sums: Array) -> None:
     fill(sums, 0.0)
     weight = amount = 0.0
-    if rules.is_flagged:
-        of_0, of_1 = class_weights(rules, entries)
+    if recipe.is_flagged:
+        of_0, of_1 = class_weights(recipe, entries)
         weight, amount = of_0 + of_1, of_1 * (1 - pivot) - of_0 * pivot
-        if rules.criterion != SQUARES:
+        if recipe.criterion != SQUARES:
             sums[SUMS], sums[SUMS + 1] = of_0, of_1
-    elif rules.criterion == SQUARES:
+    elif recipe.criterion == SQUARES:
         for i in range(len(entries)):
             stat = stats[entries[i] & INDEX]
             weight, amount = weight + stat.weight, amount + stat.weight * (stat.target - pivot)
@@ -60,7 +60,7 @@ def sum_entries(rules: Record, entries: Array, stats: Array, pivot: float, sums:
             weight += stat.weight
             sums[SUMS + (int(stat.target) & INDEX)] += stat.weight
     sums[ROWS], sums[WEIGHT] = len(entries), weight
-    if rules.criterion == SQUARES:
+    if recipe.criterion == SQUARES:
         sums[SUMS] = amount
 
 
@@ -80,7 +80,7 @@ def groups_of_histogram(criterion: int, histogram: Array, shift: float, groups: 
 
 @inlined
 def groups_of_entries(
-    criterion: int, cell: Record, entries: Array, stats: Array, n_codes: int, groups: Array, ranks: Array
+    criterion: int, bud: Record, entries: Array, stats: Array, n_codes: int, groups: Array, ranks: Array
 ) -> tuple[int, int]:
     """How many groups the leading codes make, and how many entries they take."""
     count = taken = 0
@@ -89,6 +89,6 @@ def groups_of_entries(
             fill(groups[count], 0.0)
             ranks[count] = entries[taken] >> 32
             count += 1
-        add_row(criterion, groups, count - 1, stats[entries[taken] & INDEX], cell.pivot)
+        add_row(criterion, groups, count - 1, stats[entries[taken] & INDEX], bud.pivot)
         taken += 1
     return count, taken

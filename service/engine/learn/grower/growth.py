@@ -17,7 +17,7 @@ from service.engine.model_file import MAX_NODES
 from service.engine.tree.nodes import Tree
 from service.errors import Invalid
 
-_SHARED_FROM = 150_000  # cells; a smaller search is over before another thread would wake
+_SHARED_FROM = 150_000  # values; a smaller search is over before another thread would wake
 _NEVER = 2**62
 
 
@@ -35,10 +35,16 @@ class Grower:
     """Grows trees one after another in the same memory: each `Grown` lasts until the next."""
 
     def __init__(
-        self, ranks: Ranks, rules: Record, signs: Array, labels: Labels, n_classes: int, is_last: bool = False
+        self,
+        ranks: Ranks,
+        recipe: Record,
+        signs: Array,
+        labels: Labels,
+        n_classes: int,
+        is_last: bool = False,
     ) -> None:
         """`is_last` lets a tree divide the shared entries in place, which saves their copy."""
-        self._growth = workspace.set_out(ranks, rules, signs, labels, n_classes, is_last)
+        self._growth = workspace.set_out(ranks, recipe, signs, labels, n_classes, is_last)
         self._fresh = self._growth.progress.copy()
         n_threads = 1 if in_worker() else min(thread_count(), len(signs))
         costs = np.cumsum(np.where(ranks.features["is_counted"] | (ranks.features["bulk"] != NO_BULK), 1, 3))
@@ -53,7 +59,7 @@ class Grower:
         """From what the labels hold now."""
         workspace.clear(self._growth, self._fresh)
         if seed is not None:
-            self._growth.rules["seed"] = seed
+            self._growth.recipe["seed"] = seed
         n_threads = len(self._scratches)
         shared_from = _SHARED_FROM // self._shares[-1] if n_threads > 1 or report else _NEVER
         while (status := advance(self._growth, self._scratches[0], shared_from)) != FINISHED:
@@ -72,8 +78,8 @@ class Grower:
 
     def _share_done(self) -> float:
         """A guess, since a tree's size is not known until it is grown."""
-        rules, n_rows = self._growth.rules, self._growth.built.cells["end"][0]
-        likely_depth = min(rules["max_depth"], 1.5 * np.log2(rules["max_leaves"] or n_rows))
+        recipe, n_rows = self._growth.recipe, self._growth.built.buds["end"][0]
+        likely_depth = min(recipe["max_depth"], 1.5 * np.log2(recipe["max_leaves"] or n_rows))
         return float(min(self._growth.progress["rows_searched"] / (n_rows * likely_depth), 1.0))
 
     def _grown(self) -> Grown:
@@ -82,7 +88,7 @@ class Grower:
         nodes, counts, totals = built.nodes[:n_nodes], built.counts[:n_nodes], built.totals[:n_nodes]
         sum_upward(nodes, counts, totals)
         tree = Tree(nodes, built.tests, built.cases, counts, totals, output=totals)
-        merits = built.cells["merit"][:n_nodes] * self._growth.rules["scale"]
+        merits = built.buds["merit"][:n_nodes] * self._growth.recipe["scale"]
         return Grown(tree, built.sums[:n_nodes], merits, self._growth.candidates[-1])
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from service.engine.compiled import Array, inlined, subroutine
 
 INDEX_BITS = 31
-FLAG = 2**INDEX_BITS
+FLAG = 1 << INDEX_BITS
 INDEX = FLAG - 1
 _DIGIT_BITS = 10
 MOST_DIGITS = 2**_DIGIT_BITS
@@ -28,7 +28,7 @@ def order_key(value: float, index: int) -> int:
 @inlined
 def sort_order(order: Array, count: int) -> None:
     """Sort the first `count` keys, using the rest of the array as room."""
-    _sort_by_high_bits(order[:count], np.int64(INDEX_BITS), order[count:], order[2 * count :])
+    _sort_by_high_bits(order[:count], INDEX_BITS, order[count:], order[2 * count :])
 
 
 @inlined
@@ -62,7 +62,7 @@ def sort_by_rank(ranks: Array, ids: Array, start: int, entries: Array, spare: Ar
     """Make the entries of the rows in `ids`, whose positions begin at `start`."""
     for i in range(len(ids)):
         entries[i] = np.int64(ranks[ids[i]]) << 32 | (start + i)
-    _sort_by_high_bits(entries, np.int64(32), spare, counts)
+    _sort_by_high_bits(entries, 32, spare, counts)
 
 
 @subroutine

@@ -32,8 +32,8 @@ def measure_levels(groups: Array, ranks: Array, total: Array, effects: Array) ->
 
 @subroutine
 def cut_levels(
-    rules: Record,
-    cell: Record,
+    recipe: Record,
+    bud: Record,
     groups: Array,
     ranks: Array,
     effects: Array,
@@ -48,11 +48,11 @@ def cut_levels(
         order[i] = order_key(effects[ranks[i]], i)
     sort_order(order, len(groups))
     fill(vectors[LEFT], 0.0)
-    whole = score_of(rules, vectors[TOTAL], table)
+    whole = score_of(recipe, vectors[TOTAL], table)
     for i in range(len(groups) - 1):
         add(vectors[LEFT], groups[order[i] & INDEX], 1.0)
         if order[i] | INDEX != order[i + 1] | INDEX:
-            try_left(rules, cell, 0.0, i, whole, vectors, table, best)
+            try_left(recipe, bud, 0.0, i, whole, vectors, table, best)
     if best.gain > NO_GAIN:
         middle = (effects[ranks[order[best.at] & INDEX]] + effects[ranks[order[best.at + 1] & INDEX]]) / 2
         for code in range(MISSING + 1, len(sides)):
@@ -62,11 +62,11 @@ def cut_levels(
 
 
 @subroutine
-def credibility(rules: Record, cell: Record, groups: Array, total: Array, table: Array) -> float:
+def credibility(recipe: Record, bud: Record, groups: Array, total: Array, table: Array) -> float:
     """The share of a category's gain to believe. Levels differ by chance alone, the more so the more there
     are. This is the evidence against chance (a chi-square tail exponent), over what two levels would give."""
     per_level = max(groups.shape[1] - SUMS - 1, 1)
-    chi_square = gain_of_groups(rules, groups, total, table) / cell.noise * per_level
+    chi_square = gain_of_groups(recipe, groups, total, table) / bud.noise * per_level
     freedom = (len(groups) - 1.0) * per_level
     if len(groups) == 2:
         return 1.0

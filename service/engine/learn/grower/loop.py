@@ -1,7 +1,7 @@
 """The growth loop. Each round searches the new nodes, chooses their splits, and carries some of those out."""
 
 from service.engine.compiled import Array, inlined, kernel
-from service.engine.learn.grower.cells import close_node, draw_features, open_node, pop, push
+from service.engine.learn.grower.buds import close_node, draw_features, open_node, pop, push
 from service.engine.learn.grower.division import divide, hand_down
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.lowering import lower, threshold_of
@@ -40,12 +40,12 @@ def advance(growth: Growth, scratch: Scratch, shared_from: int) -> int:
             progress.last = min(progress.n_nodes, progress.first + len(growth.code_sides))
         rows = 0
         for index in range(progress.first, progress.last):
-            cell = growth.built.cells[index]
-            if cell.is_open:
+            bud = growth.built.buds[index]
+            if bud.is_open:
                 draw_features(
-                    cell, growth.rules.n_drawn, growth.candidates[index - progress.first], scratch.order
+                    bud, growth.recipe.n_drawn, growth.candidates[index - progress.first], scratch.order
                 )
-                rows += cell.end - cell.start + _NODE_COST
+                rows += bud.end - bud.start + _NODE_COST
         progress.rows_searched += rows
         if rows >= shared_from:
             return NEEDS_SEARCH
@@ -72,21 +72,21 @@ def _has_room(growth: Growth) -> bool:
 @inlined
 def _choose_splits(growth: Growth) -> bool:
     """False if a node's drawn features offered no split, and it has others to try."""
-    rules, progress, built = growth.rules, growth.progress, growth.built
+    recipe, progress, built = growth.recipe, growth.progress, growth.built
     is_done = True
     for index in range(progress.first, progress.last):
-        cell, candidates = built.cells[index], growth.candidates[index - progress.first]
-        cell.is_prepared = True
-        feature = _pick(growth, index, candidates) if cell.is_open else -1
+        bud, candidates = built.buds[index], growth.candidates[index - progress.first]
+        bud.is_prepared = True
+        feature = _pick(growth, index, candidates) if bud.is_open else -1
         if feature >= 0 and _gains_enough(growth, index, candidates[feature]):
             best, first_code = candidates[feature], growth.ranks.features[feature].first_code
             lower(growth, index, feature, best, growth.code_sides[index - progress.first, first_code:])
-            built.nodes[index].gain = max(rules.scale * best.gain / built.sums[index, WEIGHT], 0.0)
-            cell.merit, cell.n_blended, cell.is_open = best.merit, best.n_missing, False
-            push(built.waiting, progress, built.cells, rules.max_leaves > 0, index)
-        elif cell.is_open and feature < 0 and cell.n_tried < len(candidates):
+            built.nodes[index].gain = max(recipe.scale * best.gain / built.sums[index, WEIGHT], 0.0)
+            bud.merit, bud.n_blended, bud.is_open = best.merit, best.n_missing, False
+            push(built.waiting, progress, built.buds, recipe.max_leaves > 0, index)
+        elif bud.is_open and feature < 0 and bud.n_tried < len(candidates):
             is_done = False
-        elif not cell.arity:
+        elif not bud.arity:
             _give_up(growth, index)
     return is_done
 
@@ -94,71 +94,71 @@ def _choose_splits(growth: Growth) -> bool:
 @inlined
 def _pick(growth: Growth, index: int, candidates: Array) -> int:
     """The first of equally good features, or -1."""
-    rules, sums = growth.rules, growth.built.sums
+    recipe, sums = growth.recipe, growth.built.sums
     for feature in range(len(candidates) if index == 0 else 0):
         growth.candidates[-1, feature] = candidates[feature]
         if candidates[feature].gain > NO_GAIN:
             growth.candidates[-1, feature].low = threshold_of(growth, feature, candidates[feature])
-    if rules.style == GAIN_RATIO:
+    if recipe.style == GAIN_RATIO:
         return pick_by_ratio(
-            candidates, growth.ranks.features, int(sums[0, ROWS]), sums[index, WEIGHT] / rules.scale
+            candidates, growth.ranks.features, int(sums[0, ROWS]), sums[index, WEIGHT] / recipe.scale
         )
     chosen, bar = -1, NO_GAIN
     for feature in range(len(candidates)):
         if candidates[feature].merit > bar:
-            chosen, bar = feature, candidates[feature].merit + growth.built.cells[index].tolerance
+            chosen, bar = feature, candidates[feature].merit + growth.built.buds[index].tolerance
     return chosen
 
 
 @inlined
 def _gains_enough(growth: Growth, index: int, best: Record) -> bool:
-    rules, sums = growth.rules, growth.built.sums
-    if rules.style == EVERY_VALUE and rules.scale * best.gain < SLACK * sums[index, WEIGHT]:
+    recipe, sums = growth.recipe, growth.built.sums
+    if recipe.style == EVERY_VALUE and recipe.scale * best.gain < SLACK * sums[index, WEIGHT]:
         return False
     return bool(
-        rules.scale * (best.merit if rules.is_cautious else best.gain)
-        + rules.scale * growth.built.cells[index].tolerance
-        >= rules.min_decrease * sums[0, WEIGHT]
+        recipe.scale * (best.merit if recipe.is_cautious else best.gain)
+        + recipe.scale * growth.built.buds[index].tolerance
+        >= recipe.min_decrease * sums[0, WEIGHT]
     )
 
 
 @inlined
 def _give_up(growth: Growth, index: int) -> None:
     """Leave the node as a leaf."""
-    if not growth.built.cells[index].is_closed:
+    if not growth.built.buds[index].is_closed:
         close_node(growth, index)
     _free_histogram(growth, index)
 
 
 @inlined
 def _free_histogram(growth: Growth, index: int) -> None:
-    cell, progress = growth.built.cells[index], growth.progress
-    if cell.histogram >= 0:
-        growth.free[progress.n_free], cell.histogram = cell.histogram, -1
+    bud, progress = growth.built.buds[index], growth.progress
+    if bud.histogram >= 0:
+        growth.free[progress.n_free], bud.histogram = bud.histogram, -1
         progress.n_free += 1
 
 
 @inlined
 def _make_nodes(growth: Growth, scratch: Scratch) -> bool:
     """Plant the root, or split nodes that wait. False if that made none."""
-    rules, progress, built = growth.rules, growth.progress, growth.built
-    for _ in range(rules.splits_per_round):
+    recipe, progress, built = growth.recipe, growth.progress, growth.built
+    for _ in range(recipe.splits_per_round):
         first, index = progress.n_nodes, built.waiting[0]
         if first == 0:
             _plant(growth)
-        elif not progress.n_waiting or not _can_split(growth, built.cells[index]):
+        elif not progress.n_waiting or not _can_split(growth, built.buds[index]):
             break
-        elif progress.n_leaves == rules.max_leaves:
+        elif progress.n_leaves == recipe.max_leaves:
             for i in range(progress.n_waiting):
                 _give_up(growth, built.waiting[i])
             progress.n_waiting = 0
         else:
-            pop(built.waiting, progress, built.cells, rules.max_leaves > 0)
+            pop(built.waiting, progress, built.buds, recipe.max_leaves > 0)
             divide(growth, scratch, index)
         for child in range(first, progress.n_nodes):
             open_node(growth, child)
         if first == 0:
-            built.cells[0].is_prepared, built.cells[0].histogram = False, progress.n_free - 1
+            built.buds[0].is_prepared, built.buds[0].histogram = False, progress.n_free - 1
             progress.n_free = max(progress.n_free - 1, 0)
         elif progress.n_nodes > first:
             hand_down(growth, index)
@@ -167,21 +167,21 @@ def _make_nodes(growth: Growth, scratch: Scratch) -> bool:
 
 
 @inlined
-def _can_split(growth: Growth, cell: Record) -> bool:
+def _can_split(growth: Growth, bud: Record) -> bool:
     progress = growth.progress
-    if growth.rules.missing == FRACTIONAL:
-        progress.room_needed = cell.end + cell.n_blended * min(cell.arity, cell.end - cell.start)
+    if growth.recipe.missing == FRACTIONAL:
+        progress.room_needed = bud.end + bud.n_blended * min(bud.arity, bud.end - bud.start)
     return _has_room(growth) and progress.room_needed < len(growth.rows.sides)
 
 
 @inlined
 def _plant(growth: Growth) -> None:
-    labels, rows, root, count = growth.labels, growth.rows, growth.built.cells[0], 0
+    labels, rows, root, count = growth.labels, growth.rows, growth.built.buds[0], 0
     for row in range(len(labels.y)):
         is_there = labels.weight[row] > 0
         rows.moved[row] = count if is_there else INDEX
         rows.ids[0, count] = row
         rows.stats[0, count].weight, rows.stats[0, count].target = labels.weight[row], labels.y[row]
         count += is_there
-    root.end, root.seed, root.floor, root.ceiling = count, growth.rules.seed, NO_GAIN, -NO_GAIN
+    root.end, root.seed, root.floor, root.ceiling = count, growth.recipe.seed, NO_GAIN, -NO_GAIN
     growth.progress.n_nodes = growth.progress.n_leaves = 1

@@ -11,15 +11,15 @@ from service.engine.tree.nodes import BLEND, STOP
 
 @inlined
 def lower(growth: Growth, index: int, feature: int, best: Record, sides: Array) -> None:
-    node, cell = growth.built.nodes[index], growth.built.cells[index]
+    node, bud = growth.built.nodes[index], growth.built.buds[index]
     node.first_test, node.n_tests = growth.progress.n_tests, 1
-    cell.cut = best.cut
-    if growth.rules.style != BINARY:
-        _lower_many_way(growth, node, cell, feature, best)
+    bud.cut = best.cut
+    if growth.recipe.style != BINARY:
+        _lower_many_way(growth, node, bud, feature, best)
         return
     heavier = 0 if best.left_weight > best.right_weight else 1
     node.unseen, node.missing = heavier, heavier if sides[MISSING] == ABSENT else sides[MISSING]
-    cell.arity = 2
+    bud.arity = 2
     write_test(growth, feature, threshold_of(growth, feature, best), 0, sides, heavier)
 
 
@@ -30,7 +30,7 @@ def threshold_of(growth: Growth, index: int, best: Record) -> float:
     ranks, feature = growth.ranks, growth.ranks.features[index]
     if feature.n_levels:
         return float(best.low + best.high) / 2 - 0.25  # A level in the very middle goes with the higher ones.
-    if growth.rules.style == GAIN_RATIO:
+    if growth.recipe.style == GAIN_RATIO:
         return training_value(best.low, best.high, ranks.values[index], ranks.entries[index], feature.n_codes)
     return shortest_decimal(best.low, best.high)
 
@@ -66,10 +66,10 @@ def _write_cut(
 
 
 @inlined
-def _lower_many_way(growth: Growth, node: Record, cell: Record, index: int, best: Record) -> None:
+def _lower_many_way(growth: Growth, node: Record, bud: Record, index: int, best: Record) -> None:
     """The children are the ordered values' ranges, then every code, then (ID3) missing."""
     feature, progress, cases = growth.ranks.features[index], growth.progress, growth.built.cases
-    is_c45 = growth.rules.style == GAIN_RATIO
+    is_c45 = growth.recipe.style == GAIN_RATIO
     n_ranges = 0
     if feature.is_ordered:
         n_ranges = 1 + (best.cut != NO_CUT) if is_c45 else max(feature.n_bins - feature.n_codes, 1)
@@ -88,9 +88,9 @@ def _lower_many_way(growth: Growth, node: Record, cell: Record, index: int, best
             _add_case(progress, cases, shortest_decimal(highest[child], lowest[child + 1]), child)
         _add_case(progress, cases, np.inf, n_ranges - 1)
         test.n_ranges = n_ranges
-    cell.arity = n_ranges + feature.n_codes - 1
-    node.unseen, node.missing = STOP, BLEND if is_c45 else cell.arity if feature.has_missing else STOP
-    cell.arity += node.missing >= 0
+    bud.arity = n_ranges + feature.n_codes - 1
+    node.unseen, node.missing = STOP, BLEND if is_c45 else bud.arity if feature.has_missing else STOP
+    bud.arity += node.missing >= 0
 
 
 @inlined

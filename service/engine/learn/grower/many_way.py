@@ -13,25 +13,25 @@ _MANY_VALUED = 0.3  # levels for each training row
 
 
 @inlined
-def gain_of_groups(rules: Record, groups: Array, total: Array, table: Array) -> float:
-    gain = -score_of(rules, total, table)
+def gain_of_groups(recipe: Record, groups: Array, total: Array, table: Array) -> float:
+    gain = -score_of(recipe, total, table)
     for i in range(len(groups)):
-        gain += score_of(rules, groups[i], table)
+        gain += score_of(recipe, groups[i], table)
     return gain
 
 
 @inlined
-def least_side_weight(rules: Record, numbers: Array) -> float:
+def least_side_weight(recipe: Record, numbers: Array) -> float:
     """The least weight on each side of a cut; infinite if the rows are too few to cut at all."""
     least = 0.1 * numbers[WEIGHT] / (len(numbers) - SUMS)
-    least = rules.least_branch if least <= rules.least_branch + SLACK else min(least, _MOST_LEAST_WEIGHT)
+    least = recipe.least_branch if least <= recipe.least_branch + SLACK else min(least, _MOST_LEAST_WEIGHT)
     return float(least - SLACK if numbers[ROWS] >= 2 * least - SLACK else np.inf)
 
 
 @subroutine
 def rate_by_ratio(
-    rules: Record,
-    cell: Record,
+    recipe: Record,
+    bud: Record,
     groups: Array,
     numbers: Array,
     known: Array,
@@ -42,15 +42,15 @@ def rate_by_ratio(
     """Each group is a branch, and so are the `numbers`, or the two sides of the cut that `best` holds.
     The unknown weight counts as one more branch in the split information."""
     gain = best.gain - np.log(max(best.n_cuts, 1))  # The cost of saying which cut it is (Quinlan 1996).
-    if gain <= cell.tolerance:
+    if gain <= bud.tolerance:
         gain, best.at, best.left_weight, best.right_weight = 0.0, -1, numbers[WEIGHT], 0.0
-    gain += gain_of_groups(rules, groups, known, table) + score_of(rules, numbers, table)
+    gain += gain_of_groups(recipe, groups, known, table) + score_of(recipe, numbers, table)
     information = x_log_x(weight, table) - x_log_x(weight - known[WEIGHT], table)
     n_large = 0
     for i in range(-2, len(groups)):
         branch = groups[i, WEIGHT] if i >= 0 else best.left_weight if i == -1 else best.right_weight
         information -= x_log_x(branch, table)
-        n_large += branch >= rules.least_branch - SLACK
+        n_large += branch >= recipe.least_branch - SLACK
     if n_large < 2:
         best.gain = best.merit = NO_GAIN
     else:

@@ -8,7 +8,7 @@ from service.engine.learn.grower.criteria import copy
 from service.engine.learn.grower.groups import TOGETHER, empty, subtract, tally, tally_together
 from service.engine.learn.grower.keys import INDEX, sort_by_rank
 from service.engine.learn.grower.machine import AHEAD, prefetch
-from service.engine.learn.grower.moves import PACKED_FROM, packed_move
+from service.engine.learn.grower.packing import PACKED_FROM, packed_move
 from service.engine.learn.grower.state import SQUARES, Growth, Record, Scratch
 from service.engine.tree.nodes import BLEND
 
@@ -16,11 +16,11 @@ from service.engine.tree.nodes import BLEND
 @inlined
 def prepare(growth: Growth, scratch: Scratch, node: int, first_feature: int, last_feature: int) -> None:
     """The first child does the work for its siblings."""
-    cells, rows = growth.built.cells, growth.rows
-    if cells[node].is_prepared or len(growth.ranks.by_row):
+    buds, rows = growth.built.buds, growth.rows
+    if buds[node].is_prepared or len(growth.ranks.by_row):
         return
-    parent = cells[cells[node].parent]
-    family = cells[node : node + (parent.arity if node else 1)]
+    parent = buds[buds[node].parent]
+    family = buds[node : node + (parent.arity if node else 1)]
     _derive_histograms(growth, scratch, family, first_feature, last_feature)
     for index in range(first_feature, last_feature):
         entries = rows.entries[index]
@@ -37,13 +37,13 @@ def prepare(growth: Growth, scratch: Scratch, node: int, first_feature: int, las
 
 
 @inlined
-def sort_late(growth: Growth, scratch: Scratch, cell: Record, index: int) -> int:
+def sort_late(growth: Growth, scratch: Scratch, bud: Record, index: int) -> int:
     """Sort the node's entries now, unless columns are kept divided. Returns their row of `rows.entries`."""
     if not len(growth.ranks.by_row):
         return int(np.int64(index))
-    ids = growth.rows.ids[cell.depth & 1, cell.start : cell.end]
-    entries = growth.rows.entries[scratch.first_feature, cell.start : cell.end]
-    sort_by_rank(growth.ranks.by_row[index], ids, cell.start, entries, scratch.spare, scratch.cursors)
+    ids = growth.rows.ids[bud.depth & 1, bud.start : bud.end]
+    entries = growth.rows.entries[scratch.first_feature, bud.start : bud.end]
+    sort_by_rank(growth.ranks.by_row[index], ids, bud.start, entries, scratch.spare, scratch.cursors)
     return scratch.first_feature
 
 
@@ -73,9 +73,9 @@ def _divide_in_two(span: Array, moved: Array, family: Array, spare: Array) -> No
         entries[n_left] = spare[np.uint64(i) - n_left] = entries[i] & ~INDEX | position
         n_left += np.uint64(position < middle)
     left, right = span[: middle - start], span[middle - start :]
-    n_right = len(entries) - np.int64(n_left)
+    n_right = len(entries) - int(np.int64(n_left))
     copy(right[:n_right], spare)
-    end_list(left, np.int64(n_left))
+    end_list(left, len(entries) - n_right)
     end_list(right, n_right)
 
 
@@ -115,7 +115,7 @@ def _derive_histograms(growth: Growth, scratch: Scratch, family: Array, first: i
     stats = growth.rows.stats[small.depth & 1, small.start :]
     own = slice(features[0].first_bin, features[-1].first_bin + features[-1].n_bins)
     empty(histogram[own])
-    criterion, n_counted = growth.rules.criterion, 0
+    criterion, n_counted = growth.recipe.criterion, 0
     for i in range(len(features)):
         scratch.cursors[i], n_counted = features[i].first_bin, n_counted + features[i].is_counted
     if n_counted == TOGETHER and criterion == SQUARES:

@@ -12,7 +12,7 @@ from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.ranks import FEATURE, MOST_COUNTED, Ranks
 from service.engine.learn.grower.sorting import sort_column
 
-_THREADS_FROM = 100_000  # cells
+_THREADS_FROM = 100_000  # values
 
 
 def rank(

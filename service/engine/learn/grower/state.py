@@ -28,7 +28,7 @@ def _record(**fields: type) -> np.dtype[Any]:
     return np.dtype(list(fields.items()), align=True)
 
 
-RULES = _record(
+RECIPE = _record(
     criterion=int,
     style=int,
     missing=int,
@@ -53,8 +53,8 @@ RULES = _record(
     weight_of_1=float,
 )
 
-# A node's rows are a range of positions. Splitting a node renumbers them, so that each child's are adjacent.
-CELL = _record(
+# A node while it grows. Its rows are a span of positions, which a split renumbers child by child.
+BUD = _record(
     start=int,
     end=int,
     depth=int,
@@ -120,7 +120,7 @@ class Built(NamedTuple):
     cases: Array
     counts: Array
     totals: Array
-    cells: Array
+    buds: Array
     sums: Array
     waiting: Array  # a heap of the nodes whose split is chosen
 
@@ -131,7 +131,7 @@ class Rows(NamedTuple):
     ids: Array
     stats: Array
     sides: Array  # the child that a row has just gone to
-    moved: Array  # and its new position, unless those are packed as in `moves`
+    moved: Array  # and its new position, unless those are packed as in `packing`
     entries: Array  # as in Ranks, with positions for rows
 
 
@@ -145,7 +145,7 @@ class Labels(NamedTuple):
 
 
 class Growth(NamedTuple):
-    rules: Record
+    recipe: Record
     progress: Record
     ranks: Ranks
     signs: Array  # each feature's monotone direction

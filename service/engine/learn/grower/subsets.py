@@ -66,8 +66,8 @@ def _find_axis(groups: Array, total: Array, axis: Array, following: Array) -> No
 
 @subroutine
 def best_subset(
-    rules: Record,
-    cell: Record,
+    recipe: Record,
+    bud: Record,
     groups: Array,
     ranks: Array,
     order: Array,
@@ -81,39 +81,39 @@ def best_subset(
     has_many_classes = groups.shape[1] > SUMS + 2
     fill(vectors[LEFT], 0.0)
     if has_many_classes and len(groups) <= MOST_EXHAUSTIVE:
-        _try_all(rules, cell, groups, vectors, table, best)
+        _try_all(recipe, bud, groups, vectors, table, best)
         for i in range(len(groups)):
             sides[ranks[i]] = 1 - ((best.at >> i) & 1)
         return
-    prior_weight = SMOOTHING * rules.is_cautious * vectors[TOTAL, WEIGHT] / vectors[TOTAL, ROWS]
+    prior_weight = SMOOTHING * recipe.is_cautious * vectors[TOTAL, WEIGHT] / vectors[TOTAL, ROWS]
     order_groups(groups, vectors, prior_weight, order)
-    whole = score_of(rules, vectors[TOTAL], table)
+    whole = score_of(recipe, vectors[TOTAL], table)
     for i in range(len(groups) - 1):
         add(vectors[LEFT], groups[order[i] & INDEX], 1.0)
-        try_left(rules, cell, 0.0, i, whole, vectors, table, best)
+        try_left(recipe, bud, 0.0, i, whole, vectors, table, best)
     for i in range(len(groups)):
         sides[ranks[order[i] & INDEX]] = i > best.at
     if has_many_classes and best.gain > NO_GAIN:
-        _refine(rules, cell, groups, ranks, vectors, table, sides, best)
+        _refine(recipe, bud, groups, ranks, vectors, table, sides, best)
 
 
 @inlined
-def _try_all(rules: Record, cell: Record, groups: Array, vectors: Array, table: Array, best: Record) -> None:
+def _try_all(recipe: Record, bud: Record, groups: Array, vectors: Array, table: Array, best: Record) -> None:
     """In Gray code order, so that one group moves at each step. The last stays on the right."""
-    whole, on_left = score_of(rules, vectors[TOTAL], table), 0
+    whole, on_left = score_of(recipe, vectors[TOTAL], table), 0
     for step in range(1, 1 << (len(groups) - 1)):
         group = 0
         while not (step >> group) & 1:
             group += 1
         on_left ^= 1 << group
         add(vectors[LEFT], groups[group], 1.0 if (on_left >> group) & 1 else -1.0)
-        try_left(rules, cell, 0.0, on_left, whole, vectors, table, best)
+        try_left(recipe, bud, 0.0, on_left, whole, vectors, table, best)
 
 
 @inlined
 def _refine(
-    rules: Record,
-    cell: Record,
+    recipe: Record,
+    bud: Record,
     groups: Array,
     ranks: Array,
     vectors: Array,
@@ -122,7 +122,7 @@ def _refine(
     best: Record,
 ) -> None:
     """Move single groups across while that gains."""
-    whole, left = score_of(rules, vectors[TOTAL], table), vectors[LEFT]
+    whole, left = score_of(recipe, vectors[TOTAL], table), vectors[LEFT]
     fill(left, 0.0)
     for i in range(len(groups)):
         add(left, groups[i], 1.0 - sides[ranks[i]])
@@ -131,7 +131,7 @@ def _refine(
         for i in range(len(groups)):
             toward_left = 2.0 * sides[ranks[i]] - 1.0
             add(left, groups[i], toward_left)
-            if try_left(rules, cell, 0.0, 0, whole, vectors, table, best):
+            if try_left(recipe, bud, 0.0, 0, whole, vectors, table, best):
                 sides[ranks[i]] ^= 1
             else:
                 add(left, groups[i], -toward_left)

@@ -20,19 +20,19 @@ _Placed: TypeAlias = tuple[int, float, float]  # rows that the primary placed, a
 @inlined
 def add_surrogates(growth: Growth, scratch: Scratch, index: int, majority: int) -> None:
     """Every feature is a sorted one here. The first candidates and sides are free between two searches."""
-    node, cell, progress = growth.built.nodes[index], growth.built.cells[index], growth.progress
+    node, bud, progress = growth.built.nodes[index], growth.built.buds[index], growth.progress
     tests, candidates, features = growth.built.tests, growth.candidates[0], growth.ranks.features
-    stats, sides, ids = growth.rows.stats[cell.depth & 1], growth.rows.sides, growth.rows.ids[cell.depth & 1]
+    stats, sides, ids = growth.rows.stats[bud.depth & 1], growth.rows.sides, growth.rows.ids[bud.depth & 1]
     primary = tests[node.first_test].feature
     leans = scratch.spare.view(np.float64)
-    for position in range(cell.start, cell.end):
+    for position in range(bud.start, bud.end):
         leans[position] = stats[position].weight * (np.float64(sides[position] == 0) - (sides[position] == 1))
-    placed = _placed(growth.rows.entries[primary, cell.start : cell.end], leans)
+    placed = _placed(growth.rows.entries[primary, bud.start : bud.end], leans)
     _, left, right = placed
     tie = _TIE * (left + right)
     for other in range(len(features)):
         feature, best = features[other], candidates[other]
-        entries = growth.rows.entries[other, cell.start : cell.end]
+        entries = growth.rows.entries[other, bud.start : bud.end]
         code_sides = growth.code_sides[0, feature.first_code :][: feature.n_codes]
         best.merit = _agreement(entries, leans, placed, tie, code_sides, best) if other != primary else 0.0
         if other != primary and best.cut != NO_CUT:
@@ -74,7 +74,7 @@ def _agreement(
     """The weight that the feature can send the primary's way. Each code goes where most of its rows go."""
     fill(code_sides, ABSENT)
     (rows, left, right), known, on_a_tie, agreeing = placed, entries, 0, 0.0
-    code = np.int64(MISSING)
+    code = MISSING
     while code < len(code_sides):
         end = first_of_rank(known, code + 1)
         own_rows, own_left, own_right = _placed(known[:end], leans)

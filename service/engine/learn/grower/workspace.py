@@ -20,36 +20,36 @@ _CANDIDATES = 1 << 18
 _HISTOGRAM_BYTES = 1 << 27
 
 
-def make_rules(**fields: Any) -> Record:
-    rules = np.zeros(1, state.RULES)[0]
+def make_recipe(**fields: Any) -> Record:
+    recipe = np.zeros(1, state.RECIPE)[0]
     for name, value in fields.items():
-        rules[name] = value
-    return rules
+        recipe[name] = value
+    return recipe
 
 
 def set_out(
-    ranks: Ranks, rules: Record, signs: Array, labels: Labels, n_classes: int, is_last: bool
+    ranks: Ranks, recipe: Record, signs: Array, labels: Labels, n_classes: int, is_last: bool
 ) -> Growth:
     features, n_rows = ranks.features, len(labels.y)
-    n_sums = state.SUMS + (1 if rules["criterion"] == state.SQUARES else n_classes)
+    n_sums = state.SUMS + (1 if recipe["criterion"] == state.SQUARES else n_classes)
     n_codes, n_bins = len(ranks.codes), int(features["n_bins"].sum())
-    most_leaves = rules["max_leaves"] or min(n_rows, 1 << min(int(rules["max_depth"]), 31))
+    most_leaves = recipe["max_leaves"] or min(n_rows, 1 << min(int(recipe["max_depth"]), 31))
     batch = min(max(_CANDIDATES // (len(features) + n_codes), 2), 4_096, 2 * most_leaves)
-    rules = rules.copy()
-    rules["splits_per_round"] = min(rules["splits_per_round"], batch // 2)
-    batch = min(batch, 2 * int(rules["splits_per_round"]) + 14)
+    recipe = recipe.copy()
+    recipe["splits_per_round"] = min(recipe["splits_per_round"], batch // 2)
+    batch = min(batch, 2 * int(recipe["splits_per_round"]) + 14)
     n_slots = (
         min(_HISTOGRAM_BYTES // (8 * n_bins * n_sums), most_leaves, 256)
-        if rules["subtracts"] and n_bins
+        if recipe["subtracts"] and n_bins
         else 0
     )
     progress = np.zeros(1, state.PROGRESS)[0]
     progress["n_free"] = n_slots
-    n_ranges = features["n_bins"] if rules["style"] == state.EVERY_VALUE else 2
+    n_ranges = features["n_bins"] if recipe["style"] == state.EVERY_VALUE else 2
     progress["widest"] = (
         features["n_codes"] + features["n_levels"] * features["is_ordered"] + n_ranges
     ).max()
-    progress["most_children"] = 2 if rules["style"] == state.BINARY else progress["widest"]
+    progress["most_children"] = 2 if recipe["style"] == state.BINARY else progress["widest"]
     capacity = min(2 * most_leaves, 8_192) + batch + 8
     built = Built(
         np.zeros(capacity, NODE),
@@ -57,16 +57,16 @@ def set_out(
         np.zeros(4 * capacity + (batch + 8) * int(progress["widest"]), CASE),
         np.zeros((capacity, n_classes)),
         np.zeros((capacity, max(n_classes, 1))),
-        np.zeros(capacity, state.CELL),
+        np.zeros(capacity, state.BUD),
         np.zeros((capacity, n_sums)),
         np.zeros(capacity, np.int64),
     )
     # C4.5 looks its thresholds up in the shared entries.
-    in_place = is_last and rules["style"] != state.GAIN_RATIO and bool(labels.weight.all())
+    in_place = is_last and recipe["style"] != state.GAIN_RATIO and bool(labels.weight.all())
     progress["has_entries"] = in_place
-    uses_xlogx = rules["criterion"] == state.ENTROPY
+    uses_xlogx = recipe["criterion"] == state.ENTROPY
     return Growth(
-        rules,
+        recipe,
         progress,
         ranks,
         signs,
@@ -139,7 +139,7 @@ def _with_room(array: Array, size: int) -> Array:
 
 def clear(growth: Growth, fresh: Record) -> None:
     built, n_nodes = growth.built, growth.progress["n_nodes"]
-    for array in (built.nodes, built.cells, built.sums, built.counts, built.totals) if n_nodes else ():
+    for array in (built.nodes, built.buds, built.sums, built.counts, built.totals) if n_nodes else ():
         array[:n_nodes].view(np.uint8).fill(0)
     growth.free[:] = np.arange(len(growth.free))
     for name in state.PROGRESS.names or ():

@@ -23,34 +23,34 @@ _ROUNDING = 1e-12  # of a node's squares about its pivot, or of its weight
 
 @inlined
 def open_node(growth: Growth, index: int) -> None:
-    rules, node, cell = growth.rules, growth.built.nodes[index], growth.built.cells[index]
-    stats, sums = growth.rows.stats[cell.depth & 1, cell.start : cell.end], growth.built.sums
-    cell.histogram, cell.is_prepared = -1, True
+    recipe, node, bud = growth.recipe, growth.built.nodes[index], growth.built.buds[index]
+    stats, sums = growth.rows.stats[bud.depth & 1, bud.start : bud.end], growth.built.sums
+    bud.histogram, bud.is_prepared = -1, True
     if not len(stats):
         return
-    if rules.criterion == SQUARES:
-        impurity = _sum_targets(rules, cell, stats, sums[index])
+    if recipe.criterion == SQUARES:
+        impurity = _sum_targets(recipe, bud, stats, sums[index])
     else:
-        impurity = _sum_classes(rules, cell, stats, sums, index, growth.xlogx)
-    node.impurity = rules.scale * impurity / sums[index, WEIGHT]
-    cell.is_open = (
+        impurity = _sum_classes(recipe, bud, stats, sums, index, growth.xlogx)
+    node.impurity = recipe.scale * impurity / sums[index, WEIGHT]
+    bud.is_open = (
         impurity > 0
-        and cell.depth < rules.max_depth
-        and len(stats) >= max(rules.min_split, 2 * rules.min_leaf)
-        and sums[index, WEIGHT] >= 2 * max(rules.least_branch, rules.min_weight) - SLACK
+        and bud.depth < recipe.max_depth
+        and len(stats) >= max(recipe.min_split, 2 * recipe.min_leaf)
+        and sums[index, WEIGHT] >= 2 * max(recipe.least_branch, recipe.min_weight) - SLACK
     )
 
 
 @inlined
-def _sum_targets(rules: Record, cell: Record, stats: Array, sums: Array) -> float:
+def _sum_targets(recipe: Record, bud: Record, stats: Array, sums: Array) -> float:
     """Measured from one of the node's own targets, so that a large common offset costs no precision."""
-    origin = stats[0].target if rules.is_centred else 0.0
+    origin = stats[0].target if recipe.is_centred else 0.0
     weight, amount, squares, weight_squares = _moments(stats, origin)
-    cell.pivot = origin + amount / weight if rules.is_centred else 0.0
-    sums[ROWS], sums[WEIGHT], sums[SUMS] = len(stats), weight, amount - weight * (cell.pivot - origin)
+    bud.pivot = origin + amount / weight if recipe.is_centred else 0.0
+    sums[ROWS], sums[WEIGHT], sums[SUMS] = len(stats), weight, amount - weight * (bud.pivot - origin)
     error = max(squares - amount * amount / weight, 0.0)
-    cell.tolerance = _ROUNDING * (error if rules.is_centred else squares)
-    cell.noise = error * weight_squares / weight**2
+    bud.tolerance = _ROUNDING * (error if recipe.is_centred else squares)
+    bud.noise = error * weight_squares / weight**2
     return error
 
 
@@ -67,37 +67,37 @@ def _moments(stats: Array, origin: float) -> tuple[float, float, float, float]:
 
 
 @subroutine
-def _sum_classes(rules: Record, cell: Record, stats: Array, sums: Array, index: int, table: Array) -> float:
+def _sum_classes(recipe: Record, bud: Record, stats: Array, sums: Array, index: int, table: Array) -> float:
     weight_squares = 0.0
     for i in range(len(stats)):
-        add_row(rules.criterion, sums, index, stats[i], 0.0)
+        add_row(recipe.criterion, sums, index, stats[i], 0.0)
         weight_squares += stats[i].weight ** 2
     weight, largest, n_present = sums[index, WEIGHT], 0.0, 0
     for k in range(SUMS, sums.shape[1]):
         largest, n_present = max(largest, sums[index, k]), n_present + (sums[index, k] > 0)
-    if n_present < 2 or (rules.style == GAIN_RATIO and weight - largest < SLACK):
+    if n_present < 2 or (recipe.style == GAIN_RATIO and weight - largest < SLACK):
         return 0.0
-    impurity = (0.0 if rules.criterion == ENTROPY else weight) - score_of(rules, sums[index], table)
-    cell.tolerance = weight * (SLACK / rules.scale if rules.style == GAIN_RATIO else 10 * _ROUNDING)
-    cell.noise = (
-        ((n_present - 1) / 2 if rules.criterion == ENTROPY else impurity / weight) * weight_squares / weight
+    impurity = (0.0 if recipe.criterion == ENTROPY else weight) - score_of(recipe, sums[index], table)
+    bud.tolerance = weight * (SLACK / recipe.scale if recipe.style == GAIN_RATIO else 10 * _ROUNDING)
+    bud.noise = (
+        ((n_present - 1) / 2 if recipe.criterion == ENTROPY else impurity / weight) * weight_squares / weight
     )
     return float(max(impurity, 1e-300))
 
 
 @inlined
 def close_node(growth: Growth, index: int) -> None:
-    built, labels, cell = growth.built, growth.labels, growth.built.cells[index]
+    built, labels, bud = growth.built, growth.labels, growth.built.buds[index]
     ids, stats = (
-        growth.rows.ids[cell.depth & 1, cell.start : cell.end],
-        growth.rows.stats[cell.depth & 1, cell.start :],
+        growth.rows.ids[bud.depth & 1, bud.start : bud.end],
+        growth.rows.stats[bud.depth & 1, bud.start :],
     )
-    cell.is_open, cell.is_closed = False, True
+    bud.is_open, bud.is_closed = False, True
     _count_rows(
         labels,
         ids,
         stats,
-        growth.rules.style != BINARY,
+        growth.recipe.style != BINARY,
         index,
         built.nodes[index],
         built.counts[index],
@@ -135,46 +135,46 @@ def _count_rows(
 
 
 @subroutine
-def draw_features(cell: Record, n_drawn: int, candidates: Array, deck: Array) -> None:
+def draw_features(bud: Record, n_drawn: int, candidates: Array, deck: Array) -> None:
     """Mark the next few features of the node's own shuffle."""
     n_features = len(candidates)
     for index in range(n_features):
         candidates[index].is_drawn, deck[index] = n_drawn == n_features, index
-    last = min(cell.n_tried + n_drawn, n_features)
+    last = min(bud.n_tried + n_drawn, n_features)
     for i in range(last if n_drawn < n_features else 0):
-        other = i + np.int64(mixed(cell.seed, -2 - i) % np.uint64(n_features - i))
+        other = i + np.int64(mixed(bud.seed, -2 - i) % np.uint64(n_features - i))
         deck[i], deck[other] = deck[other], deck[i]
-        candidates[deck[i]].is_drawn = i >= cell.n_tried
-    cell.n_tried = last
+        candidates[deck[i]].is_drawn = i >= bud.n_tried
+    bud.n_tried = last
 
 
 @inlined
-def _goes_first(cells: Array, by_merit: bool, node: int, other: int) -> bool:
+def _goes_first(buds: Array, by_merit: bool, node: int, other: int) -> bool:
     """Without a limit on leaves the newest goes first, which keeps its rows in the processor's cache."""
     if not by_merit:
         return node > other
     return bool(
-        cells[node].merit > cells[other].merit or (cells[node].merit == cells[other].merit and node < other)
+        buds[node].merit > buds[other].merit or (buds[node].merit == buds[other].merit and node < other)
     )
 
 
 @subroutine
-def push(heap: Array, progress: Record, cells: Array, by_merit: bool, node: int) -> None:
+def push(heap: Array, progress: Record, buds: Array, by_merit: bool, node: int) -> None:
     hole = progress.n_waiting
     progress.n_waiting += 1
-    while hole and _goes_first(cells, by_merit, node, heap[(hole - 1) // 2]):
+    while hole and _goes_first(buds, by_merit, node, heap[(hole - 1) // 2]):
         heap[hole] = heap[(hole - 1) // 2]
         hole = (hole - 1) // 2
     heap[hole] = node
 
 
 @subroutine
-def pop(heap: Array, progress: Record, cells: Array, by_merit: bool) -> None:
+def pop(heap: Array, progress: Record, buds: Array, by_merit: bool) -> None:
     progress.n_waiting -= 1
     node, hole, child = heap[progress.n_waiting], 0, 1
     while child < progress.n_waiting:
-        child += child + 1 < progress.n_waiting and _goes_first(cells, by_merit, heap[child + 1], heap[child])
-        if not _goes_first(cells, by_merit, heap[child], node):
+        child += child + 1 < progress.n_waiting and _goes_first(buds, by_merit, heap[child + 1], heap[child])
+        if not _goes_first(buds, by_merit, heap[child], node):
             break
         heap[hole], hole, child = heap[child], child, 2 * child + 1
     heap[hole] = node

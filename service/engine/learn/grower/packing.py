@@ -27,7 +27,7 @@ def pack_moves(sides: Array, words: Array) -> None:
 def packed_move(words: Array, old: int, start: int, middle: int) -> int:
     """A row's new position. The right child begins at `middle`."""
     pair, shift = (old - start >> 5) * 2 & INDEX, old - start & 31
-    bits = np.int64(words[pair])
+    bits = int(np.int64(words[pair]))
     n_right = words[pair + 1] + count_ones(bits & (1 << shift) - 1)
     left = old - n_right
     return int(left + (middle + n_right - left & -(bits >> shift & 1)))
