@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -54,6 +55,7 @@ def test_no_request_breaks_the_service(database_url, tmp_path):
             lambda: not any(ok(api.get(f"/jobs?status={it}"))["items"] for it in ("queued", "running")), 400
         )
         faults = {job["error"]["code"] for job in everything(api, "/jobs") if job["error"]}
+        predicted = re.search(r'"POST /predict",status="200"} (\d+)', api.get("/metrics").text)[1]
     assert ran.returncode == 0
     assert not faults & {"internal_error", "process_died"} and '"level":"error"' not in server.log
     # The hooks did get requests past the 404s.
@@ -62,3 +64,4 @@ def test_no_request_breaks_the_service(database_url, tmp_path):
         min(served.count(f"POST {it}") for it in ("/train", "/models/{ref}/score", "/models/{ref}/evaluate"))
         > 15
     )
+    assert int(predicted) > 15
