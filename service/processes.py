@@ -7,6 +7,7 @@ import sys
 import threading
 import warnings
 from multiprocessing.process import BaseProcess
+from typing import Any
 
 from service import logs
 
@@ -35,7 +36,7 @@ def start_child_logging() -> None:
     start_logging()
 
 
-def _show_warning(message: Warning | str, category: type, filename: str, lineno: int, *_: object) -> None:
+def _show_warning(message: object, category: type, filename: str, lineno: int, *_: Any, **__: Any) -> None:
     log.warning("%s at %s:%s", category.__name__, filename, lineno)
 
 
