@@ -6,6 +6,7 @@ from service.demo import OPTIONS, synthetic_loans
 from service.engine import train, warm_up
 from service.engine.explain import warm_up as answering
 from service.engine.files.reading import Limits, ReadOptions, read_table
+from service.engine.report.edits import Edit, edited
 from service.engine.report.score import ScoreOptions, score
 
 _FEW_TREES = {"n_estimators": 3}
@@ -29,4 +30,7 @@ def compile_all() -> None:
     loans[0, "income"] = None
     frame, _ = read_table(loans.write_csv().encode(), ReadOptions(), Limits())
     for options in _TRAININGS:
-        list(score(train(frame, **options), frame, ScoreOptions()))
+        model = train(frame, **options)
+        model.predict(frame)
+        list(score(model, frame, ScoreOptions()))
+    edited(train(frame, **OPTIONS), [Edit(node=1, prune=True)], frame)

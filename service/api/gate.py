@@ -53,7 +53,7 @@ class Gate:
             status = await _pass_on(problems.response_to(error), id, scope, receive, send)
         route, seconds = "POST /predict" if is_prediction else _route(scope), perf_counter() - started
         self._parts.meters.count_request(route, status, seconds)
-        # A line would add a third to a prediction's cost, so those that go well are only counted.
+        # A line would add a third or more to a prediction's cost, so those that go well are only counted.
         if not is_prediction or status != 200 or seconds > _SLOW_SECONDS:
             _log(scope, route, status, seconds)
 

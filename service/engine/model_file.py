@@ -18,6 +18,7 @@ from service.engine.explain.explainer import Summary
 from service.engine.options import Options, TrainOptions
 from service.engine.tree.checks import FIRST_DAY, LARGEST, LAST_DAY, TreeChecks
 from service.engine.tree.document import damaged, from_document, require, to_document
+from service.engine.tree.estimates import observed
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import Link
 from service.engine.tree.predictor import Predictor
@@ -88,6 +89,8 @@ def read(content: bytes) -> dict[str, Any]:
     for tree in trees:
         checks.check(tree, max(n_counted, 1), n_counted)
     predictor = Predictor(trees, file.link, file.base, file.costs)
+    if not predictor.is_ensemble:  # An edit reads them.
+        require(not (np.abs(observed(trees[0])) > LARGEST).any(), "a node's totals are beyond its weight")
     summary = file.summary and Summary(from_document(file.summary.tree), file.summary.fidelity)
     if summary:
         require(predictor.is_ensemble, "a single tree has a summary")
