@@ -1,6 +1,7 @@
 import os
 import signal
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from service.serving.meters import Meters
@@ -46,7 +47,8 @@ def test_models_without_end_share_one_label():
     assert (totals["answers", "m0", "approve"], totals["answers", "(other)", "approve"]) == (2, 1500)
 
 
-def test_workers_add_up_even_when_one_is_replaced_and_the_queue_shows(tmp_path):
+@pytest.mark.parametrize("one_is_killed", [False, pytest.param(True, marks=pytest.mark.soak)])
+def test_workers_add_up_and_the_queue_shows(tmp_path, one_is_killed):
     def workers():
         return [line["process"] for line in log_lines(server) if "startup complete" in line["message"]]
 
@@ -66,10 +68,11 @@ def test_workers_add_up_even_when_one_is_replaced_and_the_queue_shows(tmp_path):
         eventually(lambda: len(workers()) == 2)
         eventually(lambda: is_asked(workers()[0]) and is_asked(workers()[1]))
         eventually(lambda: counted() == len(asked))  # A scrape shows only what each worker has shared.
-        os.kill(workers()[0], signal.SIGKILL)
-        eventually(lambda: len(workers()) == 3)
-        eventually(lambda: is_asked(workers()[2]))
-        eventually(lambda: counted() == len(asked))
+        if one_is_killed:
+            os.kill(workers()[0], signal.SIGKILL)
+            eventually(lambda: len(workers()) == 3)
+            eventually(lambda: is_asked(workers()[2]))
+            eventually(lambda: counted() == len(asked))
         found = scrape(api)
     assert (found["whytree_jobs_queued",], found["whytree_jobs_running",]) == (1, 0)
     assert 0 < found["whytree_queue_age_seconds",] < 120
