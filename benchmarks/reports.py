@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack
 from functools import partial
 from io import BytesIO
+from itertools import islice
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -62,7 +63,7 @@ def cases():
     """Each has its two tables, its options, and the peer's model."""
     tree, deep = DecisionTreeClassifier(max_depth=8), DecisionTreeClassifier()
     boosting = {"n_estimators": 100, "max_depth": 6}
-    rows, fewer = 1_000_000 // SCALE, 100_000 // SCALE
+    rows, fewer = 300_000 // SCALE, 100_000 // SCALE
     yield "1,000 rows", loans(1000), {"params": SHALLOW}, tree
     yield f"{rows:,} rows", loans(rows), {"params": SHALLOW}, tree
     yield f"a pure tree of {fewer:,} rows", loans(fewer), {"params": FULL}, deep
@@ -197,7 +198,7 @@ def main():
             "SQLite": running.enter_context(Server(folder)),
             "Postgres": running.enter_context(Server(folder, database_url=postgres.new_database())),
         }
-        for position, (case, frames, options, peer) in enumerate(cases()):
+        for position, (case, frames, options, peer) in enumerate(islice(cases(), 3 if QUICK else None)):
             model = train(frames[0], **OPTIONS, **options)
             direct = dict(in_python(case, model, frames, peer))
             if position < (1 if QUICK else 2):  # The others differ only in what Python does.
