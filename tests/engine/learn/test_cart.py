@@ -115,13 +115,17 @@ def test_class_weights_split_as_the_same_weights_on_rows_do(criterion):
     assert shape_of(by_class) == shape_of(grow(weighted, params={"criterion": criterion}, weight="w"))
 
 
-def test_nodes_so_large_that_their_moves_are_packed_split_as_scikit_learns():
-    rng, n_rows = np.random.default_rng(0), 2 * PACKED_FROM + 100_001
-    values = rng.integers(0, 1_000, (n_rows, 2)).astype(float)
-    y = (values.sum(axis=1) + rng.normal(0, 200, n_rows) > 1_000).astype(int)
-    peer = DecisionTreeClassifier(max_depth=3).fit(values, y).tree_
-    nodes = tree_of(grow(as_frame(values, y), params={"max_depth": 3})).nodes
-    assert sorted(nodes["samples"]) == sorted(peer.n_node_samples)
+def test_nodes_so_large_that_their_moves_are_packed_split_as_their_distinct_rows_do():
+    rng, n_rows = np.random.default_rng(0), 2 * PACKED_FROM + 500_001
+    values = rng.integers(0, 300, (n_rows, 2))
+    y = (values.sum(axis=1) + rng.integers(-100, 100, n_rows) > 300).astype(int)
+    counts = np.bincount((values[:, 0] * 300 + values[:, 1]) * 2 + y)
+    *distinct, labels = np.unravel_index(np.arange(len(counts)), (300, 300, 2))
+    merged = grow(as_frame(np.column_stack(distinct), labels, w=counts), params={"max_depth": 3}, weight="w")
+    whole = grow(as_frame(values, y), params={"max_depth": 3})
+    assert tree_of(whole).nodes["samples"][1:3].min() >= PACKED_FROM
+    assert shape_of(whole) == shape_of(merged)
+    assert tree_of(whole).totals.tolist() == tree_of(merged).totals.tolist()
 
 
 def _are_alike(rows):

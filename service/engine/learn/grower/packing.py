@@ -9,7 +9,7 @@ from service.engine.compiled import Array, inlined, subroutine
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.machine import count_ones
 
-PACKED_FROM = 400_000  # rows
+PACKED_FROM = 1_500_000  # rows; fewer are as quick to look up whole
 
 
 @subroutine
