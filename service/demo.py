@@ -7,6 +7,7 @@ import socket
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,7 @@ from service.store.releases import Release
 
 MODEL = Alias("demo", LIVE)
 RECORD = {"income": 3200, "debt_ratio": 0.72, "late_payments": 2, "employment": "temporary"}
-OPTIONS = {
+OPTIONS: dict[str, Any] = {
     "target": "status",
     "positive_class": "bad",
     "params": {"max_depth": 4},
