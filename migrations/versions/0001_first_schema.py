@@ -24,7 +24,7 @@ def of_version():
 
 
 def upgrade():
-    op.bulk_insert(op.create_table("revision", required("number", sa.BigInteger)), [{"number": 0}])
+    op.bulk_insert(op.create_table("epoch", required("number", sa.BigInteger)), [{"number": 0}])
     op.create_table(
         "keys",
         key("id", sa.Text),

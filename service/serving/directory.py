@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from service.errors import Unauthorized, Unavailable
 from service.settings import Settings
-from service.store import aliases, keys, revision, versions
+from service.store import aliases, epoch, keys, versions
 from service.store.database import Database
 from service.store.keys import Key
 from service.store.refs import Alias, Ref, Version
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Snapshot(NamedTuple):
-    revision: int
+    epoch: int
     keys: dict[str, Key]
     aliases: dict[Alias, Version]
     deleted: set[Version]
@@ -89,8 +89,8 @@ class Directory:
 
     def _read(self) -> Snapshot:
         with self._database.read() as connection:
-            number = revision.current(connection)  # First, so that a change during the rest is read again.
-            if number == self.snapshot.revision:
+            number = epoch.current(connection)  # First, so that a change during the rest is read again.
+            if number == self.snapshot.epoch:
                 return self.snapshot
             valid = keys.valid_by_digest(connection) | self._own_keys
             return Snapshot(number, valid, aliases.targets(connection), versions.deleted(connection))

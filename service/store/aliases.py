@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from service.errors import NotFound
-from service.store import revision, versions
+from service.store import epoch, versions
 from service.store.database import Database, Row, now
 from service.store.ids import new_id
 from service.store.pages import Rows, Span, page
@@ -50,7 +50,7 @@ def point(connection: sa.Connection, alias: Alias, number: int | None, move: Mov
     previous = connection.scalar(aliases.delete().filter_by(**where).returning(aliases.c.number))
     if number is not None:
         connection.execute(aliases.insert().values(**where, number=number))
-    revision.advance(connection)
+    epoch.advance(connection)
     entry = moves.insert().values(
         id=new_id(), **where, previous=previous, version=number, **move._asdict(), moved_at=now(connection)
     )

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 import sqlalchemy as sa
 
 from service.errors import Forbidden, NotFound
-from service.store import revision
+from service.store import epoch
 from service.store.database import Row, now
 from service.store.refs import check_name
 from service.store.tables import keys
@@ -43,7 +43,7 @@ def create(connection: sa.Connection, name: str, role: Role) -> tuple[Key, str]:
     secret = f"wt_{secrets.token_urlsafe(32)}"
     values = {**key._asdict(), "digest": digest(secret.encode()), "created_at": now(connection)}
     connection.execute(keys.insert().values(values))
-    revision.advance(connection)
+    epoch.advance(connection)
     return key, secret
 
 
@@ -51,7 +51,7 @@ def revoke(connection: sa.Connection, id: str) -> None:
     revoked_at = sa.func.coalesce(keys.c.revoked_at, now(connection))
     if not connection.execute(keys.update().where(keys.c.id == id).values(revoked_at=revoked_at)).rowcount:
         raise NotFound("key_not_found", "No key has that id. `whytree keys list` shows the ids.")
-    revision.advance(connection)
+    epoch.advance(connection)
 
 
 def every(connection: sa.Connection) -> Sequence[Row]:

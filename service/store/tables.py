@@ -21,7 +21,7 @@ def _of_version() -> sa.ForeignKeyConstraint:
 
 
 # One row. It rises with each change that API processes must follow.
-revision = sa.Table("revision", metadata, _required("number", sa.BigInteger))
+epoch = sa.Table("epoch", metadata, _required("number", sa.BigInteger))
 
 keys = sa.Table(
     "keys",

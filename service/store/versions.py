@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from service.errors import Conflict, NotFound
-from service.store import blobs, decisions, revision
+from service.store import blobs, decisions, epoch
 from service.store.database import Database, Row, upsert
 from service.store.pages import Rows, Span, page
 from service.store.refs import Version
@@ -68,7 +68,7 @@ def erase(database: Database, version: Version) -> None:
         connection.execute(versions.delete().filter_by(**where))
         connection.execute(deleted_versions.insert().values(where))
         blobs.release(connection, blob_id)
-        revision.advance(connection)
+        epoch.advance(connection)
     blobs.sweep(database)
 
 

@@ -15,7 +15,7 @@ import pytest
 import sqlalchemy as sa
 
 from service.errors import Invalid, Unavailable
-from service.store import blobs, jobs, leases, revision
+from service.store import blobs, epoch, jobs, leases
 from service.store import postgres as postgres_backend
 from service.store import sqlite as sqlite_backend
 from service.store.database import Database
@@ -28,8 +28,8 @@ on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
 
 def advance(database):
     with database.write() as connection:
-        revision.advance(connection)
-        return revision.current(connection)
+        epoch.advance(connection)
+        return epoch.current(connection)
 
 
 def alter(url, setting):
@@ -58,7 +58,7 @@ def test_a_transaction_that_is_left_open_loses_its_locks(database, monkeypatch):
         patch.setattr(postgres_backend, "_IDLE_SECONDS", 0.2)
         with database.write() as connection:
             patch.undo()
-            revision.advance(connection)
+            epoch.advance(connection)
             assert thread.submit(advance, database).result(30) == 1
     assert advance(database) == 2
 
@@ -127,7 +127,7 @@ def test_a_locked_sqlite_is_given_up_on(database, database_url, monkeypatch):
 def test_an_erasure_that_waits_for_a_backup_lets_others_write(database):
     with ThreadPoolExecutor(2) as threads, database.read() as backup:
         backup.exec_driver_sql("BEGIN")
-        revision.current(backup)
+        epoch.current(backup)
         advance(database)
         scrub = threads.submit(database.scrub)
         time.sleep(0.1)

@@ -8,7 +8,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from service.errors import Conflict, Invalid, Unavailable
-from service.store import revision
+from service.store import epoch
 from service.store.database import Database
 from service.store.migration import migrate, migrated, revisions
 from service.store.tables import metadata
@@ -28,7 +28,7 @@ def test_the_files_are_named_after_their_revisions_in_order():
 def test_replicas_may_start_together(database_url):
     def start(_):
         with migrated(database_url) as database, database.read() as connection:
-            return revision.current(connection)
+            return epoch.current(connection)
 
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(start, range(4))) == [0] * 4
@@ -43,10 +43,10 @@ def test_a_newer_schema_is_refused(database):
 
 def test_a_failed_transaction_leaves_nothing(database):
     with pytest.raises(ZeroDivisionError), database.write() as connection:
-        revision.advance(connection)
+        epoch.advance(connection)
         raise ZeroDivisionError
     with database.read() as connection:
-        assert revision.current(connection) == 0
+        assert epoch.current(connection) == 0
 
 
 def test_sqlite_is_durable_and_private(tmp_path):

@@ -2,12 +2,12 @@
 
 import sqlalchemy as sa
 
-from service.store.tables import revision
+from service.store.tables import epoch
 
 
 def current(connection: sa.Connection) -> int:
-    return int(connection.execute(sa.select(revision.c.number)).scalar_one())
+    return int(connection.execute(sa.select(epoch.c.number)).scalar_one())
 
 
 def advance(connection: sa.Connection) -> None:
-    connection.execute(revision.update().values(number=revision.c.number + 1))
+    connection.execute(epoch.update().values(number=epoch.c.number + 1))
