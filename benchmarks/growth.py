@@ -8,6 +8,7 @@ import psutil
 from benchmarks.harness import QUICK, alone
 from benchmarks.shapes import contest, ours
 from benchmarks.tables import table
+from benchmarks.tree_peers import BINNING
 
 SIZES = (50_000, 500_000) if QUICK else (1_000_000, 10_000_000)
 
@@ -25,10 +26,8 @@ def main():
     for n_rows in SIZES:
         data, name = table(n_rows, 20), f"{n_rows:,} x 20"
         extra = peak_bytes(lambda: ours(data))  # noqa: B023
-        alone(
-            f"One tree, {name}: peak memory, the data included", 1 + extra / data.values.nbytes, "x the data"
-        )
-    contest(name, data, peers=["LightGBM", "XGBoost"])
+        alone(f"One tree, {name}: peak memory", 1 + extra / data.values.nbytes, "times the data")
+    contest(name, data, peers=BINNING)
 
 
 if __name__ == "__main__":

@@ -6,17 +6,21 @@ import time
 
 QUICK = os.environ.get("BENCH_QUICK") == "1"
 HEADER = "| Work | whytree | Fastest peer | Ratio | Other peers |\n|---|---|---|---|---|"
-BUDGET, MOST_RUNS = (0.3, 3) if QUICK else (2.0, 7)
+BUDGET, MOST_RUNS, LONG = (0.2, 3, 1.0) if QUICK else (1.5, 7, 2.5)
 
 
 def seconds(work, budget=BUDGET, most=MOST_RUNS):
-    """The median of up to `most` runs. The first is a warm-up, unless it alone uses up the budget."""
-    runs = []
-    while not runs or (len(runs) <= most and sum(runs) < budget):
-        start = time.perf_counter()
-        work()
-        runs.append(time.perf_counter() - start)
+    """The median of up to `most` runs after a warm-up. Work that takes longer than LONG is run once."""
+    runs = [_once(work)]
+    while len(runs) <= most and sum(runs[1:]) < budget and runs[0] < max(LONG, budget):
+        runs.append(_once(work))
     return statistics.median(runs[1:] or runs)
+
+
+def _once(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def compare(work, ours, peers):
@@ -39,7 +43,7 @@ def alone(work, ours, unit="s"):
 def _figure(amount, unit):
     if unit == "s" and amount < 1:
         amount, unit = (amount * 1e3, "ms") if amount >= 1e-3 else (amount * 1e6, "µs")
-    return f"{amount:,.0f} {unit}" if amount >= 10 else f"{amount:.2g} {unit}"
+    return f"{amount:,.0f} {unit}" if amount >= 9.95 else f"{amount:#.2g} {unit}"
 
 
 def _times(ratio):

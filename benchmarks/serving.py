@@ -20,13 +20,12 @@ import lightgbm
 import numpy as np
 import polars as pl
 from skl2onnx import to_onnx
-from sklearn import clone
 from sklearn.datasets import make_classification
-from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.harness import QUICK, compare, report
 from benchmarks.tables import table
+from benchmarks.training import grid_searches
 from service.engine import train
 from tests import calls
 from tests.calls import ok, upload
@@ -154,18 +153,12 @@ def small_training(server):
     """From rows in the request to a stored, self-tuned model."""
     data = table(1000, 20)
     body = json.dumps({"name": "small", "target": "y", "rows": pl.DataFrame(data.frame()).to_dicts()})
-    grid = {"min_samples_leaf": [1, 5, 20, 50], "ccp_alpha": [0, 1e-4, 4e-4, 1e-3, 4e-3]}
-    search = GridSearchCV(DecisionTreeClassifier(), grid, cv=3, scoring="roc_auc")
 
     def ours():
         assert ok(server.http.post("/train?wait=60", content=body))["status"] == "succeeded"
 
     ours()
-    peers = {"scikit-learn, 20 settings x 3 folds": lambda: search.fit(data.values, data.y)}
-    if not QUICK:  # Its processes take seconds to start.
-        parallel = clone(search).set_params(n_jobs=-1).fit(data.values, data.y)
-        peers["the same on all cores"] = lambda: parallel.fit(data.values, data.y)
-    compare("/train?wait=, 1,000 x 20, self-tuned", ours, peers)
+    compare("/train?wait=, 1,000 x 20, self-tuned", ours, grid_searches(data.values, data.y))
 
 
 def during_training(server, records):

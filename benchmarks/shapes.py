@@ -1,15 +1,14 @@
 """One exact, unpruned tree on tables of many shapes, from arrays to a finished model."""
 
-import sys
 from dataclasses import replace
 
 from benchmarks.harness import QUICK, compare
 from benchmarks.tables import in_order, redundant, staircase, table
-from benchmarks.tree_peers import PEERS
+from benchmarks.tree_peers import BINNING, PEERS
 from service.engine import train
 
 ROWS = 20_000 if QUICK else 100_000
-DEPTH = 8
+DEPTH, MOST_LEVELS = 8, 150 if QUICK else 1_500
 
 # Each: the table, then the depth, then parameters that scikit-learn names as we do.
 SHAPES = {
@@ -32,7 +31,7 @@ SHAPES = {
     "5 constant and 5 duplicated columns": lambda: (redundant(ROWS), DEPTH, {}),
     "sorted columns": lambda: (in_order(ROWS), DEPTH, {}),
     "grown to purity": lambda: (table(ROWS, 20), None, {}),
-    "1,500 levels deep, 5 columns": lambda: (staircase(ROWS, 1_500), None, {}),
+    f"{MOST_LEVELS:,} levels deep, 5 columns": lambda: (staircase(ROWS, MOST_LEVELS), None, {}),
 }
 
 
@@ -47,11 +46,12 @@ def contest(name, data, depth=DEPTH, params=None, peers=PEERS):
     compare(f"One tree, {name}", lambda: ours(data, depth, params), theirs)
 
 
-def main(words):
+def main():
     for name, make in SHAPES.items():
-        if not words or any(word in name for word in words):
-            contest(name, *make())
+        data, depth, params = make()
+        # scikit-learn and YDF sort a node's rows at every level, and would take minutes on the deepest tree.
+        contest(name, data, depth, params, BINNING if "levels deep" in name else PEERS)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

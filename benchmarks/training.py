@@ -1,5 +1,7 @@
 """Each way to make one tree: the prunings, the rules for missing values, and the self-tuned default."""
 
+from functools import partial
+
 from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeClassifier
 
@@ -42,20 +44,27 @@ def method(name, data, options, peer_params):
         compare(work, ours, {"scikit-learn": lambda: peer.fit(data.values, data.y)})
 
 
+def grid_searches(inputs, y):
+    """scikit-learn's, of 20 settings in 3 folds."""
+    search = partial(GridSearchCV, DecisionTreeClassifier(), GRID, cv=3, scoring="roc_auc")
+    peers = {"a grid search on one core": partial(search().fit, inputs, y)} if len(y) <= 1_000 else {}
+    if not (QUICK and peers):  # Its processes take seconds to start.
+        peers["a grid search on all cores"] = partial(search(n_jobs=-1).fit(inputs, y).fit, inputs, y)
+    return peers
+
+
 def self_tuned(name):
     frame, options = reference.dataset(name)
     inputs = frame.drop(options["target"], "fold").to_dummies(list(options["columns"])).to_numpy()
     y = frame[options["target"]].rank("dense").to_numpy()
-    search = GridSearchCV(DecisionTreeClassifier(), GRID, cv=3, scoring="roc_auc", n_jobs=-1)
-    peers = {"scikit-learn, 20 settings x 3 folds": lambda: search.fit(inputs, y)}
-    compare(f"The whole default, {name}", lambda: train(frame, **options), peers)
+    compare(f"The whole default, {name}", lambda: train(frame, **options), grid_searches(inputs, y))
 
 
 def main():
     data = table(ROWS, 20, n_categorical=5, missing=0.03)
     for name, (options, peer_params) in METHODS.items():
         method(name, data, options, peer_params)
-    for name in ("german_credit", "adult") if reference.IS_HERE else ():
+    for name in ("german_credit", "adult")[: 1 if QUICK else 2] if reference.IS_HERE else ():
         self_tuned(name)
 
 

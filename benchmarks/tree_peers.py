@@ -79,3 +79,4 @@ PEERS = {
     "XGBoost": xgboost_binned,
     "YDF": ydf_cart,
 }
+BINNING = ["LightGBM", "XGBoost"]

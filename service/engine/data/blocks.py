@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from service.engine.compiled import Array, kernel
+from service.engine.compiled import Array, inlined, kernel
 from service.engine.data.frames import each
 
 _ADDRESS, _STRIDE, _IS_REQUIRED, _PLACE = range(4)  # a source's row in a plan
@@ -57,12 +57,16 @@ def _copy(dense: Array, strided: Array, first_row: int, block: Array) -> bool:
         is_required = dense[k, _IS_REQUIRED] > 0
         for i in range(len(cells)):
             cells[i] = value = source[i]
-            is_faulty |= (abs(value) == np.inf) | (is_required & (value != value))
+            is_faulty |= _is_faulty(value, is_required)
     # Strided sources are most often the columns of one matrix, which this reads in the order of its memory.
     for i in range(block.shape[1]):
         for k in range(len(strided)):
             value = _floats_at(strided[k, _ADDRESS] + (first_row + i) * strided[k, _STRIDE])[0]
             block[np.uint64(strided[k, _PLACE]), i] = value
-            if not abs(value) < np.inf and (strided[k, _IS_REQUIRED] or value == value):
-                return False
+            is_faulty |= _is_faulty(value, strided[k, _IS_REQUIRED] > 0)
     return not is_faulty
+
+
+@inlined
+def _is_faulty(value: float, is_required: bool) -> bool:
+    return (abs(value) == np.inf) | (is_required & (value != value))
