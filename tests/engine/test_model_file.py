@@ -60,6 +60,7 @@ def changed(content, path, value):
         (["trees", 0, "nodes", "missing", 0], 2, "leads nowhere"),
         (["trees", 0, "nodes", "weight", 1], -1, "negative"),
         (["trees", 0, "nodes", "weight", 1], 0, "beyond its weight"),
+        (["trees", 0, "nodes", "samples", 0], 1e-310, "more rows than its parent"),
         (["trees", 0, "nodes", "gain"], [0], "list of 5 numbers"),
         (["trees", 0, "tests", "feature", 0], 1, "reads no input"),
         (["trees", 0, "cases", "child", 0], 2, "no child"),

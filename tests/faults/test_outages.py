@@ -1,6 +1,7 @@
 """A database that is stopped, frozen, locked or full."""
 
 import errno
+import io
 import shutil
 import statistics
 import subprocess
@@ -10,7 +11,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import psycopg
+import pyarrow.parquet
 import pytest
 
 from service.settings import MIB
@@ -171,12 +174,15 @@ def test_uploads_leave_sqlite_the_room_to_record_and_to_delete(disk, tmp_path):
 
 
 def test_an_upload_that_fills_the_temporary_folder_is_refused_and_removed(disk, tmp_path):
-    server, file = Server(tmp_path, "--trainers=0"), load.noise(200_000)
+    server, counting = Server(tmp_path, "--trainers=0"), io.BytesIO()
     server.environment["TMPDIR"] = str(disk)
+    packed = {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
+    pyarrow.parquet.write_table(pyarrow.table({"n": np.arange(3_000_000)}), counting, **packed)
+    assert len(counting.getvalue()) < MIB
     with server:
-        for spare in (5 * MIB, 14 * MIB):  # Too little for the file, and then for the table that is read.
-            with filled(disk, spare):
+        for file in (load.noise(200_000), counting.getvalue()):  # Too large itself; then only as a table.
+            with filled(disk, 3 * MIB):
                 refused(server.http.post("/datasets", content=file), 503, "disk_full")
                 refused(server.http.post("/datasets", files={"file": file}), 503, "disk_full")
             assert not list(disk.iterdir())
-        upload(server.http, file)
+            upload(server.http, file)

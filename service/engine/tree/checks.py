@@ -89,6 +89,8 @@ def _check_figures(tree: Tree, n_outputs: int, n_classes: int) -> None:
     for values in (*sizes, tree.nodes["impurity"], tree.nodes["gain"], tree.totals, tree.output):
         require(np.abs(values) <= LARGEST, "a figure is null or too large")
     require(all((values >= 0).all() for values in sizes), "a count is negative")
+    for values in sizes[:2]:
+        require(values[1:] <= values[tree.parents[1:]] * (1 + 1e-6), "a node has more rows than its parent")
     if n_classes:
         sums_to_one = np.abs(tree.output.sum(axis=1) - 1) < 1e-6
         require(tree.output.min() >= -1e-12 and sums_to_one.all(), "a node's outputs are no probabilities")
