@@ -49,11 +49,11 @@ def database(database_url):
 
 @pytest.fixture(scope="session")
 def shared_server(new_database_url, tmp_path_factory):
-    """Gives a backend's one server. Tests share it, so each keeps to a model name of its own."""
+    """One server for each backend and purpose. Tests share it, so each keeps to its own model name."""
     with ExitStack() as running:
 
         @cache
-        def start(backend):
+        def start(backend, purpose=None):
             folder = tmp_path_factory.mktemp("server")
             return running.enter_context(Server(folder, database_url=new_database_url(backend)))
 

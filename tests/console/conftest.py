@@ -17,6 +17,12 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
+@pytest.fixture(scope="package")
+def sqlite_server(shared_server):
+    """The console's own: other tests' models would push a link off the page, or many tabs away."""
+    return shared_server("sqlite", "console")
+
+
 @pytest.fixture
 def visit(browser, sqlite_server):
     """Opens the console. The test fails if a page logs an error, or calls another host."""
@@ -33,6 +39,6 @@ def visit(browser, sqlite_server):
 
 
 @pytest.fixture(scope="package")
-def loans(shared_server):
+def loans(sqlite_server):
     """A dataset's id."""
-    return ok(shared_server("sqlite").http.post("/datasets", content=loans_csv()), 201)["id"]
+    return ok(sqlite_server.http.post("/datasets", content=loans_csv()), 201)["id"]
