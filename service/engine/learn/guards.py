@@ -12,7 +12,7 @@ from service.engine.tree.predictor import Predictor
 
 _SUSPECT_FROM = 0.15  # of the model's gain
 _LEAK_FROM = 0.95  # of the target's impurity
-_FEWEST_ROWS, _MOST_ROWS, _ROWS_A_LEVEL = 50, 8_000, 4
+_FEWEST_ROWS, _MOST_ROWS = 50, 20_000
 _LEAVES = 16
 
 
@@ -43,8 +43,7 @@ def leakage(problem: Problem, importances: dict[str, float]) -> list[Notice]:
 
 def _share_explained(problem: Problem, index: int) -> float:
     """By a small tree on this column alone."""
-    most_rows = _MOST_ROWS + _ROWS_A_LEVEL * len(problem.columns[index].levels)
-    every = slice(None, None, len(problem.sample) // most_rows + 1)
+    every = slice(None, None, len(problem.sample) // _MOST_ROWS + 1)
     whole, columns = problem.sample, [problem.columns[index].model_copy(update={"monotone": None})]
     y, weight = np.ascontiguousarray(whole.y[every]), np.ascontiguousarray(problem.weight[every])
     sample = Sample(whole.values[every, index : index + 1], y, weight, whole.rows[every])
