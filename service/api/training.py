@@ -13,7 +13,7 @@ from service.api.bodies import check_option_count
 from service.api.context import Parts
 from service.api.jobs import STARTS_JOB, Job, Starter, Starting, Wait
 from service.api.openapi import form_of, json_of, takes
-from service.engine.data.profile import check_options
+from service.engine.data.preflight import check_options
 from service.engine.files.reading import ReadOptions
 from service.engine.learn.algorithms import check_params, resolve_params
 from service.engine.options import Options, TrainOptions, inherit, parse

@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 
 from service.engine.data.encoding import encode_table
+from service.engine.data.preflight import check_options
 from service.engine.data.preparation import labelled, prepare, split
-from service.engine.data.profile import check_options, profile
+from service.engine.data.profile import profile
 from service.engine.data.statistics import bin_counts
 from service.engine.options import TrainOptions
 from service.errors import Invalid
