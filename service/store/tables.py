@@ -138,6 +138,7 @@ moves = sa.Table(
     _required("forced", sa.Boolean),
     _required("moved_at", sa.Double),
     _required("moved_by", sa.Text),
+    sa.Column("trial", sa.JSON(none_as_null=True)),  # What the release check measured, if it ran.
     sa.Index("moves_by_model", "name", "id"),
 )
 
