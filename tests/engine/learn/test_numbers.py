@@ -41,7 +41,7 @@ def test_any_two_values_are_separated_as_the_rule_says(low, high, n_others):
 
 
 def test_a_threshold_is_the_shortest_decimal_nearest_the_middle():
-    assert [shortest_decimal(*pair) for pair in [(4987.0, 5012.0), (0.0, 1.0), (-3.0, 3.0)]] == [5000, 0.5, 0]
+    assert [shortest_decimal(*pair) for pair in [(4987.0, 5012.0), (0.0, 1.0), (-3.0, 3.0)]] == [5000, 0, 0]
     rng = np.random.default_rng(0)
     for _ in range(3000):
         low = round(rng.normal(), rng.integers(1, 9)) * 10.0 ** rng.integers(-6, 9)

@@ -19,6 +19,7 @@ from service.engine.learn.grower.state import (
     BELOW,
     BULK,
     EVERY_VALUE,
+    FRACTIONAL,
     LEARNED,
     ROWS,
     TOTAL,
@@ -41,7 +42,7 @@ class Gathered(NamedTuple):
 
 @inlined
 def gather(growth: Growth, scratch: Scratch, bud: Record, index: int, best: Record) -> Gathered:
-    """Unless missing values learn a side, they are taken out of the total and counted in `best`."""
+    """Missing values with no side or branch are taken out of the total, and counted in `best`."""
     feature, recipe = growth.ranks.features[index], growth.recipe
     stats, entries = growth.rows.stats[bud.depth & 1], scratch.spare[:0]
     groups, ranks, bins = scratch.groups, scratch.group_ranks, scratch.bins[: feature.n_bins]
@@ -71,7 +72,8 @@ def gather(growth: Growth, scratch: Scratch, bud: Record, index: int, best: Reco
         count = groups_of_histogram(recipe.criterion, bins[:n_grouped], shift, groups, ranks)
         bins = bins[n_grouped:]
     first = best.n_missing = 0
-    if recipe.missing != LEARNED and count and ranks[0] == MISSING:
+    has_branch = recipe.missing == FRACTIONAL and feature.null_is_code
+    if recipe.missing != LEARNED and not has_branch and count and ranks[0] == MISSING:
         add(scratch.vectors[TOTAL], groups[0], -1.0)
         first, best.n_missing = 1, int(groups[0, ROWS])
     return Gathered(groups[first:count], ranks[first:count], entries, gap, bins, shift)

@@ -67,7 +67,7 @@ def _write_cut(
 
 @inlined
 def _lower_many_way(growth: Growth, node: Record, bud: Record, index: int, best: Record) -> None:
-    """The children are the ordered values' ranges, then every code, then (ID3) missing."""
+    """The children are the ordered values' ranges, then every code, then missing if it has a branch."""
     feature, progress, cases = growth.ranks.features[index], growth.progress, growth.built.cases
     is_c45 = growth.recipe.style == GAIN_RATIO
     n_ranges = 0
@@ -89,7 +89,8 @@ def _lower_many_way(growth: Growth, node: Record, bud: Record, index: int, best:
         _add_case(progress, cases, np.inf, n_ranges - 1)
         test.n_ranges = n_ranges
     bud.arity = n_ranges + feature.n_codes - 1
-    node.unseen, node.missing = STOP, BLEND if is_c45 else bud.arity if feature.has_missing else STOP
+    blends = is_c45 and not feature.null_is_code
+    node.unseen, node.missing = STOP, BLEND if blends else bud.arity if feature.has_missing else STOP
     bud.arity += node.missing >= 0
 
 

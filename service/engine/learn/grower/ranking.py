@@ -51,6 +51,7 @@ def rank(
     else:
         for index in range(len(columns)):
             rank_column(index)
+    features["null_is_code"] = features["has_missing"] & [bool(column.special) for column in columns]
     features["first_bin"] = np.cumsum(features["n_bins"]) - features["n_bins"]
     return ranks
 

@@ -19,6 +19,8 @@ FEATURE = np.dtype(
         ("is_counted", "?"),
         ("is_ordered", "?"),
         ("has_missing", "?"),
+        ("null_is_code", "?"),  # C4.5 gives nulls a branch, to tell them from the column's special codes
+        ("is_left_out", "?"),  # no split may use it
         ("least_gap", "f8"),  # between values that C4.5 cuts
         ("n_levels", "i8"),  # 0 in a numeric column
         ("n_codes", "i8"),  # missing included, so also the first ordered rank

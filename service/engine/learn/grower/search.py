@@ -46,8 +46,11 @@ def search(growth: Growth, scratch: Scratch, last_feature: int) -> None:
                     if node and feature > scratch.first_feature:  # The card shows all the root's splits.
                         earlier = growth.candidates[node - progress.first, feature - 1]
                         best.to_beat = max(earlier.to_beat, earlier.merit)
-                    if best.is_drawn:
+                    is_left_out = growth.ranks.features[feature].is_left_out
+                    if best.is_drawn and not (is_left_out and node):
                         _search_feature(growth, scratch, node, feature, best)
+                    if is_left_out:
+                        best.merit = NO_GAIN
         first = last
 
 

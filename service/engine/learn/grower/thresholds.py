@@ -22,6 +22,8 @@ def shortest_decimal(low: float, high: float) -> float:
     middle = low / 2 + high / 2
     if middle == 0:
         return 0.0 if low <= 0 < high else low
+    if high - low == 1 and low == np.floor(low):  # Between 0 and 1, 0.5 has no more digits than 0.
+        return low + 0.0
     leading = int(np.floor(np.log10(abs(middle))))
     for exponent in range(leading, leading - 16, -1):
         digits = np.floor(_scaled(middle, -exponent))
