@@ -12,10 +12,11 @@ from service.api.context import AdminKey, Service, role
 from service.api.openapi import json_of, takes
 from service.api.pages import Page, Paging
 from service.engine.options import Options
+from service.engine.report.trial import Trial
 from service.store import aliases, releases
 from service.store.aliases import Move
-from service.store.database import Row
 from service.store.refs import Alias, Version, check_name
+from service.store.releases import MoveOrder
 
 router = APIRouter(tags=["aliases"])
 
@@ -23,7 +24,10 @@ router = APIRouter(tags=["aliases"])
 class MoveRequest(Options):
     version: StrictInt = Field(ge=1, lt=10**9)
     note: str | None = Field(default=None, max_length=2000, pattern=r"^[^\x00]*$")
-    force: StrictBool = Field(default=False, description="Move it even if that would break callers.")
+    force: StrictBool = Field(default=False, description="Move it even if the release check refuses.")
+    expect: StrictInt | None = Field(
+        default=None, description="The version that the alias must point at now."
+    )
 
 
 class AliasMove(BaseModel):
@@ -31,7 +35,8 @@ class AliasMove(BaseModel):
     version: int | None = Field(description="Null if the alias was deleted.")
     previous: int | None
     note: str | None
-    forced: bool = Field(description="Whether it was known to break callers.")
+    forced: bool = Field(description="Whether the release check was overridden.")
+    trial: Trial | None = Field(description="Null for an alias's first version, and for a rollback.")
     moved_by: str
     moved_at: datetime
 
@@ -46,7 +51,7 @@ def list_moves(name: str, service: Service, span: Paging) -> AliasHistory:
     with service.database.read() as connection:
         rows = aliases.history(connection, name, span)
         now = {alias.alias: version.number for alias, version in aliases.targets(connection, [name]).items()}
-    return AliasHistory(items=[_move(row) for row in rows.items], next=rows.next, aliases=now)
+    return AliasHistory(items=[AliasMove(**row._asdict()) for row in rows.items], next=rows.next, aliases=now)
 
 
 @router.put("/models/{name}/aliases/{alias}", openapi_extra=takes(json_of(MoveRequest, {"version": 1})))
@@ -57,20 +62,18 @@ async def move_alias(
     body: Annotated[MoveRequest, json_body(MoveRequest)],
     service: Service,
 ) -> AliasMove:
-    """Point the alias at a version. A move that would break its callers is a 409, unless it is forced."""
+    """Point the alias at a version. A move that would surprise its callers is a 409, unless it is forced."""
     pointer, version = Alias(name, check_name(alias, "alias")), Version(name, body.version)
-    model = (await service.answerer.load(version)).model
-    move = Move(str(key), body.note, body.force)
-    row = await run_in_threadpool(releases.move_alias, service.database, pointer, version, model, move)
+    await service.answerer.load(version)
+    order = MoveOrder(pointer, version, Move(str(key), body.note), body.force, body.expect)
+    # A rollback must not queue for a child process, as the check does.
+    entry = await run_in_threadpool(releases.roll_back, service.database, order)
+    entry = entry or await service.readers.call(releases.move_alias, service.database, order)
     await service.directory.refresh()
-    return _move(row)
+    return AliasMove(**entry)
 
 
 @router.delete("/models/{name}/aliases/{alias}", status_code=204)
 async def delete_alias(key: AdminKey, name: str, alias: str, service: Service) -> None:
     await run_in_threadpool(aliases.remove, service.database, Alias(name, alias), str(key))
     await service.directory.refresh()
-
-
-def _move(row: Row) -> AliasMove:
-    return AliasMove.model_validate(row._asdict())

@@ -13,7 +13,7 @@ from service.api.consulting import consult
 from service.api.context import AdminKey, Parts, Service, TrainKey
 from service.api.models import NamedVersion, VersionCard, read_card
 from service.api.openapi import json_of, takes
-from service.engine.options import ColumnTexts, Options, Policy
+from service.engine.options import ColumnTexts, Options, PolicyChange
 from service.engine.report.edits import Edit
 from service.errors import Conflict, Invalid
 from service.jobs.analysis import Changes, revised
@@ -26,7 +26,7 @@ router = APIRouter(tags=["models"])
 
 
 class Revision(Options):
-    policy: Policy | None = None
+    policy: PolicyChange | None = None
     columns: dict[str, ColumnTexts] | None = None
     edits: list[Edit] | None = Field(default=None, description="For a single tree.")
     dataset: str | None = Field(
@@ -46,7 +46,7 @@ async def revise(
     service: Service,
     response: Response,
 ) -> VersionCard:
-    """Make a new version with another policy, other texts and rules for columns, or edits. It is not live."""
+    """Make a new version with changes to the policy, to columns, or to the tree. It is not live."""
     if not (revision.policy or revision.columns or revision.edits):
         raise Invalid("nothing_to_revise", "Give a `policy`, `columns` to change, or `edits`.")
     if revision.dataset is not None and not revision.edits:

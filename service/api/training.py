@@ -15,8 +15,9 @@ from service.api.jobs import STARTS_JOB, Job, Starter, Starting, Wait
 from service.api.openapi import form_of, json_of, takes
 from service.engine.data.preflight import check_options
 from service.engine.files.reading import ReadOptions
+from service.engine.inheritance import resolve
 from service.engine.learn.algorithms import check_params, resolve_params
-from service.engine.options import Options, TrainOptions, inherit, parse
+from service.engine.options import Options, PolicyChange, TrainOptions, parse
 from service.errors import Invalid
 from service.jobs.reading import Description, Table, Upload
 from service.jobs.training import TrainingPlan
@@ -29,7 +30,17 @@ from service.store.releases import Release
 
 router = APIRouter(tags=["jobs"])
 
-_JSON_FIELDS = ("exclude_labels", "ignore", "columns", "params", "validation", "policy", "promote", "force")
+_JSON_FIELDS = (
+    "exclude_labels",
+    "features",
+    "ignore",
+    "columns",
+    "params",
+    "validation",
+    "policy",
+    "promote",
+    "force",
+)
 _TEXT_FIELDS = ("algorithm", "task", "positive_class", "weight", "based_on")
 _EXAMPLE = {
     "name": "example",
@@ -52,10 +63,11 @@ class Order(Options):
         default=None, description="A ref whose settings fill in those left out here."
     )
     promote: StrictBool = Field(default=False, description="Make the new version live. Admins only.")
-    force: StrictBool = Field(default=False, description="Promote it even if that would break callers.")
+    force: StrictBool = Field(default=False, description="Promote it even if the release check refuses.")
 
 
 class TrainRequest(Order, TrainOptions):
+    policy: PolicyChange | None = None  # type: ignore[assignment]
     rows: list[dict[str, Any]] | None = None
 
 
@@ -111,10 +123,11 @@ def _form_value(name: str, text: str) -> Any:
 async def _plan(service: Parts, key: Key, order: Order, asked: dict[str, Any]) -> TrainingPlan:
     release = Release.by_key(key, order.name, order.promote, order.force).within(service.settings)
     base = await service.answerer.load(parse_ref(order.based_on, "based_on")) if order.based_on else None
-    options = inherit(asked, base.model.options) if base else parse(TrainOptions, asked)
+    options, inherited = await run_in_threadpool(resolve, asked, base and base.model)
     check_params(options)
     release.check_size(trees=options.params.n_estimators or 1)
-    return TrainingPlan(options=options, release=release, based_on=str(base.version) if base else None)
+    based_on = str(base.version) if base else None
+    return TrainingPlan(options=options, release=release, based_on=based_on, inherited=inherited)
 
 
 async def _data(service: Parts, order: Order, upload: Upload | None, reading: ReadOptions) -> Table | str:
@@ -138,7 +151,7 @@ def _queue(starter: Starter, plan: TrainingPlan, data: Table | str) -> Row:
             description = data.description
         else:
             description = Description.model_validate(datasets.get(connection, data, "dataset").description)
-    if task := check_options(plan.options, description):
+    if task := check_options(plan.options, description, plan.inherited.columns):
         resolve_params(plan.options, task == "classification", description.rows)
     if isinstance(data, str):
         return starter.queue(lambda _: plan.work(data))

@@ -37,6 +37,7 @@ def train(
     algorithm: Annotated[str | None, Option(help="cart, c4.5, id3, random_forest or gbdt.")] = None,
     positive_class: Annotated[str | None, Option(help="The bad outcome.")] = None,
     ignore: Annotated[list[str] | None, Option(help="A column to leave out. Repeat it for more.")] = None,
+    feature: Annotated[list[str] | None, Option(help="An input. Without any, all columns are.")] = None,
     param: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="As in max_depth=4.")] = None,
     review: Annotated[float | None, Option(help="The risk from which a case is reviewed.")] = None,
     decline: Annotated[float | None, Option(help="The risk from which a case is declined.")] = None,
@@ -44,7 +45,7 @@ def train(
     options: Annotated[Path | None, Option(help="JSON with any fields of POST /train.", **_A_FILE)] = None,
     read: Reading = None,
     promote: Annotated[bool, Option("--promote", help="Make the new version live.")] = False,
-    force: Annotated[bool, Option("--force", help="Promote it even if that breaks callers.")] = False,
+    force: Annotated[bool, Option("--force", help="Promote it even if the check refuses.")] = False,
     depth: Depth = _DEPTH,
     as_json: AsJson = False,
     url: Url = LOCAL,
@@ -57,6 +58,7 @@ def train(
         "target": target,
         "algorithm": algorithm,
         "positive_class": positive_class,
+        "features": feature,
         "ignore": ignore,
         "params": {key: json_or_text(value) for key, value in pairs(param).items()},
         "policy": {key: risk for key, risk in [("review", review), ("decline", decline)] if risk is not None},
@@ -74,6 +76,8 @@ def train(
             views.show_card(client.card(trained.model), client.rules(trained.model, max_depth=depth))
     if trained.note:
         terminal.say(trained.note, stderr=True)
+    if trained.differences:
+        raise typer.Exit(1)
 
 
 def _overridden(fields: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:

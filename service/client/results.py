@@ -63,6 +63,7 @@ class Reason(Result):
     feature: str | None
     code: str
     text: str
+    direction: str | None = None
     contribution: float | None
 
 
@@ -232,12 +233,14 @@ class Trained(Result):
     model: str
     live: bool
     note: str | None = None
+    differences: list[str] = []
 
 
 class Evaluated(Result):
     model: str
     metrics: dict[str, Any]
     in_sample: bool
+    unlabelled_rows: int = 0
 
 
 class Scored(Result):

@@ -9,7 +9,7 @@ from service.engine.options import Algorithm
 
 
 class Finding(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, serialize_by_alias=True)
 
 
 class RootSplit(Finding):
@@ -39,6 +39,7 @@ class Tuning(Finding):
     )
     method: str
     error: float = Field(description="The held-out error of that choice.")
+    left_out: list[str] = Field(default=[], description="Inputs that could not be told from noise.")
 
 
 class Training(Finding):

@@ -91,6 +91,7 @@ class Evidence(Result):
     summary_nodes: NodeCounts | None = None
     # Each column's `counts` for the population that weighted rows stand for.
     weighted_counts: list[list[NonNegativeInt]] | None = None
+    out_of_fold: str | None = None  # see `report.out_of_fold`
 
     def fits(self, n_nodes: int, n_classes: int, n_bins: list[int]) -> bool:
         """Whether it can be of a model with such a tree or summary tree, and such columns' histograms."""

@@ -1,7 +1,7 @@
 """A trained model: immutable, and all that fixes an answer."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,29 @@ from service.engine.data.blocks import Blocks
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, encode_table, parse_columns
 from service.engine.data.frames import Table, few_records
+from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
-from service.engine.description import Card, Input, Schema, SummaryTree, input_of, typical_value
+from service.engine.description import (
+    Card,
+    Input,
+    Schema,
+    SummaryTree,
+    ValidationSummary,
+    input_of,
+    summarised_validation,
+    typical_value,
+    unused_texts,
+)
 from service.engine.evidence import Evidence
 from service.engine.explain.answers import ExplainOptions
 from service.engine.explain.budget import MAX_STEPS, Budget
 from service.engine.explain.explainer import Explainer, Summary
+from service.engine.explain.profiles import Profiles, build_profiles, direction_of
+from service.engine.explain.reasons import says_otherwise
 from service.engine.explain.writer import Writer, Written
-from service.engine.options import ColumnTexts, Label, Policy, TrainOptions, parse
-from service.engine.revision import Interface, revise
+from service.engine.interface import Interface
+from service.engine.options import ColumnTexts, Direction, Label, Policy, PolicyChange, TrainOptions, parse
+from service.engine.revision import revise
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid, WhytreeError
 
@@ -43,6 +57,7 @@ class Model:
     training: Training
     evidence: Evidence | None = None
     summary: Summary | None = None
+    grouping: Grouping = field(default_factory=Grouping)
 
     def __repr__(self) -> str:
         return f"<Model: {self.training.algorithm} for {self.target.name!r}, {self.n_nodes:,} nodes>"
@@ -61,7 +76,33 @@ class Model:
 
     @cached_property
     def explainer(self) -> Explainer:
-        return Explainer(self.columns, self.target, self.predictor, self.options.policy, self.summary)
+        policy = self.options.policy
+        return Explainer(self.columns, self.target, self.predictor, policy, self.summary, self._profiles)
+
+    @cached_property
+    def _profiles(self) -> Profiles:
+        return build_profiles(self.predictor, self.columns, self.target)
+
+    @cached_property
+    def _directions(self) -> list[Direction | None]:
+        return [direction_of(self._profiles, feature, column) for feature, column in enumerate(self.columns)]
+
+    def with_fixed_directions(self) -> "Model":
+        """For making other trees from its settings, under which a `reason` must not change its meaning."""
+        pairs = zip(self.columns, self._directions, strict=True)
+        return self.revised(
+            columns={
+                own.name: {"direction": way}
+                for own, way in pairs
+                if own.reason and way and not says_otherwise(own, way)
+            }
+        )
+
+    @property
+    def validation(self) -> ValidationSummary | None:
+        if self.evidence is None:
+            return None
+        return summarised_validation(self.options, self.grouping, self.evidence.metrics)
 
     def predict(self, frame: Any) -> Array:
         """Labels or values, for a polars or pandas DataFrame or a dict of arrays."""
@@ -131,8 +172,9 @@ class Model:
 
     def card(self) -> dict[str, Any]:
         trees, summary = self.predictor.trees, self.summary
+        warnings = self.training.warnings + unused_texts(self.columns, self._directions)
         return Card(
-            **dict(self.training),
+            **dict(self.training.model_copy(update={"warnings": warnings})),
             task=self.target.task,
             target=self.target.name,
             classes=self.target.classes,
@@ -142,6 +184,7 @@ class Model:
             n_trees=len(trees),
             n_leaves=sum(tree.n_leaves for tree in trees),
             depth=max(int(tree.depths.max()) for tree in trees),
+            validation=self.validation,
             metrics=self.evidence.metrics if self.evidence else None,
             summary_tree=summary and SummaryTree(n_leaves=summary.tree.n_leaves, fidelity=summary.fidelity),
         ).model_dump(mode="json")
@@ -152,24 +195,25 @@ class Model:
 
     def _inputs(self) -> list[Input]:
         used = set(self.predictor.features.tolist())
-        return [input_of(column, feature in used) for feature, column in enumerate(self.columns)]
+        return [input_of(column, at in used, self._directions[at]) for at, column in enumerate(self.columns)]
 
     def revised(
         self,
-        policy: Policy | Mapping[str, Any] | None = None,
+        policy: Policy | PolicyChange | Mapping[str, Any] | None = None,
         columns: Mapping[str, ColumnTexts | Mapping[str, Any]] | None = None,
     ) -> "Model":
-        """The same trees with a new policy, or new settings of some columns. What is left out stays."""
+        """The same trees with changes to the policy, or to some columns' settings. What is left out stays."""
         asked = {"policy": policy, "columns": columns or {}}
         revised, options = revise(self.columns, self.target, self.options, asked)
         return replace(self, columns=revised, options=options)
 
     @property
     def interface(self) -> Interface:
-        return Interface(self.columns, self.target, self.options.policy)
+        advises = not self.predictor.is_ensemble and any(column.mutable for column in self.columns)
+        return Interface(self.columns, self.target, self.options.policy, advises and bool(self.classes))
 
     def to_json(self) -> bytes:
-        return model_file.write(**{field.name: getattr(self, field.name) for field in fields(self)})
+        return model_file.write(**{part.name: getattr(self, part.name) for part in fields(self)})
 
     @classmethod
     def from_json(cls, content: bytes) -> "Model":

@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError
 from service.engine.card import Training
 from service.engine.data.checks import MAX_CLASSES
 from service.engine.data.column import Column
+from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
 from service.engine.evidence import Evidence
 from service.engine.explain.explainer import Summary
@@ -24,7 +25,7 @@ from service.engine.tree.packed import Link
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid, TooLarge
 
-FORMAT = 1
+FORMAT = 2
 _CURE = "Send a model's `json` export."
 MAX_COLUMNS, MAX_TREES, MAX_NODES = 5_000, 5_000, 5_000_000
 
@@ -41,6 +42,7 @@ class _File(Options):
     options: TrainOptions
     training: Training
     evidence: Evidence | None
+    grouping: Grouping = Grouping()
     link: Link
     base: list[float]
     costs: list[list[float]] | None
@@ -57,6 +59,7 @@ def write(
     training: Training,
     evidence: Evidence | None,
     summary: Summary | None,
+    grouping: Grouping,
 ) -> bytes:
     _limit(len(columns), MAX_COLUMNS, "columns")  # A table may have more, and the file could not be read.
     document = {
@@ -66,6 +69,7 @@ def write(
         "options": options,
         "training": training,
         "evidence": evidence,
+        "grouping": grouping,
         "link": predictor.link,
         "base": predictor.base,
         "costs": predictor.costs,
@@ -103,8 +107,8 @@ def read(content: bytes) -> dict[str, Any]:
     require(
         not file.evidence or file.evidence.fits(n_nodes, n_classes, n_bins), "its figures suit no such tree"
     )
-    parts = {name: getattr(file, name) for name in ("columns", "target", "options", "training", "evidence")}
-    return parts | {"predictor": predictor, "summary": summary}
+    plain = ("columns", "target", "options", "training", "evidence", "grouping")
+    return {name: getattr(file, name) for name in plain} | {"predictor": predictor, "summary": summary}
 
 
 def outline(content: bytes) -> dict[str, Any]:

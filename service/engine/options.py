@@ -32,6 +32,7 @@ Count = Annotated[StrictInt, Field(ge=1, lt=2**31)]
 Several = Annotated[StrictInt, Field(ge=2, lt=2**31)]
 Factor = Annotated[StrictFloat, Field(ge=1e-9, le=1e9)]
 Cost = Annotated[StrictFloat, Field(ge=0, le=1e9)]
+Direction = Literal["low", "high"]
 Algorithm = Literal["cart", "c4.5", "id3", "random_forest", "gbdt"]
 Pruning = Literal["none", "cost_complexity", "error_based", "pessimistic", "reduced_error", "mdl"]
 
@@ -40,9 +41,16 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True)
 
 
-class Reason(Options):
+class Wording(Options):
     code: str | None = Field(default=None, min_length=1)
     text: str | dict[Literal["en", "zh"], str] | None = None
+
+
+class Reason(Wording):
+    """Its own `code` and `text` claim the column's `direction`."""
+
+    low: Wording | None = Field(default=None, description="For a value that is too low.")
+    high: Wording | None = Field(default=None, description="For a value that is too high.")
 
 
 class ColumnTexts(Options):
@@ -50,7 +58,10 @@ class ColumnTexts(Options):
 
     label: str | None = None
     reason: Reason | None = None
-    mutable: bool = False
+    direction: Direction | None = Field(
+        default=None, description="Which values are the riskier. By default, as `monotone` or the trees say."
+    )
+    mutable: bool | Literal["up", "down"] = False
     range: tuple[float, float] | None = None
     required: bool = False
 
@@ -78,18 +89,30 @@ class Policy(Options):
         return self
 
 
+class PolicyChange(Options):
+    """What is left out stays, and a null removes it."""
+
+    review: Share | None = None
+    decline: Share | None = None
+    grades: dict[str, Share] | None = None
+    unfamiliar: Literal["review", "score"] | None = None
+
+
 class Validation(Options):
     fraction: float | None = Field(default=None, gt=0, lt=1)
     dataset: str | None = None
     column: str | None = None
     start: Label | None = Field(default=None, alias="from")
     folds: int | None = Field(default=None, ge=2, le=20)
+    group: str | None = Field(default=None, description="A column. Rows that share its value stay together.")
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        kinds = [self.fraction, self.dataset, self.column, self.folds]
-        if sum(kind is not None for kind in kinds) != 1 or (self.column is None) != (self.start is None):
+        n_kinds = sum(kind is not None for kind in (self.fraction, self.dataset, self.column, self.folds))
+        if n_kinds > 1 or not (n_kinds or self.group) or (self.column is None) != (self.start is None):
             raise ValueError("give one of `fraction`, `dataset`, `folds`, or `column` with `from`")
+        if self.group is not None and (self.dataset is not None or self.column is not None):
+            raise ValueError("`group` goes with `fraction` or `folds`")
         return self
 
 
@@ -141,6 +164,7 @@ class TrainOptions(_TakesNumPy):
     task: Literal["classification", "regression"] | None = None
     positive_class: Label | None = None
     exclude_labels: list[Label] = []
+    features: list[str] | None = Field(default=None, min_length=1, description="The inputs. By default, all.")
     ignore: list[str] = []
     weight: str | None = None
     columns: dict[str, ColumnOptions] = {}
@@ -148,46 +172,41 @@ class TrainOptions(_TakesNumPy):
     validation: Validation | Literal["none"] | None = None
     policy: Policy | None = None
 
+    @property
+    def holdout(self) -> Validation:
+        """`validation`, with every field null where it is left out or `none`."""
+        return self.validation if isinstance(self.validation, Validation) else _NO_VALIDATION
+
+
+_NO_VALIDATION = Validation.model_construct()
+
+
+class Inherited(Options):
+    """What training must know of the version that it is `based_on`."""
+
+    columns: list[str] = []  # that it read or had settings for, which the new table may lack
+    most_held_out: float | None = None  # the share of rows that may come after its validation date
+
+
+def merged_policy(old: Policy | None, change: Any) -> Any:
+    """Field by field. The result is not yet checked."""
+    change = change.model_dump(exclude_unset=True) if isinstance(change, BaseModel) else change
+    if not isinstance(change, Mapping):
+        return change
+    merged = {**(old.model_dump() if old else {}), **change}
+    return {
+        name: value for name, value in merged.items() if value is not None or name not in Policy.model_fields
+    }
+
 
 def parse(kind: type[Parsed], given: Any) -> Parsed:
     try:
         return kind.model_validate(given)
     except ValidationError as error:
-        raise _first_fault(error, given) from None
+        raise _first_fault(kind, error, given) from None
 
 
-def inherit(asked: Mapping[str, Any], earlier: TrainOptions) -> TrainOptions:
-    """`earlier` supplies what `asked` leaves out, down to a single parameter or setting of a column."""
-    settings = earlier.model_dump(include=set(TrainOptions.model_fields))
-    if asked.get("algorithm", earlier.algorithm) != earlier.algorithm:
-        shared = (
-            "class_weight",
-            "costs",
-            "random_state",
-        )  # The rest mean something else to another algorithm.
-        settings["params"] = {name: value for name, value in settings["params"].items() if name in shared}
-    return parse(TrainOptions, _merged(settings, asked))
-
-
-def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-    merged = {**old, **new}
-    if isinstance(params := new.get("params"), Mapping):
-        pruning = {"pruning", "ccp_alpha", "confidence"}  # One choice, so a new one replaces all of the old.
-        kept = {
-            name: value
-            for name, value in old["params"].items()
-            if name not in pruning or not pruning & set(params)
-        }
-        merged["params"] = {**kept, **params}
-    if isinstance(columns := new.get("columns"), Mapping):
-        merged["columns"] = old["columns"] | {
-            name: {**old["columns"].get(name, {}), **column} if isinstance(column, Mapping) else column
-            for name, column in columns.items()
-        }
-    return merged
-
-
-def _first_fault(error: ValidationError, given: Any) -> Invalid:
+def _first_fault(kind: type[BaseModel], error: ValidationError, given: Any) -> Invalid:
     # A union fails once for each of its members: the deepest failure says most.
     faults = [(_path(fault["loc"], given, fault["type"] == "missing"), fault) for fault in error.errors()]
     first = faults[0][0]
@@ -196,13 +215,29 @@ def _first_fault(error: ValidationError, given: Any) -> Invalid:
     )
     field = ".".join(path)
     if fault["type"] == "extra_forbidden":
-        known = [name for kind in (TrainOptions, Params, ColumnOptions, Policy) for name in kind.model_fields]
-        near = [name for name in get_close_matches(path[-1], known, 1) if name != path[-1]]
-        cure = f"Did you mean `{near[0]}`?" if near else "Leave it out."
-        return Invalid("unknown_option", f"`{field}` is not an option. {cure}", field=field)
+        return Invalid("unknown_option", f"`{field}` is not an option. {_cure(kind, path)}", field=field)
     causes = dict.fromkeys(other["msg"].removeprefix("Value error, ") for at, other in faults if at == path)
     detail = "; or: ".join(causes)
     return Invalid("invalid_option", f"`{field}`: {detail}." if field else f"{detail}.", field=field or None)
+
+
+def _cure(kind: type[BaseModel], path: list[str]) -> str:
+    """Where an unknown option belongs, or the one that it misspells."""
+    homes: dict[str, type[BaseModel]] = {
+        "params": Params,
+        "policy": Policy,
+        "validation": Validation,
+        "columns.NAME": ColumnOptions,
+    }
+    places = {field.alias or name: "" for name, field in kind.model_fields.items()}
+    for home, options in homes.items():
+        if home.partition(".")[0] in kind.model_fields:
+            places = {
+                field.alias or name: f"{home}." for name, field in options.model_fields.items()
+            } | places
+    near = get_close_matches(path[-1], places, 1, cutoff=0.75)
+    place = "" if not near or places[near[0]].startswith(f"{path[0]}.") else places[near[0]]
+    return f"Did you mean `{place}{near[0]}`?" if near and place + near[0] != path[-1] else "Leave it out."
 
 
 def _path(location: tuple[int | str, ...], given: Any, is_absent: bool) -> list[str]:

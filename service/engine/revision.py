@@ -1,13 +1,21 @@
-"""What may change from one version of a model to the next, and what callers would notice."""
+"""What may change from one version of a model to the next without training again."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from service.engine.data.checks import check_column
 from service.engine.data.column import Column
 from service.engine.data.notice import near_spelling
 from service.engine.data.target import Target
-from service.engine.options import ColumnOptions, ColumnTexts, Options, Policy, TrainOptions, parse
+from service.engine.options import (
+    ColumnOptions,
+    ColumnTexts,
+    Options,
+    Policy,
+    TrainOptions,
+    merged_policy,
+    parse,
+)
 from service.errors import Invalid
 
 
@@ -20,7 +28,8 @@ def revise(
     columns: Sequence[Column], target: Target, options: TrainOptions, asked: Mapping[str, Any]
 ) -> tuple[list[Column], TrainOptions]:
     """The options change too, so that a model that is `based_on` this one keeps the revision."""
-    revision = parse(Revision, asked)
+    change = asked.get("policy") or None
+    revision = parse(Revision, {**asked, "policy": change and merged_policy(options.policy, change)})
     if revision.policy:
         _check_policy(target, options)
     revised, settings = {column.name: column for column in columns}, dict(options.columns)
@@ -47,39 +56,3 @@ def _check_policy(target: Target, options: TrainOptions) -> None:
             "Train with `based_on` this version, the `policy` and `positive_class`."
         )
         raise Invalid("positive_class_needed", detail, field="policy")
-
-
-class Interface(NamedTuple):
-    """What a version's callers depend on. It is known before any tree is grown."""
-
-    columns: Sequence[Column]
-    target: Target
-    policy: Policy | None
-
-    def breaking_changes(self, older: "Interface") -> list[str]:
-        """What would break the callers of `older`, were this one to answer them."""
-        changes = [*_input_changes(older.columns, self.columns), *_target_changes(older.target, self.target)]
-        lost_policy = older.policy and not self.policy
-        return [*changes, "It has no policy, so its answers have no `decision`."] if lost_policy else changes
-
-
-def _input_changes(older: Sequence[Column], newer: Sequence[Column]) -> list[str]:
-    types = {column.name: column.type for column in older}
-    return [
-        f"It reads `{column.name}` as {column.type}, not {types[column.name]}."
-        if column.name in types
-        else f"It adds the input `{column.name}`."
-        for column in newer
-        if types.get(column.name) != column.type
-    ]
-
-
-def _target_changes(older: Target, newer: Target) -> list[str]:
-    """Labels are compared as written, since `1` and `true` differ to a caller."""
-    if older.task != newer.task:
-        return [f"Its task is {newer.task}, not {older.task}."]
-    if set(map(repr, older.classes)) != set(map(repr, newer.classes)):
-        return [f"Its classes are {newer.classes}, not {older.classes}."]
-    if older.positive_class != newer.positive_class:
-        return [f"Its positive class is {newer.positive_class!r}, not {older.positive_class!r}."]
-    return []

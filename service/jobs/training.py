@@ -6,16 +6,13 @@ from contextlib import contextmanager
 from pydantic import BaseModel
 
 from service.engine import fit
-from service.engine.data.preparation import prepare
-from service.engine.options import TrainOptions, Validation
-from service.engine.revision import Interface
+from service.engine.options import Inherited, TrainOptions
 from service.jobs.child import report
 from service.store import datasets, leases, releases
 from service.store.database import Database, Row
 from service.store.jobs import Work
 from service.store.leases import Commit
-from service.store.refs import LIVE, Alias
-from service.store.releases import Candidate, Release
+from service.store.releases import Release
 
 _READ, _TRAINED = 0.05, 0.95
 
@@ -24,10 +21,11 @@ class TrainingPlan(BaseModel):
     options: TrainOptions
     release: Release
     based_on: str | None = None
+    inherited: Inherited = Inherited()
 
     @property
     def validation_dataset(self) -> str | None:
-        return self.options.validation.dataset if isinstance(self.options.validation, Validation) else None
+        return self.options.holdout.dataset
 
     def work(self, dataset: str) -> Work:
         request = self.model_dump(mode="json", exclude_unset=True)
@@ -41,13 +39,12 @@ def train(database: Database, job: Row) -> Iterator[Commit]:
     with database.read() as connection:
         dataset = datasets.get(connection, job.dataset)
         validation = datasets.get(connection, job.validation_dataset) if job.validation_dataset else None
-    if plan.release.promote and not plan.release.force:
-        _check_promotion(database, plan, dataset, validation)
     model = fit(  # No name here holds the tables, so it can free them once they are encoded.
         datasets.read_frame(database, dataset),
         plan.options,
         datasets.read_frame(database, validation) if validation else None,
         lambda fraction, stage: report(_READ + fraction * (_TRAINED - _READ), stage),
+        plan.inherited,
     )
     report(_TRAINED, "storing")
     lineage = {
@@ -58,13 +55,5 @@ def train(database: Database, job: Row) -> Iterator[Commit]:
         "validation_dataset": job.validation_dataset,
         "based_on": plan.based_on,
     }
-    with releases.drafted(database, model, plan.release, leases.blob_id(job)) as draft:
+    with releases.drafted(database, model, plan.release, dataset.id, leases.blob_id(job)) as draft:
         yield lambda connection: draft.publish(connection, lineage).model_dump()
-
-
-def _check_promotion(database: Database, plan: TrainingPlan, dataset: Row, validation: Row | None) -> None:
-    """The commit checks it too, but a refusal should not come after hours of growth."""
-    validation_frame = datasets.read_frame(database, validation) if validation else None
-    prepared = prepare(datasets.read_frame(database, dataset), plan.options, validation_frame)
-    interface = Interface(prepared.columns, prepared.target, plan.options.policy)
-    Candidate(database, Alias(plan.release.name, LIVE), interface).check()

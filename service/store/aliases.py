@@ -1,7 +1,7 @@
 """Movable names for versions, and the history of their moves."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -18,10 +18,19 @@ class Move(NamedTuple):
     moved_by: str
     note: str | None = None
     forced: bool = False
+    trial: dict[str, Any] | None = None
 
 
 def find(connection: sa.Connection, alias: Alias) -> Version | None:
     number = connection.scalar(sa.select(aliases.c.number).filter_by(**alias._asdict()))
+    return None if number is None else Version(alias.name, number)
+
+
+def last_left(connection: sa.Connection, alias: Alias) -> Version | None:
+    """The version that the alias pointed at before it last changed."""
+    changes = sa.select(moves.c.previous).filter_by(**alias._asdict())
+    changes = changes.where(moves.c.previous.is_distinct_from(moves.c.version))
+    number = connection.scalar(changes.order_by(moves.c.id.desc()).limit(1))
     return None if number is None else Version(alias.name, number)
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from io import BytesIO
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from service.engine.model import Model
-from service.engine.revision import Interface
+from service.engine.report.trial import Trial, indifference
 from service.errors import Conflict, Invalid, TooLarge
 from service.settings import Settings, variable
 from service.store import aliases, blobs, versions
@@ -18,6 +19,7 @@ from service.store.aliases import Move
 from service.store.database import Database, Row
 from service.store.keys import Key
 from service.store.refs import LIVE, Alias, Version, check_name
+from service.store.release_check import Check, check
 
 
 class Release(BaseModel):
@@ -57,6 +59,8 @@ class Published(BaseModel):
     model: str
     live: bool
     note: str | None = None
+    differences: list[str] = Field(default=[], description="Why the release check refused to make it live.")
+    trial: Trial | None = None
 
 
 def load(database: Database, version: Version) -> Model:
@@ -66,38 +70,27 @@ def load(database: Database, version: Version) -> Model:
 class Candidate:
     """A model that is about to get an alias."""
 
-    def __init__(self, database: Database, alias: Alias, interface: Interface) -> None:
-        self._database, self._alias, self._interface = database, alias, interface
-        self._differences: dict[Version | None, list[str]] = {None: []}
-        # Loading the present holder is slow, so it is done ahead of the transaction.
+    def __init__(self, database: Database, alias: Alias, model: Model, dataset: str | None) -> None:
+        self._alias, self._check = alias, cache(lambda holder: check(database, alias, holder, model, dataset))
+        # The check is slow, so it is run ahead of the transaction, and again only if the alias then moves.
         with database.read() as connection:
-            self._holder = aliases.find(connection, alias)
-        self._compare()
+            holder = aliases.find(connection, alias)
+        self._check(holder)
 
-    def check(self) -> None:
-        if differences := self._compare():
-            listed = "; ".join(text.rstrip(".") for text in differences)
-            detail = (
-                f"Moving {self._alias} from {self._holder} to this version would break its callers: "
-                f'{listed}. To move it anyway, send "force": true.'
-            )
-            raise Conflict("breaking_change", detail, differences=differences)
+    def checked(self, connection: sa.Connection) -> Check:
+        """The caller holds the model's lock."""
+        return self._check(aliases.find(connection, self._alias))
 
-    def take_alias(self, connection: sa.Connection, version: Version, move: Move) -> Row:
-        versions.lock_model(connection, version.name)
-        versions.get(connection, version)
-        self._holder = aliases.find(connection, self._alias)
-        if not move.forced:
-            self.check()
-        return aliases.point(
-            connection, self._alias, version.number, move._replace(forced=bool(self._compare()))
-        )
 
-    def _compare(self) -> list[str]:
-        if self._holder and self._holder not in self._differences:
-            older = load(self._database, self._holder).interface
-            self._differences[self._holder] = self._interface.breaking_changes(older)
-        return self._differences[self._holder]
+def _point(connection: sa.Connection, alias: Alias, version: Version, move: Move, found: Check) -> Row:
+    trial = found.trial.model_dump() if found.trial else None
+    return aliases.point(
+        connection, alias, version.number, move._replace(forced=bool(found.differences), trial=trial)
+    )
+
+
+def _refusal(alias: Alias, version: Version, found: Check) -> str:
+    return f"The release check refuses to move {alias} to {version}. {' '.join(found.differences)}"
 
 
 @dataclass(frozen=True)
@@ -105,49 +98,89 @@ class Draft:
     """A stored model that a short transaction can turn into a version."""
 
     release: Release
+    model: Model
     blob_id: str
     card: dict[str, Any]
     candidate: Candidate | None
 
     def publish(self, connection: sa.Connection, lineage: dict[str, Any]) -> Published:
-        release = self.release
+        release, alias = self.release, Alias(self.release.name, LIVE)
+        # Adding a version takes the model's lock.
         version = versions.add(
             connection, release.name, self.blob_id, self.card, {**lineage, "created_by": release.by}
         )
-        note = self._go_live(connection, version)
-        return Published(model=str(version), live=note is None, note=note)
-
-    def _go_live(self, connection: sa.Connection, version: Version) -> str | None:
-        """None, or why it did not."""
-        name, by = self.release.name, self.release.by
+        number, route = f'"version": {version.number}', f"to PUT /models/{release.name}/aliases/live."
         if self.candidate:
-            self.candidate.take_alias(connection, version, Move(by, "promoted", self.release.force))
-        elif version.number == 1 and self.release.by_admin:
-            aliases.point(connection, Alias(name, LIVE), 1, Move(by, "first version"))
+            found, move = self.candidate.checked(connection), Move(release.by, "promoted")
+        elif version.number == 1 and release.by_admin:
+            found, move = Check(indifference(self.model)), Move(release.by, "first version")
         else:
-            return (
-                f"{version} is not live. To make it so, an admin sends "
-                f'{{"version": {version.number}}} to PUT /models/{name}/aliases/live.'
-            )
-        return None
+            note = f"{version} is not live. To make it so, an admin sends {{{number}}} {route}"
+            return Published(model=str(version), live=False, note=note)
+        if found.differences and not release.force:
+            cure = f'To move it anyway, send {{{number}, "force": true}} {route}'
+            note = f"{_refusal(alias, version, found)} {cure}"
+            return Published(model=str(version), live=False, note=note, **found._asdict())
+        _point(connection, alias, version, move, found)
+        return Published(model=str(version), live=True, trial=found.trial)
 
 
 @contextmanager
 def drafted(
-    database: Database, model: Model, release: Release, blob_id: str | None = None
+    database: Database, model: Model, release: Release, dataset: str | None, blob_id: str | None = None
 ) -> Iterator[Draft]:
     release.check_size(classes=len(model.classes), trees=len(model.predictor.trees), nodes=model.n_nodes)
-    candidate = Candidate(database, Alias(release.name, LIVE), model.interface) if release.promote else None
+    candidate = Candidate(database, Alias(release.name, LIVE), model, dataset) if release.promote else None
     with blobs.staged(database, BytesIO(model.to_json()), blob_id) as staged_id:
-        yield Draft(release, staged_id, model.card(), candidate)
+        yield Draft(release, model, staged_id, model.card(), candidate)
 
 
 def publish(database: Database, model: Model, release: Release, lineage: dict[str, Any]) -> Published:
-    with drafted(database, model, release) as draft, database.write() as connection:
+    with drafted(database, model, release, lineage.get("dataset")) as draft, database.write() as connection:
         return draft.publish(connection, lineage)
 
 
-def move_alias(database: Database, alias: Alias, version: Version, model: Model, move: Move) -> Row:
-    candidate = Candidate(database, alias, model.interface)
+class MoveOrder(NamedTuple):
+    alias: Alias
+    version: Version
+    move: Move
+    force: bool
+    expect: int | None
+
+
+def roll_back(database: Database, order: MoveOrder) -> dict[str, Any] | None:
+    """Move the alias unchecked, if the version has it or has just lost it. Give the history's new entry."""
     with database.write() as connection:
-        return candidate.take_alias(connection, version, move)
+        holder = _lock(connection, order)
+        if order.version not in (holder, aliases.last_left(connection, order.alias)):
+            return None
+        return aliases.point(connection, order.alias, order.version.number, order.move)._asdict()
+
+
+def move_alias(database: Database, order: MoveOrder) -> dict[str, Any]:
+    alias, version = order.alias, order.version
+    with database.read() as connection:
+        dataset = versions.get(connection, version).lineage.get("dataset")
+    candidate = Candidate(database, alias, load(database, version), dataset)
+    with database.write() as connection:
+        _lock(connection, order)
+        found = candidate.checked(connection)
+        if found.differences and not order.force:
+            detail = f'{_refusal(alias, version, found)} To move it anyway, send "force": true.'
+            trial = found.trial and found.trial.model_dump()
+            raise Conflict("breaking_change", detail, differences=found.differences, trial=trial)
+        return _point(connection, alias, version, order.move, found)._asdict()
+
+
+def _lock(connection: sa.Connection, order: MoveOrder) -> Version | None:
+    """Give the version that has the alias."""
+    versions.lock_model(connection, order.version.name)
+    versions.get(connection, order.version)
+    holder = aliases.find(connection, order.alias)
+    if order.expect not in (None, holder and holder.number):
+        detail = (
+            f"{order.alias} points at {holder or 'no version'}, not at version {order.expect}. "
+            "Someone has moved it: look at its history before you try again."
+        )
+        raise Conflict("alias_moved", detail, field="expect")
+    return holder

@@ -34,11 +34,10 @@ def test_only_an_admins_first_version_goes_live_by_itself(server, name):
 def test_a_move_that_would_break_callers_needs_force(api, name):
     train(api, name, **POLICY)
     body = {"name": name, "rows": WIDER, **PLAIN, "positive_class": "bad"}
-    job = ok(api.post("/train?wait=400", json={**body, "promote": True}))
-    assert (job["status"], job["error"]["status"]) == ("failed", 409) and "`age`" in job["error"]["detail"]
-    assert train(api, **body)["model"] == f"{name}:2"
+    kept = train(api, **body, promote=True)
+    assert (kept["model"], kept["live"]) == (f"{name}:2", False) and "`age`" in kept["note"]
     differences = refused(move(api, name, 2), 409, "breaking_change")["differences"]
-    assert job["error"]["differences"] == differences
+    assert kept["differences"] == differences
     assert len(differences) == 2 and answering(api, name) == f"{name}:1"
 
     ok(move(api, name, 2, "challenger"))
@@ -65,12 +64,12 @@ def test_a_move_that_would_break_callers_needs_force(api, name):
 
 def test_moves_drop_no_request_and_mix_no_batch(api, name):
     train(api, name, **POLICY)
-    ok(api.post(f"/models/{name}/revise", json={"policy": {"review": 0.5}}), 201)
+    ok(api.post(f"/models/{name}/revise", json={"policy": {"review": 0.5, "decline": None}}), 201)
     decisions = {f"{name}:1": "decline", f"{name}:2": "review"}
 
     def call(index):
         if index % 3 == 0:
-            ok(move(api, name, 1 + index % 2))
+            ok(move(api, name, 1 + index % 2, force=True))
             return
         batch = ok(api.post("/predict", json={"model": name, "records": [POOR] * 40, "explain": False}))
         assert {result["decision"] for result in batch["results"]} == {decisions[batch["model"]]}

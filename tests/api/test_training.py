@@ -34,7 +34,13 @@ def test_a_job_is_followed_at_its_location(api, name):
     assert ok(response, 202)["status"] == "queued"
     job = ok(api.get(response.headers["location"], params={"wait": 400}))
     assert (job["status"], job["progress"], job["error"]) == ("succeeded", 1, None)
-    assert job["result"] == {"model": f"{name}:1", "live": True, "note": None}
+    assert job["result"] == {
+        "model": f"{name}:1",
+        "live": True,
+        "note": None,
+        "differences": [],
+        "trial": None,
+    }
     assert ok(api.get("/jobs?limit=1&status=succeeded"))["items"] == [job]
     refused(api.post(f"/jobs/{job['id']}/cancel"), 409, "job_ended")
 

@@ -70,8 +70,8 @@ def test_flags_override_a_file_of_options(whytree, name, tmp_path):
     assert (card["policy"]["review"], card["policy"]["decline"]) == (0, 0.3)
     assert whytree("models", f"{name}@live", "--depth", "1").count(" …") == 2
 
-    assert "would break its callers" in whytree(*command, "--positive-class", "good", "--promote", fails=True)
-    assert re.search(rf"{name} +1  live = 1", whytree("models"))
+    assert "Its positive class is" in whytree(*command, "--positive-class", "good", "--promote", fails=True)
+    assert re.search(rf"{name} +2  live = 1", whytree("models"))
     assert re.search(rf"{name}:1 +live +cart .* on validation rows", whytree("models", name))
 
 

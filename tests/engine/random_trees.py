@@ -149,3 +149,19 @@ def ends_of(tree, row, known=None):
 
 def output_of(tree, row, known=None):
     return sum(weight * tree.output[node] for node, weight in ends_of(tree, row, known).items())
+
+
+def average_risk(tree, feature, value, node=0):
+    """The first output where only this feature is known. A split that does not list the level averages."""
+    first, n_children, test = tree.nodes[node].tolist()[:3]
+    if not n_children:
+        return tree.output[node, 0]
+    own, start, n_keys, n_ranges = tree.tests[test].tolist()
+    cases = tree.cases[start : start + n_keys + n_ranges].tolist()
+    taken = [child for key, child in cases[:n_keys] if key == value]
+    taken += [child for bound, child in cases[n_keys:] if value <= bound]
+    if own == feature and taken:
+        return average_risk(tree, feature, value, first + taken[0])
+    known = feature if own != feature else None
+    below = [average_risk(tree, known, value, child) for child in range(first, first + n_children)]
+    return np.average(below, weights=tree.nodes["weight"][first : first + n_children])

@@ -134,7 +134,9 @@ def test_breaking_changes():
     def with_target(**changes):
         return old._replace(target=old.target.model_copy(update=changes))
 
-    assert random_model(5, columns=COLUMNS[:3], policy={"decline": 0.1}).interface.breaking_changes(old) == []
+    old = old._replace(has_counterfactuals=False)
+    fewer = random_model(5, columns=COLUMNS[:3], policy=POLICY | {"decline": 0.9})
+    assert fewer.interface.breaking_changes(old) == []
     assert random_model(5, columns=[numeric("job"), numeric("age")]).interface.breaking_changes(old) == [
         "It reads `job` as numeric, not categorical.",
         "It adds the input `age`.",

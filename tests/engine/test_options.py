@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from service.engine.inheritance import inherit
 from service.engine.learn.algorithms import check_params
-from service.engine.options import TrainOptions, inherit, parse
+from service.engine.options import TrainOptions, parse
 from service.errors import Invalid
 
 EARLIER = {
@@ -80,9 +81,9 @@ def test_parameters_and_columns_are_inherited_one_setting_at_a_time():
     assert options.columns["grade"].order == ["A", "B"]
 
 
-def test_a_validation_or_a_policy_is_replaced_whole():
+def test_a_validation_is_replaced_whole_and_a_policy_is_merged():
     options = inherited(validation={"folds": 3}, policy={"decline": 0.5})
-    assert (options.validation.column, options.policy.review) == (None, None)
+    assert (options.validation.column, options.policy.review) == (None, 0.1)
 
 
 def test_another_algorithm_inherits_only_the_parameters_that_mean_the_same():

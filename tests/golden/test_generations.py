@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import re
 import sqlite3
 import subprocess
 from contextlib import closing
 from pathlib import Path
 
+import polars as pl
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
@@ -26,17 +28,67 @@ def unpacked(path):
     return gzip.decompress(path.read_bytes()).decode()
 
 
-def assert_kept(then, now, place):
+def assert_kept(then, now, place, permitted=()):
     """A release may add fields. Another CPU may add floats in another order."""
-    if isinstance(then, dict):
+    if check := next((permitted[end] for end in permitted if place.endswith(end)), None):
+        check(then, now, place)
+    elif isinstance(then, dict):
         for name in then.keys() - {"detail"}:  # It is prose.
-            assert_kept(then[name], now[name], f"{place}.{name}")
+            assert_kept(then[name], now[name], f"{place}.{name}", permitted)
     elif isinstance(then, list):
         assert len(then) == len(now), place
         for index, pair in enumerate(zip(then, now, strict=True)):
-            assert_kept(*pair, f"{place}[{index}]")
+            assert_kept(*pair, f"{place}[{index}]", permitted)
     else:
         assert now == (pytest.approx(then, rel=1e-14, abs=1e-12) if isinstance(then, float) else then), place
+
+
+def fewer_or_neutral(then, now, place):
+    """A reason may be dropped, or lose the lender's code and text. What it contributed stays."""
+    earlier = {reason["feature"]: reason for reason in then}
+    assert [reason["feature"] for reason in now] == [
+        feature for feature in earlier if feature in {reason["feature"] for reason in now}
+    ]
+    assert bool(now) == bool(then), place
+    for reason in now:
+        is_neutral = reason["code"] == reason["feature"] and reason["text"].startswith(reason["code"])
+        kept = ["contribution"] if is_neutral else ["code", "text", "contribution"]
+        assert_kept({name: earlier[reason["feature"]][name] for name in kept}, reason, place)
+
+
+def never_more_debt(then, now, place):
+    """Advice that went the riskier way is replaced."""
+    if then and any(change["to"] > change["from"] for change in then["changes"]):
+        assert now is None or all(change["to"] < change["from"] for change in now["changes"]), place
+    else:
+        assert_kept(then, now, place)
+
+
+def without_idle_nulls(then, now, place):
+    """These inputs had no null in training."""
+    for name in ("debt_ratio", "employment", "opened"):
+        then = then.replace(f" or {name} is missing", "")
+    assert re.sub("[()]", "", now) == re.sub("[()]", "", then), place
+
+
+def same_but_for_reasons(then, now, place):
+    before, after = (pl.read_csv(text.encode(), infer_schema=False) for text in (then, now))
+    assert after.select(pl.exclude("^reason_.*$")).equals(before.select(pl.exclude("^reason_.*$"))), place
+    assert after["reason_1"].is_null().equals(before["reason_1"].is_null()), place
+
+
+# How a generation's answers may differ today, by the end of their place. The changelog has each.
+# A recorded decision is not among them: it is read and replayed as it was given.
+NEW_ANSWERS = {
+    "1": {".explanation.reasons": fewer_or_neutral, ".explanation.counterfactual": never_more_debt}
+}
+LISTINGS = {
+    "1": {
+        "/output.content": same_but_for_reasons,
+        "].rule": without_idle_nulls,
+        "].condition": without_idle_nulls,
+    }
+}
 
 
 def restore(dump, url):
@@ -54,7 +106,9 @@ def test_an_export_gives_its_recorded_answers(path):
     model = Model.load(path)
     for record, answer in zip(recorded["records"], recorded["answers"], strict=True):
         now = model.explain(record, explain=recorded["explain"])
-        assert_kept(answer, {"model": answer["model"], **now}, "answer")
+        assert_kept(
+            answer, {"model": answer["model"], **now}, "answer", NEW_ANSWERS.get(path.parent.name, {})
+        )
 
 
 def test_the_present_format_has_a_generation():
@@ -68,7 +122,9 @@ def test_a_database_gives_its_recorded_answers(generation, backend, database_url
     with Server(tmp_path, database_url=database_url) as server:
         for call in recorded["calls"]:
             request = call.pop("request")
-            assert_kept(call, outcome(server.http.request(**request)), request["url"])
+            permitted = NEW_ANSWERS if "records" in request.get("json", {}) else LISTINGS
+            now = outcome(server.http.request(**request))
+            assert_kept(call, now, request["url"], permitted.get(generation.name, {}))
         job = ok(server.http.get(f"/jobs/{recorded['queued']}?wait=400"))
     assert job["result"]["model"] == "waiting:1"
     # A change to the schema needs a new migration, since this database has run the old ones.

@@ -1,6 +1,6 @@
 """Options against the data. Each check serves both a dataset's profile, before a job, and training itself."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 
 from service.engine.data.column import Column
@@ -10,7 +10,7 @@ from service.engine.data.notice import listed
 from service.engine.data.values import UNSEEN, parse
 from service.engine.files.dates import days_of
 from service.engine.files.kinds import ColumnType
-from service.engine.options import ColumnOptions, TrainOptions, Validation
+from service.engine.options import ColumnOptions, TrainOptions
 from service.errors import Invalid
 
 MAX_CLASSES = 256
@@ -18,32 +18,46 @@ MAX_CLASSES = 256
 NO_OPTIONS = ColumnOptions()
 
 
-def input_names(options: TrainOptions, names: Sequence[str], rows: int) -> list[str]:
-    """The columns that have no other role, in the table's order."""
+def input_names(
+    options: TrainOptions, names: Sequence[str], rows: int, may_lack: Collection[str]
+) -> list[str]:
+    """The `features`, or else the columns that have no other role, in the table's order."""
     if rows == 0:
         raise Invalid("no_rows", "The table has no rows. Training needs at least two.")
-    time = options.validation.column if isinstance(options.validation, Validation) else None
-    roles = {"target": options.target, "weight": options.weight, "validation.column": time}
+    roles = {"target": options.target, "weight": options.weight}
+    roles |= {"validation.column": options.holdout.column, "validation.group": options.holdout.group}
     named = [(field, name) for field, name in roles.items() if name is not None]
     known = set(names)
     for field, name in [
         *named,
-        *(("ignore", n) for n in options.ignore),
-        *(("columns", n) for n in options.columns),
+        *(("features", n) for n in options.features or ()),
+        *(("ignore", n) for n in options.ignore if n not in may_lack),
+        *(("columns", n) for n in options.columns if n not in may_lack),
     ]:
         if name not in known:
             raise no_such_column(name, names, field)
     taken = {name for _, name in named}
     if len(taken) < len(named) or options.target in options.ignore:
-        detail = "`target`, `weight` and `validation.column` must differ, and `target` cannot be ignored."
+        detail = (
+            "`target`, `weight` and the column of `validation` must differ, and `target` cannot be ignored."
+        )
         raise Invalid("invalid_option", detail, field="target")
     for field, name in named:
         _check_role(name, field, options.columns.get(name, NO_OPTIONS))
     taken.update(options.ignore)
-    inputs = [name for name in names if name not in taken]
+    if clashing := [name for name in options.features or () if name in taken]:
+        detail = f"`{clashing[0]}` is among the `features`, but is also ignored or has another role."
+        raise Invalid("invalid_option", detail, field="features")
+    wanted = set(options.features or names) - taken
+    inputs = [name for name in names if name in wanted]
     if not inputs:
         raise no_inputs(options, [])
     return inputs
+
+
+def is_asked_for(name: str, options: TrainOptions) -> bool:
+    """Such a column is an input even if it looks like a date or an id."""
+    return bool(options.features or declared_type(options.columns.get(name, NO_OPTIONS)))
 
 
 def _check_role(name: str, role: str, asked: ColumnOptions) -> None:
@@ -84,13 +98,24 @@ def check_column(name: str, asked: ColumnOptions, settled: ColumnType) -> None:
         raise _misplaced(
             name, "range", "it is a date, whose range is in days since 1970, and these are off the calendar"
         )
-    if asked.monotone and settled == "categorical" and asked.order is None:
-        raise _misplaced(name, "monotone", "it is categorical, and has no `order`")
+    if settled == "categorical" and asked.order is None:
+        _check_unordered(name, asked)
     if asked.order is not None:
         keys = {likeness(spelling(level) or "", asked.case_sensitive) for level in asked.order}
         if not keys or "" in keys or len(keys) < len(asked.order):
             detail = f"The `order` of `{name}` must list each level once, and no blank one."
             raise Invalid("invalid_option", detail, field=f"columns.{name}.order")
+
+
+def _check_unordered(name: str, asked: ColumnOptions) -> None:
+    directed = {
+        "monotone": asked.monotone,
+        "direction": asked.direction,
+        "mutable": isinstance(asked.mutable, str),
+        "reason": asked.reason and (asked.reason.low or asked.reason.high),
+    }
+    for option in filter(directed.get, directed):
+        raise _misplaced(name, option, "it is categorical, and has no `order` to say what is low or high")
 
 
 def check_order(column: Column, levels: Iterable[str]) -> None:

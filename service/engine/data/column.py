@@ -5,6 +5,7 @@ from functools import cached_property
 from pydantic import Field
 
 from service.engine.data.levels import level_codes, likeness, markers_are_missing
+from service.engine.files.dates import FIRST_YEAR
 from service.engine.files.kinds import ColumnType
 from service.engine.files.numbers import Mark
 from service.engine.options import ColumnOptions
@@ -23,6 +24,7 @@ class Column(ColumnOptions):
     # How the training text was written. This settles a later "1,234" or "03/04/2024".
     decimal: Mark = "."
     day_first: bool | None = None
+    first_year: int = Field(default=FIRST_YEAR, ge=1900, le=2000)  # of the hundred that two digits can mean
 
     low: float | None = None
     high: float | None = None
@@ -34,6 +36,16 @@ class Column(ColumnOptions):
     # special code, missing. For a category: each level, unseen, missing.
     edges: list[float] = Field(default_factory=list)
     counts: list[int] = Field(default_factory=list)
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.type != "categorical" or self.order is not None
+
+    @cached_property
+    def unseen_special(self) -> list[float]:
+        """The special codes that no training row had."""
+        counts = self.counts[len(self.edges) + 1 :]
+        return [code for code, count in zip(self.special, counts, strict=False) if not count]
 
     @cached_property
     def indexes(self) -> dict[str, float]:

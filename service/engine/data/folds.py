@@ -1,4 +1,7 @@
-"""Which rows are held out. Stored models redo their split, so these results must never change."""
+"""Which rows are held out. Stored models redo their split, so these results must never change.
+
+With `groups`, a group is drawn as one row would be, and has the class of its first row.
+"""
 
 import numpy as np
 
@@ -6,13 +9,19 @@ from service.engine.compiled import Array, inlined, kernel
 from service.engine.hashing import mixed
 
 
-def assign_folds(y: Array, is_classes: bool, k: int, seed: int) -> Array:
+def assign_folds(y: Array, is_classes: bool, k: int, seed: int, groups: Array | None = None) -> Array:
     """Each row's fold. Folds differ by at most one row in size, and in the size of each class."""
+    if groups is not None:
+        _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+        return np.asarray(assign_folds(y[firsts], is_classes, k, seed)[places])
     return np.asarray(_places(y, is_classes, seed) % k)
 
 
-def hold_out(y: Array, is_classes: bool, fraction: float, seed: int) -> Array:
+def hold_out(y: Array, is_classes: bool, fraction: float, seed: int, groups: Array | None = None) -> Array:
     """Marks that share of each class, to the nearest row, but never the whole of one."""
+    if groups is not None:
+        _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+        return np.asarray(hold_out(y[firsts], is_classes, fraction, seed)[places])
     strata = _strata(y, is_classes)
     sizes = np.bincount(strata)
     wanted = np.minimum(np.floor(sizes * fraction + 0.5).astype(np.int64), np.maximum(sizes - 1, 0))

@@ -6,7 +6,7 @@ from service.engine.compiled import Array
 from service.engine.data.checks import NO_OPTIONS
 from service.engine.data.column import Column
 from service.engine.data.folds import hold_out
-from service.engine.data.frames import Table, take
+from service.engine.data.frames import Cells, Table, take
 from service.engine.data.labels import Labels
 from service.engine.data.notice import shown
 from service.engine.data.table import kind_of, refuse_strays
@@ -15,32 +15,36 @@ from service.engine.files.numbers import read_number
 from service.engine.options import TrainOptions, Validation
 from service.errors import Invalid
 
+DEFAULT_FOLDS = 5
 _MOST_ROWS_FOR_FOLDS = 1000
+_FEWEST_GROUPS_FOR_FRACTION = 20
 
 
-def validation_for(options: TrainOptions, rows: int) -> Validation | None:
+def validation_for(options: TrainOptions, rows: int, groups: Array | None) -> Validation | None:
     """The kind of validation, with the default settled."""
-    if options.validation is None:
-        return (
-            Validation(fraction=0.2)
-            if rows > _MOST_ROWS_FOR_FOLDS
-            else Validation(folds=min(5, max(rows, 2)))
-        )
+    asked, units = options.holdout, rows if groups is None else len(np.unique(groups))
+    if units < 2 and groups is not None:
+        detail = f"Every row has the same `{asked.group}`, so none can be held out. Group by another column."
+        raise Invalid("invalid_validation", detail, field="validation.group")
     if options.validation == "none":
         return None
-    if (options.validation.folds or 0) > rows:
-        detail = f"{options.validation.folds} folds need as many rows, and there are {rows}. Ask for fewer."
+    if (asked.folds or 0) > units:
+        noun = "rows" if groups is None else "groups of rows"
+        detail = f"{asked.folds} folds need as many {noun}, and there are {units}. Ask for fewer."
         raise Invalid("invalid_validation", detail, field="validation.folds")
-    return options.validation
+    if asked.fraction or asked.folds or asked.dataset is not None or asked.column is not None:
+        return asked
+    has_enough = rows > _MOST_ROWS_FOR_FOLDS and units >= _FEWEST_GROUPS_FOR_FRACTION
+    return Validation(fraction=0.2) if has_enough else Validation(folds=min(DEFAULT_FOLDS, max(units, 2)))
 
 
 def held_rows(table: Table, labels: Labels, is_classes: bool, options: TrainOptions) -> Array | None:
     """Marks the labelled rows that are set aside, or None if this kind of validation sets none aside."""
-    validation = validation_for(options, len(labels.y))
+    validation = validation_for(options, len(labels.y), labels.groups)
     if validation and validation.fraction:
-        held = hold_out(labels.y, is_classes, validation.fraction, options.params.random_state)
+        held = hold_out(labels.y, is_classes, validation.fraction, options.params.random_state, labels.groups)
     elif validation and validation.column is not None:
-        held = _later_rows(table, validation.column, validation.start, labels.rows, options)
+        held = later_rows(table, options, labels.rows)
     else:
         return None
     if held.all() or not held.any():
@@ -53,7 +57,19 @@ def held_rows(table: Table, labels: Labels, is_classes: bool, options: TrainOpti
     return held
 
 
-def _later_rows(table: Table, name: str, start: object, rows: Array, options: TrainOptions) -> Array:
+def check_inherited_date(held: Array, options: TrainOptions, most: float) -> None:
+    if held.mean() > most:
+        detail = (
+            f"The `based_on` version was validated from {shown(options.holdout.start)} on. In this table "
+            f"that leaves {np.count_nonzero(~held):,} of {len(held):,} rows to learn from. "
+            "Give `validation` with a new `from`."
+        )
+        raise Invalid("invalid_validation", detail, field="validation.from")
+
+
+def later_rows(table: Table, options: TrainOptions, rows: Array, may_have_gaps: bool = False) -> Array:
+    """Marks those of the rows that are dated `validation.from` or later."""
+    name, start = options.holdout.column or "", options.holdout.start
     cells = take(table[name], rows)
     kind = kind_of(cells, options.columns.get(name, NO_OPTIONS).type)
     if kind.type == "numeric" and isinstance(start, str) and read_number(start) is None:
@@ -62,16 +78,21 @@ def _later_rows(table: Table, name: str, start: object, rows: Array, options: Tr
         detail = f"`{name}` must hold dates or numbers to divide the rows by time."
         raise Invalid("invalid_validation", detail, field="validation.column")
     column = Column(name=name, type=kind.type, decimal=kind.decimal, day_first=kind.day_first)
-    refuse_strays(column, cells, kind.values, rows, declared=True)
-    if len(empty := np.flatnonzero(np.isnan(kind.values))):
-        row = int(rows[empty[0]]) + 1
-        detail = (
-            f"`{name}` is empty in row {row}, which is then on neither side of `from`. Fill or remove it."
-        )
-        raise Invalid("invalid_validation", detail, field=name, row=row)
+    if not may_have_gaps:
+        _check_dated(column, cells, kind.values, rows)
     try:
         return np.asarray(kind.values >= parse(start, column))
     except Invalid:
         like = "a date such as 2024-01-05" if kind.type == "date" else "a number"
         detail = f"`from` is {shown(start)}, but must be {like}, as the values of `{name}` are."
         raise Invalid("invalid_validation", detail, field="validation.from") from None
+
+
+def _check_dated(column: Column, cells: Cells, values: Array, rows: Array) -> None:
+    refuse_strays(column, cells, values, rows, declared=True)
+    if len(empty := np.flatnonzero(np.isnan(values))):
+        name, row = column.name, int(rows[empty[0]]) + 1
+        detail = (
+            f"`{name}` is empty in row {row}, which is then on neither side of `from`. Fill or remove it."
+        )
+        raise Invalid("invalid_validation", detail, field=name, row=row)

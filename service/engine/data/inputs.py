@@ -1,23 +1,27 @@
 """The inputs of a new model: their types, and what the training rows show of them."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from service.engine.compiled import Array
-from service.engine.data.checks import check_column, check_order, declared_type
+from service.engine.data.checks import NO_OPTIONS, check_column, check_order, declared_type, is_asked_for
 from service.engine.data.column import Column
-from service.engine.data.frames import Cells, take
-from service.engine.data.guards import doubts_about, reason_to_leave_out
+from service.engine.data.exclusions import reason_to_leave_out
+from service.engine.data.frames import Cells, as_series, take
+from service.engine.data.guards import doubts_about
 from service.engine.data.levels import count_levels, key_of, spelling
 from service.engine.data.notice import Notice
 from service.engine.data.statistics import describe_levels, describe_numbers
 from service.engine.data.table import distinct_cells, kind_of, parse_distinct, refuse_strays
 from service.engine.data.values import parse
-from service.engine.options import ColumnOptions
+from service.engine.files.dates import first_year_of
+from service.engine.options import TrainOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,7 @@ class Input:
     cells: Cells
     values: Array
     declared: bool
+    distinct: list[Any] | None = None  # of a category, whose `values` are positions here until it has levels
     notices: list[Notice] = field(default_factory=list)
 
     def check(self, rows: Array) -> None:
@@ -35,29 +40,51 @@ class Input:
         refuse_strays(column, self.cells, self.values, rows, self.declared)
 
 
-def read_input(name: str, cells: Cells, asked: ColumnOptions, training: Array) -> Input | Notice:
-    """The input, or why the column is none. `training` has the training rows' positions among the cells."""
+def read_input(name: str, cells: Cells, options: TrainOptions) -> Input | Notice:
+    """The input, or why the column is none."""
+    asked = options.columns.get(name, NO_OPTIONS)
     declared = declared_type(asked)
     kind = kind_of(cells, declared)
-    if not declared and (reason := reason_to_leave_out(name, cells, kind)):
+    if not is_asked_for(name, options) and (reason := reason_to_leave_out(name, cells, kind)):
         return reason
     check_column(name, asked, kind.type)
     fields = {option: getattr(asked, option) for option in asked.model_fields_set}
     fields |= {"name": name, "type": kind.type, "decimal": kind.decimal, "day_first": kind.day_first}
     if asked.special:
         fields["special"] = sorted(set(asked.special))
+    if kind.type == "date" and (texts := as_series(cells)).dtype == pl.String:
+        fields["first_year"] = first_year_of(texts)
     if kind.values is not None:
         return Input(fields, cells, kind.values, bool(declared))
     distinct, codes = distinct_cells(cells)
-    counts = np.bincount(take(codes, training), minlength=len(distinct)).tolist()
-    seen, notices = count_levels(name, distinct, counts, asked.case_sensitive)
-    fields["levels"] = list(seen) if asked.order is None else [spelling(level) for level in asked.order]
+    return Input(fields, cells, codes, bool(declared), distinct)
+
+
+def with_levels(source: Input, training: Array) -> Input:
+    """A category gets the levels of the training rows, whose positions among the cells are `training`."""
+    if source.distinct is None:
+        return source
+    asked, distinct = Column(**source.fields), source.distinct
+    counts = np.bincount(take(source.values, training), minlength=len(distinct)).tolist()
+    seen, notices = count_levels(asked.name, distinct, counts, asked.case_sensitive)
+    levels = list(seen) if asked.order is None else [spelling(level) or "" for level in asked.order]
+    fields: dict[str, Any] = source.fields | {"levels": levels, "variants": _unpadded(levels)}
     column = Column(**fields)
     if asked.order is not None:
         check_order(column, seen)
     if notices or asked.order is not None:
-        fields["variants"] = _variants(column, compress(distinct, counts))
-    return Input(fields, cells, parse_distinct(distinct, codes, column), bool(declared), notices)
+        fields["variants"] |= _variants(column, compress(distinct, counts))
+    values = parse_distinct(distinct, source.values, column)
+    return Input(fields, source.cells, values, source.declared, notices=notices)
+
+
+def _unpadded(levels: list[str]) -> dict[str, str]:
+    """A caller that holds the code `09` as a number sends 9. That finds it, unless another level is 9 too."""
+    if not any(level.startswith("0") for level in levels):
+        return {}
+    numbers = {level: level.lstrip("0") or "0" for level in levels if level.isascii() and level.isdigit()}
+    n_alike = Counter(numbers.values())
+    return {number: level for level, number in numbers.items() if number != level and n_alike[number] == 1}
 
 
 def _variants(column: Column, values: Iterable[Any]) -> dict[str, str]:

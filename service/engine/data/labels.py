@@ -12,6 +12,7 @@ from service.engine.data.column import Column
 from service.engine.data.frames import Cells, Table, take
 from service.engine.data.levels import are_numbers, count_levels, likeness, spelling
 from service.engine.data.notice import Notice, listed, shown
+from service.engine.data.positive import assumed_positive
 from service.engine.data.table import cell_error, distinct_cells, kind_of, parse_cells, refuse_strays
 from service.engine.data.target import Target
 from service.engine.data.values import UNSEEN
@@ -29,6 +30,7 @@ class Labels:
     rows: Array
     y: Array
     weight: Array | None
+    groups: Array | None = None
 
     def where(self, marked: Array) -> "Labels":
         return self if marked.all() else self.at(np.flatnonzero(marked))
@@ -36,8 +38,8 @@ class Labels:
     def at(self, positions: Array) -> "Labels":
         if len(positions) == len(self.y):
             return self
-        weight = None if self.weight is None else self.weight[positions]
-        return Labels(self.rows[positions], self.y[positions], weight)
+        weight, groups = (None if array is None else array[positions] for array in (self.weight, self.groups))
+        return Labels(self.rows[positions], self.y[positions], weight, groups)
 
 
 def wanted_rows(table: Table, options: TrainOptions) -> tuple[Array, Array | None, list[Notice]]:
@@ -144,10 +146,8 @@ def with_positive_class(target: Target, options: TrainOptions, y: Array) -> tupl
     if options.positive_class is not None:
         stated = target.classes[target.index(options.positive_class, "positive_class")]
         return target.model_copy(update={"positive_class": stated}), []
-    rarer = target.classes[int(y.sum() * 2 <= len(y))]
-    detail = f"`risk` is the probability of {shown(rarer)}, the rarer class. Set `positive_class` to choose."
-    notice = Notice(code="positive_class_assumed", feature=target.name, detail=detail)
-    return target.model_copy(update={"positive_class": rarer}), [notice]
+    assumed, notice = assumed_positive(target, y)
+    return target.model_copy(update={"positive_class": assumed}), [notice]
 
 
 def one_class(name: str, label: Label) -> Invalid:

@@ -1,5 +1,6 @@
 """Training options against a dataset's profile, to refuse a request before its job starts."""
 
+from collections.abc import Collection
 from typing import Any
 
 from service.engine.data.checks import (
@@ -10,9 +11,11 @@ from service.engine.data.checks import (
     declared_task,
     declared_type,
     input_names,
+    is_asked_for,
     no_inputs,
 )
 from service.engine.data.column import Column
+from service.engine.data.exclusions import own_answers
 from service.engine.data.labels import one_class, too_few_rows
 from service.engine.data.levels import spelling
 from service.engine.data.notice import Notice, shown
@@ -20,17 +23,17 @@ from service.engine.data.profile import ColumnProfile, Profile
 from service.engine.data.target import Target
 from service.engine.files.cells import is_marker
 from service.engine.files.numbers import read_number
-from service.engine.options import ColumnOptions, TrainOptions, Validation
+from service.engine.options import ColumnOptions, TrainOptions
 from service.errors import Invalid
 
 
-def check_options(options: TrainOptions, found: Profile) -> str | None:
+def check_options(options: TrainOptions, found: Profile, may_lack: Collection[str] = ()) -> str | None:
     """Raise what is sure to fail in training, and give the task if it is sure too.
 
     What depends on the rows that training drops is left to it.
     """
     columns = {column.name: column for column in found.columns}
-    names = input_names(options, list(columns), found.rows)
+    names = input_names(options, list(columns), found.rows, may_lack)
     target = columns[options.target]
     if (labelled := found.rows - target.missing) < 2:
         raise too_few_rows(labelled, found.rows, options)
@@ -58,17 +61,17 @@ def _check_inputs(
     warnings: list[Notice],
 ) -> None:
     left_out = {notice.feature for notice in warnings if notice.code in ("id_ignored", "date_ignored")}
-    is_by_time = isinstance(options.validation, Validation) and options.validation.column is not None
+    left_out.update(own_answers([column.name for column in inputs]))
     used = 0
     for column in inputs:
         asked = options.columns.get(column.name, NO_OPTIONS)
         declared = declared_type(asked)
-        if declared or column.name not in left_out:
+        if is_asked_for(column.name, options) or column.name not in left_out:
             used += 1
             check_column(column.name, asked, declared or column.type)
             if column.name in faults and declared in (None, "numeric"):
                 raise Invalid("mixed_column", faults[column.name].detail, field=column.name)
-            if not is_by_time:  # A level may be new in the later rows.
+            if options.holdout.column is None:  # A level may be new in the later rows.
                 _check_order(column, asked)
     if not used:
         raise no_inputs(options, [column.name for column in inputs])

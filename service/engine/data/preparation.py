@@ -1,18 +1,20 @@
 """From a table and training options to the column spec and the samples that a learner reads."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from service.engine.compiled import Array
-from service.engine.data.checks import NO_OPTIONS, input_names, no_inputs
+from service.engine.data.checks import input_names, is_asked_for, no_inputs
 from service.engine.data.column import Column
-from service.engine.data.encoding import parse_columns, stack
+from service.engine.data.encoding import encode_table, parse_columns, stack
+from service.engine.data.exclusions import own_answers
 from service.engine.data.frames import Table, each, take
 from service.engine.data.guards import rare_classes
-from service.engine.data.holdout import held_rows, validation_for
-from service.engine.data.inputs import Input, describe, read_input
+from service.engine.data.holdout import check_inherited_date, held_rows, validation_for
+from service.engine.data.inputs import Input, describe, read_input, with_levels
 from service.engine.data.labels import (
     Labels,
     classes_of,
@@ -22,23 +24,56 @@ from service.engine.data.labels import (
     wanted_rows,
     with_positive_class,
 )
-from service.engine.data.notice import Notice
-from service.engine.data.sample import Prepared, Sample
+from service.engine.data.notice import Notice, listed
+from service.engine.data.repeats import Grouping, copies_in, find_groups, groups_of, kept_together
+from service.engine.data.sample import Sample
 from service.engine.data.table import cell_error
 from service.engine.data.target import Target
-from service.engine.options import TrainOptions
+from service.engine.files.cells import spread
+from service.engine.options import Inherited, TrainOptions
 from service.errors import Invalid
 
+_MOST_UNLABELLED = 20_000  # rows that are compared with the labelled ones
 
-def prepare(frame: Any, options: TrainOptions, validation_frame: Any = None) -> Prepared:
-    table = Table(frame)
-    names = input_names(options, table.names, table.height)
-    target, labels, held, notices = _prepare_target(table, options)
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    columns: list[Column]
+    target: Target
+    train: Sample
+    validation: Sample | None
+    folds: int | None
+    grouping: Grouping
+    unlabelled: Array  # some of the rows that have no label, encoded
+    warnings: list[Notice]
+
+
+def prepare(
+    frame: Any, options: TrainOptions, validation_frame: Any = None, inherited: Inherited | None = None
+) -> Prepared:
+    table, inherited = Table(frame), inherited or Inherited()
+    names = input_names(options, table.names, table.height, inherited.columns)
+    rows, weights, notices = wanted_rows(table, options)
+    target, merged = infer_target(table, options, rows)
+    labels = _training_labels(table, target, options, rows, weights, notices)
+    inputs = _read_inputs(table, names, options, labels.rows, notices)
+    grouping, groups = find_groups(table, options, labels.rows, [own.values for own in inputs], labels.y)
+    labels = replace(labels, groups=groups)
+    held = held_rows(table, labels, bool(target.classes), options)
     training = np.arange(len(labels.y)) if held is None else np.flatnonzero(~held)
-    inputs = _read_inputs(table, names, options, labels.rows, training, notices)
+    if held is not None and inherited.most_held_out:
+        check_inherited_date(held, options, inherited.most_held_out)
+    if held is not None and target.classes and (merged or _lacks_a_class(labels.y[training], target)):
+        # Held rows must have no say in the classes or their spelling.
+        cells = take(table[target.name], labels.rows[training])
+        target, merged = classes_of(target.name, cells, target.case_sensitive)
+        labels = replace(read_labels(table, target, rows, weights), groups=groups)
+    target, assumed = with_positive_class(target, options, labels.y[training])
+    notices += [*merged, *assumed, *kept_together(grouping, options), *_gone(table, inherited)]
+    inputs = each(lambda source: with_levels(source, training), inputs, len(labels.y))
     train = _sample([source.values for source in inputs], training, labels)
     columns = _describe_inputs(inputs, train, labels.rows, notices)
-    plan, validation = validation_for(options, len(labels.y)), None
+    plan, validation = validation_for(options, len(labels.y), groups), None
     if held is not None:
         validation = _sample([source.values for source in inputs], np.flatnonzero(held), labels)
         for at in np.flatnonzero(np.isinf(validation.values).any(axis=0)):
@@ -47,7 +82,11 @@ def prepare(frame: Any, options: TrainOptions, validation_frame: Any = None) -> 
         validation = _validation_dataset(columns, target, options, validation_frame)
     if target.classes and plan:
         notices += rare_classes(target, (validation or train).y)
-    return Prepared(columns, target, train, validation, plan.folds if plan else None, notices)
+    others = _others(rows, labels.rows)
+    _, values = _readable(columns, table, others[spread(len(others), _MOST_UNLABELLED)])
+    return Prepared(
+        columns, target, train, validation, plan.folds if plan else None, grouping, values, notices
+    )
 
 
 def labelled(columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
@@ -56,37 +95,65 @@ def labelled(columns: Sequence[Column], target: Target, options: TrainOptions, f
     return _encode(columns, table, _labels(table, target, options))
 
 
+def unlabelled(columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
+    """The rows that `labelled` drops for having no label, less any that cannot be read. `y` is NaN."""
+    table = Table(frame)
+    rows, weights, _ = wanted_rows(table, options)
+    rows, values = _readable(columns, table, _others(rows, read_labels(table, target, rows, None).rows))
+    return Sample(values, np.full(len(rows), np.nan), None if weights is None else weights[rows], rows)
+
+
 def split(
-    columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any
+    columns: Sequence[Column], target: Target, options: TrainOptions, grouping: Grouping, frame: Any
 ) -> tuple[Sample, Sample | None]:
     """The training and the validation rows of the table that a model was trained on."""
     table = Table(frame)
     labels = _labels(table, target, options)
+    copies = copies_in(columns, table, labels.rows) if grouping.copies else None
+    labels = replace(labels, groups=groups_of(table, options, labels.rows, grouping.group, copies))
     held = held_rows(table, labels, bool(target.classes), options)
     if held is None:
         return _encode(columns, table, labels), None
     return _encode(columns, table, labels.where(~held)), _encode(columns, table, labels.where(held))
 
 
-def _prepare_target(table: Table, options: TrainOptions) -> tuple[Target, Labels, Array | None, list[Notice]]:
-    rows, weights, notices = wanted_rows(table, options)
-    target, merged = infer_target(table, options, rows)
+def _training_labels(
+    table: Table,
+    target: Target,
+    options: TrainOptions,
+    rows: Array,
+    weights: Array | None,
+    notices: list[Notice],
+) -> Labels:
     labels = read_labels(table, target, rows, weights)
     if len(labels.y) < 2:
         raise too_few_rows(len(labels.y), table.height, options)
     if dropped := len(rows) - len(labels.y):
-        detail = f"{dropped:,} of {len(rows):,} rows have no `{target.name}`, and were dropped."
+        detail = f"{dropped:,} of {len(rows):,} rows have no `{target.name}`, and were not learned from."
         notices.append(Notice(code="missing_target", feature=target.name, detail=detail))
-    held = held_rows(table, labels, bool(target.classes), options)
-    y = labels.y if held is None else labels.y[np.flatnonzero(~held)]
-    if held is not None and target.classes and (merged or _lacks_a_class(y, target)):
-        # Held rows must have no say in the classes or their spelling.
-        cells = take(table[target.name], labels.rows[~held])
-        target, merged = classes_of(target.name, cells, target.case_sensitive)
-        labels = read_labels(table, target, rows, weights)
-        y = labels.y[~held]
-    target, assumed = with_positive_class(target, options, y)
-    return target, labels, held, [*notices, *merged, *assumed]
+    return labels
+
+
+def _others(rows: Array, some: Array) -> Array:
+    return rows[:0] if len(some) == len(rows) else np.setdiff1d(rows, some, assume_unique=True)
+
+
+def _readable(columns: Sequence[Column], table: Table, rows: Array) -> tuple[Array, Array]:
+    """Those of the rows that the model would answer, and their values."""
+    if not len(rows):
+        return rows, np.empty((0, len(columns)))
+    errors: dict[int, Invalid] = {}
+    values = encode_table(
+        columns, {column.name: take(table[column.name], rows) for column in columns}, errors
+    )
+    return np.delete(rows, list(errors)), np.delete(values, list(errors), axis=0)
+
+
+def _gone(table: Table, inherited: Inherited) -> list[Notice]:
+    present = set(table.names)
+    gone = [name for name in inherited.columns if name not in present]
+    detail = f"The table lacks {listed(gone, 20)}, which the `based_on` version read or had settings for."
+    return [Notice(code="columns_gone", detail=detail)] if gone else []
 
 
 def _lacks_a_class(y: Array, target: Target) -> bool:
@@ -94,10 +161,15 @@ def _lacks_a_class(y: Array, target: Target) -> bool:
 
 
 def _read_inputs(
-    table: Table, names: list[str], options: TrainOptions, rows: Array, training: Array, notices: list[Notice]
+    table: Table, names: list[str], options: TrainOptions, rows: Array, notices: list[Notice]
 ) -> list[Input]:
+    answers = own_answers(table.names)
+
     def read(name: str) -> Input | Notice:
-        return read_input(name, take(table[name], rows), options.columns.get(name, NO_OPTIONS), training)
+        if name in answers and not is_asked_for(name, options):
+            detail = f"`{name}` is left out: it is part of whytree's answer. Give it a `type` to use it."
+            return Notice(code="answer_ignored", feature=name, detail=detail)
+        return read_input(name, take(table[name], rows), options)
 
     results = each(read, names, len(rows))
     notices += [result for result in results if isinstance(result, Notice)]
@@ -116,7 +188,7 @@ def _describe_inputs(inputs: list[Input], train: Sample, rows: Array, notices: l
 def _sample(sources: list[Array], positions: Array, labels: Labels) -> Sample:
     """`sources` and `labels` cover the same rows."""
     part = labels.at(positions)
-    return Sample(stack(sources, positions), part.y, part.weight, part.rows)
+    return Sample(stack(sources, positions), part.y, part.weight, part.rows, part.groups)
 
 
 def _validation_dataset(columns: list[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
@@ -139,8 +211,16 @@ def _labels(table: Table, target: Target, options: TrainOptions) -> Labels:
 
 
 def _encode(columns: Sequence[Column], table: Table, labels: Labels) -> Sample:
-    values = stack(parse_columns(columns, table), labels.rows)
-    for at in np.flatnonzero(np.isinf(values).any(axis=0)).tolist():
-        row = int(labels.rows[np.isinf(values[:, at]).argmax()])
-        raise cell_error(table[columns[at].name], row, columns[at])
-    return Sample(values, labels.y, labels.weight, labels.rows)
+    sample = Sample(stack(parse_columns(columns, table), labels.rows), labels.y, labels.weight, labels.rows)
+    check_readable(columns, table, sample)
+    return sample
+
+
+def check_readable(columns: Sequence[Column], table: Table, sample: Sample) -> Array:
+    """Marks the rows whose every cell was read. A labelled row must be one of them."""
+    is_unread = np.isinf(sample.values)
+    is_read = ~is_unread.any(axis=1)
+    for place in np.flatnonzero(~is_read & ~np.isnan(sample.y))[:1]:
+        column = columns[is_unread[place].argmax()]
+        raise cell_error(table[column.name], int(sample.rows[place]), column)
+    return np.asarray(is_read)

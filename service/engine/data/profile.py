@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from service.engine.compiled import Array
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
+from service.engine.data.exclusions import reason_to_leave_out
 from service.engine.data.frames import Cells, Table, as_series, each
-from service.engine.data.guards import reason_to_leave_out
 from service.engine.data.labels import MOST_NUMBERED_CLASSES
 from service.engine.data.levels import count_levels
 from service.engine.data.notice import Notice

@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 
 from service.engine.compiled import Array
-from service.engine.data.column import Column
-from service.engine.data.notice import Notice
-from service.engine.data.target import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,16 +11,7 @@ class Sample:
     y: Array  # float64: a class's index, or the number
     weight: Array | None  # above zero
     rows: Array  # positions in the source table
+    groups: Array | None = None  # rows with the same number here stay on one side of any split
 
     def __len__(self) -> int:
         return len(self.y)
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    columns: list[Column]
-    target: Target
-    train: Sample
-    validation: Sample | None
-    folds: int | None
-    warnings: list[Notice]

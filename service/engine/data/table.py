@@ -1,6 +1,7 @@
 """`parse` for whole columns. An unreadable cell becomes infinite, for the caller to report."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -13,21 +14,36 @@ from service.engine.data.frames import Cells, as_series
 from service.engine.data.levels import spelling
 from service.engine.data.notice import shown
 from service.engine.data.values import parse, unreadable
-from service.engine.files.cells import UNREADABLE, factorize, normalized, plain
+from service.engine.files.cells import UNREADABLE, factorize, is_marker, normalized, plain
 from service.engine.files.dates import read_dates
 from service.engine.files.kinds import LARGEST_EXACT, ColumnType, Kind, kind_of_text
-from service.engine.files.numbers import read_numbers
+from service.engine.files.numbers import marks_shown, read_numbers, reads_two_ways
 from service.errors import Invalid
+
+_SHORT_NUMBER = r"\s*[0-9]{1,3}\s*"
 
 
 def kind_of(cells: Cells, declared: ColumnType | None = None) -> Kind:
     """The column's type and, unless it is categorical, its values."""
     if isinstance(cells, pl.Series) and cells.dtype == pl.String:
-        return kind_of_text(cells, declared)
+        kind = kind_of_text(cells, declared)
+        is_count = kind.type == "categorical" and not declared and _are_padded_counts(cells)
+        return kind_of_text(cells, "numeric") if is_count else kind
     settled = declared or _type_of(cells)
     return Kind(
         settled, None if settled == "categorical" else parse_cells(cells, Column(name="", type=settled))
     )
+
+
+def _are_padded_counts(texts: pl.Series) -> bool:
+    """Such as 00 to 09. A count starts at zero and leaves few gaps, where postcodes do neither."""
+    if not re.fullmatch(_SHORT_NUMBER, str(texts.first(ignore_nulls=True))):
+        return False
+    values = [text for text in texts.unique().drop_nulls() if not is_marker(text)]
+    if not all(re.fullmatch(_SHORT_NUMBER, text) for text in values):
+        return False
+    numbers = set(map(int, values))
+    return len(numbers) == len(values) and numbers >= {0, 1, 2}
 
 
 def _type_of(cells: Cells) -> ColumnType:
@@ -45,11 +61,14 @@ def parse_cells(cells: Cells, column: Column) -> Array:
     if not isinstance(cells, pl.Series):
         return cells if column.type == "numeric" else parse_distinct(*distinct_cells(cells), column)
     if column.type == "numeric" and cells.dtype == pl.String:
-        return read_numbers(cells, column.decimal)
+        numbers = read_numbers(cells, column.decimal)
+        if column.decimal == "," and "," not in marks_shown(cells):  # Nothing here says what a point means.
+            numbers[(reads_two_ways(cells) & cells.str.contains("[.．]")).to_numpy()] = UNREADABLE
+        return numbers
     if column.type == "numeric" and cells.dtype.is_numeric():
         return cells.to_numpy()
     if column.type == "date" and cells.dtype == pl.String:
-        return read_dates(cells, column.day_first)
+        return read_dates(cells, column.day_first, column.first_year)
     if column.type == "date" and cells.dtype == pl.Date:
         return cells.to_physical().cast(pl.Float64).to_numpy()
     return parse_distinct(*distinct_cells(cells), column)

@@ -9,7 +9,7 @@ from typing import Any
 from service.engine.data.column import Column
 from service.engine.data.levels import key_of, likeness, spelling
 from service.engine.data.notice import shown
-from service.engine.files.cells import is_marker, is_null, plain
+from service.engine.files.cells import is_marker, is_null, narrow, plain
 from service.engine.files.dates import days_of, is_date, read_date
 from service.engine.files.numbers import read_number
 from service.errors import Invalid
@@ -44,21 +44,32 @@ def unreadable(value: Any, column: Column, row: int | None = None) -> Invalid:
             "Write it as YYYY-MM-DD, or upload the table with `day_first`."
         )
         return Invalid("ambiguous_date", detail, field=column.name, row=row)
+    if column.type == "numeric" and isinstance(value, str) and _reads_two_ways(value, column):
+        detail = (
+            f"{place} is {shown(value)}, whose point may be a decimal mark or, as in the training rows, "
+            "a thousands separator. Send it as a JSON number, or write it with a decimal comma."
+        )
+        return Invalid("ambiguous_number", detail, field=column.name, row=row)
     detail = f"{place} is {shown(value)}, but must be {_EXPECTED[column.type]}, or null if it is unknown."
     return Invalid("invalid_value", detail, field=column.name, row=row)
 
 
 def _number(value: Any, column: Column) -> float | None:
     if isinstance(value, str):
-        return read_number(value, column.decimal)
+        return None if _reads_two_ways(value, column) else read_number(value, column.decimal)
     return float(value) if _is_finite_number(value) else None
+
+
+def _reads_two_ways(text: str, column: Column) -> bool:
+    """A column that was written with decimal commas has 5.250 for 5250, but a program writes 5.25 so."""
+    return column.decimal == "," and "," not in narrow(text) and read_number(text) != read_number(text, ",")
 
 
 def _days(value: Any, column: Column) -> float | None:
     if isinstance(value, date):
         return float(days_of(value))
     text = value if isinstance(value, str) else spelling(value) if _is_finite_number(value) else None
-    days = read_date(text or "", column.day_first)
+    days = read_date(text or "", column.day_first, column.first_year)
     return None if days is None else float(days)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field, StrictBool, StrictInt
 
 from service.engine.data.notice import Notice
-from service.engine.options import Label, Options
+from service.engine.options import Direction, Label, Options
 
 Part: TypeAlias = Literal["rule", "paths", "reasons", "contributions", "counterfactual"]
 Language: TypeAlias = Literal["en", "zh"]
@@ -60,6 +60,9 @@ class GivenReason(Options):
     feature: str | None
     code: str
     text: str
+    direction: Direction | None = Field(
+        None, description="`low` if a higher ordinary value is safer for this record, `high` if a lower one."
+    )
     contribution: float | None = Field(description="Null for a reason that does not rest on a contribution.")
 
 

@@ -144,20 +144,24 @@ def _leave(work: Workspace, depth: int) -> None:
 
 def base_of(packed: Packed, output: int) -> float:
     """An output's score when no feature is known: the average over the training rows."""
-    return _base_of(packed, output, np.empty(len(packed.nodes)))
+    trees, _, scale = explained(packed, output)
+    total = float(np.cumsum(node_means(packed, output)[packed.roots[trees]])[-1])
+    if packed.link == LOGIT:
+        return float(scale * (packed.base[0] + total))
+    return float(packed.base[output] + scale * total)
+
+
+def node_means(packed: Packed, output: int) -> Array:
+    """For each node, the average of the leaves below it."""
+    means = np.empty(len(packed.nodes))
+    _average(packed, explained(packed, output)[1], means)
+    return means
 
 
 @kernel
-def _base_of(packed: Packed, output: int, means: Array) -> float:
-    trees, column, scale = explained(packed, output)
+def _average(packed: Packed, column: int, means: Array) -> None:
     for index in range(len(packed.nodes) - 1, -1, -1):
         node = packed.nodes[index]
         means[index] = 0.0 if node.n_children else packed.output[index, column]
         for child in range(node.first_child, node.first_child + node.n_children):
             means[index] += packed.nodes[child].share * means[child]
-    total = 0.0
-    for tree in trees:
-        total += means[packed.roots[tree]]
-    if packed.link == LOGIT:
-        return float(scale * (packed.base[0] + total))
-    return float(packed.base[output] + scale * total)

@@ -11,12 +11,15 @@ from functools import lru_cache, partial
 from itertools import count
 from typing import NamedTuple
 
+import numpy as np
+
 from service.engine.compiled import Array, kernel
 from service.engine.data.column import Column
 from service.engine.explain.budget import Budget
 from service.engine.explain.findings import Terms
 from service.engine.explain.moves import Move, nearest
-from service.engine.explain.warnings import is_unfamiliar
+from service.engine.explain.profiles import prevailing
+from service.engine.explain.warnings import is_unfamiliar, mark_guarded
 from service.engine.tree.conditions import Condition, children_of, decided, tests_of, undecided
 from service.engine.tree.nodes import BLEND, STOP, Tree
 from service.engine.tree.packed import shares
@@ -31,9 +34,19 @@ class _Route(NamedTuple):
     least_risk: float
 
 
+class _Case(NamedTuple):
+    row: Sequence[float]
+    allowed: dict[int, Condition]  # what each feature that may change may become
+
+
 class Counterfactuals:
     def __init__(self, tree: Tree, columns: Sequence[Column], terms: Terms) -> None:
         self._tree, self._columns, self._terms = tree, columns, terms
+        self._prevailing = {
+            feature: prevailing(terms.grounds.profiles, feature, column)
+            for feature, column in enumerate(columns)
+            if column.mutable
+        }
         self._shares = shares(tree)
         self._risks = tree.output[:, terms.positive].copy()
         self._least = self._risks.copy()
@@ -42,16 +55,25 @@ class Counterfactuals:
         self._undecided = lru_cache(1 << 14)(partial(undecided, tree))
 
     def find(
-        self, row: Sequence[float], reaches_goal: Callable[[list[float]], bool], budget: Budget
+        self,
+        row: Sequence[float],
+        reaches_goal: Callable[[list[float]], bool],
+        is_advice: bool,
+        budget: Budget,
     ) -> list[float] | None:
-        """The changed row."""
+        """The changed row. It `is_advice` where the goal is a lower risk."""
+        mutable = [feature for feature in self._prevailing if not math.isnan(row[feature])]
+        case = _Case(row, {feature: self._allowed(feature, row[feature], is_advice) for feature in mutable})
+        start: _Route | None = _Route({}, {}, ((0, 1.0),), self._least.item(0))
+        for feature in self._warned_anywhere(row):
+            start = start and self._narrow(start, case, feature, Condition())
         order, tried = count(1), set()
-        queue = [(0, 0.0, 0, _Route({}, {}, ((0, 1.0),), self._least.item(0)))]
+        queue = [(0, 0.0, 0, start)] if start else []
         while queue:
             *_, route = heapq.heappop(queue)
             if route.pending:
                 budget.spend(len(children_of(self._tree, route.pending[-1][0])) or 1)
-                for on in self._continuations(route, row):
+                for on in self._continuations(route, case):
                     if on.least_risk < self._terms.review + _ROUNDING:
                         distance = sum(move.distance for move in on.moves.values())
                         heapq.heappush(queue, (len(on.moves), distance, -next(order), on))
@@ -62,7 +84,28 @@ class Counterfactuals:
                     return changed
         return None
 
-    def _continuations(self, route: _Route, row: Sequence[float]) -> Iterator[_Route]:
+    def _allowed(self, feature: int, value: float, is_advice: bool) -> Condition:
+        """A few leaves may reward a lower income. Advice goes only the way that is safer on the whole."""
+        column, above, below = self._columns[feature], Condition(low=value), Condition(high=value)
+        if value in column.special or (column.type == "categorical" and value < 0):
+            return Condition()
+        if isinstance(column.mutable, str):
+            return above if column.mutable == "up" else below
+        if not is_advice:
+            return Condition()
+        if not column.is_ordered:
+            (risks,) = self._terms.grounds.profiles.at(feature, np.arange(len(column.levels)))
+            riskier = np.flatnonzero(risks > risks[int(value)] + self._terms.grounds.noise)
+            return Condition(rejected=frozenset(riskier.tolist()))
+        ways = {"low": above, "high": below, None: Condition()}
+        return ways[self._prevailing[feature]] & ways[None if column.monotone else column.direction]
+
+    def _warned_anywhere(self, row: Sequence[float]) -> list[int]:
+        flags = np.zeros(len(row), np.bool_)
+        mark_guarded(self._terms.limits, np.array(row), flags)
+        return list(np.flatnonzero(flags).tolist())
+
+    def _continuations(self, route: _Route, case: _Case) -> Iterator[_Route]:
         """The route past its next node, in each way that the row can be made to go."""
         node = route.pending[-1][0]
         tests, n_children = tests_of(self._tree, node), len(children_of(self._tree, node))
@@ -72,11 +115,11 @@ class Counterfactuals:
         left_open: _Route | None = route
         for test in tests:
             for child in range(n_children):
-                if left_open and (narrowed := self._narrow(left_open, row, *self._decided(test, child))):
+                if left_open and (narrowed := self._narrow(left_open, case, *self._decided(test, child))):
                     yield self._take(narrowed, child)
-            left_open = left_open and self._narrow(left_open, row, *self._undecided(test))
+            left_open = left_open and self._narrow(left_open, case, *self._undecided(test))
         if left_open:
-            is_null = math.isnan(row[self._tree.tests["feature"][tests[0]]])
+            is_null = math.isnan(case.row[self._tree.tests["feature"][tests[0]]])
             yield self._take(left_open, int(self._tree.nodes["missing" if is_null else "unseen"][node]))
 
     def _take(self, route: _Route, way: int) -> _Route:
@@ -90,28 +133,23 @@ class Counterfactuals:
         least_risk = route.least_risk - weight * self._least.item(node) + risk
         return _Route(route.conditions, route.moves, (*route.pending[:-1], *ahead), least_risk)
 
-    def _narrow(
-        self, route: _Route, row: Sequence[float], feature: int, condition: Condition
-    ) -> _Route | None:
+    def _narrow(self, route: _Route, case: _Case, feature: int, condition: Condition) -> _Route | None:
         """The route with one more condition, or None if no allowed change meets it."""
-        value, column = row[feature], self._columns[feature]
-        may_change = column.mutable and not math.isnan(value)
-        if not may_change:
+        value, column = case.row[feature], self._columns[feature]
+        if feature not in case.allowed:
             return route if self._may_stay(feature, value, condition) else None
         condition &= route.conditions.get(feature, condition)
         conditions = {**route.conditions, feature: condition}
         if self._may_stay(feature, value, condition):
             return route._replace(conditions=conditions)
-        move = nearest(column, value, condition)
+        move = nearest(column, value, condition & case.allowed[feature])
         return move and route._replace(conditions=conditions, moves={**route.moves, feature: move})
 
     def _may_stay(self, feature: int, value: float, condition: Condition) -> bool:
         """A warning on the new path would turn the approval into a review."""
-        return condition.admits(value) and not (
-            self._terms.reviews_unfamiliar
-            and is_unfamiliar(self._terms.limits[feature], value)
-            and value not in self._columns[feature].special
-        )
+        column, limit = self._columns[feature], self._terms.limits.familiar[feature]
+        is_warned = value in column.unseen_special if value in column.special else is_unfamiliar(limit, value)
+        return condition.admits(value) and not (self._terms.reviews_unfamiliar and is_warned)
 
 
 @kernel

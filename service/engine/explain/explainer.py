@@ -14,7 +14,8 @@ from service.engine.explain.counterfactual import Counterfactuals
 from service.engine.explain.findings import Findings, Terms, blank_findings, examine
 from service.engine.explain.paths import Paths
 from service.engine.explain.policy import cutoffs, reviews_unfamiliar
-from service.engine.explain.reasons import Reasons, noise_of
+from service.engine.explain.profiles import Profiles
+from service.engine.explain.reasons import Reasons
 from service.engine.explain.tour import build_tour
 from service.engine.explain.verdicts import class_keys
 from service.engine.explain.warnings import limits_of
@@ -41,19 +42,18 @@ class Explainer:
         predictor: Predictor,
         policy: Policy | None,
         summary: Summary | None,
+        profiles: Profiles,
     ) -> None:
         self.predictor, self.summary = predictor, summary
         self._columns, self._classes = columns, class_keys(target)
         packed = predictor.packed
         visits = len(packed.roots) * packed.most_visits, len(packed.nodes)  # without contributions, and with
         self._blocks = [_BLOCK_NODES // (count + len(columns)) + 1 for count in visits]
-        self.reasons = Reasons(columns, target)
+        self.reasons = Reasons(columns, target, packed, profiles)
         self._terms = Terms(
             limits_of(columns),
-            self.reasons.groups,
-            self.reasons.special,
+            self.reasons.grounds,
             build_tour(packed, len(predictor.features)),
-            noise_of(packed),
             predictor.n_outputs,
             -1 if target.positive_index is None else target.positive_index,
             *cutoffs(policy),

@@ -7,27 +7,26 @@ import numpy as np
 from service.engine.compiled import Array, allocating_kernel, inlined
 from service.engine.explain.contributions import Workspace, contribute, workspace
 from service.engine.explain.policy import APPROVE, REVIEW, decide
-from service.engine.explain.reasons import (
+from service.engine.explain.ranking import (
     NO_REASON,
+    PLACES,
     UNFAMILIAR_INPUT,
-    fallback,
-    measure_steps,
-    rank,
-    wording_of,
+    Grounds,
+    Trace,
+    blank_trace,
+    choose_reasons,
 )
 from service.engine.explain.tour import Tour
-from service.engine.explain.warnings import is_all_null, mark_unfamiliar
+from service.engine.explain.warnings import Limits, is_all_null, mark_guarded, mark_unfamiliar
 from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, choose, follow
 
 
 class Terms(NamedTuple):
     """What the pass needs of a model besides its trees."""
 
-    limits: Array  # see `warnings.limits_of`
-    groups: Array  # see `Reasons`
-    special: Array
+    limits: Limits
+    grounds: Grounds
     tour: Tour
-    noise: float
     n_outputs: int
     positive: int  # the class whose probability is the risk; -1 without one
     review: float
@@ -45,11 +44,11 @@ class Findings(NamedTuple):
     contributions: Array  # to the risk, the predicted class or the value; no columns unless asked for
     reasons: Array  # positions in `Reasons.codes`, padded with NO_REASON
     amounts: Array  # the reasons' contributions; NaN for a fallback
-    wordings: Array  # see `wording_of`
+    items: Array  # each reason with its place in the list: see `Reasons.stencil`
 
 
 def blank_findings(n: int, terms: Terms, max_reasons: int, contributions: bool) -> Findings:
-    n_features = len(terms.limits)
+    n_features = len(terms.limits.familiar)
     return Findings(
         np.zeros((n, terms.n_outputs)),
         np.empty(n, np.int64),
@@ -64,12 +63,12 @@ def blank_findings(n: int, terms: Terms, max_reasons: int, contributions: bool) 
 
 @allocating_kernel
 def examine(packed: Packed, terms: Terms, rows: Array, found: Findings) -> None:
-    visits, spare = np.empty(packed.most_visits, VISIT), np.empty((4, rows.shape[1]))
-    work = workspace(packed.depth, rows.shape[1])
+    visits, spare = np.empty(packed.most_visits, VISIT), np.empty(rows.shape[1])
+    work, trace = workspace(packed.depth, rows.shape[1]), blank_trace(rows.shape[1], len(packed.roots))
     for i in range(len(rows)):
         forced = _judge(packed, terms, rows[i], visits, found, i)
         if found.reasons.shape[1] or found.contributions.shape[1]:
-            _account(packed, terms, rows[i], visits, work, spare, found, i, forced)
+            _account(packed, terms, rows[i], visits, work, trace, spare, found, i, forced)
 
 
 @inlined
@@ -79,7 +78,8 @@ def _judge(packed: Packed, terms: Terms, row: Array, visits: Array, found: Findi
     for tree, root in enumerate(packed.roots):
         count = follow(packed, root, row, visits)
         add_ends(packed, tree, visits, count, outputs)
-        mark_unfamiliar(packed, terms.limits, visits[:count], row, unfamiliar)
+        mark_unfamiliar(packed, terms.limits.familiar, visits[:count], row, unfamiliar)
+    mark_guarded(terms.limits, row, unfamiliar)
     unfamiliar[len(row)] = is_all_null(row)
     apply_link(packed, outputs)
     found.labels[i] = choose(packed.costs, outputs)
@@ -98,6 +98,7 @@ def _account(
     row: Array,
     visits: Array,
     work: Workspace,
+    trace: Trace,
     spare: Array,
     found: Findings,
     i: int,
@@ -105,16 +106,27 @@ def _account(
 ) -> None:
     """Find a row's contributions and reasons."""
     output = terms.positive if terms.positive >= 0 else found.labels[i]
-    contributions = found.contributions[i] if found.contributions.shape[1] else spare[0]
+    contributions = found.contributions[i] if found.contributions.shape[1] else spare
     contribute(packed, terms.tour, output, row, work, contributions)
-    reasons, amounts, rises, first = found.reasons[i], found.amounts[i], spare[1], int(forced)
-    if len(reasons) == 0:
+    most = found.reasons.shape[1]
+    if most == 0:
         return
-    for place in range(len(reasons)):
-        reasons[place], amounts[place] = UNFAMILIAR_INPUT if place < first else NO_REASON, np.nan
-    measure_steps(packed, output, row, visits, rises)
-    rank(terms.groups, terms.noise, contributions, rises, spare[2:], reasons[first:], amounts[first:])
-    if reasons[0] == NO_REASON and found.decisions[i] != APPROVE:
-        reasons[0] = fallback(rises, terms.noise)
-    for place in range(len(reasons)):
-        found.wordings[i, place] = wording_of(terms.special, reasons[place], place, row)
+    trace.reasons[0], trace.amounts[0] = UNFAMILIAR_INPUT, np.nan
+    estimate, is_adverse = found.outputs[i, output], found.decisions[i] != APPROVE
+    count = choose_reasons(
+        packed,
+        terms.grounds,
+        output,
+        estimate,
+        row,
+        contributions,
+        visits,
+        trace,
+        int(forced),
+        most,
+        is_adverse,
+    )
+    for place in range(most):
+        found.reasons[i, place] = trace.reasons[place] if place < count else NO_REASON
+        found.amounts[i, place] = trace.amounts[place] if place < count else np.nan
+        found.items[i, place] = found.reasons[i, place] * PLACES + place

@@ -2,7 +2,9 @@
 
 import math
 
-from service.engine.compiled import inlined
+import numpy as np
+
+from service.engine.compiled import Array, inlined
 from service.engine.explain.answers import Decision
 from service.engine.options import Policy
 
@@ -28,6 +30,12 @@ def decide(review: float, decline: float, risk: float) -> int:
 def decision_of(policy: Policy, risk: float) -> Decision:
     """The decision on a record that raises no warning."""
     return DECISIONS[decide(*cutoffs(policy), float(risk))]
+
+
+def decisions_of(policy: Policy, risks: Array, unfamiliar: Array) -> Array:
+    """Positions in `DECISIONS`. `unfamiliar` has each row's flags for warnings."""
+    by_risk = np.searchsorted(cutoffs(policy), risks, "right")
+    return np.asarray(np.maximum(by_risk, REVIEW * (unfamiliar.any(axis=1) & reviews_unfamiliar(policy))))
 
 
 def grade_bands(policy: Policy) -> tuple[list[float], list[str | None]]:

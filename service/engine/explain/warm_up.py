@@ -9,6 +9,7 @@ from service.engine.data.target import Target
 from service.engine.explain.answers import ExplainOptions
 from service.engine.explain.budget import MAX_STEPS, Budget
 from service.engine.explain.explainer import Explainer
+from service.engine.explain.profiles import build_profiles
 from service.engine.explain.writer import Writer
 from service.engine.options import Policy
 from service.engine.tree.nodes import CASE, NODE, TEST, Tree
@@ -23,7 +24,8 @@ def warm_up() -> None:
     tree = Tree(nodes, tests, cases, counts, counts, counts / nodes["weight"][:, None])
     column = Column(name="x", type="numeric", mutable=True, percentiles=[0, 1])
     target = Target(name="y", task="classification", classes=[0, 1], positive_class=1)
-    policy = Policy(decline=0.5)
-    writer = Writer(Explainer([column], target, Predictor([tree]), policy, None), [column], target, policy)
+    policy, predictor = Policy(decline=0.5), Predictor([tree])
+    profiles = build_profiles(predictor, [column], target)
+    writer = Writer(Explainer([column], target, predictor, policy, None, profiles), [column], target, policy)
     options = ExplainOptions(explain=["paths", "reasons", "contributions", "counterfactual"])
     writer.write([{"x": 1}], options, Budget(MAX_STEPS))

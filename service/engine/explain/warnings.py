@@ -1,8 +1,12 @@
-"""Values that training gives no ground for. Only those that a record's paths meet can change its answer."""
+"""Values that training gives no ground for.
+
+Most count only where a record's paths meet them. A stated range and a special code that training never saw
+count wherever they are, since the trees cannot have learned to look for them.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,9 +36,52 @@ def familiar_range(column: Column) -> tuple[float, float]:
     return column.low - width, column.high + width
 
 
-def limits_of(columns: Sequence[Column]) -> Array:
-    """For each column: its familiar range, and 1 if a null is a surprise."""
-    return np.array([(*familiar_range(column), is_rarely_null(column)) for column in columns], float)
+def is_guarded(column: Column) -> bool:
+    """Whether a value can raise a warning off the record's paths."""
+    return bool(column.range or column.unseen_special)
+
+
+class Limits(NamedTuple):
+    familiar: Array  # (inputs, 3): the familiar range, and 1 if a null is a surprise
+    guarded: Array  # the positions of the inputs that are always checked
+    stated: Array  # (guarded, 2): the `range`
+    special: Array  # (guarded, codes): special codes, padded with NaN
+    unseen: Array
+
+
+def limits_of(columns: Sequence[Column]) -> Limits:
+    guarded = {at: column for at, column in enumerate(columns) if is_guarded(column)}
+    return Limits(
+        np.array([(*familiar_range(column), is_rarely_null(column)) for column in columns], float),
+        np.array(list(guarded), np.int64),
+        padded([column.range or () for column in guarded.values()], 2),
+        padded([column.special for column in guarded.values()]),
+        padded([column.unseen_special for column in guarded.values()]),
+    )
+
+
+def padded(rows: Sequence[Sequence[float]], least_width: int = 0) -> Array:
+    matrix = np.full((len(rows), max([least_width, *map(len, rows)])), np.nan)
+    for into, row in zip(matrix, rows, strict=True):
+        into[: len(row)] = row
+    return matrix
+
+
+@inlined
+def is_among(codes: Array, value: float) -> bool:
+    found = False
+    for code in codes:
+        found |= code == value
+    return found
+
+
+@inlined
+def mark_guarded(limits: Limits, row: Array, unfamiliar: Array) -> None:
+    for at, feature in enumerate(limits.guarded):
+        value = row[feature]
+        is_outside = value < limits.stated[at, 0] or value > limits.stated[at, 1]
+        if is_among(limits.unseen[at], value) or (is_outside and not is_among(limits.special[at], value)):
+            unfamiliar[feature] = True
 
 
 @inlined
@@ -79,6 +126,11 @@ def _about(column: Column, value: float) -> dict[str, Any]:
         code, detail = "unexpected_missing", "is null, as it was in fewer than 1 of 200 training rows"
     elif column.type == "categorical" and value == UNSEEN_LEVEL:
         code, detail = "unseen_category", "has a level that was in no training row"
+    elif value in column.special:
+        code, detail = (
+            "unseen_special",
+            f"is {decode(column, value)}, a special code that no training row had",
+        )
     elif column.range is not None:
         low, high = (decode(column, bound) for bound in column.range)
         code, detail = "out_of_range", f"is outside its range of {low} to {high}"

@@ -90,7 +90,7 @@ class Writer:
         forms = self._forms_of(_Manner(model, parts, n_reasons), rows, found, budget)
 
         slots: list[Iterable[bytes]]
-        slots = [map(self._reasons[options.language], found.wordings.ravel().tolist())] * n_reasons
+        slots = [map(self._reasons[options.language], found.items.ravel().tolist())] * n_reasons
         if "counterfactual" in parts:
             slots.append(map(self._counterfactual, records, rows.tolist(), found.labels, repeat(budget)))
         slots.append(self._warnings(rows, found.unfamiliar))
@@ -168,7 +168,8 @@ class Writer:
             found = self._explainer.examine(np.array([changed]))
             return bool(found.decisions[0] == APPROVE if self._policy else found.labels[0] != label)
 
-        changed = self._explainer.counterfactuals.find(row, reaches_goal, budget)
+        is_advice = bool(self._policy) or label == self._target.positive_index
+        changed = self._explainer.counterfactuals.find(row, reaches_goal, is_advice, budget)
         if changed is None:
             return b"null"
         changes = [

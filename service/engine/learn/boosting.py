@@ -7,7 +7,6 @@ import numpy as np
 
 from service.engine.card import Tuning
 from service.engine.compiled import Array, kernel
-from service.engine.data.folds import hold_out
 from service.engine.learn import losses
 from service.engine.learn.grower.growth import Grower, check_size
 from service.engine.learn.grower.keys import INDEX
@@ -31,9 +30,8 @@ def fit_boosted(problem: Problem, report: Report) -> Fit:
     most = _most_rounds(problem)
     if not problem.params["early_stopping"]:
         return _fit_rounds(problem, most, report)
-    rows, is_small = problem.rows, len(problem.rows) < _REFIT_BELOW
-    seed = problem.params["random_state"] + 2
-    held = rows[hold_out(problem.sample.y[rows], problem.n_classes > 0, 0.2 if is_small else 0.1, seed)]
+    is_small = len(problem.rows) < _REFIT_BELOW
+    held = problem.held_out(0.2 if is_small else 0.1, 2)
     if not len(held):
         return _fit_rounds(problem, min(most, _ROUNDS), report)
     booster = _Booster(problem, problem.without(held))

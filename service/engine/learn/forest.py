@@ -28,8 +28,7 @@ def fit_forest(problem: Problem, report: Report) -> Fit:
 
     def grow_member(number: int) -> tuple[Tree, Array, Array, Array]:
         random = np.random.default_rng([problem.params["random_state"], number])
-        draws = np.bincount(random.choice(problem.rows, len(problem.rows)), minlength=n_rows)
-        labels = problem.labels(draws * problem.weight)
+        labels = problem.labels(_bootstrap(problem, random) * problem.weight)
         grower = Grower(ranks, recipe, problem.split_signs, labels, problem.n_classes)
         tree = estimated(grower.grow(seed=int(random.integers(2**63))).tree, problem.signs)
         route_the_rest(tree, problem.ranks.values, labels)
@@ -43,10 +42,40 @@ def fit_forest(problem: Problem, report: Report) -> Fit:
         check_size(n_nodes := n_nodes + len(tree.nodes))
         _vote(output, ends, in_bag, sums, votes)
     with np.errstate(invalid="ignore"):
-        out_of_bag = sums[1] / votes[:, None]
-    return Fit(
-        Predictor(trees, "mean", costs=problem.costs), chosen, fitted=sums[0] / n_trees, out_of_bag=out_of_bag
-    )
+        fitted, out_of_bag = sums[0] / n_trees, sums[1] / votes[:, None]
+    if problem.class_weight is not None:  # It tilts the splits, and risk must be a real rate.
+        transfer = _calibration(problem, np.where(np.isnan(out_of_bag), fitted, out_of_bag))
+        trees = [tree.with_output(_moved(tree.output, transfer)) for tree in trees]
+        fitted, out_of_bag = _moved(fitted, transfer), _moved(out_of_bag, transfer)
+    # Among roots alone, a row's absence is all that moves its answer, and moves it the wrong way.
+    has_splits = n_nodes > n_trees
+    predictor = Predictor(trees, "mean", costs=problem.costs)
+    return Fit(predictor, chosen, fitted=fitted, out_of_bag=out_of_bag if has_splits else None)
+
+
+def _bootstrap(problem: Problem, random: np.random.Generator) -> Array:
+    """How often each row is drawn. A group is drawn whole."""
+    if problem.groups is None:
+        return np.bincount(random.choice(problem.rows, len(problem.rows)), minlength=len(problem.sample))
+    n_groups, draws = problem.groups.max() + 1, np.zeros(len(problem.sample))
+    draws[problem.rows] = np.bincount(random.integers(n_groups, size=n_groups), minlength=n_groups)[
+        problem.groups
+    ]
+    return draws
+
+
+def _calibration(problem: Problem, outputs: Array) -> tuple[Array, Array]:
+    """The share of its probability that each class must give up, for its mean to be its real rate; and each
+    class's share of all that is given up. Unlike a shift of the odds, this moves a pure leaf too."""
+    rates = np.bincount(problem.sample.y.astype(np.intp), problem.weight, problem.n_classes)
+    means = (outputs * problem.weight[:, None]).sum(axis=0)
+    excess, lack = np.maximum(means - rates, 0), np.maximum(rates - means, 0)
+    return excess / np.where(means > 0, means, 1) * lack.any(), lack / (lack.sum() or 1)
+
+
+def _moved(outputs: Array, transfer: tuple[Array, Array]) -> Array:
+    given = outputs * transfer[0]
+    return np.asarray(np.minimum(outputs - given + given.sum(axis=1, keepdims=True) * transfer[1], 1))
 
 
 def _leaf_size(problem: Problem) -> int:

@@ -2,12 +2,16 @@
 
 import numpy as np
 
-from service.engine.data.notice import Notice
+from service.engine.compiled import Array
+from service.engine.data.notice import Notice, listed
 from service.engine.data.sample import Sample
+from service.engine.evidence import Evidence
 from service.engine.learn import complexity
 from service.engine.learn.grower.ranking import rank
 from service.engine.learn.grower.state import BINARY
 from service.engine.learn.problem import Problem
+from service.engine.model import Model
+from service.engine.report.drift import drift_of_rows
 from service.engine.tree.predictor import Predictor
 
 _SUSPECT_FROM = 0.15  # of the model's gain
@@ -24,6 +28,28 @@ def single_leaf(predictor: Predictor) -> list[Notice]:
         "the target, or the rows may be too few."
     )
     return [Notice(code="single_leaf", detail=detail)]
+
+
+def in_sample(evidence: Evidence) -> list[Notice]:
+    if evidence.metrics["measured_on"] != "validation" or not evidence.metrics["in_sample"]:
+        return []
+    detail = (
+        "The validation dataset repeats training rows, so its figures flatter the model. "
+        "Validate on other rows, or leave `validation` out."
+    )
+    return [Notice(code="in_sample_validation", detail=detail)]
+
+
+def unlike_labelled(model: Model, unlabelled: Array) -> list[Notice]:
+    """Applicants who were declined have no outcome, so a model that learns from the rest has not met them."""
+    shifts = drift_of_rows(model, unlabelled).inputs
+    if not (names := [shift.name for shift in shifts if shift.verdict in ("moderate", "major")]):
+        return []
+    detail = (
+        f"The rows with no `{model.target.name}` differ from the others in {listed(names)}. If they were "
+        "declined, the model has not learned their risk, and may approve applicants like them."
+    )
+    return [Notice(code="unlabelled_differ", feature=names[0], detail=detail)]
 
 
 def leakage(problem: Problem, importances: dict[str, float]) -> list[Notice]:

@@ -11,6 +11,7 @@ import numpy as np
 from service.engine.card import PruningStep, RootSplit, Tuning
 from service.engine.compiled import Array, Result, as_ready
 from service.engine.data.column import Column
+from service.engine.data.folds import assign_folds, hold_out
 from service.engine.data.sample import Sample
 from service.engine.data.target import Target
 from service.engine.learn.grower import state
@@ -77,12 +78,38 @@ class Problem:
         weight[rows] = 0
         return replace(self, weight=weight, is_last=False)
 
+    def folds(self, most: int, seed_offset: int) -> list[Array]:
+        """The rows of each fold. There are fewer folds if there are fewer groups, or rows."""
+        rows, groups = self.rows, self.groups
+        seed = self.params["random_state"] + seed_offset
+        folds = assign_folds(self.sample.y[rows], self.n_classes > 0, most, seed, groups)
+        return [rows[folds == fold] for fold in range(folds.max() + 1)]
+
+    def held_out(self, fraction: float, seed_offset: int, by_class: bool = True) -> Array:
+        seed, is_classes = self.params["random_state"] + seed_offset, by_class and self.n_classes > 0
+        return np.asarray(
+            self.rows[hold_out(self.sample.y[self.rows], is_classes, fraction, seed, self.groups)]
+        )
+
+    @cached_property
+    def groups(self) -> Array | None:
+        """Of `rows`, numbered from 0."""
+        groups = self.sample.groups
+        return None if groups is None else np.unique(groups[self.rows], return_inverse=True)[1]
+
+    def leaving_out(self, marked: Array) -> Self:
+        """No split may use the marked inputs."""
+        features = self.ranks.features.copy()
+        features["is_left_out"] = marked
+        return replace(self, ranks=self.ranks._replace(features=features))
+
     def with_params(self, **params: Any) -> Self:
         return replace(self, params=self.params | params)
 
     def subset(self, rows: Array) -> Sample:
         values = self.ranks.values.take(rows, axis=1).T
-        return Sample(values, self.sample.y[rows], self.weight[rows], self.sample.rows[rows])
+        groups = None if self.sample.groups is None else self.sample.groups[rows]
+        return Sample(values, self.sample.y[rows], self.weight[rows], self.sample.rows[rows], groups)
 
     def labels(self, weight: Array | None = None) -> Labels:
         """An ensemble gives each tree's own weights, and needs the leaves that rows end in."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from service.engine.card import PruningStep, RootSplit, Tuning
 from service.engine.compiled import Array
-from service.engine.data.folds import hold_out
 from service.engine.learn import complexity, pruning, tuning
 from service.engine.learn.error_based import error_based
 from service.engine.learn.grower.growth import Grown
@@ -71,8 +70,7 @@ def _error_based(problem: Problem, report: Report) -> Fit:
 
 def _reduced_error(problem: Problem, report: Report) -> Fit:
     """Quinlan (1987). The tree that is left is then counted on all the training rows."""
-    rows, seed = problem.rows, problem.params["random_state"] + 2
-    held = rows[hold_out(problem.sample.y[rows], problem.n_classes > 0, _PRUNING_SHARE, seed)]
+    rows, held = problem.rows, problem.held_out(_PRUNING_SHARE, 2)
     grown, tree = _grow(problem.without(held), report)
     counted, output = tally(tree, problem.subset(held)), estimated(tree, problem.signs).output
     if problem.n_classes:
@@ -86,7 +84,7 @@ def _reduced_error(problem: Problem, report: Report) -> Fit:
 
 def _cost_complexity(problem: Problem, report: Report) -> Fit:
     ccp_alpha = problem.params["ccp_alpha"]
-    if ccp_alpha is None and len(problem.rows) > 1:
+    if ccp_alpha is None and len(problem.rows) > 1 and (problem.groups is None or problem.groups.any()):
         return _self_tuned(problem, report)
     grown = problem.grow(problem.recipe(), report, problem.is_last)
     alphas = complexity.critical_alphas(grown, complexity.savings(grown))
@@ -95,7 +93,7 @@ def _cost_complexity(problem: Problem, report: Report) -> Fit:
 
 
 def _self_tuned(problem: Problem, report: Report) -> Fit:
-    choice = tuning.choose(problem, lambda done: report(0.9 * done))
+    problem, choice = tuning.choose(problem, lambda done: report(0.9 * done))
     grown, alphas = tuning.grow_cautiously(problem, choice.trial.leaf_size)
     steps = complexity.steps(alphas)
     ccp_alpha = float(steps[steps <= choice.ccp_alpha][-1])
@@ -115,6 +113,9 @@ def _self_tuned(problem: Problem, report: Report) -> Fit:
             chosen=chosen,
             method=f"{measure}, in {len(choice.trial.folds)}-fold cross-validation",
             error=errors[choice.shrinkage_at, 0],
+            left_out=[
+                problem.columns[at].name for at in np.flatnonzero(problem.ranks.features["is_left_out"])
+            ],
         ),
         pruning_path=_path(grown, alphas, choice),
     )
@@ -143,6 +144,8 @@ def _root_splits(problem: Problem, grown: Grown) -> list[RootSplit]:
     candidates = grown.root_candidates
     per_row = problem.recipe()["scale"] / grown.sums[0, WEIGHT]
     found = np.flatnonzero(candidates["is_drawn"] & (candidates["gain"] > NO_GAIN))
+    is_left_out = problem.ranks.features["is_left_out"]
+    merits = np.where(is_left_out, candidates["gain"], candidates["merit"])
     return [
         RootSplit(
             feature=problem.columns[index].name,
@@ -152,7 +155,7 @@ def _root_splits(problem: Problem, grown: Grown) -> list[RootSplit]:
             if _has_cut(problem, index, candidates["low"][index])
             else None,
         )
-        for index in found[np.argsort(-candidates["merit"][found], kind="stable")][:_MOST_ROOT_SPLITS]
+        for index in found[np.lexsort((-merits[found], is_left_out[found]))][:_MOST_ROOT_SPLITS]
     ]
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from service.engine.compiled import Array
-from service.engine.data.folds import hold_out
 from service.engine.data.sample import Sample
 from service.engine.learn.grower.growth import Grower, sum_upward
 from service.engine.learn.grower.state import GINI, SQUARES, Labels
@@ -33,7 +32,7 @@ def summarise(problem: Problem, made: Fit, validation: Sample | None) -> Summary
     positive = problem.target.positive_index
     shown = slice(None) if positive is None else slice(positive, positive + 1)
     if validation is None:
-        held = np.flatnonzero(hold_out(problem.sample.y, False, 0.2, problem.params["random_state"] + 3))
+        held = problem.held_out(0.2, 3, by_class=False)
         tree, ends = _mimic(problem, problem.without(held).weight, outputs[:, shown], shown)
         ends, truth, weight = ends[held], outputs[held, shown], problem.weight[held]
     else:

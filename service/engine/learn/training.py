@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from service.engine.card import Training
-from service.engine.compiled import Array
-from service.engine.data.folds import assign_folds
-from service.engine.data.preparation import prepare
-from service.engine.data.sample import Prepared, Sample
+from service.engine.data.preparation import Prepared, prepare
+from service.engine.data.sample import Sample
+from service.engine.inheritance import resolve
 from service.engine.learn import guards
 from service.engine.learn.algorithms import ALGORITHMS, Algorithm, check_params, resolve_params
 from service.engine.learn.grower.ranking import rank
@@ -19,8 +18,9 @@ from service.engine.learn.permutation import permutation_importances
 from service.engine.learn.problem import Problem, Report, in_turn
 from service.engine.learn.summary import summarise
 from service.engine.model import Model
-from service.engine.options import TrainOptions, inherit, parse
+from service.engine.options import Inherited, TrainOptions
 from service.engine.report.assess import assess
+from service.engine.report.out_of_fold import OutOfFold
 from service.engine.report.tally import weights_of
 from service.engine.tree.costs import cost_matrix
 from service.engine.tree.impurity import importances
@@ -37,15 +37,19 @@ def train(
     validation, validation_frame = options.get("validation"), None
     if isinstance(validation, dict) and not isinstance(validation.get("dataset", ""), str):
         options["validation"], validation_frame = validation | {"dataset": "frame"}, validation["dataset"]
-    parsed = inherit(options, based_on.options) if based_on else parse(TrainOptions, options)
-    if based_on and "validation" not in options and getattr(parsed.validation, "dataset", None):
+    parsed, inherited = resolve(options, based_on)
+    if based_on and "validation" not in options and parsed.holdout.dataset:
         detail = "The `based_on` model was validated on a table of its own. Give `validation` again."
         raise Invalid("invalid_validation", detail, field="validation")
-    return fit(frame, parsed, validation_frame, progress)
+    return fit(frame, parsed, validation_frame, progress, inherited)
 
 
 def fit(
-    frame: Any, options: TrainOptions, validation_frame: Any = None, progress: Progress | None = None
+    frame: Any,
+    options: TrainOptions,
+    validation_frame: Any = None,
+    progress: Progress | None = None,
+    inherited: Inherited | None = None,
 ) -> Model:
     def stage(name: str, start: float, end: float) -> Report:
         def report(done: float) -> None:
@@ -57,7 +61,7 @@ def fit(
 
     check_params(options)
     stage("preparing", 0, 0.1)
-    prepared, algorithm = prepare(frame, options, validation_frame), ALGORITHMS[options.algorithm]
+    prepared, algorithm = prepare(frame, options, validation_frame, inherited), ALGORITHMS[options.algorithm]
     del frame, validation_frame  # A job's table is as large as the sample that was made of it.
     problem = _pose(prepared, options, algorithm)
     out_of_fold, start = None, 0.1
@@ -86,7 +90,9 @@ def fit(
         root_splits=made.root_splits,
     )
     summary = summarise(problem, made, prepared.validation) if is_ensemble else None
-    model = Model(prepared.columns, prepared.target, predictor, options, training, summary=summary)
+    model = Model(
+        prepared.columns, prepared.target, predictor, options, training, None, summary, prepared.grouping
+    )
     evidence = assess(
         model,
         prepared.train,
@@ -95,7 +101,13 @@ def fit(
         out_of_bag=made.out_of_bag,
         fitted=made.fitted,
     )
-    return replace(model, evidence=evidence)
+    model = replace(model, evidence=evidence)
+    warnings = [
+        *training.warnings,
+        *guards.in_sample(evidence),
+        *guards.unlike_labelled(model, prepared.unlabelled),
+    ]
+    return replace(model, training=training.model_copy(update={"warnings": warnings}))
 
 
 def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> Problem:
@@ -118,22 +130,21 @@ def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> Pr
 
 def _cross_validate(
     problem: Problem, algorithm: Algorithm, n_folds: int, report: Report
-) -> tuple[Array, list[tuple[Sample, Predictor]]]:
+) -> tuple[OutOfFold, list[tuple[Sample, Predictor]]]:
     """Each row's outputs from a model that made all its choices without it; and each fold's trial."""
-    n_folds = min(n_folds, len(problem.sample))
-    folds = assign_folds(problem.sample.y, problem.n_classes > 0, n_folds, problem.params["random_state"])
-    outputs = np.empty((len(folds), problem.n_classes or 1))
+    folds, n_rows = problem.folds(n_folds, 0), len(problem.sample)
+    found = OutOfFold(np.empty((n_rows, problem.n_classes or 1)), np.empty(n_rows))
 
     def try_fold(fold: int) -> tuple[Sample, Predictor]:
-        held = np.flatnonzero(folds == fold)
+        held = folds[fold]
         sample, predictor = (
             problem.subset(held),
             algorithm.fit(problem.without(held), lambda _: None).predictor,
         )
-        outputs[held] = predictor.outputs(sample.values)
+        found.outputs[held], found.folds[held] = predictor.outputs(sample.values), fold
         return sample, predictor
 
-    return outputs, list(in_turn(try_fold, range(n_folds), report))
+    return found, list(in_turn(try_fold, range(len(folds)), report))
 
 
 def warm_up() -> None:

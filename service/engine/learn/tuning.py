@@ -1,5 +1,6 @@
 """Choose a tree's leaf size, shrinkage and pruning by cross-validation. Every fold shares the one sort."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -7,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from service.engine.compiled import Array, kernel
-from service.engine.data.folds import assign_folds
 from service.engine.data.sample import Sample
 from service.engine.learn import complexity
 from service.engine.learn.grower.growth import Grown
 from service.engine.learn.grower.state import BINARY, SQUARES, WEIGHT
 from service.engine.learn.losses import node_errors, summed_error
 from service.engine.learn.problem import Problem, Report, in_turn
+from service.engine.learn.relevance import find_noise
 from service.engine.report.tally import tally, weights_of
 from service.engine.tree.estimates import estimated
+from service.engine.tree.nodes import Tree
 
 _FOLDS = 5
 _FEW_NUMBERS = 20_000  # rows; squared errors have long tails, and so few call for twice the folds
@@ -49,6 +51,7 @@ class Trial:
     leaf_size: int | float
     shrinkages: tuple[float, ...]
     folds: list[_Fold]
+    trees: list[tuple[Tree, Array]]  # each fold's, with its held-out rows
 
     def figures(self, ccp_alphas: Array) -> tuple[Array, Array, Array]:
         """Error, AUC (NaN without two classes) and leaves; each by shrinkage and `ccp_alpha`."""
@@ -88,17 +91,28 @@ class Choice(NamedTuple):
     score: float
     error_left: float
 
+    def pruned_trees(self) -> Iterator[tuple[Tree, Array]]:
+        """Each fold's, with its held-out rows."""
+        trial = self.trial
+        for fold, (tree, held) in zip(trial.folds, trial.trees, strict=True):
+            tree = tree.collapsed(fold.alphas <= complexity.bars(self.ccp_alpha))
+            yield estimated(tree, trial.problem.signs, trial.shrinkages[self.shrinkage_at]), held
 
-def choose(problem: Problem, report: Report) -> Choice:
-    """The usual leaf size is tried first, and then the other that its result points to."""
-    if given := problem.params.get("min_samples_leaf", 1):
-        return _trial(problem, given, report).best
-    first = _trial(problem, _USUAL_LEAF, lambda done: report(done / 2)).best
+
+def choose(problem: Problem, report: Report) -> tuple[Problem, Choice]:
+    """The usual leaf size is tried first, and then the other that its result points to. The first trial
+    also shows which inputs are noise, and the problem that is returned leaves those out."""
+    given = problem.params.get("min_samples_leaf", 1)
+    first = _trial(problem, given or _USUAL_LEAF, lambda done: report(done / (1 if given else 2))).best
+    if problem.style == BINARY:
+        problem = problem.leaving_out(find_noise(problem, first.pruned_trees))
+    if given:
+        return problem, first
     wants_small = first.error_left < _CLEAR_SIGNAL or len(problem.rows) < 4 * _LARGE_LEAF
     second = _trial(
         problem, _SMALL_LEAF if wants_small else _LARGE_LEAF, lambda done: report((1 + done) / 2)
     ).best
-    return min(first, second, key=lambda choice: (choice.score, -choice.trial.leaf_size))
+    return problem, min(first, second, key=lambda choice: (choice.score, -choice.trial.leaf_size))
 
 
 def grow_cautiously(problem: Problem, leaf_size: int | float) -> tuple[Grown, Array]:
@@ -119,25 +133,27 @@ def grow_cautiously(problem: Problem, leaf_size: int | float) -> tuple[Grown, Ar
 def _trial(problem: Problem, leaf_size: int | float, report: Report) -> Trial:
     rows, given = problem.rows, problem.params["shrinkage"]
     shrinkages = _SHRINKAGES if given is None else (given,)
-    n_folds = min(_FOLDS if problem.n_classes or len(rows) >= _FEW_NUMBERS else 2 * _FOLDS, len(rows))
-    folds = assign_folds(
-        problem.sample.y[rows], problem.n_classes > 0, n_folds, problem.params["random_state"] + 1
-    )
+    folds = problem.folds(_FOLDS if problem.n_classes or len(rows) >= _FEW_NUMBERS else 2 * _FOLDS, 1)
 
-    def try_fold(fold: int) -> _Fold:
-        held = rows[folds == fold]
+    def try_fold(fold: int) -> tuple[_Fold, Tree]:
+        held = folds[fold]
         return _fold(problem.without(held), problem.subset(held), leaf_size, shrinkages)
 
-    return Trial(problem, leaf_size, shrinkages, list(in_turn(try_fold, range(n_folds), report)))
+    results, trees = zip(*in_turn(try_fold, range(len(folds)), report), strict=True)
+    return Trial(problem, leaf_size, shrinkages, list(results), list(zip(trees, folds, strict=True)))
 
 
-def _fold(problem: Problem, held: Sample, leaf_size: int | float, shrinkages: tuple[float, ...]) -> _Fold:
+def _fold(
+    problem: Problem, held: Sample, leaf_size: int | float, shrinkages: tuple[float, ...]
+) -> tuple[_Fold, Tree]:
     grown, alphas = grow_cautiously(problem, leaf_size)
     counted = tally(grown.tree, held)
     outputs = np.stack([estimated(grown.tree, problem.signs, shrinkage).output for shrinkage in shrinkages])
     at_root = summed_error(np.tile(outputs[0, 0], (len(held), 1)), held.y, weights_of(held))
     errors = node_errors(counted, outputs, outputs[0, 0])
-    return _Fold(grown.tree.parents, alphas, counted.totals.copy(), outputs[..., -1].copy(), errors, at_root)
+    return _Fold(
+        grown.tree.parents, alphas, counted.totals.copy(), outputs[..., -1].copy(), errors, at_root
+    ), grown.tree
 
 
 @kernel

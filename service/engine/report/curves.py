@@ -28,7 +28,7 @@ class Cutoff(Result):
 
     cutoff: float | None = Field(description="Null in the last entry, which approves every row.")
     approval_rate: float
-    bad_rate: float | None = Field(description="Among the approved.")
+    bad_rate: float | None = Field(description="Among the approved that have a label.")
     bad_declined: float | None = Field(description="The true positive rate.")
     good_declined: float | None = Field(description="The false positive rate.")
 
@@ -59,14 +59,15 @@ def bands(outcomes: Outcomes) -> list[Band]:
 
 def cutoffs(outcomes: Outcomes) -> list[Cutoff]:
     """From approving no row to approving all: at every distinct risk, or evenly spread if there are many."""
-    risks, *sides = outcomes.ranking
-    good, bad = (np.append(0, np.cumsum(side)) for side in sides)  # approved at each cut-off
-    approved = good + bad
+    (risks, others, all_bad), known = outcomes.ranking, outcomes.labelled.ranking
+    below = np.append(np.searchsorted(known.risks, risks), len(known.risks))
+    good, bad = (np.append(0, np.cumsum(side))[below] for side in known[1:])  # approved at each cut-off
+    approved = np.append(0, np.cumsum(others + all_bad))
     return [
         Cutoff(
             cutoff=risks[at] if at < len(risks) else None,
             approval_rate=approved[at] / approved[-1],
-            bad_rate=ratio(bad[at], approved[at]),
+            bad_rate=ratio(bad[at], good[at] + bad[at]),
             bad_declined=ratio(bad[-1] - bad[at], bad[-1]),
             good_declined=ratio(good[-1] - good[at], good[-1]),
         )

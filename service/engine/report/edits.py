@@ -14,7 +14,7 @@ from service.engine.data.preparation import labelled
 from service.engine.data.sample import Sample
 from service.engine.data.values import parse
 from service.engine.model import Model
-from service.engine.options import Label, Options, Validation
+from service.engine.options import Label, Options
 from service.engine.report.assess import assess
 from service.engine.report.fingerprint import own_rows
 from service.engine.report.tally import recounted, tally
@@ -47,6 +47,7 @@ def check_edits(model: Model, edits: Sequence[Edit]) -> None:
 
 def edited(model: Model, edits: Sequence[Edit], frame: Any, validation_frame: Any = None) -> Model:
     """`frame` is the table that the model was trained on; `validation_frame` its `validation.dataset`."""
+    model = model.with_fixed_directions()
     tree, pruned, changed = _applied(model, edits)
     train, validation = _rows(model, frame, validation_frame)
     tree = _recounted(tree, train)
@@ -118,11 +119,11 @@ def _below(tree: Tree, marked: Array) -> Array:
 
 
 def _rows(model: Model, frame: Any, validation_frame: Any) -> tuple[Sample, Sample | None]:
-    own, kind = own_rows(model, frame), model.options.validation
+    own = own_rows(model, frame)
     if own is None:
         detail = "Edits are counted on the rows that the model was trained on, and this is another table."
         raise Invalid("not_training_data", detail, field="edits")
-    if isinstance(kind, Validation) and kind.dataset is not None and validation_frame is not None:
+    if model.options.holdout.dataset is not None and validation_frame is not None:
         return own[0], labelled(model.columns, model.target, model.options, validation_frame)
     return own
 

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from service.engine.compiled import Array
+from service.engine.data.encoding import parse_columns, stack
 from service.engine.data.frames import Table, no_such_column
-from service.engine.data.preparation import labelled
+from service.engine.data.holdout import later_rows
+from service.engine.data.preparation import check_readable, labelled, unlabelled
 from service.engine.data.sample import Sample
 from service.engine.evidence import Figures, Measured, MeasuredOn, Result
 from service.engine.explain.answers import Decision
-from service.engine.explain.policy import DECISIONS
+from service.engine.explain.policy import DECISIONS, decisions_of
 from service.engine.model import Model
 from service.engine.options import Options
+from service.engine.report import out_of_fold
 from service.engine.report.curves import Band, Cutoff, bands, cutoffs
 from service.engine.report.fingerprint import has_training_rows, own_rows
 from service.engine.report.groups import Period, amounts, groups
@@ -29,7 +32,7 @@ from service.errors import Invalid
 class EvaluateOptions(Options):
     subset: Literal["validation", "train", "all"] | None = Field(
         default=None,
-        description="Which rows of the model's own dataset. The default is its validation rows, if any.",
+        description="Which rows of the model's own dataset. The default is what it was validated on.",
     )
     by: str | None = Field(default=None, description="A column to give figures for each value of.")
     period: Period | None = Field(default=None, description="For a date in `by`. The default is `month`.")
@@ -48,6 +51,7 @@ class Group(Result):
     value: str | None
     share: float
     in_sample: bool
+    unlabelled_rows: int = 0
     metrics: Figures
     against: Figures | None = None
 
@@ -64,12 +68,18 @@ class Comparison(Result):
 class Evaluation(Result):
     metrics: Measured
     in_sample: bool = Field(description="Some of the rows are training rows, so the figures flatter.")
+    unlabelled_rows: int = Field(
+        default=0, description="They count in the shares of decisions, and in no rate of bad outcomes."
+    )
     amount: str | None = None
     bands: list[Band] | None = None
     cutoffs: list[Cutoff] | None = None
     decisions: dict[Decision, RowSet] | None = Field(default=None, description="Under the model's policy.")
     groups: list[Group] | None = None
     against: Comparison | None = None
+
+
+_Own: TypeAlias = tuple[Sample, Sample | None]  # the training rows, and any validation rows
 
 
 class _Judged(NamedTuple):
@@ -111,12 +121,18 @@ def evaluate(
     progress(0.0, "reading")
     own = own_rows(model, frame)
     sample, on = _subset(model, frame, own, options.subset)
+    others = _unlabelled(model, frame, own, on)
+    sample = _joined(sample, others)
     if options.amount is not None:
-        weight = weights_of(sample) * amounts(table, sample.rows, options.amount)
+        weight = weights_of(sample) * amounts(table, sample.rows, options.amount, np.isnan(sample.y))
         sample = _part(replace(sample, weight=weight), weight > 0)
     progress(0.4, "scoring")
+    if against:
+        values = stack(parse_columns(against.columns, table), sample.rows)
+        is_read = check_readable(against.columns, table, replace(sample, values=values))
+        sample, its_sample = _part(sample, is_read), _part(replace(sample, values=values), is_read)
     ours = _judge(model, sample, own, on)
-    theirs = _judge_other(against, model, frame, sample) if against else None
+    theirs = _judge_other(against, frame, its_sample, on) if against else None
     progress(0.8, "measuring")
     outcomes, is_risk = ours.outcomes, model.target.positive_class is not None
     decided = {name: row_set(outcomes, ours.verdicts.positions == at) for at, name in enumerate(DECISIONS)}
@@ -124,8 +140,9 @@ def evaluate(
     return Evaluation(
         metrics=ours.metrics,
         in_sample=ours.metrics["in_sample"],
+        unlabelled_rows=len(others),
         amount=options.amount,
-        bands=bands(outcomes) if is_risk else None,
+        bands=bands(outcomes.labelled) if is_risk else None,
         cutoffs=cutoffs(outcomes) if is_risk else None,
         decisions=decided if model.options.policy else None,
         groups=None if parts is None else [_group(*part, ours, theirs) for part in parts],
@@ -133,9 +150,8 @@ def evaluate(
     )
 
 
-def _subset(
-    model: Model, frame: Any, own: tuple[Sample, Sample | None] | None, subset: str | None
-) -> tuple[Sample, MeasuredOn]:
+def _subset(model: Model, frame: Any, own: _Own | None, subset: str | None) -> tuple[Sample, MeasuredOn]:
+    """The labelled rows to judge on."""
     if own is None:
         if subset in ("train", "validation"):
             detail = (
@@ -144,6 +160,8 @@ def _subset(
             raise Invalid("invalid_subset", detail, field="subset")
         return labelled(model.columns, model.target, model.options, frame), "dataset"
     train, validation = own
+    if subset in (None, "validation") and model.evidence and model.evidence.out_of_fold:
+        return train, "cross_validation"
     if validation is None and subset == "validation":
         detail = (
             "The model trained on every row of this dataset. Evaluate it on another, or leave `subset` out."
@@ -156,30 +174,55 @@ def _subset(
     return validation, "validation"
 
 
+def _unlabelled(model: Model, frame: Any, own: _Own | None, on: MeasuredOn) -> Sample:
+    """Beside one side of a split, they are those of its period, or else weigh its share of the rows."""
+    found = unlabelled(model.columns, model.target, model.options, frame)
+    if own is None or own[1] is None or on == "all" or not len(found):
+        return found
+    if model.options.holdout.column is not None:
+        is_later = later_rows(Table(frame), model.options, np.arange(Table(frame).height), may_have_gaps=True)
+        return _part(found, is_later[found.rows] == (on == "validation"))
+    share = len(own[1] if on == "validation" else own[0]) / (len(own[0]) + len(own[1]))
+    return replace(found, weight=weights_of(found) * share)
+
+
+def _joined(first: Sample, second: Sample) -> Sample:
+    """In the table's order."""
+    if not len(second):
+        return first
+    order = np.argsort(np.append(first.rows, second.rows))
+    parts = ((own.values, own.y, weights_of(own), own.rows) for own in (first, second))
+    return Sample(*(np.concatenate(pair)[order] for pair in zip(*parts, strict=True)))
+
+
 def _part(sample: Sample, marked: Array) -> Sample:
     if marked.all():
         return sample
     return Sample(sample.values[marked], sample.y[marked], weights_of(sample)[marked], sample.rows[marked])
 
 
-def _judge(model: Model, sample: Sample, own: tuple[Sample, Sample | None] | None, on: MeasuredOn) -> _Judged:
-    found = model.explainer.examine(sample.values) if model.options.policy else None
-    outcomes = outcomes_of(model, sample, found.outputs if found else None)
+def _judge(model: Model, sample: Sample, own: _Own | None, on: MeasuredOn) -> _Judged:
+    policy = model.options.policy
+    found = model.explainer.examine(sample.values) if policy else None
+    outputs, folds = found.outputs if found else model.predictor.outputs(sample.values), None
     learned = (
         np.isin(sample.rows, own[0].rows) if own else np.full(len(sample), has_training_rows(model, sample))
     )
-    metrics = Measured(measured_on=on, in_sample=bool(learned.any()), **figures(outcomes))
-    return _Judged(
-        outcomes, verdicts_of(model, outcomes, found.decisions if found else None), metrics, learned
-    )
+    if own and on == "cross_validation" and (held := out_of_fold.stored(model, len(own[0]))):
+        places, folds = np.searchsorted(own[0].rows, sample.rows[learned]), np.full(len(sample), -1.0)
+        outputs[learned], folds[learned] = held.outputs[places], held.folds[places]
+        learned = np.zeros_like(learned)
+    outcomes = outcomes_of(model, sample, outputs, folds)
+    decisions = decisions_of(policy, outcomes.score, found.unfamiliar) if policy and found else None
+    metrics = Measured(measured_on=on, in_sample=bool(learned.any()), **figures(outcomes.labelled))
+    return _Judged(outcomes, verdicts_of(model, outcomes, decisions), metrics, learned)
 
 
-def _judge_other(other: Model, model: Model, frame: Any, sample: Sample) -> _Judged:
-    """On the same rows, with the same labels and weights."""
-    whole = labelled(other.columns, model.target, model.options, frame)
-    is_all = len(whole) == len(sample)
-    values = whole.values if is_all else whole.values[np.searchsorted(whole.rows, sample.rows)]
-    return _judge(other, replace(sample, values=values), own_rows(other, frame), "dataset")
+def _judge_other(other: Model, frame: Any, sample: Sample, on: MeasuredOn) -> _Judged:
+    """On the same rows, with the same labels and weights. It too is judged out of fold where it can be."""
+    own = own_rows(other, frame)
+    has_folds = own and other.evidence and other.evidence.out_of_fold
+    return _judge(other, sample, own, "cross_validation" if has_folds and on != "training" else "dataset")
 
 
 def _group(value: str | None, members: Array, ours: _Judged, theirs: _Judged | None) -> Group:
@@ -188,8 +231,9 @@ def _group(value: str | None, members: Array, ours: _Judged, theirs: _Judged | N
         value=value,
         share=outcomes.total_weight / ours.outcomes.total_weight,
         in_sample=bool(ours.learned[members].any()),
-        metrics=figures(outcomes),
-        against=figures(theirs.outcomes[members]) if theirs else None,
+        unlabelled_rows=len(members) - len(outcomes.labelled.weight),
+        metrics=figures(outcomes.labelled),
+        against=figures(theirs.outcomes[members].labelled) if theirs else None,
     )
 
 

@@ -30,7 +30,7 @@ def fingerprint(train: Sample) -> Fingerprint:
 def own_rows(model: Model, frame: Any) -> tuple[Sample, Sample | None] | None:
     """The training and the validation rows, if this is the table that the model was trained on."""
     try:
-        train, validation = split(model.columns, model.target, model.options, frame)
+        train, validation = split(model.columns, model.target, model.options, model.grouping, frame)
     except Invalid:
         return None
     is_own = model.evidence and model.evidence.fingerprint.digest == fingerprint(train).digest

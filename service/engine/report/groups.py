@@ -41,13 +41,15 @@ def groups(table: Table, rows: Array, by: str, period: Period | None) -> Iterato
     return ((level, part) for level, part in zip([*levels, None], members, strict=True) if len(part))
 
 
-def amounts(table: Table, rows: Array, name: str) -> Array:
+def amounts(table: Table, rows: Array, name: str, may_lack: Array) -> Array:
+    """A loan that was never made may have no amount, which counts as 0."""
     values = _values(table, rows, name, "numeric")
+    values = np.where(may_lack & np.isnan(values), 0, values)
     if len(bad := np.flatnonzero(~((values >= 0) & (values <= 1e100)))):
         row, value = int(rows[bad[0]]) + 1, "empty" if np.isnan(values[bad[0]]) else f"{values[bad[0]]:g}"
         detail = f"The amount `{name}` in row {row} is {value}, but must be a number from 0 to 1e100."
         raise Invalid("invalid_amount", detail, field="amount", row=row)
-    if not values.any():
+    if not values[~may_lack].any():
         raise Invalid("invalid_amount", f"Every amount in `{name}` is 0. Use another column.", field="amount")
     return values
 

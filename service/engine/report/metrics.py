@@ -29,14 +29,20 @@ class Outcomes:
 
     outputs: Array  # class probabilities, or one column of values
     predicted: Array  # a class's position, or the value
-    actual: Array
+    actual: Array  # NaN where it is not known. Only `labelled` outcomes can be measured
     weight: Array  # all above zero
     classes: Sequence[Label]  # none for regression
     positive: int | None  # the bad outcome's position, when there are two classes
+    folds: Array | None = None  # which model of a cross-validation gave each answer
 
     def __getitem__(self, rows: Array) -> "Outcomes":
-        arrays = ("outputs", "predicted", "actual", "weight")
+        arrays = ("outputs", "predicted", "actual", "weight", *["folds"] * (self.folds is not None))
         return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
+
+    @cached_property
+    def labelled(self) -> "Outcomes":
+        is_known = ~np.isnan(self.actual)
+        return self if is_known.all() else self[is_known]
 
     @property
     def score(self) -> Array:
@@ -65,6 +71,8 @@ class Outcomes:
 def figures(outcomes: Outcomes, rows: int | None = None) -> Figures:
     """`rows` is needed where entries are not rows."""
     found = Figures(rows=len(outcomes.weight) if rows is None else rows)
+    if not len(outcomes.weight):
+        return found
     if not outcomes.classes:
         _add_errors(found, outcomes)
         return found
@@ -75,21 +83,41 @@ def figures(outcomes: Outcomes, rows: int | None = None) -> Figures:
 
 
 def _add_ranking(found: Figures, outcomes: Outcomes) -> None:
-    risks, good, bad = outcomes.ranking
-    if good.any() and bad.any():
-        good_share, bad_share = good / good.sum(), bad / bad.sum()
-        good_below = np.cumsum(good_share)
-        auc = min(float((bad_share * (good_below - good_share / 2)).sum()), 1.0)  # A tie counts as half.
-        ks = min(float(np.abs(good_below - np.cumsum(bad_share)).max()), 1.0)
-        found.update({"auc": auc, "ks": ks, "gini": 2 * auc - 1})
+    """Each fold's model has a scale of its own, so rows are ranked only against those of their fold."""
+    (risks, good, bad), folds = outcomes.ranking, outcomes.folds
+    parts = [outcomes] if folds is None else [outcomes[folds == fold] for fold in np.unique(folds)]
+    if rankings := [part.ranking for part in parts if part.ranking.good.any() and part.ranking.bad.any()]:
+        pairs = [ranking.good.sum() / good.sum() * ranking.bad.sum() for ranking in rankings]
+        auc = (
+            _auc(rankings[0]) if len(rankings) == 1 else np.average(list(map(_auc, rankings)), weights=pairs)
+        )
+        found.update({"auc": float(auc), "ks": _ks(rankings, pairs), "gini": 2 * float(auc) - 1})
     else:
-        only = outcomes.classes[int(outcomes.actual[0])]
-        why = f"Every row is {only!r}, and ranking can only be measured with both outcomes."
+        why = f"Every row is {outcomes.classes[int(outcomes.actual[0])]!r}"
+        why = "Each fold has one outcome" if good.any() and bad.any() else why
+        why += ", and ranking can only be measured with both outcomes."
         found.update({"auc": None, "ks": None, "gini": None})
         found["undefined"] = dict.fromkeys(("auc", "ks", "gini"), why)
     total = good.sum() + bad.sum()
     found["bad_rate"] = float(bad.sum() / total)
     found["mean_risk"] = float((risks * (good + bad)).sum() / total)
+
+
+def _auc(ranking: Ranking) -> float:
+    good, bad = ranking.good / ranking.good.sum(), ranking.bad / ranking.bad.sum()
+    return min(float((bad * (np.cumsum(good) - good / 2)).sum()), 1.0)  # A tie counts as half.
+
+
+def _ks(rankings: Sequence[Ranking], weights: Sequence[float]) -> float:
+    """Of the mean ROC curve. The mean of each fold's own largest gap would be too high."""
+    curves = [[np.append(0, np.cumsum(side / side.sum())) for side in ranking[1:]] for ranking in rankings]
+    if len(curves) == 1:
+        return min(float(np.abs(curves[0][0] - curves[0][1]).max()), 1.0)
+    # A curve can rise straight up, so it is read on both sides of each corner.
+    corners = np.unique(np.concatenate([good for good, _ in curves]))
+    at = np.clip(np.append(corners - 1e-12, corners + 1e-12), 0, 1)
+    mean = np.average([np.interp(at, good, bad) for good, bad in curves], axis=0, weights=weights)
+    return round(float(np.abs(at - mean).max()), 10)
 
 
 def _add_class_figures(found: Figures, outcomes: Outcomes) -> None:

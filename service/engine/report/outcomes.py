@@ -1,5 +1,7 @@
 """A model's answers on labelled rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from service.engine.compiled import Array
@@ -11,10 +13,12 @@ from service.engine.report.tally import weights_of
 from service.engine.tree.nodes import Tree
 
 
-def outcomes_of(model: Model, sample: Sample, outputs: Array | None = None) -> Outcomes:
+def outcomes_of(
+    model: Model, sample: Sample, outputs: Array | None = None, folds: Array | None = None
+) -> Outcomes:
     """`outputs` are the model's own on these rows, unless given."""
     outputs = model.predictor.outputs(sample.values) if outputs is None else outputs
-    return _outcomes(model, outputs, sample.y, weights_of(sample))
+    return replace(_outcomes(model, outputs, sample.y, weights_of(sample)), folds=folds)
 
 
 def counted_outcomes(

@@ -122,7 +122,9 @@ def _warnings(model: Model, rows: Array, unfamiliar: Array) -> pl.Series:
     """Such as `unseen_category:channel; out_of_range:income`, written once for rows that are alike."""
     warned = np.flatnonzero(unfamiliar.any(axis=1))
     flags = unfamiliar[warned]
-    kinds = np.packbits(np.hstack([flags, flags[:, :-1] & np.isnan(rows[warned])]), axis=1)
+    values, coded = rows[warned], [at for at, column in enumerate(model.columns) if column.unseen_special]
+    is_code = [np.isin(values[:, at], model.columns[at].special) for at in coded]
+    kinds = np.packbits(np.column_stack([flags, flags[:, :-1] & np.isnan(values), *is_code]), axis=1)
     _, firsts, places = np.unique(
         kinds.view(f"V{kinds.shape[1]}").ravel(), return_index=True, return_inverse=True
     )

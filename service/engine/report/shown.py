@@ -14,7 +14,7 @@ from service.engine.explain.rules import describe
 from service.engine.model import Model
 from service.engine.options import Label
 from service.engine.report.tally import recounted
-from service.engine.tree.conditions import Conditions, children_of, entry_condition
+from service.engine.tree.conditions import Condition, Conditions, children_of, entry_condition
 from service.engine.tree.nodes import BLEND, Tree
 from service.errors import Invalid, TooLarge
 
@@ -71,7 +71,13 @@ class Shown:
 
     def condition(self, node: int) -> str:
         """What leads to a node from its parent."""
-        return self.step(dict([entry_condition(self.tree, node)] if node else []))
+        return self.step(dict([self.entry(node)] if node else []))
+
+    def entry(self, node: int) -> tuple[int, Condition]:
+        """Where no training row was null, the side that nulls would take is not worth a clause."""
+        feature, condition = entry_condition(self.tree, node)
+        is_moot = not self.model.columns[feature].missing_rate and (condition.has_range or condition.accepted)
+        return feature, replace(condition, missing=False) if is_moot else condition
 
     def step(self, conditions: Conditions) -> str:
         """One feature's condition, which alone needs no brackets."""

@@ -16,7 +16,7 @@ from service.engine.report.metrics import Outcomes, ratio
 class RowSet(Result):
     rows: int
     share: float
-    bad_rate: float | None = Field(description="Null without rows, or without a positive class.")
+    bad_rate: float | None = Field(description="Of the labelled rows. Null without any, or a positive class.")
 
 
 class Swap(RowSet):
@@ -42,9 +42,9 @@ def verdicts_of(model: Model, outcomes: Outcomes, decisions: Array | None) -> Ve
 
 def row_set(outcomes: Outcomes, members: Array) -> RowSet:
     """`members` marks the rows, or lists them."""
-    weight = outcomes.weight[members]
-    bad = weight[outcomes.actual[members] == outcomes.positive].sum()
-    bad_rate = None if outcomes.positive is None else ratio(bad, weight.sum())
+    weight, actual = outcomes.weight[members], outcomes.actual[members]
+    bad, labelled = weight[actual == outcomes.positive].sum(), weight[~np.isnan(actual)].sum()
+    bad_rate = None if outcomes.positive is None else ratio(bad, labelled)
     return RowSet(rows=len(weight), share=weight.sum() / outcomes.total_weight, bad_rate=bad_rate)
 
 

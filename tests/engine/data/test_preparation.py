@@ -178,7 +178,7 @@ def test_levels_are_sorted_merged_and_reported():
 
 def test_a_column_remembers_how_its_text_was_written():
     columns = [column_of(["1,5", "1.234"]), column_of(["13/01/2024", "03/04/2024"], type="date")]
-    assert encode_table(columns[:1], {"x": ["2.345"]}).item() == 2345
+    assert encode_table(columns[:1], {"x": ["2.345", "1,5"]})[0] == 2345
     assert encode_table(columns[1:], {"x": ["02/01/1970"]}).item() == 1
 
 
@@ -217,7 +217,8 @@ def test_ids_and_dates_are_left_out_unless_typed():
     assert warnings_of(result) == {("id_ignored", name) for name in ids} | {("date_ignored", "day")}
     typed = prepared(frame, columns={"LoanID": {"type": "numeric"}, "day": {"type": "date"}})
     assert [column.name for column in typed.columns] == ["LoanID", *kept, "day"]
-    assert len(prepared({name: cells[:49] for name, cells in frame.items()}).columns) == len(ids | kept)
+    few = prepared({name: cells[:49] for name, cells in frame.items()})
+    assert [column.name for column in few.columns] == ["name", "card", *kept]
 
 
 @pytest.mark.parametrize(
@@ -228,7 +229,6 @@ def test_ids_and_dates_are_left_out_unless_typed():
         ([*range(18, 80), 999, 999], "probable_special"),
         ([*range(1000), 999], None),
         ([*range(-1, 5), -1, -0.5, -0.7], None),
-        ([*range(20240101, 20240130)], "probable_date"),
     ],
 )
 def test_numbers_that_are_probably_no_quantities(values, code):
@@ -278,7 +278,7 @@ def test_the_split_is_found_again(validation):
     options = options_of(validation=validation, weight="w")
     first = prepare(frame, options)
     stored = TrainOptions.model_validate_json(options.model_dump_json())
-    again = split(first.columns, first.target, stored, frame)
+    again = split(first.columns, first.target, stored, first.grouping, frame)
     for before, after in zip((first.train, first.validation), again, strict=True):
         for field in ("values", "y", "weight", "rows"):
             np.testing.assert_array_equal(getattr(before, field), getattr(after, field))

@@ -6,10 +6,10 @@ import pytest
 from service.engine.explain.answers import ExplainOptions
 from service.errors import Invalid, TooLarge
 from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
-from tests.engine.random_trees import SHAPES, categorical, chain, numeric, random_tree
+from tests.engine.random_trees import SHAPES, average_risk, categorical, chain, numeric, random_tree
 
 COLUMNS = (
-    numeric("income", mutable=True),
+    numeric("income", mutable="up"),
     categorical("job", ["a", "b", "c", "d"], mutable=True),
     numeric("score", special=[-9999, 5], mutable=True, range=(1, 9)),
     numeric("age"),
@@ -27,7 +27,23 @@ def least_cost(model, row):
     rows[:, np.isnan(row)] = np.nan
     found = model.explainer.examine(rows)
     reached = found.decisions == 0 if model.options.policy else found.labels != found.labels[0]
+    if model.options.policy or found.labels[0] == model.target.positive_index:
+        reached &= is_advisable(model, row, rows)
+    reached &= ~(rows[:, 0] < row[0])
     return min((cost(row, changed) for changed in np.unique(rows[reached], axis=0)), default=None)
+
+
+def is_advisable(model, row, rows):
+    """No job that is riskier on average, and no move of the score towards its riskier end."""
+    tree = model.predictor.trees[0]
+    jobs = np.array([average_risk(tree, 1, level) for level in range(4)])
+    fine = (
+        np.ones(len(rows), bool)
+        if not row[1] >= 0
+        else jobs[rows[:, 1].astype(int)] <= jobs[int(row[1])] + 1e-12
+    )
+    way = {"low": 1, "high": -1, None: 0}[model.card()["inputs"][2]["direction"]]
+    return fine if row[2] in COLUMNS[2].special else fine & ~(way * (rows[:, 2] - row[2]) < 0)
 
 
 def cost(row, changed):
@@ -77,13 +93,15 @@ def one_cut(column, threshold, good_side):
         ({"decimals": 2}, 0.29, "low", 1, 0.29),
         ({"decimals": None}, 0.7, "high", 0.1, 0.70001),
         ({"range": (0, 4)}, 4.5, "high", 1, None),
-        ({}, 4.5, "high", 5000, 10),
+        ({}, 4.5, "high", 5000, None),
+        ({"mutable": "down"}, 4.5, "high", 5000, 10),
+        ({"mutable": "down"}, 4.5, "high", 1, None),
         ({"type": "date"}, 4.5, "high", "1970-01-01", "1970-01-06"),
     ],
 )
 def test_a_change_is_written_at_the_columns_precision(fields, threshold, good_side, value, expected):
     found = counterfactual_of(
-        one_cut(numeric("x", mutable=True, **fields), threshold, good_side), {"x": value}
+        one_cut(numeric("x", **{"mutable": True} | fields), threshold, good_side), {"x": value}
     )
     assert (found and found["changes"]) == (expected and [{"feature": "x", "from": value, "to": expected}])
 
@@ -108,6 +126,6 @@ def test_a_model_that_cannot_give_one_says_why(model):
 
 
 def test_the_search_counts_against_the_limit_on_steps():
-    model = model_of([chain(1500)], [numeric("x", mutable=True)], {"decline": 0.1})
+    model = model_of([chain(1500)], [numeric("x", mutable="down")], {"decline": 0.1})
     with pytest.raises(TooLarge):
         model.answer([{"x": 1400}], ExplainOptions(explain=["counterfactual"]), max_steps=10)

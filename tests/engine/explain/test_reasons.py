@@ -5,25 +5,29 @@ import pytest
 
 from service.engine.tree.nodes import BLEND
 from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
-from tests.engine.random_trees import COLUMNS, SHAPES, chain, numeric
+from tests.engine.random_trees import COLUMNS, SHAPES, average_risk, chain, numeric
 
 POLICY = {"review": 0.4, "decline": 0.55}
 EVERYTHING = ["paths", "reasons", "contributions"]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_reasons_are_the_features_on_the_paths_that_raised_the_risk(shape):
+def test_reasons_are_the_material_features_on_the_paths_that_raised_the_risk(shape):
     fallbacks = set()
     for seed in range(12):
         model = random_model(seed, shape, policy=POLICY, depth=2)
-        for _, record in random_records(seed, 30):
+        for row, record in random_records(seed, 30):
             answer = model.explain(record, explain=EVERYTHING, max_reasons=9)
             explanation = answer["explanation"]
             values, rises = explanation["contributions"]["features"], rises_of(model, explanation["paths"])
-            expected = [(name, values[name]) for name in rises if values[name] > 1e-12]
-            expected.sort(key=lambda reason: -reason[1])
+            raised = sorted((name for name in rises if values[name] > 1e-12), key=lambda name: -values[name])
+            least = min(0.005, answer["risk"] / 20)
+            expected = [(name, values[name]) for name in raised if not is_at_best(model, row, name, least)]
+            floor = max(least, expected[0][1] / 20 if expected else 0)
             if answer["decision"] == "review" and answer["risk"] < 0.4:
                 expected.insert(0, ("UNFAMILIAR_INPUT", None))
+            expected = expected[:1] + [reason for reason in expected[1:] if reason[1] >= floor]
+            expected = expected or [(name, values[name]) for name in raised[:1]]
             if answer["decision"] != "approve" and not expected:
                 name, rise = rises.most_common(1)[0]
                 expected = [(name if rise > 1e-12 else "BASELINE_RISK", None)]
@@ -33,6 +37,22 @@ def test_reasons_are_the_features_on_the_paths_that_raised_the_risk(shape):
             )
             fallbacks |= {code for code, contribution in expected if contribution is None}
     assert fallbacks >= {"UNFAMILIAR_INPUT", "BASELINE_RISK"}
+
+
+def is_at_best(model, row, name, least):
+    """No ordinary value is safer on average, nor much safer for this record."""
+    feature, tree = [column.name for column in COLUMNS].index(name), model.predictor.trees[0]
+    column, value = COLUMNS[feature], row[feature]
+    if np.isnan(value) or value in column.special or (column.levels and value < 0):
+        return False
+    others = [
+        other for other in column.percentiles or range(len(column.levels)) if other not in column.special
+    ]
+    rows = np.tile(row, (len(others) + 1, 1))
+    rows[1:, feature] = others
+    own, *risks = model.predictor.outputs(rows)[:, 0]
+    safest = min(average_risk(tree, feature, other) for other in others)
+    return min(risks) >= own - least and safest >= average_risk(tree, feature, value) - 1e-12
 
 
 def rises_of(model, paths):
@@ -56,21 +76,20 @@ def test_an_ensembles_adverse_decisions_have_reasons():
         )
 
 
-def test_features_that_share_a_code_make_one_reason():
-    columns = [numeric(column.name, reason={"code": "R1" if j else "R0"}) for j, column in enumerate(COLUMNS)]
-    model, merged = random_model(2, "binary", columns, leaf_rate=0), 0
-    for _, record in random_records(0, 50, columns):
-        explanation = model.explain(record, explain=EVERYTHING)["explanation"]
-        met = {step["feature"] for step in explanation["paths"][0]["steps"]} - {"income"}
-        values = {
-            name: value for name, value in explanation["contributions"]["features"].items() if name in met
-        }
-        values = {name: value for name, value in values.items() if value > 0}
-        found = [(r["feature"], r["contribution"]) for r in explanation["reasons"] if r["code"] == "R1"]
-        assert found == (
-            [(max(values, key=values.get), pytest.approx(sum(values.values())))] if values else []
-        )
-        merged += len(values) > 1
+def test_features_that_give_the_same_code_make_one_reason():
+    shared = {"low": {"code": "R1"}, "high": {"code": "R1"}}
+    apart = random_model(2, "binary", [numeric(column.name) for column in COLUMNS], leaf_rate=0)
+    model, merged = apart.revised(columns={column.name: {"reason": shared} for column in COLUMNS}), 0
+    for _, record in random_records(0, 50, apart.columns):
+        each = apart.explain(record, max_reasons=9)["explanation"]["reasons"]
+        each = [reason for reason in each if reason["direction"] and reason["contribution"]]
+        found = [r for r in model.explain(record)["explanation"]["reasons"] if r["code"] == "R1"]
+        if each:
+            # It also gathers the parts that are too small to be listed alone.
+            (reason,), total = found, sum(reason["contribution"] for reason in each)
+            assert reason["feature"] == each[0]["feature"]
+            assert total - 1e-12 <= reason["contribution"] < total + 0.02
+        merged += len(each) > 1
     assert merged
 
 
@@ -102,7 +121,7 @@ OWN = {"label": "征信分", "reason": {"code": "R07", "text": {"en": "Score is 
 def test_texts(fields, value, language, text):
     answer = low_scores_are_risky(**fields).explain({"score": value}, language=language)
     (reason,) = answer["explanation"]["reasons"]
-    assert (reason["text"], reason["code"]) == (text, "R07" if fields is OWN else "score")
+    assert (reason["text"], reason["code"]) == (text, "R07" if fields is OWN and value == 1 else "score")
 
 
 def test_rounding_makes_no_reason():

@@ -8,7 +8,7 @@ import pytest
 
 from service.engine import Model
 from service.engine.data.folds import hold_out
-from service.engine.learn import single
+from service.engine.learn import problem
 from tests.engine.learn.tables import COLUMNS, grow, mixed_table, rows_by_node, tree_of
 
 SINGLE_TREES = ["cart", "c4.5", "id3"]
@@ -78,7 +78,7 @@ def test_reduced_error_pruning_is_decided_by_the_rows_held_out(monkeypatch, n_ag
     # The first 12 rows grow a split. Of the 2 + n held-out rows in b, it gets the 2 bad ones right, and
     # one leaf the n good ones. A tie goes to the smaller tree.
     frame = counted(a=(8, 0), b=(0, 4)) + counted(a=(3, 0), b=(n_against, 2))
-    monkeypatch.setattr(single, "hold_out", lambda y, *_: np.arange(len(y)) >= 12)
+    monkeypatch.setattr(problem, "hold_out", lambda y, *_: np.arange(len(y)) >= 12)
     tree = tree_of(grow(frame, params={"pruning": "reduced_error"}))
     assert tree.n_leaves == expected
     assert tree.nodes["samples"][0] == len(frame)
@@ -86,7 +86,7 @@ def test_reduced_error_pruning_is_decided_by_the_rows_held_out(monkeypatch, n_ag
 
 def test_reduced_error_pruning_holds_out_a_third_of_the_training_rows(monkeypatch):
     masks = []
-    monkeypatch.setattr(single, "hold_out", lambda *given: masks.append(hold_out(*given)) or masks[-1])
+    monkeypatch.setattr(problem, "hold_out", lambda *given: masks.append(hold_out(*given)) or masks[-1])
     grow(mixed_table(0, 600, 2), params={"pruning": "reduced_error"}, validation={"fraction": 0.5})
     assert [(len(mask), mask.sum()) for mask in masks] == [(300, 100)]
 

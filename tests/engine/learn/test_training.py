@@ -56,7 +56,11 @@ def test_cross_validation_scores_each_row_with_a_model_that_never_saw_it(params)
     for held in (folds == fold for fold in range(3)):
         risk[held] = grow(part(frame, ~held), params=params).predict_proba(part(frame, held))[:, 1]
     metrics = grow(frame, params=params, validation={"folds": 3}).evidence.metrics
-    assert metrics["auc"] == pytest.approx(roc_auc_score(frame["y"], risk))
+    y = frame["y"]
+    aucs = [roc_auc_score(y[folds == fold], risk[folds == fold]) for fold in range(3)]
+    pairs = [np.bincount(y[folds == fold]).prod() for fold in range(3)]
+    assert metrics["auc"] == pytest.approx(np.average(aucs, weights=pairs))
+    assert metrics["brier"] == pytest.approx(np.mean((risk - y) ** 2))
 
 
 def test_excluded_labels_leave_no_trace():

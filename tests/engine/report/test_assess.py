@@ -5,11 +5,12 @@ from sklearn import metrics as oracle
 from service.engine import Model
 from service.engine.data.preparation import split
 from service.engine.report.assess import assess
+from service.engine.report.out_of_fold import OutOfFold
 from tests.engine.report.loans import fit, forest, loans, tree
 
 
 def parts(model, frame):
-    return split(model.columns, model.target, model.options, frame)
+    return split(model.columns, model.target, model.options, model.grouping, frame)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_folds_give_the_figures_of_the_out_of_fold_outputs():
     model = fit(validation="none")
     train, _ = parts(model, loans())
     risk = np.random.default_rng(0).random(len(train))
-    metrics = assess(model, train, None, np.column_stack([risk, 1 - risk])).metrics
+    metrics = assess(model, train, None, OutOfFold(np.column_stack([risk, 1 - risk]), 0 * risk)).metrics
     assert (metrics["measured_on"], metrics["in_sample"]) == ("cross_validation", False)
     assert metrics["auc"] == pytest.approx(oracle.roc_auc_score(train.y == 0, risk))
 

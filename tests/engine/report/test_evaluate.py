@@ -37,7 +37,7 @@ def test_the_own_dataset_gives_the_cards_figures():
 
 def test_training_rows_never_pass_for_held_out_ones():
     assert run(tree(), loans(), subset="all").in_sample
-    assert run(fit(validation={"folds": 2}), loans()).in_sample
+    assert run(fit(validation={"folds": 2}), loans(), subset="train").in_sample
     assert run(tree(), pl.concat([NEW, loans().sample(fraction=0.5, shuffle=True, seed=0)])).in_sample
     assert run(fit(NEW)).metrics["measured_on"] == "validation"
     assert run(tree(), against=fit(NEW)).against.metrics["in_sample"]

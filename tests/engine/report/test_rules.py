@@ -28,7 +28,10 @@ def matching(rule, frame):
 def test_each_rules_figures_are_those_of_the_rows_that_its_text_matches(model):
     model = model()
     found = rules(model, ALL)
-    parts = [loans()[part.rows] for part in split(model.columns, model.target, model.options, loans())]
+    parts = [
+        loans()[part.rows]
+        for part in split(model.columns, model.target, model.options, model.grouping, loans())
+    ]
     assert found.approximate == (found.fidelity is not None) == model.predictor.is_ensemble
     assert len(found.items) > 7
     for rule in found.items:

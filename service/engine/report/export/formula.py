@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from service.engine.explain.policy import cutoffs, grade_bands, reviews_unfamiliar
+from service.engine.explain.warnings import is_guarded
 from service.engine.model import Model
 from service.engine.report.export.branches import Branches
 from service.engine.report.export.inputs import Inputs
@@ -39,7 +40,9 @@ class Formula:
         _check_size(model)
         self._model, self._syntax = model, syntax
         required = [feature for feature, column in enumerate(model.columns) if column.required]
-        used = sorted({*model.predictor.features.tolist(), *required})
+        reviews = reviews_unfamiliar(model.options.policy)
+        self._guarded = [at for at, column in enumerate(model.columns) if reviews and is_guarded(column)]
+        used = sorted({*model.predictor.features.tolist(), *required, *self._guarded})
         self.inputs = Inputs(syntax, model.columns, range(len(model.columns)) if self._needs_all else used)
         self.trees = [Branches(tree, self.inputs) for tree in model.predictor.trees]
         self.is_plain = not model.predictor.is_ensemble and self.trees[0].blends == NEVER
@@ -201,11 +204,12 @@ class Formula:
         return verdicts
 
     def _is_unfamiliar(self) -> Predicate:
-        """That the row raises a warning: its paths meet an unfamiliar value, or it has only nulls."""
+        """That the row raises a warning: on its paths, off them, or for having only nulls."""
         if not reviews_unfamiliar(self._model.options.policy):
             return NEVER
         syntax, names = self._syntax, self.inputs.names
         all_null = all_of(Test(name, "is null") for name in names.values()) if self._needs_all else NEVER
+        anywhere = any_of([all_null, *map(self.inputs.is_warned_anywhere, self._guarded)])
         faults = {
             feature: self.inputs.is_unfamiliar(feature) for feature in self._model.predictor.features.tolist()
         }
@@ -213,10 +217,10 @@ class Formula:
             term for branches in self.trees for term in self._meetings(branches, branches.guards(faults))
         ]
         if not terms:
-            return all_null
+            return anywhere
         has_any = Test(self._flag("odd", any_of(faults.values())), "=", 1.0)
         met = self._when(has_any, self._sum("unfamiliar", terms, has_any), syntax.value(0.0))
-        return any_of([Test(syntax.define("unfamiliar", met), ">", 0.0), all_null])
+        return any_of([Test(syntax.define("unfamiliar", met), ">", 0.0), anywhere])
 
     def _meetings(self, branches: Branches, guards: dict[int, Predicate]) -> Iterator[str]:
         """Terms of which one is above zero if the row sets off a guard."""

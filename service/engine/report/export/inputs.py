@@ -35,15 +35,25 @@ class Inputs:
         return tuple(key_at(column, code) if column.type == "categorical" else code for code in sorted(codes))
 
     def is_unfamiliar(self, feature: int) -> Predicate:
-        """As `explain.warnings` has it."""
+        """That a test of the input raises a warning, as `explain.warnings` has it."""
         name, column = self.names[feature], self._columns[feature]
         is_null = Test(name, "is null") if is_rarely_null(column) else NEVER
         if column.type == "categorical":
             return any_of([Test(name, "=", unseen_key(column)), is_null])
+        return any_of([self._is_outside(feature), is_null])
+
+    def is_warned_anywhere(self, feature: int) -> Predicate:
+        """That it raises one even if no test reads it."""
+        column = self._columns[feature]
+        is_outside = self._is_outside(feature) if column.range else NEVER
+        return any_of([is_outside, among(self.names[feature], column.unseen_special)])
+
+    def _is_outside(self, feature: int) -> Predicate:
+        name, column = self.names[feature], self._columns[feature]
         low, high = familiar_range(column)
         outside = [Test(name, "<", low)] * math.isfinite(low) + [Test(name, ">", high)] * math.isfinite(high)
         not_special = [Test(name, "not in", tuple(column.special))] if column.special else []
-        return any_of([all_of([any_of(outside), *not_special]), is_null])
+        return all_of([any_of(outside), *not_special])
 
     def are_refused(self) -> Predicate:
         """The rows that the model would not answer."""

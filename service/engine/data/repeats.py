@@ -1,0 +1,208 @@
+"""Rows that must not be parted by a split: copies of a row, and the rows of one id.
+
+A row's group is the position of the group's first row. Stored models find their groups again, so the results
+of `groups_of` and `copies_in` must never change.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, NonNegativeInt
+
+from service.engine.compiled import Array, inlined, kernel
+from service.engine.data.column import Column
+from service.engine.data.exclusions import is_repeated_id, may_be_repeated_id
+from service.engine.data.frames import Cells, Table, as_series, take
+from service.engine.data.notice import Notice
+from service.engine.data.sample import Sample
+from service.engine.data.table import distinct_cells, parse_cells
+from service.engine.files.cells import BLANKS, spread
+from service.engine.hashing import scrambled
+from service.engine.options import TrainOptions
+
+_SAMPLE = 4096  # rows that show how often two values of a column are equal
+_FEWEST_PATTERNS = 30
+
+
+class Grouping(BaseModel, frozen=True):
+    group: str | None = None
+    copies: NonNegativeInt = 0  # rows that repeat an earlier one
+    groups: NonNegativeInt | None = None
+
+
+def find_groups(
+    table: Table, options: TrainOptions, rows: Array, inputs: Sequence[Array], y: Array
+) -> tuple[Grouping, Array | None]:
+    """`inputs` have a number for each of `rows`, which is the same where the cells are."""
+    group = options.holdout.group or _coarsest_id(table, options, rows)
+    copies = find_copies(inputs, y)
+    n_copies = 0 if copies is None else len(y) - _count(copies)
+    groups = groups_of(table, options, rows, group, copies)
+    return Grouping(group=group, copies=n_copies, groups=None if groups is None else _count(groups)), groups
+
+
+def groups_of(
+    table: Table, options: TrainOptions, rows: Array, group: str | None, copies: Array | None
+) -> Array | None:
+    if group is None:
+        return copies
+    ids = _first_of_id(take(table[group], rows))
+    if options.holdout.group is None:  # A value such as "unknown" is nobody's id.
+        ids = _without_crowds(ids)
+    if copies is None:
+        return ids
+    joined = ids.copy()
+    _join(joined, copies)
+    # Copies can chain a few large groups into one, which would leave nothing to hold out.
+    return joined if np.bincount(joined).max() <= max(np.bincount(ids).max(), _crowd(len(ids))) else ids
+
+
+def find_copies(inputs: Sequence[Array], y: Array) -> Array | None:
+    """Each row's group, if rows repeat beyond chance. Inputs with few values repeat in new rows too."""
+    alike = _first_alike(inputs)
+    firsts = _without_crowds(alike)
+    repeats = np.flatnonzero(firsts != np.arange(len(y)))
+    if not len(repeats) or _count(alike) < _FEWEST_PATTERNS:
+        return None
+    if np.mean(y[repeats] != y[firsts[repeats]]) > (1 - _chance_alike(y)) / 4:
+        return None
+    by_chance = len(y) * (len(y) - 1) * np.prod([_chance_alike(values) for values in inputs])
+    sizes = np.bincount(firsts)
+    return firsts if (sizes * (sizes - 1)).sum() > 2 * by_chance else None
+
+
+def copies_in(columns: Sequence[Column], table: Table, rows: Array) -> Array:
+    """What `find_copies` gave when a model with these inputs was trained on the table."""
+
+    def values(column: Column) -> Array:
+        cells = take(table[column.name], rows)
+        return distinct_cells(cells)[1] if column.type == "categorical" else parse_cells(cells, column)
+
+    return _without_crowds(_first_alike(list(map(values, columns))))
+
+
+def kept_together(grouping: Grouping, options: TrainOptions) -> list[Notice]:
+    """Says what was grouped unasked."""
+    together = "They were kept on one side of every split, so that they do not flatter the figures."
+    notices = []
+    if grouping.copies:
+        detail = f"{grouping.copies:,} rows are copies of others. {together}"
+        notices.append(Notice(code="copied_rows", detail=detail))
+    if grouping.group != options.holdout.group:
+        detail = f"Some rows share a `{grouping.group}`. {together}"
+        notices.append(Notice(code="repeated_id", feature=grouping.group, detail=detail))
+    return notices
+
+
+def overlaps(train: Sample, other: Sample) -> bool:
+    """Whether another table has the training rows in any order, or is a tenth or more copies of them."""
+    *inputs, y = (
+        np.concatenate(pair)
+        for pair in zip([*train.values.T, train.y], [*other.values.T, other.y], strict=True)
+    )
+    if len(train) == len(other):
+        ours, theirs = np.sort(_first_alike([*inputs, y]).reshape(2, -1))
+        if np.array_equal(ours, theirs):
+            return True
+    copies = find_copies(inputs, y)
+    return copies is not None and bool(np.mean(copies[len(train) :] < len(train)) >= 0.1)
+
+
+def _coarsest_id(table: Table, options: TrainOptions, rows: Array) -> str | None:
+    counts = {}
+    for name in filter(may_be_repeated_id, table.names):
+        if name not in (options.target, options.weight):
+            count = _count(_first_of_id(take(table[name], rows)))
+            if count < len(rows) and is_repeated_id(name, count, len(rows)):
+                counts[name] = count
+    return min(counts, key=counts.__getitem__, default=None)
+
+
+def _first_of_id(cells: Cells) -> Array:
+    """A row with no id is a group by itself."""
+    ids = as_series(cells)
+    if ids.dtype == pl.String:
+        ids = ids.str.strip_chars().replace(list(BLANKS), None)
+    elif ids.dtype == pl.Float64:
+        ids = ids.fill_nan(None)
+    return np.where(ids.is_null().to_numpy(), np.arange(len(ids)), _first_equal(ids.hash().to_numpy()))
+
+
+def _count(groups: Array) -> int:
+    return int(np.count_nonzero(groups == np.arange(len(groups))))
+
+
+def _crowd(n_rows: int) -> int:
+    return max(20, n_rows // 50)
+
+
+def _without_crowds(firsts: Array) -> Array:
+    """So many equal rows are a segment, such as applicants with no history, and belong on both sides."""
+    return np.where(np.bincount(firsts)[firsts] > _crowd(len(firsts)), np.arange(len(firsts)), firsts)
+
+
+def _chance_alike(values: Array) -> float:
+    """That two rows have the same value."""
+    sample = values[spread(len(values), _SAMPLE)]
+    sizes = np.unique(sample, return_counts=True)[1]
+    return float((sizes * (sizes - 1)).sum() / (len(sample) * (len(sample) - 1)))
+
+
+def _first_alike(columns: Sequence[Array]) -> Array:
+    """For each row, the first that equals it. A row that a few columns tell from all others needs no more."""
+    firsts = np.arange(len(columns[0]))
+    rows, hashes, start = firsts.copy(), np.zeros(len(firsts), np.uint64), 0
+    while start < len(columns) and len(rows):
+        for values in columns[start : 2 * start + 2]:
+            # Nulls and zeros each get one bit pattern.
+            _mix((np.fmin(take(values, rows), np.inf, dtype=float) + 0.0).view(np.uint64), hashes)
+        equal, start = _first_equal(hashes), 2 * start + 2
+        firsts[rows] = rows[equal]
+        repeated = np.flatnonzero(np.bincount(equal)[equal] > 1)
+        rows, hashes = rows[repeated], hashes[repeated]
+    return firsts
+
+
+def _first_equal(hashes: Array) -> Array:
+    firsts = np.empty(len(hashes), np.int64)
+    _look_up(
+        np.require(hashes, None, ["C", "W"]), np.full(2 << len(hashes).bit_length(), -1, np.int32), firsts
+    )
+    return firsts
+
+
+@kernel
+def _mix(bits: Array, hashes: Array) -> None:
+    for row in range(len(bits)):
+        hashes[row] = scrambled(hashes[row] ^ bits[row])
+
+
+@kernel
+def _look_up(hashes: Array, slots: Array, firsts: Array) -> None:
+    """`slots` is an empty hash table of rows, whose size is a power of two."""
+    for row in range(len(hashes)):
+        slot = np.int64(hashes[row]) & (len(slots) - 1)
+        while slots[slot] >= 0 and hashes[slots[slot]] != hashes[row]:
+            slot = (slot + 1) & (len(slots) - 1)
+        if slots[slot] < 0:
+            slots[slot] = row
+        firsts[row] = slots[slot]
+
+
+@kernel
+def _join(groups: Array, others: Array) -> None:
+    """Union-find: merge the `groups` that one of the `others` spans."""
+    for row in range(len(groups)):
+        own, other = _root(groups, row), _root(groups, others[row])
+        groups[max(own, other)] = min(own, other)
+    for row in range(len(groups)):
+        groups[row] = groups[groups[row]]
+
+
+@inlined
+def _root(groups: Array, row: int) -> int:
+    while groups[row] != row:
+        groups[row] = groups[groups[row]]
+        row = groups[row]
+    return row

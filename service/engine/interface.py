@@ -1,0 +1,75 @@
+"""What a version's callers depend on, and which changes they would notice."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from service.engine.data.column import Column
+from service.engine.data.notice import listed
+from service.engine.data.target import Target
+from service.engine.options import Policy
+
+_MARKS = {".": "point", ",": "comma"}
+
+
+class Interface(NamedTuple):
+    columns: Sequence[Column]
+    target: Target
+    policy: Policy | None
+    has_counterfactuals: bool
+
+    def breaking_changes(self, older: "Interface") -> list[str]:
+        """What would break the callers of `older`, were this one to answer them."""
+        before = {column.name: column for column in older.columns}
+        changes = [
+            text for column in self.columns for text in _input_changes(before.get(column.name), column)
+        ]
+        changes += _target_changes(older.target, self.target)
+        changes += _policy_changes(older.policy, self.policy) if older.policy else []
+        if older.has_counterfactuals and not self.has_counterfactuals:
+            changes.append(
+                "It refuses to give a `counterfactual`, which needs one tree and a `mutable` input."
+            )
+        return changes
+
+
+def _input_changes(older: Column | None, newer: Column) -> Iterator[str]:
+    name = f"`{newer.name}`"
+    if older is None:
+        yield f"It adds the input {name}."
+    elif older.type != newer.type:
+        yield f"It reads {name} as {newer.type}, not {older.type}."
+    else:
+        if newer.required and not older.required:
+            yield f"It makes {name} required."
+        if newer.decimal != older.decimal:
+            yield f"It reads {name} with a decimal {_MARKS[newer.decimal]}, not a {_MARKS[older.decimal]}."
+        if older.day_first is not None and newer.day_first != older.day_first:
+            yield f"It does not read {name} with the {'day' if older.day_first else 'month'} first."
+        if newer.first_year != older.first_year:
+            yield f"It reads two-digit years in {name} from {newer.first_year} on, not {older.first_year}."
+        if newer.type == "categorical" and newer.case_sensitive != older.case_sensitive:
+            yield f"It {'heeds' if newer.case_sensitive else 'ignores'} the letter case of {name}."
+        if lost := [f"{code:.15g}" for code in older.special if code not in newer.special]:
+            yield f"It reads {', '.join(lost)} in {name} as an amount, not as a special code."
+
+
+def _policy_changes(older: Policy, newer: Policy | None) -> Iterator[str]:
+    if newer is None:
+        yield "It has no policy, so its answers have no `decision`."
+        return
+    for cutoff in ("review", "decline"):
+        if getattr(older, cutoff) is not None and getattr(newer, cutoff) is None:
+            yield f"Its policy has no `{cutoff}` cut-off."
+    if older.grades and older.grades.keys() != newer.grades.keys():
+        yield f"Its `grades` are {listed([*newer.grades]) or 'gone'}, and were {listed([*older.grades])}."
+
+
+def _target_changes(older: Target, newer: Target) -> list[str]:
+    """Labels are compared as written, since `1` and `true` differ to a caller."""
+    if older.task != newer.task:
+        return [f"Its task is {newer.task}, not {older.task}."]
+    if set(map(repr, older.classes)) != set(map(repr, newer.classes)):
+        return [f"Its classes are {newer.classes}, not {older.classes}."]
+    if older.positive_class != newer.positive_class:
+        return [f"Its positive class is {newer.positive_class!r}, not {older.positive_class!r}."]
+    return []

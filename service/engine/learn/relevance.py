@@ -1,0 +1,189 @@
+"""Which inputs cannot be told from noise. An input shows its worth alone, or beside the others in a tree."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from service.engine.compiled import Array, inlined, kernel
+from service.engine.data.column import Column
+from service.engine.data.sample import Sample
+from service.engine.files.cells import spread
+from service.engine.learn.problem import Problem
+from service.engine.report.tally import weights_of
+from service.engine.tree.nodes import Tree
+from service.engine.tree.packed import shares
+from service.engine.tree.routing import branch
+
+_FALSE_DISCOVERIES = 0.005  # the share of the inputs kept that may be noise
+_FOLDS_OVERLAP = 4  # Folds share their training rows, so their p-value is too small by about this factor.
+_MOST_ROWS = 20_000  # for the test of an input alone
+_FEWEST_IN_TAIL = 5  # rows of the rarest class that a bin must expect, for chi-squared to hold
+_FEWEST_CLUSTERS = 40  # in a fold. Rows of one group are not independent, but a few sums would prove nothing.
+
+
+def find_noise(problem: Problem, trees: Callable[[], Iterable[tuple[Tree, Array]]]) -> Array:
+    """Marks those inputs. `trees` gives each fold's tree, with the rows that it did not see."""
+    p_values = _alone(problem)
+    is_doubted = ~_discoveries(p_values)
+    sums = np.zeros((2, len(p_values)))
+    for tree, held in trees() if is_doubted.any() else ():
+        if is_doubted[tree.tests["feature"]].any():
+            sums += _in_tree(tree, problem.subset(held), is_doubted)
+    for feature in np.flatnonzero(sums[1]):
+        p_value = _FOLDS_OVERLAP * _above(sums[0, feature] / math.sqrt(sums[1, feature]))
+        p_values[feature] = min(p_values[feature], p_value)
+    return np.asarray(~_discoveries(p_values))
+
+
+def _discoveries(p_values: Array) -> Array:
+    """Benjamini and Hochberg (1995)."""
+    ascending = np.sort(p_values)
+    passing = ascending[ascending <= _FALSE_DISCOVERIES * np.arange(1, len(p_values) + 1) / len(p_values)]
+    return np.asarray(p_values <= passing.max(initial=-1))
+
+
+def _above(z: float) -> float:
+    return math.erfc(z / math.sqrt(2)) / 2
+
+
+def _chi_squared_above(value: float, degrees: int) -> float:
+    """Wilson and Hilferty's (1931) approximation."""
+    variance = 2 / (9 * degrees)
+    return _above((math.cbrt(value / degrees) - 1 + variance) / math.sqrt(variance))
+
+
+def _alone(problem: Problem) -> Array:
+    """Each input's p-value, by two chi-squared tests: of any difference among its bins, and of a trend."""
+    places = spread(len(problem.rows), _MOST_ROWS)
+    rows = problem.rows[places]
+    y, weight = problem.sample.y[rows], problem.weight[rows]
+    weight = weight / weight.sum()
+    if problem.n_classes:
+        targets = y[:, None] == np.unique(y)[-1 if problem.n_classes == 2 else 0 :]
+    else:
+        targets = y[:, None]
+    residuals = targets - (weight[:, None] * targets).sum(axis=0)
+    residuals /= np.sqrt((weight[:, None] * residuals**2).sum(axis=0)) + 1e-300
+    residuals = np.ascontiguousarray(weight * residuals.T)
+    # What one degree of freedom is worth, given the weights and the groups (Rao and Scott 1981).
+    groups = np.arange(len(rows)) if problem.groups is None else problem.groups[places]
+    unit = sum((np.bincount(groups, own) ** 2).sum() for own in residuals) or np.inf
+    degrees = max(len(residuals) - 1, 1)
+    rarest = np.unique(y, return_counts=True)[1].min() if problem.n_classes else len(y) / 10
+    tail = min(math.ceil(100 * _FEWEST_IN_TAIL / rarest), 10)
+
+    def p_value(values: Array, column: Column) -> float:
+        bins, n_ordered = _bins(values[rows], column, tail)
+        sizes, sums = np.bincount(bins, weight), np.array([np.bincount(bins, own) for own in residuals])
+        filled = np.flatnonzero(sizes)
+        sizes, sums, is_ordered = sizes[filled], sums[:, filled], filled < n_ordered
+        if len(filled) < 2:
+            return 1.0
+        found = _chi_squared_above((sums**2 / sizes).sum() * degrees / unit, degrees * (len(filled) - 1))
+        if is_ordered.sum() < 3:
+            return found
+        own = sizes * is_ordered
+        ranks = (np.cumsum(own) - own / 2 - own.sum() / 2) * is_ordered
+        trend = ((sums * ranks).sum(axis=1) ** 2).sum() / (own * ranks**2).sum()
+        return 2 * min(found, _chi_squared_above(trend * degrees / unit, degrees))
+
+    return np.array(list(map(p_value, problem.ranks.values, problem.columns)))
+
+
+def _bins(values: Array, column: Column, tail: int) -> tuple[Array, int]:
+    """Levels, or deciles with the `tail` percent at each end apart; then missing and special codes. And how
+    many of the bins are in order."""
+    if column.type == "categorical":
+        return np.fmin(values, len(column.levels)).astype(np.intp), len(column.levels) * column.is_ordered
+    edges = sorted({*column.edges, *column.percentiles[tail :: 100 - 2 * tail]})
+    bins, n_ordered = np.searchsorted(edges, values), len(edges) + 1
+    bins[np.isnan(values)] = n_ordered
+    for at, code in enumerate(column.special, n_ordered + 1):
+        bins[values == code] = at
+    return bins, n_ordered
+
+
+_Tree = tuple[Array, Array, Array, Array, Array]  # nodes, tests, cases, shares and output
+
+
+class _Rows(NamedTuple):
+    values: Array  # (inputs, rows)
+    y: Array
+    weight: Array
+    order: Array  # the rows, cluster by cluster
+    closes: Array  # for each place in `order`, whether it ends a cluster
+
+
+class _Work(NamedTuple):
+    is_doubted: Array  # (inputs,)
+    doubted: Array  # those that the tree tests
+    stack: Array  # (nodes, 2): a node, and the share of the row that is there
+    without: Array  # (outputs,)
+    last_row: Array  # (inputs,) that was answered without it
+    cluster: Array  # (inputs,) the sum so far
+
+
+def _in_tree(tree: Tree, held: Sample, is_doubted: Array) -> Array:
+    """Each input's score, and its variance. A row is answered with the input, and again without it, spread
+    over the branches of its splits. If the input is noise, the difference between the two answers is
+    unrelated to the error of the second. The score is the sum of their products."""
+    n_rows, n_features = held.values.shape
+    order, closes = np.arange(n_rows), np.ones(n_rows, np.bool_)
+    if held.groups is not None:
+        order = np.argsort(held.groups, kind="stable")
+        closes[:-1] = np.diff(held.groups[order]) != 0
+        closes[:: max(n_rows // _FEWEST_CLUSTERS, 20)] = True
+    rows = _Rows(np.ascontiguousarray(held.values.T), held.y, weights_of(held), order, closes)
+    work = _Work(
+        is_doubted,
+        np.intersect1d(np.flatnonzero(is_doubted), tree.tests["feature"]),
+        np.empty((len(tree.nodes), 2)),
+        np.empty(tree.output.shape[1]),
+        np.full(n_features, -1),
+        np.zeros(n_features),
+    )
+    sums = np.zeros((2, n_features))
+    _score((tree.nodes, tree.tests, tree.cases, shares(tree), tree.output), rows, work, sums)
+    return sums
+
+
+@kernel
+def _score(tree: _Tree, rows: _Rows, work: _Work, sums: Array) -> None:
+    nodes, tests, cases, _, output = tree
+    for place, i in enumerate(rows.order):
+        row, leaf, node = rows.values[:, i], 0, 0
+        while nodes[leaf].n_children:
+            leaf = nodes[leaf].first_child + branch(nodes, tests, cases, leaf, row)[0]
+        while node != leaf:
+            feature = tests[nodes[node].first_test].feature
+            if work.is_doubted[feature] and work.last_row[feature] != i:
+                work.last_row[feature] = i
+                _answer_without(tree, feature, node, row, work)
+                for k, guess in enumerate(work.without):
+                    truth = rows.y[i] if len(work.without) == 1 else 1.0 * (rows.y[i] == k)
+                    work.cluster[feature] += rows.weight[i] * (truth - guess) * (output[leaf, k] - guess)
+            node = nodes[node].first_child + branch(nodes, tests, cases, node, row)[0]
+        for feature in work.doubted[: len(work.doubted) * rows.closes[place]]:
+            sums[0, feature] += work.cluster[feature]
+            sums[1, feature] += work.cluster[feature] ** 2
+            work.cluster[feature] = 0.0
+
+
+@inlined
+def _answer_without(tree: _Tree, feature: int, start: int, row: Array, work: _Work) -> None:
+    (nodes, tests, cases, parts, output), stack, count = tree, work.stack, 1
+    stack[0, 0], stack[0, 1] = start, 1.0
+    for k in range(len(work.without)):
+        work.without[k] = 0.0
+    while count:
+        count -= 1
+        index, share = int(stack[count, 0]), stack[count, 1]
+        while nodes[index].n_children and tests[nodes[index].first_test].feature != feature:
+            index = nodes[index].first_child + branch(nodes, tests, cases, index, row)[0]
+        for child in range(nodes[index].first_child, nodes[index].first_child + nodes[index].n_children):
+            stack[count, 0], stack[count, 1] = child, share * parts[child]
+            count += 1
+        for k in range(0 if nodes[index].n_children else len(work.without)):
+            work.without[k] += share * output[index, k]

@@ -1,0 +1,99 @@
+"""Run the version that has an alias and its successor over the same rows, and compare their decisions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from service.engine.compiled import Array
+from service.engine.data.encoding import RecordEncoder, encode_table
+from service.engine.evidence import Result
+from service.engine.explain.policy import APPROVE, DECISIONS, DECLINE
+from service.engine.files.cells import spread
+from service.engine.model import Model
+from service.errors import Invalid
+
+MOST_ROWS = 10_000
+
+_OUTCOMES = (*DECISIONS, "error")
+_ERROR = len(DECISIONS)
+_MOST_SHIFT, _LEAST_SWAPPED = 0.1, 0.2
+
+Source = Literal["decisions", "dataset"]
+
+
+class Trial(Result):
+    source: Source | None = Field(default=None, description="Null if no rows were tried.")
+    detail: str
+    rows: int = 0
+    before: dict[str, float] = Field(default={}, description="Each decision's share of the rows.")
+    after: dict[str, float] = {}
+    swapped: float = Field(default=0, description="The share that goes from approve to decline, or back.")
+
+    def surprises(self) -> list[str]:
+        found = [
+            f"The share of `{name}` goes from {before:.1%} to {self.after[name]:.1%} of {self.detail}."
+            for name, before in self.before.items()
+            if round(abs(self.after[name] - before), 9) > _MOST_SHIFT
+        ]
+        if round(self.swapped, 9) >= _LEAST_SWAPPED:
+            found.append(f"It swaps approve and decline for {self.swapped:.1%} of {self.detail}.")
+        return found
+
+
+def on_records(older: Model, newer: Model, records: Sequence[Mapping[str, Any]], what: str) -> Trial | None:
+    return _compare(
+        older, newer, "decisions", what, lambda model: RecordEncoder(model.columns).encode_all(records)
+    )
+
+
+def on_table(older: Model, newer: Model, frame: pl.DataFrame, what: str) -> Trial | None:
+    """Of every row, with a label or not."""
+    frame = frame[spread(frame.height, MOST_ROWS)]
+
+    def encode(model: Model) -> tuple[Array, dict[int, Invalid]]:
+        errors: dict[int, Invalid] = {}
+        return np.delete(encode_table(model.columns, frame, errors), list(errors), axis=0), errors
+
+    return _compare(older, newer, "dataset", what, encode)
+
+
+def _compare(
+    older: Model,
+    newer: Model,
+    source: Source,
+    what: str,
+    encode: Callable[[Model], tuple[Array, dict[int, Invalid]]],
+) -> Trial | None:
+    """Among the rows that the older version answers, if it answers any."""
+    before, after = (_decisions(model, *encode(model)) for model in (older, newer))
+    before, after = before[before != _ERROR], after[before != _ERROR]
+    if not len(before):
+        return None
+    shares = (np.bincount(own, minlength=len(_OUTCOMES)) / len(own) for own in (before, after))
+    shares_before, shares_after = (dict(zip(_OUTCOMES, own.tolist(), strict=True)) for own in shares)
+    is_swapped = (np.minimum(before, after) == APPROVE) & (np.maximum(before, after) == DECLINE)
+    return Trial(
+        source=source,
+        detail=f"{len(before):,} {what}",
+        rows=len(before),
+        before=shares_before,
+        after=shares_after,
+        swapped=is_swapped.mean(),
+    )
+
+
+def _decisions(model: Model, rows: Array, errors: dict[int, Invalid]) -> Array:
+    decisions = np.full(len(rows) + len(errors), _ERROR)
+    decisions[np.delete(np.arange(len(decisions)), list(errors))] = model.explainer.examine(rows).decisions
+    return decisions
+
+
+def indifference(model: Model) -> list[str]:
+    if model.options.policy is None or any(
+        np.ptp(tree.output, axis=0).any() for tree in model.predictor.trees
+    ):
+        return []
+    return ["It gives every applicant the same risk, and so the same decision."]

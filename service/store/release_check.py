@@ -1,0 +1,63 @@
+"""What an alias's callers would notice, were another version to answer them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from service import jsontext
+from service.engine.model import Model
+from service.engine.report import trial
+from service.engine.report.trial import Trial
+from service.store import datasets, decisions, versions
+from service.store.database import Database
+from service.store.pages import Span
+from service.store.refs import Alias, Version
+
+_FEWEST_DECISIONS = 200
+
+
+class Check(NamedTuple):
+    differences: list[str]
+    trial: Trial | None = None
+
+
+def check(
+    database: Database, alias: Alias, holder: Version | None, model: Model, dataset: str | None
+) -> Check:
+    """`model` was trained on `dataset`, and would take the alias from `holder`."""
+    differences = trial.indifference(model)
+    if holder is None:
+        return Check(differences)
+    older = Model.from_json(versions.read_file(database, holder))
+    differences += model.interface.breaking_changes(older.interface)
+    if not (older.options.policy and model.options.policy):
+        return Check(
+            differences, Trial(detail="No rows were tried: only versions with a policy make decisions.")
+        )
+    with database.read() as connection:
+        ids = [dataset, versions.get(connection, holder).lineage.get("dataset")]
+    trials = list(filter(None, _trials(database, alias, older, model, list(dict.fromkeys(ids)))))
+    nothing = Trial(
+        detail=f"No rows were tried: there are neither {_FEWEST_DECISIONS} recorded decisions "
+        "nor a dataset with the inputs of both versions."
+    )
+    worst = max(trials, key=lambda tried: len(tried.surprises()), default=nothing)
+    return Check(differences + worst.surprises(), worst)
+
+
+def _trials(
+    database: Database, alias: Alias, older: Model, newer: Model, ids: list[str | None]
+) -> Iterator[Trial | None]:
+    """Without enough decisions, both datasets are tried: the newer may lack all who were declined."""
+    inputs = {column.name for model in (older, newer) for column in model.columns}
+    with database.read() as connection:
+        latest = decisions.newest(connection, decisions.Search(alias), Span(trial.MOST_ROWS)).items
+        stored = [row for id in ids if (row := datasets.find(connection, id))]
+    records = [record for row in latest if inputs <= (record := jsontext.load(row.inputs.encode())).keys()]
+    if len(records) >= _FEWEST_DECISIONS:
+        yield trial.on_records(older, newer, records, f"recorded decisions of {alias}")
+        return
+    for row in stored:
+        if inputs <= {column["name"] for column in row.description["columns"]}:
+            yield trial.on_table(
+                older, newer, datasets.read_frame(database, row), f"rows of the dataset {row.id}"
+            )
