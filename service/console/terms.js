@@ -98,11 +98,15 @@ export const warningName = (code) => WARNINGS[code] ?? t("Note.");
 
 const WARNINGS = {
   all_missing: t("Empty record."),
+  answer_ignored: t("Earlier answers left out."),
+  columns_gone: t("Columns gone."),
+  copied_rows: t("Copied rows."),
   date_ignored: t("Dates left out."),
   edited: t("Edited."),
   empty_branch: t("Empty branch."),
   excluded_labels: t("Rows left out."),
   id_ignored: t("Ids left out."),
+  in_sample_validation: t("Validated on training rows."),
   leakage: t("Possible leakage."),
   merged_levels: t("Spellings merged."),
   missing_target: t("Rows without an outcome."),
@@ -112,7 +116,11 @@ const WARNINGS = {
   probable_date: t("Probably dates."),
   probable_special: t("Probably special codes."),
   rare_class: t("Rare class."),
+  reason_contradicted: t("Reason text withheld."),
+  repeated_id: t("Repeated ids."),
   single_leaf: t("No split found."),
   unexpected_missing: t("Unexpected missing value."),
+  unlabelled_differ: t("Rows without an outcome differ."),
   unseen_category: t("New category."),
+  unseen_special: t("New special code."),
 };

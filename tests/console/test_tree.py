@@ -11,7 +11,7 @@ from tests.console.loans import MARKUP, loans_csv
 def test_the_keyboard_alone_edits_a_tree_and_releases_it(visit, sqlite_server, loans, name):
     api = sqlite_server.http
     train(api, name, dataset=loans, params={"max_depth": 2, "pruning": "none"}, **POLICY)
-    analyst = visit()
+    analyst = visit(refusals=[409])
     keys = analyst.page.keyboard
 
     def enter(target):
@@ -40,6 +40,10 @@ def test_the_keyboard_alone_edits_a_tree_and_releases_it(visit, sqlite_server, l
     enter(analyst.find("button", "Save as a new version"))
     analyst.is_at(f"{name}:3")
     enter(analyst.find("button", "Promote"))
+    keys.press("Enter")
+    analyst.sees("Its policy has no decline cut-off")
+    analyst.tab_to(analyst.field("Do it anyway, though it breaks callers"))
+    keys.press("Space")
     keys.press("Enter")
     expect(analyst.page.locator("h1")).to_have_text(f"{name}:3 live")
     card = ok(api.get(f"/models/{name}"))

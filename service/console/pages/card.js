@@ -3,7 +3,7 @@
 import { modelPage, path } from "../address.js";
 import { download } from "../api.js";
 import { h } from "../dom.js";
-import { DASH, moment, percent, plainPercent } from "../format.js";
+import { count, DASH, moment, percent, plainPercent } from "../format.js";
 import { language, t } from "../language.js";
 import { meter } from "../parts/charts.js";
 import { basis, inSample } from "../parts/evaluation.js";
@@ -32,6 +32,7 @@ export function cardTab(card) {
       h(
         "div.stack",
         card.classes.length === 2 && panel(t("Cut-offs"), policy(card)),
+        card.validation && panel(t("Validation"), validation(card.validation)),
         panel(t("Lineage"), lineage(card)),
         panel(
           t("Download"),
@@ -64,11 +65,14 @@ function inputs({ inputs: all, importances }) {
   );
 }
 
-const settings = ({ reason, monotone, mutable, required, special }) =>
+const settings = ({ reason, direction, monotone, mutable, required, special }) =>
   [
     reason?.code,
+    reason?.low?.code,
+    reason?.high?.code,
     monotone && `${t("Risk")}: ${DIRECTIONS[monotone]}`,
-    mutable && t("Changeable"),
+    reason && !monotone && { low: t("Riskier when low"), high: t("Riskier when high") }[direction],
+    mutable && `${t("Changeable")}${{ up: " ↑", down: " ↓" }[mutable] ?? ""}`,
     required && t("Required"),
     special.length > 0 && `${t("Special codes")}: ${special.join(", ")}`,
   ]
@@ -100,6 +104,24 @@ function policy({ model, policy: own }) {
     [t("Decline"), from(own.decline)],
     ...Object.entries(own.grades).map(([grade, risk]) => [`${t("Grade")} ${grade}`, from(risk)]),
     [t("Unfamiliar records"), own.unfamiliar === "review" ? t("Never approved") : t("Scored as usual")],
+  ]);
+}
+
+function validation({ method, training_rows, validation_rows, folds, column, from, group, copies }) {
+  const methods = {
+    fraction: t("A random share"),
+    time: `${t("Out of time")}: ${column} ≥ ${from}`,
+    dataset: t("Another dataset"),
+    folds: t("Cross-validation"),
+    none: t("None"),
+  };
+  return facts([
+    [t("Method"), methods[method]],
+    [t("Folds"), folds],
+    [t("Training rows"), count(training_rows)],
+    [t("Held-out rows"), validation_rows > 0 && count(validation_rows)],
+    [t("Kept together by"), group],
+    [t("Copies kept together"), copies > 0 && count(copies)],
   ]);
 }
 

@@ -3,7 +3,7 @@
 import { modelPage, path } from "../address.js";
 import { get, may } from "../api.js";
 import { h } from "../dom.js";
-import { count, DASH, moment } from "../format.js";
+import { count, DASH, moment, percent } from "../format.js";
 import { t } from "../language.js";
 import { badge, panel } from "../parts/layout.js";
 import { headline } from "../parts/metrics.js";
@@ -61,6 +61,11 @@ const versionColumns = () => [
     ),
 ];
 
+const tried = ({ source, rows, before, after }) =>
+  source
+    ? [`${percent(before.approve)} → ${percent(after.approve)}`, h("div.hint", t("On {0} rows", count(rows)))]
+    : h("span.muted", t("No rows were tried"));
+
 const moveColumns = () => [
   column(t("When"), ({ moved_at }) => moment(moved_at)),
   column(t("Alias"), ({ alias }) => aliasName(alias)),
@@ -68,6 +73,7 @@ const moveColumns = () => [
     `${previous ?? DASH} → ${version ?? DASH} `,
     forced && badge(t("forced"), "warn"),
   ]),
+  column(t("Approval rate"), ({ trial }) => trial && tried(trial)),
   column(t("By"), ({ moved_by }) => moved_by),
   column(t("Note"), ({ note }) => note),
 ];

@@ -33,7 +33,11 @@ export async function evaluated(card, { dataset, against }, show, ...fields) {
     if (!evaluation) return notice("info", t("The job was cancelled."));
     const { measured_on, rows } = evaluation.metrics;
     chooser.firstChild.append(h("span.muted.aside", basis(measured_on, rows)));
-    return [evaluation.in_sample && inSample(card.model), show(evaluation)];
+    return [
+      evaluation.in_sample && inSample(card.model),
+      evaluation.unlabelled_rows > 0 && unlabelled(evaluation.unlabelled_rows),
+      show(evaluation),
+    ];
   });
   return [chooser, result];
 }
@@ -45,6 +49,9 @@ export const inSample = (model) =>
     "warn",
     t("{0} learned from some of these rows, so its figures flatter it. Evaluate it on other data.", model),
   );
+
+const unlabelled = (rows) =>
+  notice("info", t("{0} rows have no outcome. They count in approval rates, and in no bad rate.", count(rows)));
 
 async function evaluate(model, request, place) {
   const key = JSON.stringify([model, request]);

@@ -60,6 +60,7 @@ export function inputsPart(dataset, base, taken) {
     const free = choices.filter(isFree);
     const isSettled = ({ profile, type }) => !base && !leftOut.has(profile.name) && type === profile.type;
     return {
+      features: null, // The ticks say it all, whatever list the starting version had.
       ignore: free.filter(({ used }) => !used).map(({ profile }) => profile.name),
       columns: Object.fromEntries(
         free
