@@ -41,7 +41,7 @@ def test_the_keyboard_alone_edits_a_tree_and_releases_it(visit, sqlite_server, l
     analyst.is_at(f"{name}:3")
     enter(analyst.find("button", "Promote"))
     keys.press("Enter")
-    analyst.sees("Its policy has no decline cut-off")
+    expect(analyst.find("alert")).to_contain_text("Its policy has no decline cut-off")
     analyst.tab_to(analyst.field("Do it anyway, though it breaks callers"))
     keys.press("Space")
     keys.press("Enter")

@@ -23,6 +23,7 @@ from service.engine.options import TrainOptions
 
 _SAMPLE = 4096  # rows that show how often two values of a column are equal
 _FEWEST_PATTERNS = 30
+_MOST_TWINS = 5  # Where chance alone gives a row so many, copies add little.
 
 
 class Grouping(BaseModel, frozen=True):
@@ -60,6 +61,11 @@ def groups_of(
 
 def find_copies(inputs: Sequence[Array], y: Array) -> Array | None:
     """Each row's group, if rows repeat beyond chance. Inputs with few values repeat in new rows too."""
+    twins = len(y) - 1.0  # How many others a row would equal by chance, were the inputs independent.
+    for values in inputs:
+        twins *= _chance_alike(values) if twins > 1e-12 else 1
+    if twins > _MOST_TWINS:
+        return None
     alike = _first_alike(inputs)
     firsts = _without_crowds(alike)
     repeats = np.flatnonzero(firsts != np.arange(len(y)))
@@ -67,9 +73,8 @@ def find_copies(inputs: Sequence[Array], y: Array) -> Array | None:
         return None
     if np.mean(y[repeats] != y[firsts[repeats]]) > (1 - _chance_alike(y)) / 4:
         return None
-    by_chance = len(y) * (len(y) - 1) * np.prod([_chance_alike(values) for values in inputs])
     sizes = np.bincount(firsts)
-    return firsts if (sizes * (sizes - 1)).sum() > 2 * by_chance else None
+    return firsts if (sizes * (sizes - 1)).sum() > 2 * twins * len(y) else None
 
 
 def copies_in(columns: Sequence[Column], table: Table, rows: Array) -> Array:

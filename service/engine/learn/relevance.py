@@ -18,7 +18,7 @@ from service.engine.tree.routing import branch
 
 _FALSE_DISCOVERIES = 0.005  # the share of the inputs kept that may be noise
 _FOLDS_OVERLAP = 4  # Folds share their training rows, so their p-value is too small by about this factor.
-_MOST_ROWS = 20_000  # for the test of an input alone
+_MOST_ROWS = 20_000  # in the test of an input alone, and in each fold of the other
 _FEWEST_IN_TAIL = 5  # rows of the rarest class that a bin must expect, for chi-squared to hold
 _FEWEST_CLUSTERS = 40  # in a fold. Rows of one group are not independent, but a few sums would prove nothing.
 
@@ -30,7 +30,7 @@ def find_noise(problem: Problem, trees: Callable[[], Iterable[tuple[Tree, Array]
     sums = np.zeros((2, len(p_values)))
     for tree, held in trees() if is_doubted.any() else ():
         if is_doubted[tree.tests["feature"]].any():
-            sums += _in_tree(tree, problem.subset(held), is_doubted)
+            sums += _in_tree(tree, problem.subset(held[spread(len(held), _MOST_ROWS)]), is_doubted)
     for feature in np.flatnonzero(sums[1]):
         p_value = _FOLDS_OVERLAP * _above(sums[0, feature] / math.sqrt(sums[1, feature]))
         p_values[feature] = min(p_values[feature], p_value)
