@@ -235,9 +235,12 @@ def _cure(kind: type[BaseModel], path: list[str]) -> str:
             places = {
                 field.alias or name: f"{home}." for name, field in options.model_fields.items()
             } | places
-    near = get_close_matches(path[-1], places, 1, cutoff=0.75)
-    place = "" if not near or places[near[0]].startswith(f"{path[0]}.") else places[near[0]]
-    return f"Did you mean `{place}{near[0]}`?" if near and place + near[0] != path[-1] else "Leave it out."
+    for near in get_close_matches(path[-1], places, 1, cutoff=0.75):
+        if places[near].partition(".")[0] != (path[0] if len(path) > 1 else ""):
+            return f"Did you mean `{places[near]}{near}`?"
+        if near != path[-1]:
+            return f"Did you mean `{near}`?"
+    return "Leave it out."
 
 
 def _path(location: tuple[int | str, ...], given: Any, is_absent: bool) -> list[str]:

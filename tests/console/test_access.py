@@ -77,3 +77,20 @@ def test_the_api_reference_works_offline(visit):
     reader.press("Try it out")
     reader.press("Execute")
     expect(reader.page.locator(".live-responses-table")).to_contain_text('"status": "ok"')
+
+
+def test_the_references_training_example_trains(visit):
+    reader = visit(key=None)
+    reader.page.goto(f"{reader.url}/docs")
+    reader.press("Authorize")
+    reader.page.locator(".auth-container input").fill(ADMIN_KEY)
+    reader.page.locator(".auth-container .authorize").click()
+    reader.page.locator(".auth-container .btn-done").click()
+    reader.page.locator('[data-path="/train"]').click()
+    expect(reader.page.locator(".opblock.is-open .body-param__example")).to_contain_text("income")
+    reader.press("Try it out")
+    reader.page.get_by_placeholder("wait").fill("120")
+    reader.press("Execute")
+    expect(reader.page.locator(".live-responses-table")).to_contain_text(
+        '"model": "example:1"', timeout=120_000
+    )

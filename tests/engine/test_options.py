@@ -58,6 +58,21 @@ def test_a_misspelt_option_gets_a_suggestion():
         parse(TrainOptions, {"target": "y", "params": {"max_dept": 3}})
 
 
+@pytest.mark.parametrize(
+    ("options", "cure"),
+    [
+        ({"max_depth": 3}, "Did you mean `params.max_depth`?"),
+        ({"decline": 0.3}, "Did you mean `policy.decline`?"),
+        ({"params": {"ignore": []}}, "Did you mean `ignore`?"),
+        ({"note": "May"}, "Leave it out."),
+    ],
+)
+def test_a_misplaced_option_is_shown_its_place_and_no_other_is_guessed_at(options, cure):
+    with pytest.raises(Invalid) as refusal:
+        parse(TrainOptions, {"target": "y", **options})
+    assert refusal.value.detail.endswith(cure)
+
+
 def test_a_count_a_share_and_a_null_stay_apart_when_stored():
     given = {"min_samples_leaf": 1, "max_features": 1.0, "max_depth": None}
     stored = parse(TrainOptions, {"target": "y", "params": given}).model_dump_json()
