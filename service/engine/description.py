@@ -89,8 +89,8 @@ def unused_texts(columns: Sequence[Column], directions: Sequence[Direction | Non
         Notice(
             code="reason_contradicted",
             feature=column.name,
-            detail=f"The `reason` of `{column.name}` is not given, since in this model {direction} values "
-            "are the riskier, and its text says the opposite. Move it to `reason.low` or `reason.high`.",
+            detail=f"The `reason` of `{column.name}` is not given, since its `direction` is {direction} "
+            "and its text says the opposite. Move it to `reason.low` or `reason.high`.",
         )
         for column, direction in zip(columns, directions, strict=True)
         if says_otherwise(column, direction)

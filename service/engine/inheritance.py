@@ -38,12 +38,19 @@ def inherit(asked: Mapping[str, Any], earlier: TrainOptions) -> TrainOptions:
         merged["params"] |= params
     if isinstance(columns := asked.get("columns"), Mapping):
         merged["columns"] = old["columns"] | {
-            name: {**old["columns"].get(name, {}), **column} if isinstance(column, Mapping) else column
-            for name, column in columns.items()
+            name: _column(old["columns"].get(name, {}), column) for name, column in columns.items()
         }
     if asked.get("policy") is not None:
         merged["policy"] = merged_policy(earlier.policy, asked["policy"])
     return parse(TrainOptions, merged)
+
+
+def _column(old: dict[str, Any], asked: Any) -> Any:
+    if not isinstance(asked, Mapping):
+        return asked
+    reason = asked.get("reason")
+    merges = old.get("reason") and isinstance(reason, Mapping)
+    return {**old, **asked} | ({"reason": old["reason"] | reason} if merges else {})
 
 
 def _most_held_out(base: Model) -> float | None:

@@ -23,6 +23,9 @@ class Interface(NamedTuple):
         changes = [
             text for column in self.columns for text in _input_changes(before.get(column.name), column)
         ]
+        ranged = {column.name for column in self.columns if column.range}
+        unchecked = [column.name for column in older.columns if column.range and column.name not in ranged]
+        changes += [f"It does not check the `range` of `{name}`." for name in unchecked]
         changes += _target_changes(older.target, self.target)
         changes += _policy_changes(older.policy, self.policy) if older.policy else []
         if older.has_counterfactuals and not self.has_counterfactuals:
@@ -60,8 +63,9 @@ def _policy_changes(older: Policy, newer: Policy | None) -> Iterator[str]:
     for cutoff in ("review", "decline"):
         if getattr(older, cutoff) is not None and getattr(newer, cutoff) is None:
             yield f"Its policy has no `{cutoff}` cut-off."
-    if older.grades and older.grades.keys() != newer.grades.keys():
-        yield f"Its `grades` are {listed([*newer.grades]) or 'gone'}, and were {listed([*older.grades])}."
+    before, after = (sorted(policy.grades, key=policy.grades.__getitem__) for policy in (older, newer))
+    if before and before != after:
+        yield f"Its `grades` are {listed(after) or 'gone'}, and were {listed(before)}."
 
 
 def _target_changes(older: Target, newer: Target) -> list[str]:

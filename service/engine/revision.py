@@ -40,6 +40,9 @@ def revise(
                 "unknown_column", f"`{name}` is no input of the model.{near}", field=f"columns.{name}"
             )
         changes = {field: getattr(texts, field) for field in texts.model_fields_set}
+        if texts.reason and (earlier := revised[name].reason):
+            given = {field: getattr(texts.reason, field) for field in texts.reason.model_fields_set}
+            changes["reason"] = earlier.model_copy(update=given)
         revised[name] = revised[name].model_copy(update=changes)
         check_column(name, revised[name], revised[name].type)
         settings[name] = settings.get(name, ColumnOptions()).model_copy(update=changes)

@@ -86,6 +86,21 @@ def test_copies_of_the_bad_rows_do_not_flatter_a_forest():
     assert "copied_rows" in codes_of(card["warnings"])
 
 
+def test_large_groups_are_kept_together_too():
+    months = pl.concat([customers(40).with_columns(customer_id=pl.int_range(40))] * 24)
+    months = months.with_columns(
+        pl.col("a") + pl.int_range(960) / 1e7, officer_id=pl.int_range(960) % 137 // 4
+    )
+    assert train(months, **RISK).validation.groups == 40
+    frame = customers(600, rate=0.04)
+    assert train(pl.concat([frame, *[frame.filter(y="bad")] * 23]), **RISK).validation.groups == 600
+
+
+def test_a_customers_id_groups_the_rows_before_an_officers():
+    frame = repeated("months of a customer")[0].with_columns(officer_id=pl.int_range(1800) % 200)
+    assert train(frame, **RISK).validation.group == "customer_id"
+
+
 def test_rows_that_repeat_by_chance_are_not_grouped():
     random = np.random.default_rng(0)
     a, b = random.integers(12, size=(2, 3000))

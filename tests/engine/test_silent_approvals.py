@@ -45,6 +45,14 @@ def test_advice_must_mend_a_value_that_is_out_of_range(mutable, changes):
     )
 
 
+def test_a_range_is_never_dropped_in_silence():
+    older, frame = with_age(range=[18, 70]), segments(BASE).with_columns(age=30)
+    with pytest.raises(Invalid, match="no record is checked against it"):
+        train(frame, **RISK, ignore=["age"], columns={"age": {"range": [18, 70]}})
+    newer = train(frame, based_on=older, features=["x"])
+    assert newer.interface.breaking_changes(older.interface) == ["It does not check the `range` of `age`."]
+
+
 def test_a_policy_is_merged_field_by_field():
     first = fitted(policy={"review": 0.2, "decline": 0.3, "grades": {"A": 0, "B": 0.1}})
     for change in (
@@ -88,6 +96,14 @@ def test_a_point_is_not_guessed_in_a_column_of_decimal_commas():
         ("not.fully.paid", 1, 0, 1),
         ("是否逾期", "是", "否", "是"),
         ("no_default", "no", "yes", "no"),
+        ("有无逾期", 1, 0, 1),
+        ("是否逾期未还", 1, 0, 1),
+        ("default_or_not", 1, 0, 1),
+        ("y", "逾期未还", "已还款", "逾期未还"),
+        ("y", "Default - not recovered", "OK", "Default - not recovered"),
+        ("y", "没有违约", "违约", "违约"),
+        ("y", "不正常", "正常", "不正常"),
+        ("current_loss", 0, 1, 1),
         ("repaid", 1, 0, 0),
         ("good_bad", 1, 0, 0),
         ("default", 1, 2, 2),
@@ -127,6 +143,7 @@ def test_a_change_in_how_an_input_is_taken_is_a_breaking_one(cells, x, differenc
     [
         ({"decline": None}, "no `decline`"),
         ({"review": None}, "no `review`"),
+        ({"grades": {"B": 0, "A": 0.1}}, "`grades` are 'B', 'A'"),
         ({"grades": None}, "`grades` are gone"),
         ({"grades": {"A": 0, "B": 0.1, "C": 0.2}}, "`grades` are 'A', 'B', 'C'"),
         ({"grades": {"A": 0, "B": 0.15}, "decline": 0.31}, None),

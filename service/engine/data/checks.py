@@ -60,6 +60,13 @@ def is_asked_for(name: str, options: TrainOptions) -> bool:
     return bool(options.features or declared_type(options.columns.get(name, NO_OPTIONS)))
 
 
+def check_ranges_apply(options: TrainOptions, inputs: Collection[str]) -> None:
+    """A `range` that nothing checks would let through those whom it is meant to stop."""
+    for name, asked in options.columns.items():
+        if asked.range and name not in inputs:
+            raise _misplaced(name, "range", "it is ignored or left out, so no record is checked against it")
+
+
 def _check_role(name: str, role: str, asked: ColumnOptions) -> None:
     for option in ("special", "monotone", "order", "mutable", "range", "required", "reason"):
         if getattr(asked, option):

@@ -15,41 +15,46 @@ from service.engine.files.kinds import Kind
 
 _FEWEST_ID_ROWS = 50  # to tell an id by its values, where the name does not settle it
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_PARTY = (
+    "user|cust|customer|client|member|borrower|applicant|person|loan|app|application|account|acct|card|cif"
+    "|contract|order"
+)
+_CHINESE_PARTY = "客户|用户|会员|借款人|申请人|合同|借据|账户|证件|手机"
+_PARTY_NAME = re.compile(
+    rf"(?i:(?:{_PARTY})[\W_]?(?:id|uid|no|nr|num|number|code|key|ref)$|^(?:id|uid|uuid|ssn|phone|mobile)$"
+    rf"|^id_?(?:card|no|number)$|(?:{_CHINESE_PARTY})(?:id|编号|号|号码|编码|代码)$|身份证(?:号码?)?$)"
+)
 _ID_NAME = re.compile(
-    r"(?i:(?:^|[\W_]|[^\x00-\x7f])(?:id|uid|uuid)[\W_]*$|^id[\W_]|^(?:row|rownames|#|unnamed: 0)$)"
+    r"(?i:(?:^|[\W_]|[^\x00-\x7f])(?:id|uid|uuid)[\W_]*$|^(?:row|rownames|#|unnamed: 0)$)"
     r"|[a-z0-9]I[Dd]$|(?:[编序证账帐卡单]|流水)号码?$"
 )
-_PARTY = (
-    "user|cust|customer|client|member|borrower|applicant|person|loan|app|application|account|contract|order"
-)
-_PARTY_NAME = re.compile(
-    rf"(?i:(?:{_PARTY})[\W_]?(?:id|uid|no|nr|key|ref)$|^(?:id|uid|uuid)$|^(?:id_?card|id_?no|ssn|phone|mobile)$"
-    r"|(?:客户|用户|会员|借款人|申请人|合同|借据|账户|身份证|证件|手机)(?:id|编号|号|号码)$)"
-)
+_COUNT_NAME = re.compile(r"(?i:no|nr|num|number)$")  # `loan_num` may be how many loans
 _CATEGORY_NAME = re.compile(
     r"(?i:branch|store|shop|dealer|merchant|agent|region|city|district|zip|product|channel|type|category)"
     r"|网点|门店|机构|商户|地区|产品|渠道"
 )
-# These also name counts, price indexes and trade codes.
+# These also name scores, price indexes and trade codes.
 _POSSIBLE_ID_NAME = re.compile(
-    rf"(?i:(?:^|[\W_])(?:no|nr|key|index|idx|serial|ref|number)[\W_]*$|(?:{_PARTY}|row)_?(?:id|num)$|^column_1$)"
-    r"|[a-z0-9](?:No|Number|Key)$|(?:号|号码|编码)$"
+    r"(?i:(?:^|[\W_])(?:no|nr|key|index|idx|serial|ref|number)[\W_]*$|(?:^|[\W_])id[\W_]|row_?(?:id|num)$"
+    r"|^column_1$)|[a-z0-9](?:No|Number|Key)$|(?:号|号码|编码)$"
 )
 
 _DATE_NAME = re.compile(
-    r"(?i:(?:^|[\W_])(?<!to[\W_])(?:date|datetime|dt|dob)[\W_]*$|^date[\W_]|birth_?(?:day|date)$|ed_(?:at|on)$)"
-    r"|[a-z](?<!To)Date$|(?:日期|时间|生日|[请款期生户册]日)$"
+    r"(?i:(?<!to|up)(?<!ndi|man|ali)(?<!to[\W_])date(?:time)?[\W_]*$|(?:^|[\W_])(?:dt|dob)[\W_]*$|^date[\W_]|birth_?day$"
+    r"|ed_(?:at|on)$)|(?:日期|时间|生日|[请款期生户册]日)$"
 )
 # These also name amounts and durations.
 _POSSIBLE_DATE_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:time|timestamp|ts|day|born|since|start|end|due|maturity|expiry)$|_d$|[a-z]{3}ed$)"
     r"|[a-z](?:Time|At)$|时间戳$"
 )
+_AMOUNT_NAME = re.compile(r"(?i:amount|amt|total|sum|balance|income|salary|price|limit|value|principal)")
 _SECONDS = 6e8, 2.6e9  # 1989 to 2052; a SAS datetime counts from 1960, and fits too
 _MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # Periods, and dates from which a spreadsheet has dropped a part.
 _PERIOD = (
-    rf"^\s*(?:\d\d?-{_MONTH_NAME}|(?:19|20)\d\d ?-?(?:[Qq][1-4]|W\d\d?)|[Qq][1-4][- ]?(?:19|20)\d\d)\s*$"
+    rf"\d\d?-{_MONTH_NAME}|(?:19|20)\d\d ?-?(?:[Qq][1-4]|W\d\d?)|[Qq][1-4][- ]?(?:19|20)\d\d"
+    r"|\d\d年\d\d?月(?:\d\d?日)?"
 )
 
 LOG_ANSWERS = ("model", "prediction", "risk", "decision", "grade")
@@ -82,7 +87,7 @@ def reason_to_leave_out(name: str, cells: Cells, kind: Kind) -> Notice | None:
         code, why = "date_ignored", f'it holds dates, {exceed}. Give it "type": "date"'
     elif kind.values is not None and _are_numbered_dates(name, kind.values):
         code, why = "date_ignored", f'it holds dates saved as numbers, {exceed}. Give it "type": "numeric"'
-    elif kind.values is None and _are_periods(as_series(cells)):
+    elif kind.values is None and _are_periods(name, as_series(cells)):
         code, why = "date_ignored", f'it holds dates, {exceed}. Give it "type": "categorical"'
     elif _is_id(name, cells, kind):
         code, why = "id_ignored", "it is an id, which says nothing of a new record. Give it a `type`"
@@ -91,9 +96,12 @@ def reason_to_leave_out(name: str, cells: Cells, kind: Kind) -> Notice | None:
     return Notice(code=code, feature=name, detail=f"`{name}` is left out: {why} to use it.")
 
 
-def _are_periods(texts: pl.Series) -> bool:
+def _are_periods(name: str, texts: pl.Series) -> bool:
     sample = texts.gather(spread(len(texts), 256)).drop_nulls()
-    return sample.dtype == pl.String and len(sample) > 0 and sample.str.contains(_PERIOD).all()
+    forms = rf"{_PERIOD}|\d{{6,8}}" if _DATE_NAME.search(name) else _PERIOD  # such as 05012023
+    return (
+        sample.dtype == pl.String and len(sample) > 0 and sample.str.contains(rf"^\s*(?:{forms})\s*$").all()
+    )
 
 
 def _are_numbered_dates(name: str, values: Array) -> bool:
@@ -106,20 +114,19 @@ def _are_numbered_dates(name: str, values: Array) -> bool:
     def within(least: float, most: float) -> bool:
         return bool(least <= low and high <= most)
 
-    is_named, is_varied = bool(_DATE_NAME.search(name)), len(np.unique(numbers)) > 2
+    if _DATE_NAME.search(name) and low >= 10_000:  # Excel saves 2024-01-05 as 45296.
+        return True
     # Milliseconds and finer, and digits that spell a date, are no amounts.
-    if any(within(1e9 * unit, _SECONDS[1] * unit) for unit in (1e3, 1e6, 1e9)):
-        return is_named or is_varied
-    for days in (numbers * 100 + 1, numbers, numbers // 1e6):  # 202401, 20240105, 20240105093000
-        if days.min() > 19e6 and days.max() < 21e6 and not (numbers % 1).any():
-            return is_named or (is_varied and all(is_date(f"{day:.0f}") for day in days))
-    # Excel saves 2024-01-05 as 45296 once a cell loses its format. Only the name tells it from an amount.
-    if is_named:
-        return within(10_000, 60_000) or within(*_SECONDS) or within(_SECONDS[0] * 1e3, _SECONDS[1] * 1e3)
-    is_unrounded = np.mean(numbers % 25 == 0) < 0.5
-    return bool(
-        _POSSIBLE_DATE_NAME.search(name) and ((within(25_000, 55_000) and is_unrounded) or within(*_SECONDS))
-    )
+    if len(np.unique(numbers)) > 2:
+        if any(within(1e9 * unit, _SECONDS[1] * unit) for unit in (1e3, 1e6, 1e9)):
+            return True
+        for days in (numbers * 1e4 + 1, numbers * 100 + 1, numbers, numbers // 1e4, numbers // 1e6):
+            if days.min() > 19e6 and days.max() < 21e6:  # 2024.01, 202401, 20240105, and with a time
+                return all(abs(day - round(day)) < 1e-6 and is_date(f"{day:.0f}") for day in days)
+    if not _POSSIBLE_DATE_NAME.search(name) or _AMOUNT_NAME.search(name):
+        return False
+    is_days, is_seconds = within(25_000, 55_000), within(*_SECONDS)
+    return (is_days or is_seconds) and bool(np.mean(numbers % (25 if is_days else 1000) == 0) < 0.5)
 
 
 def _is_id(name: str, cells: Cells, kind: Kind) -> bool:
@@ -137,20 +144,31 @@ def _is_id(name: str, cells: Cells, kind: Kind) -> bool:
         values = pl.Series(numbers)
     else:
         return False
-    if is_named:
-        n_distinct = values.n_unique()
-        return n_distinct == len(values) > 4 or is_repeated_id(name, n_distinct, len(values))
-    probe = values.head(_FEWEST_ID_ROWS).to_list()
-    return len(set(probe)) == _FEWEST_ID_ROWS and values.n_unique() == len(values)
+    if is_repeated_id(name, values):
+        return True
+    fewest = 5 if is_named and not _COUNT_NAME.search(name) else _FEWEST_ID_ROWS
+    return len(set(values.head(fewest).to_list())) == fewest and values.n_unique() == len(values)
 
 
 def may_be_repeated_id(name: str) -> bool:
-    return bool(_ID_NAME.search(name) or _PARTY_NAME.search(name))
+    return bool(_ID_NAME.search(name) or names_a_party(name))
 
 
-def is_repeated_id(name: str, n_distinct: int, n_rows: int) -> bool:
+def names_a_party(name: str) -> bool:
+    """Whether it would be the id of a person or a loan."""
+    return bool(_PARTY_NAME.search(name))
+
+
+def is_repeated_id(name: str, values: pl.Series) -> bool:
     """An id with many rows to each value is a category, unless it is that of a person or a loan."""
-    if _CATEGORY_NAME.search(name):
+    if not may_be_repeated_id(name) or _CATEGORY_NAME.search(name):
         return False
-    fewest, most_rows = (20, 200) if _PARTY_NAME.search(name) else (_FEWEST_ID_ROWS, 10)
-    return n_distinct >= fewest and n_rows <= most_rows * n_distinct
+    values = values.drop_nulls()
+    n_distinct = values.n_unique()
+    if _COUNT_NAME.search(name):
+        is_dense = values.dtype.is_numeric() and bool((values < 5 * n_distinct).all())
+        # The small values of a count are far commoner than its large ones, which is not so of ids.
+        if n_distinct < _FEWEST_ID_ROWS or (is_dense and (values <= n_distinct / 5).sum() > len(values) / 2):
+            return False
+    fewest, most_rows = (20, 200) if names_a_party(name) else (_FEWEST_ID_ROWS, 10)
+    return fewest <= n_distinct < len(values) <= most_rows * n_distinct

@@ -8,12 +8,14 @@ from service.engine.data.notice import Notice, shown
 from service.engine.data.target import Target
 from service.engine.options import Label
 
-_BAD = re.compile(
+_BAD = (
     r"\b(?:bad|default|delinq|dlq|charged? ?off|writ(?:e|ten) ?off|overdue|past ?due|arrears|fraud|dpd|fpd)"
     r"|\b(?:late|npl)\b|坏|壞|违约|違約|逾期|欺诈|欺詐|不良|呆账|核销"
 )
-_GOOD = re.compile(r"\b(?:good|paid|repaid|settled|performing|current|creditworthy)\b|好|正常|结清|还清")
-_NOT = re.compile(r"\b(?:not?|non|never|un)\b|[未无無非没沒]|不(?!良)")
+_GOOD = r"\b(?:good|paid|repaid|settled|performing|creditworthy)\b|^current$|好|正常|结清|还清"
+_NOT = r"\b(?:not?|non|never|un) (?:fully |in )?|[未无無非不]|[没沒]有?"
+_WORD = re.compile(f"({_NOT})??(?:({_BAD})|{_GOOD})")
+_WHETHER = re.compile("是否|有[无無]|有[没沒]有")
 _YES = {"1": "0", "true": "false", "yes": "no", "y": "n", "t": "f", "是": "否"}
 
 
@@ -33,7 +35,7 @@ def assumed_positive(target: Target, y: Array) -> tuple[Label, Notice]:
 
 def _badness(text: str) -> int:
     """1 for `default` or `not paid`, -1 for `repaid` or `未逾期`, and 0 for `good_bad` or `status`."""
-    words = re.sub(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])", " ", text).lower().replace("是否", "")
+    words = _WHETHER.sub("", re.sub(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])", " ", text).lower())
     words = re.sub(r"\b(non|un)(?=default|delinq|fraud|paid|perform)", r"\1 ", words)
-    badness = bool(_BAD.search(words)) - bool(_GOOD.search(words))
-    return -badness if _NOT.search(words) else badness
+    signs = {1 if bool(bad) != bool(negation) else -1 for negation, bad in _WORD.findall(words)}
+    return sum(signs)

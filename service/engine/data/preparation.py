@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from service.engine.compiled import Array
-from service.engine.data.checks import input_names, is_asked_for, no_inputs
+from service.engine.data.checks import check_ranges_apply, input_names, is_asked_for, no_inputs
 from service.engine.data.column import Column
 from service.engine.data.encoding import encode_table, parse_columns, stack
 from service.engine.data.exclusions import own_answers
@@ -57,6 +57,7 @@ def prepare(
     target, merged = infer_target(table, options, rows)
     labels = _training_labels(table, target, options, rows, weights, notices)
     inputs = _read_inputs(table, names, options, labels.rows, notices)
+    check_ranges_apply(options, {*(own.fields["name"] for own in inputs), *inherited.columns})
     grouping, groups = find_groups(table, options, labels.rows, [own.values for own in inputs], labels.y)
     labels = replace(labels, groups=groups)
     held = held_rows(table, labels, bool(target.classes), options)

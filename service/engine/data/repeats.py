@@ -12,7 +12,7 @@ from pydantic import BaseModel, NonNegativeInt
 
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.data.column import Column
-from service.engine.data.exclusions import is_repeated_id, may_be_repeated_id
+from service.engine.data.exclusions import is_repeated_id, may_be_repeated_id, names_a_party
 from service.engine.data.frames import Cells, Table, as_series, take
 from service.engine.data.notice import Notice
 from service.engine.data.sample import Sample
@@ -36,7 +36,7 @@ def find_groups(
     table: Table, options: TrainOptions, rows: Array, inputs: Sequence[Array], y: Array
 ) -> tuple[Grouping, Array | None]:
     """`inputs` have a number for each of `rows`, which is the same where the cells are."""
-    group = options.holdout.group or _coarsest_id(table, options, rows)
+    group = options.holdout.group or _repeated_id(table, options, rows)
     copies = find_copies(inputs, y)
     n_copies = 0 if copies is None else len(y) - _count(copies)
     groups = groups_of(table, options, rows, group, copies)
@@ -56,7 +56,7 @@ def groups_of(
     joined = ids.copy()
     _join(joined, copies)
     # Copies can chain a few large groups into one, which would leave nothing to hold out.
-    return joined if np.bincount(joined).max() <= max(np.bincount(ids).max(), _crowd(len(ids))) else ids
+    return joined if np.bincount(joined).max() <= max(np.bincount(ids).max(), _largest_group(joined)) else ids
 
 
 def find_copies(inputs: Sequence[Array], y: Array) -> Array | None:
@@ -114,23 +114,27 @@ def overlaps(train: Sample, other: Sample) -> bool:
     return copies is not None and bool(np.mean(copies[len(train) :] < len(train)) >= 0.1)
 
 
-def _coarsest_id(table: Table, options: TrainOptions, rows: Array) -> str | None:
-    counts = {}
+def _repeated_id(table: Table, options: TrainOptions, rows: Array) -> str | None:
+    """A customer's comes before an officer's, and then the one with the fewest values."""
+    ranks = {}
     for name in filter(may_be_repeated_id, table.names):
         if name not in (options.target, options.weight):
-            count = _count(_first_of_id(take(table[name], rows)))
-            if count < len(rows) and is_repeated_id(name, count, len(rows)):
-                counts[name] = count
-    return min(counts, key=counts.__getitem__, default=None)
+            ids = _ids(take(table[name], rows))
+            if is_repeated_id(name, ids):
+                ranks[name] = not names_a_party(name), ids.n_unique()
+    return min(ranks, key=ranks.__getitem__, default=None)
+
+
+def _ids(cells: Cells) -> pl.Series:
+    ids = as_series(cells)
+    if ids.dtype == pl.String:
+        return ids.str.strip_chars().replace(list(BLANKS), None)
+    return ids.fill_nan(None) if ids.dtype == pl.Float64 else ids
 
 
 def _first_of_id(cells: Cells) -> Array:
     """A row with no id is a group by itself."""
-    ids = as_series(cells)
-    if ids.dtype == pl.String:
-        ids = ids.str.strip_chars().replace(list(BLANKS), None)
-    elif ids.dtype == pl.Float64:
-        ids = ids.fill_nan(None)
+    ids = _ids(cells)
     return np.where(ids.is_null().to_numpy(), np.arange(len(ids)), _first_equal(ids.hash().to_numpy()))
 
 
@@ -138,13 +142,15 @@ def _count(groups: Array) -> int:
     return int(np.count_nonzero(groups == np.arange(len(groups))))
 
 
-def _crowd(n_rows: int) -> int:
-    return max(20, n_rows // 50)
+def _largest_group(groups: Array) -> int:
+    """A few much larger sets of equal rows are segments, such as applicants with no history."""
+    usual = max(20, len(groups) // 50)
+    return usual if np.count_nonzero(np.bincount(groups) > usual) < 5 else max(usual, len(groups) // 10)
 
 
 def _without_crowds(firsts: Array) -> Array:
-    """So many equal rows are a segment, such as applicants with no history, and belong on both sides."""
-    return np.where(np.bincount(firsts)[firsts] > _crowd(len(firsts)), np.arange(len(firsts)), firsts)
+    """A segment belongs on both sides of a split."""
+    return np.where(np.bincount(firsts)[firsts] > _largest_group(firsts), np.arange(len(firsts)), firsts)
 
 
 def _chance_alike(values: Array) -> float:

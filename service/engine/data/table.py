@@ -43,7 +43,7 @@ def _are_padded_counts(texts: pl.Series) -> bool:
     if not all(re.fullmatch(_SHORT_NUMBER, text) for text in values):
         return False
     numbers = set(map(int, values))
-    return len(numbers) == len(values) and numbers >= {0, 1, 2}
+    return len(numbers) == len(values) and numbers >= {0, 1, 2} and max(numbers) < 4 * len(numbers)
 
 
 def _type_of(cells: Cells) -> ColumnType:

@@ -19,6 +19,7 @@ from service.engine.explain.budget import Budget
 from service.engine.explain.findings import Terms
 from service.engine.explain.moves import Move, nearest
 from service.engine.explain.profiles import prevailing
+from service.engine.explain.reasons import said
 from service.engine.explain.warnings import is_unfamiliar, mark_guarded
 from service.engine.tree.conditions import Condition, children_of, decided, tests_of, undecided
 from service.engine.tree.nodes import BLEND, STOP, Tree
@@ -85,7 +86,8 @@ class Counterfactuals:
         return None
 
     def _allowed(self, feature: int, value: float, is_advice: bool) -> Condition:
-        """A few leaves may reward a lower income. Advice goes only the way that is safer on the whole."""
+        """A few leaves may reward a lower income. Advice goes only the way that is safer on the whole,
+        and that the lender's own settings and words do not contradict."""
         column, above, below = self._columns[feature], Condition(low=value), Condition(high=value)
         if value in column.special or (column.type == "categorical" and value < 0):
             return Condition()
@@ -98,7 +100,8 @@ class Counterfactuals:
             riskier = np.flatnonzero(risks > risks[int(value)] + self._terms.grounds.noise)
             return Condition(rejected=frozenset(riskier.tolist()))
         ways = {"low": above, "high": below, None: Condition()}
-        return ways[self._prevailing[feature]] & ways[None if column.monotone else column.direction]
+        stated = None if column.monotone else column.direction
+        return ways[self._prevailing[feature]] & ways[stated] & ways[said(column)]
 
     def _warned_anywhere(self, row: Sequence[float]) -> list[int]:
         flags = np.zeros(len(row), np.bool_)

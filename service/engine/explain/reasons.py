@@ -28,11 +28,15 @@ from service.engine.tree.packed import Packed
 
 _DIRECTIONS: dict[int, Direction] = {LOW: "low", HIGH: "high"}
 _NO_WORDING = Wording()
-_SAYS = {
+_SAYS: dict[Direction, re.Pattern[str]] = {
     "low": re.compile(
-        r"(?i)\btoo (?:low|few|little|small|short)|insufficient|not enough|[过太偏较][低少小短]|不足"
+        r"(?i)\b(?:low(?:er)?|below|few|little|small|short|insufficient|not enough)\b(?!-)"
+        r"|低|不[足够]|[过太偏较][少小短]|[少小短]$"
     ),
-    "high": re.compile(r"(?i)\btoo (?:high|many|much|large|big|long)|excessive|[过太偏较][高多大长]"),
+    "high": re.compile(
+        r"(?i)\b(?:high(?:er)?|above|too m(?:any|uch)|large|big|long|excessive|exceeds)\b(?!-)"
+        r"|高|[过太偏较][多大长]|[多大]$"
+    ),
 }
 
 _TEXTS: dict[str, dict[Language, str]] = {
@@ -101,12 +105,16 @@ class Reasons:
         }
 
 
+def said(column: Column) -> Direction | None:
+    """The direction that the words of a plain `reason` name, if they name just one."""
+    text = column.reason.text if column.reason else None
+    texts = list(text.values()) if isinstance(text, dict) else [text or ""]
+    ways = [way for way, pattern in _SAYS.items() if any(map(pattern.search, texts))]
+    return ways[0] if len(ways) == 1 else None
+
+
 def says_otherwise(column: Column, direction: Direction | None) -> bool:
-    """Whether the trees alone chose the direction, and the text plainly says the opposite."""
-    text = column.reason.text if column.reason and not (column.monotone or column.direction) else None
-    words = " ".join(text.values()) if isinstance(text, dict) else text or ""
-    said = {way for way, pattern in _SAYS.items() if pattern.search(words)}
-    return direction is not None and len(said) == 1 and direction not in said
+    return direction is not None and said(column) not in (None, direction)
 
 
 def _own_wordings(profiles: Profiles, feature: int, column: Column) -> dict[int, Wording]:

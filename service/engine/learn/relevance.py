@@ -19,13 +19,17 @@ from service.engine.tree.routing import branch
 _FALSE_DISCOVERIES = 0.005  # the share of the inputs kept that may be noise
 _FOLDS_OVERLAP = 4  # Folds share their training rows, so their p-value is too small by about this factor.
 _MOST_ROWS = 20_000  # in the test of an input alone, and in each fold of the other
-_FEWEST_IN_TAIL = 5  # rows of the rarest class that a bin must expect, for chi-squared to hold
+_FEWEST_IN_TAIL = 50  # rows, for their mean to be nearly normal
+_TAIL_SIZES = np.array([5, 8, 12, 20, 35, 60, 100, 200, 400])
 _FEWEST_CLUSTERS = 40  # in a fold. Rows of one group are not independent, but a few sums would prove nothing.
 
 
 def find_noise(problem: Problem, trees: Callable[[], Iterable[tuple[Tree, Array]]]) -> Array:
     """Marks those inputs. `trees` gives each fold's tree, with the rows that it did not see."""
-    p_values = _alone(problem)
+    places = spread(len(problem.rows), _MOST_ROWS)
+    p_values, design_effect = _alone(problem, places)
+    for feature in np.flatnonzero(~_discoveries(p_values)).tolist() if problem.n_classes else ():
+        p_values[feature] = min(p_values[feature], _in_extremes(problem, feature, design_effect))
     is_doubted = ~_discoveries(p_values)
     sums = np.zeros((2, len(p_values)))
     for tree, held in trees() if is_doubted.any() else ():
@@ -54,9 +58,9 @@ def _chi_squared_above(value: float, degrees: int) -> float:
     return _above((math.cbrt(value / degrees) - 1 + variance) / math.sqrt(variance))
 
 
-def _alone(problem: Problem) -> Array:
-    """Each input's p-value, by two chi-squared tests: of any difference among its bins, and of a trend."""
-    places = spread(len(problem.rows), _MOST_ROWS)
+def _alone(problem: Problem, places: Array) -> tuple[Array, float]:
+    """Each input's p-value, by two chi-squared tests: of any difference among its bins, and of a trend.
+    And the design effect: how many of these rows say as much as one independent row."""
     rows = problem.rows[places]
     y, weight = problem.sample.y[rows], problem.weight[rows]
     weight = weight / weight.sum()
@@ -71,11 +75,12 @@ def _alone(problem: Problem) -> Array:
     groups = np.arange(len(rows)) if problem.groups is None else problem.groups[places]
     unit = sum((np.bincount(groups, own) ** 2).sum() for own in residuals) or np.inf
     degrees = max(len(residuals) - 1, 1)
-    rarest = np.unique(y, return_counts=True)[1].min() if problem.n_classes else len(y) / 10
-    tail = min(math.ceil(100 * _FEWEST_IN_TAIL / rarest), 10)
+    tail = 10 if problem.n_classes else min(math.ceil(100 * _FEWEST_IN_TAIL / len(y)), 10)
 
     def p_value(values: Array, column: Column) -> float:
-        bins, n_ordered = _bins(values[rows], column, tail)
+        bins, n_ordered = _bins(
+            values[rows], column, sorted({*column.edges, *column.percentiles[tail :: 100 - 2 * tail]})
+        )
         sizes, sums = np.bincount(bins, weight), np.array([np.bincount(bins, own) for own in residuals])
         filled = np.flatnonzero(sizes)
         sizes, sums, is_ordered = sizes[filled], sums[:, filled], filled < n_ordered
@@ -89,15 +94,40 @@ def _alone(problem: Problem) -> Array:
         trend = ((sums * ranks).sum(axis=1) ** 2).sum() / (own * ranks**2).sum()
         return 2 * min(found, _chi_squared_above(trend * degrees / unit, degrees))
 
-    return np.array(list(map(p_value, problem.ranks.values, problem.columns)))
+    p_values = np.array(list(map(p_value, problem.ranks.values, problem.columns)))
+    return p_values, max(unit * len(rows) / len(residuals), 1.0)
 
 
-def _bins(values: Array, column: Column, tail: int) -> tuple[Array, int]:
-    """Levels, or deciles with the `tail` percent at each end apart; then missing and special codes. And how
-    many of the bins are in order."""
+def _in_extremes(problem: Problem, feature: int, design_effect: float) -> float:
+    """A p-value for a few rows that are mostly of one class, which is too few for chi-squared: the highest
+    or lowest values, or those of one level or code. It is Chernoff's bound, times the number of tries."""
+    column, values = problem.columns[feature], problem.ranks.values[feature][problem.rows]
+    y = problem.sample.y[problem.rows].astype(np.intp)
+    edges: list[float] = []
+    if column.type != "categorical":
+        ordinary = np.sort(values[~np.isnan(values) & ~np.isin(values, column.special)])
+        sizes = _TAIL_SIZES[: np.searchsorted(_TAIL_SIZES, len(ordinary) / 2)]
+        edges = np.unique(ordinary[np.append(sizes - 1, -sizes - 1)]).tolist()
+    bins, n_ordered = _bins(values, column, edges)
+    n_bins = max(bins.max() + 1, n_ordered)
+    counts = np.bincount(bins * problem.n_classes + y, minlength=n_bins * problem.n_classes).reshape(
+        n_bins, -1
+    )
+    ordered, rates = counts[:n_ordered], counts.sum(axis=0) / len(y)
+    sets = np.vstack([ordered.cumsum(axis=0)[:-1], ordered[::-1].cumsum(axis=0)[:-1], counts[n_ordered:]])
+    sets, rates = sets[sets.any(axis=1)][:, rates > 0], rates[rates > 0]
+    if not len(sets) or len(rates) < 2:
+        return 1.0
+    sizes = sets.sum(axis=1, keepdims=True)
+    parts = ((sets, sizes * rates), (sizes - sets, sizes * (1 - rates)))
+    divergence = sum(seen * np.log(np.maximum(seen, 1) / expected) for seen, expected in parts)
+    return math.exp(-np.max(divergence) / design_effect) * sets.size
+
+
+def _bins(values: Array, column: Column, edges: list[float]) -> tuple[Array, int]:
+    """Levels or ranges, then missing and special codes; and how many of the bins are in order."""
     if column.type == "categorical":
         return np.fmin(values, len(column.levels)).astype(np.intp), len(column.levels) * column.is_ordered
-    edges = sorted({*column.edges, *column.percentiles[tail :: 100 - 2 * tail]})
     bins, n_ordered = np.searchsorted(edges, values), len(edges) + 1
     bins[np.isnan(values)] = n_ordered
     for at, code in enumerate(column.special, n_ordered + 1):

@@ -50,6 +50,12 @@ def left_out(cells, **options):
         ("issue_d", written("%y-%b")),
         ("t", written("%m/%Y")),
         ("t", [f"2024Q{row % 4 + 1}" for row in ROWS]),
+        ("APPLYDATE", 45296 + 3 * ROWS),
+        ("申请日期", list(map(int, written("%Y%m%d%H%M")))),
+        ("apply_date", list(map(int, written("%y%m%d")))),
+        ("apply_dt", written("%d%m%Y")),
+        ("申请月份", list(map(float, written("%Y.%m")))),
+        ("申请月", written("%y年%m月")),
         ("opened", 45296 + 3 * ROWS),
         ("issue_d", 45296 + 3 * ROWS),
     ],
@@ -69,6 +75,9 @@ def test_a_date_is_left_out(name, cells):
         ("申请编号", [f"A{row}" for row in ROWS[:12]]),
         ("customer_id", ROWS // 6),
         ("客户号", [f"C{row // 4}" for row in ROWS]),
+        ("SK_ID_CURR", ROWS + 100_000),
+        ("cust_num", ROWS // 2),
+        ("身份证", [f"{row // 4}X" for row in ROWS]),
         ("patient_id", ROWS // 2),
     ],
 )
@@ -84,6 +93,10 @@ def test_an_id_is_left_out(name, cells):
         ("income", SECONDS),
         ("price", 200_001 + 50 * ROWS),
         ("loan_num", ROWS // 4),
+        ("loan_no", np.append(ROWS[:55], ROWS[55:] % 4)),
+        ("id_score", ROWS // 2),
+        ("amount_requested", 45296 + 3 * ROWS),
+        ("approved", 10**9 + 10**6 * ROWS),
         ("price_index", ROWS[:40]),
         ("branch_id", ROWS // 2),
         ("plan_id", ROWS % 5),
@@ -115,6 +128,9 @@ def test_a_padded_count_is_a_number_and_a_postcode_is_not():
     ).columns[1:]
     assert (late.type, late.high, post.type) == ("numeric", 9, "categorical")
     assert encode_table([post], {"post": [755, 10, 11]}).ravel().tolist() == [2, 0, -1]
+    assert (
+        prepared({"trade": ["000", "001", "002", "150", "305", "999"] * 20}).columns[1].type == "categorical"
+    )
     two_nines = prepared({"code": ["09", "009", "8"] * 40}).columns[1]
     assert encode_table([two_nines], {"code": [9]}).item() == -1
 

@@ -17,7 +17,7 @@ from service.errors import Invalid
 from tests import reference
 from tests.engine.random_models import random_model
 from tests.engine.random_trees import COLUMNS, average_risk
-from tests.segments import RISK, codes_of, fitted, segments
+from tests.segments import BASE, RISK, codes_of, fitted, segments
 
 U_SHAPE = {1000: (120, 200), 5000: (10, 200), 90000: (100, 200)}
 TOO_LOW = {"code": "R1", "text": "Income is too low"}
@@ -76,14 +76,32 @@ def test_a_text_keeps_its_meaning_when_the_trees_change():
     assert without_the_poor.options.columns["x"].direction == "low"
 
 
-@pytest.mark.parametrize("text", ["Price is too high", {"zh": "价格过高"}])
+@pytest.mark.parametrize("text", ["Price is too high", "High price", {"zh": "价格高"}])
 def test_a_text_that_says_the_opposite_of_the_trees_is_withheld(text):
     model = fitted({10: (140, 200), 90: (15, 300)}, {"reason": {"text": text}})
     heir = train(segments({10: (140, 200), 90: (15, 300)}), based_on=model)
     for each in (model, heir):
         assert reasons_of(each, x=10) == [("x", "x raised the risk", "low")]
         assert "reason_contradicted" in codes_of(each.card()["warnings"])
-    assert reasons_of(model.revised(columns={"x": {"direction": "low"}}), x=10)[0][1] != "x raised the risk"
+    assert (
+        reasons_of(model.revised(columns={"x": {"reason": {"low": {"text": "Cheap"}}}}), x=10)[0][1]
+        == "Cheap"
+    )
+
+
+def test_nor_does_advice_go_against_the_lenders_words():
+    model = fitted(U_SHAPE | {90000: (190, 200)}, {"reason": TOO_LOW, "mutable": True})
+    assert (advice(model, 1000), advice(model, 90000)) == (None, None)
+
+
+def test_a_new_text_is_held_to_the_inherited_direction_and_keeps_the_rest():
+    first = fitted(x={"reason": {"code": "R1", "text": "Balance is too high"}})
+    for change in (
+        lambda x: first.revised(columns={"x": x}),
+        lambda x: train(segments(BASE), based_on=first, columns={"x": x}),
+    ):
+        assert reasons_of(change({"reason": {"text": "Balance is too low"}}), x=90)[0][0] == "x"
+        assert reasons_of(change({"reason": {"low": {"code": "R2"}}}), x=90)[0][0] == "R1"
 
 
 def test_with_more_classes_only_a_stated_side_is_said():

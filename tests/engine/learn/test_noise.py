@@ -57,7 +57,15 @@ def test_inputs_that_matter_only_together_are_kept():
     assert used({"a": a, "b": b, "y": (a != b) ^ (random.random(1000) < 0.1)}) == {"a", "b"}
 
 
-def test_a_rare_value_that_is_always_bad_is_kept():
-    random = np.random.default_rng(0)
-    x, late = random.random((2, 3000))
-    assert used({"x": x, "late": late, "y": (late > 0.99) | (random.random(3000) < 0.4 * x)}) == {"x", "late"}
+@pytest.mark.parametrize(("n_rows", "n_rare"), [(600, 8), (2000, 10), (3000, 30)])
+@pytest.mark.parametrize("kind", ["number", "level"])
+def test_a_few_rows_that_are_always_bad_keep_their_input(n_rows, n_rare, kind):
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        x, late = random.random((2, n_rows))
+        is_rare = late >= np.sort(late)[-n_rare]
+        late = (
+            late if kind == "number" else np.where(is_rare, "z", random.choice(list("abcdefghijkl"), n_rows))
+        )
+        frame = {"x": x, "late": late, "y": is_rare | (random.random(n_rows) < 0.2 * x)}
+        assert "late" not in train(frame, target="y", validation="none").training.tuning.left_out
