@@ -26,8 +26,7 @@ _FEWEST_CLUSTERS = 40  # in a fold. Rows of one group are not independent, but a
 
 def find_noise(problem: Problem, trees: Callable[[], Iterable[tuple[Tree, Array]]]) -> Array:
     """Marks those inputs. `trees` gives each fold's tree, with the rows that it did not see."""
-    places = spread(len(problem.rows), _MOST_ROWS)
-    p_values, design_effect = _alone(problem, places)
+    p_values, design_effect = _alone(problem)
     for feature in np.flatnonzero(~_discoveries(p_values)).tolist() if problem.n_classes else ():
         p_values[feature] = min(p_values[feature], _in_extremes(problem, feature, design_effect))
     is_doubted = ~_discoveries(p_values)
@@ -35,7 +34,7 @@ def find_noise(problem: Problem, trees: Callable[[], Iterable[tuple[Tree, Array]
     for tree, held in trees() if is_doubted.any() else ():
         if is_doubted[tree.tests["feature"]].any():
             sums += _in_tree(tree, problem.subset(held[spread(len(held), _MOST_ROWS)]), is_doubted)
-    for feature in np.flatnonzero(sums[1]):
+    for feature in np.flatnonzero(sums[1]).tolist():
         p_value = _FOLDS_OVERLAP * _above(sums[0, feature] / math.sqrt(sums[1, feature]))
         p_values[feature] = min(p_values[feature], p_value)
     return np.asarray(~_discoveries(p_values))
@@ -58,9 +57,10 @@ def _chi_squared_above(value: float, degrees: int) -> float:
     return _above((math.cbrt(value / degrees) - 1 + variance) / math.sqrt(variance))
 
 
-def _alone(problem: Problem, places: Array) -> tuple[Array, float]:
+def _alone(problem: Problem) -> tuple[Array, float]:
     """Each input's p-value, by two chi-squared tests: of any difference among its bins, and of a trend.
     And the design effect: how many of these rows say as much as one independent row."""
+    places = spread(len(problem.rows), _MOST_ROWS)
     rows = problem.rows[places]
     y, weight = problem.sample.y[rows], problem.weight[rows]
     weight = weight / weight.sum()
@@ -78,9 +78,8 @@ def _alone(problem: Problem, places: Array) -> tuple[Array, float]:
     tail = 10 if problem.n_classes else min(math.ceil(100 * _FEWEST_IN_TAIL / len(y)), 10)
 
     def p_value(values: Array, column: Column) -> float:
-        bins, n_ordered = _bins(
-            values[rows], column, sorted({*column.edges, *column.percentiles[tail :: 100 - 2 * tail]})
-        )
+        edges = sorted({*column.edges, *column.percentiles[tail :: 100 - 2 * tail]})
+        bins, n_ordered = _bins(values[rows], column, edges)
         sizes, sums = np.bincount(bins, weight), np.array([np.bincount(bins, own) for own in residuals])
         filled = np.flatnonzero(sizes)
         sizes, sums, is_ordered = sizes[filled], sums[:, filled], filled < n_ordered
