@@ -1,6 +1,7 @@
 """How the engine compiles its loops and spreads them over cores."""
 
 import hashlib
+import math
 import os
 import re
 import threading
@@ -16,6 +17,8 @@ from numba.core.caching import FunctionCache
 from numba.core.sigutils import normalize_signature
 from numba.extending import register_jitable
 from numpy.typing import NDArray
+
+from service.engine.container import cpu_quota
 
 Array: TypeAlias = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -83,7 +86,13 @@ def _digest(module: str) -> str:
 
 def thread_count() -> int:
     """The cores that this process may use, or NUMBA_NUM_THREADS."""
-    return int(numba.config.NUMBA_NUM_THREADS)
+    return math.ceil(min(int(numba.config.NUMBA_NUM_THREADS), _core_limit()))
+
+
+@cache
+def _core_limit() -> float:
+    """numba counts all the machine's cores, though a container may have the time of only a few."""
+    return math.inf if "NUMBA_NUM_THREADS" in os.environ else cpu_quota()
 
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import psutil
 
+from service.engine.container import memory_limit
 from service.errors import TooLarge, Unavailable, WhytreeError, disk_full
 from service.processes import end_with_parent, start_child_logging
 from service.settings import MIB, Settings
@@ -25,7 +26,6 @@ Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.1
 _MOST_IDLE_BYTES = 2048 * MIB  # Allocators hold on to freed memory, so a larger child is replaced.
-_CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 log = logging.getLogger(__name__)
 
@@ -130,10 +130,8 @@ def _give_way(pid: int) -> None:
             Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
 
 
-def _machine_bytes() -> int:
-    total = int(psutil.virtual_memory().total)
-    allowed = _CONTAINER_MEMORY.read_text().strip() if _CONTAINER_MEMORY.exists() else ""
-    return min(total, int(allowed)) if allowed.isdigit() else total
+def _machine_bytes() -> float:
+    return min(psutil.virtual_memory().total, memory_limit())
 
 
 def _serve(pipe: Connection, warm_up: Callable[[], None] | None) -> None:
