@@ -153,18 +153,18 @@ class Model:
         self, records: Iterable[Mapping[str, Any]], options: ExplainOptions, max_steps: int = MAX_STEPS
     ) -> list[dict[str, Any] | WhytreeError]:
         """What `write` gives, with each answer as a dict."""
-        results = self.write(records, options, max_steps)
+        results = self.write(records, options, Budget(max_steps))
         return [_read(result.text) if isinstance(result, Written) else result for result in results]
 
     def write(
         self,
         records: Iterable[Mapping[str, Any]],
         options: ExplainOptions,
-        max_steps: int = MAX_STEPS,
+        budget: Budget,
         name: str | None = None,
     ) -> list[Written | WhytreeError]:
         """Answers as JSON. A bad record's error takes its place. A fault of the whole request is raised."""
-        return self._writer.write(list(records), options, Budget(max_steps), name)
+        return self._writer.write(list(records), options, budget, name)
 
     @cached_property
     def _writer(self) -> Writer:
