@@ -19,7 +19,7 @@ from service.engine.report.drift import drift
 from service.engine.report.edits import Edit, edited
 from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.engine.report.export import export
-from service.engine.report.rules import RulesOptions, rules
+from service.engine.report.rules import RulesOptions, rules, rules_csv
 from service.engine.report.score import ScoreOptions, score
 from service.errors import WhytreeError
 from tests.golden.write import LOANS, RECORDS
@@ -61,6 +61,7 @@ WORDS = [
     "mean",
     "logit",
 ]
+FIGURES = {"samples", "weight", "totals", "impurity", "rmse", "counts", "weighted_counts", "shares"}
 OTHERS = [None, True, False, [], {}, [[]], [1], [None]]
 
 
@@ -110,6 +111,23 @@ def damaged_export(seed):
     return json.dumps(document).encode(), fields
 
 
+def distorted_export(seed):
+    """Only the figures that reports compute with are changed, so that most such files are accepted."""
+    draw = random.Random(seed)
+    document = json.loads(draw.choice(EXPORTS))
+    figures = {
+        field: [(holder, key) for holder, key in found if type(holder[key]) in (int, float)]
+        for field, found in places(document).items()
+        if FIGURES.intersection(field)
+    }
+    fields = draw.choices([field for field in figures if figures[field]], k=draw.choice([1, 2, 3]))
+    for field in fields:
+        number, found = abs(draw.choice(NUMBERS)), figures[field]
+        for holder, key in draw.choice([found, found[:1], found[1:], [draw.choice(found)]]):
+            holder[key] = number
+    return json.dumps(document).encode(), fields
+
+
 def answer(model, parts):
     for language in ("en", "zh"):
         for result in model.answer(RECORDS, ExplainOptions(explain=parts, language=language), 10_000):
@@ -130,6 +148,7 @@ USES = [
     lambda model: model.revised(policy={"decline": 0.5}).interface.breaking_changes(model.interface),
     lambda model: edited(model, [Edit(node=1, prune=True)], LOANS),
     lambda model: rules(model, RulesOptions()).model_dump_json(),
+    lambda model: rules_csv(rules(model, RulesOptions(), LOANS.head(300))),
     lambda model: drift(model, LOANS).model_dump_json(),
     lambda model: evaluate(model, LOANS, EvaluateOptions()).model_dump_json(),
     lambda model: list(score(model, LOANS, ScoreOptions())),
@@ -137,9 +156,9 @@ USES = [
 ]
 
 
-def is_accepted(seed):
+def is_accepted(seed, damaged=damaged_export):
     """Raises unless the file is refused, or each use of it works or is refused."""
-    content, fields = damaged_export(seed)
+    content, fields = damaged(seed)
     try:
         try:
             model = Model.from_json(content)

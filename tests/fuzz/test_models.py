@@ -7,13 +7,22 @@ import sys
 import pytest
 
 from tests.calls import ok
-from tests.fuzz.models import damaged_export, is_accepted
+from tests.fuzz.models import damaged_export, distorted_export, is_accepted
 from tests.golden.write import RECORDS
 from tests.servers import ROOT
 
 
 def test_a_few_damaged_exports():
     assert 10 < sum(map(is_accepted, range(80))) < 70
+
+
+def test_a_few_exports_with_absurd_figures():
+    assert sum(is_accepted(seed, distorted_export) for seed in range(60)) > 20
+
+
+@pytest.mark.soak
+def test_no_absurd_figure_breaks_a_report():
+    assert sum(is_accepted(seed, distorted_export) for seed in range(60, 2000)) > 1000
 
 
 @pytest.mark.soak
@@ -30,7 +39,8 @@ def test_no_damaged_export_makes_a_kernel_read_out_of_bounds(tmp_path):
 def test_no_damaged_export_breaks_a_route(api, name):
     statuses = []
     for seed in range(1000):
-        response = api.post(f"/models/{name}/import", content=damaged_export(seed)[0])
+        export = distorted_export if seed % 4 == 0 else damaged_export
+        response = api.post(f"/models/{name}/import", content=export(seed)[0])
         statuses.append(response.status_code)
         if response.is_success:
             ref = response.json()["model"]

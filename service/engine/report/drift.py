@@ -71,8 +71,10 @@ def drift(model: Model, frame: Any) -> Drift:
 
 
 def drift_of_rows(model: Model, rows: Array) -> Drift:
-    """Of encoded records, such as those of recorded decisions."""
-    return _drift(model, Sample(np.asfortranarray(rows), np.zeros(len(rows)), None, np.arange(len(rows))), 0)
+    """Of encoded records, such as those of recorded decisions. Infinity marks a value that is unreadable."""
+    readable = rows[~np.isinf(rows).any(axis=1)]
+    sample = Sample(np.asfortranarray(readable), np.zeros(len(readable)), None, np.arange(len(readable)))
+    return _drift(model, sample, len(rows) - len(readable))
 
 
 def _drift(model: Model, sample: Sample, unreadable: int) -> Drift:
@@ -184,6 +186,7 @@ def _ranges(edges: list[str]) -> list[str]:
 
 
 def _measure(labels: list[str], before: Array, now: Array, rows: int) -> _Measure:
+    before = before / before.max()  # An imported model's counts may be too large to add up.
     before, now = before / before.sum(), now / now.sum()
     seen = np.flatnonzero(before + now)
     bins = [Bin(label=labels[at], training=before[at], current=now[at]) for at in seen]
@@ -193,7 +196,7 @@ def _measure(labels: list[str], before: Array, now: Array, rows: int) -> _Measur
         np.where(before > 0, before, np.minimum(1e-4, now)),
         np.where(now > 0, now, np.minimum(0.5 / rows, before)),
     )
-    psi = float(((now - before) * np.log(now / before)).sum())
+    psi = float(((now - before) * (np.log(now) - np.log(before))).sum())
     return _Measure(psi=psi, verdict=_verdict(psi, len(seen) - 1, rows), bins=bins)
 
 

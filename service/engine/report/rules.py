@@ -1,10 +1,11 @@
 """Every node of a tree as a rule, with how it fared in training and in validation."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from service.engine.data.encoding import decode
 from service.engine.data.preparation import labelled
@@ -18,12 +19,13 @@ from service.engine.report.metrics import ratio
 from service.engine.report.shown import Shown
 from service.engine.report.spreadsheet import to_csv
 from service.engine.tree.conditions import Conditions, cases_of, entry_condition, merge
+from service.errors import Invalid
 
 Flag = Literal["few_validation_rows", "rate_differs", "reversed"]
 
 _MOST_NODES = 100_000
 _FEW_ROWS = 20
-_Z_SQUARED = 6.635  # Chance alone passes this once in 100.
+_Z = 2.5758  # Chance alone passes this once in 100.
 _LEAST_CHANGE = 0.1  # With enough rows any difference is significant, so it must also be this large.
 _CLEAR_LIFT = 1.25
 
@@ -136,7 +138,9 @@ def _rule(shown: Shown, path: _Path, held: NodeCounts | None) -> Rule:
         risk=shown.risk(node),
         decision=shown.decision(node),
         validation=validated,
-        flags=_flags(shown, node, trained, validated) if validated and trained.hit_rate else [],
+        flags=_flags(shown, node, trained, validated)
+        if validated and trained.hit_rate and trained.samples
+        else [],
     )
 
 
@@ -149,6 +153,16 @@ def _split(shown: Shown, node: int) -> tuple[str, Label | None]:
 def _observed(model: Model, counts: NodeCounts | None, node: int) -> Observed | None:
     if counts is None:
         return None
+    try:
+        return Observed(**_rates(model, counts, node))
+    except (ZeroDivisionError, ValidationError):  # Only a file that was edited by hand gives no finite rate.
+        detail = (
+            f"The model's counts at node {node} contradict each other. Import an export that is unchanged."
+        )
+        raise Invalid("inconsistent_counts", detail) from None
+
+
+def _rates(model: Model, counts: NodeCounts, node: int) -> dict[str, Any]:
     weight, positive = counts.weight[node], model.target.positive_index
     fields: dict[str, Any] = {"samples": counts.samples[node], "hit_rate": weight / counts.weight[0]}
     if weight:
@@ -157,16 +171,16 @@ def _observed(model: Model, counts: NodeCounts | None, node: int) -> Observed | 
         if positive is not None:
             overall = counts.totals[0][positive] / counts.weight[0]
             fields |= {"bad_rate": means[positive], "lift": ratio(means[positive], overall)}
-    return Observed(**fields)
+    return fields
 
 
 def _flags(shown: Shown, node: int, trained: Observed, validated: Observed) -> list[Flag]:
     if validated.samples < _FEW_ROWS:
         return ["few_validation_rows"]
-    before, now, variance, scale = _compared(shown, node, trained, validated)
-    noise = variance * (1 / trained.samples + 1 / validated.samples)
+    before, now, deviation, scale = _compared(shown, node, trained, validated)
+    noise = deviation * math.sqrt(1 / trained.samples + 1 / validated.samples)
     flags: list[Flag] = []
-    if (now - before) ** 2 > _Z_SQUARED * noise and abs(now - before) > _LEAST_CHANGE * scale:
+    if abs(now - before) > max(_Z * noise, _LEAST_CHANGE * scale):
         flags.append("rate_differs")
     if (
         trained.lift is not None
@@ -183,17 +197,17 @@ def _flags(shown: Shown, node: int, trained: Observed, validated: Observed) -> l
 def _compared(
     shown: Shown, node: int, trained: Observed, validated: Observed
 ) -> tuple[float, float, float, float]:
-    """The figure in training and in validation, one row's variance, and what a change is measured against."""
+    """The figure in training and in validation, one row's standard deviation, and a change's scale."""
     if trained.class_shares and validated.class_shares:
         positive = shown.model.target.positive_index
         watched = shown.labels[node] if positive is None else positive
         before, now = trained.class_shares[watched], validated.class_shares[watched]
         pooled = (before * trained.samples + now * validated.samples) / (trained.samples + validated.samples)
-        return before, now, pooled * (1 - pooled), before
+        return before, now, math.sqrt(max(pooled * (1 - pooled), 0)), before
     # A small leaf's own variance is too low, so the model's error is a floor.
     error = shown.model.evidence.metrics.get("rmse", 0.0) if shown.model.evidence else 0.0
-    variance = max(shown.tree.nodes["impurity"][node], error**2)
-    return trained.mean or 0.0, validated.mean or 0.0, variance, variance**0.5
+    deviation = max(math.sqrt(max(shown.tree.nodes["impurity"][node], 0)), error)
+    return trained.mean or 0.0, validated.mean or 0.0, deviation, deviation
 
 
 def rules_csv(found: Rules) -> bytes:
