@@ -35,6 +35,8 @@ class Settings(BaseSettings):
     max_body_bytes: PositiveInt = 16 * MIB
     max_records: PositiveInt = 10_000
     max_steps: PositiveInt = 500_000
+    max_node_visits: PositiveInt = 1_000_000_000
+    max_answer_bytes: PositiveInt = 64 * MIB
     max_columns: PositiveInt = 5_000
     # The model format holds no more than these three defaults.
     max_classes: int = Field(default=256, ge=2, le=256)
@@ -48,6 +50,7 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(default=15, ge=2)
     model_cache_bytes: PositiveInt = 1024 * MIB
     max_outage_seconds: float = Field(default=300, ge=1)
+    decision_days: PositiveFloat | None = None
 
     @field_validator("database_url")
     @classmethod

@@ -59,10 +59,10 @@ def database_of(server):
     return closing(Database(server.settings["database_url"]))
 
 
-def new_key(server, role):
+def new_key(server, role, name=None):
     """Its id, and the header that carries it."""
     with database_of(server) as database, database.write() as connection:
-        key, secret = keys.create(connection, role, role)
+        key, secret = keys.create(connection, name or role, role)
     return key.id, bearer(secret)
 
 

@@ -28,6 +28,18 @@ def test_a_first_start_makes_a_private_key_and_prints_a_call_that_works(tmp_path
     assert server.process.returncode == 0
 
 
+def test_a_call_that_comes_before_the_demo_is_trained_is_told_so(database_url, tmp_path):
+    with Server(tmp_path, "--demo", "--trainers=0", database_url=database_url) as server:
+        (job,) = eventually(lambda: ok(server.http.get("/jobs"))["items"], 400)
+        response = predict(server.http, "demo")
+        assert "being trained" in refused(response, 503, "model_in_training")["detail"]
+        assert response.headers["retry-after"]
+        refused(predict(server.http, "status"), 404, "model_not_found")  # The job mentions this word too.
+        refused(server.http.delete(f"/jobs/{job['id']}"), 409, "job_not_ended")
+        ok(server.http.post(f"/jobs/{job['id']}/cancel"))
+        refused(predict(server.http, "demo"), 404, "model_not_found")
+
+
 def test_keys_are_made_listed_and_revoked_from_the_command_line(server, name):
     train(server.http, name)
     made = server.command("keys", "create", "--role", "predict", "--name", name)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -39,6 +40,7 @@ from service.api.gate import PUBLIC, Gate
 from service.api.openapi import document
 from service.engine.explain.warm_up import warm_up
 from service.errors import Invalid, WhytreeError
+from service.jobs.erasure import keep_erasing
 from service.jobs.readers import Readers
 from service.processes import end_with_parent, start_logging
 from service.serving.answerer import Answerer
@@ -64,6 +66,9 @@ ROUTERS = (
     monitoring,
     console,
 )
+
+# A request needs Python's lock about ten times. By default it waits 5 ms each time for a busy thread.
+_SWITCH_SECONDS = 0.0001
 
 
 def create_app() -> ASGIApp:
@@ -104,11 +109,13 @@ def routed() -> FastAPI:
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     parts: Parts = app.state.parts
     uploads.remove_abandoned()
-    chores = [asyncio.create_task(chore) for chore in (parts.directory.follow(), parts.meters.share())]
+    loops = parts.directory.follow(), parts.meters.share(), keep_erasing(parts.settings, parts.database)
+    chores = list(map(asyncio.create_task, loops))
     try:
         await asyncio.to_thread(warm_up)
         _calm_the_collector()
         _keep_freed_memory()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         yield
     finally:
         for chore in chores:

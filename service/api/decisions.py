@@ -1,23 +1,29 @@
 """Routes for the decision log."""
 
+import time
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
+import sqlalchemy as sa
 from fastapi import APIRouter, Depends, Query, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from service import jsontext
-from service.api.context import AnyKey, Service, role
+from service.api.context import AnyKey, Parts, Service, role
+from service.api.jobs import STARTS_JOB, Job, Starting
 from service.api.openapi import TEXT, answers
 from service.api.pages import Page, Paging, page_of
 from service.api.predict import Prediction
+from service.jobs.erasure import ErasurePlan
 from service.serving.ledger import decisions_as_csv
-from service.store import decisions
+from service.store import decisions, versions
 from service.store.database import Row
 from service.store.decisions import Search
 from service.store.ids import time_of
-from service.store.refs import Version, parse_ref
+from service.store.jobs import Work
+from service.store.refs import Version, parse_ref, parse_scope
 
 router = APIRouter(tags=["decisions"])
 
@@ -50,10 +56,8 @@ async def _search(
     since: Since = None,
     until: Until = None,
 ) -> Search:
-    ref = None if model is None else parse_ref(model)
-    return Search(
-        model if ref and ref.name == model else ref, reference, decision, seconds(since), seconds(until)
-    )
+    scope = None if model is None else parse_scope(model)
+    return Search(scope, reference, decision, seconds(since), seconds(until))
 
 
 @router.get(
@@ -78,16 +82,40 @@ def list_decisions(
 
 
 @router.get("/decisions/{id}", response_model_exclude_unset=True)
-def read_decision(key: AnyKey, id: str, service: Service) -> Decision:
-    """A key that is no admin's reads only the decisions that it asked for."""
-    with service.database.read() as connection:
-        return _decision(decisions.get(connection, id, None if key.has("admin") else key.id))
+async def read_decision(key: AnyKey, id: str, service: Service) -> Decision:
+    """A key that is no admin's reads only the decisions that it, or a key of the same name, asked for."""
+    row = await run_in_threadpool(_get, service, id)
+    if not await service.directory.may_read(key, row.key_id):
+        raise decisions.not_found()
+    return _decision(row)
+
+
+@router.delete("/decisions", **STARTS_JOB, dependencies=[role("admin")])
+async def erase_decisions(
+    model: Annotated[str, Query(description=_MODEL)],
+    until: Annotated[datetime, Query(description="Not included. UTC unless it has an offset.")],
+    starter: Starting,
+) -> Job:
+    """Erase all that a model decided before a time, as a job. What it decides after this request stays."""
+
+    def describe(connection: sa.Connection) -> Work:
+        versions.check_model(connection, parse_ref(model).name)
+        plan = ErasurePlan(model=model, until=min(seconds(until) or 0, time.time()))
+        return Work("erase", plan.model_dump(), str(starter.key), None)
+
+    job = await run_in_threadpool(starter.earlier, model, seconds(until))
+    return await starter.answer(job or await run_in_threadpool(starter.queue, describe))
 
 
 @router.delete("/decisions/{id}", status_code=204, dependencies=[role("admin")])
 def delete_decision(id: str, service: Service) -> None:
     """Erase it. Its reference becomes free."""
     decisions.erase(service.database, id)
+
+
+def _get(service: Parts, id: str) -> Row:
+    with service.database.read() as connection:
+        return decisions.get(connection, id)
 
 
 def _decision(row: Row) -> Decision:

@@ -19,13 +19,15 @@ from service.api.connections import is_ending
 from service.api.context import Parts, Service, TrainKey, role
 from service.api.pages import Page, Paging, page_of
 from service.api.problems import Problem, problem
-from service.errors import Unavailable
+from service.errors import NotFound, Unavailable
 from service.jobs import news
+from service.jobs.erasure import Erased
 from service.jobs.evaluation import Evaluated
 from service.jobs.scoring import Scored
-from service.store import datasets, jobs
+from service.store import datasets, jobs, outputs
 from service.store.database import Row
 from service.store.jobs import ACTIVE, Retry, Status, Work
+from service.store.keys import Key
 from service.store.releases import Published
 
 router = APIRouter(tags=["jobs"], dependencies=[role("train")])
@@ -37,12 +39,12 @@ Wait = Annotated[
 
 class Job(BaseModel):
     id: str
-    kind: Literal["train", "evaluate", "score"]
+    kind: Literal["train", "evaluate", "score", "erase"]
     status: Status
     progress: float = Field(description="From 0 to 1.")
     stage: str
-    dataset: str
-    result: Published | Evaluated | Scored | None
+    dataset: str | None = Field(description="Null for an erasure.")
+    result: Published | Evaluated | Scored | Erased | None
     error: Problem | None
     attempt: int
     created_at: datetime
@@ -117,9 +119,23 @@ async def read_job(id: str, request: Request, service: Service, wait: Wait = 0) 
 
 
 @router.post("/jobs/{id}/cancel", response_model_exclude_unset=True)
-def cancel_job(id: str, service: Service) -> Job:
+def cancel_job(key: TrainKey, id: str, service: Service) -> Job:
     with service.database.write() as connection:
+        _check_role(key, jobs.get(connection, id))
         return _job(jobs.cancel(connection, id))
+
+
+@router.delete("/jobs/{id}", status_code=204)
+def delete_job(key: TrainKey, id: str, service: Service) -> None:
+    """Erase a job that has ended, with its result and its file. A version that it made stays."""
+    with suppress(NotFound):  # The erasure says so, once it has finished any earlier attempt.
+        _check_role(key, _get(service, id))
+    outputs.erase_with_job(service.database, id)
+
+
+def _check_role(key: Key, job: Row) -> None:
+    if job.kind == "erase":
+        key.require("admin", "Cancelling or deleting an erasure")
 
 
 async def _ended(request: Request, service: Parts, job: Row, seconds: float) -> Row:

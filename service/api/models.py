@@ -6,10 +6,11 @@ from fastapi import APIRouter, Depends, Path
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from service.api.context import Service, role
+from service.api.context import AnyKey, Service, role
 from service.api.pages import NumberedPaging, Page, Paging, page_of
 from service.engine.description import Card, Schema
 from service.serving.cache import Loaded
+from service.serving.schemas import discreet_schema
 from service.store import aliases, versions
 from service.store.database import Row
 from service.store.lineage import Lineage
@@ -76,10 +77,11 @@ def read_card(version: NamedVersion, service: Service) -> VersionCard:
         return _card(versions.get(connection, version), aliases.targets(connection, [version.name]))
 
 
-@router.get("/models/{ref}/schema", dependencies=[role("predict")])
-def read_schema(loaded: LoadedVersion) -> VersionSchema:
-    """What a caller must send."""
-    return VersionSchema(**loaded.model.schema(), model=str(loaded.version))
+@router.get("/models/{ref}/schema")
+def read_schema(key: AnyKey, loaded: LoadedVersion) -> VersionSchema:
+    """What a caller must send. A `predict` key is not shown values that could be one training row's."""
+    schema = loaded.model.schema() if key.has("train") else discreet_schema(loaded.model)
+    return VersionSchema(**schema, model=str(loaded.version))
 
 
 @router.delete("/models/{ref}", status_code=204, dependencies=[role("admin")])

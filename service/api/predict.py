@@ -25,7 +25,10 @@ from service.store.refs import Version
 router = APIRouter(tags=["predictions"])
 
 _LIGHT_BYTES = 2**16
-_EXAMPLE = {"model": "example", "record": {"income": 4200}}
+_EXAMPLE = {
+    "model": "demo",
+    "record": {"income": 3200, "debt_ratio": 0.72, "late_payments": 2, "employment": "temporary"},
+}
 
 
 class Prediction(Answer):
@@ -62,7 +65,7 @@ async def respond(service: Parts, key: Key, scope: Scope, receive: Receive) -> b
         question = _question(jsontext.load_object(text), service.settings)
     else:
         question = await asyncio.to_thread(_large_question, text, service.settings)
-    version, results = await service.answerer.answer(question, key)
+    version, results = await service.answerer.answer(question, key, lambda: _departure(receive))
     if question.records is not None:
         outcomes = Counter(map(_outcome, results))
         for outcome, count in outcomes.items():
@@ -73,6 +76,11 @@ async def respond(service: Parts, key: Key, scope: Scope, receive: Receive) -> b
     if isinstance(result, WhytreeError):
         raise result
     return bytes(result.text)
+
+
+async def _departure(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 def _outcome(result: Result) -> str:

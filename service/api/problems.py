@@ -8,6 +8,7 @@ from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -66,8 +67,17 @@ def response_to(error: Exception) -> Response:
     return _response(content, _HEADERS.get(content["status"]))
 
 
-async def handle(_: Request, error: Exception) -> Response:
-    return response_to(error)
+async def handle(request: Request, error: Exception) -> Response:
+    response = response_to(error)
+    if response.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+        response.headers["Allow"] = ", ".join(sorted(_methods(request)))
+    return response
+
+
+def _methods(request: Request) -> set[str]:
+    """Of every route at this path. Starlette names only those of the first."""
+    routes, path = iter_route_contexts(request.app.routes), request.scope["path"]
+    return {method for route in routes if route.path_regex.match(path) for method in route.methods or ()}
 
 
 def _as_ours(error: Exception) -> WhytreeError:

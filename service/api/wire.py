@@ -9,6 +9,8 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 
+_COPIED_BYTES = 2**16  # To join a larger body to its head would hold up the event loop.
+
 
 # httptools would drop the body of a request from Java's HttpClient, which zttp takes.
 class Protocol(ZttpProtocol):
@@ -27,6 +29,9 @@ class _HeadHolder:
     def write(self, piece: bytes) -> None:
         if not self._head and piece.startswith(b"HTTP/1.1 200 "):
             self._head = piece
+        elif self._head and len(piece) > _COPIED_BYTES:
+            self._transport.writelines((self._head, piece))
+            self._head = b""
         elif piece or self._head:
             self._transport.write(self._head + piece)
             self._head = b""

@@ -68,6 +68,10 @@ class Client:
     def decisions(self, **search: Any) -> Iterator[results.Decision]:
         return self._listed(Page[results.Decision], "/decisions", **search)
 
+    def erase_decisions(self, model: str, until: date | str) -> Running[results.Result]:
+        """All that `model` decided before `until`. The result's `erased` is their number."""
+        return self._start(results.Result, "/decisions", "DELETE", params=_query(model=model, until=until))
+
     def upload(self, file: File, **reading: Any) -> results.Dataset:
         """`file` is a path, the file's bytes, or an open binary file."""
         with form(file) as body:
@@ -108,6 +112,9 @@ class Client:
         """Take up a job that was started earlier."""
         return Running(self._connection, self._quick, id, results.Result)
 
+    def delete_job(self, id: str) -> None:
+        self._connection.fetch("DELETE", path("/jobs/{}", id), self._slow)
+
     def models(self) -> Iterator[results.ModelEntry]:
         return self._listed(Page[results.ModelEntry], "/models")
 
@@ -145,7 +152,7 @@ class Client:
 
     def move_alias(self, name: str, alias: str, version: int, **options: Any) -> results.AliasMove:
         route, body = path("/models/{}/aliases/{}", name, alias), json_body(version=version, **options)
-        return self._connection.read(results.AliasMove, "PUT", route, self._quick, **body)
+        return self._connection.read(results.AliasMove, "PUT", route, self._slow, **body)
 
     def _get(self, kind: type[Parsed], route: str, **query: Any) -> Parsed:
         return self._connection.read(kind, "GET", route, self._quick, params=_query(**query))
@@ -157,10 +164,10 @@ class Client:
             page = self._get(kind, route, **query, cursor=page.next)
             yield from page.items
 
-    def _start(self, kind: type[Parsed], route: str, **request: Any) -> Running[Parsed]:
+    def _start(self, kind: type[Parsed], route: str, method: str = "POST", **request: Any) -> Running[Parsed]:
         """Under one Idempotency-Key, the attempts start one job between them."""
         request["headers"] = {**request.get("headers", {}), "Idempotency-Key": uuid4().hex}
-        job = self._connection.read(results.Job, "POST", route, self._slow, repeatable=True, **request)
+        job = self._connection.read(results.Job, method, route, self._slow, repeatable=True, **request)
         return Running(self._connection, self._quick, job.id, kind)
 
 

@@ -1,6 +1,6 @@
 """Work on one version that a caller waits for. Each function can run in a child process."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -71,28 +71,37 @@ def dataset_drift(subject: Subject, dataset: str) -> VersionDrift:
 
 
 def decision_drift(subject: Subject, since: float | None, until: float | None, block: int) -> VersionDrift:
-    """Of the whole blocks within the period. They are counted from the version's first decision, so
-    that no two periods differ by less than a block."""
-    pages = _decided_rows(subject, Search(subject.version, since=since, until=until))
-    rows = np.concatenate(list(pages))[::-1]
-    before = Search(subject.version, until=since)
-    earlier = 0 if since is None or block == 1 else decisions.count(subject.database, before)
-    whole = rows[-earlier % block :]
-    found = drift_of_rows(subject.model, whole[: len(whole) // block * block])
-    if left_out := len(rows) - found.rows:
+    """Of the whole blocks within the period.
+
+    Each key's decisions make blocks of their own, or a caller could fill one with records that it knows. They
+    are counted from that key's first, so that no two periods differ by less than a block.
+    """
+    rows, key_ids = _decided_rows(subject, Search(subject.version, since=since, until=until))
+    is_measured = np.full(len(rows), block == 1)
+    if block > 1:
+        earlier = decisions.counts_before(subject.database, subject.version, since)
+        for key_id in set(key_ids):
+            own = np.flatnonzero(key_ids == key_id)[-earlier[key_id] % block :]
+            is_measured[own[: len(own) // block * block]] = True
+    found = drift_of_rows(subject.model, rows[is_measured])
+    if left_out := np.count_nonzero(~is_measured):
         detail = (
-            f"This key measures decisions in whole blocks of {block}, so that no applicant stands out. "
-            f"That leaves out {left_out}, which an admin key would measure."
+            f"This key measures each key's decisions in whole blocks of {block}, so that no applicant "
+            f"stands out. That leaves out {left_out}, which an admin key would measure."
         )
         found = found.model_copy(update={"detail": detail})
     return VersionDrift(**dict(found), model=str(subject.version))
 
 
-def _decided_rows(subject: Subject, search: Search) -> Iterator[Array]:
-    """Encoded as they were when the version answered them."""
-    encoder, width = RecordEncoder(subject.model.columns), len(subject.model.columns)
+def _decided_rows(subject: Subject, search: Search) -> tuple[Array, Array]:
+    """Encoded, oldest first, and the ids of their keys. An earlier release may have read what this cannot."""
+    encoder, parts, key_ids = RecordEncoder(subject.model.columns), [], []
     for page in decisions.inputs(subject.database, search):
-        yield np.array([encoder.encode(jsontext.load(text.encode())) for text in page]).reshape(-1, width)
+        rows, errors = encoder.encode_all([jsontext.load(row.inputs.encode()) for row in page])
+        parts.append(np.full((len(page), rows.shape[1]), np.inf))
+        parts[-1][np.delete(np.arange(len(page)), list(errors))] = rows
+        key_ids += [row.key_id for row in page]
+    return np.concatenate(parts)[::-1], np.array(key_ids[::-1], object)
 
 
 def revised(subject: Subject, changes: Changes, release: Release) -> Published:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from service.jobs.erasure import erase_decisions
 from service.jobs.evaluation import evaluate_dataset
 from service.jobs.scoring import score_dataset
 from service.jobs.training import train
@@ -14,6 +15,7 @@ KINDS: dict[str, Callable[[Database, Row], AbstractContextManager[leases.Commit]
     "train": train,
     "evaluate": evaluate_dataset,
     "score": score_dataset,
+    "erase": erase_decisions,
 }
 
 

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from service.engine.explain.budget import Budget
 from service.serving.cache import Loaded
 from service.serving.questions import Question, Record, Result
 
@@ -35,7 +36,7 @@ class Batcher:
     def _settle(self, group: _Group) -> None:
         loaded, question, records, futures = group
         try:
-            results = loaded.answer(records, question, self._max_steps)
+            results = loaded.answer(records, question, Budget(self._max_steps))
         except Exception as error:
             if len(records) > 1:  # The fault may be one caller's, or of all their steps together.
                 for record, future in zip(records, futures, strict=True):

@@ -1,24 +1,58 @@
-"""Loaded versions. They never change, so the least recently used only make room."""
+"""Loaded versions. They never change, so the least recently used only make room.
+
+A version grows as it answers, since it keeps the texts that it has written. So it is measured again each time
+the number of its records has doubled.
+"""
 
 import asyncio
 from collections import OrderedDict
-from typing import NamedTuple
 
+from service.engine.explain.budget import Budget
 from service.engine.model import Model
+from service.errors import TooLarge
+from service.serving.footprint import footprint
 from service.serving.questions import Question, Record, Result
 from service.store import versions
 from service.store.database import Database
 from service.store.refs import Version
 
+MAX_LEVEL_LENGTH = 1000  # Of a level that training never saw. Each step that tests it repeats it.
+_MOST_UNMEASURED = 1_000_000  # records
 
-class Loaded(NamedTuple):
-    version: Version
-    model: Model
-    size: int  # of its file
-    inputs: list[str]
 
-    def answer(self, records: list[Record], question: Question, max_steps: int) -> list[Result]:
-        return self.model.write(records, question, max_steps, str(self.version))
+class Loaded:
+    def __init__(self, version: Version, model: Model) -> None:
+        self.version, self.model = version, model
+        self.inputs = [column.name for column in model.columns]
+        self._categories = [column for column in model.columns if column.type == "categorical"]
+        packed = model.predictor.packed
+        self.routing_visits = min(len(packed.roots) * packed.most_visits, model.n_nodes)
+        self.size = footprint(model)
+        self.n_answered, self.measure_at = 0, 1
+
+    def visits(self, question: Question) -> int:
+        """The most nodes that one record's answer reads."""
+        return self.model.n_nodes if question.reads_every_node else self.routing_visits
+
+    def answer(self, records: list[Record], question: Question, budget: Budget) -> list[Result]:
+        errors = self._long_values(records)
+        if errors:
+            records = [record for place, record in enumerate(records) if place not in errors]
+        results = self.model.write(records, question, budget, str(self.version))
+        for place in sorted(errors):
+            results.insert(place, errors[place])
+        return results
+
+    def _long_values(self, records: list[Record]) -> dict[int, TooLarge]:
+        errors = {}
+        for column in self._categories:
+            name = column.name
+            for place, record in enumerate(records):
+                value = record.get(name)
+                if type(value) is str and len(value) > MAX_LEVEL_LENGTH and value not in column.indexes:
+                    detail = f"`{name}` has {len(value):,} characters, and may have {MAX_LEVEL_LENGTH:,}."
+                    errors[place] = TooLarge("value_too_long", detail, field=name)
+        return errors
 
 
 class ModelCache:
@@ -26,7 +60,7 @@ class ModelCache:
         self._database, self._most_bytes = database, most_bytes
         self._loaded: OrderedDict[Version, Loaded] = OrderedDict()
         self._loading: dict[Version, asyncio.Task[Loaded]] = {}
-        self._bytes = 0
+        self._measuring: dict[Loaded, asyncio.Task[None]] = {}
 
     async def get(self, version: Version) -> Loaded:
         if loaded := self._loaded.get(version):
@@ -36,17 +70,33 @@ class ModelCache:
             self._loading[version] = asyncio.create_task(self._load(version))
         return await asyncio.shield(self._loading[version])
 
+    def count_answers(self, loaded: Loaded, count: int) -> None:
+        loaded.n_answered += count
+        if loaded.n_answered >= loaded.measure_at and loaded not in self._measuring:
+            self._measuring[loaded] = asyncio.create_task(self._measure(loaded))
+
     async def _load(self, version: Version) -> Loaded:
         try:
             loaded = self._loaded[version] = await asyncio.to_thread(self._read, version)
         finally:
             del self._loading[version]
-        self._bytes += loaded.size
-        while self._bytes > self._most_bytes and len(self._loaded) > 1:
-            self._bytes -= self._loaded.popitem(last=False)[1].size
+        self._make_room()
         return loaded
 
+    async def _measure(self, loaded: Loaded) -> None:
+        try:
+            while loaded.n_answered >= loaded.measure_at:
+                loaded.measure_at = loaded.n_answered + min(loaded.n_answered, _MOST_UNMEASURED)
+                # A version that has just dropped its texts will write them again.
+                loaded.size = max(loaded.size, await asyncio.to_thread(footprint, loaded.model))
+                self._make_room()
+        finally:
+            del self._measuring[loaded]
+
+    def _make_room(self) -> None:
+        size = sum(loaded.size for loaded in self._loaded.values())
+        while size > self._most_bytes and len(self._loaded) > 1:
+            size -= self._loaded.popitem(last=False)[1].size
+
     def _read(self, version: Version) -> Loaded:
-        file = versions.read_file(self._database, version)
-        model = Model.from_json(file)
-        return Loaded(version, model, len(file), [column.name for column in model.columns])
+        return Loaded(version, Model.from_json(versions.read_file(self._database, version)))

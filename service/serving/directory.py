@@ -6,14 +6,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from service.errors import Unauthorized, Unavailable
+from service.errors import NotFound, Unauthorized, Unavailable
 from service.settings import Settings
-from service.store import aliases, epoch, keys, versions
+from service.store import aliases, epoch, jobs, keys, versions
 from service.store.database import Database
 from service.store.keys import Key
 from service.store.refs import Alias, Ref, Version
 
 _POLL_SECONDS = 0.25
+_READ_SECONDS = 2  # A read that hangs would keep a revoked key working.
 _ADMIN = Key("settings", "admin", "admin")
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 class Snapshot(NamedTuple):
     epoch: int
     keys: dict[str, Key]
+    callers: dict[str, str]
     aliases: dict[Alias, Version]
     deleted: set[Version]
 
@@ -35,7 +37,7 @@ class Directory:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="directory")
         self._turn = asyncio.Lock()
         self._is_cut_off = False
-        self.snapshot = Snapshot(-1, {}, {}, set())
+        self.snapshot = Snapshot(-1, {}, {}, {}, set())
         self.snapshot = self._read()
         self._tried_at = self._read_at = time.monotonic()
 
@@ -49,6 +51,14 @@ class Directory:
         if self._is_cut_off:
             raise Unavailable("database_unavailable", "The key cannot be checked while the database is down.")
         raise Unauthorized("bad_key", "The key is unknown or revoked.")
+
+    async def may_read(self, key: Key, owner_id: str) -> bool:
+        """Whether `key` may see a decision that the key with `owner_id` asked for."""
+        if key.id == owner_id or key.has("admin"):
+            return True
+        if owner_id not in self.snapshot.callers:
+            await self.refresh()  # It may have been made a moment ago.
+        return self.snapshot.callers.get(owner_id) == key.caller
 
     async def resolve(self, ref: Ref) -> Version:
         if isinstance(ref, Version):
@@ -88,13 +98,20 @@ class Directory:
             self._is_cut_off, self._tried_at, self._read_at = False, started, started
 
     def _read(self) -> Snapshot:
-        with self._database.read() as connection:
+        with self._database.read(_READ_SECONDS) as connection:
             number = epoch.current(connection)  # First, so that a change during the rest is read again.
             if number == self.snapshot.epoch:
                 return self.snapshot
             valid = keys.valid_by_digest(connection) | self._own_keys
-            return Snapshot(number, valid, aliases.targets(connection), versions.deleted(connection))
+            callers = keys.callers(connection) | {_ADMIN.id: _ADMIN.caller}
+            return Snapshot(number, valid, callers, aliases.targets(connection), versions.deleted(connection))
 
     def _resolve_in_database(self, alias: Alias) -> Version:
         with self._database.read() as connection:
-            return aliases.resolve(connection, alias)
+            try:
+                return aliases.resolve(connection, alias)
+            except NotFound as error:
+                if error.code == "model_not_found" and jobs.is_training(connection, alias.name):
+                    detail = f"The model {alias.name} is being trained. Ask again when its job has ended."
+                    raise Unavailable("model_in_training", detail) from None
+            return aliases.resolve(connection, alias)  # The job may have ended between the two queries.

@@ -11,10 +11,9 @@ import polars as pl
 from service import jsontext
 from service.engine.report.spreadsheet import to_csv
 from service.store import decisions
-from service.store.database import Database, Row
+from service.store.database import LONG_SECONDS, Database, Row
 from service.store.decisions import Search
 from service.store.ids import time_of
-from service.store.pages import Span
 
 _PAGE = 1000
 _ANSWERED = ("model", "prediction", "risk", "decision", "grade")
@@ -25,20 +24,10 @@ def decisions_as_csv(database: Database, search: Search) -> Iterator[bytes]:
     """A page at a time, with no transaction open in between."""
     # Later decisions might come from a version whose inputs the heading lacks.
     search = search._replace(until=min(time.time(), math.inf if search.until is None else search.until))
-    with database.read() as connection:
+    with database.read(LONG_SECONDS) as connection:
         inputs = decisions.input_names(connection, search)
-    return _pages(database, search, inputs)
-
-
-def _pages(database: Database, search: Search, inputs: list[str]) -> Iterator[bytes]:
-    span = Span(_PAGE)
-    while True:
-        with database.read() as connection:
-            page = decisions.newest(connection, search, span)
-        yield to_csv(_frame(page.items, inputs), header=span.cursor is None)
-        if page.next is None:
-            return
-        span = Span(_PAGE, page.next)
+    pages = enumerate(decisions.pages(database, search, _PAGE))
+    return (to_csv(_frame(rows, inputs), header=number == 0) for number, rows in pages)
 
 
 def _frame(rows: Sequence[Row], inputs: list[str]) -> pl.DataFrame:

@@ -46,6 +46,17 @@ class Question(ExplainOptions):
             return self.records or [], self.references
         return [self.record], [self.reference] if self.reference else None
 
+    @property
+    def searches(self) -> bool:
+        """A counterfactual is a search, whose length cannot be told ahead."""
+        return isinstance(self.explain, list) and "counterfactual" in self.explain
+
+    @property
+    def reads_every_node(self) -> bool:
+        """Contributions do, and reasons rest on them."""
+        parts = self.explain
+        return parts if isinstance(parts, bool) else "reasons" in parts or "contributions" in parts
+
     def manner(self) -> str:
         """The same for two questions that want the same kind of answer."""
         return repr(_options(self))

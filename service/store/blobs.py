@@ -41,6 +41,24 @@ def release(connection: sa.Connection, id: str) -> None:
     connection.execute(blobs.update().where(blobs.c.id == id).values(expires_at=0))
 
 
+@contextmanager
+def erasing(database: Database) -> Iterator[sa.Connection]:
+    """A transaction that leaves no copy of the rows that it deleted, nor of the blobs that it released.
+
+    That goes even if it finds nothing to delete, since an earlier attempt may have stopped after its commit.
+    """
+    absence = None
+    try:
+        with database.write() as connection:
+            yield connection
+    except NotFound as error:
+        absence = error
+    sweep(database)
+    database.scrub()
+    if absence:
+        raise absence
+
+
 def copy(database: Database, id: str, target: IO[bytes]) -> None:
     with database.read() as connection:
         size = connection.scalar(sa.select(blobs.c.size).where(blobs.c.id == id))
@@ -69,7 +87,8 @@ def erase_unless_kept(database: Database, id: str) -> None:
         with database.write() as connection:
             connection.execute(chunks.delete().filter_by(blob_id=id, start=start))
     with database.write() as connection:
-        connection.execute(blobs.delete().where(blobs.c.id == id))
+        size = connection.scalar(blobs.delete().where(blobs.c.id == id).returning(blobs.c.size))
+    database.shrink(size or 0)
     database.scrub()
 
 

@@ -1,5 +1,6 @@
 """Connections and transactions, alike on SQLite and Postgres."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 
 _OPTIONS = {"hide_parameters": True, "pool_size": 8, "max_overflow": 12, "pool_timeout": 10}
+WAIT_SECONDS = 20
+LONG_SECONDS = 3600  # For a statement whose time grows with its table.
+_HOSTS = re.compile(r"(postgres[^:]*://(?:[^:/]*(?::[^@]*)?@)?)([^/?@]*,[^/?@]*)((?:[/?].*)?)")
 
 
 class Database:
@@ -36,31 +40,46 @@ class Database:
         return _opened, (self._url, self._patience)
 
     @contextmanager
-    def read(self) -> Iterator[sa.Connection]:
-        """No transaction: each statement sees what is committed by then, and holds no lock afterwards."""
-        with self._faults_named(), self._backend.engine.connect() as connection:
+    def read(self, seconds: float = WAIT_SECONDS) -> Iterator[sa.Connection]:
+        """No transaction: each statement sees what is committed by then, and holds no lock afterwards.
+
+        A server has `seconds` to answer each statement.
+        """
+        with self._faults_named(), self._backend.connection(seconds) as connection:
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
+    def write(self, seconds: float = WAIT_SECONDS) -> Iterator[sa.Connection]:
         """One transaction, durable when the block ends. Keep it short: SQLite has one writer at a time."""
-        with self._faults_named(), self._backend.transaction() as connection:
+        with self._faults_named(), self._backend.transaction(seconds) as connection:
             yield connection
 
     @contextmanager
     def write_bulk(self) -> Iterator[sa.Connection]:
         """A large transaction, durable with the next `write`. They take turns, to crowd out no other."""
-        with self._bulk, self._faults_named(), self._backend.bulk_transaction() as connection:
+        with self._bulk, self._faults_named(), self._backend.bulk_transaction(WAIT_SECONDS) as connection:
             yield connection
 
     def check_suitable(self) -> None:
         with self.read() as connection:
             self._backend.check_suitable(connection)
 
-    def scrub(self) -> None:
-        """Leave no copy of deleted rows in the database's log, where that is ours to do."""
+    def scrub(self, waits: bool = True) -> None:
+        """Leave no copy of deleted rows in SQLite's log or Postgres's statistics.
+
+        A reader can prevent that. Unless it `waits`, it then leaves the work to a later call.
+        """
         with self._faults_named():
-            self._backend.scrub()
+            self._backend.scrub(waits)
+
+    def shrink(self, size: int) -> None:
+        """Give back the space of chunks of `size` bytes that have just been deleted."""
+        with self._faults_named():
+            self._backend.shrink(size)
+
+    def allow_shrinking(self) -> None:
+        with self._faults_named():
+            self._backend.allow_shrinking()
 
     def close(self) -> None:
         self._backend.engine.dispose()
@@ -110,7 +129,7 @@ def upsert(connection: sa.Connection, table: sa.Table) -> "sqlite.Insert | postg
 
 def _parse(url: str) -> sa.URL:
     try:
-        address = sa.make_url(url)
+        address = _of_many_hosts(*many.groups()) if (many := _HOSTS.fullmatch(url)) else sa.make_url(url)
     except (exc.ArgumentError, ValueError):
         address = sa.URL.create("unknown")
     if address.get_backend_name() in ("postgres", "postgresql"):
@@ -119,3 +138,17 @@ def _parse(url: str) -> sa.URL:
         return address.set(drivername="sqlite")
     detail = "WHYTREE_DATABASE_URL must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
     raise Invalid("bad_setting", detail)
+
+
+def _of_many_hosts(start: str, hosts: str, end: str) -> sa.URL:
+    """libpq tries each of `h1:5432,h2:5432`. SQLAlchemy takes such a list only in the query."""
+    servers, address = (
+        [sa.make_url(f"postgresql://{host}") for host in hosts.split(",")],
+        sa.make_url(start + end),
+    )
+    query = {
+        "host": ",".join(server.host or "" for server in servers),
+        "port": ",".join(str(server.port or 5432) for server in servers),
+        "target_session_attrs": "read-write",
+    }
+    return address.set(query={**query, **address.query})

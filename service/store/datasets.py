@@ -56,7 +56,7 @@ def newest(connection: sa.Connection, span: Span) -> Rows:
 
 
 def erase(database: Database, id: str) -> None:
-    with database.write() as connection:
+    with blobs.erasing(database) as connection:
         deleted = connection.execute(
             datasets.delete().where(datasets.c.id == id).returning(datasets.c.blob_id)
         )
@@ -65,8 +65,8 @@ def erase(database: Database, id: str) -> None:
             detail = f"Job {job_id} needs this dataset. Wait for the job to end, or cancel it."
             raise Conflict("dataset_in_use", detail)
         blobs.release(connection, blob_id)
-        outputs.release(connection, id)
-    blobs.sweep(database)
+        outputs.release(connection, dataset=id)
+        jobs.delete_quoting(connection, id)
 
 
 def _found(row: Row | None, field: str | None = None) -> Row:

@@ -1,5 +1,6 @@
 """The log of predictions that callers asked to have recorded."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -9,14 +10,17 @@ import sqlalchemy as sa
 from sqlalchemy import exc
 
 from service.errors import NotFound
-from service.store.database import Database, Row
+from service.store import blobs
+from service.store.database import LONG_SECONDS, Database, Row, upsert
 from service.store.ids import first_id_at
 from service.store.pages import Query, Rows, Span, narrowed, page
 from service.store.refs import Alias, Ref, Version
-from service.store.tables import decisions, versions
+from service.store.tables import decisions, erased_counts, versions
 
 _LOOKUP_SIZE = 1000  # Well under both databases' limits on parameters.
 _INPUTS_PAGE = 5000
+_ERASED_PAGE = 2000
+_WHOLE = decisions.select()
 _DECISIONS = ("approve", "review", "decline", None)  # All that the column can hold.
 
 
@@ -83,31 +87,51 @@ def find(connection: sa.Connection, slots: Sequence[Slot]) -> dict[Slot, Decisio
     return {decision.slot: decision for decision in found}
 
 
-def get(connection: sa.Connection, id: str, key_id: str | None = None) -> Row:
-    """With `key_id`, another key's decision does not exist."""
-    row = connection.execute(decisions.select().filter_by(id=id)).first()
-    if row is None or key_id not in (None, row.key_id):
-        raise NotFound("decision_not_found", "No decision that this key may read has that id.")
-    return row
+def get(connection: sa.Connection, id: str) -> Row:
+    if row := connection.execute(decisions.select().filter_by(id=id)).first():
+        return row
+    raise not_found()
+
+
+def not_found() -> NotFound:
+    return NotFound("decision_not_found", "No decision that this key may read has that id.")
 
 
 def newest(connection: sa.Connection, search: Search, span: Span) -> Rows:
-    return _page(connection, decisions.select(), search, span)
+    return _page(connection, _WHOLE, search, span)
 
 
 def count(database: Database, search: Search) -> int:
-    with database.read() as connection:
+    with database.read(LONG_SECONDS) as connection:
         query = sa.select(sa.func.count()).select_from(_matching(search, ["id"]))
         return connection.execute(query).scalar_one()
 
 
-def inputs(database: Database, search: Search) -> Iterator[list[str]]:
+def counts_before(database: Database, version: Version, moment: float | None) -> Counter[str]:
+    """By key id: the version's decisions before that moment, with those that were erased in bulk."""
+    erased = sa.select(erased_counts.c.key_id, erased_counts.c.total).filter_by(**version._asdict())
+    kept = _matching(Search(version, until=moment or 0), ["key_id"])
+    query = erased.union_all(sa.select(kept.c.key_id, sa.func.count()).group_by(kept.c.key_id))
+    counts: Counter[str] = Counter()
+    with database.read(LONG_SECONDS) as connection:
+        for key_id, total in connection.execute(query):
+            counts[key_id] += total
+    return counts
+
+
+def inputs(database: Database, search: Search) -> Iterator[Sequence[Row]]:
+    """Each one's `key_id` and `inputs`."""
+    query = sa.select(decisions.c.id, decisions.c.key_id, decisions.c.inputs)
+    return pages(database, search, _INPUTS_PAGE, query)
+
+
+def pages(database: Database, search: Search, size: int, query: Query = _WHOLE) -> Iterator[Sequence[Row]]:
     """Newest first. One page or more, with no transaction open in between."""
-    query, span = sa.select(decisions.c.id, decisions.c.inputs), Span(_INPUTS_PAGE)
+    span = Span(size)
     while True:
         with database.read() as connection:
             rows = _page(connection, query, search, span)
-        yield [row.inputs for row in rows.items]
+        yield rows.items
         if rows.next is None:
             return
         span = span._replace(cursor=rows.next)
@@ -122,10 +146,28 @@ def input_names(connection: sa.Connection, search: Search) -> list[str]:
 
 
 def erase(database: Database, id: str) -> None:
-    with database.write() as connection:
+    with blobs.erasing(database) as connection:
         get(connection, id)
         connection.execute(decisions.delete().filter_by(id=id))
-    database.scrub()
+
+
+def erase_matching(database: Database, search: Search) -> Iterator[int]:
+    """Gives the number erased from each page. Recording goes on between pages. Scrub afterwards."""
+    for rows in pages(database, search, _ERASED_PAGE, sa.select(decisions.c.id)):
+        if rows:
+            with database.write() as connection:
+                erased = _delete(connection, [row.id for row in rows])
+            yield erased
+
+
+def _delete(connection: sa.Connection, ids: list[str]) -> int:
+    makers = [decisions.c[column.name] for column in erased_counts.primary_key]
+    deleted = connection.execute(decisions.delete().where(decisions.c.id.in_(ids)).returning(*makers)).all()
+    for maker, total in sorted(Counter(map(tuple, deleted)).items()):  # In one order, so as not to deadlock.
+        insert = upsert(connection, erased_counts).values((*maker, total))
+        added = {"total": erased_counts.c.total + total}
+        connection.execute(insert.on_conflict_do_update(index_elements=erased_counts.primary_key, set_=added))
+    return len(deleted)
 
 
 def _insert(connection: sa.Connection, new: Sequence[Decision]) -> dict[Slot, Decision]:

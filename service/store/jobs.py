@@ -1,5 +1,6 @@
 """Jobs as their callers see them. `leases` is the trainers' side of the same table."""
 
+import json
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
@@ -13,13 +14,14 @@ from service.store.tables import jobs
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ACTIVE = ("queued", "running")
 _RETRY_SECONDS = 24 * 3600
+_QUOTING_NOTHING = ("train", "score")  # The kinds whose result holds no cell.
 
 
 class Work(NamedTuple):
     kind: str
     request: dict[str, Any]
     created_by: str
-    dataset: str
+    dataset: str | None
     validation_dataset: str | None = None
 
 
@@ -100,13 +102,34 @@ def cancel(connection: sa.Connection, id: str) -> Row:
 
 def needing(connection: sa.Connection, dataset: str) -> str | None:
     """The id of a job that has yet to finish with the dataset."""
-    uses = (jobs.c.dataset == dataset) | (jobs.c.validation_dataset == dataset)
-    job = connection.execute(sa.select(jobs.c.id).where(jobs.c.status.in_(ACTIVE), uses).limit(1)).first()
+    query = sa.select(jobs.c.id).where(jobs.c.status.in_(ACTIVE), _uses(dataset))
+    job = connection.execute(query.limit(1)).first()
     return job.id if job else None
+
+
+def is_training(connection: sa.Connection, name: str) -> bool:
+    """The match is made here, since Postgres cannot look into a JSON value that holds a NUL."""
+    mentions = sa.cast(jobs.c.request, sa.Text).contains(json.dumps(name), autoescape=True)
+    query = sa.select(jobs.c.request).where(jobs.c.status.in_(ACTIVE), jobs.c.kind == "train", mentions)
+    return any(request["release"]["name"] == name for request in connection.scalars(query).all())
+
+
+def delete(connection: sa.Connection, id: str) -> None:
+    connection.execute(jobs.delete().filter_by(id=id))
+
+
+def delete_quoting(connection: sa.Connection, dataset: str) -> None:
+    """The jobs whose result or error can repeat the dataset's cells."""
+    quotes = jobs.c.kind.not_in(_QUOTING_NOTHING) | (jobs.c.status == "failed")
+    connection.execute(jobs.delete().where(_uses(dataset), quotes))
 
 
 def ending(connection: sa.Connection, status: Status) -> dict[str, Any]:
     return {"status": status, "stage": status, "ended_at": now(connection), "leased_until": None}
+
+
+def _uses(dataset: str) -> sa.ColumnElement[bool]:
+    return (jobs.c.dataset == dataset) | (jobs.c.validation_dataset == dataset)
 
 
 def _is_recent(connection: sa.Connection) -> sa.ColumnElement[bool]:

@@ -21,6 +21,11 @@ class Key(NamedTuple):
     name: str
     role: Role
 
+    @property
+    def caller(self) -> str:
+        """Keys that were given one name are one caller, as in a rotation. A role is only a default name."""
+        return str(self) if self.name in get_args(Role) else self.name
+
     def has(self, role: Role) -> bool:
         return get_args(Role).index(self.role) >= get_args(Role).index(role)
 
@@ -56,6 +61,11 @@ def revoke(connection: sa.Connection, id: str) -> None:
 
 def every(connection: sa.Connection) -> Sequence[Row]:
     return connection.execute(keys.select().order_by(keys.c.created_at)).all()
+
+
+def callers(connection: sa.Connection) -> dict[str, str]:
+    """By key id. Revoked keys are among them, since their decisions remain."""
+    return {row.id: Key(row.id, row.name, row.role).caller for row in every(connection)}
 
 
 def valid_by_digest(connection: sa.Connection) -> dict[str, Key]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from service.errors import Conflict
-from service.store.database import Database
+from service.store.database import LONG_SECONDS, WAIT_SECONDS, Database
 
 _LOCK = int.from_bytes(b"whytree")
 _PACKAGE = Path(__file__).parents[1]
@@ -22,14 +22,14 @@ def migrated(url: str) -> Iterator[Database]:
 
 def migrate(database: Database) -> None:
     database.check_suitable()
-    known = revisions()
-    with exclusively(database) as connection:
-        current = _current(connection)
-        if current is not None and current not in known:
-            detail = f"The database has schema {current}, which this whytree does not know. Upgrade whytree."
-            raise Conflict("newer_schema", detail)
-        if current != known[-1]:
-            _upgrade(connection)
+    with database.read() as connection:
+        if _is_current(connection):
+            return
+    with exclusively(database, LONG_SECONDS) as connection:
+        if _is_current(connection):  # Another replica came first.
+            return
+        _upgrade(connection)
+    database.allow_shrinking()
 
 
 def revisions() -> list[str]:
@@ -37,9 +37,14 @@ def revisions() -> list[str]:
     return sorted(path.name.partition("_")[0] for path in _scripts().glob("versions/*.py"))
 
 
-def _current(connection: sa.Connection) -> str | None:
-    is_new = not sa.inspect(connection).has_table("alembic_version")
-    return None if is_new else connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+def _is_current(connection: sa.Connection) -> bool:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return False
+    current, known = connection.scalar(sa.text("SELECT version_num FROM alembic_version")), revisions()
+    if current is not None and current not in known:
+        detail = f"The database has schema {current}, which this whytree does not know. Upgrade whytree."
+        raise Conflict("newer_schema", detail)
+    return bool(current == known[-1])
 
 
 def _upgrade(connection: sa.Connection) -> None:
@@ -51,9 +56,9 @@ def _upgrade(connection: sa.Connection) -> None:
 
 
 @contextmanager
-def exclusively(database: Database) -> Iterator[sa.Connection]:
+def exclusively(database: Database, seconds: float = WAIT_SECONDS) -> Iterator[sa.Connection]:
     """A transaction that replicas which start together enter one at a time. Alembic has no lock."""
-    with database.write() as connection:
+    with database.write(seconds) as connection:
         if not database.is_sqlite:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
         yield connection

@@ -29,8 +29,16 @@ def blob_of(database: Database, job_id: str) -> str:
     raise NotFound("output_erased", "The file was erased with its dataset.")
 
 
-def release(connection: sa.Connection, dataset: str) -> None:
-    """Leave those of a dataset to the next sweep."""
-    deleted = outputs.delete().filter_by(dataset=dataset).returning(outputs.c.blob_id)
+def release(connection: sa.Connection, **owner: str) -> None:
+    """Leave those of a `dataset` or a `job` to the next sweep."""
+    deleted = outputs.delete().filter_by(**owner).returning(outputs.c.blob_id)
     for blob_id in connection.scalars(deleted).all():
         blobs.release(connection, blob_id)
+
+
+def erase_with_job(database: Database, job_id: str) -> None:
+    with blobs.erasing(database) as connection:
+        if (status := jobs.get(connection, job_id).status) in jobs.ACTIVE:
+            raise Conflict("job_not_ended", f"The job is still {status}. Wait for it to end, or cancel it.")
+        release(connection, job=job_id)
+        jobs.delete(connection, job_id)

@@ -1,7 +1,8 @@
 """What is particular to Postgres: a server that may stop, or fall silent with its connections open.
 
-The kernel of a frozen server still acknowledges packets, so no timeout of libpq's ends a wait for it. A fixed
-limit would end slow statements too. So a statement that meets silence asks whether a new connection does.
+The kernel of a frozen server still acknowledges packets, so no timeout of libpq's ends a wait for it. A
+statement that meets silence asks whether a new connection does too, and if so gives up at once. Otherwise it
+is slow, or only its own session is frozen, and it waits until its deadline.
 """
 
 import math
@@ -9,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 import sqlalchemy as sa
@@ -22,6 +23,21 @@ _SILENT_SECONDS = 2
 _REST_SECONDS = 1
 _IDLE_SECONDS = 15  # A process that is paused or cut off in a transaction loses its locks after this.
 _DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
+_UPKEEP_SECONDS = 60
+
+# Of applicants' data, the statistics sample only references, which the planner needs.
+# Only the table's owner can renew them.
+_SAMPLES_ERASED = """
+    SELECT FROM pg_stats, unnest(histogram_bounds::text::text[] || most_common_vals::text::text[]) AS sampled
+    WHERE schemaname = current_schema() AND tablename = 'decisions' AND attname = 'reference'
+    AND pg_has_role((SELECT relowner FROM pg_class WHERE oid = 'decisions'::regclass), 'USAGE')
+    AND (SELECT 1 FROM decisions WHERE reference = sampled LIMIT 1) IS NULL
+"""
+# ANALYZE leaves an empty table's statistics as they are. Restating a column's type drops them.
+_RESAMPLINGS = (
+    "ANALYZE decisions (reference)",
+    "SET LOCAL lock_timeout = '200ms'; ALTER TABLE decisions ALTER reference TYPE text",
+)
 
 
 class Postgres:
@@ -42,11 +58,23 @@ class Postgres:
         self._patience, self._silent_until = patience, 0.0
 
     @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        with self.engine.connect() as connection, connection.begin():
+    def connection(self, seconds: float) -> Iterator[sa.Connection]:
+        with self.engine.connect() as connection:
+            driver = cast(_Connection, connection.connection.driver_connection)
+            driver.most_seconds = max(seconds, self._patience)
+            try:
+                yield connection
+            finally:
+                del driver.most_seconds
+
+    @contextmanager
+    def transaction(self, seconds: float) -> Iterator[sa.Connection]:
+        """The server is told the deadline too, or its sessions would go on waiting for a lock."""
+        with self.connection(seconds) as connection, connection.begin():
             # Whatever the server's default, a statement that waited for a lock must see its holder's work.
             connection.exec_driver_sql(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; "
+                f"SET LOCAL lock_timeout = '{max(seconds, self._patience)}s'; "
                 f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'"
             )
             yield connection
@@ -63,8 +91,21 @@ class Postgres:
             detail = f"The database's {encoding} cannot hold all text. Create one with ENCODING 'UTF8'."
             raise Invalid("unsuitable_database", detail)
 
-    def scrub(self) -> None:
-        """That is left to its own vacuum."""
+    def scrub(self, waits: bool) -> None:
+        """The rows' own bytes are left to its vacuum."""
+        for statement in _RESAMPLINGS:
+            with self.transaction(_UPKEEP_SECONDS) as connection:
+                if not connection.exec_driver_sql(f"SELECT EXISTS ({_SAMPLES_ERASED})").scalar():
+                    return
+                connection.exec_driver_sql(statement)
+
+    def shrink(self, size: int) -> None:
+        """Space at the table's end goes back to the disk, and the rest to later uploads."""
+        with self.connection(_UPKEEP_SECONDS) as connection:
+            connection.exec_driver_sql("VACUUM (SKIP_LOCKED) chunks")
+
+    def allow_shrinking(self) -> None:
+        """Every table can be vacuumed."""
 
     def _connect(self, cparams: dict[str, Any], **_: Any) -> "_Connection":
         deadline = time.monotonic() + self._patience
@@ -108,6 +149,9 @@ def _choose_format(cursor: psycopg.Cursor[Any], context: Any, **_: Any) -> None:
 
 class _Connection(psycopg.Connection[Any]):
     server_is_silent: Callable[[], bool] | None = None
+    most_seconds: float = (
+        _SILENT_SECONDS  # This default is for the pool's ping, which reconnects if it fails.
+    )
 
     def wait(self, gen: PQGen[RV], *arguments: Any, **keywords: Any) -> RV:
         return super().wait(self._watched(gen), *arguments, **keywords)
@@ -115,19 +159,22 @@ class _Connection(psycopg.Connection[Any]):
     def _watched(self, exchange: PQGen[RV]) -> PQGen[RV]:
         """psycopg resumes an exchange ten times a second, whether or not its socket is ready."""
         try:
-            awaited, heard_at = next(exchange), time.monotonic()
+            awaited = next(exchange)
+            heard_at = checked_at = time.monotonic()
             while True:
                 if ready := (yield awaited):
-                    heard_at = time.monotonic()
-                elif time.monotonic() > heard_at + _SILENT_SECONDS:
-                    self._check_server()
-                    heard_at = time.monotonic()
+                    heard_at = checked_at = time.monotonic()
+                elif time.monotonic() > heard_at + self.most_seconds:
+                    self._give_up()
+                elif time.monotonic() > checked_at + _SILENT_SECONDS:
+                    if self.server_is_silent and self.server_is_silent():
+                        self._give_up()
+                    checked_at = time.monotonic()
                 awaited = exchange.send(ready)
         except StopIteration as end:
             result: RV = end.value
             return result
 
-    def _check_server(self) -> None:
-        if self.server_is_silent is None or self.server_is_silent():
-            self.close()
-            raise ConnectionTimeout("the server is silent")
+    def _give_up(self) -> None:
+        self.close()
+        raise ConnectionTimeout("the server is silent")

@@ -47,3 +47,9 @@ def check_name(text: str, field: str = "name") -> str:
         )
         raise Invalid("bad_name", detail, field=field)
     return text
+
+
+def parse_scope(text: str) -> Ref | str:
+    """As a filter, a bare name stands for all its versions and aliases, and stays a string."""
+    ref = parse_ref(text)
+    return text if ref.name == text else ref

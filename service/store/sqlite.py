@@ -1,11 +1,19 @@
-"""What is particular to SQLite: one writer at a time, and a file on this machine's disk."""
+"""What is particular to SQLite: one writer at a time, and a file on this machine's disk.
 
+From 3.7.0 to 3.51.2, SQLite can lose commits if one connection checkpoints while another writes: its
+"WAL-reset bug". Its own locks allow that, so every write and checkpoint here first locks a file of ours.
+An automatic checkpoint runs inside a commit, and so under that lock too.
+"""
+
+import fcntl
+import logging
+import os
 import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,8 +22,14 @@ import sqlalchemy as sa
 from service.errors import Invalid, Unavailable, disk_full
 
 _BUSY_SECONDS = 10
+_POLL_SECONDS = 0.001
+_PAUSE_SECONDS = 3 * _POLL_SECONDS  # It lets a writer in another process find the lock free.
 _RESERVE_BYTES = 64 * 2**20
 _PRAGMAS = ("fullfsync = ON", "foreign_keys = ON", "secure_delete = ON")
+_INCREMENTAL = 2  # The value of `auto_vacuum` under which a file can be cut short.
+_SHRINK_PAGES = 1024
+
+log = logging.getLogger(__name__)
 
 
 class Sqlite:
@@ -25,23 +39,27 @@ class Sqlite:
         self._path, self._seconds = Path(str(address.database)), max(patience, _BUSY_SECONDS)
         if not self._path.exists():  # Opening and closing a file would drop this process's locks on it.
             self._path.touch(mode=0o600)  # SQLite gives its log the same mode.
+        self._lock_path = _lock_file(self._path.resolve())
         arguments = {"isolation_level": None, "timeout": _BUSY_SECONDS}
         self.engine = sa.create_engine(address, connect_args=arguments, **options)
         sa.event.listen(self.engine, "connect", _configure)
         self._writer = threading.Lock()  # Waiting writers poll, so those of one process queue here instead.
 
+    def connection(self, seconds: float) -> sa.Connection:
+        """There is no server to give `seconds` to. Only locks are waited for, each for `_BUSY_SECONDS`."""
+        return self.engine.connect()
+
     @contextmanager
-    def transaction(self, synchronous: str = "FULL") -> Iterator[sa.Connection]:
-        deadline = time.monotonic() + self._seconds
-        with self._turn(), self.engine.connect() as connection, connection.begin():
+    def transaction(self, seconds: float = 0, synchronous: str = "FULL") -> Iterator[sa.Connection]:
+        with self._turn() as deadline, self.engine.connect() as connection, connection.begin():
             _driver(connection).execute(f"PRAGMA synchronous = {synchronous}")
             _run_when_free(_driver(connection), "BEGIN IMMEDIATE", deadline)
             yield connection
 
     @contextmanager
-    def bulk_transaction(self) -> Iterator[sa.Connection]:
+    def bulk_transaction(self, seconds: float) -> Iterator[sa.Connection]:
         """It leaves a reserve: on a full disk no decision can be recorded, nor anything deleted."""
-        with self.transaction("NORMAL") as connection:  # The next full commit syncs the same log.
+        with self.transaction(seconds, "NORMAL") as connection:  # The next full commit syncs the same log.
             query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
             reusable = connection.exec_driver_sql(query).scalar_one()
             if shutil.disk_usage(self._path).free + reusable < _RESERVE_BYTES:
@@ -58,13 +76,39 @@ class Sqlite:
             )
             raise Invalid("unsuitable_database", detail)
 
-    def scrub(self) -> None:
+    def scrub(self, waits: bool) -> None:
         deadline = time.monotonic() + self._seconds
-        while self._checkpoint_is_blocked():
+        while self._checkpoint_is_blocked() and waits:
             if time.monotonic() > deadline:
-                detail = "The rows are deleted, but a long reader keeps a copy in SQLite's log until it ends."
+                detail = (
+                    "The rows are deleted, but a backup or another long reader keeps a copy in SQLite's log. "
+                    "That is erased within seconds of the reader's end."
+                )
                 raise Unavailable("database_busy", detail)
             time.sleep(0.02)
+
+    def shrink(self, size: int) -> None:
+        with self.engine.connect() as connection:
+            pages = size // connection.exec_driver_sql("PRAGMA page_size").scalar_one() + 1
+        for _ in range(0, pages, _SHRINK_PAGES):
+            with self._turn(), self.engine.connect() as connection:
+                # `execute` would stop after the statement's first step, which frees one page.
+                _driver(connection).executescript(f"PRAGMA incremental_vacuum({_SHRINK_PAGES})")
+            time.sleep(_PAUSE_SECONDS)
+
+    def allow_shrinking(self) -> None:
+        """It rewrites the file, once."""
+        with self._turn(), self.engine.connect() as connection:
+            if connection.exec_driver_sql("PRAGMA auto_vacuum").scalar() == _INCREMENTAL:
+                return
+            try:
+                _driver(connection).executescript(f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM")
+            except sqlite3.OperationalError as error:
+                log.warning(
+                    "The file could not be rewritten, so it will not shrink: %s", error.sqlite_errorname
+                )
+            with _waiting(_driver(connection), 0):
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
 
     def _checkpoint_is_blocked(self) -> bool:
         """It shuts out every writer while it waits for readers, and a backup may read for minutes."""
@@ -72,13 +116,47 @@ class Sqlite:
             return bool(connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar())
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _turn(self) -> Iterator[float]:
+        """No other thread or process of ours writes meanwhile. It gives the deadline for further waits."""
+        deadline = time.monotonic() + self._seconds
         if not self._writer.acquire(timeout=self._seconds):
             raise sqlite3.OperationalError("database is locked")
         try:
-            yield
+            with _locked(self._lock_path, deadline):
+                yield deadline
         finally:
             self._writer.release()
+
+
+def _lock_file(database: Path) -> Path:
+    """It has the database's owner and mode, or a command run as root would lock the service out."""
+    path, like = Path(f"{database}-lock"), database.stat()
+    with suppress(FileExistsError, PermissionError):
+        path.touch(0o600, exist_ok=False)
+        path.chmod(like.st_mode)
+        os.chown(path, like.st_uid, like.st_gid)
+    return path
+
+
+@contextmanager
+def _locked(path: Path, deadline: float) -> Iterator[None]:
+    file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        while not _takes_lock(file):
+            if time.monotonic() > deadline:
+                raise sqlite3.OperationalError("database is locked")
+            time.sleep(_POLL_SECONDS)
+        yield
+    finally:
+        os.close(file)
+
+
+def _takes_lock(file: int) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
@@ -100,7 +178,7 @@ def _run_when_free(connection: sqlite3.Connection, statement: str, deadline: flo
             except sqlite3.OperationalError as error:
                 if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
                     raise
-                time.sleep(0.001)
+                time.sleep(_POLL_SECONDS)
 
 
 @contextmanager

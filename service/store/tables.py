@@ -66,7 +66,7 @@ jobs = sa.Table(
     sa.Column("id", sa.Text, primary_key=True),
     _required("kind", sa.Text),
     _required("status", sa.Text),
-    _required("dataset", sa.Text),
+    sa.Column("dataset", sa.Text),
     sa.Column("validation_dataset", sa.Text),
     _required("progress", sa.Double),
     _required("stage", sa.Text),
@@ -161,4 +161,14 @@ decisions = sa.Table(
     sa.Index("decisions_by_model", "name", "decision", "id"),
     sa.Index("decisions_by_version", "number", "name", "decision", "id"),
     sa.Index("decisions_by_alias", "asked", "decision", "id"),
+)
+
+# How many of a key's decisions by a version were erased in bulk. Drift numbers its blocks past them.
+erased_counts = sa.Table(
+    "erased_counts",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("key_id", sa.Text, primary_key=True),
+    _required("total", sa.BigInteger),
 )

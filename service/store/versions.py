@@ -59,7 +59,7 @@ def names(connection: sa.Connection, span: Span) -> Rows:
 
 def erase(database: Database, version: Version) -> None:
     where = version._asdict()
-    with database.write() as connection:
+    with blobs.erasing(database) as connection:
         lock_model(connection, version.name)
         # This waits for decisions that are being recorded against it, and holds off new ones.
         connection.execute(sa.select(versions.c.number).filter_by(**where).with_for_update())
@@ -69,7 +69,6 @@ def erase(database: Database, version: Version) -> None:
         connection.execute(deleted_versions.insert().values(where))
         blobs.release(connection, blob_id)
         epoch.advance(connection)
-    blobs.sweep(database)
 
 
 def deleted(connection: sa.Connection) -> set[Version]:

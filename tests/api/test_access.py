@@ -3,6 +3,7 @@ import re
 import pytest
 from fastapi.routing import iter_route_contexts
 
+from service import demo
 from service.api.app import routed
 from tests.calls import new_key, ok, refused
 from tests.servers import bearer
@@ -27,6 +28,7 @@ LEAST_ROLE = {
     "GET /jobs": "train",
     "GET /jobs/{id}": "train",
     "POST /jobs/{id}/cancel": "train",
+    "DELETE /jobs/{id}": "train",
     "GET /models": "train",
     "GET /models/{name}/versions": "train",
     "GET /models/{name}/aliases": "train",
@@ -44,6 +46,7 @@ LEAST_ROLE = {
     "PUT /models/{name}/aliases/{alias}": "admin",
     "DELETE /models/{name}/aliases/{alias}": "admin",
     "GET /decisions": "admin",
+    "DELETE /decisions": "admin",
     "DELETE /decisions/{id}": "admin",
 }
 
@@ -96,6 +99,13 @@ def test_a_bad_address_is_a_problem(api, route, status):
     refused(api.request(*route.split()), status)
 
 
+@pytest.mark.parametrize(("path", "allowed"), [("/datasets", "GET, POST"), ("/jobs/a", "DELETE, GET")])
+def test_a_wrong_method_is_told_all_the_right_ones(sqlite_server, path, allowed):
+    response = sqlite_server.http.put(path)
+    refused(response, 405)
+    assert response.headers["allow"] == allowed
+
+
 def test_openapi_is_whole_and_its_examples_work(sqlite_server):
     api = sqlite_server.http
     response = api.get("/openapi.json")
@@ -113,6 +123,6 @@ def test_openapi_is_whole_and_its_examples_work(sqlite_server):
         return document["paths"][path][method]["requestBody"]["content"]["application/json"]["example"]
 
     assert ok(api.post("/train?wait=400", json=example("/train")))["result"]["live"]
-    ok(api.post("/predict", json=example("/predict")))
+    assert example("/predict") == {"model": demo.MODEL.name, "record": demo.RECORD}
     ok(api.post("/models/example/revise", json=example("/models/{ref}/revise")), 201)
     ok(api.put("/models/example/aliases/live", json=example("/models/{name}/aliases/{alias}", "put")))

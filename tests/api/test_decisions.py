@@ -3,11 +3,13 @@ import io
 import random
 from datetime import UTC, datetime
 
+from service.store import keys
 from tests.calls import (
     POLICY,
     POOR,
     RICH,
     ROWS,
+    database_of,
     new_key,
     ok,
     predict,
@@ -123,6 +125,46 @@ def test_a_key_reads_only_its_own_decisions(server, name):
     path = f"/decisions/{ok(predict(server.http, name, headers=own, reference='a'))['decision_id']}"
     assert ok(server.http.get(path, headers=own)) == ok(server.http.get(path))
     refused(server.http.get(path, headers=other), 404)
+
+
+def test_another_caller_learns_nothing_by_guessing_under_a_reference(server, name):
+    api, (_, owner), (_, spy) = server.http, new_key(server, "predict"), new_key(server, "predict")
+    train(api, name, **POLICY)
+    ok(predict(api, name, POOR, owner, reference="a"))
+    refusals = [predict(api, name, guess, spy, reference="a") for guess in (POOR, RICH, {})]
+    assert len({str(refused(each, 409, "reference_reused")) for each in refusals}) == 1
+
+    guesses = [{**POOR, "income": income} for income in range(1990, 2010)]
+    for key in (spy, owner):
+        body = {"model": name, "records": guesses, "references": ["a"] * 20}
+        results = ok(api.post("/predict", json=body, headers=key))["results"]
+        assert {result["error"]["code"] for result in results} == {"reference_reused"}
+    assert ok(predict(api, name, POOR, owner, reference="a"))["replayed"]
+    assert ok(predict(api, name, POOR, reference="a"))["replayed"]  # An admin may read the log anyway.
+
+
+def test_a_key_takes_over_from_a_revoked_one_of_its_name(server, name):
+    api, (old_id, old) = server.http, new_key(server, "predict", name)
+    train(api, name)
+    first = ok(predict(api, name, POOR, old, reference="a"))
+    with database_of(server) as database, database.write() as connection:
+        keys.revoke(connection, old_id)
+    (_, new), (_, other) = new_key(server, "predict", name), new_key(server, "predict", f"not-{name}")
+    assert ok(predict(api, name, POOR, new, reference="a")) == first | {"replayed": True}
+    ok(api.get(f"/decisions/{first['decision_id']}", headers=new))
+    refused(predict(api, name, POOR, other, reference="a"), 409)
+    refused(api.get(f"/decisions/{first['decision_id']}", headers=other), 404)
+
+
+def test_a_very_long_level_is_refused_and_not_recorded_unless_training_had_it(api, name):
+    known = "k" * 2000
+    train(api, name, rows=[{**row, "region": row["region"].replace("north", known)} for row in ROWS])
+    records = [{**POOR, "region": region, "note": "n" * 5000} for region in ("x" * 1000, "x" * 1001, known)]
+    body = {"model": name, "records": [{}, *records], "references": list("abcd")}
+    results = ok(api.post("/predict", json=body))["results"]
+    assert [result.get("error", {}).get("status") for result in results] == [422, None, 413, None]
+    assert refused(predict(api, name, records[1], reference="e"), 413, "value_too_long")["field"] == "region"
+    assert references(api, model=name) == ["d", "b"]
 
 
 def test_an_erased_decision_is_in_no_file(sqlite_server, name):

@@ -6,7 +6,7 @@ import pytest
 
 from service.api.predict import Prediction, Predictions
 from service.engine import Model
-from tests.calls import POLICY, POOR, RICH, ok, predict, refused, train
+from tests.calls import POLICY, POOR, RICH, new_key, ok, predict, refused, train
 from tests.servers import ADMIN_KEY
 
 JAVA = """
@@ -98,6 +98,22 @@ def test_names_come_back_as_written(api):
     schema = ok(api.get("/models/信用评分/schema"))
     assert [column["name"] for column in schema["inputs"]] == columns
     assert ok(predict(api, "信用评分", {**schema["example"], columns[0]: 0}))["prediction"] == "坏"
+
+
+def test_a_predict_keys_schema_has_no_value_of_a_single_applicant(api, sqlite_server, name):
+    rows = [
+        {"job": job, "surname": f"surname {row % 30}", "age": 20 + row % 7, "status": job == "none"}
+        for row, job in enumerate(["none"] * 20 + ["clerk"] * 20 + ["mayor of Lhasa"])
+    ]
+    columns = {"surname": {"type": "categorical", "required": True}}
+    train(api, name, rows=rows, columns=columns)
+    path, key = f"/models/{name}/schema", new_key(sqlite_server, "predict")[1]
+    assert all(word in api.get(path).text for word in ("Lhasa", "surname 7"))
+    schema = ok(api.get(path, headers=key))
+    shown = [(each["levels"], each["low"], each["high"]) for each in schema["inputs"]]
+    assert shown == [(["clerk", "none"], None, None), (None, None, None), (None, None, None)]
+    assert "surname " not in str(schema)
+    assert ok(predict(api, name, schema["example"], key))["warnings"] == []
 
 
 @pytest.mark.skipif(not shutil.which("javac"), reason="no JDK is installed")

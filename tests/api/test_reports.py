@@ -1,10 +1,18 @@
+import json
 from datetime import UTC, datetime
 
 import polars as pl
 import pytest
 
-from tests.calls import new_key, ok, refused, train, upload
+from service.store.tables import decisions
+from tests.calls import database_of, new_key, ok, refused, train, upload
 from tests.loans import BOOK, INPUTS, LATER, answers, table
+
+
+def decide(api, name, part, headers=None):
+    batch = {"model": name, "records": part.select(INPUTS).to_dicts(), "references": part["id"].to_list()}
+    assert ok(api.post("/predict", json=batch, headers=headers))["errors"] == 0
+    return datetime.now(UTC).isoformat()
 
 
 def test_rules_say_what_predict_does(api, name, loans):
@@ -31,18 +39,12 @@ def test_drift_of_decisions_is_that_of_the_same_rows_as_a_dataset(api, name, loa
     def drift(ref=name, **query):
         return ok(api.get(f"/models/{ref}/drift", params=query))
 
-    def decide(frame):
-        records, references = frame.select(INPUTS).to_dicts(), frame["id"].to_list()
-        batch = ok(api.post("/predict", json={"model": name, "records": records, "references": references}))
-        assert batch["errors"] == 0
-
     assert (drift()["status"], drift()["rows"]) == ("no_data", 0)
-    decide(BOOK.head(150))
-    moment = datetime.now(UTC).isoformat()
+    moment = decide(api, name, BOOK.head(150))
     moved = LATER.with_columns(
         pl.format("{}%", (pl.col("debt_ratio") * 100).round()), employment=pl.lit("小程序")
     )
-    decide(moved)
+    decide(api, name, moved)
 
     recent = drift(since=moment)
     assert recent == drift(dataset=upload(api, moved.write_csv()))
@@ -55,12 +57,8 @@ def test_drift_of_decisions_is_that_of_the_same_rows_as_a_dataset(api, name, loa
 
 
 def test_a_train_key_cannot_single_out_a_decision_by_drift(api, server, name, loans):
-    analyst, moments = new_key(server, "train")[1], []
-    for start, stop in [(0, 19), (19, 20), (20, 21), (21, 45)]:
-        part = BOOK[start:stop]
-        batch = {"records": part.select(INPUTS).to_dicts(), "references": part["id"].to_list()}
-        ok(api.post("/predict", json={"model": name, **batch}))
-        moments.append(datetime.now(UTC).isoformat())
+    analyst = new_key(server, "train")[1]
+    moments = [decide(api, name, part) for part in (BOOK[:19], BOOK[19:20], BOOK[20:21], BOOK[21:45])]
 
     def drift(headers=analyst, **query):
         return ok(api.get(f"/models/{name}/drift", params=query, headers=headers))
@@ -71,3 +69,31 @@ def test_a_train_key_cannot_single_out_a_decision_by_drift(api, server, name, lo
     assert [drift(since=moment)["rows"] for moment in moments] == [20, 20, 0, 0]
     assert drift(since=moments[0])["inputs"] == drift(dataset=upload(api, BOOK[20:40].write_csv()))["inputs"]
     assert "leaves out 5" in drift()["detail"]
+
+
+def test_a_train_key_cannot_fill_a_block_with_records_of_its_own(api, server, name, loans):
+    analyst, path = new_key(server, "train")[1], f"/models/{name}/drift"
+    decide(api, name, BOOK[:1], new_key(server, "predict")[1])
+    decide(api, name, BOOK[1:20], analyst)
+    assert ok(api.get(path, headers=analyst))["status"] == "no_data"
+    decide(api, name, BOOK[20:21], analyst)
+    own = ok(api.get(path, params={"dataset": upload(api, BOOK[1:21].write_csv())}))
+    assert ok(api.get(path, headers=analyst))["inputs"] == own["inputs"]
+
+
+def test_erasing_the_oldest_decisions_moves_no_block(api, server, name, loans):
+    analyst, path = new_key(server, "train")[1], f"/models/{name}/drift"
+    until = decide(api, name, BOOK[:1])
+    decide(api, name, BOOK[1:41])
+    ok(api.delete("/decisions", params={"model": name, "until": until, "wait": 400}))
+    second = ok(api.get(path, params={"dataset": upload(api, BOOK[20:40].write_csv())}))
+    assert ok(api.get(path, headers=analyst))["inputs"] == second["inputs"]
+
+
+def test_drift_counts_a_recorded_value_that_can_no_longer_be_read(api, server, name, loans):
+    decide(api, name, BOOK[:3])
+    with database_of(server) as database, database.write() as connection:
+        row = decisions.update().filter_by(name=name, reference=BOOK["id"][1])
+        connection.execute(row.values(inputs=json.dumps(dict.fromkeys(INPUTS, "much"))))
+    drift = ok(api.get(f"/models/{name}/drift"))
+    assert (drift["rows"], drift["unreadable_rows"], drift["detail"]) == (2, 1, None)

@@ -15,7 +15,7 @@ from starlette.responses import Response
 
 from service.api import connections
 from service.settings import MIB
-from tests.calls import POOR, ok, stored, train
+from tests.calls import POOR, log_lines, ok, predict, stored, train, upload
 from tests.faults import load
 from tests.servers import ADMIN_KEY, Server, eventually, free_port
 
@@ -97,6 +97,26 @@ def test_unread_replies_give_way_oldest_first(bare, monkeypatch):
             files.append(callers.enter_context(caller.makefile("rb")))
         assert len(read_reply(files[-1])) == REPLY_BYTES
         assert len(read_reply(files[0])) < REPLY_BYTES
+
+
+def test_a_batch_is_dropped_when_its_caller_hangs_up(sqlite_server, name):
+    forest = {"algorithm": "random_forest", "params": {"n_estimators": 30}}
+    train(sqlite_server.http, name, dataset=upload(sqlite_server.http, load.noise(3000)), **forest)
+    records = [dict.fromkeys("abcde", 0.5)] * 5000
+    batch = json.dumps(
+        {"model": name, "records": records, "references": list(map(str, range(5000)))}
+    ).encode()
+    request = head("/predict", len(batch)).replace(b"Host: a", b"Host: a\r\nX-Request-ID: " + name.encode())
+    cpu = psutil.Process(sqlite_server.process.pid).cpu_times
+    ok(predict(sqlite_server.http, name, records[0]))
+    with connect(sqlite_server.port, request + batch):
+        before = cpu().user
+        eventually(lambda: cpu().user > before + 0.2, 10)
+    (line,) = eventually(
+        lambda: [line for line in log_lines(sqlite_server) if line.get("request_id") == name]
+    )
+    assert line["status"] == 422
+    assert ok(sqlite_server.http.get("/decisions", params={"model": name}))["items"] == []
 
 
 @pytest.mark.soak

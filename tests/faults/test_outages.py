@@ -12,17 +12,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import psutil
 import psycopg
 import pyarrow.parquet
 import pytest
 
 from service.settings import MIB
-from tests.calls import POOR, database_of, ok, predict, refused, stored, train, upload
+from service.store import keys
+from tests.calls import POOR, database_of, new_key, ok, predict, refused, stored, train, upload
 from tests.faults import load
-from tests.servers import POSTGRES_USER, Postgres, Server, bearer, eventually, paused
+from tests.servers import POSTGRES_USER, ROOT, Postgres, Server, bearer, eventually, paused
 
-pytestmark = pytest.mark.soak
 needs_postgres = pytest.mark.skipif(not Postgres.programs(), reason="Postgres is not installed")
+
+GOLDEN_MODEL = ROOT / "tests/golden/1/cart.model.json"
+OTHER_SESSIONS = (
+    "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+)
 
 
 def assert_refused_meanwhile(traffic, seconds):
@@ -35,6 +41,33 @@ def assert_refused_meanwhile(traffic, seconds):
     return refusals
 
 
+@needs_postgres
+def test_a_server_gets_over_frozen_sessions_and_a_short_outage(tmp_path):
+    with (
+        Postgres() as cluster,
+        Server(tmp_path, "--trainers=0", database_url=cluster.new_database()) as server,
+    ):
+        api, (key_id, key) = server.http, new_key(server, "predict")
+        ok(api.post("/models/live/import", content=GOLDEN_MODEL.read_bytes()), 201)
+        case = {"model": "live", "record": {}, "absent": "missing"}
+        first = ok(predict(api, **case, headers=key, reference="before"))
+        with database_of(server) as database:
+            with database.read() as connection:
+                sessions = list(map(psutil.Process, connection.exec_driver_sql(OTHER_SESSIONS).scalars()))
+            with paused(sessions):
+                with database.write() as connection:
+                    keys.revoke(connection, key_id)
+                eventually(lambda: predict(api, **case, headers=key).status_code == 401, 15)
+                ok(predict(api, **case, reference="frozen"))
+
+        with cluster.stopped():
+            ok(predict(api, **case))
+            refused(predict(api, **case, reference="during"), 503, "database_unavailable")
+        assert "replayed" not in ok(predict(api, **case, reference="during"))
+        assert ok(predict(api, **case, reference="before")) == first | {"replayed": True}
+
+
+@pytest.mark.soak
 @pytest.mark.parametrize("fault", [Postgres.stopped, Postgres.frozen])
 @needs_postgres
 def test_predictions_and_a_job_go_on_through_30_seconds_without_postgres(tmp_path, fault):
@@ -82,6 +115,7 @@ def test_predictions_and_a_job_go_on_through_30_seconds_without_postgres(tmp_pat
         assert train(api, "slow")["model"] == "slow:2"
 
 
+@pytest.mark.soak
 def test_predictions_go_on_while_another_program_holds_sqlites_lock(tmp_path):
     with Server(tmp_path) as server:
         train(server.http, "live")
@@ -134,6 +168,7 @@ def url_on_disk(backend, disk):
         yield cluster.new_database("TABLESPACE small")
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("backend", ["sqlite", pytest.param("postgres", marks=needs_postgres)])
 def test_a_full_disk_is_named_and_leaves_nothing_half_written(url_on_disk, disk, tmp_path):
     with Server(tmp_path, database_url=url_on_disk) as server:
@@ -160,6 +195,7 @@ def test_a_full_disk_is_named_and_leaves_nothing_half_written(url_on_disk, disk,
         assert train(api, "slow")["model"] == "slow:1"
 
 
+@pytest.mark.soak
 def test_uploads_leave_sqlite_the_room_to_record_and_to_delete(disk, tmp_path):
     with Server(tmp_path, database_url=f"sqlite:///{disk}/whytree.db") as server:
         api, file, ids = server.http, load.noise(300_000), []
@@ -173,6 +209,7 @@ def test_uploads_leave_sqlite_the_room_to_record_and_to_delete(disk, tmp_path):
         assert recorded.statuses == {200}
 
 
+@pytest.mark.soak
 def test_an_upload_that_fills_the_temporary_folder_is_refused_and_removed(disk, tmp_path):
     server, counting = Server(tmp_path, "--trainers=0"), io.BytesIO()
     server.environment["TMPDIR"] = str(disk)

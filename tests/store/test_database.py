@@ -5,11 +5,12 @@ import sqlite3
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import psycopg
 import pytest
 import sqlalchemy as sa
@@ -20,7 +21,7 @@ from service.store import postgres as postgres_backend
 from service.store import sqlite as sqlite_backend
 from service.store.database import Database
 from service.store.migration import migrated
-from tests.servers import POSTGRES_USER, eventually, free_port
+from tests.servers import POSTGRES_USER, eventually, free_port, paused
 
 on_postgres = pytest.mark.parametrize("backend", ["postgres"])
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
@@ -50,6 +51,46 @@ def test_a_slow_statement_is_not_taken_for_a_frozen_server(database, monkeypatch
     monkeypatch.setattr(postgres_backend, "_SILENT_SECONDS", 0.3)
     with database.read() as connection:
         assert connection.exec_driver_sql("SELECT 1, pg_sleep(0.6)").scalar() == 1
+
+
+@on_postgres
+def test_a_frozen_session_is_given_up_on_and_replaced(database, monkeypatch):
+    monkeypatch.setattr(postgres_backend._Connection, "most_seconds", 0.5)
+
+    def session(connection):
+        return psutil.Process(connection.exec_driver_sql("SELECT pg_backend_pid()").scalar())
+
+    with ExitStack() as frozen:
+        with pytest.raises(Unavailable), database.read(0.3) as connection:
+            frozen.enter_context(paused([session(connection)]))
+            epoch.current(connection)
+        with database.read() as connection:
+            idle = session(connection)
+        with paused([idle]):
+            assert advance(database) == 1
+
+
+@on_postgres
+def test_a_wait_for_a_lock_ends_on_the_server_too(database):
+    def waiting():
+        with database.read() as connection:
+            return connection.exec_driver_sql("SELECT count(*) FROM pg_locks WHERE NOT granted").scalar()
+
+    with database.write() as holder:
+        epoch.advance(holder)
+        with pytest.raises(Unavailable), database.write(0.2) as connection:
+            epoch.advance(connection)
+        eventually(lambda: not waiting(), 5)
+
+
+@on_postgres
+def test_a_url_may_name_several_hosts(database, database_url):
+    many = database_url.replace("@", f":a,b@127.0.0.1:{free_port()},")
+    with closing(Database(f"{many}?application_name=ours")) as second, second.write() as connection:
+        assert connection.exec_driver_sql("SHOW application_name").scalar() == "ours"
+    alter(database_url, "default_transaction_read_only = on")
+    with closing(Database(many)) as standby, pytest.raises(Unavailable), standby.read():
+        pass
 
 
 @on_postgres
@@ -133,6 +174,39 @@ def test_an_erasure_that_waits_for_a_backup_lets_others_write(database):
         time.sleep(0.1)
         assert threads.submit(advance, database).result(5) == 2 and not scrub.done()
     scrub.result()
+
+
+@on_sqlite
+def test_no_checkpoint_runs_during_another_processs_write(database, database_url, monkeypatch):
+    """SQLite's own locks would let it copy the log into the file."""
+    monkeypatch.setattr(sqlite_backend, "_BUSY_SECONDS", 0.1)
+    path = Path(database_url.removeprefix("sqlite:///"))
+    with database.write() as connection:
+        connection.exec_driver_sql("CREATE TABLE large AS SELECT zeroblob(100000)")
+    size = path.stat().st_size
+    with closing(Database(database_url)) as other:
+        with database.write(), pytest.raises(Unavailable):
+            other.scrub()
+        assert path.stat().st_size == size
+        other.scrub()
+    assert path.stat().st_size > size
+
+
+@on_sqlite
+def test_no_write_starts_until_an_automatic_checkpoint_has_ended(database, database_url, monkeypatch):
+    monkeypatch.setattr(sqlite_backend, "_BUSY_SECONDS", 0.1)
+    path, sizes = Path(database_url.removeprefix("sqlite:///")), []
+
+    def commit(driver):
+        driver.commit()
+        sizes.append(path.stat().st_size)
+        with closing(Database(database_url)) as other, pytest.raises(Unavailable):
+            advance(other)
+
+    with database.write() as connection:
+        monkeypatch.setattr(connection.dialect, "do_commit", commit)
+        connection.exec_driver_sql("CREATE TABLE large AS SELECT zeroblob(5000000)")
+    assert sizes[0] > 5_000_000
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def test_sqlite_is_durable_and_private(tmp_path):
         ]
         modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}
     assert pragmas == ["wal", 2]
-    assert modes == dict.fromkeys(["a.db", "a.db-wal", "a.db-shm"], 0o600)
+    assert modes == dict.fromkeys(["a.db", "a.db-wal", "a.db-shm", "a.db-lock"], 0o600)
 
 
 @pytest.mark.parametrize("url", ["mysql://me:secret@host/db", "sqlite://", "sqlite:///:memory:", "secret"])

@@ -9,6 +9,10 @@ class Budget:
     def __init__(self, limit: int) -> None:
         self.limit = self.left = limit
 
+    def exhaust(self) -> None:
+        """Work that still runs in another thread stops at its next step."""
+        self.left = -1
+
     def spend(self, steps: int) -> None:
         self.left -= steps
         if self.left < 0:
