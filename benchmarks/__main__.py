@@ -17,12 +17,14 @@ MODULES = [
     "explaining",
     "contributions",
     "serving",
+    "fairness",
     "reading",
     "upload",
     "scoring",
     "scoring_http",
     "reports",
     "listing",
+    "erasing",
     "start",
 ]
 
