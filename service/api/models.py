@@ -71,7 +71,16 @@ def list_versions(name: str, service: Service, span: NumberedPaging) -> Page[Ver
         return page_of(versions.newest(connection, name, span), lambda row: _card(row, targets))
 
 
-@router.get("/models/{ref}", dependencies=[role("train")])
+@router.get("/models/{ref}", name="read_card", dependencies=[role("train")])
+async def read_whole_card(version: NamedVersion, service: Service) -> VersionCard:
+    card = await run_in_threadpool(read_card, version, service)
+    if "validation" in card.model_fields_set:
+        return card
+    # A card that was stored in model format 1 lacks the later fields, which its model can give.
+    whole = await run_in_threadpool((await service.answerer.load(version)).model.card)
+    return VersionCard(**dict(card) | whole)
+
+
 def read_card(version: NamedVersion, service: Service) -> VersionCard:
     with service.database.read() as connection:
         return _card(versions.get(connection, version), aliases.targets(connection, [version.name]))

@@ -46,6 +46,7 @@ class Problem(BaseModel):
     row: int | None = None
     line: int | None = None
     differences: list[str] | None = Field(default=None, description="What a refused alias move would break.")
+    trial: dict[str, Any] | None = Field(default=None, description="What the release check measured.")
     request_id: str | None = Field(default=None, description="With a 5xx: what to look for in the log.")
 
 

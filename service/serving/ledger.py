@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from service import jsontext
+from service.engine.data.exclusions import LOG_ANSWERS, LOG_COLUMNS
 from service.engine.report.spreadsheet import to_csv
 from service.store import decisions
 from service.store.database import LONG_SECONDS, Database, Row
@@ -16,8 +17,6 @@ from service.store.decisions import Search
 from service.store.ids import time_of
 
 _PAGE = 1000
-_ANSWERED = ("model", "prediction", "risk", "decision", "grade")
-_OWN = ("decision_id", "created_at", "reference", "asked", *_ANSWERED, "reasons")
 
 
 def decisions_as_csv(database: Database, search: Search) -> Iterator[bytes]:
@@ -31,7 +30,7 @@ def decisions_as_csv(database: Database, search: Search) -> Iterator[bytes]:
 
 
 def _frame(rows: Sequence[Row], inputs: list[str]) -> pl.DataFrame:
-    names = [*(_apart_from(inputs, name) for name in _OWN), *inputs]
+    names = [*(_apart_from(inputs, name) for name in LOG_COLUMNS), *inputs]
     cells = [[_text(cell) for cell in _cells(row, inputs)] for row in rows]
     return pl.DataFrame(cells, dict.fromkeys(names, pl.String), orient="row")
 
@@ -47,7 +46,14 @@ def _cells(row: Row, inputs: list[str]) -> list[Any]:
     answer, record = jsontext.load(row.answer.encode()), jsontext.load(row.inputs.encode())
     codes = [reason["code"] for reason in answer.get("explanation", {}).get("reasons", [])]
     created_at = datetime.fromtimestamp(time_of(row.id), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    own = [row.id, created_at, row.reference, row.asked, *map(answer.get, _ANSWERED), ";".join(codes) or None]
+    own = [
+        row.id,
+        created_at,
+        row.reference,
+        row.asked,
+        *map(answer.get, LOG_ANSWERS),
+        ";".join(codes) or None,
+    ]
     return [*own, *map(record.get, inputs)]
 
 

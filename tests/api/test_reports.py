@@ -3,8 +3,9 @@ from datetime import UTC, datetime
 
 import polars as pl
 import pytest
+import sqlalchemy as sa
 
-from service.store.tables import decisions
+from service.store.tables import decisions, versions
 from tests.calls import database_of, new_key, ok, refused, train, upload
 from tests.loans import BOOK, INPUTS, LATER, answers, table
 
@@ -97,3 +98,13 @@ def test_drift_counts_a_recorded_value_that_can_no_longer_be_read(api, server, n
         connection.execute(row.values(inputs=json.dumps(dict.fromkeys(INPUTS, "much"))))
     drift = ok(api.get(f"/models/{name}/drift"))
     assert (drift["rows"], drift["unreadable_rows"], drift["detail"]) == (2, 1, None)
+
+
+def test_a_card_from_the_first_model_format_gains_the_later_fields(api, server, name, loans):
+    whole = ok(api.get(f"/models/{name}"))
+    with database_of(server) as database, database.write() as connection:
+        card = connection.scalar(sa.select(versions.c.card).filter_by(name=name))
+        for part, field in [(card, "validation"), *((each, "direction") for each in card["inputs"])]:
+            del part[field]
+        connection.execute(versions.update().filter_by(name=name).values(card=card))
+    assert ok(api.get(f"/models/{name}")) == whole and whole["validation"]["method"] == "fraction"

@@ -18,7 +18,7 @@ from service.engine.report.fingerprint import has_training_rows, own_rows
 from service.engine.report.metrics import ratio
 from service.engine.report.shown import Shown
 from service.engine.report.spreadsheet import to_csv
-from service.engine.tree.conditions import Conditions, cases_of, entry_condition, merge
+from service.engine.tree.conditions import Conditions, cases_of, merge
 from service.errors import Invalid
 
 Flag = Literal["few_validation_rows", "rate_differs", "reversed"]
@@ -101,7 +101,7 @@ def _paths(shown: Shown, nodes: list[int]) -> Iterator[_Path]:
     yield above[0]
     for node in nodes[1:]:
         del above[shown.tree.depths[node] :]
-        feature, _ = step = entry_condition(shown.tree, node)
+        feature, _ = step = shown.entry(node)
         merged = merge([step], above[-1].merged)
         text = describe({feature: merged[feature]}, shown.model.columns)
         above.append(_Path(node, dict([step]), merged, above[-1].texts | {feature: text}))
