@@ -42,6 +42,7 @@ def erase_decisions(database: Database, job: Row) -> Iterator[Commit]:
     for count in decisions.erase_matching(database, search):
         erased += count
         report(erased / max(total, erased, 1), "erasing")
+    database.compact()
     database.scrub()
     yield lambda _: Erased(model=plan.model, erased=erased).model_dump()
 

@@ -6,6 +6,7 @@ the number of its records has doubled.
 
 import asyncio
 from collections import OrderedDict
+from typing import final
 
 from service.engine.explain.budget import Budget
 from service.engine.model import Model
@@ -20,6 +21,7 @@ MAX_LEVEL_LENGTH = 1000  # Of a level that training never saw. Each step that te
 _MOST_UNMEASURED = 1_000_000  # records
 
 
+@final
 class Loaded:
     def __init__(self, version: Version, model: Model) -> None:
         self.version, self.model = version, model

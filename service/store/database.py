@@ -77,6 +77,11 @@ class Database:
         with self._faults_named():
             self._backend.shrink(size)
 
+    def compact(self) -> None:
+        """Write the database afresh, where that holds up other writers only briefly."""
+        with self._faults_named():
+            self._backend.compact()
+
     def allow_shrinking(self) -> None:
         with self._faults_named():
             self._backend.allow_shrinking()

@@ -104,6 +104,9 @@ class Postgres:
         with self.connection(_UPKEEP_SECONDS) as connection:
             connection.exec_driver_sql("VACUUM (SKIP_LOCKED) chunks")
 
+    def compact(self) -> None:
+        """That would lock the table, and so is left to its administrator."""
+
     def allow_shrinking(self) -> None:
         """Every table can be vacuumed."""
 

@@ -28,6 +28,7 @@ _RESERVE_BYTES = 64 * 2**20
 _PRAGMAS = ("fullfsync = ON", "foreign_keys = ON", "secure_delete = ON")
 _INCREMENTAL = 2  # The value of `auto_vacuum` under which a file can be cut short.
 _SHRINK_PAGES = 1024
+_MOST_COMPACTED_BYTES = 128 * 2**20  # Writers wait about a second while this much is rewritten.
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ class Sqlite:
 
     def shrink(self, size: int) -> None:
         with self.engine.connect() as connection:
-            pages = size // connection.exec_driver_sql("PRAGMA page_size").scalar_one() + 1
+            pages = size // _pragma(connection, "page_size") + 1
         for _ in range(0, pages, _SHRINK_PAGES):
             with self._turn(), self.engine.connect() as connection:
                 # `execute` would stop after the statement's first step, which frees one page.
@@ -97,18 +98,26 @@ class Sqlite:
             time.sleep(_PAUSE_SECONDS)
 
     def allow_shrinking(self) -> None:
-        """It rewrites the file, once."""
+        with self.engine.connect() as connection:
+            is_allowed = _pragma(connection, "auto_vacuum") == _INCREMENTAL
+        if not is_allowed:
+            self._rewrite()
+
+    def compact(self) -> None:
+        """As SQLite moves rows between pages, it leaves a rare copy that `secure_delete` misses."""
+        with self.engine.connect() as connection:
+            used = _pragma(connection, "page_count") - _pragma(connection, "freelist_count")
+            size = used * _pragma(connection, "page_size")
+        if size <= _MOST_COMPACTED_BYTES:
+            self._rewrite()
+
+    def _rewrite(self) -> None:
         with self._turn(), self.engine.connect() as connection:
-            if connection.exec_driver_sql("PRAGMA auto_vacuum").scalar() == _INCREMENTAL:
-                return
             try:
                 _driver(connection).executescript(f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM")
             except sqlite3.OperationalError as error:
-                log.warning(
-                    "The file could not be rewritten, so it will not shrink: %s", error.sqlite_errorname
-                )
-            with _waiting(_driver(connection), 0):
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
+                log.warning("The database's file could not be rewritten: %s", error.sqlite_errorname)
+        self.scrub(waits=False)
 
     def _checkpoint_is_blocked(self) -> bool:
         """It shuts out every writer while it waits for readers, and a backup may read for minutes."""
@@ -188,6 +197,10 @@ def _waiting(connection: sqlite3.Connection, seconds: float) -> Iterator[None]:
         yield
     finally:
         connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+
+
+def _pragma(connection: sa.Connection, name: str) -> int:
+    return int(connection.exec_driver_sql(f"PRAGMA {name}").scalar_one())
 
 
 def _driver(connection: sa.Connection) -> sqlite3.Connection:

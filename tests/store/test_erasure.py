@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import random
 import time
 from contextlib import closing, contextmanager
 from io import BytesIO
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -119,6 +121,20 @@ def test_it_is_finished_without_a_retry_too(database_url, monkeypatch):
             decisions.erase(database, made.id)
         assert b"secret" in sqlite_bytes(database_url)
         keep_erasing(database, lambda: b"secret" not in sqlite_bytes(database_url))
+
+
+@on_sqlite
+def test_a_bulk_erasure_leaves_no_copy_that_sqlite_made_while_it_moved_rows(database, database_url):
+    add_versions(database)
+    size = random.Random(0).randrange
+    made = [
+        each._replace(inputs=f"secret-{each.name}", answer="x" * size(900)) for each in made_up(range(12_000))
+    ]
+    decisions.record(database, made)
+    job = SimpleNamespace(request={"model": "a", "until": time.time()})
+    with erasure.erase_decisions(database, job):
+        left = sqlite_bytes(database_url)
+    assert (left.count(b"secret-a"), left.count(b"secret-b")) == (0, decisions.count(database, Search()))
 
 
 def test_decisions_expire_only_if_their_days_are_set(database, monkeypatch):
