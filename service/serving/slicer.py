@@ -24,7 +24,7 @@ Departure = Callable[[], Awaitable[object]]  # It returns once the caller has go
 # Work is measured in visits to a node, which take about 10 ns each.
 LIGHT_VISITS = 50_000  # These take about as long as handing the work to a thread.
 _SLICE_COST = 1_000_000
-_RECORD_COST, _INPUT_COST, _SEARCH_COST = 300, 15, 250_000
+_RECORD_COST, _INPUT_COST, _SEARCH_COST = 200, 10, 250_000
 _ROUTING_COST = 8  # A step along a path jumps about in memory, while contributions read the nodes in order.
 _FEW_RECORDS, _FEW_VALUES = 16, 1000
 _LARGE_BYTES, _LARGE_ANSWERS = 8 * MIB, 4
