@@ -113,6 +113,7 @@ export const chinese = {
   "Empty branch.": "存在空分支。",
   "Empty record.": "记录为空。",
   "Encoding": "编码",
+  "Erasure": "删除记录",
   "Estimate after it": "此步后的估计值",
   "Evaluate": "评估",
   "Evaluation": "评估",

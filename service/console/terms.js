@@ -53,7 +53,12 @@ export const roleName = named({
   admin: t("may do everything"),
 });
 
-export const jobName = named({ train: t("Training"), evaluate: t("Evaluation"), score: t("Scoring") });
+export const jobName = named({
+  train: t("Training"),
+  evaluate: t("Evaluation"),
+  score: t("Scoring"),
+  erase: t("Erasure"),
+});
 
 export const originName = named({ trained: t("Trained"), revised: t("Revised"), imported: t("Imported") });
 
@@ -68,6 +73,7 @@ export const stageName = named({
   scoring: t("Scoring"),
   measuring: t("Measuring"),
   storing: t("Saving"),
+  erasing: t("Erasure"),
 });
 
 export const measuredOn = named({

@@ -51,7 +51,7 @@ def test_train_shows_the_tree_and_predict_the_reasons(whytree, name, tmp_path):
     assert lines[6:9] == [
         "0 all rows 12 50.0%",
         "1 ├─ income <= 5000 6 100.0% bad decline",
-        "2 └─ income > 5000 or income is missing 6 0.0% good approve",
+        "2 └─ income > 5000 6 0.0% good approve",
     ]
     answer = whytree("predict", name, "income=2,000", "--reference", "A1").splitlines()
     assert answer[:2] == [f"decline: {name}:1 predicts bad, risk 100.0%", "Rule: income <= 5000"]

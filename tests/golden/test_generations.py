@@ -15,9 +15,10 @@ from alembic.runtime.migration import MigrationContext
 
 from service.engine import Model
 from service.engine.model_file import FORMAT
+from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.store.tables import metadata
 from tests.calls import database_of, ok
-from tests.golden.write import outcome
+from tests.golden.write import LOANS, outcome
 from tests.servers import Postgres, Server
 
 GENERATIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
@@ -66,7 +67,7 @@ def never_more_debt(then, now, place):
 
 def without_idle_nulls(then, now, place):
     """These inputs had no null in training."""
-    for name in ("debt_ratio", "employment", "opened"):
+    for name in ("debt_ratio", "late_payments", "employment", "opened"):
         then = then.replace(f" or {name} is missing", "")
     assert re.sub("[()]", "", now) == re.sub("[()]", "", then), place
 
@@ -109,6 +110,16 @@ def test_an_export_gives_its_recorded_answers(path):
         assert_kept(
             answer, {"model": answer["model"], **now}, "answer", NEW_ANSWERS.get(path.parent.name, {})
         )
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_an_export_finds_the_rows_that_it_was_validated_on(path):
+    model = Model.load(path)
+    stored = model.evidence.metrics
+    found = evaluate(model, LOANS, EvaluateOptions()).metrics
+    # Format 1 did not keep the answers of its folds.
+    expected = stored["training"] if found["in_sample"] and path.parent.name == "1" else stored
+    assert_kept({name: expected[name] for name in found}, found, "metrics")
 
 
 def test_the_present_format_has_a_generation():

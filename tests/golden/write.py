@@ -40,6 +40,14 @@ RECORDS = [
 _COLUMNS = {"late_payments": {"special": [-9]}, "opened": {"type": "date"}}
 _RISK = demo.OPTIONS | {"columns": demo.OPTIONS["columns"] | _COLUMNS, "validation": {"fraction": 0.25}}
 _OTHER = {"columns": _COLUMNS, "validation": {"folds": 2}}
+_DIRECTED = {
+    "opened": {},
+    "income": {
+        "reason": {"low": {"code": "R01"}, "high": {"code": "R09"}},
+        "mutable": "up",
+        "range": [0, 10**6],
+    },
+}
 _FEW_TREES = {"n_estimators": 3, "max_depth": 3}
 TRAININGS = {
     "cart": _RISK | {"params": {"max_depth": 4, "missing": "surrogate", "pruning": "none"}},
@@ -47,6 +55,8 @@ TRAININGS = {
     "id3": _RISK | {"algorithm": "id3", "params": {"max_depth": 2}},
     "random_forest": _RISK | {"algorithm": "random_forest", "params": _FEW_TREES},
     "gbdt": _RISK | {"algorithm": "gbdt", "params": _FEW_TREES | {"early_stopping": False}},
+    "grouped": _RISK
+    | {"columns": _RISK["columns"] | _DIRECTED, "validation": {"group": "opened", "folds": 2}},
     "classes": _OTHER | {"target": "employment", "algorithm": "gbdt", "params": _FEW_TREES},
     "regression": _OTHER | {"target": "debt_ratio", "params": {"max_depth": 3, "pruning": "none"}},
 }
@@ -73,6 +83,8 @@ def fill(server):
         ok(api.post("/models/信贷/revise", json={"policy": {"decline": decline}}), 201)
     ok(api.put("/models/信贷/aliases/challenger", json={"version": 2, "note": "试点"}))
     ok(api.delete("/models/信贷:3"), 204)
+    ok(api.post("/models/cart/revise", json={"policy": {"decline": 0.31}}), 201)
+    ok(api.put("/models/cart/aliases/live", json={"version": 2, "expect": 1}))
     scoring = run(api, "cart", "score", upload(api, LOANS.head(10).write_csv()))
     run(api, "cart", "evaluate", dataset, against="gbdt")
     api.post(
@@ -82,6 +94,8 @@ def fill(server):
     (_, valid), (revoked_id, revoked) = new_key(server, "predict"), new_key(server, "predict")
     with database_of(server) as database, database.write() as connection:
         keys.revoke(connection, revoked_id)
+    ok(predict(api, "gbdt", RECORDS[0], reference="erased"))
+    ok(api.delete("/decisions?model=gbdt&until=9999-01-01&wait=60"))
     case = {"model": "信贷@challenger", "record": RECORDS[0], "reference": "申请-1"}
     decision = ok(predict(api, headers=valid, **case))["decision_id"]
 
@@ -89,6 +103,8 @@ def fill(server):
     paths += [
         "/models/cart",
         "/models/cart/rules",
+        "/models/cart/aliases",
+        "/models/grouped",
         "/models/信贷/aliases",
         "/models/信贷/versions",
         "/models/信贷:3",

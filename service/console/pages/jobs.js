@@ -36,6 +36,6 @@ export async function jobPage(_, id) {
     if (job.kind === "train" && isCurrent()) location.replace(modelPage(result.model));
     return notice("good", t("The job has finished."), " ", modelLink(result));
   });
-  const data = h("a.button", { href: path`#/data/${job.dataset}` }, t("Open its dataset"));
+  const data = job.dataset && h("a.button", { href: path`#/data/${job.dataset}` }, t("Open its dataset"));
   return [heading(jobName(job.kind), `${moment(job.created_at)} · ${job.created_by}`, data), progress];
 }
