@@ -10,6 +10,7 @@ import polars as pl
 from service.engine.compiled import Array, Item, Result, in_threads
 from service.engine.data.notice import listed, near_spelling
 from service.engine.files.cells import columns_of, normalized, series_of
+from service.engine.files.floats import widened
 from service.errors import Invalid
 
 # NumPy's numbers stay as they are, since polars would copy a strided view.
@@ -44,7 +45,10 @@ def few_records(frame: Any, names: Sequence[str]) -> Sequence[Mapping[str, Any]]
     if isinstance(frame, pl.DataFrame):
         if frame.height > _FEW_ROWS or not set(frame.columns).issuperset(names):
             return None
-        rows = zip(*[frame.get_column(name).to_list() for name in names], strict=True)
+        columns = [frame.get_column(name) for name in names]
+        if any(cells.dtype in (pl.Float32, pl.Float16) for cells in columns):
+            return None
+        rows = zip(*[cells.to_list() for cells in columns], strict=True)
     elif type(frame) is dict:
         if not all(map(_is_short_and_plain, frame.values())) or len(set(map(len, frame.values()))) > 1:
             return None
@@ -53,6 +57,8 @@ def few_records(frame: Any, names: Sequence[str]) -> Sequence[Mapping[str, Any]]
             *[cells if type(cells) is list else cells.tolist() for cells in frame.values()], strict=True
         )
     elif hasattr(frame, "iloc") and frame.ndim == 2 and len(frame) <= _FEW_ROWS and frame.columns.is_unique:
+        if not all(map(_keeps_its_value, frame.dtypes)):
+            return None
         names, rows = frame.columns.tolist(), frame.to_numpy(object).tolist()
     else:
         return None
@@ -61,7 +67,13 @@ def few_records(frame: Any, names: Sequence[str]) -> Sequence[Mapping[str, Any]]
 
 def _is_short_and_plain(cells: Any) -> bool:
     is_plain_array = type(cells) is np.ndarray and cells.ndim == 1 and cells.dtype.kind in "fiubUO"
-    return (is_plain_array or type(cells) is list) and len(cells) <= _FEW_ROWS
+    is_plain = type(cells) is list or (is_plain_array and _keeps_its_value(cells.dtype))
+    return is_plain and len(cells) <= _FEW_ROWS
+
+
+def _keeps_its_value(dtype: Any) -> bool:
+    """As a Python float, a narrower one is no longer the decimal that it prints as."""
+    return bool(dtype.kind != "f" or dtype.itemsize >= 8)
 
 
 def as_frame(frame: Any) -> pl.DataFrame:
@@ -124,14 +136,18 @@ def _converted(name: str, cells: Any) -> Cells:
     if not isinstance(cells, np.ndarray):
         return series_of(name, list(cells))
     if isinstance(cells, np.ma.MaskedArray):
-        return series_of(name, cells.tolist())
-    if cells.dtype.kind in "fi":
+        return series_of(name, [None if cell is np.ma.masked else cell for cell in cells])
+    if cells.dtype == np.float32:
+        return widened(cells)
+    if cells.dtype.kind in "fi" and cells.dtype != np.float16:
         return cells
     if cells.dtype.kind == "M":
         return pl.Series(cells.astype("datetime64[D]"))
     if cells.dtype.kind == "m":
         return np.asarray(cells / np.timedelta64(1, "D"))
-    return normalized(pl.Series(name, cells)) if cells.dtype.kind in "ub" else series_of(name, cells.tolist())
+    return (
+        normalized(pl.Series(name, cells)) if cells.dtype.kind in "ubf" else series_of(name, cells.tolist())
+    )
 
 
 def _from_pandas(name: str, cells: Any) -> Cells:
@@ -141,5 +157,9 @@ def _from_pandas(name: str, cells: Any) -> Cells:
         return normalized(pl.Series(name, cells.array.__arrow_array__()))
     if cells.dtype.name == "category":
         codes = pl.Series(cells.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
-        return series_of(name, cells.cat.categories.tolist()).gather(codes)
+        return as_series(_from_pandas(name, cells.cat.categories.to_series())).gather(codes)
+    if cells.dtype.kind == "f":
+        return _converted(name, cells.to_numpy(cells.dtype.numpy_dtype, na_value=np.nan))
+    if cells.dtype.name.startswith("period"):
+        return _from_pandas(name, cells.dt.start_time)
     return series_of(name, cells.astype(object).tolist())

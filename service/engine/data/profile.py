@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
 from pydantic import BaseModel, Field
 
 from service.engine.compiled import Array
@@ -20,6 +21,7 @@ from service.errors import Invalid
 
 _TOP = MOST_NUMBERED_CLASSES
 _MOST_TO_MERGE = 10_000
+_LONGEST = 500  # characters of a level that are shown
 
 Value = int | float | str
 
@@ -55,14 +57,17 @@ def profile(frame: Any) -> Profile:
 
 
 def _profile_column(name: str, cells: Cells) -> tuple[ColumnProfile, list[Notice]]:
-    kind = kind_of(cells)
+    is_float = isinstance(cells, pl.Series) and cells.dtype == pl.Float64
+    # Turning nulls into NaN on the way to NumPy would hold the GIL.
+    kind = kind_of(as_series(cells).fill_null(np.nan) if is_float else cells)
     if kind.values is None:
         figures, notices = _level_figures(name, cells)
     else:
         column = Column(name=name, type=kind.type)
         figures, notices = _number_figures(column, kind.values), []
         try:
-            refuse_strays(column, cells, kind.values, np.arange(len(cells)), declared=False)
+            if np.isinf(kind.values).any():
+                refuse_strays(column, cells, kind.values, np.arange(len(cells)), declared=False)
         except Invalid as error:
             notices.append(Notice(code=error.code, feature=name, detail=error.detail))
     if reason := reason_to_leave_out(name, cells, kind):
@@ -71,7 +76,7 @@ def _profile_column(name: str, cells: Cells) -> tuple[ColumnProfile, list[Notice
 
 
 def _level_figures(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice]]:
-    counts = as_series(cells).drop_nulls().alias("value").value_counts()
+    counts = as_series(cells).alias("value").value_counts().drop_nulls()
     unmerged = counts.clear()
     if len(counts) > _MOST_TO_MERGE:  # names or ids, whose rarer spellings are not worth seconds
         counts = counts.sort("count", descending=True, maintain_order=True)
@@ -82,8 +87,12 @@ def _level_figures(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice
     return {
         "missing": len(cells) - levels.total() - unmerged["count"].sum(),
         "distinct": len(levels) + len(unmerged),
-        "top": [Frequent(value=level, count=count) for level, count in levels.most_common(_TOP)],
-    }, notices
+        "top": [Frequent(value=_clipped(level), count=count) for level, count in levels.most_common(_TOP)],
+    }, [notice.model_copy(update={"detail": _clipped(notice.detail, 4 * _LONGEST)}) for notice in notices]
+
+
+def _clipped(text: str, most: int = _LONGEST) -> str:
+    return text if len(text) <= most else text[:most] + "…"
 
 
 def _number_figures(column: Column, values: Array) -> dict[str, Any]:

@@ -10,12 +10,16 @@ import numpy as np
 import polars as pl
 
 from service.engine.compiled import Array
+from service.engine.files import dtypes
+from service.engine.files.floats import widened
 from service.errors import Invalid
 
 # What programs write for a null. Nobody names a category so, whereas NA is Namibia.
 BLANKS = frozenset({"", "NULL", "\\N", "#N/A"})
+# The point is SAS's and Stata's missing number. The second line has a spreadsheet's errors.
 MARKERS = frozenset(
-    {"", "null", "\\n", "#n/a", "na", "n/a", "<na>", "nan", "nat", "none", "?", "-", "–", "—"}
+    {"", "null", "\\n", "na", "n/a", "<na>", "nan", "nat", "none", "?", "-", "–", "—", "."}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
 )
 
 # Numbers and dates are read into floats: NaN where a cell is missing, and this where it is unreadable.
@@ -36,6 +40,10 @@ def narrow(text: str) -> str:
 def is_marker(text: str) -> bool:
     """Whether the text stands for a missing value among numbers or dates."""
     return text.strip().lower() in MARKERS
+
+
+def blanks(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_chars().fill_null("") == "" if cells.dtype == pl.String else cells.is_null()
 
 
 @lru_cache(maxsize=16)
@@ -117,6 +125,8 @@ def plain(value: Any) -> Any:
     """A NumPy scalar as Python's own."""
     if isinstance(value, np.datetime64):
         return value.astype("datetime64[D]").item()
+    if isinstance(value, np.float32 | np.float16):
+        return float(str(value))  # the decimal that it prints as
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -148,18 +158,24 @@ def exact_text(number: float) -> str:
 def normalized(cells: pl.Series) -> pl.Series:
     """As text, Int64, Float64, booleans or dates; with no name, since polars takes `^a$` for a pattern."""
     name, dtype, cells = cells.name, cells.dtype, cells.alias("")
-    if dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean, pl.Date):
+    if dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean):
         return cells
     if dtype == pl.Object:
         return series_of(name, cells.to_list())
+    if isinstance(dtype, pl.Extension):
+        return normalized(dtypes.from_extension(name, cells.ext.storage(), dtype).alias(name))
+    if dtype == pl.Binary and (texts := dtypes.from_bytes(cells)) is not None:
+        return texts
     if dtype.is_nested() or dtype == pl.Binary:
         raise nested(name)
-    if dtype == pl.Datetime:
-        return cells.dt.date()
+    if dtype in (pl.Date, pl.Datetime):
+        return dtypes.days_of_times(name, cells)
     if dtype == pl.Duration:
         return cells.dt.total_days(fractional=True)
-    if dtype.is_float():
-        return cells.cast(pl.Float64)
+    if dtype == pl.Float32:
+        return pl.Series(widened(cells.to_numpy()), nan_to_null=True)
+    if dtype == pl.Float16:
+        return pl.Series(cells.to_numpy().astype(str).astype(np.float64), nan_to_null=True)
     if isinstance(dtype, pl.Decimal) and dtype.scale:
         return cells.cast(pl.String).cast(pl.Float64)  # by way of its digits, to round as they would in a CSV
     if (

@@ -4,22 +4,24 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import get_args
 
 import polars as pl
 
 from service.engine.files import scanning
-from service.engine.files.headers import HEAD_ROWS, clean_names, data_rows, header_index, named_frame
-from service.engine.files.kinds import with_plain_type
-from service.engine.files.settings import Delimiter, Limits, Reading, ReadOptions, damaged, no_rows
+from service.engine.files.footers import TAIL_ROWS, data_rows, first_note
+from service.engine.files.headers import HEAD_ROWS, Header, Row, filled, find_header, is_data, named_frame
+from service.engine.files.kinds import type_of_cell, with_plain_type
+from service.engine.files.settings import Delimiter, Limits, Reading, ReadOptions, no_rows
+from service.engine.files.text import Buffer, line_at
 from service.errors import Invalid
 
-_HEAD_BYTES = 4 << 20
+# The earlier wins a tie, since the later also stand in numbers and sentences.
+_DELIMITERS: list[Delimiter] = ["\x01", ";", "\t", "|", ","]
+_OTHER_DELIMITERS = "，；、:~^!@#$"
+_HEAD_BYTES, _TAIL_BYTES = 4 << 20, 1 << 16
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
-_LIKE_ZLIB = (b"x\x01", b"x^", b"x\xda")  # polars would try to unpack text that starts so.
 
 csv.field_size_limit(2**31 - 1)
 
@@ -30,123 +32,139 @@ class _Head:
 
     delimiter: Delimiter
     rows: list[list[str]]
-    last_lines: list[int]  # of each row, which can span several
+    lines: list[int]  # where each row starts, and then where another would; a row can span several
 
     @property
-    def regularity(self) -> float:
-        """The share of rows that have the usual number of fields, if that is more than one."""
+    def usual(self) -> tuple[float, int]:
+        """The share of rows that have the usual number of fields, if that is over one; and that number."""
         widths = Counter(len(row) for row in self.rows if row)
         width, count = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
-        return count / widths.total() if width > 1 else 0
+        return count / widths.total() if width > 1 else 0, width
+
+    @property
+    def numbers(self) -> int:
+        return sum(type_of_cell(cell) == "numeric" for row in self.rows for cell in row)
 
 
-def read_delimited(data: bytes, options: ReadOptions, limits: Limits) -> tuple[pl.DataFrame, Reading]:
-    skipped = (options.header_line or 1) - 1
-    start = _line_start(data, skipped)
-    head = _best_head(data[start : start + _HEAD_BYTES], options)
-    index = header_index(head.rows, is_given=options.header_line is not None)
-    first_line = skipped + (head.last_lines[index - 1] if index else 0) + 1
-    last_line = skipped + head.last_lines[index]
-    width = max(position for position, cell in enumerate(head.rows[index], 1) if cell.strip())
+def read_delimited(data: Buffer, options: ReadOptions, limits: Limits) -> tuple[pl.DataFrame, Reading]:
+    head = _best_head(data, options)
+    limits.check_columns(len(filled(max(head.rows, key=len, default=[]))))
+    header = _header(data, head, options)
+    width, start = len(header.names), _line_start(data, head.lines[header.body])
     limits.check_columns(width)
-    # An unclosed quote in the header would take the rows into a name.
-    _scan(data[: _line_start(data, last_line)], _line_start(data, first_line - 1), head.delimiter, width)
-    names = clean_names(head.rows[index][:width], first_line)
-    columns, dropped = data_rows(_read_body(data, last_line, head.delimiter, width))
-    reading = Reading(format="csv", delimiter=head.delimiter, header_line=first_line, **dropped)
-    return named_frame(names, [with_plain_type(cells) for cells in columns]), reading
-
-
-def _best_head(data: bytes, options: ReadOptions) -> _Head:
-    """A comma loses a tie, since it also stands in numbers and sentences."""
-    candidates = [options.delimiter] if options.delimiter else sorted(get_args(Delimiter), key=",".__eq__)
-    heads = [_head(data, delimiter) for delimiter in candidates]
-    best = max(heads, key=lambda head: head.regularity)
-    if best.regularity:
-        return best
-    return max(reversed(heads), key=lambda head: len(head.rows[0]) if head.rows else 0)
-
-
-def _head(data: bytes, delimiter: Delimiter) -> _Head:
-    reader = csv.reader(_lines(data), delimiter=delimiter, skipinitialspace=True)
-    found = [(row, reader.line_num) for row in islice(reader, HEAD_ROWS)]
-    return _Head(delimiter, [row for row, _ in found], [line for _, line in found])
-
-
-def _lines(data: bytes) -> Iterator[str]:
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline="")
-
-
-def _line_start(data: bytes, lines_before: int) -> int:
-    return max((line.end() for line in islice(_LINE.finditer(data), lines_before)), default=0)
-
-
-def _scan(data: bytes, start: int, delimiter: str, width: int) -> scanning.Scan:
-    found = scanning.scan(data, start, delimiter, width)
-    if found.fault:
-        raise _refusal(data, found, width)
-    return found
-
-
-def _read_body(data: bytes, header_lines: int, delimiter: str, width: int) -> list[pl.Series]:
-    start = _line_start(data, header_lines)
-    found = _scan(data, start, delimiter, width)
-    if not found.looks.any():
+    if header.line:  # An unclosed quote in the header would take the rows into a name.
+        _split(data, _line_start(data, header.line), start, head.delimiter, width, is_header=True)
+    stop, notes = _end_of_rows(data, start, head.rows[header.body :], head.delimiter, width)
+    parts = _split(data, start, stop, head.delimiter, width)
+    columns, skipped = data_rows(scanning.read_columns(parts), header)
+    if columns[0].is_empty():
         raise no_rows()
-    if found.is_loose or data.count(b"\n", 0, start) != header_lines:
-        data, header_lines = _rewritten(data[start:], delimiter), 0
-        found = _scan(data, 0, delimiter, width)
-    if data.startswith(_LIKE_ZLIB):
-        data, header_lines = b"\n" + data, header_lines + 1
-    try:
-        frame = pl.read_csv(
-            data,
-            has_header=False,
-            separator=delimiter,
-            skip_lines=header_lines,
-            schema={f"c{index}": _dtype(looks) for index, looks in enumerate(found.looks.tolist())},
-            truncate_ragged_lines=True,  # the scan has seen that nothing but empty cells is cut or added
-            extra_columns="ignore",
-            missing_columns="insert",
-        )
-    except pl.exceptions.PolarsError as error:
-        raise damaged("CSV", error) from None
-    return frame.get_columns()
+    if width == 1 and not options.delimiter:
+        _check_undivided(head.rows)
+    skipped["empty_rows"] += sum(part.blank_lines for part in parts)
+    reading = Reading(format="csv", delimiter=head.delimiter, footer_rows=notes, **skipped)
+    return named_frame(header.names, [with_plain_type(cells) for cells in columns]), reading
 
 
-def _dtype(looks: int) -> pl.DataType:
-    """A column that may need the file's decimal mark stays text for now."""
-    if looks and not looks & ~(scanning.WHOLE | scanning.LONG):
-        return pl.Int64()
-    if looks & scanning.FRACTION and not looks & (scanning.LONG | scanning.TEXT):
-        return pl.Float64()
-    return pl.String()
+def _best_head(data: Buffer, options: ReadOptions) -> _Head:
+    first = options.header_line or 1
+    start = _line_start(data, first)
+    text = data[start : start + _HEAD_BYTES]
+    heads = [_head(text, each, first) for each in ([options.delimiter] if options.delimiter else _DELIMITERS)]
+    best = max(heads, key=lambda head: head.usual[0])
+    if not best.usual[0]:
+        best = max(reversed(heads), key=lambda head: len(head.rows[0]) if head.rows else 0)
+    if options.delimiter or not best.rows or (len(best.rows[0]) > 1 and best.usual[0] == 1):
+        return best
+    # Spaces stand in titles and values too, so they divide a file only if that brings out more numbers.
+    spaced = _head(text, " ", first)
+    is_better = spaced.numbers > best.numbers or (not best.usual[0] and spaced.usual[1] > 2)
+    return spaced if is_better and spaced.usual[0] > 0.5 else best
 
 
-def _rewritten(data: bytes, delimiter: str) -> bytes:
-    """The same cells in the strict form of RFC 4180."""
-    out = io.StringIO()
-    rows = csv.reader(_lines(data), delimiter=delimiter, skipinitialspace=True)
-    csv.writer(out, delimiter=delimiter).writerows(rows)
-    return out.getvalue().encode()
+def _head(text: bytes, delimiter: Delimiter, first_line: int = 1) -> _Head:
+    lines = io.TextIOWrapper(io.BytesIO(text), "utf-8", "replace", newline="")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    found = [(row, first_line + reader.line_num) for row in islice(reader, HEAD_ROWS)]
+    return _Head(delimiter, [row for row, _ in found], [first_line, *(line for _, line in found)])
 
 
-def _refusal(data: bytes, found: scanning.Scan, width: int) -> Invalid:
-    ends = [data.count(end, 0, found.offset) for end in (b"\n", b"\r", b"\r\n")]
-    line = ends[0] + ends[1] - ends[2] + 1
+def _header(data: Buffer, head: _Head, options: ReadOptions) -> Header:
+    """With a name or a blank for each field of a row."""
+    rows, lines, above = head.rows, head.lines, []
+    if lines[0] > 1:  # It is read alone, since the lines above a header need not be sound.
+        above = _head(
+            data[_line_start(data, lines[0] - 1) : _line_start(data, lines[0])], head.delimiter
+        ).rows
+    elif _has_row_names(data, head) and options.header_line != 0:
+        rows = [["", *rows[0]], *rows[1:]]
+    header = find_header(above + rows, [lines[0] - 1] * len(above) + lines, options.header_line)
+    names = header.names or [f"column_{at + 1}" for at in range(head.usual[1])]
+    width = max((position for position, name in enumerate(names, 1) if name), default=1)
+    return header._replace(names=names[:width], body=header.body - len(above))
+
+
+def _has_row_names(data: Buffer, head: _Head) -> bool:
+    """R's `write.table` starts each row with its name, for which the header has no field.
+
+    Without R's quotes, a comma file may rather have a decimal comma in each row.
+    """
+    names, *rows = [row for row in head.rows if row] or [[]]
+    if not rows or not all(names) or head.usual[1] != len(names) + 1 or not is_data(rows[0], rows[1:]):
+        return False
+    is_quoted = data.find(b'"', start := _line_start(data, head.lines[1]), start + 1) >= 0
+    are_names = len({row[0] for row in rows}) == len(rows) and any(row[-1] for row in rows)
+    return are_names and (is_quoted or head.delimiter != ",")
+
+
+def _line_start(data: Buffer, line: int) -> int:
+    return max((found.end() for found in islice(_LINE.finditer(data), line - 1)), default=0)
+
+
+def _end_of_rows(
+    data: Buffer, start: int, head: list[list[str]], delimiter: Delimiter, width: int
+) -> tuple[int, int]:
+    """Where the notes below the table start, and how many lines they have."""
+    lines = data[max(start, len(data) - _TAIL_BYTES) :].splitlines(keepends=True)[-TAIL_ROWS:]
+    # A line with an odd number of quotes is part of a longer row, and so is no note.
+    del lines[: max((at for at, line in enumerate(lines) if line.count(b'"') % 2), default=0)]
+    tail: list[Row] = [_head(line, delimiter).rows[0] for line in lines]
+    first = first_note(tail, head, width)
+    return len(data) - sum(map(len, lines[first:])), sum(map(bool, map(filled, tail[first:])))
+
+
+def _split(
+    data: Buffer, start: int, stop: int, delimiter: str, width: int, is_header: bool = False
+) -> list[scanning.Part]:
+    parts = scanning.split(data, start, stop, delimiter, width)
+    found = parts[0]
+    if not found.fault or (is_header and found.fault == scanning.RAGGED):
+        return parts
+    line = line_at(data, found.offset)
     if found.fault == scanning.RAGGED:
         detail = (
-            f"Line {line} has {found.fields} field{'s' * (found.fields != 1)}, but the header names {width}. "
-            "Correct or remove that line, and put quotes around a value that contains the delimiter. "
-            "If the table was misjudged, set `delimiter` or `header_line`."
+            f"Line {line} has {found.fields} field{'s' * (found.fields != 1)}, but the table has {width} "
+            "columns. Correct or remove that line, and put quotes around a value that contains the "
+            "delimiter. If the table was misjudged, set `delimiter` or `header_line`."
         )
-        return Invalid("ragged_row", detail, line=line)
+        raise Invalid("ragged_row", detail, line=line)
     fault = (
         "opens a quote that never closes"
         if found.fault == scanning.OPEN_QUOTE
         else "goes on after its closing quote"
     )
-    detail = f'Field {found.fields + 1} of line {line} {fault}. Inside a quoted value, write a quote as "".'
+    detail = f'Field {found.fields} of line {line} {fault}. Inside a quoted value, write a quote as "".'
     if data[found.offset : found.offset + 1] in b"[{":
         detail += " If the file is JSON, remove whatever stands before its first bracket."
-    return Invalid("invalid_quote", detail, line=line)
+    raise Invalid("invalid_quote", detail, line=line)
+
+
+def _check_undivided(rows: list[list[str]]) -> None:
+    """A lone column whose every line has some sign equally often is divided by that sign."""
+    for sign in _OTHER_DELIMITERS:
+        if (counts := {row[0].count(sign) for row in rows if row}) != {0} and len(counts) == 1:
+            detail = (
+                f"The lines seem to be divided by {sign!r}, which is not read as a delimiter. Replace it "
+                "with a comma or a tab. If the table has one column, set `delimiter=comma`."
+            )
+            raise Invalid("unknown_delimiter", detail, field="delimiter")

@@ -1,58 +1,178 @@
-"""Where the table lies in a sheet of cells: below titles, above totals, and under which names."""
+"""Where a table starts in a sheet of cells, and under which names."""
 
 import itertools
-import re
+from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from statistics import multimode
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
 import polars as pl
 
-from service.engine.files.dates import is_date
-from service.engine.files.numbers import read_number
+from service.engine.files.cells import blanks, is_marker
+from service.engine.files.kinds import type_of_cell
 from service.engine.files.settings import no_rows
 from service.errors import Invalid
 
 HEAD_ROWS = 60
+_LONGEST_NAME = 1000
 
-_TOTAL = re.compile(r"\s*(?:(?:grand )?totals?|sum|summe|gesamt|[合总]\s*计|汇总)[:：]?\s*", re.IGNORECASE)
+Row: TypeAlias = Sequence[str]
 
 
-def header_index(rows: Sequence[Sequence[str]], is_given: bool) -> int:
-    """The first row that is no title or note. If that one looks like data, no row was a title."""
-    filled = [[cell for cell in row if cell.strip()] for row in rows]
-    used = [index for index, cells in enumerate(filled) if cells]
-    if not used or (is_given and used[0] > 0):
+class Header(NamedTuple):
+    names: list[str]  # blank where a column has none
+    line: int  # 0 if the table has no header
+    extra_rows: int  # of units or other names, which are skipped
+    body: int  # the index of the first row of data
+
+
+class Body:
+    """Some of a table's rows, by which another row is judged."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._columns = list(itertools.zip_longest(*rows, fillvalue=""))
+        self.type = cache(self._type)
+
+    def cells(self, column: int) -> Row:
+        return self._columns[column] if column < len(self._columns) else ()
+
+    def _type(self, column: int) -> str:
+        types = Counter(type_of_cell(cell) for cell in self.cells(column) if not is_marker(cell))
+        return types.most_common(1)[0][0] if types else "categorical"
+
+    def agreement(self, row: Row) -> list[bool]:
+        """For each of the row's cells in a column of numbers or dates, whether it is one too."""
+        return [
+            type_of_cell(cell) == self.type(at)
+            for at, cell in enumerate(row)
+            if not is_marker(cell) and self.type(at) != "categorical"
+        ]
+
+    def recurring(self, row: Row) -> int:
+        return sum(not is_marker(cell) and cell in self.cells(at) for at, cell in enumerate(row))
+
+
+def filled(row: Row) -> list[str]:
+    return list(filter(str.strip, row))
+
+
+def find_header(rows: Sequence[Row], lines: Sequence[int], asked: int | None) -> Header:
+    """`rows` are the first of a sheet, and `lines` are their numbers. `asked` is the `header_line` option."""
+    used = [index for index, row in enumerate(rows) if any(map(str.strip, row))]
+    if not used or (asked and asked not in [lines[index] for index in used]):
         raise no_rows()
-    if is_given:
-        return 0
-    lengths = [len(rows[index]) for index in used if len(rows[index]) > 1]
-    width = min(max(map(len, filled)), max(multimode(lengths), default=1))
-    index = next((index for index in used[:-1] if not _is_title(rows, filled, index, width)), used[-1])
-    values = sum(read_number(cell) is not None or is_date(cell) for cell in filled[index])
-    return index if values * 2 < len(filled[index]) else used[0]
+    if asked == 0:
+        width = _usual_width(rows)
+        return Header([], 0, 0, next((at for at in used if width < 3 or len(filled(rows[at])) > 1), used[0]))
+    index = lines.index(asked) if asked else _below_titles(rows, used, lines)
+    body = index + 1
+    while _has_names(rows, body, rows[index]):
+        body += 1
+    if body > index + 1 and not asked:
+        first, second = lines[index], lines[index + 1]
+        detail = (
+            f"Lines {first} and {second} both look like column names. "
+            f"Set `header_line` to {first} or {second}, and the other is skipped."
+        )
+        raise Invalid("ambiguous_header", detail, field="header_line", line=second)
+    names = list(rows[index])
+    if index and len(above := filled(rows[index - 1])) > 1 and not any(map(_is_label_or_value, above)):
+        # A name that spans two header rows stands in the upper one.
+        pairs = itertools.zip_longest(names, rows[index - 1][: len(names)], fillvalue="")
+        names = [name if name.strip() else other for name, other in pairs]
+    return Header(clean_names(names, lines[index]), lines[index], body - index - 1, body)
 
 
-def _is_title(rows: Sequence[Sequence[str]], filled: list[list[str]], index: int, width: int) -> bool:
-    count = len(filled[index])
-    if rows[index][0].startswith("# ") and count != width:
+def _below_titles(rows: Sequence[Row], used: list[int], lines: Sequence[int]) -> int:
+    """The first row that is no title or note. If that one is data, the row above it was no title."""
+    width = _usual_width(rows)
+    index = next((index for index in used[:-1] if not _is_title(rows, index, width)), used[-1])
+    if not is_data(rows[index], rows[index + 1 :]):
+        return index
+    above = used[max(used.index(index) - 1, 0)]
+    if (
+        above < index
+        and (len(filled(rows[above])) > 1 or width < 3)
+        and not is_data(rows[above], rows[index:])
+    ):
+        return above
+    detail = (
+        f"Line {lines[index]} looks like data, not like column names. Set `header_line=0` if the table has "
+        f"no names, or `header_line={lines[index]}` if these are its names."
+    )
+    raise Invalid("no_header", detail, field="header_line", line=lines[index])
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    lengths = [len(row) for row in rows if len(row) > 1 and filled(row)]
+    return min(max(len(filled(row)) for row in rows), max(multimode(lengths), default=1))
+
+
+def _is_title(rows: Sequence[Row], index: int, width: int) -> bool:
+    count, first = len(filled(rows[index])), rows[index][0]
+    if first.startswith("# ") and count != width:
         return True
-    if width == 2 and not rows[index][0].strip():
+    if width == 2 and not first.strip():
         return False  # the unnamed index that pandas and R write
-    return count * 2 <= width or (count < width and not filled[index + 1] and bool(rows[index][0].strip()))
+    return count * 2 <= width or (count < width and not filled(rows[index + 1]) and bool(first.strip()))
+
+
+def is_data(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the row is like those below it: numbers above numbers, or else words that recur."""
+    body, values = _body(below, row), _values(row)
+    if not any(map(filled, below)):
+        return len(values) * 2 >= len(filled(row))
+    if (values or body.recurring(row)) and (agreement := body.agreement(row)):
+        return all(agreement) and not _count_up(values)
+    return body.recurring(row) * 2 >= len(filled(row))
+
+
+def _count_up(numbers: list[str]) -> bool:
+    """Names that pandas gives by default, and years."""
+    if not all(number.isascii() and number.isdigit() and len(number) < 5 for number in numbers):
+        return False
+    first = int(numbers[0])
+    is_long = len(numbers) > 2 if first == 0 else len(numbers) > 1 and 1990 < first < 2100
+    return is_long and list(map(int, numbers)) == list(range(first, first + len(numbers)))
+
+
+def _has_names(rows: Sequence[Row], index: int, header: Row) -> bool:
+    """Whether a row below the header has words above the numbers, and nothing that recurs."""
+    if index + 2 >= len(rows) or rows[index] == header:
+        return False
+    row, body = rows[index], _body(rows[index + 1 :], header)
+    values = len(_values(row))
+    return values * 2 < len(row) and not body.recurring(row) and body.agreement(row).count(False) > values
+
+
+def _body(rows: Sequence[Row], header: Row) -> Body:
+    return Body([row for row in rows if row != header])
+
+
+def _values(row: Row) -> list[str]:
+    return [cell for cell in row if type_of_cell(cell) != "categorical"]
+
+
+def _is_label_or_value(cell: str) -> bool:
+    return ":" in cell or "：" in cell or type_of_cell(cell) != "categorical"
 
 
 def clean_names(cells: Sequence[str], line: int | None = None) -> list[str]:
     """Blank where a column has no name."""
     names = [cell.strip("\ufeff\u200b").strip() for cell in cells]
     seen: dict[str, int] = {}
+    place = f" in line {line}" if line else ""
     for position, name in enumerate(names, 1):
+        if len(name) > _LONGEST_NAME:
+            detail = (
+                f"The name of column {position}{place} has over {_LONGEST_NAME:,} characters. Shorten it."
+            )
+            raise Invalid("invalid_table", detail, line=line)
         if name and seen.setdefault(name, position) != position:
-            place = f" in line {line}" if line else ""
             detail = f"Columns {seen[name]} and {position}{place} are both named `{name}`. Rename one."
-            if line and read_number(name) is not None:
-                detail += " If that line is data, put a line of names above it."
+            if line:
+                detail += " If that line is data, set `header_line=0`."
             raise Invalid("duplicate_column", detail, field=name, line=line)
     return names
 
@@ -61,42 +181,7 @@ def named_frame(names: Sequence[str], columns: Sequence[pl.Series]) -> pl.DataFr
     """A column without a name is dropped if it is empty, and otherwise named by its position."""
     frame = {}
     for position, (name, cells) in enumerate(zip(names, columns, strict=True), 1):
-        if name or not _blanks(cells).all():
+        if name or not blanks(cells).all():
             spare = (f"column_{position}" + "_" * tries for tries in itertools.count())
             frame[name or next(other for other in spare if other not in names)] = cells
     return pl.DataFrame(frame)
-
-
-def data_rows(columns: list[pl.Series]) -> tuple[list[pl.Series], dict[str, Any]]:
-    """The columns without empty rows or a last row of totals, and the fields of a `Reading` that say so."""
-    columns, empty_rows = _without_empty_rows(columns)
-    total_row = len(columns[0]) > 2 and _ends_with_totals(columns)
-    return [cells[:-1] for cells in columns] if total_row else columns, {
-        "empty_rows": empty_rows,
-        "total_row": total_row,
-    }
-
-
-def _ends_with_totals(columns: list[pl.Series]) -> bool:
-    """A level could be named Total too, so the row must also have a gap or a true sum."""
-    last = [cells[-1] for cells in columns]
-    label = next(index for index, cell in enumerate(last) if cell not in (None, ""))
-    if not _TOTAL.fullmatch(str(last[label])) or (columns[label] == last[label]).sum() > 1:
-        return False
-    sums = (np.isclose(float(cells[:-1].sum()), cells[-1]) for cells in columns if cells.dtype.is_numeric())
-    return None in last or "" in last or any(sums)
-
-
-def _without_empty_rows(columns: list[pl.Series]) -> tuple[list[pl.Series], int]:
-    empty = np.arange(len(columns[0]))
-    for cells in sorted(columns, key=lambda cells: (cells.dtype == pl.String, cells.null_count())):
-        empty = empty[_blanks(cells if len(empty) == len(cells) else cells.gather(empty)).to_numpy()]
-        if not len(empty):
-            return columns, 0
-    kept = np.ones(len(columns[0]), np.bool_)
-    kept[empty] = False
-    return [cells.filter(kept) for cells in columns], len(empty)
-
-
-def _blanks(cells: pl.Series) -> pl.Series:
-    return cells.str.strip_chars().fill_null("") == "" if cells.dtype == pl.String else cells.is_null()

@@ -11,7 +11,7 @@ import polars as pl
 from service.engine.compiled import Array
 from service.engine.files.cells import is_marker, spread
 from service.engine.files.dates import is_date, orders_shown, read_dates, without_times
-from service.engine.files.numbers import Mark, marks_shown, read_number, read_numbers
+from service.engine.files.numbers import Mark, NumberColumn, read_number
 
 ColumnType: TypeAlias = Literal["numeric", "categorical", "date"]
 
@@ -61,15 +61,18 @@ def _votes(probe: Counter[str | None]) -> Counter[str]:
     votes: Counter[str] = Counter()
     for text, count in probe.items():
         if text is not None and not is_marker(text):
-            votes["numeric" if read_number(text) is not None else "date" if is_date(text) else "text"] += (
-                count
-            )
+            votes[type_of_cell(text)] += count
     return votes
 
 
+def type_of_cell(text: str) -> ColumnType:
+    return "numeric" if read_number(text) is not None else "date" if is_date(text) else "categorical"
+
+
 def _as_numbers(texts: pl.Series) -> Kind:
-    decimal: Mark = "," if marks_shown(texts) == {","} else "."
-    return Kind("numeric", read_numbers(texts, decimal), decimal=decimal)
+    column = NumberColumn(texts)
+    decimal: Mark = "," if column.marks() == {","} else "."
+    return Kind("numeric", column.values(decimal), decimal=decimal)
 
 
 def _fits(texts: pl.Series, kind: Kind) -> bool:
@@ -110,3 +113,9 @@ def with_plain_type(texts: pl.Series) -> pl.Series:
     if bare.str.contains(f"^{_WHOLE}$").all():
         return bare.cast(pl.Int64)
     return texts
+
+
+def with_whole_type(cells: pl.Series) -> pl.Series:
+    """For formats whose only numbers are doubles."""
+    is_whole = cells.dtype == pl.Float64 and ((cells % 1 == 0) & (cells.abs() < 2.0**63)).all()
+    return cells.cast(pl.Int64) if is_whole else cells

@@ -7,11 +7,11 @@ All other text stays as it was written, for a model's columns to interpret.
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import in_threads
+from service.engine.compiled import Array, in_threads
 from service.engine.files.dates import date_of, orders_shown, read_date, readings, without_times
 from service.engine.files.headers import named_frame
 from service.engine.files.kinds import kind_of_text, likely_type
-from service.engine.files.numbers import Mark, marks_shown, read_numbers, reads_two_ways
+from service.engine.files.numbers import Mark, NumberColumn, read_numbers
 from service.engine.files.settings import Reading, ReadOptions
 from service.errors import Invalid
 
@@ -21,13 +21,13 @@ def settle(frame: pl.DataFrame, options: ReadOptions, reading: Reading) -> tuple
     texts = [name for name, cells in columns.items() if cells.dtype == pl.String]
     likely = dict(zip(texts, in_threads(lambda name: likely_type(columns[name]), texts), strict=True))
     numbers = [name for name in texts if likely[name] == "numeric"]
-    shown = dict(zip(numbers, in_threads(lambda name: marks_shown(columns[name]), numbers), strict=True))
-    marks = set[Mark]().union(*shown.values())
+    shown = dict(zip(numbers, in_threads(lambda name: _shown(columns[name]), numbers), strict=True))
+    marks = set[Mark]().union(*(own for own, _ in shown.values()))
     if reading.format == "csv" and pl.Float64 in frame.dtypes:
         marks.add(".")
     decimal = options.decimal or (next(iter(marks)) if len(marks) == 1 else None)
     settled = in_threads(
-        lambda name: _settle_numbers(name, columns[name], shown[name], decimal, reading), numbers
+        lambda name: _settle_numbers(name, columns[name], *shown[name], decimal, reading), numbers
     )
     columns.update(zip(numbers, settled, strict=True))
     orders = set()
@@ -38,10 +38,15 @@ def settle(frame: pl.DataFrame, options: ReadOptions, reading: Reading) -> tuple
     return named_frame(list(columns), list(columns.values())), reading.model_copy(update=found)
 
 
+def _shown(texts: pl.Series) -> tuple[set[Mark], Array]:
+    """The column's own decimal marks, and its rows that need one."""
+    column = NumberColumn(texts)
+    return column.marks(), column.two_way_rows()
+
+
 def _settle_numbers(
-    name: str, texts: pl.Series, own: set[Mark], decimal: Mark | None, reading: Reading
+    name: str, texts: pl.Series, own: set[Mark], rows: Array, decimal: Mark | None, reading: Reading
 ) -> pl.Series:
-    rows = reads_two_ways(texts).arg_true()
     unclear = texts.gather(rows).unique(maintain_order=True)
     unclear = unclear.filter(np.isfinite(read_numbers(unclear)))
     if unclear.is_empty() or (own != {","} and kind_of_text(texts).type != "numeric"):
@@ -63,8 +68,10 @@ def _settle_numbers(
 
 
 def _usual_mark(texts: pl.Series, reading: Reading) -> Mark | None:
-    """Where commas are decimal marks, programs divide fields by a semicolon, or else by a tab or a pipe."""
-    if reading.delimiter == ";" or (reading.delimiter in ("\t", "|") and texts.str.contains("[,，]").any()):
+    """Where commas are decimal marks, fields are divided by a semicolon, or else a tab, pipe or space."""
+    if reading.delimiter == ";" or (
+        reading.delimiter in ("\t", "|", " ") and texts.str.contains("[,，]").any()
+    ):
         return None
     return "."
 

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from service.engine.compiled import Array
+from service.engine.files import digits
 from service.engine.files.cells import narrow, read_distinct
 
 Mark: TypeAlias = Literal[".", ","]
@@ -18,7 +19,7 @@ _DIGITS = {
     ",": r"(?:[0-9]+|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+)(?:,[0-9]*)?|,[0-9]+",
 }
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
-_MATCHERS = {mark: re.compile(digits) for mark, digits in _DIGITS.items()}
+_MATCHERS = {mark: re.compile(pattern) for mark, pattern in _DIGITS.items()}
 _BARE = {mark: str.maketrans(mark, ".", f"{other} '") for mark, other in _OTHER.items()}
 _SYMBOLS = "$€£¥₹₩₽"
 _CURRENCY = rf"(?:US|HK|NT|R)\$|[{_SYMBOLS}元]|USD|EUR|GBP|CNY|RMB|CHF"
@@ -29,6 +30,9 @@ _NUMBER = re.compile(
     rf"(?P<unit>[%‰万亿])?(?:{_CURRENCY})?(?P<end>[-)])?"
 )
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
+
+_MARK_LOOK: dict[Mark, int] = {".": digits.POINT, ",": digits.COMMA}
+_TWO_WAYS_LOOK: dict[Mark, int] = {".": digits.POINT_TWO_WAYS, ",": digits.COMMA_TWO_WAYS}
 
 # Patterns for polars, which tell numbers apart but let some other text through.
 _LIKE_A_NUMBER = r"^\D{0,5}[\d.,．，'’\s]*\d(?:[eE][-+]?\d+)?\D{0,5}$"
@@ -56,8 +60,48 @@ def read_number(text: str, decimal: Mark = ".") -> float | None:
     return number if math.isfinite(number) else None
 
 
+class NumberColumn:
+    """Text that may hold numbers. Its plain cells are read once, and only the others take time."""
+
+    def __init__(self, texts: pl.Series) -> None:
+        self._values, self._looks = digits.plain_numbers(texts)
+        self._other_rows = np.flatnonzero(self._looks >= digits.LONG)
+        self._looks[self._other_rows] = 0
+        self._look = int(np.bitwise_or.reduce(self._looks, initial=0))
+        self._others = texts.gather(self._other_rows)
+
+    def values(self, decimal: Mark) -> Array:
+        """`read_number` of each cell."""
+        values = self._values.copy()
+        if self._look & (thousands := _TWO_WAYS_LOOK[_OTHER[decimal]]):
+            rows = np.flatnonzero(self._looks == thousands)
+            values[rows] = np.rint(values[rows] * 1000)
+        if len(self._others):
+            values[self._other_rows] = _read_others(self._others, decimal)
+        return values
+
+    def marks(self) -> set[Mark]:
+        """The decimal marks of those numbers that can be read in one way only."""
+        others = self._others
+        return {
+            mark
+            for mark, look in _MARK_LOOK.items()
+            if self._look & look or _shows(others.head(1024), mark) or _shows(others, mark)
+        }
+
+    def two_way_rows(self) -> Array:
+        """Of the cells that `decimal` decides, and of some text that only looks like them."""
+        is_unclear = self._looks & sum(_TWO_WAYS_LOOK.values()) > 0
+        is_unclear[self._other_rows] = reads_two_ways(self._others).to_numpy()
+        return np.flatnonzero(is_unclear)
+
+
 def read_numbers(texts: pl.Series, decimal: Mark = ".") -> Array:
-    """`read_number` of each cell, with polars reading the common spellings."""
+    return NumberColumn(texts).values(decimal)
+
+
+def _read_others(texts: pl.Series, decimal: Mark) -> Array:
+    """polars reads the common spellings."""
     numbers = _cast(texts if decimal == "." else _with_points(texts))
     left = np.flatnonzero(~np.isfinite(numbers) & texts.is_not_null().to_numpy())
     for mark in (decimal, _OTHER[decimal]):
@@ -93,11 +137,8 @@ def reads_two_ways(numbers: pl.Series) -> pl.Series:
     return numbers.str.contains(_TWO_WAYS).fill_null(False)
 
 
-def marks_shown(texts: pl.Series) -> set[Mark]:
-    """The decimal marks of those numbers that can be read in one way only."""
-    return {mark for mark in _SHOWS if _shows(texts.head(1024), mark) or _shows(texts, mark)}
-
-
 def _shows(texts: pl.Series, mark: Mark) -> bool:
+    if texts.is_empty():
+        return False
     marked = texts.filter(texts.str.contains(_SHOWS[mark]))
     return bool((marked.str.contains(_LIKE_A_NUMBER) & ~reads_two_ways(marked)).any())

@@ -2,30 +2,35 @@
 
 import gzip
 import io
+import mmap
 import zlib
 from pathlib import Path
 
 import polars as pl
 
 from service.engine.files.delimited import read_delimited
+from service.engine.files.formats import binary_format, text_format
+from service.engine.files.headers import named_frame
+from service.engine.files.kinds import kind_of_text, with_plain_type
 from service.engine.files.notation import settle
+from service.engine.files.numbers import read_number
 from service.engine.files.parquet import read_parquet
-from service.engine.files.records import json_format, read_records
-from service.engine.files.settings import Format, Limits, Reading, ReadOptions, damaged, no_rows
-from service.engine.files.text import to_utf8
+from service.engine.files.records import read_records
+from service.engine.files.sas import read_sas
+from service.engine.files.settings import Limits, Reading, ReadOptions, damaged, no_rows
+from service.engine.files.text import Buffer, to_utf8
 from service.engine.files.workbook import read_workbook
 from service.errors import Invalid
 
 __all__ = ["Limits", "ReadOptions", "Reading", "read_table"]
 
-_SIGNATURES: dict[bytes, Format] = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet"}
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_HEAD_BYTES = 1 << 16
 _MOST_UNMEASURED = 256 << 20
 _APPLIES_TO = {
-    "encoding": ("csv", "json", "jsonl"),
+    "encoding": ("csv", "json", "jsonl", "sas7bdat"),
     "delimiter": ("csv",),
-    "header_line": ("csv", "xlsx"),
-    "sheet": ("xlsx",),
+    "header_line": ("csv", "xlsx", "xls"),
+    "sheet": ("xlsx", "xls"),
 }
 
 
@@ -34,36 +39,55 @@ def read_table(
 ) -> tuple[pl.DataFrame, Reading]:
     """Plain numbers and booleans come typed. Other cells stay text, each of which reads in one way only."""
     options, limits = options or ReadOptions(), limits or Limits()
-    limits.check_size(source.stat().st_size if isinstance(source, Path) else len(source), "The file")
-    data = source.read_bytes() if isinstance(source, Path) else source
-    is_packed = data.startswith(b"\x1f\x8b")
-    frame, reading = _read(_unpacked(data, limits) if is_packed else data, options, limits)
+    data = _mapped(source) if isinstance(source, Path) else source
+    limits.check_size(len(data), "The file")
+    is_packed = data[:2] == b"\x1f\x8b"
+    frame, reading = _read(_unpacked(data[:], limits) if is_packed else data, options, limits)
     if frame.is_empty():
         raise no_rows()
     for option, formats in _APPLIES_TO.items():
         if getattr(options, option) is not None and reading.format not in formats:
             detail = f"`{option}` does not apply to this file, which is {reading.format}. Leave it out."
             raise Invalid("invalid_option", detail, field=option)
-    return settle(frame, options, reading.model_copy(update={"compression": "gzip" if is_packed else None}))
+    if options.missing:
+        frame = named_frame(frame.columns, [_with_nulls(cells.alias(""), options) for cells in frame])
+    told = {"compression": "gzip" if is_packed else None, "missing": options.missing}
+    return settle(frame, options, reading.model_copy(update=told))
 
 
-def _read(data: bytes, options: ReadOptions, limits: Limits) -> tuple[pl.DataFrame, Reading]:
-    if data.startswith(_OLD_EXCEL):
-        detail = (
-            "This is an old or password-protected Excel file. Save it as XLSX with no password, or as CSV."
-        )
-        raise Invalid("unsupported_format", detail)
-    form = options.format or _SIGNATURES.get(data[:4])
-    if form == "xlsx":
-        return read_workbook(data, options, limits)
+def _mapped(path: Path) -> Buffer:
+    """A copy would add a third to the time for a CSV file. A pipe or an empty file cannot be mapped."""
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else file.read()
+
+
+def _read(data: Buffer, options: ReadOptions, limits: Limits) -> tuple[pl.DataFrame, Reading]:
+    form = options.format or binary_format(data[:_HEAD_BYTES])
+    if form in ("xlsx", "xls"):
+        return read_workbook(data[:], options, limits)
     if form == "parquet":
-        return read_parquet(data, limits), Reading(format=form)
+        return read_parquet(data[:], limits), Reading(format=form)
+    if form == "sas7bdat":
+        return read_sas(data[:], options.encoding, limits)
     data, encoding = to_utf8(data, options.encoding)
-    form = form or json_format(data) or "csv"
+    form = form or text_format(data)
     if form != "csv":
-        return read_records(data, form, limits), Reading(format=form, encoding=encoding)
+        return read_records(data[:], form, limits), Reading(format=form, encoding=encoding)
     frame, reading = read_delimited(data, options, limits)
     return frame, reading.model_copy(update={"encoding": encoding})
+
+
+def _with_nulls(cells: pl.Series, options: ReadOptions) -> pl.Series:
+    """A marker that is a number stands for it in any spelling: -999 is also -999.0."""
+    markers = [marker.strip() for marker in options.missing]
+    numbers = [number for marker in markers if (number := read_number(marker)) is not None]
+    if (is_marker := cells.cast(pl.String).str.strip_chars().is_in(markers).fill_null(False)).any():
+        cells = with_plain_type(cells.set(is_marker, None))
+    if numbers and cells.dtype.is_numeric():
+        return cells.set(cells.cast(pl.Float64).is_in(numbers).fill_null(False), None)
+    if numbers and cells.dtype == pl.String and (kind := kind_of_text(cells)).type == "numeric":
+        return cells.set(pl.Series(kind.values).is_in(numbers), None)
+    return cells
 
 
 def _unpacked(data: bytes, limits: Limits) -> bytes:

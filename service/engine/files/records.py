@@ -13,16 +13,7 @@ from service.engine.files.headers import clean_names, named_frame
 from service.engine.files.settings import Format, Limits, no_rows
 from service.errors import Invalid
 
-_ROWS = re.compile(rb"\s*\[\s*[\[{\]]")
-_OBJECT = re.compile(rb'\s*\{\s*["}]')
-_WHOLE_LINE = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
 _PLACE = re.compile(r" at line (\d+) column (\d+)")
-
-
-def json_format(data: bytes) -> Format | None:
-    if _OBJECT.match(data):
-        return "jsonl" if _WHOLE_LINE.match(data) else "json"
-    return "json" if _ROWS.match(data) else None
 
 
 def read_records(data: bytes, form: Format, limits: Limits) -> pl.DataFrame:
@@ -63,5 +54,13 @@ def _parsed(text: bytes | str, line: int | None = None) -> Any:
         cause = _PLACE.sub(r" at column \2", str(error)).replace(
             "recursion limit exceeded", "nested too deeply"
         )
-        detail = f"Line {line} is not valid JSON: {cause}. Send a list of flat objects, or one object a line."
+        advice = "Send a list of flat objects, or one object a line."
+        if place and _is_comment(text, int(place[1]), int(place[2])):
+            advice = "A comment starts there, and JSON has none. Remove it."
+        detail = f"Line {line} is not valid JSON: {cause}. {advice}"
         raise Invalid("invalid_json", detail, line=line) from None
+
+
+def _is_comment(text: bytes | str, line: int, column: int) -> bool:
+    lines = (text.encode() if isinstance(text, str) else text).split(b"\n", line)
+    return lines[min(line, len(lines)) - 1].startswith((b"//", b"/*", b"#"), column - 1)

@@ -1,79 +1,164 @@
-"""One pass over delimited text, for what polars does not tell.
+"""Delimited text to columns, in compiled passes.
 
-polars pads a short row, and infers a type from the first rows alone, reading 010 as 10. This pass finds
-the faulty line, and the columns whose every cell is a plain number.
+polars pads a short row, and infers a type from the first rows alone, reading 010 as 10. These passes find the
+faulty line, and type a column only if its every cell is a plain number.
 """
 
 from itertools import pairwise
 from typing import NamedTuple
 
+import nanoarrow
 import numpy as np
+import polars as pl
 
 from service.engine.compiled import Array, in_threads, inlined, kernel, thread_count
+from service.engine.files.digits import (
+    BLOCK,
+    INEXACT,
+    LONG,
+    POINT,
+    POINT_TWO_WAYS,
+    TEXT,
+    WHOLE,
+    plain_number,
+    scratch,
+    short_numbers,
+)
+from service.engine.files.text import Buffer
+from service.engine.files.words import RUN, WORD, load_word, lowest_bit, matches, signed, store_word
 
-# What a column's cells look like, as bits.
-WHOLE, FRACTION, TWO_WAYS, LONG, TEXT = 1, 2, 4, 8, 16  # 12; 1.5; 1.234; 16 to 18 digits; anything else
 # Faults.
 SOUND, RAGGED, OPEN_QUOTE, AFTER_QUOTE = range(4)
 
-_LF, _CR, _SPACE, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _LOWER_E = b'\n\r "+-.0e'
+_LF, _CR, _SPACE, _QUOTE = b'\n\r "'
 _SMALLEST_PART = 1 << 20
+_SPARE = 2 * WORD  # bytes that the copy of a short cell takes, and so may write past its end
+_READ_BY_KERNEL = WHOLE | POINT | POINT_TWO_WAYS
 
 
-class Scan(NamedTuple):
-    looks: Array
+class Part(NamedTuple):
+    """A stretch of the text, divided into cells."""
+
+    text: Array
+    starts: Array  # (rows, width + 2): where each cell starts, where one more would, and a spare slot
+    blank_lines: int
     fault: int
-    offset: int  # of the faulty row
+    offset: int  # of the faulty row, in the whole file
     fields: int  # in that row
-    is_loose: (
-        bool  # has a lone CR, a quote inside a bare cell or spaces around quotes, which polars may misread
+
+
+def split(data: Buffer, start: int, stop: int, delimiter: str, width: int) -> list[Part]:
+    """`data[start:stop]` as rows of `width` fields. After a fault there is one part, which tells of it."""
+
+    def split_part(bounds: tuple[int, int]) -> Part:
+        text = np.frombuffer(data, np.uint8)[bounds[0] : bounds[1]]
+        most_rows = min(_count_line_ends(text), len(text) // width) + 2
+        starts = np.empty((most_rows, width + 2), np.uint32 if len(text) < 2**32 - 1 else np.int64)
+        rows, blank_lines, fault, offset, fields = _split(text, ord(delimiter), starts)
+        return Part(text, starts[:rows], blank_lines, fault, bounds[0] + offset, fields)
+
+    step = max((stop - start) // thread_count() + 1, _SMALLEST_PART)
+    cuts = [data.find(b"\n", near, stop) + 1 or stop for near in range(start + step, stop, step)]
+    parts = in_threads(split_part, pairwise([start, *cuts, stop]))
+    if len(parts) > 1 and any(part.fault for part in parts):  # A cut may have fallen inside quotes.
+        return [split_part((start, stop))]
+    return parts
+
+
+def read_columns(parts: list[Part]) -> list[pl.Series]:
+    """A column that may need the file's decimal mark stays text. An empty cell is null."""
+    width, ends = parts[0].starts.shape[1] - 2, np.cumsum([len(part.starts) for part in parts]).tolist()
+    values, seen = np.empty((width, ends[-1])), np.zeros((len(parts), width), np.uint8)
+
+    def read_numbers(at: int) -> None:
+        text, starts, *_ = parts[at]
+        _read_numbers(
+            text, starts, values, ends[at] - len(starts), seen[at], *scratch(), np.empty(BLOCK, np.uint8)
+        )
+
+    in_threads(read_numbers, range(len(parts)))
+    looks = np.bitwise_or.reduce(seen).tolist()
+    dtypes = list(map(_dtype, looks))
+    rest = [at for at in range(width) if dtypes[at] == pl.String or looks[at] & ~_READ_BY_KERNEL]
+    chunks = zip(*in_threads(lambda part: _texts(part, np.array(rest, np.intp)), parts), strict=True)
+    texts: dict[int, pl.Series] = dict(zip(rest, map(pl.concat, chunks), strict=True))
+
+    def column(at: int) -> pl.Series:
+        if at not in texts:
+            return pl.Series(values[at], nan_to_null=True).cast(dtypes[at])
+        return texts[at] if dtypes[at] == pl.String else texts[at].str.strip_chars().cast(dtypes[at])
+
+    return in_threads(column, range(width))
+
+
+def _dtype(look: int) -> pl.DataType:
+    if look and not look & ~(WHOLE | LONG):
+        return pl.Int64()
+    if look & POINT and not look & ~(_READ_BY_KERNEL | INEXACT):
+        return pl.Float64()
+    return pl.String()
+
+
+def _texts(part: Part, columns: Array) -> list[pl.Series]:
+    """polars takes Arrow's buffers five times as fast as it divides a text."""
+    rows = len(part.starts)
+    content, offsets = (
+        np.empty(len(part.text) + len(columns) * _SPARE, np.uint8),
+        np.empty((len(columns), rows + 1), np.int64),
     )
-
-
-def scan(data: bytes, start: int, delimiter: str, width: int) -> Scan:
-    """`data` has rows of `width` fields from `start` on."""
-    text = np.frombuffer(data, np.uint8)
-
-    def scan_part(bounds: tuple[int, int]) -> Scan:
-        looks = np.zeros(width, np.uint8)
-        return Scan(looks, *_scan(text[bounds[0] : bounds[1]], ord(delimiter), looks))
-
-    step = max((len(data) - start) // thread_count(), _SMALLEST_PART)
-    cuts = [data.find(b"\n", near) + 1 or len(data) for near in range(start + step, len(data), step)]
-    parts = in_threads(scan_part, pairwise([start, *cuts, len(data)]))
-    if any(part.fault for part in parts):  # or else a cut fell inside quotes
-        whole = scan_part((start, len(data)))
-        return whole._replace(offset=start + whole.offset)
-    looks = np.bitwise_or.reduce([part.looks for part in parts])
-    return Scan(looks, SOUND, 0, 0, any(part.is_loose for part in parts))
+    _copy_texts(part.text, part.starts, columns, content, offsets)
+    buffers = ([np.packbits(own[1:] > own[:-1], bitorder="little"), own, content] for own in offsets)
+    return [pl.Series(nanoarrow.c_array_from_buffers(nanoarrow.large_string(), rows, own)) for own in buffers]
 
 
 @kernel
-def _scan(text: Array, delimiter: int, looks: Array) -> tuple[int, int, int, bool]:
-    at, is_loose = 0, False
+def _count_line_ends(text: Array) -> int:
+    count = 0
+    for at in range(len(text)):
+        count += (text[at] == _LF) | (text[at] == _CR)
+    return count
+
+
+@kernel
+def _split(text: Array, delimiter: int, starts: Array) -> tuple[int, int, int, int, int]:
+    """Fill `starts`. Return the rows, the blank lines, and any fault with its row's offset and fields."""
+    width, at, rows, blank_lines = starts.shape[1] - 2, 0, 0, 0
     while at < len(text):
-        row, fields, last_filled = at, 0, 0
+        row, fields = starts[rows], 1
+        row[0] = at
         while True:
-            stop, look = _number(text, at)
-            if not _ends_field(_byte(text, stop), delimiter):
-                stop, look, fault, loose = _other_field(text, at, delimiter)
-                is_loose |= loose
-                if fault:
-                    return fault, row, fields, is_loose
-            if fields < len(looks):
-                looks[fields] |= look
-            fields += 1
-            if look:
-                last_filled = fields
-            at = stop + 1
-            if _byte(text, stop) != delimiter:
+            if at + RUN <= len(text) and delimiter != _SPACE:
+                at, fields = _split_run(text, at, delimiter, row, fields)
+            byte = _byte(text, at)
+            at += 1
+            row[min(fields, width + 1)] = at
+            if byte == delimiter:  # A run of spaces is one delimiter.
+                fields += byte != _SPACE or (at - 1 > row[0] and text[at - 2] != _SPACE)
+            elif (byte == _LF) | (byte == _CR):
                 break
-        if _byte(text, stop) == _CR:
-            is_loose |= _byte(text, at) != _LF or at == len(text)
-            at += _byte(text, at) == _LF
-        if last_filled > len(looks) or (last_filled and fields < len(looks)):
-            return RAGGED, row, fields, is_loose
-    return SOUND, 0, 0, is_loose
+            elif byte == _QUOTE and _starts_cell(text, signed(row[min(fields - 1, width)]), at - 1):
+                at, fault = _after_quoted(text, at, delimiter)
+                if fault:
+                    return rows, blank_lines, fault, signed(row[0]), fields
+        if fields == width or (fields > width and _is_blank(text, signed(row[width]), at - 1, delimiter)):
+            rows += 1
+        elif _is_blank(text, signed(row[0]), at - 1, delimiter):
+            blank_lines += 1
+        else:
+            return rows, blank_lines, RAGGED, signed(row[0]), fields
+        at += byte == _CR and _byte(text, at) == _LF
+    return rows, blank_lines, SOUND, 0, 0
+
+
+@inlined
+def _split_run(text: Array, at: int, delimiter: int, row: Array, fields: int) -> tuple[int, int]:
+    """Pass the delimiters in 64 bytes, up to a quote or a line's end. Return the new `at` and `fields`."""
+    ends = matches(text, at, _LF) | matches(text, at, _CR) | matches(text, at, _QUOTE)
+    delimiters = matches(text, at, delimiter) & ~ends & (ends - np.uint64(1))
+    while delimiters:
+        row[np.uint64(min(fields, len(row) - 1))] = at + lowest_bit(delimiters) + 1
+        delimiters, fields = delimiters & (delimiters - np.uint64(1)), fields + 1
+    return at + lowest_bit(ends), fields
 
 
 @inlined
@@ -82,63 +167,120 @@ def _byte(text: Array, at: int) -> int:
 
 
 @inlined
-def _ends_field(byte: int, delimiter: int) -> bool:
-    return (byte == delimiter) | (byte == _LF) | (byte == _CR)
+def _before_spaces(text: Array, start: int, stop: int) -> int:
+    while stop > start and text[np.uint64(stop - 1)] == _SPACE:
+        stop -= 1
+    return stop
 
 
 @inlined
-def _after_digits(text: Array, at: int) -> int:
-    while _ZERO <= _byte(text, at) <= _ZERO + 9:
-        at += 1
-    return at
+def _starts_cell(text: Array, start: int, quote: int) -> bool:
+    """A quote inside a bare cell, as in 5" pipe, is text."""
+    return _before_spaces(text, start, quote) == start
 
 
 @inlined
-def _after_spaces(text: Array, at: int) -> int:
-    while _byte(text, at) == _SPACE:
-        at += 1
-    return at
-
-
-@inlined
-def _number(text: Array, start: int) -> tuple[int, int]:
-    """Where the longest number from `start` stops, and its look: 0 if it is empty."""
-    first = start + (_byte(text, start) == _MINUS)
-    at = _after_digits(text, first)
-    digits = at - first
-    if digits == 0:
-        return start, 0
-    has_zero = _byte(text, first) == _ZERO
-    look = WHOLE if digits < 16 else LONG
-    if _byte(text, at) == _POINT:
-        point = at
-        at = _after_digits(text, at + 1)
-        look = TWO_WAYS if (at - point == 4) & (digits <= 3) & (not has_zero) else FRACTION
-        look = TEXT if at - point == 1 else look
-    if _byte(text, at) | 32 == _LOWER_E:
-        exponent = at + 1 + (_byte(text, at + 1) == _MINUS or _byte(text, at + 1) == _PLUS)
-        at = _after_digits(text, exponent)
-        look = FRACTION if 0 < at - exponent <= 2 and look != TEXT else TEXT
-    return at, TEXT if (has_zero & (digits > 1)) | (digits > 18) else look
-
-
-@inlined
-def _other_field(text: Array, start: int, delimiter: int) -> tuple[int, int, int, bool]:
-    """Where a field that is no bare number stops, its look, any fault, and whether it is loose."""
-    at = _after_spaces(text, start)
-    if _byte(text, at) != _QUOTE:
-        first, has_quote = at, False
-        while not _ends_field(_byte(text, at), delimiter):
-            has_quote |= _byte(text, at) == _QUOTE
-            at += 1
-        return at, TEXT if at > first else 0, SOUND, has_quote or at == first
-    opening = at
-    at, look = _number(text, opening + 1)
-    number_stop = at
+def _after_quoted(text: Array, at: int, delimiter: int) -> tuple[int, int]:
+    """From just after an opening quote: where the field stops, and any fault."""
     while at < len(text) and (_byte(text, at) != _QUOTE or _byte(text, at + 1) == _QUOTE):
         at += 1 + (_byte(text, at) == _QUOTE)
     if at >= len(text):
-        return at, TEXT, OPEN_QUOTE, False
-    stop = _after_spaces(text, at + 1)
-    fault = SOUND if _ends_field(_byte(text, stop), delimiter) else AFTER_QUOTE
-    return stop, look if at == number_stop else TEXT, fault, opening > start or stop > at + 1
+        return at, OPEN_QUOTE
+    at += 1
+    while _byte(text, at) == _SPACE and delimiter != _SPACE:
+        at += 1
+    byte = _byte(text, at)
+    return at, SOUND if (byte == delimiter) | (byte == _LF) | (byte == _CR) else AFTER_QUOTE
+
+
+@inlined
+def _is_blank(text: Array, at: int, stop: int, delimiter: int) -> bool:
+    while at < stop and (text[at] == delimiter) | (text[at] == _SPACE) | (text[at] == _QUOTE):
+        at += 1
+    return at >= stop
+
+
+@inlined
+def _cell(text: Array, starts: Array, row: int, column: int) -> tuple[int, int, bool]:
+    """A cell's bounds, without the spaces before it or the quotes around it; and whether it had quotes."""
+    start = signed(starts[np.uint64(row), np.uint64(column)])
+    stop = signed(starts[np.uint64(row), np.uint64(column + 1)]) - 1
+    while start < stop and text[np.uint64(start)] == _SPACE:
+        start += 1
+    if start < stop and text[np.uint64(start)] == _QUOTE:
+        return start + 1, _before_spaces(text, start, stop) - 1, True
+    return start, stop, False
+
+
+@kernel
+def _read_numbers(
+    text: Array,
+    starts: Array,
+    values: Array,
+    first_row: int,
+    seen: Array,
+    words: Array,
+    lengths: Array,
+    looks: Array,
+) -> None:
+    """Fill `values` (width, all rows) from `first_row` on, and `seen` with each column's look.
+
+    A column is given up once it must be text.
+    """
+    for first in range(0, len(starts), BLOCK):
+        rows = starts[first : first + BLOCK]
+        for column in range(len(seen)):
+            if seen[column] & ~(_READ_BY_KERNEL | LONG | INEXACT):
+                continue
+            block, look = values[column][first_row + first : first_row + first + len(rows)], seen[column]
+            for row in range(len(rows)):
+                start = signed(rows[row, column])
+                is_inside = start + WORD <= len(text)
+                words[row] = load_word(text, start) if is_inside else np.uint64(0)
+                lengths[row] = rows[row, column + 1] - start - 1 if is_inside else WORD + 1
+            short_numbers(words, lengths, block, looks)
+            for row in range(len(rows)):
+                if looks[row] == TEXT:
+                    start, stop, _ = _cell(text, rows, row, column)
+                    block[row], looks[row] = plain_number(text, start, _before_spaces(text, start, stop))
+                look |= looks[row]
+            seen[column] = look
+
+
+@kernel
+def _copy_texts(text: Array, starts: Array, columns: Array, content: Array, offsets: Array) -> None:
+    """Lay out each column's cells end to end in `content`, with Arrow's `offsets` (columns, rows + 1)."""
+    for index in range(len(columns)):
+        offsets[index, 0] = _SPARE if index else 0
+    for block in range(0, len(starts), BLOCK):
+        for index in range(1, len(columns)):
+            column, size = np.uint64(columns[index - 1]), 0
+            for row in range(block, min(block + BLOCK, len(starts))):
+                size += (
+                    signed(starts[np.uint64(row), column + np.uint64(1)]) - starts[np.uint64(row), column] - 1
+                )
+            offsets[index, 0] += size
+    for index in range(1, len(columns)):
+        offsets[index, 0] += offsets[index - 1, 0]
+    for block in range(0, len(starts), BLOCK):
+        for index in range(len(columns)):
+            end, column = offsets[index, block], columns[index]
+            for row in range(block, min(block + BLOCK, len(starts))):
+                end = _copy_cell(text, _cell(text, starts, row, column), content, end)
+                offsets[np.uint64(index), np.uint64(row + 1)] = end
+
+
+@inlined
+def _copy_cell(text: Array, cell: tuple[int, int, bool], content: Array, end: int) -> int:
+    """Append it at `end`, with a doubled quote as one, and return the new end."""
+    start, stop, is_quoted = cell
+    if stop - start <= _SPARE and start + _SPARE <= len(text) and not is_quoted:
+        store_word(content, end, load_word(text, start))
+        store_word(content, end + WORD, load_word(text, start + WORD))
+        return end + stop - start
+    is_open = False
+    for at in range(start, stop):
+        content[np.uint64(end)] = byte = text[np.uint64(at)]
+        is_open = is_quoted & (byte == _QUOTE) & (not is_open)
+        end += not is_open
+    return end

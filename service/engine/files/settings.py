@@ -9,10 +9,11 @@ from service.engine.files.numbers import Mark
 from service.engine.options import Options
 from service.errors import Invalid, TooLarge
 
-Format: TypeAlias = Literal["csv", "xlsx", "parquet", "json", "jsonl"]
-Delimiter: TypeAlias = Literal[",", ";", "\t", "|"]
+Format: TypeAlias = Literal["csv", "xlsx", "xls", "parquet", "json", "jsonl", "sas7bdat"]
+Delimiter: TypeAlias = Literal[",", ";", "\t", "|", " ", "\x01"]
 
 _SIGNS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "point": "."}
+_SIGNS |= {"space": " ", "soh": "\x01"}
 
 
 class ReadOptions(Options):
@@ -23,16 +24,21 @@ class ReadOptions(Options):
         default=None, max_length=40, description="Such as utf-8, utf-16, gbk or cp1252."
     )
     delimiter: Delimiter | None = Field(
-        default=None, description="The sign, or `comma`, `semicolon`, `tab` or `pipe`."
+        default=None,
+        description="The sign, or `comma`, `semicolon`, `tab`, `pipe`, `space` or `soh` (Hive's).",
     )
     header_line: int | None = Field(
-        default=None, ge=1, le=1000, description="The line or sheet row with the names."
+        default=None, ge=0, le=1000, description="The line or sheet row with the names, or 0 if none has."
     )
     sheet: str | None = Field(default=None, description="The name of a workbook's sheet.")
     decimal: Mark | None = Field(
         default=None, description="The decimal mark, where a column does not show it."
     )
     day_first: bool | None = Field(default=None, description="Whether 03/04/2024 is the 3rd of April.")
+
+    missing: list[str] = Field(
+        default=[], max_length=100, description="More cells that stand for a missing value, in any column."
+    )
 
     @field_validator("delimiter", "decimal", mode="before")
     @classmethod
@@ -52,6 +58,9 @@ class Reading(BaseModel):
     sheets: list[str] | None = None
     decimal: Mark | None = None
     day_first: bool | None = None
+    missing: list[str] = Field(default=[], description="The markers that the `missing` option gave.")
+    extra_header_rows: int = Field(default=0, description="Other rows of names or units, which were skipped.")
+    footer_rows: int = Field(default=0, description="Notes below the table, which were skipped.")
     empty_rows: int = Field(default=0, description="Rows without any value, which were skipped.")
     total_row: bool = Field(default=False, description="Whether a last row of totals was skipped.")
 
@@ -63,7 +72,10 @@ class Limits:
 
     def check_size(self, size: int, what: str) -> None:
         if size > self.max_bytes:
-            detail = f"{what} is over the limit of {self.max_bytes:,} bytes. Send fewer rows or columns."
+            detail = (
+                f"{what} is over the limit of {self.max_bytes:,} bytes. "
+                "Send fewer rows or columns, or raise WHYTREE_MAX_UPLOAD_BYTES."
+            )
             raise TooLarge("too_large", detail)
 
     def check_shape(self, rows: int, columns: int) -> None:
@@ -75,7 +87,10 @@ class Limits:
 
     def check_columns(self, columns: int) -> None:
         if columns > self.max_columns:
-            detail = f"The table has {columns:,} columns, and the limit is {self.max_columns:,}. Remove some."
+            detail = (
+                f"The table has {columns:,} columns, and the limit is {self.max_columns:,}. "
+                "Remove some, or raise WHYTREE_MAX_COLUMNS."
+            )
             raise TooLarge("too_many_columns", detail)
 
 

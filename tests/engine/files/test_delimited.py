@@ -6,15 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from service.engine.data.table import typed
 from service.engine.files import scanning
 from service.engine.files.reading import ReadOptions, read_table
 from service.errors import Invalid
-
-
-def read(text, **options):
-    frame, _ = read_table(text if isinstance(text, bytes) else text.encode(), ReadOptions(**options))
-    return {cells.name: typed(cells).to_list() for cells in frame.get_columns()}
+from tests.engine.files.samples import read
 
 
 def refusal(text, **options):
@@ -49,6 +44,10 @@ CLEAN = {"x": [1.5, 2], "city": ["a b", "c"], "y": [0, 1]}
         ",x,city,y\n,1.5,a b,0\n,2,c,1\n",
         "x,city,y\n1.5,a b,0\n2,c,1\nTotal,,1\n",
         "x,city,y\n1.5,a b,0\n2,c,1\n合计,3.5,1\n",
+        "x\x01city\x01y\n1.5\x01a b\x010\n2\x01c\x011\n",
+        'x city y\n1.5 "a b" 0\n2 c 1\n',
+        '  x   city  y \r\n1.5  "a b"  0 \r\n  2      c  1\r\n',
+        'x city y\n1,5 "a b" 0\n2,0 c 1\n',
     ],
 )
 def test_a_file_as_people_save_it_is_the_clean_one(text):
@@ -226,16 +225,76 @@ def test_gbk_whose_only_chinese_is_the_header(header, rows):
     assert list(read("\n".join(lines).encode("gbk"))) == names
 
 
-@pytest.mark.parametrize("word", ["Zürich", "São Paulo", "Müller", "it’s"])
-def test_one_western_word_in_a_long_file_is_not_taken_for_chinese(word):
-    lines = ["city,amount", *(f"{word if row == 1000 else 'x'},{row}" for row in range(3000))]
-    assert refusal("\n".join(lines).encode("cp1252")).code == "ambiguous_encoding"
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        *((word, "cp1252") for word in ["Zürich", "São Paulo", "Müller", "it’s", "Größe", "£100 off"]),
+        *((word, "gbk") for word in ["坏", "否", "北京", "张喆"]),
+        *((word, "cp949") for word in ["상태", "서울", "대출금액", "연체여부"]),
+        ("貸款金額", "big5"),
+        ("延滞あり", "cp932"),
+        ("Москва", "cp1251"),
+    ],
+)
+def test_one_word_late_in_a_long_file_tells_the_encoding(word, encoding):
+    lines = ["city,amount", *(f"{word if row == 20_000 else 'x'},{row}" for row in range(30_000))]
+    assert read("\n".join(lines).encode(encoding))["city"][20_000] == word
 
 
 def test_an_ambiguous_encoding_is_asked_for():
-    data = ("Größe,amount,status\n" + "x,1234,good\n" * 30).encode("cp1252")
+    data = ("café,amount,status\n" + "x,1234,good\n" * 30).encode("cp1252")
     error = refusal(data)
     assert error.code == "ambiguous_encoding"
-    assert all(word in error.detail for word in ("gb18030", "cp1252", "`encoding`"))
-    assert list(read(data, encoding="cp1252")) == ["Größe", "amount", "status"]
+    assert all(word in error.detail for word in ("cp1251", "cp1252", "`encoding`"))
+    assert list(read(data, encoding="cp1252")) == ["café", "amount", "status"]
     assert {refusal(data, encoding=name).code for name in ("utf-8", "klingon", "zip")} == {"invalid_encoding"}
+
+
+def test_a_late_byte_of_another_encoding_is_refused_with_its_line():
+    error = refusal(("城市,x\n" + "北京,1\n" * 50_000).encode() + "上海,2\n".encode("gbk"))
+    assert (error.code, error.where["line"]) == ("invalid_encoding", 50_002)
+
+
+@pytest.mark.parametrize("delimiter", [",", "\x01", " "])
+def test_long_rows_are_those_that_the_csv_module_reads(delimiter):
+    draw = random.Random(0)
+    pieces = ["abcdefg", "h", "中", " ", delimiter, "12"] * 9 + ['"', "\r\n"]
+    rows = [
+        ["x" + "".join(draw.choices(pieces, k=draw.randint(0, 4))) for _ in range(40)] for _ in range(600)
+    ]
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter).writerows([[f"c{at}" for at in range(40)], *rows])
+    frame, _ = read_table(out.getvalue().encode(), ReadOptions(delimiter=delimiter, header_line=1))
+    assert frame.rows() == list(map(tuple, rows))
+
+
+def test_numbers_of_every_length_are_those_that_python_reads():
+    draw = random.Random(0)
+    columns = {
+        f"{digits} digits, {places} places": [
+            f"{draw.uniform(-1, 1) * 10 ** draw.randint(0, digits):.{places}f}" for _ in range(300)
+        ]
+        for digits in (1, 4, 7, 14, 17)
+        for places in (0, 1, 2, 4, 6, 9, 16)
+    }
+    frame, _ = read_table(pl.DataFrame(columns).write_csv().encode())
+    assert frame.to_dict(as_series=False) == {
+        name: [(float if "." in cell else int)(cell) for cell in cells] for name, cells in columns.items()
+    }
+
+
+@pytest.mark.parametrize("marker", [".", "#DIV/0!", "#VALUE!"])
+@pytest.mark.parametrize("share", [1, 6])
+def test_a_marker_among_numbers_is_missing(marker, share):
+    cells = [None if row % 10 < share else row + 0.5 for row in range(100)]
+    assert read("x,y\n" + "".join(f"{cell or marker},a\n" for cell in cells))["x"] == cells
+
+
+def test_the_missing_option_holds_for_words_and_for_any_spelling_of_a_number():
+    text = 'n,x,comma,job\n-999,-999.0,"-999,0",未知\n5,未知,"1,5",clerk\n6,0.5,2, 未知 \n'
+    assert read(text, missing=["-999", "未知"]) == {
+        "n": [None, 5, 6],
+        "x": [None, None, 0.5],
+        "comma": [None, 1.5, 2],
+        "job": [None, "clerk", None],
+    }

@@ -1,22 +1,27 @@
+import bz2
 import gzip
 import io
 import json
 import random
+import uuid
 import zipfile
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-import xlsxwriter
 
 from service.engine import train
-from service.engine.data.table import typed
 from service.engine.files import reading
-from service.engine.files.reading import Limits, ReadOptions, read_table
+from service.engine.files.reading import Limits, read_table
 from service.engine.report.export import export
 from service.errors import Invalid, TooLarge, WhytreeError
+from tests import reference
+from tests.engine.files.samples import old_workbook, read, workbook
 
 
 def loans(rows=150):
@@ -38,27 +43,14 @@ def loans(rows=150):
 
 
 def saved(frame, form):
+    if form == "xls":
+        return old_workbook([frame.columns, *frame.rows()])
     out = io.BytesIO()
     getattr(frame, f"write_{form}")(out)
     return out.getvalue()
 
 
-def workbook(**sheets):
-    out = io.BytesIO()
-    with xlsxwriter.Workbook(out, {"default_date_format": "dd/mm/yyyy"}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for index, row in rows.items() if isinstance(rows, dict) else enumerate(rows):
-                sheet.write_row(index, 0, row)
-    return out.getvalue()
-
-
-def read(data, limits=None, **options):
-    frame, _ = read_table(data, ReadOptions(**options), limits)
-    return {cells.name: typed(cells).to_list() for cells in frame.get_columns()}
-
-
-FORMS = ["csv", "excel", "parquet", "json", "ndjson"]
+FORMS = ["csv", "excel", "xls", "parquet", "json", "ndjson"]
 
 
 def test_every_format_gives_the_same_model_and_answers():
@@ -89,43 +81,6 @@ def test_a_path_is_read_by_its_content(tmp_path):
     assert (how.format, how.compression) == ("parquet", "gzip")
 
 
-def test_a_workbook_keeps_every_digit_and_word():
-    rows = [
-        ["Loans"],
-        [],
-        [None, " x ", "code", "id", "when", "word", 2024],
-        [None, 0.1234567890123, "010", "110101199003074518", datetime(2024, 4, 3), "None", 1e-12],
-        [],
-        [None, "?", 10, "110101199003074519", "2024年1月5日", "NA", 2],
-    ]
-    assert read(workbook(data=rows)) == {
-        "x": [0.1234567890123, None],
-        "code": ["010", "10"],
-        "id": [110101199003074518, 110101199003074519],
-        "when": [date(2024, 4, 3), date(2024, 1, 5)],
-        "word": ["None", "NA"],
-        "2024": [1e-12, 2],
-    }
-
-
-def test_a_workbook_tells_a_number_from_text_with_a_decimal_comma():
-    data = workbook(data=[["x", "y"], [1.234, "1.234"], ["0,5", "0,5"]])
-    assert read(data) == {"x": [1.234, 0.5], "y": [1234, 0.5]}
-
-
-def test_the_sheet_is_the_first_table_or_the_one_named():
-    data = workbook(cover=[["Read me"], ["first"]], a=[["x", "y"], [1, 2]], b=[["x", "y"], [3, 4]], empty=[])
-    assert read_table(data)[1].model_dump(include={"sheet", "sheets"}) == {
-        "sheet": "a",
-        "sheets": ["cover", "a", "b", "empty"],
-    }
-    assert read(data, sheet="b") == {"x": [3], "y": [4]}
-    with pytest.raises(Invalid, match="'cover', 'a', 'b'"):
-        read(data, sheet="c")
-    with pytest.raises(Invalid, match="no rows"):
-        read(data, sheet="empty")
-
-
 def test_parquet_types_read_as_they_print():
     frame = pl.DataFrame(
         {
@@ -138,6 +93,108 @@ def test_parquet_types_read_as_they_print():
     )
     row = [0.2, 1234.57, str(2**64 - 1), "a", date(2024, 1, 5)]
     assert [cells[0] for cells in read(saved(frame, "parquet")).values()] == row
+
+
+def parquet(cells, **options):
+    out = io.BytesIO()
+    table = (
+        pa.Table.from_pandas(pd.DataFrame({"a": cells}))
+        if isinstance(cells, pd.Index)
+        else pa.table({"a": cells})
+    )
+    pq.write_table(table, out, **options)
+    return out.getvalue()
+
+
+def periods(frequency):
+    return pd.PeriodIndex(["2024-05-17 23:00", None], freq=frequency)
+
+
+EVENING, KEY = datetime(2024, 1, 5, 19), uuid.UUID("c9bf9e57-1685-4c89-bafb-ff5af830be8a")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (periods("M"), date(2024, 5, 1)),
+        (periods("Q"), date(2024, 4, 1)),
+        (periods("Y"), date(2024, 1, 1)),
+        (periods("D"), date(2024, 5, 17)),
+        (periods("h"), date(2024, 5, 17)),
+        (pa.array(['{"b": 1}', None], pa.json_()), '{"b": 1}'),
+        (pa.array([KEY.bytes, None], pa.uuid()), str(KEY)),
+        (pa.array(["华东".encode(), None]), "华东"),
+        (pa.array([1, None], pa.int8()).cast(pa.bool8()), True),
+        (pa.array([EVENING, None], pa.timestamp("ns", "+05:30")), date(2024, 1, 6)),
+        (pa.array([EVENING - timedelta(minutes=31), None], pa.timestamp("ms", "+05:30")), date(2024, 1, 5)),
+        (pa.array([datetime(2024, 1, 5, 3, 15), None], pa.timestamp("us", "-03:30")), date(2024, 1, 4)),
+        (pa.array([EVENING, None], pa.timestamp("ns", "Asia/Shanghai")), date(2024, 1, 6)),
+        (pa.array([Decimal("1.10"), None], pa.decimal256(38, 2)), 1.1),
+        (pa.array([0.2, None], pa.float16()), 0.2),
+        (pa.array([timedelta(hours=36), None]), 1.5),
+    ],
+)
+def test_parquet_from_arrow_and_pandas(cells, expected):
+    assert read(parquet(cells)) == {"a": [expected, None]}
+
+
+def test_hives_times_span_every_year():
+    days = [datetime(1, 1, 1), datetime(9999, 12, 31, 23), EVENING]
+    data = parquet(pa.array(days), use_deprecated_int96_timestamps=True, store_schema=False)
+    assert read(data) == {"a": [day.date() for day in days]}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pa.array([Decimal("1.10")], pa.decimal256(76, 2)),
+        pa.array([EVENING], pa.timestamp("us", "Mars/Base")),
+        pa.array([2**30], pa.date32()),
+        pa.array([2**62], pa.timestamp("ms")),
+        periods("W"),
+    ],
+)
+def test_a_parquet_column_that_cannot_be_read_is_named(cells):
+    with pytest.raises(Invalid) as caught:
+        read(parquet(cells))
+    assert (caught.value.code, caught.value.where) == ("unsupported_type", {"field": "a"})
+
+
+def test_a_sas_file_reads_as_pandas_reads_it():
+    path = reference.path("files/hmeq.sas7bdat")
+    frame, how = read_table(path)
+    expected = pl.from_pandas(pd.read_sas(path, encoding="cp1252"))
+    assert frame.to_dict(as_series=False) == expected.to_dict(as_series=False)
+    assert (how.format, frame.shape, frame["BAD"].dtype, frame["BAD"].sum()) == (
+        "sas7bdat",
+        (5960, 13),
+        pl.Int64,
+        1189,
+    )
+    with pytest.raises(TooLarge):
+        read(gzip.compress(path.read_bytes()), Limits(max_columns=12))
+    with pytest.raises(Invalid, match="cut short"):
+        read(path.read_bytes()[:300_000])
+
+
+@pytest.mark.parametrize(
+    ("data", "named"),
+    [
+        (b"% German credit\n%\n@RELATION credit\n@attribute a numeric\n@data\n1\n", "ARFF"),
+        (b"<html><table><tr><td>a,b</td></tr></table></html>", "HTML"),
+        (saved(loans(3), "ipc"), "Feather"),
+        (saved(loans(3), "avro"), "Avro"),
+        (bz2.compress(b"a,b\n1,2\n"), "bzip2"),
+        (b'// exported today\n[{"a": 1, "b": 2}]', "Line 1 .* comment"),
+        (b'# exported today\n{"a": 1, "b": 2}\n{"a": 1, "b": 2}\n', "Line 1 .* comment"),
+        (b'/* two\nlines */\n[{"a": 1}]', "Line 1 .* comment"),
+        (b'[\n  // first\n  {"a": 1}\n]', "Line 2 .* comment"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_names_the_format_or_the_cause(data, named):
+    with pytest.raises(Invalid, match=named):
+        read(data)
 
 
 @pytest.mark.parametrize(
@@ -176,8 +233,12 @@ def zipped(name, content):
         (b'[{"a": 1}, 5]', "invalid_table", {"row": 2}),
         (b"[]", "no_rows", {}),
         (zipped("loans.csv", "a,b\n1,2\n"), "unsupported_format", {}),
-        (b"\xd0\xcf\x11\xe0" + bytes(100), "unsupported_format", {}),
+        (b"\xd0\xcf\x11\xe0" + bytes(100), "unreadable_file", {}),
+        (bytes(12) + b"\xc2\xea\x81\x60" + bytes(2000), "unreadable_file", {}),
+        ("a，b\n1，2\n3，4\n".encode(), "unknown_delimiter", {"field": "delimiter"}),
+        (b"a" * 1001 + b",b\n1,2\n", "invalid_table", {"line": 1}),
         (saved(pl.DataFrame({"a": [[1]]}), "parquet"), "nested_value", {"field": "a"}),
+        (saved(pl.DataFrame({"a": [b"\xff"]}), "parquet"), "nested_value", {"field": "a"}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -204,7 +265,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(form):
 def test_the_limit_on_columns(form):
     data = saved(loans(3), form)
     assert len(read(data, Limits(max_columns=7))) == 7
-    with pytest.raises(TooLarge, match="7 columns, and the limit is 6"):
+    with pytest.raises(TooLarge, match=r"7 columns, and the limit is 6.*WHYTREE_MAX_COLUMNS"):
         read(data, Limits(max_columns=6))
 
 
@@ -222,7 +283,7 @@ def test_the_limit_on_columns(form):
     ids=["csv", "gzip", "xlsx", "sparse xlsx", "parquet rows", "parquet text", "sparse json"],
 )
 def test_the_limit_on_size_holds_after_unpacking(make):
-    with pytest.raises(TooLarge, match="100,000 bytes"):
+    with pytest.raises(TooLarge, match=r"100,000 bytes.*WHYTREE_MAX_UPLOAD_BYTES"):
         read(make(), Limits(max_bytes=100_000))
 
 

@@ -1,0 +1,142 @@
+"""Compiled reading of plain numbers, such as 12, -1.5 and 1,5. `numbers` reads every other spelling."""
+
+from itertools import islice
+
+import nanoarrow
+import numpy as np
+import polars as pl
+
+from service.engine.compiled import Array, inlined, kernel, subroutine
+from service.engine.files.words import WORD, load_word, signed
+
+# What a cell looks like, as bits, so that a column's look is the union of its cells'. An empty cell has none.
+WHOLE = 1  # 12
+POINT, POINT_TWO_WAYS = 2, 4  # 1.5; 1.234
+COMMA, COMMA_TWO_WAYS = 8, 16  # 1,5; 1,234
+LONG = 32  # a whole number of 16 to 18 digits
+INEXACT = 64  # beside POINT: it has an exponent or many digits, so a full parser must give its value
+TEXT = 128  # anything else, 010 included
+
+BLOCK = 256  # of rows, which stay in the cache from one step to the next
+
+_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _LOWER_E = b"+,-.0e"
+_EXACT_DIGITS = 15
+_TENS = 10.0 ** np.arange(_EXACT_DIGITS + 1)
+_u = np.uint64
+_BYTE, _ONES = _u(0xFF), _u(0x01010101_01010101)
+_ZEROS, _NINE_TO_TOP = _ONES * _u(_ZERO), _ONES * _u(127 - 9)
+_VIEW_BYTES, _INLINE_BYTES = 16, 12
+
+
+@inlined
+def plain_number(text: Array, start: int, stop: int) -> tuple[float, int]:
+    """A cell's value and look. The quotient of two exact doubles is the double nearest to the decimal."""
+    if start == stop:
+        return np.nan, 0
+    first = start + (text[start] == _MINUS)
+    at, digits = _digits(text, first, stop, 0)
+    whole, places = at - first, 0
+    mark = text[at] if at < stop and (text[at] == _POINT or text[at] == _COMMA) else 0
+    if mark:
+        at, digits = _digits(text, at + 1, stop, digits)
+        places = at - first - whole - 1
+    look = _look(whole, places, mark, first < stop and text[first] == _ZERO)
+    if at == stop and whole + places <= _EXACT_DIGITS:
+        return digits / _TENS[places] * (1 - 2 * (first - start)), look
+    if look >= COMMA or whole > 18 or (at < stop and not _is_exponent(text, at, stop)):
+        return np.nan, TEXT
+    return np.nan, LONG if at == stop and look == WHOLE else POINT | INEXACT
+
+
+@inlined
+def _look(whole: int, places: int, mark: int, starts_with_zero: bool) -> int:
+    """From the digits before and after the mark, which is 0 where there is none."""
+    reads_two_ways = (places == 3) & (whole <= 3) & (not starts_with_zero)
+    look = (POINT if mark == _POINT else COMMA) << reads_two_ways if mark else WHOLE
+    return TEXT if (whole <= 0) | ((mark != 0) & (places == 0)) | (starts_with_zero & (whole > 1)) else look
+
+
+@subroutine
+def short_numbers(words: Array, lengths: Array, values: Array, looks: Array) -> None:
+    """`plain_number` of cells that fit a word, or `TEXT` where this cannot tell.
+
+    The loop has no branch, so the processor reads several cells at once, three times as fast.
+    """
+    for row in range(len(values)):
+        is_negative = words[row] & _BYTE == _MINUS
+        word, length = words[row] >> _u(8 * is_negative), lengths[row] - is_negative
+        digits = (word ^ _ZEROS) << _u(8 * (WORD - length) & 63)  # The last is now the highest byte.
+        others = (((digits + _NINE_TO_TOP) | digits) >> _u(7)) & _ONES  # 1 in each byte that is no digit
+        after = ~(others - _u(1)) << _u(8)
+        places = signed((after & _ONES) * _ONES >> _u(56))
+        mark = signed(((digits ^ _ZEROS) & others * _BYTE) * _ONES >> _u(56))
+        digits = (digits & (others - _u(1))) << _u(8) | digits & after if others else digits
+        # Neighbouring digits become numbers of two digits, then of four, then of eight.
+        digits = digits * _u(10 << 8 | 1) >> _u(8) & _u(0x00FF00FF_00FF00FF)
+        digits = digits * _u(100 << 16 | 1) >> _u(16) & _u(0x0000FFFF_0000FFFF)
+        value = np.int32(digits * _u(10_000 << 32 | 1) >> _u(32)) / _power_of_ten(places)
+        look = _look(length - places - (others != 0), places, mark, word & _BYTE == _ZERO)
+        has_one_mark = (others & (others - _u(1)) == 0) & ((mark == _POINT) | (mark == _COMMA))
+        look = look if (lengths[row] <= WORD) & ((others == 0) | has_one_mark) else TEXT
+        values[row] = np.nan if lengths[row] == 0 else -value if is_negative else value
+        looks[row] = 0 if lengths[row] == 0 else look
+
+
+@inlined
+def _power_of_ten(exponent: int) -> float:
+    """Up to the seventh, without a table."""
+    return (1e1 if exponent & 1 else 1.0) * (1e2 if exponent & 2 else 1.0) * (1e4 if exponent & 4 else 1.0)
+
+
+@inlined
+def _digits(text: Array, at: int, stop: int, number: int) -> tuple[int, int]:
+    """Where a run of digits stops, and the number with them appended."""
+    while at < stop:
+        digit = text[np.uint64(at)] - _ZERO
+        if (digit < 0) | (digit > 9):
+            break
+        number = number * 10 + digit
+        at += 1
+    return at, number
+
+
+@inlined
+def _is_exponent(text: Array, at: int, stop: int) -> bool:
+    if stop - at < 2 or text[at] | 32 != _LOWER_E:
+        return False
+    first = at + 1 + (text[at + 1] == _MINUS or text[at + 1] == _PLUS)
+    return 0 < stop - first <= 2 and _digits(text, first, stop, 0)[0] == stop
+
+
+def plain_numbers(texts: pl.Series) -> tuple[Array, Array]:
+    """Each cell's value and look. A null has no look, and a cell of over 12 bytes is `TEXT`."""
+    values, looks, done = np.empty(len(texts)), np.empty(len(texts), np.uint8), 0
+    for chunk in nanoarrow.c_array_stream(texts) if len(texts) else ():
+        validity, views = (np.frombuffer(part, np.uint8) for part in islice(chunk.view().buffers, 2))
+        rows = slice(done, done := done + len(chunk))
+        _read_views(views, validity, chunk.offset, values[rows], looks[rows], *scratch())
+    return values, looks
+
+
+def scratch() -> tuple[Array, Array]:
+    """For a block's `words` and `lengths`."""
+    return np.empty(BLOCK, np.uint64), np.empty(BLOCK, np.int64)
+
+
+@kernel
+def _read_views(
+    views: Array, validity: Array, offset: int, values: Array, looks: Array, words: Array, lengths: Array
+) -> None:
+    """Arrow's view of a short text is its length in four bytes, and then the text itself."""
+    for first in range(0, len(values), BLOCK):
+        block, seen = values[first : first + BLOCK], looks[first : first + BLOCK]
+        for row in range(len(block)):
+            slot = offset + first + row
+            is_valid = validity[_u(slot >> 3)] >> (slot & 7) & 1 if len(validity) else 1
+            words[row] = load_word(views, slot * _VIEW_BYTES + 4)
+            lengths[row] = signed(np.uint32(load_word(views, slot * _VIEW_BYTES))) * is_valid
+        short_numbers(words, lengths, block, seen)
+        for row in range(len(block)):
+            if seen[row] == TEXT and lengths[row] <= _INLINE_BYTES:
+                start = (offset + first + row) * _VIEW_BYTES + 4
+                block[row], seen[row] = plain_number(views, start, start + lengths[row])
