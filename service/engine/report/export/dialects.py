@@ -3,13 +3,15 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import groupby
 
 from service.engine.files.cells import MARKERS
 from service.engine.report.export.syntax import SPACES
 
+_DOUBLE = "CAST({0} AS DOUBLE)"
+_WHOLE_FLOATS = 2**24  # A 32-bit float holds every whole number up to this.
 _AROUND = f"\\A[{SPACES}]+|[{SPACES}]+\\z"
 
 
@@ -84,6 +86,23 @@ def _sqlite_double(value: float) -> str:
     return f"({int(fraction * 2**53)} * 1.0{powers})"
 
 
+def _shortest(rounded: Callable[[int], str]) -> str:
+    """The end of a CASE that reads a 32-bit float as the decimal that it prints as, as `files.floats` does.
+
+    `rounded` gives the number with so many digits. Nine always tell one float from another.
+    """
+    tries = [f"WHEN CAST({rounded(digits)} AS FLOAT) = {{0}} THEN {rounded(digits)} " for digits in (6, 7, 8)]
+    return f"{''.join(tries)}ELSE {rounded(9)} END"
+
+
+def _java_number(is_nan: str, is_no_float: str) -> str:
+    """Before version 19, Java prints a large float with more digits than it needs."""
+    return (
+        f"CASE WHEN {is_nan} THEN NULL WHEN {is_no_float} THEN {_DOUBLE} "
+        f"WHEN {{0}} IS NULL OR ABS({_DOUBLE}) < {_WHOLE_FLOATS} THEN CAST(CAST({{0}} AS STRING) AS DOUBLE) "
+    ) + _shortest(lambda digits: f"CAST(PRINTF('%.{digits - 1}e', {_DOUBLE}) AS DOUBLE)")
+
+
 # Any SQLite column can hold text. What is neither a number nor a marker of a null becomes infinity.
 _SQLITE_ELSE = f"WHEN LOWER(TRIM({{0}})) NOT IN ({', '.join(map(_quoted, sorted(MARKERS)))}) THEN 9e999 END"
 _SQLITE = Dialect(
@@ -113,7 +132,8 @@ _POSTGRES = Dialect(
     '"',
     _postgres_string,
     lambda value: f"{value!r}::float8",
-    number="NULLIF(CAST({0} AS float8), 'NaN')",
+    number="NULLIF(CASE WHEN pg_typeof(COALESCE({0}, NULL)) = 'real'::regtype "
+    "THEN CAST(CAST({0} AS text) AS float8) ELSE CAST({0} AS float8) END, 'NaN')",
     days="(CAST({0} AS date) - DATE '1970-01-01')",
     text=f'BTRIM(CAST({{0}} AS text) COLLATE "C", {_postgres_string(SPACES)})',
     without_end=_SQLITE.without_end,
@@ -124,15 +144,24 @@ _POSTGRES = Dialect(
     most_columns=1664,
     same_name=lambda name: name.encode()[:63],
 )
+# A FLOAT shows itself by printing only six digits. BIT(1) prints as a byte.
+_MYSQL_NUMBER = (
+    f"CASE WHEN {_DOUBLE} % 1 = 0 AND ABS({_DOUBLE}) < {_WHOLE_FLOATS} THEN {_DOUBLE} "
+    f"WHEN CAST(CAST({{0}} AS CHAR) AS DOUBLE) = {_DOUBLE} THEN {_DOUBLE} "
+    + _shortest(lambda digits: f"ROUND({_DOUBLE}, {digits - 1} - FLOOR(LOG10(ABS({_DOUBLE}))))")
+)
+_MYSQL_TEXT = (
+    "CASE WHEN CHARSET({0}) = 'binary' AND CAST({0} AS BINARY) IN (X'00', X'01') "
+    "THEN CONVERT(ORD({0}) USING utf8mb4) ELSE CONVERT({0} USING utf8mb4) END"
+)
 _MYSQL = Dialect(
     "MySQL",
     "`",
     _mysql_string,
     lambda value: repr(value) if "e" in repr(value) else f"{value!r}e0",
-    number="CAST({0} AS DOUBLE)",
+    number=_MYSQL_NUMBER,
     days="DATEDIFF({0}, '1970-01-01')",
-    text=f"REGEXP_REPLACE(CONVERT({{0}} USING utf8mb4) COLLATE utf8mb4_0900_bin, "
-    f"{_mysql_string(_AROUND)}, '')",
+    text=f"REGEXP_REPLACE({_MYSQL_TEXT} COLLATE utf8mb4_0900_bin, {_mysql_string(_AROUND)}, '')",
     without_end="REGEXP_REPLACE({0}, '[{1}]+$', '')",
     translate="",
     text_type="CHAR",
@@ -144,12 +173,21 @@ _SPARK = Dialect(
     "`",
     _hive_string,
     lambda value: f"{value!r}D",
-    number="NULLIF(CAST({0} AS DOUBLE), CAST('NaN' AS DOUBLE))",
+    number=_java_number("ISNAN(CAST({0} AS DOUBLE))", "TYPEOF({0}) <> 'float'"),
     days=_MYSQL.days,
     text=f"REGEXP_REPLACE(CAST({{0}} AS STRING), {_hive_string(_AROUND)}, '')",
     without_end="REGEXP_REPLACE({0}, '[{1}]+$', '')",
     infinity="CAST('Infinity' AS DOUBLE)",
     nests_with=False,
+)
+# Hive has no TYPEOF, but a whole number loses its last digit when it shares a type with a FLOAT.
+_HIVE = replace(
+    _SPARK,
+    title="Hive",
+    number=_java_number(
+        "CAST({0} AS STRING) = 'NaN'",
+        f"CAST(COALESCE({_WHOLE_FLOATS + 1}, {{0}}) AS DOUBLE) > {_WHOLE_FLOATS}",
+    ),
 )
 
 DIALECTS = {
@@ -158,5 +196,5 @@ DIALECTS = {
     "postgresql": _POSTGRES,
     "mysql": _MYSQL,
     "spark": _SPARK,
-    "hive": _SPARK,
+    "hive": _HIVE,
 }

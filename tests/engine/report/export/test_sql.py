@@ -1,42 +1,40 @@
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import polars as pl
-import psycopg
 import pytest
 
+from service.demo import OPTIONS, synthetic_loans
+from service.engine import train
 from service.engine.report.export import export
 from service.engine.tree.nodes import BLEND
 from service.errors import Invalid
 from tests.engine.random_models import model_of, random_model
-from tests.engine.random_trees import chain, numeric
+from tests.engine.random_trees import chain, numeric, random_tree
+from tests.engine.report.export import warehouses
 from tests.engine.report.export.cases import CASES, POLICY, assert_same_answers, clashing_names, fan, shaped
 
-TYPES = {pl.String: "text", pl.Float64: "float8", pl.Int64: "bigint", pl.Boolean: "boolean", pl.Date: "date"}
+SLOW = [
+    pytest.param(name, marks=pytest.mark.soak) for name in ("mysql", "spark", "hive text", "hive parquet")
+]
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
-def warehouse(request):
+@pytest.fixture(scope="module", params=["sqlite", "postgres", *SLOW])
+def warehouse(request, tmp_path_factory):
     """Loads a table, and gives the rows of a model's SQL on it."""
-    dialect = request.param
-    if dialect == "sqlite":
-        connection, mark = sqlite3.connect(":memory:"), "?"
-    else:
-        url = request.getfixturevalue("postgres").new_database()
-        connection, mark = psycopg.connect(url, autocommit=True, options="-c jit=off"), "%s"
+    dialect, *arguments = request.param.split()
+    if dialect == "postgres":
+        arguments = [request.getfixturevalue("postgres").new_database()]
+    elif dialect != "sqlite":
+        arguments = [tmp_path_factory.mktemp(dialect), *arguments]
+    with getattr(warehouses, dialect)(*arguments) as rows_of:
 
-    def run(model, frame, **options):
-        columns = ('"' + name.replace('"', '""') + f'" {TYPES[kind]}' for name, kind in frame.schema.items())
-        cursor = connection.cursor()
-        cursor.execute('DROP TABLE IF EXISTS "loan book"')
-        cursor.execute(f'CREATE TABLE "loan book" ({", ".join(columns)})')
-        rows = frame.with_columns(pl.col(pl.Date).cast(pl.String)).rows()
-        cursor.executemany(f'INSERT INTO "loan book" VALUES ({", ".join([mark] * frame.width)})', rows)
-        cursor.execute(export(model, "sql", dialect=dialect, table="loan book", **options).content.decode())
-        names = [column[0] for column in cursor.description]
-        return [dict(zip(names[::-1], row[::-1], strict=True)) for row in cursor.fetchall()]
+        def run(model, frame, **options):
+            sql = export(model, "sql", dialect=dialect, table=warehouses.TABLE, **options).content
+            return rows_of(sql.decode(), frame)
 
-    with closing(connection):
+        run.dialect = dialect
         yield run
 
 
@@ -66,7 +64,42 @@ def test_an_input_may_be_named_like_an_answer(warehouse):
     assert_same_answers(model, frame, warehouse(model, frame))
 
 
+def test_a_32_bit_float_is_the_decimal_that_it_prints_as(warehouse):
+    if warehouse.dialect == "sqlite":
+        pytest.skip("SQLite has only doubles")
+    draw = np.random.default_rng(0)
+    amounts = [draw.lognormal(6, 6, 40).round(places) * draw.choice([-1, 1], 40) for places in (-3, 0, 2, 9)]
+    singles = np.concatenate([[0, 0.55, 0.001, 12345.67, 1048576.25, 123456789], *amounts], dtype=np.float32)
+    decimals = np.unique(singles.astype(str).astype(np.float64))
+    # Each decimal has a leaf to itself.
+    model = fan(numeric("x"), [], [*np.unique([decimals, np.nextafter(decimals - 1e-30, -np.inf)]), np.inf])
+    frame = pl.DataFrame({"x": singles})
+    assert_same_answers(model, frame.cast(pl.String).cast(pl.Float64), warehouse(model, frame))
+    doubles = frame.cast(pl.Float64)  # A double that a float could hold stays what it is.
+    assert_same_answers(model, doubles, warehouse(model, doubles))
+
+
+@pytest.mark.soak
+def test_the_demo_on_32_bit_columns(warehouse):
+    frame = synthetic_loans()
+    model = train(frame, **OPTIONS)
+    singles = frame if warehouse.dialect == "sqlite" else frame.cast({pl.Float64: pl.Float32})
+    assert_same_answers(model, frame, warehouse(model, singles))
+
+
+@pytest.mark.soak
+def test_hundreds_of_small_trees_run_in_the_default_memory(warehouse):
+    trees = [random_tree(seed, "binary", n_classes=0, depth=3, leaf_rate=0) for seed in range(400)]
+    model, frame = (
+        model_of(trees, policy=POLICY, link="logit", base=[0.1], n_classes=2),
+        shaped("binary", 0)[1],
+    )
+    assert_same_answers(model, frame, warehouse(model, frame))
+
+
 def test_infinity_gets_no_answer_and_nan_is_missing(warehouse):
+    if warehouse.dialect == "mysql":
+        pytest.skip("MySQL can hold neither")
     model = fan(numeric("x"), [], [5, float("inf")])
     frame = pl.DataFrame({"x": [1, float("inf"), float("-inf"), float("nan"), None]}, strict=False)
     assert [row["prediction"] for row in warehouse(model, frame)] == [1, None, None, 3, 3]
@@ -110,13 +143,7 @@ def test_names_that_a_database_cannot_tell_apart_are_refused():
     assert b'"AGE"' in export(model, "sql", dialect="postgres").content
 
 
-@pytest.mark.parametrize(
-    ("dialect", "fragments"),
-    [
-        ("mysql", ['t.`a"b ``c```', "'o''brien'", "_utf8mb4 X'615c'", "FROM `db`.`t;x` t"]),
-        ("spark", ['t.`a"b ``c```', r"'o\'brien'", r"'a\\'", r"'\u0024{x}\u003b--'", "FROM `db`.`t;x` t"]),
-    ],
-)
-def test_other_dialects_quote_in_their_own_way(dialect, fragments):
-    sql = export(CASES["words"]()[0], "sql", dialect=dialect, table="db.t;x").content.decode()
-    assert [fragment for fragment in fragments if fragment not in sql] == []
+@pytest.mark.parametrize("dialect", ["mysql", "spark", "hive"])
+def test_a_tables_name_is_quoted_part_by_part(dialect):
+    sql = export(CASES["one_leaf"]()[0], "sql", dialect=dialect, table="db.t;`x").content.decode()
+    assert "FROM `db`.`t;``x` t" in sql
