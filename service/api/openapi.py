@@ -1,5 +1,6 @@
 """The parts of the OpenAPI document that FastAPI cannot infer, since routes read their own bodies."""
 
+import json
 from typing import Any
 
 from fastapi import FastAPI
@@ -29,7 +30,18 @@ def answers(schemas: dict[str, Json]) -> dict[int | str, Json]:
 
 def json_of(kind: type[BaseModel], example: Json) -> Json:
     schema = kind.model_json_schema(ref_template=f"{_SCHEMAS}{{model}}{_SUFFIX}")
+    for model in (schema, *schema.get("$defs", {}).values()):
+        for field in model.get("properties", {}).values():
+            _describe_default(field)
     return {"application/json": {"schema": schema, "example": example}}
+
+
+def _describe_default(field: Json) -> None:
+    """A generated client sends every `default`, which would overwrite what a version inherits or keeps."""
+    if (default := field.pop("default", None)) is not None:
+        field["description"] = (
+            f"{field.get('description', '')} The default is `{json.dumps(default)}`.".lstrip()
+        )
 
 
 def form_of(*required: str, **optional: str) -> Json:
@@ -59,4 +71,5 @@ def _complete(operation: Json, schemas: Json, is_public: bool) -> None:
     operation["responses"].pop("422", None)
     operation["responses"] |= {"4XX": _REFUSAL, "5XX": _REFUSAL}
     for body in operation.get("requestBody", {}).get("content", {}).values():
-        schemas |= {name + _SUFFIX: schema for name, schema in body["schema"].pop("$defs", {}).items()}
+        for name, schema in body["schema"].pop("$defs", {}).items():
+            schemas[name + _SUFFIX] = schema | {"title": name + _SUFFIX}  # Generators name classes by title.

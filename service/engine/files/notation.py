@@ -8,7 +8,15 @@ import numpy as np
 import polars as pl
 
 from service.engine.compiled import Array, in_threads
-from service.engine.files.dates import date_of, orders_shown, read_date, readings, without_times
+from service.engine.files.dates import (
+    FIRST_YEAR,
+    date_of,
+    first_year_of,
+    orders_shown,
+    read_date,
+    readings,
+    without_times,
+)
 from service.engine.files.headers import named_frame
 from service.engine.files.kinds import kind_of_text, likely_type
 from service.engine.files.numbers import Mark, NumberColumn, read_numbers
@@ -85,11 +93,10 @@ def _settle_dates(
     unclear = [text for text in days.unique().drop_nulls() if read_date(text) is None and any(readings(text))]
     if not unclear:
         return texts, orders
-    is_unclear = days.is_in(unclear).fill_null(False)
     if asked is not None:
         orders.add(asked)
     if len(orders) != 1:
-        row = int(is_unclear.arg_true()[0])
+        row = int(days.is_in(unclear).arg_true()[0])
         detail = f"{_cell(name, texts, row, reading)} may have the day or the month first. " + (
             "Other dates there contradict each other or `day_first`. Write them all as YYYY-MM-DD."
             if orders
@@ -97,8 +104,12 @@ def _settle_dates(
         )
         raise Invalid("ambiguous_date", detail, field=name, row=row + 1)
     (day_first,) = orders
-    clear = {text: date_of(read_date(text, day_first) or 0).isoformat() for text in unclear}
-    return days.replace(clear).zip_with(is_unclear, texts), orders
+    # With some cells rewritten, the others might no longer show their century.
+    first_year = first_year_of(days)
+    rewritten = unclear if first_year == FIRST_YEAR else days.unique().drop_nulls()
+    found = {text: read_date(text, day_first, first_year) for text in rewritten}
+    clear = {text: date_of(day).isoformat() for text, day in found.items() if day is not None}
+    return days.replace(clear).zip_with(days.is_in(list(clear)).fill_null(False), texts), orders
 
 
 def _cell(name: str, texts: pl.Series, row: int, reading: Reading) -> str:

@@ -100,6 +100,10 @@ def read_numbers(texts: pl.Series, decimal: Mark = ".") -> Array:
     return NumberColumn(texts).values(decimal)
 
 
+def marks_shown(texts: pl.Series) -> set[Mark]:
+    return NumberColumn(texts).marks()
+
+
 def _read_others(texts: pl.Series, decimal: Mark) -> Array:
     """polars reads the common spellings."""
     numbers = _cast(texts if decimal == "." else _with_points(texts))

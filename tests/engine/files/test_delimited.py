@@ -197,6 +197,11 @@ def test_the_column_or_the_option_settles_day_and_month():
     assert refusal("d,y\n03/04/2024,1\n05/13/2024,1\n", day_first=True).code == "ambiguous_date"
 
 
+def test_a_settled_date_keeps_the_century_of_its_column():
+    births = read("born,y\n03/04/55,1\n13/05/60,1\n14/05/80,1\n")["born"]
+    assert [day.isoformat() for day in births] == ["1955-04-03", "1960-05-13", "1980-05-14"]
+
+
 @pytest.mark.parametrize(
     ("header", "values", "encoding"),
     [

@@ -152,6 +152,18 @@ def required(shape):
     return random_model(0, shape, columns, POLICY, depth=2), random_table()
 
 
+def warned_off_the_paths():
+    """A stated range and a code that training never saw, on inputs that no test reads."""
+    columns = [
+        numeric("x"),
+        numeric("age", range=(18, 70), special=[-1], counts=[5, 5, 0]),
+        numeric("score", special=[-9999, 5], counts=[5, 0, 5, 0]),
+    ]
+    model = model_of([chain(1)], columns, {"decline": 0.999})
+    rows = [(1, age, score) for age in (15, 18, 70, 71, -1, None) for score in (-9999, 5, 7, 900, None)]
+    return model, pl.DataFrame(rows, ["x", "age", "score"], orient="row")
+
+
 def one_leaf():
     return random_model(0, "binary", policy={"decline": 0.99}, depth=0), random_table(5)
 
@@ -202,6 +214,7 @@ SYNTHETIC = {
     "whole numbers": partial(typed_levels, ["1", "10"], [1, 10, 100, None]),
     "floats": partial(typed_levels, ["1", "2.5", "10"], [1.0, 2.5, 10.0, 3.0, None]),
     **{build.__name__: build for build in (many_trees, deep, hard_numbers, dates, one_leaf)},
+    "warned off the paths": warned_off_the_paths,
     **{f"required {shape}": partial(required, shape) for shape in ("binary", "blend")},
 }
 REFERENCE = {

@@ -84,8 +84,8 @@ def mysql(folder):
 
 
 def _pyspark():
-    if not shutil.which("java"):
-        pytest.skip("Java is not installed")
+    if not shutil.which("javac"):
+        pytest.skip("A JDK is not installed")
     return pytest.importorskip("pyspark")
 
 
@@ -113,14 +113,22 @@ def spark(folder):
 def hive(folder, storage):
     """Hive's own compiler and operators, from among Spark's jars. A query with no shuffle needs no cluster."""
     jars = Path(_pyspark().__file__).with_name("jars")
-    from py4j.java_gateway import JavaGateway
+    from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 
+    # Hive's list of functions refers to this type of its LLAP server, which Spark leaves out.
+    source = folder / "LlapSigner.java"
+    source.write_text(
+        "package org.apache.hadoop.hive.llap.security; public interface LlapSigner { interface Signable {} }"
+    )
+    subprocess.run(["javac", "-d", folder, source], check=True)
     opens = [
         f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in ("net", "lang", "util", "nio")
     ]
-    gateway = JavaGateway.launch_gateway(
-        classpath=f"{jars}/*", javaopts=[*opens, f"-Dderby.system.home={folder}"], die_on_exit=True
+    port, process = launch_gateway(
+        classpath=f"{jars}/*:{folder}", javaopts=opens, cwd=folder, die_on_exit=True, return_proc=True
     )
+    # Hive's session belongs to one thread, and releasing objects would open a connection with another.
+    gateway = JavaGateway(gateway_parameters=GatewayParameters(port=port, enable_memory_management=False))
     package = gateway.jvm.org.apache.hadoop.hive
     settings = package.conf.HiveConf()
     for name, value in {
@@ -128,11 +136,14 @@ def hive(folder, storage):
         "hive.exec.scratchdir": f"{folder}/scratch",
         "hive.exec.local.scratchdir": f"{folder}/local",
         "hive.metastore.schema.verification": "false",
+        "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:metastore;create=true",
         "datanucleus.schema.autoCreateAll": "true",
+        "hive.resultset.use.unique.column.names": "false",
         "hive.cbo.enable": "false",  # Calcite is not among the jars.
     }.items():
         settings.set(name, value)
     package.ql.session.SessionState.start(settings)
+    package.ql.metadata.Hive.get(settings)  # The driver would wait for ever after a failure here.
     driver = package.ql.Driver(settings)
     driver.setMaxRows(1_000_000)
     places = (folder / f"table{number}" for number in itertools.count())
@@ -159,7 +170,9 @@ def hive(folder, storage):
     try:
         yield run
     finally:
-        gateway.shutdown()
+        gateway.close()
+        process.stdin.close()  # which ends it
+        process.wait()
 
 
 def _hive_text(frame, path):
@@ -173,6 +186,8 @@ def _hive_text(frame, path):
 
 
 def _hive_parquet(frame, path):
+    if " " in "".join(frame.columns):
+        pytest.skip("Hive cannot read a Parquet column whose name has a space")
     frame.write_parquet(path, compression="uncompressed")
     return "STORED AS PARQUET"
 
