@@ -7,11 +7,11 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 run: .venv/has-service
 	$(BIN)/whytree serve --demo $(ARGS)
 
-test: .venv/has-test
+test: .venv/has-test .venv/generator
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-soak: .venv/has-test
-	$(BIN)/pytest --numprocesses 2 -m soak $(ARGS)
+soak: .venv/has-test .venv/has-soak .venv/mysql
+	PATH="$$PATH:$(CURDIR)/.venv/mysql/bin" $(BIN)/pytest --numprocesses 2 -m soak $(ARGS)
 
 bench: .venv/has-test .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -23,7 +23,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "whytree needs Python 3.11 or later. Name one, as in: make run PYTHON=python3.12")'
+	@$(PYTHON) .ci/check_platform.py
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/has-service: pyproject.toml constraints.txt | $(BIN)/python
@@ -35,3 +35,12 @@ $(BIN)/python:
 	@echo "Installing whytree and its $* tools into .venv"
 	$(INSTALL) --editable '.[$*]'
 	@touch $@
+
+# The client generator needs older libraries than whytree does.
+.venv/generator: | $(BIN)/python
+	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet --disable-pip-version-check openapi-python-client==0.29.1 \
+		|| { rm -rf $@; exit 1; }
+
+.venv/mysql: | $(BIN)/python
+	@if command -v micromamba >/dev/null; then micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge mysql-server=9.6; \
+	else echo "Without micromamba, the MySQL tests run only if mysqld is on the PATH."; fi

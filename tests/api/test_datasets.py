@@ -53,6 +53,20 @@ def test_the_query_says_how_to_read_a_file(sqlite_server, name):
     refused(api.post("/datasets", data={"encoding": "cp1252"}, files={"file": file}), 422, "bad_form")
 
 
+def test_the_query_takes_hives_text_and_several_markers(sqlite_server):
+    query = "header_line=0&delimiter=soh&missing=-999&missing=unknown"
+    dataset = ok(sqlite_server.http.post(f"/datasets?{query}", content="-999\1a\n5\1unknown\n6\1b\n"), 201)
+    assert [(c["name"], c["missing"]) for c in dataset["columns"]] == [("column_1", 1), ("column_2", 1)]
+    assert dataset["reading"]["missing"] == ["-999", "unknown"]
+
+
+def test_a_huge_cell_is_cut_short_in_the_profile(sqlite_server):
+    huge = "x" * 1_000_000
+    response = sqlite_server.http.post("/datasets", content=f"note,y\n{huge},1\n{huge.upper()},2\n")
+    assert ok(response, 201)["columns"][0]["top"] == [{"value": "X" * 500 + "…", "count": 2}]
+    assert len(response.content) < 10_000
+
+
 def test_deleting_a_dataset_keeps_its_model(server, name):
     api = server.http
     id = upload(api)

@@ -70,5 +70,5 @@ def test_it_trains_revises_and_predicts(generated, sqlite_server, name):
 
         body = models.TrainJsonTrainRequest(name=name, target="status", dataset=dataset, based_on=f"{name}:2")
         assert call("jobs.train", body=body, wait=400).status == "succeeded"
-        options = call("models.read_card", f"{name}:3").options
-        assert (options.algorithm, options.columns["income"].required) == ("c4.5", True)
+        card = call("models.read_card", f"{name}:3")
+        assert (card.algorithm, card.inputs[0].name, card.inputs[0].required) == ("c4.5", "income", True)

@@ -50,7 +50,7 @@ function readingOptions() {
     "div.fields",
     field(t("Encoding"), input({ name: "encoding", placeholder })),
     field(t("Delimiter"), choice("delimiter", Object.entries(DELIMITERS))),
-    field(t("Header line"), numberInput({ name: "header_line", min: 1, step: 1, placeholder })),
+    field(t("Header line"), numberInput({ name: "header_line", min: 0, step: 1, placeholder })),
     field(t("Sheet"), input({ name: "sheet", placeholder })),
     field(
       t("Decimal mark"),

@@ -35,7 +35,10 @@ _OTHERS = [
 _ROWS = re.compile(rb"\s*\[\s*(?:[\[{\]]|/[/*])")
 _OBJECT = re.compile(rb'\s*\{\s*(?:["}]|/[/*])')
 _WHOLE_LINE = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
-_COMMENTS = re.compile(rb"(?:\s*+(?:(?://|#)[^\r\n]*+|/\*(?s:.*?)\*/))*+")
+# Comments, a Markdown fence, or a few lines of any kind above a list of objects.
+_PREAMBLE = re.compile(
+    rb'(?:[^\r\n\[{]*+[\r\n]++){1,5}(?=\[\s*\{\s*")|(?:\s*+(?:(?://|#|```)[^\r\n]*+|/\*(?s:.*?)\*/))*+'
+)
 
 
 def binary_format(head: bytes) -> Format | None:
@@ -47,8 +50,8 @@ def binary_format(head: bytes) -> Format | None:
 
 
 def text_format(text: Buffer) -> Format:
-    """JSON below a comment is still JSON, whose reader will name the fault."""
-    start = comments.end() if (comments := _COMMENTS.match(text)) else 0
+    """JSON below other text is still JSON, whose reader will name the fault."""
+    start = preamble.end() if (preamble := _PREAMBLE.match(text)) else 0
     if _OBJECT.match(text, start):
         return "jsonl" if _WHOLE_LINE.match(text, start) else "json"
     return "json" if _ROWS.match(text, start) else "csv"

@@ -76,6 +76,8 @@ def find_header(rows: Sequence[Row], lines: Sequence[int], asked: int | None) ->
             f"Set `header_line` to {first} or {second}, and the other is skipped."
         )
         raise Invalid("ambiguous_header", detail, field="header_line", line=second)
+    if body < len(rows) and _is_rule(rows[body]):
+        body += 1
     names = list(rows[index])
     if index and len(above := filled(rows[index - 1])) > 1 and not any(map(_is_label_or_value, above)):
         # A name that spans two header rows stands in the upper one.
@@ -139,11 +141,16 @@ def _count_up(numbers: list[str]) -> bool:
 
 def _has_names(rows: Sequence[Row], index: int, header: Row) -> bool:
     """Whether a row below the header has words above the numbers, and nothing that recurs."""
-    if index + 2 >= len(rows) or rows[index] == header:
+    if index + 2 >= len(rows) or rows[index] == header or _is_rule(rows[index]):
         return False
     row, body = rows[index], _body(rows[index + 1 :], header)
     values = len(_values(row))
     return values * 2 < len(row) and not body.recurring(row) and body.agreement(row).count(False) > values
+
+
+def _is_rule(row: Row) -> bool:
+    """Dashes alone: a line under the names, or units where there are none."""
+    return bool(cells := filled(row)) and not "".join(cells).strip("-–—=+ ")
 
 
 def _body(rows: Sequence[Row], header: Row) -> Body:

@@ -57,6 +57,8 @@ def _parsed(text: bytes | str, line: int | None = None) -> Any:
         advice = "Send a list of flat objects, or one object a line."
         if place and _is_comment(text, int(place[1]), int(place[2])):
             advice = "A comment starts there, and JSON has none. Remove it."
+        elif line == 1 and text[:20].lstrip()[:1] not in (b"[", b"{", "[", "{"):
+            advice = "Remove whatever stands before the first bracket, and after the last."
         detail = f"Line {line} is not valid JSON: {cause}. {advice}"
         raise Invalid("invalid_json", detail, line=line) from None
 

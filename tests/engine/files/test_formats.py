@@ -189,6 +189,8 @@ def test_a_sas_file_reads_as_pandas_reads_it():
         (b'# exported today\n{"a": 1, "b": 2}\n{"a": 1, "b": 2}\n', "Line 1 .* comment"),
         (b'/* two\nlines */\n[{"a": 1}]', "Line 1 .* comment"),
         (b'[\n  // first\n  {"a": 1}\n]', "Line 2 .* comment"),
+        (b'```json\n[{"a": 1}, {"a": 2}]\n```\n', "before the first bracket"),
+        (b'Here it is:\n\n[\n  {"a": 1}\n]', "before the first bracket"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -95,6 +95,11 @@ def test_two_header_rows_are_asked_about(saved, headers, line):
     assert read_table(data, ReadOptions(header_line=1))[1].extra_header_rows == 1
 
 
+@pytest.mark.parametrize("dashes", [[None, None, "-", "-", None], ["-----"] * 5])
+def test_a_row_of_dashes_under_the_names_is_skipped(saved, dashes):
+    assert read(saved([NAMES, dashes, *ROWS])) == table()
+
+
 def test_a_name_may_be_merged_over_two_header_rows():
     headers = [["id", "Applicant", None, None, "status"], [None, "job", "income", "debt"]]
     data = workbook(data=headers + ROWS, merged=[(0, 1, 0, 0), (0, 0, 1, 3), (0, 1, 4, 4)])

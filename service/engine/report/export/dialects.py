@@ -28,7 +28,7 @@ class Dialect:
     text: str
     without_end: str
     translate: str = "TRANSLATE({0}, {1}, {2})"  # none where REPLACE must be nested
-    long_sum: str = ""  # of a list of terms, from left to right; none where a chain of + will do
+    long: str = "{0}"  # wraps a long expression
     infinity: str = ""  # none where a column cannot hold it
     greatest: str = "GREATEST"
     double_type: str = "DOUBLE"
@@ -179,15 +179,15 @@ _SPARK = Dialect(
     text=f"REGEXP_REPLACE(CAST({{0}} AS STRING), {_hive_string(_AROUND)}, '')",
     without_end="REGEXP_REPLACE({0}, '[{1}]+$', '')",
     infinity="CAST('Infinity' AS DOUBLE)",
-    # Spark generates code for a chain of + in memory that grows as its square. A fold is interpreted.
-    long_sum="AGGREGATE(ARRAY({0}), 0D, (total, term) -> total + term)",
+    # Spark compiles an expression in memory that grows as the square of its length, but interprets a sort.
+    long="ARRAY_SORT(ARRAY({0}))[0]",
     nests_with=False,
 )
 # Hive has no TYPEOF, but a whole number loses its last digit when it shares a type with a FLOAT.
 _HIVE = replace(
     _SPARK,
     title="Hive",
-    long_sum="",
+    long="{0}",
     number=_java_number(
         "CAST({0} AS STRING) = 'NaN'",
         f"CAST(COALESCE({_WHOLE_FLOATS + 1}, {{0}}) AS DOUBLE) > {_WHOLE_FLOATS}",

@@ -23,7 +23,7 @@ from service.engine.report.export.syntax import (
 SOURCE = "t"
 
 _DEFINED = re.compile(r"wt(\d{1,9})_")
-_SHORT_SUM = 4
+_LONG = 10_000  # characters of an expression
 _GROUP = 50  # of terms that are joined, which counts toward a database's limit of depth or of arguments
 
 
@@ -48,6 +48,8 @@ class SqlSyntax(Syntax):
         )
         self._step_of[number] = step
         name = Name(f"wt{number}_" + re.sub(r"[\W\U00010000-\U0010ffff]", "", label)[:16])
+        if len(expression) > _LONG:
+            expression = self._dialect.long.format(expression)
         self.steps[step].append(f"{expression} AS {self.value(name)}")
         return name
 
@@ -74,8 +76,6 @@ class SqlSyntax(Syntax):
             if len(arguments) > _GROUP:
                 return self.call("max", *(self.call("max", *group) for group in _groups(arguments)))
             return f"{self._dialect.greatest}({', '.join(arguments)})"
-        if function == "+" and len(arguments) > _SHORT_SUM and self._dialect.long_sum:
-            return self._dialect.long_sum.format(",\n    ".join(arguments))
         # Only a product's first factor is ever a product, so it needs no brackets, which would pile up.
         joined = f"\n    {function} " if function == "+" and len(arguments) > 2 else f" {function} "
         return joined.join(arguments) if function == "*" else f"({joined.join(arguments)})"

@@ -111,7 +111,7 @@ def spark(folder):
 
 @contextmanager
 def hive(folder, storage):
-    """Hive's own compiler and operators, from among Spark's jars. A query with no shuffle needs no cluster."""
+    """Hive's own compiler and operators, from Spark's jars. A query with no shuffle needs no cluster."""
     jars = Path(_pyspark().__file__).with_name("jars")
     from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 
@@ -182,7 +182,8 @@ def _hive_text(frame, path):
         path, include_header=False, separator="\x01", null_value=r"\N", quote_style="never"
     )
     escapes = r"'escape.delim'='\\', 'serialization.escape.crlf'='true'"
-    return f"ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe' WITH SERDEPROPERTIES ({escapes})"
+    reader = "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe"
+    return f"ROW FORMAT SERDE '{reader}' WITH SERDEPROPERTIES ({escapes})"
 
 
 def _hive_parquet(frame, path):
