@@ -48,7 +48,7 @@ def _within(limits: Limits, source: pl.LazyFrame) -> pl.DataFrame:
         size += max(int(batch.estimated_size()), sum(cells.item() for cells in texts))
         limits.check_size(size, "The unpacked table")
         batches.append(batch)
-    return pl.concat(batches)
+    return pl.concat(batches) if batches else pl.DataFrame()
 
 
 def _too_precise(data: bytes) -> Invalid | None:
