@@ -233,11 +233,12 @@ def _read_numbers(
             if seen[column] & ~(_READ_BY_KERNEL | LONG | INEXACT):
                 continue
             block, look = values[column][first_row + first : first_row + first + len(rows)], seen[column]
+            begins, ends = rows[:, column], rows[:, column + 1]
             for row in range(len(rows)):
-                start = signed(rows[row, column])
+                start = signed(begins[row])
                 is_inside = start + WORD <= len(text)
                 words[row] = load_word(text, start) if is_inside else np.uint64(0)
-                lengths[row] = rows[row, column + 1] - start - 1 if is_inside else WORD + 1
+                lengths[row] = ends[row] - start - 1 if is_inside else WORD + 1
             short_numbers(words, lengths, block, looks)
             for row in range(len(rows)):
                 if looks[row] == TEXT:
@@ -250,24 +251,20 @@ def _read_numbers(
 @kernel
 def _copy_texts(text: Array, starts: Array, columns: Array, content: Array, offsets: Array) -> None:
     """Lay out each column's cells end to end in `content`, with Arrow's `offsets` (columns, rows + 1)."""
-    for index in range(len(columns)):
-        offsets[index, 0] = _SPARE if index else 0
-    for block in range(0, len(starts), BLOCK):
+    offsets[:, 0] = 0
+    for row in range(len(starts)):
         for index in range(1, len(columns)):
-            column, size = np.uint64(columns[index - 1]), 0
-            for row in range(block, min(block + BLOCK, len(starts))):
-                size += (
-                    signed(starts[np.uint64(row), column + np.uint64(1)]) - starts[np.uint64(row), column] - 1
-                )
-            offsets[index, 0] += size
+            column = np.uint64(columns[index - 1])
+            offsets[index, 0] += signed(starts[row, column + np.uint64(1)]) - starts[row, column] - 1
     for index in range(1, len(columns)):
-        offsets[index, 0] += offsets[index - 1, 0]
-    for block in range(0, len(starts), BLOCK):
+        offsets[index, 0] += offsets[index - 1, 0] + _SPARE
+    for first in range(0, len(starts), BLOCK):
+        rows = starts[first : first + BLOCK]
         for index in range(len(columns)):
-            end, column = offsets[index, block], columns[index]
-            for row in range(block, min(block + BLOCK, len(starts))):
-                end = _copy_cell(text, _cell(text, starts, row, column), content, end)
-                offsets[np.uint64(index), np.uint64(row + 1)] = end
+            column, own = columns[index], offsets[index][first:]
+            end = own[0]
+            for row in range(len(rows)):
+                own[row + 1] = end = _copy_cell(text, _cell(text, rows, row, column), content, end)
 
 
 @inlined
