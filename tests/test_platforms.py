@@ -52,5 +52,6 @@ def test_a_file_is_read_on_a_processor_without_avx(tmp_path):
     script += r"print(read_table(b'a,b' + b'\n1.5,x' * 99)[0]['a'].sum())"
     # The emulator shows the host's /proc/cpuinfo, so polars is told what it would take by itself.
     environment = os.environ | {"POLARS_PREFER_PKG": "compat", "NUMBA_CACHE_DIR": str(tmp_path)}
+    environment.pop("OPENBLAS_CORETYPE", None)  # It would name the host's processor.
     command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", script]
     assert subprocess.run(command, env=environment, capture_output=True, check=True).stdout == b"148.5\n"
