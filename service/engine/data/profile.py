@@ -17,6 +17,7 @@ from service.engine.data.notice import Notice
 from service.engine.data.table import kind_of, refuse_strays
 from service.engine.files.cells import plain
 from service.engine.files.kinds import ColumnType
+from service.engine.files.views import short_levels
 from service.errors import Invalid
 
 _TOP = MOST_NUMBERED_CLASSES
@@ -76,7 +77,7 @@ def _profile_column(name: str, cells: Cells) -> tuple[ColumnProfile, list[Notice
 
 
 def _level_figures(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice]]:
-    counts = as_series(cells).alias("value").value_counts().drop_nulls()
+    counts = _value_counts(as_series(cells))
     unmerged = counts.clear()
     if len(counts) > _MOST_TO_MERGE:  # names or ids, whose rarer spellings are not worth seconds
         counts = counts.sort("count", descending=True, maintain_order=True)
@@ -89,6 +90,12 @@ def _level_figures(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice
         "distinct": len(levels) + len(unmerged),
         "top": [Frequent(value=_clipped(level), count=count) for level, count in levels.most_common(_TOP)],
     }, [notice.model_copy(update={"detail": _clipped(notice.detail, 4 * _LONGEST)}) for notice in notices]
+
+
+def _value_counts(cells: pl.Series) -> pl.DataFrame:
+    if cells.dtype == pl.String and (few := short_levels(cells)):
+        return pl.DataFrame({"value": few[0], "count": few[2]})
+    return cells.alias("value").value_counts().drop_nulls()
 
 
 def _clipped(text: str, most: int = _LONGEST) -> str:

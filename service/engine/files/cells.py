@@ -12,6 +12,7 @@ import polars as pl
 from service.engine.compiled import Array
 from service.engine.files import dtypes
 from service.engine.files.floats import widened
+from service.engine.files.views import short_levels
 from service.errors import Invalid
 
 # What programs write for a null. Nobody names a category so, whereas NA is Namibia.
@@ -25,7 +26,6 @@ MARKERS = frozenset(
 # Numbers and dates are read into floats: NaN where a cell is missing, and this where it is unreadable.
 UNREADABLE = np.inf
 
-_FEW = 8
 
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
     "−￥￡’\xa0\u202f\u2009\u3000", "-¥£'    "
@@ -57,28 +57,14 @@ def spread(length: int, most: int) -> Array:
 
 def factorize(cells: pl.Series) -> tuple[list[Any], Array]:
     """The distinct values, then None; and each cell's position in that list."""
-    if cells.dtype == pl.String and (few := _factorize_few(cells)):
-        return few
+    if cells.dtype == pl.String and (few := short_levels(cells)):
+        return [*few[0], None], few[1].astype(np.intp)
     distinct = cells.unique().drop_nulls()
     if cells.dtype == pl.String:
         codes = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.UInt32)
     else:
         codes = cells.replace_strict(distinct, np.arange(len(distinct), dtype=np.uint32), default=None)
     return [*distinct.to_list(), None], codes.fill_null(len(distinct)).to_numpy().astype(np.intp)
-
-
-def _factorize_few(texts: pl.Series) -> tuple[list[Any], Array] | None:
-    """For labels and flags. One hashing of every cell costs as much as ten comparisons."""
-    if len(texts) < 10_000:
-        return None
-    seen = texts.gather(spread(len(texts), 256)).drop_nulls().unique(maintain_order=True).to_list()
-    if len(seen) > _FEW:
-        return None
-    codes = np.full(len(texts), len(seen), np.uint8)
-    for code, text in enumerate(seen):
-        codes -= texts.eq_missing(text).to_numpy() * np.uint8(len(seen) - code)
-    is_all = np.count_nonzero(codes == len(seen)) == texts.null_count()
-    return ([*seen, None], codes.astype(np.intp)) if is_all else None
 
 
 def read_distinct(texts: pl.Series, read: Callable[[str], float | None]) -> Array:

@@ -1,12 +1,10 @@
 """Compiled reading of plain numbers, such as 12, -1.5 and 1,5. `numbers` reads every other spelling."""
 
-from itertools import islice
-
-import nanoarrow
 import numpy as np
 import polars as pl
 
 from service.engine.compiled import Array, inlined, kernel, subroutine
+from service.engine.files.views import SHORT, TEXT_AT, VIEW_BYTES, chunks_of, is_valid, length_of
 from service.engine.files.words import WORD, load_word, signed
 
 # What a cell looks like, as bits, so that a column's look is the union of its cells'. An empty cell has none.
@@ -25,7 +23,6 @@ _TENS = 10.0 ** np.arange(_EXACT_DIGITS + 1)
 _u = np.uint64
 _BYTE, _ONES = _u(0xFF), _u(0x01010101_01010101)
 _ZEROS, _NINE_TO_TOP = _ONES * _u(_ZERO), _ONES * _u(127 - 9)
-_VIEW_BYTES, _INLINE_BYTES = 16, 12
 
 
 @inlined
@@ -110,11 +107,9 @@ def _is_exponent(text: Array, at: int, stop: int) -> bool:
 
 def plain_numbers(texts: pl.Series) -> tuple[Array, Array]:
     """Each cell's value and look. A null has no look, and a cell of over 12 bytes is `TEXT`."""
-    values, looks, done = np.empty(len(texts)), np.empty(len(texts), np.uint8), 0
-    for chunk in nanoarrow.c_array_stream(texts) if len(texts) else ():
-        validity, views = (np.frombuffer(part, np.uint8) for part in islice(chunk.view().buffers, 2))
-        rows = slice(done, done := done + len(chunk))
-        _read_views(views, validity, chunk.offset, values[rows], looks[rows], *scratch())
+    values, looks = np.empty(len(texts)), np.empty(len(texts), np.uint8)
+    for rows, chunk in chunks_of(texts):
+        _read_views(*chunk, values[rows], looks[rows], *scratch())
     return values, looks
 
 
@@ -127,16 +122,14 @@ def scratch() -> tuple[Array, Array]:
 def _read_views(
     views: Array, validity: Array, offset: int, values: Array, looks: Array, words: Array, lengths: Array
 ) -> None:
-    """Arrow's view of a short text is its length in four bytes, and then the text itself."""
     for first in range(0, len(values), BLOCK):
         block, seen = values[first : first + BLOCK], looks[first : first + BLOCK]
         for row in range(len(block)):
-            slot = offset + first + row
-            is_valid = validity[_u(slot >> 3)] >> (slot & 7) & 1 if len(validity) else 1
-            words[row] = load_word(views, slot * _VIEW_BYTES + 4)
-            lengths[row] = signed(np.uint32(load_word(views, slot * _VIEW_BYTES))) * is_valid
+            view = offset + first + row
+            words[row] = load_word(views, view * VIEW_BYTES + TEXT_AT)
+            lengths[row] = length_of(views, view) * is_valid(validity, view)
         short_numbers(words, lengths, block, seen)
         for row in range(len(block)):
-            if seen[row] == TEXT and lengths[row] <= _INLINE_BYTES:
-                start = (offset + first + row) * _VIEW_BYTES + 4
+            if seen[row] == TEXT and lengths[row] <= SHORT:
+                start = (offset + first + row) * VIEW_BYTES + TEXT_AT
                 block[row], seen[row] = plain_number(views, start, start + lengths[row])

@@ -88,7 +88,7 @@ def read_columns(parts: list[Part]) -> list[pl.Series]:
             return pl.Series(values[at], nan_to_null=True).cast(dtypes[at])
         return texts[at] if dtypes[at] == pl.String else texts[at].str.strip_chars().cast(dtypes[at])
 
-    return in_threads(column, range(width))
+    return in_threads(column, range(width)) if len(parts) > 1 else list(map(column, range(width)))
 
 
 def _dtype(look: int) -> pl.DataType:

@@ -98,9 +98,20 @@ def test_the_type_of_a_column_of_text(texts, expected):
     assert kind_of_text(pl.Series(texts)).type == expected
 
 
-@pytest.mark.parametrize("rare", [[], [None], ["unsure"], ["unsure", None]])
+@pytest.mark.parametrize(
+    "rare",
+    [
+        [],
+        [None],
+        ["unsure", None],
+        ["twelve bytes"],
+        ["thirteen byte"],
+        *(list(map(str, range(n))) for n in (252, 253)),
+    ],
+)
 def test_a_long_column_of_few_texts_is_factorized_without_losing_a_rare_one(rare):
     texts = ["good", "bad", ""] * 2000 + rare + ["good"] * 6000
-    distinct, codes = factorize(pl.Series(texts))
+    chunked = pl.concat([pl.Series(["cut off", None, *texts[:7000]]), pl.Series(texts[7000:])])[2:]
+    distinct, codes = factorize(chunked)
     assert [distinct[code] for code in codes] == texts
     assert distinct[-1] is None and len(distinct) == len({*texts, None})

@@ -1,0 +1,86 @@
+"""A column of text as polars holds it: Arrow's views, of 16 bytes a cell.
+
+A view has the text's length in four bytes, and then, if it is short, the text itself, padded with zeros.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import nanoarrow
+import numpy as np
+import polars as pl
+
+from service.engine.compiled import Array, inlined, kernel
+from service.engine.files.words import WORD, load_word, signed
+
+VIEW_BYTES, TEXT_AT, SHORT = 16, 4, 12
+
+_MOST_LEVELS = 255  # With the null, a code fits a byte.
+_SLOT_BITS = 12
+_MIX = np.uint64(0x9E3779B9_7F4A7C15)
+
+
+class Chunk(NamedTuple):
+    views: Array
+    validity: Array  # a bit for each view; empty if no cell is null
+    offset: int  # the chunk's first view
+
+
+def chunks_of(texts: pl.Series) -> Iterator[tuple[slice, Chunk]]:
+    """Each stretch of rows, without a copy."""
+    done = 0
+    for array in nanoarrow.c_array_stream(texts) if len(texts) else ():
+        validity, views = (np.frombuffer(part, np.uint8) for part in islice(array.view().buffers, 2))
+        yield slice(done, done := done + len(array)), Chunk(views, validity, array.offset)
+
+
+@inlined
+def is_valid(validity: Array, view: int) -> int:
+    return signed(validity[np.uint64(view >> 3)] >> (view & 7) & 1) if len(validity) else 1
+
+
+@inlined
+def length_of(views: Array, view: int) -> int:
+    return signed(np.uint32(load_word(views, view * VIEW_BYTES)))
+
+
+def short_levels(texts: pl.Series) -> tuple[list[str], Array, Array] | None:
+    """The distinct texts, each cell's position among them or else their number, and the cells of each text.
+
+    None unless they are few and short, as labels and flags are. For those it is four times as fast as polars.
+    """
+    codes, slots = np.empty(len(texts), np.uint8), np.full(1 << _SLOT_BITS, _MOST_LEVELS, np.uint8)
+    keys, counts = np.zeros((_MOST_LEVELS, 2), np.uint64), np.zeros(_MOST_LEVELS, np.int64)
+    if not all(_encode(*chunk, codes[rows], slots, keys, counts) for rows, chunk in chunks_of(texts)):
+        return None
+    found = np.count_nonzero(counts)
+    levels = [view[TEXT_AT : TEXT_AT + view[0]].decode() for view in map(np.ndarray.tobytes, keys[:found])]
+    return levels, np.minimum(codes, int(found), out=codes), counts[:found]
+
+
+@kernel
+def _encode(
+    views: Array, validity: Array, offset: int, codes: Array, slots: Array, keys: Array, counts: Array
+) -> bool:
+    """`slots` is a hash table of codes, and `keys` has each code's view. Return whether every cell fits."""
+    found = 0
+    for count in counts:
+        found += count > 0
+    for row in range(len(codes)):
+        code, at = _MOST_LEVELS, (offset + row) * VIEW_BYTES
+        if is_valid(validity, offset + row):
+            low, high = load_word(views, at), load_word(views, at + WORD)
+            slot = signed((low * _MIX + high) * _MIX >> np.uint64(64 - _SLOT_BITS))
+            code = signed(slots[slot])
+            while code < found and (keys[code, 0] != low) | (keys[code, 1] != high):
+                slot = (slot + 1) % len(slots)
+                code = signed(slots[slot])
+            if code == _MOST_LEVELS:
+                if found == _MOST_LEVELS or length_of(views, offset + row) > SHORT:
+                    return False
+                code, found = found, found + 1
+                slots[slot], keys[code, 0], keys[code, 1] = code, low, high
+            counts[code] += 1
+        codes[row] = code
+    return True
