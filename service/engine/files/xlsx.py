@@ -2,6 +2,7 @@
 
 import io
 import re
+import string
 import zipfile
 from collections.abc import Iterator
 from typing import IO
@@ -11,8 +12,9 @@ from service.engine.files.settings import Limits
 from service.errors import Invalid
 
 _CELL_BYTES = 32  # in the reader, which loads a sheet as a full rectangle however few its values are
+_DIGITS, _LETTERS = string.digits.encode(), string.ascii_letters.encode()
 _REFERENCE = rb"""\sr\s*=\s*["']"""
-_FILLED = re.compile(rb"""r\s*=\s*["']([A-Za-z]{1,7})([0-9]{1,10})["'][^<>]*+(?<!/)>""")
+_FILLED = re.compile(rb"""r\s*=\s*["']([A-Za-z]{1,7}+[0-9]{1,10}+)["'][^<>]*+(?<!/)>""")
 _BARE = re.compile(rb"<(?:\w+:)?c(?=[\s>/])(?![^<>]*" + _REFERENCE + rb")")
 _ROW = re.compile(rb"<(?:\w+:)?row\b(?:[^<>]*" + _REFERENCE + rb"([0-9]{1,10}))?")
 _FORMULA = re.compile(
@@ -40,12 +42,12 @@ def _extent(content: IO[bytes]) -> tuple[int, int]:
     """At least as far as a sheet's values reach. A cell without a reference follows the one before it."""
     rows, names, bare, row = 0, {b"A"}, 0, 0
     for block in _blocks(content):
-        if cells := _FILLED.findall(block):
-            letters, numbers = zip(*cells, strict=True)
-            names.update(map(bytes.upper, set(letters)))
-            rows = max(rows, *map(int, set(numbers)))
+        if cells := b" ".join(_FILLED.findall(block)).upper():
+            names.update(cells.translate(None, _DIGITS).split())
+            rows = max(rows, *map(int, set(cells.translate(None, _LETTERS).split())))
         stretches = _ROW.split(block)
-        has_bare = bool(_BARE.search(block))
+        is_usual = block.count(b"<c") == block.count(b'<c r="') and b":c" not in block
+        has_bare = not is_usual and _BARE.search(block)
         for number, text in zip(stretches[1::2], stretches[2::2], strict=True):
             row = int(number or row + 1)
             if has_bare and (count := len(_BARE.findall(text))):
@@ -81,7 +83,7 @@ def uncomputed_cells(data: bytes, sheet: str) -> list[tuple[int, str]]:
     are_zeros = b'fullCalcOnLoad="1"' in book and all(value == b"0" for _, value in formulas)
     tags = (tag for tag, value in formulas if are_zeros or not (value or b'"str"' in tag))
     places = filter(None, (_FILLED.search(tag + b">") for tag in tags))
-    return [(int(place[2]), (place[1] + place[2]).decode()) for place in places]
+    return [(int(place[1].lstrip(_LETTERS)), place[1].decode()) for place in places]
 
 
 def _part_of(sheet: str, book: bytes, archive: zipfile.ZipFile) -> str:
