@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import polars as pl
+
 from service.demo import OPTIONS, synthetic_loans
 from service.engine import train, warm_up
 from service.engine.explain import warm_up as answering
@@ -29,6 +31,8 @@ def compile_all() -> None:
     loans = synthetic_loans()
     loans[0, "income"] = None
     frame, _ = read_table(loans.write_csv().encode(), ReadOptions(), Limits())
+    read_table(b"amount;rate\n1,5;2\n")  # Numbers that stay text have a loop of their own,
+    train(loans.cast({"debt_ratio": pl.Float32}), **OPTIONS)  # and so have 32-bit floats.
     for options in _TRAININGS:
         model = train(frame, **options)
         model.predict(frame)

@@ -78,8 +78,8 @@ export const chinese = {
   "Cross-validating": "正在交叉验证",
   "cross-validation": "交叉验证",
   "Cross-validation": "交叉验证",
-  "CSV, Excel, Parquet or JSON, with a row for each case and a column for its outcome.":
-    "支持 CSV、Excel、Parquet 和 JSON。每行一个样本，其中一列是结果。",
+  "CSV, Excel, Parquet, JSON or SAS, with a row for each case and a column for its outcome.":
+    "支持 CSV、Excel、Parquet、JSON 和 SAS。每行一个样本，其中一列是结果。",
   "Cumulative share": "累计占比",
   "Cut on {0}": "{0} 的切分点",
   "Cut-offs": "决策阈值",
@@ -180,6 +180,7 @@ export const chinese = {
   "Measuring": "正在计算指标",
   "Method": "方式",
   "missing value": "缺失值",
+  "Missing marker": "缺失值标记",
   "Missing": "缺失率",
   "Model name": "模型名称",
   "Model": "模型",
@@ -214,6 +215,7 @@ export const chinese = {
   "Note for the history": "备注（写入发布记录）",
   "Note": "备注",
   "Note.": "提示。",
+  "Notes below the table": "表尾备注",
   "Now": "当前",
   "Number": "数值",
   "On the record's path": "位于该记录的路径上",
@@ -224,6 +226,7 @@ export const chinese = {
   "or missing": "或缺失",
   "Origin": "来源",
   "Other aliases": "其他别名",
+  "Other header rows": "其他表头行",
   "Out of range.": "超出范围。",
   "Out of time": "跨时间验证",
   "out-of-bag rows": "袋外样本",
@@ -305,6 +308,7 @@ export const chinese = {
   "Skipped": "已跳过",
   "Some rows with unknown values come here too.": "部分取值未知的样本也会进入此节点。",
   "special code": "特殊值",
+  "Space": "空格",
   "Special codes": "特殊值",
   "Special codes, such as -9999, stay out of the numeric order. Only a changeable input is offered as a way to change an answer.":
     "特殊值（如 -9999）不参与数值排序。只有“可改变”的变量才会用于给出改变结果的建议。",

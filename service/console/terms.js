@@ -45,7 +45,14 @@ export const TYPES = { numeric: t("Number"), categorical: t("Category"), date: t
 
 export const DIRECTIONS = { increasing: t("Rises with it"), decreasing: t("Falls with it") };
 
-export const DELIMITERS = { ",": t("Comma"), ";": t("Semicolon"), "\t": t("Tab"), "|": t("Vertical bar") };
+export const DELIMITERS = {
+  ",": t("Comma"),
+  ";": t("Semicolon"),
+  "\t": t("Tab"),
+  "|": t("Vertical bar"),
+  " ": t("Space"),
+  "\x01": "Hive \\x01",
+};
 
 export const roleName = named({
   predict: t("may predict"),

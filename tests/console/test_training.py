@@ -47,9 +47,13 @@ def test_a_wide_file_is_read_again_and_trained_on_beyond_its_first_page(visit, s
     api, names = sqlite_server.http, [*(f"x{n}" for n in range(120)), "__proto__", "y"]
     lines = [["Report", *names[1:]], names, *([str(row % 2)] * len(names) for row in range(10))]
     file = {"name": "wide.csv", "mimeType": "text/csv", "buffer": "\n".join(map(",".join, lines)).encode()}
-    analyst = visit()
+    analyst = visit(refusals=[422])
     analyst.follow("Data")
     analyst.field("File").set_input_files(file)
+    analyst.press("Upload")
+    analyst.sees("both look like column names")
+    analyst.page.get_by_text("Reading options").click()
+    analyst.field("Header line").fill("1")
     analyst.press("Upload")
     analyst.page.get_by_text("Read it differently").click()
     analyst.field("Header line").fill("2")

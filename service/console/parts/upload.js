@@ -31,7 +31,7 @@ export function uploadForm(dataset) {
     dataset
       ? readingOptions()
       : [
-          hint(t("CSV, Excel, Parquet or JSON, with a row for each case and a column for its outcome.")),
+          hint(t("CSV, Excel, Parquet, JSON or SAS, with a row for each case and a column for its outcome.")),
           disclosure(t("Reading options"), readingOptions()),
         ],
   );
@@ -51,6 +51,7 @@ function readingOptions() {
     field(t("Encoding"), input({ name: "encoding", placeholder })),
     field(t("Delimiter"), choice("delimiter", Object.entries(DELIMITERS))),
     field(t("Header line"), numberInput({ name: "header_line", min: 0, step: 1, placeholder })),
+    field(t("Missing marker"), input({ name: "missing" })),
     field(t("Sheet"), input({ name: "sheet", placeholder })),
     field(
       t("Decimal mark"),

@@ -158,7 +158,7 @@ def test_every_kind_of_frame_gives_the_same_matrix():
 
 
 def test_strided_columns_are_copied_whole():
-    source = np.random.default_rng(0).normal(size=(40_001, 3)).astype(np.float32)
+    source = np.random.default_rng(0).normal(size=(40_001, 3))
     columns = [Column(name=name, type="numeric") for name in "abc"]
     matrix = encode_table(columns, dict(zip("abc", source.T, strict=True)))
     assert matrix.flags.f_contiguous
