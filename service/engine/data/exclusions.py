@@ -62,7 +62,7 @@ LOG_COLUMNS = ("decision_id", "created_at", "reference", "asked", *LOG_ANSWERS, 
 _SCORED = re.compile(r"prediction|risk|probability_.+|decision|grade|rule|reason_\d+|warnings|error")
 
 
-def own_answers(names: Sequence[str]) -> list[str]:
+def own_answers(names: Sequence[str]) -> dict[str, Notice]:
     """The columns that the decision log's CSV or a scored file added. Elsewhere `grade` is a real input."""
     present = set(names)
     logged = [own for name in LOG_COLUMNS if (own := _as_logged(name, present)) in present]
@@ -71,7 +71,8 @@ def own_answers(names: Sequence[str]) -> list[str]:
     if present >= {"prediction", "warnings"} or present >= {"prediction", "reason_1"}:
         last = max(at for at, name in enumerate(names) if name in ("reason_1", "warnings", "error"))
         scored = [name for name in names[names.index("prediction") : last + 1] if _SCORED.fullmatch(name)]
-    return list(dict.fromkeys(logged * is_log + scored))
+    why = "it is part of whytree's answer. Give it a `type`"
+    return {name: _left_out(name, "answer_ignored", why) for name in logged * is_log + scored}
 
 
 def _as_logged(name: str, present: set[str]) -> str:
@@ -93,6 +94,10 @@ def reason_to_leave_out(name: str, cells: Cells, kind: Kind) -> Notice | None:
         code, why = "id_ignored", "it is an id, which says nothing of a new record. Give it a `type`"
     else:
         return None
+    return _left_out(name, code, why)
+
+
+def _left_out(name: str, code: str, why: str) -> Notice:
     return Notice(code=code, feature=name, detail=f"`{name}` is left out: {why} to use it.")
 
 

@@ -15,7 +15,6 @@ from service.engine.data.checks import (
     no_inputs,
 )
 from service.engine.data.column import Column
-from service.engine.data.exclusions import own_answers
 from service.engine.data.labels import one_class, too_few_rows
 from service.engine.data.levels import spelling
 from service.engine.data.notice import Notice, shown
@@ -60,8 +59,7 @@ def _check_inputs(
     faults: dict[str | None, Notice],
     warnings: list[Notice],
 ) -> None:
-    left_out = {notice.feature for notice in warnings if notice.code in ("id_ignored", "date_ignored")}
-    left_out.update(own_answers([column.name for column in inputs]))
+    left_out = {notice.feature for notice in warnings if notice.code.endswith("_ignored")}
     used = 0
     for column in inputs:
         asked = options.columns.get(column.name, NO_OPTIONS)

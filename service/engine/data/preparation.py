@@ -168,8 +168,7 @@ def _read_inputs(
 
     def read(name: str) -> Input | Notice:
         if name in answers and not is_asked_for(name, options):
-            detail = f"`{name}` is left out: it is part of whytree's answer. Give it a `type` to use it."
-            return Notice(code="answer_ignored", feature=name, detail=detail)
+            return answers[name]
         return read_input(name, take(table[name], rows), options)
 
     results = each(read, names, len(rows))

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from service.engine.compiled import Array
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
-from service.engine.data.exclusions import reason_to_leave_out
+from service.engine.data.exclusions import own_answers, reason_to_leave_out
 from service.engine.data.frames import Cells, Table, as_series, each
 from service.engine.data.labels import MOST_NUMBERED_CLASSES
 from service.engine.data.levels import count_levels
@@ -54,6 +54,7 @@ def profile(frame: Any) -> Profile:
     table = Table(frame)
     found = each(lambda name: _profile_column(name, table[name]), table.names, table.height)
     warnings = [notice for _, notices in found for notice in notices]
+    warnings += own_answers(table.names).values()
     return Profile(rows=table.height, columns=[column for column, _ in found], warnings=warnings)
 
 
