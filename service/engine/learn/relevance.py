@@ -8,6 +8,7 @@ import numpy as np
 
 from service.engine.compiled import Array, inlined, kernel
 from service.engine.data.column import Column
+from service.engine.data.frames import each
 from service.engine.data.sample import Sample
 from service.engine.files.cells import spread
 from service.engine.learn.problem import Problem
@@ -27,8 +28,9 @@ _FEWEST_CLUSTERS = 40  # in a fold. Rows of one group are not independent, but a
 def find_noise(problem: Problem, trees: Callable[[], Iterable[tuple[Tree, Array]]]) -> Array:
     """Marks those inputs. `trees` gives each fold's tree, with the rows that it did not see."""
     p_values, design_effect = _alone(problem)
-    for feature in np.flatnonzero(~_discoveries(p_values)).tolist() if problem.n_classes else ():
-        p_values[feature] = min(p_values[feature], _in_extremes(problem, feature, design_effect))
+    doubted = np.flatnonzero(~_discoveries(p_values)).tolist() if problem.n_classes else []
+    found = each(lambda feature: _in_extremes(problem, feature, design_effect), doubted, len(problem.rows))
+    p_values[doubted] = np.minimum(p_values[doubted], found)
     is_doubted = ~_discoveries(p_values)
     sums = np.zeros((2, len(p_values)))
     for tree, held in trees() if is_doubted.any() else ():
