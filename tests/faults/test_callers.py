@@ -134,7 +134,7 @@ def test_predictions_go_on_among_slow_callers_and_many_uploads_within_bounded_me
     ]
     with server, ThreadPoolExecutor(20) as threads:
         api, sizes = server.http, []
-        train(api, "live")
+        train(api, "live", positive_class="good")  # The limit below is for replies of 380 bytes a record.
         memory = psutil.Process(server.process.pid).memory_info
         resting = memory().rss
 

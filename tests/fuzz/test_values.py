@@ -4,11 +4,14 @@ import math
 import random
 
 import numpy as np
+import polars as pl
 import pytest
 
 from service import jsontext
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, decode, encode_table
+from service.engine.files.cells import series_of
+from service.engine.files.numbers import marks_shown, read_number
 from service.errors import Invalid
 
 COLUMNS = [
@@ -80,8 +83,13 @@ def test_junk_is_read_or_refused_alike_in_a_record_and_a_table(column, batches):
         # Among words in a table, a number that no float can hold is one more word.
         values = [it for it in values if isinstance(it, str) or abs(it) <= 1e308 or not column.levels] or [""]
         table = encode_table([column], {"x": values}, errors)
+        texts = series_of("x", values).cast(pl.String)
+        shows_commas = column.decimal == "," and "," in marks_shown(texts)
         for row, value in enumerate(values):
             code = read(value, column)
+            if code is None and shows_commas and isinstance(value, str) and row not in errors:
+                code = read_number(value, ",")  # Its other cells say that the point divides thousands.
+                assert code != read_number(value, "."), repr(value)
             assert (row in errors) == (code is None), repr(value)
             assert code is None or np.array_equal(table[row, 0], code, equal_nan=True), repr(value)
             outcomes.add(code)

@@ -40,7 +40,8 @@ _POSSIBLE_ID_NAME = re.compile(
 )
 
 _DATE_NAME = re.compile(
-    r"(?i:(?<!to|up)(?<!ndi|man|ali)(?<!to[\W_])date(?:time)?[\W_]*$|(?:^|[\W_])(?:dt|dob)[\W_]*$|^date[\W_]|birth_?day$"
+    r"(?i:(?<!to|up)(?<!ndi|man|ali)(?<!to[\W_])date(?:time)?[\W_]*$"
+    r"|(?:^|[\W_])(?:dt|dob)[\W_]*$|^date[\W_]|birth_?day$"
     r"|ed_(?:at|on)$)|(?:日期|时间|生日|[请款期生户册]日)$"
 )
 # These also name amounts and durations.
@@ -119,7 +120,8 @@ def _are_numbered_dates(name: str, values: Array) -> bool:
     def within(least: float, most: float) -> bool:
         return bool(least <= low and high <= most)
 
-    if _DATE_NAME.search(name) and low >= 10_000:  # Excel saves 2024-01-05 as 45296.
+    # Excel saves 2024-01-05 as 45296. Only the name tells that from an amount.
+    if _DATE_NAME.search(name) and within(10_000, 60_000 if _AMOUNT_NAME.search(name) else np.inf):
         return True
     # Milliseconds and finer, and digits that spell a date, are no amounts.
     if len(np.unique(numbers)) > 2:

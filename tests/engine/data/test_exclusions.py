@@ -94,6 +94,7 @@ def test_an_id_is_left_out(name, cells):
         ("price", 200_001 + 50 * ROWS),
         ("loan_num", ROWS // 4),
         ("loan_no", np.append(ROWS[:55], ROWS[55:] % 4)),
+        ("balance_on_date", 45296 + 3001 * ROWS),
         ("id_score", ROWS // 2),
         ("amount_requested", 45296 + 3 * ROWS),
         ("approved", 10**9 + 10**6 * ROWS),
