@@ -39,6 +39,7 @@ _POSSIBLE_ID_NAME = re.compile(
     r"|^column_1$)|[a-z0-9](?:No|Number|Key)$|(?:号|号码|编码)$"
 )
 
+# `paid_to_date`, `update`, `candidate`, `mandate` and `validate` name no date.
 _DATE_NAME = re.compile(
     r"(?i:(?<!to|up)(?<!ndi|man|ali)(?<!to[\W_])date(?:time)?[\W_]*$"
     r"|(?:^|[\W_])(?:dt|dob)[\W_]*$|^date[\W_]|birth_?day$"

@@ -180,7 +180,8 @@ def _unlabelled(model: Model, frame: Any, own: _Own | None, on: MeasuredOn) -> S
     if own is None or own[1] is None or on == "all" or not len(found):
         return found
     if model.options.holdout.column is not None:
-        is_later = later_rows(Table(frame), model.options, np.arange(Table(frame).height), may_have_gaps=True)
+        table = Table(frame)
+        is_later = later_rows(table, model.options, np.arange(table.height), may_have_gaps=True)
         return _part(found, is_later[found.rows] == (on == "validation"))
     share = len(own[1] if on == "validation" else own[0]) / (len(own[0]) + len(own[1]))
     return replace(found, weight=weights_of(found) * share)
