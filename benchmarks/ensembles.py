@@ -12,7 +12,7 @@ from benchmarks.harness import QUICK, report, seconds
 from benchmarks.tables import table
 from benchmarks.tree_peers import ydf_columns, ydf_frame
 from service.engine import train
-from service.engine.compiled import thread_count
+from service.engine.jit import thread_count
 
 TREES = 10 if QUICK else 100
 SHAPES = {

@@ -8,7 +8,7 @@ import xgboost
 import ydf
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from service.engine.compiled import thread_count
+from service.engine.jit import thread_count
 
 
 def scikit_learn(data, depth, leaves, params):

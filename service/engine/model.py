@@ -11,7 +11,6 @@ import numpy as np
 
 from service.engine import model_file
 from service.engine.card import Training
-from service.engine.compiled import Array
 from service.engine.data.blocks import Blocks
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, encode_table, parse_columns
@@ -37,6 +36,7 @@ from service.engine.explain.profiles import Profiles, build_profiles, direction_
 from service.engine.explain.reasons import says_otherwise
 from service.engine.explain.writer import Writer, Written
 from service.engine.interface import Interface
+from service.engine.jit import Array
 from service.engine.options import ColumnTexts, Direction, Label, Policy, PolicyChange, TrainOptions, parse
 from service.engine.revision import revise
 from service.engine.tree.predictor import Predictor

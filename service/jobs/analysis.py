@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from service import jsontext
-from service.engine.compiled import Array
 from service.engine.data.encoding import RecordEncoder
+from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.report.drift import Drift, drift, drift_of_rows
 from service.engine.report.edits import Edit, check_edits, edited

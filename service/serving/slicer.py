@@ -10,9 +10,9 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
 
-from service.engine.compiled import thread_count
 from service.engine.explain.budget import Budget
 from service.engine.explain.writer import Written
+from service.engine.jit import thread_count
 from service.errors import Invalid, TooLarge
 from service.serving.cache import Loaded
 from service.serving.questions import Question, Record, Result

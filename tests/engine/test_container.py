@@ -4,7 +4,8 @@ import os
 import numba
 import pytest
 
-from service.engine import compiled, container
+from service.engine import container
+from service.engine.jit import threads
 
 V1 = "4:memory:/docker/a\n2:cpu,cpuacct:/docker/a\n0::/\n"
 UNLIMITED = 9223372036854771712
@@ -19,9 +20,9 @@ def groups(tmp_path, monkeypatch):
 
     monkeypatch.setattr(container, "_MEMBERSHIPS", tmp_path / "memberships")
     monkeypatch.setattr(container, "_MOUNT", tmp_path)
-    compiled._core_limit.cache_clear()
+    threads._core_limit.cache_clear()
     yield lay_out
-    compiled._core_limit.cache_clear()
+    threads._core_limit.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -54,9 +55,9 @@ def test_a_system_without_control_groups_has_no_limit(groups):
     assert container.cpu_quota() == container.memory_limit() == math.inf
 
 
-@pytest.mark.parametrize(("variables", "threads"), [({}, 3), ({"NUMBA_NUM_THREADS": "64"}, 64)])
-def test_threads_follow_the_quota_unless_their_number_is_set(groups, monkeypatch, variables, threads):
+@pytest.mark.parametrize(("variables", "expected"), [({}, 3), ({"NUMBA_NUM_THREADS": "64"}, 64)])
+def test_threads_follow_the_quota_unless_their_number_is_set(groups, monkeypatch, variables, expected):
     groups("0::/\n", {"cpu.max": "250000 100000"})
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 64)
-    assert compiled.thread_count() == threads
+    assert threads.thread_count() == expected

@@ -10,8 +10,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from service.engine.compiled import Array, inlined, kernel
 from service.engine.data.frames import each
+from service.engine.jit import Array, inlined, kernel
 
 _ADDRESS, _STRIDE, _IS_REQUIRED, _PLACE = range(4)  # a source's row in a plan
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from service.engine.compiled import Array, in_threads
 from service.engine.data.column import Column
 from service.engine.data.frames import Table, each, no_such_column
 from service.engine.data.notice import near_spelling
@@ -16,6 +15,7 @@ from service.engine.data.table import cell_error, parse_cells
 from service.engine.data.values import UNSEEN, parse
 from service.engine.files.dates import date_of
 from service.engine.files.kinds import LARGEST_EXACT
+from service.engine.jit import Array, in_threads
 from service.errors import Invalid
 
 Absent = Literal["error", "missing"]

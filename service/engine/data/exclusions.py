@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array
 from service.engine.data.frames import Cells, as_series
 from service.engine.data.notice import Notice
 from service.engine.files.cells import spread
 from service.engine.files.dates import is_date
 from service.engine.files.kinds import Kind
+from service.engine.jit import Array
 
 _FEWEST_ID_ROWS = 50  # to tell an id by its values, where the name does not settle it
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")

@@ -5,8 +5,8 @@ With `groups`, a group is drawn as one row would be, and has the class of its fi
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
-from service.engine.hashing import mixed
+from service.engine.jit import Array, inlined, kernel
+from service.engine.jit.hashing import mixed
 
 
 def assign_folds(y: Array, is_classes: bool, k: int, seed: int, groups: Array | None = None) -> Array:

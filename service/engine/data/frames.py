@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array, Item, Result, in_threads
 from service.engine.data.notice import listed, near_spelling
 from service.engine.files.cells import columns_of, normalized, series_of
 from service.engine.files.floats import widened
+from service.engine.jit import Array, in_threads
+from service.engine.jit.threads import Item, Result
 from service.errors import Invalid
 
 # NumPy's numbers stay as they are, since polars would copy a strided view.

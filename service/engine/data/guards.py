@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.column import Column
 from service.engine.data.notice import Notice, listed
 from service.engine.data.target import Target
 from service.engine.files.cells import spread
+from service.engine.jit import Array
 
 _FEWEST_TO_MEASURE = 10
 _CODE = re.compile(r"-[1-9]|-?9{2,}[0-9]?")

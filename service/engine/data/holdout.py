@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.checks import NO_OPTIONS
 from service.engine.data.column import Column
 from service.engine.data.folds import hold_out
@@ -12,6 +11,7 @@ from service.engine.data.notice import shown
 from service.engine.data.table import kind_of, refuse_strays
 from service.engine.data.values import parse
 from service.engine.files.numbers import read_number
+from service.engine.jit import Array
 from service.engine.options import TrainOptions, Validation
 from service.errors import Invalid
 

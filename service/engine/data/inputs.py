@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array
 from service.engine.data.checks import NO_OPTIONS, check_column, check_order, declared_type, is_asked_for
 from service.engine.data.column import Column
 from service.engine.data.exclusions import reason_to_leave_out
@@ -21,6 +20,7 @@ from service.engine.data.statistics import describe_levels, describe_numbers
 from service.engine.data.table import distinct_cells, kind_of, parse_distinct, refuse_strays
 from service.engine.data.values import parse
 from service.engine.files.dates import first_year_of
+from service.engine.jit import Array
 from service.engine.options import TrainOptions
 
 

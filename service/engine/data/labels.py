@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array
 from service.engine.data.checks import NO_OPTIONS, check_classes, declared_task
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, Table, take
@@ -17,6 +16,7 @@ from service.engine.data.table import cell_error, distinct_cells, kind_of, parse
 from service.engine.data.target import Target
 from service.engine.data.values import UNSEEN
 from service.engine.files.cells import plain, spread
+from service.engine.jit import Array
 from service.engine.options import Label, TrainOptions
 from service.errors import Invalid
 

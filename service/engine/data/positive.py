@@ -2,10 +2,10 @@
 
 import re
 
-from service.engine.compiled import Array
 from service.engine.data.levels import spelling
 from service.engine.data.notice import Notice, shown
 from service.engine.data.target import Target
+from service.engine.jit import Array
 from service.engine.options import Label
 
 _BAD = (

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.checks import check_ranges_apply, input_names, is_asked_for, no_inputs
 from service.engine.data.column import Column
 from service.engine.data.encoding import encode_table, parse_columns, stack
@@ -30,6 +29,7 @@ from service.engine.data.sample import Sample
 from service.engine.data.table import cell_error
 from service.engine.data.target import Target
 from service.engine.files.cells import spread
+from service.engine.jit import Array
 from service.engine.options import Inherited, TrainOptions
 from service.errors import Invalid
 

@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, Field
 
-from service.engine.compiled import Array
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.data.exclusions import own_answers, reason_to_leave_out
@@ -18,6 +17,7 @@ from service.engine.data.table import kind_of, refuse_strays
 from service.engine.files.cells import plain
 from service.engine.files.kinds import ColumnType
 from service.engine.files.views import short_levels
+from service.engine.jit import Array
 from service.errors import Invalid
 
 _TOP = MOST_NUMBERED_CLASSES

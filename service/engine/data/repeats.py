@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, NonNegativeInt
 
-from service.engine.compiled import Array, inlined, kernel
 from service.engine.data.column import Column
 from service.engine.data.exclusions import is_repeated_id, may_be_repeated_id, names_a_party
 from service.engine.data.frames import Cells, Table, as_series, take
@@ -18,7 +17,8 @@ from service.engine.data.notice import Notice
 from service.engine.data.sample import Sample
 from service.engine.data.table import distinct_cells, parse_cells
 from service.engine.files.cells import BLANKS, spread
-from service.engine.hashing import scrambled
+from service.engine.jit import Array, inlined, kernel
+from service.engine.jit.hashing import scrambled
 from service.engine.options import TrainOptions
 
 _SAMPLE = 4096  # rows that show how often two values of a column are equal

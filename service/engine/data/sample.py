@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from service.engine.compiled import Array
+from service.engine.jit import Array
 
 
 @dataclass(frozen=True, eq=False)

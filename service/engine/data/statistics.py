@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
 from service.engine.data.column import Column
 from service.engine.files.cells import spread
+from service.engine.jit import Array, inlined, kernel
 
 _SAMPLE = 4096  # rows behind the percentiles and the edges; the counts and the range are exact
 _MOST_DECIMALS = 8

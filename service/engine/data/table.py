@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array, kernel
 from service.engine.data.checks import stray_cells
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, as_series
@@ -18,6 +17,7 @@ from service.engine.files.cells import UNREADABLE, factorize, is_marker, normali
 from service.engine.files.dates import read_dates
 from service.engine.files.kinds import LARGEST_EXACT, ColumnType, Kind, kind_of_text
 from service.engine.files.numbers import marks_shown, read_numbers, reads_two_ways
+from service.engine.jit import Array, kernel
 from service.errors import Invalid
 
 _SHORT_NUMBER = r"\s*[0-9]{1,3}\s*"

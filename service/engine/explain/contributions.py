@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, allocating_kernel, inlined, kernel
-from service.engine.explain.lanes import LANES, load, spread, store
 from service.engine.explain.tour import LEAF_MEAN, Tour, leaf_value
+from service.engine.jit import Array, allocating_kernel, inlined, kernel
+from service.engine.jit.intrinsics import LANES, load, spread, store
 from service.engine.tree.nodes import BLEND
 from service.engine.tree.packed import LOGIT, MEAN, SOFTMAX, Packed
 from service.engine.tree.routing import branch

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, kernel
 from service.engine.data.column import Column
 from service.engine.explain.budget import Budget
 from service.engine.explain.findings import Terms
@@ -21,6 +20,7 @@ from service.engine.explain.moves import Move, nearest
 from service.engine.explain.profiles import prevailing
 from service.engine.explain.reasons import said
 from service.engine.explain.warnings import is_unfamiliar, mark_guarded
+from service.engine.jit import Array, kernel
 from service.engine.tree.conditions import Condition, children_of, decided, tests_of, undecided
 from service.engine.tree.nodes import BLEND, STOP, Tree
 from service.engine.tree.packed import shares

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.binding import Bound
-from service.engine.compiled import Array, in_threads
 from service.engine.data.column import Column
 from service.engine.data.target import Target
 from service.engine.explain.counterfactual import Counterfactuals
@@ -19,6 +17,7 @@ from service.engine.explain.reasons import Reasons
 from service.engine.explain.tour import build_tour
 from service.engine.explain.verdicts import class_keys
 from service.engine.explain.warnings import limits_of
+from service.engine.jit import Array, Bound, in_threads
 from service.engine.options import Policy
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, allocating_kernel, inlined
 from service.engine.explain.contributions import Workspace, contribute, workspace
 from service.engine.explain.policy import APPROVE, REVIEW, decide
 from service.engine.explain.ranking import (
@@ -18,6 +17,7 @@ from service.engine.explain.ranking import (
 )
 from service.engine.explain.tour import Tour
 from service.engine.explain.warnings import Limits, is_all_null, mark_guarded, mark_unfamiliar
+from service.engine.jit import Array, allocating_kernel, inlined
 from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, choose, follow
 
 

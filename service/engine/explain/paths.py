@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from service.engine.binding import Bound
-from service.engine.compiled import Array, allocating_kernel
 from service.engine.data.column import Column
 from service.engine.explain.memory import Memory
 from service.engine.explain.rules import describe
 from service.engine.explain.stencils import text_of
 from service.engine.explain.steps import Turn, conditions_of, leaf_of, step_of
-from service.engine.hashing import scrambled
+from service.engine.jit import Array, Bound, allocating_kernel
+from service.engine.jit.hashing import scrambled
 from service.engine.tree.conditions import Conditions, merge
 from service.engine.tree.nodes import STOP, Tree
 from service.engine.tree.packed import VISIT, Packed, follow, is_special

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined
 from service.engine.explain.answers import Decision
+from service.engine.jit import Array, inlined
 from service.engine.options import Policy
 
 DECISIONS: tuple[Decision, ...] = ("approve", "review", "decline")

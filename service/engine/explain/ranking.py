@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, allocating_kernel, inlined, subroutine
 from service.engine.explain.contributions import explained
 from service.engine.explain.profiles import Profiles, bin_of
 from service.engine.explain.warnings import is_among
+from service.engine.jit import Array, allocating_kernel, inlined, subroutine
 from service.engine.tree.nodes import STOP
 from service.engine.tree.packed import LOGIT, SOFTMAX, Packed, follow
 

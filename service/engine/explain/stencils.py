@@ -13,11 +13,10 @@ import msgspec
 import numpy as np
 import orjson
 
-from service.engine.binding import Bound
-from service.engine.compiled import Array, allocating_kernel, inlined
 from service.engine.data.column import Column
 from service.engine.data.encoding import shown
 from service.engine.files.kinds import LARGEST_EXACT
+from service.engine.jit import Array, Bound, allocating_kernel, inlined
 
 text_of = msgspec.json.Encoder().encode
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
-from service.engine.explain.lanes import LANES
+from service.engine.jit import Array, inlined, kernel
+from service.engine.jit.intrinsics import LANES
 from service.engine.tree.packed import Packed
 
 # `position` is among its siblings, and `exits` counts the subtrees that end here. `threshold` is NaN unless

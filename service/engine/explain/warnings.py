@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
+from service.engine.jit import Array, inlined
 from service.engine.tree.nodes import UNSEEN_LEVEL
 from service.engine.tree.packed import Packed, is_special
 from service.engine.tree.routing import VIA_MISSING, VIA_UNSEEN

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, get_args
 import msgspec
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, decode, shown
 from service.engine.data.target import Target
@@ -29,6 +28,7 @@ from service.engine.explain.policy import APPROVE
 from service.engine.explain.stencils import SLOT, Filler, format_of, hole, text_of
 from service.engine.explain.verdicts import Verdicts
 from service.engine.explain.warnings import warnings_of
+from service.engine.jit import Array
 from service.engine.options import Policy
 from service.errors import WhytreeError
 

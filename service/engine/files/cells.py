@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array
 from service.engine.files import dtypes
 from service.engine.files.floats import widened
 from service.engine.files.views import short_levels
+from service.engine.jit import Array
 from service.errors import Invalid
 
 # What programs write for a null. Nobody names a category so, whereas NA is Namibia.

@@ -5,8 +5,8 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from service.engine.compiled import Array
 from service.engine.files.cells import narrow, read_distinct
+from service.engine.jit import Array
 
 FIRST_YEAR = 1969  # Two digits mean one of the hundred years from this one, as POSIX has it.
 _FIRST_YEAR_OF_BIRTHS = 1930  # as Excel has it

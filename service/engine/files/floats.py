@@ -6,7 +6,7 @@ Widened bit for bit, a 32-bit 0.2 would exceed a request's 0.2, and could take a
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array, kernel
+from service.engine.jit import Array, kernel
 
 _TENS = 10.0 ** np.arange(23)  # those that a double holds exactly
 # By a float's biased exponent: the decimal places that give it at most six digits, which always survive.

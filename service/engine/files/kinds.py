@@ -8,10 +8,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array
 from service.engine.files.cells import is_marker, spread
 from service.engine.files.dates import is_date, orders_shown, read_dates, without_times
 from service.engine.files.numbers import Mark, NumberColumn, read_number
+from service.engine.jit import Array
 
 ColumnType: TypeAlias = Literal["numeric", "categorical", "date"]
 

@@ -7,7 +7,6 @@ All other text stays as it was written, for a model's columns to interpret.
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array, in_threads
 from service.engine.files.dates import (
     FIRST_YEAR,
     date_of,
@@ -21,6 +20,7 @@ from service.engine.files.headers import named_frame
 from service.engine.files.kinds import kind_of_text, likely_type
 from service.engine.files.numbers import Mark, NumberColumn, read_numbers
 from service.engine.files.settings import Reading, ReadOptions
+from service.engine.jit import Array, in_threads
 from service.errors import Invalid
 
 

@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array
 from service.engine.files import digits
 from service.engine.files.cells import narrow, read_distinct
+from service.engine.jit import Array
 
 Mark: TypeAlias = Literal[".", ","]
 

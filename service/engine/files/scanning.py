@@ -11,7 +11,6 @@ import nanoarrow
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array, in_threads, inlined, kernel, thread_count
 from service.engine.files.digits import (
     BLOCK,
     INEXACT,
@@ -26,6 +25,7 @@ from service.engine.files.digits import (
 )
 from service.engine.files.text import Buffer
 from service.engine.files.words import RUN, WORD, load_word, lowest_bit, matches, signed, store_word
+from service.engine.jit import Array, in_threads, inlined, kernel, thread_count
 
 # Faults.
 SOUND, RAGGED, OPEN_QUOTE, AFTER_QUOTE = range(4)

@@ -11,8 +11,8 @@ import nanoarrow
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array, inlined, kernel
 from service.engine.files.words import WORD, load_word, signed
+from service.engine.jit import Array, inlined, kernel
 
 VIEW_BYTES, TEXT_AT, SHORT = 16, 4, 12
 

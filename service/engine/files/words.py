@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from service.engine.compiled import inlined
+from service.engine.jit import inlined
 
 WORD, RUN = 8, 64  # in bytes
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from service.engine.card import Tuning
-from service.engine.compiled import Array, kernel
+from service.engine.jit import Array, kernel
 from service.engine.learn import losses
 from service.engine.learn.grower.growth import Grower, check_size
 from service.engine.learn.grower.keys import INDEX

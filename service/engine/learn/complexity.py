@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from service.engine.compiled import Array, allocating_kernel
+from service.engine.jit import Array, allocating_kernel
 from service.engine.learn.grower.growth import Grown
 from service.engine.learn.grower.state import WEIGHT
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, allocating_kernel, kernel, subroutine
+from service.engine.jit import Array, allocating_kernel, kernel, subroutine
 from service.engine.learn.grower.many_way import SLACK
 from service.engine.learn.problem import Problem
 from service.engine.tree.nodes import BLEND, Tree

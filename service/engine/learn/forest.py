@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from service.engine.compiled import Array, kernel
+from service.engine.jit import Array, kernel
 from service.engine.learn.grower.growth import Grower, check_size
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.ranking import with_ranks_by_row

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.notice import Notice, listed
 from service.engine.data.sample import Sample
 from service.engine.evidence import Evidence
+from service.engine.jit import Array
 from service.engine.learn import complexity
 from service.engine.learn.grower.ranking import rank
 from service.engine.learn.grower.state import BINARY

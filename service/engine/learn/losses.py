@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, kernel
+from service.engine.jit import Array, kernel
 from service.engine.report.tally import Tally
 
 _LEAST_HESSIAN = 1e-12

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, kernel
+from service.engine.jit import Array, kernel
 from service.engine.learn.grower.criteria import fill
 from service.engine.learn.grower.growth import sum_upward
 from service.engine.learn.grower.keys import INDEX

@@ -9,11 +9,12 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from service.engine.card import PruningStep, RootSplit, Tuning
-from service.engine.compiled import Array, Result, as_ready
 from service.engine.data.column import Column
 from service.engine.data.folds import assign_folds, hold_out
 from service.engine.data.sample import Sample
 from service.engine.data.target import Target
+from service.engine.jit import Array, as_ready
+from service.engine.jit.threads import Result
 from service.engine.learn.grower import state
 from service.engine.learn.grower.growth import Grower, Grown
 from service.engine.learn.grower.ranks import Ranks

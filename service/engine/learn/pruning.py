@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from service.engine.compiled import Array, kernel
+from service.engine.jit import Array, kernel
 from service.engine.tree.nodes import Tree
 
 _COLLAPSE_SLACK = 1e-3

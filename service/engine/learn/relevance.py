@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
 from service.engine.data.column import Column
 from service.engine.data.frames import each
 from service.engine.data.sample import Sample
 from service.engine.files.cells import spread
+from service.engine.jit import Array, inlined, kernel
 from service.engine.learn.problem import Problem
 from service.engine.report.tally import weights_of
 from service.engine.tree.nodes import Tree

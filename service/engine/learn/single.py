@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from service.engine.card import PruningStep, RootSplit, Tuning
-from service.engine.compiled import Array
+from service.engine.jit import Array
 from service.engine.learn import complexity, pruning, tuning
 from service.engine.learn.error_based import error_based
 from service.engine.learn.grower.growth import Grown

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.sample import Sample
+from service.engine.jit import Array
 from service.engine.learn.grower.growth import Grower, sum_upward
 from service.engine.learn.grower.state import GINI, SQUARES, Labels
 from service.engine.learn.members import count_all, route_the_rest

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, kernel
 from service.engine.data.sample import Sample
+from service.engine.jit import Array, kernel
 from service.engine.learn import complexity
 from service.engine.learn.grower.growth import Grown
 from service.engine.learn.grower.state import BINARY, SQUARES, WEIGHT

@@ -4,10 +4,10 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.repeats import overlaps
 from service.engine.data.sample import Sample
 from service.engine.evidence import Evidence, Measured, MeasuredOn, Metrics, ScoreHistogram
+from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.report.drift import input_counts, score_shares
 from service.engine.report.fingerprint import fingerprint

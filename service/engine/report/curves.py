@@ -3,8 +3,8 @@
 import numpy as np
 from pydantic import Field
 
-from service.engine.compiled import Array
 from service.engine.evidence import Result
+from service.engine.jit import Array
 from service.engine.report.metrics import Outcomes, quantile_edges, ratio
 
 _MOST_CUTOFFS = 200

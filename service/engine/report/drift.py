@@ -7,7 +7,6 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 from pydantic import Field
 
-from service.engine.compiled import Array, kernel
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode, parse_columns, stack
 from service.engine.data.frames import Table
@@ -15,6 +14,7 @@ from service.engine.data.labels import wanted_rows
 from service.engine.data.sample import Sample
 from service.engine.data.statistics import bin_counts
 from service.engine.evidence import Result
+from service.engine.jit import Array, kernel
 from service.engine.model import Model
 from service.engine.report.metrics import Outcomes, as_doubles
 from service.engine.report.outcomes import outcomes_of

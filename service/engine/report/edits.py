@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from service.engine.compiled import Array
 from service.engine.data.notice import Notice, listed
 from service.engine.data.preparation import labelled
 from service.engine.data.sample import Sample
 from service.engine.data.values import parse
+from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Label, Options
 from service.engine.report.assess import assess

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from pydantic import Field, model_validator
 
-from service.engine.compiled import Array
 from service.engine.data.encoding import parse_columns, stack
 from service.engine.data.frames import Table, no_such_column
 from service.engine.data.holdout import later_rows
@@ -16,6 +15,7 @@ from service.engine.data.sample import Sample
 from service.engine.evidence import Figures, Measured, MeasuredOn, Result
 from service.engine.explain.answers import Decision
 from service.engine.explain.policy import DECISIONS, decisions_of
+from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Options
 from service.engine.report import out_of_fold

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.preparation import split
 from service.engine.data.sample import Sample
 from service.engine.evidence import Fingerprint
 from service.engine.files.cells import spread
+from service.engine.jit import Array
 from service.engine.model import Model
 from service.errors import Invalid
 

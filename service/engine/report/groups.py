@@ -6,11 +6,11 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from service.engine.compiled import Array
 from service.engine.data.column import Column
 from service.engine.data.frames import Table, take
 from service.engine.data.levels import count_levels
 from service.engine.data.table import distinct_cells, kind_of, parse_distinct, refuse_strays
+from service.engine.jit import Array
 from service.errors import Invalid
 
 Period: TypeAlias = Literal["day", "week", "month", "quarter", "year"]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, kernel
 from service.engine.evidence import ClassFigures, Figures
+from service.engine.jit import Array, kernel
 from service.engine.options import Label
 
 _LEAST_PROBABILITY = np.finfo(np.float64).eps  # keeps the log loss of a sure mistake finite

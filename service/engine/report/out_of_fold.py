@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array
+from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.tree.document import damaged
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.sample import Sample
+from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.report.metrics import Outcomes
 from service.engine.report.shown import blends

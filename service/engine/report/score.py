@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from service.engine.compiled import Array
 from service.engine.data.encoding import encode_table
 from service.engine.data.frames import as_frame, no_such_column
 from service.engine.explain.findings import Findings
 from service.engine.explain.policy import DECISIONS, grade_bands
 from service.engine.explain.warnings import warnings_of
+from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Options
 from service.engine.report.spreadsheet import to_csv

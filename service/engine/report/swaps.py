@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from service.engine.compiled import Array
 from service.engine.evidence import Result
 from service.engine.explain.policy import APPROVE, DECISIONS
+from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Label
 from service.engine.report.metrics import Outcomes, ratio

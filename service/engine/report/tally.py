@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, in_threads, kernel
 from service.engine.data.sample import Sample
+from service.engine.jit import Array, in_threads, kernel
 from service.engine.report.metrics import as_doubles
 from service.engine.tree.nodes import BLEND, Tree
 from service.engine.tree.packed import shares

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from service.engine.compiled import Array
 from service.engine.data.encoding import RecordEncoder, encode_table
 from service.engine.evidence import Result
 from service.engine.explain.policy import APPROVE, DECISIONS, DECLINE
 from service.engine.files.cells import spread
+from service.engine.jit import Array
 from service.engine.model import Model
 from service.errors import Invalid
 

@@ -5,8 +5,8 @@ from datetime import date
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.column import Column
+from service.engine.jit import Array
 from service.engine.tree.document import require
 from service.engine.tree.nodes import STOP, Tree, spans, starts
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from service.engine.compiled import Array
+from service.engine.jit import Array
 from service.engine.tree.nodes import BLEND, Tree
 
 

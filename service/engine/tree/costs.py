@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.target import Target
+from service.engine.jit import Array
 from service.errors import Invalid
 
 _FIELD = "params.costs"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from service.engine.compiled import Array
+from service.engine.jit import Array
 from service.engine.tree.nodes import CASE, NODE, TEST, Tree, spans, starts
 from service.errors import Invalid
 

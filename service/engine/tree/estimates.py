@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from service.engine.compiled import Array, kernel
 from service.engine.data.column import Column
 from service.engine.data.target import Target
+from service.engine.jit import Array, kernel
 from service.engine.tree.nodes import Tree
 
 _SIGNS = {None: 0.0, "increasing": 1.0, "decreasing": -1.0}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from service.engine.compiled import Array
+from service.engine.jit import Array
 from service.engine.tree.nodes import Tree
 
 

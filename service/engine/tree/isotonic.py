@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from service.engine.compiled import Array
 from service.engine.data.column import Column
 from service.engine.data.target import Target
+from service.engine.jit import Array
 from service.engine.tree.conditions import cases_of
 from service.engine.tree.estimates import directions, estimated
 from service.engine.tree.nodes import Tree

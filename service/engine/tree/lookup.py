@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, allocating_kernel, inlined, kernel
+from service.engine.jit import Array, allocating_kernel, inlined, kernel
 from service.engine.tree.nodes import Tree, spans, starts
 from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, first_score, follow
 from service.engine.tree.routing import VIA_SPECIAL, VIA_VALUE, branch

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from service.engine.compiled import Array, kernel
+from service.engine.jit import Array, kernel
 
 UNSEEN_LEVEL = -1.0
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.jit import Array, inlined, kernel
 from service.engine.tree.nodes import BLEND, STOP, Tree, starts
 from service.engine.tree.routing import VIA_VALUE, branch
 

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from service.engine.binding import Bound
-from service.engine.compiled import Array, in_threads, kernel
+from service.engine.jit import Array, Bound, in_threads, kernel
 from service.engine.tree.lookup import build_lookup, predict_block
 from service.engine.tree.nodes import BLEND, Tree
 from service.engine.tree.packed import Link, Packed, choose, pack

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, in_threads, inlined, kernel
+from service.engine.jit import Array, in_threads, inlined, kernel
 from service.engine.tree.nodes import Tree
 
 # Why a branch was taken.

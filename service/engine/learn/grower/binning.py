@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from service.engine.compiled import Array, kernel
-from service.engine.hashing import scrambled
+from service.engine.jit import Array, kernel
+from service.engine.jit.hashing import scrambled
 from service.engine.learn.grower.keys import ordered_bits
 from service.engine.learn.grower.ranks import MISSING, MOST_COUNTED, Ranks, code_of
 

@@ -4,7 +4,7 @@ Entries are first summed in blocks. The sums bound the gain of any cut inside a 
 whose bound reaches the best cut between blocks are then scanned row by row.
 """
 
-from service.engine.compiled import Array, inlined, subroutine
+from service.engine.jit import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import beats, is_allowed, note
 from service.engine.learn.grower.flags import class_weights
 from service.engine.learn.grower.keys import INDEX

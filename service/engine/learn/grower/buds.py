@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, subroutine, summing_kernel
-from service.engine.hashing import mixed
+from service.engine.jit import Array, inlined, subroutine, summing_kernel
+from service.engine.jit.hashing import mixed
 from service.engine.learn.grower.criteria import add_row, score_of
 from service.engine.learn.grower.many_way import SLACK
 from service.engine.learn.grower.state import (

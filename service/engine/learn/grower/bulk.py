@@ -5,7 +5,7 @@ A node's entries come first in its span of positions. If they do not fill it, it
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.jit import Array, inlined, kernel
 
 NO_BULK = -1
 _PROBE = 251  # rows

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, subroutine
+from service.engine.jit import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import add, is_allowed, note, score, score_of, term, x_log_x
 from service.engine.learn.grower.groups import sum_entries
 from service.engine.learn.grower.keys import INDEX

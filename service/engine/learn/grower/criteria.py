@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined
+from service.engine.jit import Array, inlined
 from service.engine.learn.grower.state import ENTROPY, ROWS, SQUARES, SUMS, WEIGHT, Record
 
 

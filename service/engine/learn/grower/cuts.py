@@ -1,7 +1,7 @@
 """Try one split, or every cut between bins. Like all scans, these start from what `vectors[LEFT]` holds,
 and note in `best` only a cut that beats it by more than rounding could, so the lowest of equal cuts wins."""
 
-from service.engine.compiled import Array, inlined, subroutine
+from service.engine.jit import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import add, beats, is_allowed, note, score_of, score_of_rest
 from service.engine.learn.grower.state import LEFT, ROWS, SQUARES, SUMS, TOTAL, WEIGHT, Record
 

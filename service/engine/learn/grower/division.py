@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, subroutine
-from service.engine.hashing import mixed
+from service.engine.jit import Array, inlined, subroutine
+from service.engine.jit.hashing import mixed
 from service.engine.learn.grower.bulk import n_listed
 from service.engine.learn.grower.criteria import fill, mean_of
 from service.engine.learn.grower.keys import INDEX

@@ -3,7 +3,7 @@
 Summing entries is then counting bits in order, where it would be a look-up of each row far away in memory.
 """
 
-from service.engine.compiled import Array, inlined
+from service.engine.jit import Array, inlined
 from service.engine.learn.grower.keys import FLAG, INDEX_BITS
 from service.engine.learn.grower.state import Record
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from service.engine.compiled import Array, inlined
+from service.engine.jit import Array, inlined
 from service.engine.learn.grower.bulk import n_listed
 from service.engine.learn.grower.criteria import add, copy
 from service.engine.learn.grower.groups import (

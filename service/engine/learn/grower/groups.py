@@ -1,6 +1,6 @@
 """A node's rows summed by rank: a counted column's histogram, or the codes that lead a sorted one."""
 
-from service.engine.compiled import Array, inlined, subroutine
+from service.engine.jit import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import add, add_row, copy, fill
 from service.engine.learn.grower.flags import class_weights
 from service.engine.learn.grower.keys import INDEX

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from service.engine.compiled import Array, in_worker, kernel, side_by_side, thread_count
+from service.engine.jit import Array, in_worker, kernel, side_by_side, thread_count
 from service.engine.learn.grower import workspace
 from service.engine.learn.grower.bulk import NO_BULK
 from service.engine.learn.grower.criteria import add, fill

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, subroutine
+from service.engine.jit import Array, inlined, subroutine
 
 INDEX_BITS = 31
 FLAG = 1 << INDEX_BITS

@@ -1,6 +1,6 @@
 """The growth loop. Each round searches the new nodes, chooses their splits, and carries some of those out."""
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.jit import Array, inlined, kernel
 from service.engine.learn.grower.buds import close_node, draw_features, open_node, pop, push
 from service.engine.learn.grower.division import divide, hand_down
 from service.engine.learn.grower.keys import INDEX

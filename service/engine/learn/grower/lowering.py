@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, subroutine
+from service.engine.jit import Array, inlined, subroutine
 from service.engine.learn.grower.ranks import MISSING
 from service.engine.learn.grower.state import ABSENT, BINARY, GAIN_RATIO, NO_CUT, Growth, Record
 from service.engine.learn.grower.thresholds import shortest_decimal, training_value

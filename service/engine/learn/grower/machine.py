@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from service.engine.compiled import Array
+from service.engine.jit import Array
 
 AHEAD = 48  # entries between asking for a row and reading it
 UNCACHED_FROM = 40_000  # rows; those of a smaller node stay in the cache by themselves

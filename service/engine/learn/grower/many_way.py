@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, subroutine
+from service.engine.jit import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import score_of, x_log_x
 from service.engine.learn.grower.state import NO_GAIN, ROWS, SUMS, WEIGHT, Record
 

@@ -1,6 +1,6 @@
 """The best cut of a column's ordered values, with its codes on whichever sides suit it."""
 
-from service.engine.compiled import Array, inlined
+from service.engine.jit import Array, inlined
 from service.engine.learn.grower.blocks import BLOCK, cut_by_squares, sum_blocks
 from service.engine.learn.grower.classes import cut_by_classes
 from service.engine.learn.grower.criteria import add, copy, fill, score_of

@@ -5,7 +5,7 @@ Each 32 rows have two words: their sides, and how many rows before them went rig
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, subroutine
+from service.engine.jit import Array, inlined, subroutine
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.machine import count_ones
 

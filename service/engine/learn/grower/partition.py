@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, subroutine
+from service.engine.jit import Array, inlined, subroutine
 from service.engine.learn.grower.bulk import end_list, n_listed
 from service.engine.learn.grower.criteria import copy
 from service.engine.learn.grower.groups import TOGETHER, empty, subtract, tally, tally_together

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from service.engine.compiled import Array, in_threads
 from service.engine.data.column import Column
+from service.engine.jit import Array, in_threads
 from service.engine.learn.grower.binning import put_in_bins
 from service.engine.learn.grower.bulk import NO_BULK, find_bulk, n_listed
 from service.engine.learn.grower.keys import INDEX

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined
+from service.engine.jit import Array, inlined
 
 MISSING = 0
 MOST_COUNTED = 256

@@ -1,6 +1,6 @@
 """Every new node's best split on each of some features. Threads run this on features of their own."""
 
-from service.engine.compiled import Array, inlined, kernel
+from service.engine.jit import Array, inlined, kernel
 from service.engine.learn.grower.classes import scan_classes
 from service.engine.learn.grower.criteria import add, copy, fill
 from service.engine.learn.grower.gathering import Gathered, can_be_split, gather

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from service.engine.compiled import Array, inlined, kernel, subroutine
+from service.engine.jit import Array, inlined, kernel, subroutine
 from service.engine.learn.grower.bulk import NO_BULK, are_same, end_list
 from service.engine.learn.grower.keys import FLAG, INDEX, ordered_bits, sort_keys
 from service.engine.learn.grower.machine import AHEAD, prefetch

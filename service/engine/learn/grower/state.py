@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.engine.compiled import Array
+from service.engine.jit import Array
 from service.engine.learn.grower.ranks import Ranks
 
 Record = Any  # one element of a structured array, which kernels pass by reference

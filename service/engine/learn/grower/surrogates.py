@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, subroutine
+from service.engine.jit import Array, inlined, subroutine
 from service.engine.learn.grower.criteria import fill
 from service.engine.learn.grower.keys import INDEX, first_of_rank
 from service.engine.learn.grower.lowering import threshold_of, write_test

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import Array, inlined, kernel, subroutine
+from service.engine.jit import Array, inlined, kernel, subroutine
 from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.many_way import SLACK
 

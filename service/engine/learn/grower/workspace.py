@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from service.engine.compiled import Array
+from service.engine.jit import Array
 from service.engine.learn.grower import state
 from service.engine.learn.grower.blocks import BLOCK
 from service.engine.learn.grower.keys import MOST_DIGITS

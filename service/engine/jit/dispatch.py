@@ -1,4 +1,4 @@
-"""Calling a kernel without numba's look at each argument's type, which takes longer than a record does."""
+"""Direct dispatch: call a kernel without numba's check of each argument's type, which takes microseconds."""
 
 from collections.abc import Callable
 from functools import partial

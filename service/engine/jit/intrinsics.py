@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from service.engine.compiled import Array
+from service.engine.jit.compile import Array
 
 LANES = 8
 

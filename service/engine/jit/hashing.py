@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.compiled import inlined
+from service.engine.jit.compile import inlined
 
 
 @inlined
