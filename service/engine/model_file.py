@@ -17,8 +17,16 @@ from service.engine.data.target import Target
 from service.engine.evidence import Evidence
 from service.engine.explain.explainer import Summary
 from service.engine.options import Options, TrainOptions
-from service.engine.tree.checks import FIRST_DAY, LARGEST, LAST_DAY, TreeChecks
-from service.engine.tree.document import damaged, from_document, require, to_document
+from service.engine.tree.document import (
+    FIRST_DAY,
+    LARGEST,
+    LAST_DAY,
+    TreeChecks,
+    damaged,
+    from_document,
+    require,
+    to_document,
+)
 from service.engine.tree.estimates import observed
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import Link

@@ -6,7 +6,7 @@ import numpy as np
 
 from service.engine.data.column import Column
 from service.engine.tree.conditions import entry_condition, merge
-from service.engine.tree.nodes import BLEND, CASE, NODE, STOP, TEST, UNSEEN_LEVEL, Tree
+from service.engine.tree.nodes import CASE, FRACTIONAL, NODE, STOP, TEST, UNSEEN_LEVEL, Tree
 
 # What a tree may hold besides two-way splits whose nulls and unlisted levels go to a child.
 SHAPES = {
@@ -47,7 +47,7 @@ def random_tree(seed, shape="everything", columns=COLUMNS, n_classes=2, depth=4,
             continue
         n = int(rng.integers(2, 5)) if "many_way" in allowed else 2
         features = rng.permutation(len(columns))[: rng.integers(1, 4) if "surrogate" in allowed else 1]
-        routes = [*range(n), *[BLEND] * n * ("blend" in allowed), *[STOP] * ("stop" in allowed)]
+        routes = [*range(n), *[FRACTIONAL] * n * ("blend" in allowed), *[STOP] * ("stop" in allowed)]
         node.update(first_child=len(nodes), n_children=n, first_test=len(tests), n_tests=len(features))
         node.update(missing=rng.choice(routes), unseen=rng.choice(routes), gain=rng.random())
         for feature in features:
@@ -137,7 +137,7 @@ def ends_of(tree, row, known=None):
         index, weight = stack.pop()
         first, n = tree.nodes[index].item()[:2]
         route, feature = route_of(tree, index, row) if n else (STOP, None)
-        if n and (route == BLEND or (known is not None and feature not in known)):
+        if n and (route == FRACTIONAL or (known is not None and feature not in known)):
             sizes = tree.nodes["weight"][first : first + n]
             stack += [(first + k, weight * size / sizes.sum()) for k, size in enumerate(sizes) if size]
         elif route == STOP:

@@ -13,7 +13,7 @@ import numpy as np
 from service.engine.explain.tour import LEAF_MEAN, Tour, leaf_value
 from service.engine.jit import Array, allocating_kernel, inlined, kernel
 from service.engine.jit.intrinsics import LANES, load, spread, store
-from service.engine.tree.nodes import BLEND
+from service.engine.tree.nodes import FRACTIONAL
 from service.engine.tree.packed import LOGIT, MEAN, SOFTMAX, Packed
 from service.engine.tree.routing import branch
 
@@ -42,7 +42,7 @@ def workspace(depth: int, n_features: int) -> Workspace:
     spare = np.zeros((n_rows + 1) * LANES)
     start = -np.int64(spare.ctypes.data) % 64 // 8
     lanes, frames = spare[start : start + n_rows * LANES].reshape(n_rows, LANES), np.empty(depth + 1, _FRAME)
-    frames[0].route = BLEND
+    frames[0].route = FRACTIONAL
     return Workspace(frames, lanes[n_features:], lanes[:n_features], np.ones(n_features))
 
 
@@ -109,7 +109,7 @@ def _ask(packed: Packed, root: int, node: int, column: int, row: Array) -> tuple
 def _enter(work: Workspace, depth: int, split: Any, route: int, feature: int, t: Any) -> None:
     above, frame, at = work.frames[np.uint32(depth)], work.frames[np.uint32(depth + 1)], depth * _SLOTS
     is_taken = above.route == split.position
-    if above.route != BLEND:
+    if above.route != FRACTIONAL:
         # Arithmetic, since a branch here cannot be predicted. _TINY keeps inf x 0 out of it.
         off_way = 0.0 if is_taken else np.inf
         work.covers[np.uint32(above.feature)] = above.cover * (split.share + _TINY) + off_way
@@ -124,7 +124,7 @@ def _enter(work: Workspace, depth: int, split: Any, route: int, feature: int, t:
     chance = spread(split.share) + load(work.slots, at + _KNOWN) * spread(lift)
     store(work.slots, at + _SLOTS + _REACH, load(work.slots, at + _REACH) * chance)
     # At a blend it makes no difference whether the feature is known.
-    unknown = (spread(1.0) - t) * spread(np.inf if route == BLEND else cover)
+    unknown = (spread(1.0) - t) * spread(np.inf if route == FRACTIONAL else cover)
     store(work.slots, at + _SLOTS + _KNOWN, t / (t + unknown))
 
 

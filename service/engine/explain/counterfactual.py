@@ -22,7 +22,7 @@ from service.engine.explain.reasons import said
 from service.engine.explain.warnings import is_unfamiliar, mark_guarded
 from service.engine.jit import Array, kernel
 from service.engine.tree.conditions import Condition, children_of, decided, tests_of, undecided
-from service.engine.tree.nodes import BLEND, STOP, Tree
+from service.engine.tree.nodes import FRACTIONAL, STOP, Tree
 from service.engine.tree.packed import shares
 
 _ROUNDING = 1e-9  # The bound on a blend's risk is summed in another order than the risk itself.
@@ -130,7 +130,9 @@ class Counterfactuals:
         if way == STOP:
             ahead, risk = [], weight * self._risks.item(node)
         else:
-            parts = [(c, self._shares.item(c)) for c in children] if way == BLEND else [(children[way], 1.0)]
+            parts = (
+                [(c, self._shares.item(c)) for c in children] if way == FRACTIONAL else [(children[way], 1.0)]
+            )
             ahead = [(child, weight * share) for child, share in parts if share]
             risk = sum(share * self._least.item(child) for child, share in ahead)
         least_risk = route.least_risk - weight * self._least.item(node) + risk

@@ -18,7 +18,7 @@ from service.engine.tree.conditions import (
     tests_of,
     undecided,
 )
-from service.engine.tree.nodes import BLEND, STOP, Tree
+from service.engine.tree.nodes import FRACTIONAL, STOP, Tree
 from service.engine.tree.routing import VIA_MISSING, VIA_SPECIAL, VIA_SURROGATE, VIA_UNSEEN, VIA_VALUE
 
 _VIAS = {
@@ -53,7 +53,7 @@ def step_of(tree: Tree, columns: Sequence[Column], turn: Turn, output: int) -> d
     }
     if turn.via == VIA_SURROGATE:
         step["instead_of"] = columns[tree.tests["feature"][tests_of(tree, turn.node)[0]]].name
-    if turn.route == BLEND:
+    if turn.route == FRACTIONAL:
         step["via"] = "fractional"
     elif turn.route == STOP:
         step["note"] = "no_branch"
@@ -85,7 +85,9 @@ def _test_of(tree: Tree, columns: Sequence[Column], turn: Turn) -> tuple[int, di
     if condition.has_range and not turn.is_special:
         return feature, {**comparison(column, condition.low, condition.high)}
     values = [decode(column, key) for key in keys_to(cases_of(tree, turn.test)[1], child)]
-    if turn.via == VIA_MISSING and not (values and (column.type == "categorical" or turn.route == BLEND)):
+    if turn.via == VIA_MISSING and not (
+        values and (column.type == "categorical" or turn.route == FRACTIONAL)
+    ):
         return feature, {"operator": "is missing"}
     return feature, {"operator": "in", "values": values} if values else {"operator": "is present"}
 

@@ -9,7 +9,7 @@ import numpy as np
 from service.engine.jit import Array, allocating_kernel, kernel, subroutine
 from service.engine.learn.grower.many_way import SLACK
 from service.engine.learn.problem import Problem
-from service.engine.tree.nodes import BLEND, Tree
+from service.engine.tree.nodes import FRACTIONAL, Tree
 from service.engine.tree.routing import branch
 
 _ALLOWANCE = 0.1 + SLACK  # the errors that a smaller tree may add
@@ -135,7 +135,7 @@ def _send_down(
         own = slice(ends[child], ends[child + 1])
         stack.append((node.first_child + child, new_rows[own], new_shares[own], False))
     for i in range(len(rows)):
-        is_blended = routes[i] == BLEND
+        is_blended = routes[i] == FRACTIONAL
         for child in range(0 if is_blended else routes[i], node.n_children if is_blended else routes[i] + 1):
             if parts[child] or not is_blended:
                 new_rows[ends[child]] = rows[i]
@@ -153,7 +153,7 @@ def _route(
     for i in range(len(rows)):
         row = rows[i]
         routes[i], _, _ = branch(pruning.nodes, pruning.tests, pruning.cases, index, pruning.values[:, row])
-        if routes[i] == BLEND:
+        if routes[i] == FRACTIONAL:
             n_blended += 1
         else:
             weight = shares[i] * pruning.population[row] * pruning.class_weight[pruning.y[row]]

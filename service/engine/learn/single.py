@@ -14,9 +14,8 @@ from service.engine.learn.grower.state import GAIN_RATIO, NO_GAIN, WEIGHT
 from service.engine.learn.losses import node_errors
 from service.engine.learn.problem import Fit, Problem, Report
 from service.engine.report.tally import recounted, tally
-from service.engine.tree.estimates import estimated
+from service.engine.tree.estimates import estimated, finally_estimated
 from service.engine.tree.impurity import class_impurities, remeasured
-from service.engine.tree.isotonic import finally_estimated
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
 

@@ -20,10 +20,9 @@ from service.engine.report.fingerprint import own_rows
 from service.engine.report.tally import recounted, tally
 from service.engine.tree.conditions import cases_of, children_of
 from service.engine.tree.costs import class_weights
-from service.engine.tree.estimates import against_monotone, directions
+from service.engine.tree.estimates import against_monotone, directions, finally_estimated
 from service.engine.tree.impurity import class_impurities, importances, remeasured
-from service.engine.tree.isotonic import finally_estimated
-from service.engine.tree.nodes import BLEND, STOP, Tree
+from service.engine.tree.nodes import FRACTIONAL, STOP, Tree
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 
@@ -131,12 +130,11 @@ def _rows(model: Model, frame: Any, validation_frame: Any) -> tuple[Sample, Samp
 def _recounted(tree: Tree, train: Sample) -> Tree:
     """A blend follows the rows that have a value, so its shares are learned anew, from the root down."""
     routes = ("missing", "unseen")
-    blending = (tree.nodes["missing"] == BLEND) | (tree.nodes["unseen"] == BLEND)
     nodes = tree.nodes.copy()
-    for depth in np.unique(tree.depths[blending]):
+    for depth in np.unique(tree.depths[tree.is_fractional]):
         stopping = nodes.copy()
         for route in routes:
-            stopping[route][(nodes[route] == BLEND) & (tree.depths >= depth)] = STOP
+            stopping[route][(nodes[route] == FRACTIONAL) & (tree.depths >= depth)] = STOP
         known = tally(replace(tree, nodes=stopping), train).weight
         nodes["weight"][tree.depths > depth] = known[tree.depths > depth]
         if np.isclose(known[tree.is_leaf].sum(), known[0], rtol=1e-13, atol=0):

@@ -8,7 +8,6 @@ from service.engine.data.sample import Sample
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.report.metrics import Outcomes
-from service.engine.report.shown import blends
 from service.engine.report.tally import weights_of
 from service.engine.tree.nodes import Tree
 
@@ -25,7 +24,12 @@ def counted_outcomes(
     model: Model, sample: Sample, counted: Tree | None, outputs: Array | None = None
 ) -> Outcomes:
     """The same, from the leaves alone where the model's tree has `counted` each of these rows in one."""
-    if counted is None or model.predictor.is_ensemble or not model.target.classes or blends(counted):
+    if (
+        counted is None
+        or model.predictor.is_ensemble
+        or not model.target.classes
+        or counted.is_fractional.any()
+    ):
         return outcomes_of(model, sample, outputs)
     leaves = np.flatnonzero(counted.is_leaf)
     if counted.nodes["samples"][leaves].sum() != len(sample):

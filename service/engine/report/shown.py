@@ -15,7 +15,7 @@ from service.engine.model import Model
 from service.engine.options import Label
 from service.engine.report.tally import recounted
 from service.engine.tree.conditions import Condition, Conditions, children_of, entry_condition
-from service.engine.tree.nodes import BLEND, Tree
+from service.engine.tree.nodes import Tree
 from service.errors import Invalid, TooLarge
 
 
@@ -107,7 +107,3 @@ class Shown:
 def counts_of(tree: Tree) -> NodeCounts:
     samples, weight = (tree.nodes[field].tolist() for field in ("samples", "weight"))
     return NodeCounts(samples=samples, weight=weight, totals=tree.totals.tolist())
-
-
-def blends(tree: Tree) -> bool:
-    return bool(((tree.nodes["missing"] == BLEND) | (tree.nodes["unseen"] == BLEND)).any())

@@ -8,7 +8,7 @@ import numpy as np
 from service.engine.data.sample import Sample
 from service.engine.jit import Array, in_threads, kernel
 from service.engine.report.metrics import as_doubles
-from service.engine.tree.nodes import BLEND, Tree
+from service.engine.tree.nodes import FRACTIONAL, Tree
 from service.engine.tree.packed import shares
 from service.engine.tree.routing import branch
 
@@ -84,6 +84,6 @@ def _count(
                 if route >= 0:
                     node = nodes[node].first_child + route
             first = nodes[node].first_child
-            for child in range(first, first + nodes[node].n_children if route == BLEND else first):
+            for child in range(first, first + nodes[node].n_children if route == FRACTIONAL else first):
                 pending[n_pending, 0], pending[n_pending, 1] = child, share * parts[child]
                 n_pending += parts[child] > 0

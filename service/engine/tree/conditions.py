@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from service.engine.jit import Array
-from service.engine.tree.nodes import BLEND, Tree
+from service.engine.tree.nodes import FRACTIONAL, Tree
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +14,7 @@ class Condition:
     """A set of one feature's encoded values: those in (low, high], less `rejected`, plus `accepted`.
 
     For a category the range is all or nothing: "any level but these, new ones included", or "only these".
-    With `partly`, a null or an unlisted level outside the set can come too, by surrogate or in a blend.
+    With `partly`, a null or an unlisted level outside the set may pass too, by a surrogate or fractionally.
     """
 
     low: float = -math.inf
@@ -59,7 +59,7 @@ def merge(parts: Iterable[tuple[int, Condition]], start: Conditions | None = Non
 
 
 def cases_of(tree: Tree, test: int) -> tuple[int, Array, Array]:
-    """A test's feature, the cases of its keys, and those of its ranges."""
+    """Return a test's feature, the cases of its keys, and those of its ranges."""
     feature, first, n_keys, n_ranges = tree.tests.item(test)
     return feature, tree.cases[first : first + n_keys], tree.cases[first + n_keys : first + n_keys + n_ranges]
 
@@ -69,7 +69,7 @@ def keys_to(keys: Array, child: int) -> list[float]:
 
 
 def decided(tree: Tree, test: int, child: int) -> tuple[int, Condition]:
-    """The values that a test itself sends to a child."""
+    """Return the values that a test itself sends to a child."""
     feature, keys, ranges = cases_of(tree, test)
     own, low = frozenset(keys_to(keys, child)), -math.inf
     for high, to in ranges.tolist():
@@ -81,7 +81,7 @@ def decided(tree: Tree, test: int, child: int) -> tuple[int, Condition]:
 
 
 def undecided(tree: Tree, test: int) -> tuple[int, Condition]:
-    """The values that a test leaves open: a null, and any level that it does not list."""
+    """Return the values that a test cannot place: a null, and any level that it does not list."""
     feature, keys, ranges = cases_of(tree, test)
     return feature, NULL if len(ranges) else Condition(
         rejected=frozenset(keys["value"].tolist()), missing=True
@@ -89,7 +89,7 @@ def undecided(tree: Tree, test: int) -> tuple[int, Condition]:
 
 
 def tests_of(tree: Tree, node: int) -> range:
-    """The primary test, then the surrogates."""
+    """Return the indexes of a node's tests: the primary, then the surrogates."""
     first = int(tree.nodes["first_test"][node])
     return range(first, first + int(tree.nodes["n_tests"][node]))
 
@@ -100,7 +100,7 @@ def children_of(tree: Tree, node: int) -> range:
 
 
 def branch_condition(tree: Tree, node: int, route: int) -> tuple[int, Condition]:
-    """The values of a node's own feature that take a route: a child's position, `BLEND` or `STOP`."""
+    """Return the values of a node's primary feature that take a route: a child, `FRACTIONAL` or `STOP`."""
     test, n_tests, missing, unseen = tree.nodes.item(node)[2:6]
     feature, condition = decided(tree, test, route)
     if n_tests > 1:
@@ -110,10 +110,10 @@ def branch_condition(tree: Tree, node: int, route: int) -> tuple[int, Condition]
     if unseen == route:
         condition = Condition(rejected=undecided(tree, test)[1].rejected - condition.accepted)
     values = condition.low, condition.high, condition.accepted, condition.rejected
-    return feature, Condition(*values, missing == route, route >= 0 and BLEND in (missing, unseen))
+    return feature, Condition(*values, missing == route, route >= 0 and FRACTIONAL in (missing, unseen))
 
 
 def entry_condition(tree: Tree, node: int) -> tuple[int, Condition]:
-    """The values that lead from a node's parent to it."""
+    """Return the values that lead from a node's parent to it."""
     parent = int(tree.parents[node])
     return branch_condition(tree, parent, node - int(tree.nodes["first_child"][parent]))

@@ -12,7 +12,7 @@ _FIELD = "params.costs"
 
 
 def cost_matrix(params: dict[str, Any], target: Target, y: Array, weight: Array) -> Array | None:
-    """[actual, predicted]"""
+    """Return the costs by [actual, predicted] class, or None if neither parameter is set."""
     class_weight, given = params.get("class_weight"), params.get("costs")
     if class_weight is None and given is None:
         return None

@@ -7,25 +7,27 @@ import numpy as np
 from service.engine.data.column import Column
 from service.engine.data.target import Target
 from service.engine.jit import Array, kernel
+from service.engine.tree.conditions import cases_of
 from service.engine.tree.nodes import Tree
 
 _SIGNS = {None: 0.0, "increasing": 1.0, "decreasing": -1.0}
+MOST_LEAVES = 512  # Isotonic regression compares all pairs of leaves. Larger trees get `_bound` instead.
 
 
 def directions(columns: Sequence[Column], target: Target) -> Array:
-    """Features x outputs: 1 where the output may only rise with the feature, -1 only fall, 0 either."""
+    """Return (features, outputs): 1 where the output may only rise with the feature, -1 only fall, else 0."""
     outputs = [1.0 if label == target.positive_class else -1.0 for label in target.classes or []] or [1.0]
     return np.outer([_SIGNS[column.monotone] for column in columns], outputs)
 
 
 def observed(tree: Tree) -> Array:
-    """Each node's own class shares or mean; NaN in an empty branch."""
+    """Return each node's own class shares or mean, which is NaN in an empty branch."""
     with np.errstate(all="ignore"):
         return np.asarray(tree.totals / tree.nodes["weight"][:, None])
 
 
 def estimated(tree: Tree, signs: Array, shrinkage: float = 0.0, means: Array | None = None) -> Tree:
-    """The tree with outputs from `means` (by default its own), shrunk and then held to `directions`."""
+    """Set the outputs to `means` (by default the observed ones), shrunk and then bounded by `signs`."""
     means = observed(tree) if means is None else means
     output = np.zeros_like(means)
     _shrink(tree.nodes, means, float(shrinkage), output)
@@ -35,7 +37,7 @@ def estimated(tree: Tree, signs: Array, shrinkage: float = 0.0, means: Array | N
 
 
 def against_monotone(tree: Tree, signs: Array) -> list[int]:
-    """The nodes whose children's own rates run the wrong way."""
+    """Return the nodes whose children's observed rates violate a monotone constraint."""
     means = observed(tree)[:, -1]
     return [
         index
@@ -48,6 +50,7 @@ def against_monotone(tree: Tree, signs: Array) -> list[int]:
 
 @kernel
 def _shrink(nodes: Array, means: Array, shrinkage: float, output: Array) -> None:
+    """Damp each step from parent to child by the parent's size. Both tables are (nodes, outputs)."""
     for k in range(means.shape[1]):
         output[0, k] = means[0, k]
     for parent in range(len(nodes)):
@@ -66,7 +69,8 @@ def _shrink(nodes: Array, means: Array, shrinkage: float, output: Array) -> None
 
 @kernel
 def _sign_at(nodes: Array, tests: Array, cases: Array, index: int, signs: Array) -> float:
-    """Child 0 of a cut has the low values. Setting nulls or special codes apart is no cut."""
+    """Return the constraint on a split whose child 0 has the low values. One that only isolates nulls or
+    special codes has none. `signs` is (features,)."""
     test = tests[nodes[index].first_test]
     last = test.first_case + test.n_keys + test.n_ranges - 1
     first = test.first_case + (test.n_keys if test.n_ranges else 0)
@@ -75,7 +79,10 @@ def _sign_at(nodes: Array, tests: Array, cases: Array, index: int, signs: Array)
 
 @kernel
 def _bound(nodes: Array, tests: Array, cases: Array, signs: Array, bounds: Array, output: Array) -> None:
-    """Below a monotone cut, one side stays under the middle of the two children, and the other over it."""
+    """Keep the two subtrees of a monotone split on either side of the midpoint of its children's outputs.
+
+    `signs` is (features, outputs), `output` (nodes, outputs), and `bounds` (nodes, 2) is scratch space.
+    """
     for k in range(output.shape[1]):
         bounds[0, 0], bounds[0, 1] = -np.inf, np.inf
         for parent in range(len(nodes)):
@@ -89,3 +96,80 @@ def _bound(nodes: Array, tests: Array, cases: Array, signs: Array, bounds: Array
                 middle = min(max((output[left, k] + output[left + 1, k]) / 2, low), high)
                 bounds[left + (sign < 0), 1] = middle
                 bounds[left + (sign > 0), 0] = middle
+
+
+def finally_estimated(tree: Tree, columns: Sequence[Column], target: Target, shrinkage: float) -> Tree:
+    """Set a single tree's outputs. Isotonic regression moves only the leaves that violate a constraint."""
+    signs = directions(columns, target)
+    if not signs.any() or tree.n_leaves > MOST_LEAVES:
+        return estimated(tree, signs, shrinkage)
+    tree, watched = estimated(tree, 0 * signs, shrinkage), target.positive_index or 0
+    weight = np.maximum(tree.nodes["weight"][tree.is_leaf], 1e-30)  # An edit can leave a leaf empty.
+    precedes = _partial_order(tree, signs[:, watched])
+    tree.output[tree.is_leaf] = _pooled(tree.output[tree.is_leaf], watched, weight, precedes)
+    return tree
+
+
+def _pooled(output: Array, watched: int, weight: Array, precedes: Array) -> Array:
+    """Pool adjacent violators on the partial order `precedes` (Burdakov et al. 2006).
+
+    A leaf is taken after its predecessors. Its pool absorbs the highest of them while that one is above it.
+    """
+    pools, n_waiting, value = np.arange(len(output)), precedes.sum(axis=0), output[:, watched]
+    for _ in range(len(output)):
+        leaf = np.where(n_waiting == 0, value, np.inf).argmin()
+        n_waiting -= precedes[leaf]
+        n_waiting[leaf] = -1
+        own = pools == leaf
+        while (above := precedes[:, own].any(axis=1) & (value > value[leaf])).any():
+            own |= pools == pools[np.where(above, value, -np.inf).argmax()]
+            pooled = weight[own] @ output[own] / weight[own].sum()
+            pooled[watched] = min(pooled[watched], value[own].max())  # Rounding must not raise a pool.
+            pools[own], output[own] = leaf, pooled
+    return output
+
+
+def _partial_order(tree: Tree, signs: Array) -> Array:
+    """Return (leaves, leaves), where [i, j] means that leaf j's output must be at least leaf i's.
+
+    That is so if a change to one monotone feature, in its rising direction, can move a row from i to j.
+    """
+    n_apart, n_rising = np.zeros((2, tree.n_leaves, tree.n_leaves), np.int16)
+    inner = np.flatnonzero(~tree.is_leaf)
+    features = tree.tests["feature"][tree.nodes["first_test"][inner]]
+    under = np.arange(len(tree.nodes))[:, None] == np.flatnonzero(tree.is_leaf)  # nodes x leaves
+    for node in range(len(under) - 1, 0, -1):
+        under[tree.parents[node]] |= under[node]
+    for feature in np.unique(features):
+        admits, ordered = _admitted(tree, inner[features == feature].tolist(), under)
+        is_apart = np.ones(n_apart.shape, np.bool_)
+        for bits in np.packbits(admits, axis=1).T.copy():
+            is_apart &= bits[:, None] & bits == 0
+        lowest = np.where(admits[:, ordered].any(axis=1), admits[:, ordered].argmax(axis=1), np.nan)
+        place = lowest * signs[feature]
+        n_apart += is_apart
+        n_rising += is_apart & (place[:, None] < place)
+    return np.asarray((n_apart == 1) & (n_rising == 1))
+
+
+def _admitted(tree: Tree, splits: list[int], under: Array) -> tuple[Array, slice]:
+    """Return which values of one feature can reach each leaf, and the slice of the values that is ordered.
+
+    The values are those that its `splits` tell apart: keys, ranges, a null and an unseen level.
+    """
+    tests = {index: cases_of(tree, tree.nodes["first_test"][index])[1:] for index in splits}
+    keys, bounds = (
+        np.unique(np.concatenate([cases["value"] for cases in own]))
+        for own in zip(*tests.values(), strict=True)
+    )
+    admits = np.ones((tree.n_leaves, len(keys) + len(bounds) + 2), np.bool_)
+    for index, (own_keys, ranges) in tests.items():
+        node = tree.nodes[index]
+        by_key = np.full(len(keys), node["unseen"])
+        by_key[np.searchsorted(keys, own_keys["value"])] = own_keys["child"]
+        by_range = ranges["child"][np.searchsorted(ranges["value"], bounds)]
+        others = [node["missing"], node["missing" if len(bounds) else "unseen"]]
+        sides = np.concatenate([by_key, by_range, others])
+        for side in range(2):
+            admits[under[node["first_child"] + side]] &= sides == side
+    return admits, slice(len(keys) if len(bounds) else 0, -2)

@@ -1,4 +1,4 @@
-"""A tree as flat arrays: the one form that every algorithm's splits are lowered to.
+"""A tree as flat arrays: the one form in which every algorithm writes its splits.
 
 A row is a float64 for each input: the number itself, a level's index, `UNSEEN_LEVEL`, or NaN for missing.
 A node tries its tests in order (the primary, then any surrogates). If none decides, it takes its
@@ -15,7 +15,7 @@ from service.engine.jit import Array, kernel
 UNSEEN_LEVEL = -1.0
 
 # A route is a child's position among its siblings, or one of these.
-BLEND = -1  # every child, in proportion to its `weight`
+FRACTIONAL = -1  # every child, in proportion to its `weight`, as in C4.5
 STOP = -2  # no child: the node's own output is the answer
 
 NODE = np.dtype(
@@ -26,7 +26,7 @@ NODE = np.dtype(
         ("n_tests", "i4"),
         ("missing", "i4"),  # the route of a null
         ("unseen", "i4"),  # the route of a level that the primary test does not list
-        ("samples", "f8"),  # training rows; fractional where C4.5 spreads them, 0 in an empty branch
+        ("samples", "f8"),  # training rows; not whole under fractional routing, 0 in an empty branch
         ("weight", "f8"),  # those rows' summed `weight`
         ("impurity", "f8"),  # as the splitter saw it, so with any class weights
         ("gain", "f8"),  # the split's decrease in impurity at this node
@@ -36,7 +36,7 @@ NODE = np.dtype(
 
 # A test's cases are `n_keys` exact values in ascending order (levels, or all of a numeric column's special
 # codes), then `n_ranges` ascending, inclusive upper bounds that end with +inf. A categorical test has no
-# ranges, a plain cut has two, and a test that only tells numbers from nulls and special codes has one.
+# ranges, a threshold has two, and a test that only tells numbers from nulls and special codes has one.
 TEST = np.dtype([("feature", "i4"), ("first_case", "i4"), ("n_keys", "i4"), ("n_ranges", "i4")], align=True)
 CASE = np.dtype([("value", "f8"), ("child", "i4")], align=True)
 
@@ -60,9 +60,14 @@ class Tree:
     def n_leaves(self) -> int:
         return int(self.is_leaf.sum())
 
+    @property
+    def is_fractional(self) -> Array:
+        """True for each node that sends a null, or an unseen level, down all of its branches."""
+        return np.asarray((self.nodes["missing"] == FRACTIONAL) | (self.nodes["unseen"] == FRACTIONAL))
+
     @cached_property
     def parents(self) -> Array:
-        """-1 for the root."""
+        """Each node's parent. The root's is -1."""
         parents = np.full(len(self.nodes), -1)
         inner = self.nodes["n_children"]
         parents[spans(self.nodes["first_child"], inner)] = np.repeat(np.arange(len(inner)), inner)
@@ -75,27 +80,27 @@ class Tree:
         return depths
 
     def collapsed(self, to_leaves: Array) -> "Tree":
-        """The tree in which the marked nodes are leaves, numbered breadth first."""
+        """Return a copy in which the marked nodes are leaves. Its nodes are numbered breadth first."""
         nodes, tests, cases = (
             np.zeros(len(array), array.dtype) for array in (self.nodes, self.tests, self.cases)
         )
         kept = np.zeros(len(nodes), np.int64)
         sizes = _copy_kept((self.nodes, self.tests, self.cases), to_leaves, kept, nodes, tests, cases)
         nodes, tests, cases, kept = nodes[: sizes[0]], tests[: sizes[1]], cases[: sizes[2]], kept[: sizes[0]]
-        figures = (array.take(kept, axis=0) for array in (self.counts, self.totals, self.output))
-        return Tree(_compact(nodes), _compact(tests), _compact(cases), *figures)
+        tables = (array.take(kept, axis=0) for array in (self.counts, self.totals, self.output))
+        return Tree(_compact(nodes), _compact(tests), _compact(cases), *tables)
 
     def with_output(self, output: Array) -> "Tree":
         return replace(self, output=output)
 
 
 def starts(lengths: Array) -> Array:
-    """Where each run begins, when runs of these lengths are laid end to end."""
+    """Return where each run begins, when runs of these lengths are laid end to end."""
     return np.asarray(np.cumsum(lengths) - lengths)
 
 
 def spans(firsts: Array, lengths: Array) -> Array:
-    """The ranges `[first, first + length)`, joined."""
+    """Concatenate the ranges `[first, first + length)`."""
     return np.asarray(np.repeat(firsts - starts(lengths), lengths) + np.arange(lengths.sum()))
 
 
@@ -106,7 +111,7 @@ def _count_depths(parents: Array, depths: Array) -> None:
 
 
 def _compact(part: Array) -> Array:
-    """A copy that lets the whole go. As bytes, since NumPy copies records field by field."""
+    """Copy a slice, so that its base can be freed. Bytes copy faster than NumPy's records do."""
     return np.asarray(part.view(np.uint8).copy().view(part.dtype))
 
 
@@ -114,15 +119,14 @@ def _compact(part: Array) -> Array:
 def _copy_kept(
     old: tuple[Array, Array, Array], to_leaves: Array, kept: Array, nodes: Array, tests: Array, cases: Array
 ) -> tuple[int, int, int]:
+    """Copy from the `old` nodes, tests and cases, and count each. `kept` gets each new node's old index."""
     index, n_nodes, n_tests, n_cases = 0, 1, 0, 0
     while index < n_nodes:
         nodes[index] = old[0][kept[index]]
         node = nodes[index]
         if to_leaves[kept[index]] or node.n_children == 0:
-            node.first_child = node.n_children = node.first_test = node.n_tests = node.missing = (
-                node.unseen
-            ) = 0
-            node.gain = 0.0
+            node.first_child = node.n_children = node.first_test = node.n_tests = 0
+            node.missing, node.unseen, node.gain = 0, 0, 0.0
         else:
             for child in range(node.n_children):
                 kept[n_nodes + child] = node.first_child + child

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from service.engine.jit import Array, inlined, kernel
-from service.engine.tree.nodes import BLEND, STOP, Tree, starts
+from service.engine.tree.nodes import FRACTIONAL, STOP, Tree, starts
 from service.engine.tree.routing import VIA_VALUE, branch
 
 Link: TypeAlias = Literal["identity", "mean", "logit", "softmax"]
@@ -50,7 +50,7 @@ def pack(trees: Sequence[Tree], link: Link, base: Array, costs: Array | None) ->
     tests = np.concatenate([tree.tests for tree in trees], dtype=trees[0].tests.dtype)
     tests["first_case"] += np.repeat(first_cases, sizes[:, 1])
     depth = max(int(tree.depths.max()) for tree in trees)
-    blends = ((nodes["missing"] == BLEND) | (nodes["unseen"] == BLEND)).any()
+    is_fractional = any(tree.is_fractional.any() for tree in trees)
     return Packed(
         nodes,
         tests,
@@ -61,12 +61,12 @@ def pack(trees: Sequence[Tree], link: Link, base: Array, costs: Array | None) ->
         np.zeros((0, 0)) if costs is None else costs,
         get_args(Link).index(link),
         depth,
-        int(sizes[:, 0].max()) if blends else depth + 1,
+        int(sizes[:, 0].max()) if is_fractional else depth + 1,
     )
 
 
 def shares(tree: Tree) -> Array:
-    """Each node's part of the weight of its siblings. Siblings that no row reached get equal parts."""
+    """Return each node's share of its siblings' total weight. Siblings that no row reached share equally."""
     parents, weight = tree.parents[1:], tree.nodes["weight"][1:]
     total = np.bincount(parents, weight)[parents]
     equal = 1 / tree.nodes["n_children"][parents]
@@ -75,7 +75,10 @@ def shares(tree: Tree) -> Array:
 
 @kernel
 def follow(packed: Packed, start: int, row: Array, visits: Array) -> int:
-    """List the nodes that a row passes from `start` on, parents first, and return how many."""
+    """List the nodes that a row passes from `start` on, parents first, and return how many.
+
+    `row` is (inputs,), and `visits` has room for `packed.most_visits`.
+    """
     nodes = packed.nodes
     visits[0].node, visits[0].parent, visits[0].weight = start, -1, 1.0
     head, tail = 0, 1
@@ -88,7 +91,7 @@ def follow(packed: Packed, start: int, row: Array, visits: Array) -> int:
         visit.route, visit.via, visit.test = route, via, test
         if route >= 0:
             tail = _enqueue(visits, tail, node.first_child + route, head, visit.weight)
-        elif route == BLEND:
+        elif route == FRACTIONAL:
             for child in range(node.first_child, node.first_child + node.n_children):
                 if nodes[child].share > 0:
                     tail = _enqueue(visits, tail, child, head, visit.weight * nodes[child].share)
@@ -104,7 +107,7 @@ def _enqueue(visits: Array, tail: int, node: int, parent: int, weight: float) ->
 
 @inlined
 def is_special(packed: Packed, index: int, row: Array) -> bool:
-    """Whether the value that a test reads is one of its column's special codes."""
+    """Return whether the value that a test reads is one of its column's special codes."""
     test, found = packed.tests[index], False
     for case in range(test.first_case, test.first_case + test.n_keys if test.n_ranges else 0):
         found |= packed.cases[case].value == row[test.feature]
@@ -113,12 +116,13 @@ def is_special(packed: Packed, index: int, row: Array) -> bool:
 
 @inlined
 def first_score(packed: Packed, tree: int) -> int:
-    """The first of the scores that a tree adds to."""
+    """Return the first of the scores that a tree adds to."""
     return tree % len(packed.base) if packed.link == SOFTMAX else 0
 
 
 @inlined
 def add_ends(packed: Packed, tree: int, visits: Array, count: int, scores: Array) -> None:
+    """Add the weighted output of each node at which one of the first `count` visits ends a path."""
     first = first_score(packed, tree)
     for i in range(count):
         if visits[i].route == STOP:
@@ -139,7 +143,7 @@ def apply_link(packed: Packed, scores: Array) -> None:
         _softmax(scores)
     elif len(scores) > 1:
         for k in range(len(scores)):
-            scores[k] = min(scores[k], 1.0)  # A blend's weights can add up to a hair over 1.
+            scores[k] = min(scores[k], 1.0)  # Fractional weights can add up to just over 1.
 
 
 @kernel
@@ -156,7 +160,7 @@ def _softmax(scores: Array) -> None:
 
 @inlined
 def choose(costs: Array, outputs: Array) -> int:
-    """The class of least expected cost, or else the likeliest. Ties go to the first."""
+    """Return the class of least expected cost, or else the likeliest. Ties go to the first."""
     best, least = 0, np.inf
     for predicted in range(len(outputs)):
         cost = 0.0 if len(costs) else -outputs[predicted]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from service.engine.jit import Array, Bound, in_threads, kernel
 from service.engine.tree.lookup import build_lookup, predict_block
-from service.engine.tree.nodes import BLEND, Tree
+from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import Link, Packed, choose, pack
 
 _BLOCK_VALUES = 1 << 18  # A block of rows stays in the cache,
@@ -52,11 +52,7 @@ class Predictor:
     def labeller(self) -> "Predictor | None":
         """One whose single output is the position of the class, if each row ends at just one node."""
         tree = self.trees[0]
-        if (
-            self.is_ensemble
-            or (tree.nodes["missing"] == BLEND).any()
-            or (tree.nodes["unseen"] == BLEND).any()
-        ):
+        if self.is_ensemble or tree.is_fractional.any():
             return None
         return Predictor([tree.with_output(self.labels(tree.output)[:, None].astype(float))])
 

@@ -9,7 +9,7 @@ from service.engine.tree.nodes import Tree
 VIA_VALUE, VIA_MISSING, VIA_SPECIAL, VIA_UNSEEN, VIA_SURROGATE = range(5)
 
 _UNDECIDED = -1
-_BLOCK = 65_536
+_BATCH_ROWS = 65_536
 
 
 @inlined
@@ -25,6 +25,7 @@ def _first_at_least(cases: Array, low: int, high: int, value: float) -> int:
 
 @inlined
 def _apply(tests: Array, cases: Array, index: int, row: Array) -> tuple[int, int]:
+    """Return the child that one test picks, or `_UNDECIDED`, and why."""
     test = tests[index]
     value = row[test.feature]
     if np.isnan(value):
@@ -40,7 +41,10 @@ def _apply(tests: Array, cases: Array, index: int, row: Array) -> tuple[int, int
 
 @inlined
 def branch(nodes: Array, tests: Array, cases: Array, index: int, row: Array) -> tuple[int, int, int]:
-    """The route (a child's position, `BLEND` or `STOP`), why, and the test that decided, or the primary."""
+    """Return a row's route at the node `index`, why it was taken, and the test that decided it.
+
+    If no test decides, the primary one is returned. `row` is (inputs,).
+    """
     node = nodes[index]
     child, via = _apply(tests, cases, node.first_test, row)
     if child != _UNDECIDED:
@@ -53,8 +57,8 @@ def branch(nodes: Array, tests: Array, cases: Array, index: int, row: Array) -> 
 
 
 @kernel
-def descend(nodes: Array, tests: Array, cases: Array, rows: Array, ends: Array) -> None:
-    """Move each row down from the node in `ends` to a leaf, a stop or a blend."""
+def _descend(nodes: Array, tests: Array, cases: Array, rows: Array, ends: Array) -> None:
+    """Move each of `rows` (n, inputs) down from its node in `ends` (n,), while it takes a single branch."""
     for i in range(len(rows)):
         row, node = rows[i], ends[i]
         while nodes[node].n_children:
@@ -66,8 +70,8 @@ def descend(nodes: Array, tests: Array, cases: Array, rows: Array, ends: Array) 
 
 
 def end_nodes(tree: Tree, rows: Array) -> Array:
-    """Where each row's single path ends."""
+    """Return each row's leaf, or the node at which it stops or is routed fractionally."""
     ends = np.zeros(len(rows), np.int32)
-    blocks = [slice(start, start + _BLOCK) for start in range(0, len(rows), _BLOCK)]
-    in_threads(lambda block: descend(tree.nodes, tree.tests, tree.cases, rows[block], ends[block]), blocks)
+    batches = [slice(start, start + _BATCH_ROWS) for start in range(0, len(rows), _BATCH_ROWS)]
+    in_threads(lambda batch: _descend(tree.nodes, tree.tests, tree.cases, rows[batch], ends[batch]), batches)
     return ends

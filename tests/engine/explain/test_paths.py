@@ -9,7 +9,7 @@ import pytest
 from service.engine.explain import memory
 from service.engine.explain.answers import ExplainOptions
 from service.engine.explain.rules import describe
-from service.engine.tree.nodes import BLEND, STOP
+from service.engine.tree.nodes import FRACTIONAL, STOP
 from service.errors import TooLarge
 from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
 from tests.engine.random_trees import (
@@ -193,7 +193,7 @@ def test_a_very_deep_path_has_a_short_rule():
 
 
 def test_a_tree_in_which_everything_blends_gives_sixteen_paths():
-    model = model_of([chain(1500, missing=BLEND)], [numeric("x")])
+    model = model_of([chain(1500, missing=FRACTIONAL)], [numeric("x")])
     explanation = model.explain({"x": None})["explanation"]
     assert (explanation["rule"], len(explanation["paths"])) == ("x is missing", 16)
     assert explanation["omitted_weight"] == pytest.approx(

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from service.engine.tree.nodes import BLEND
+from service.engine.tree.nodes import FRACTIONAL
 from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
 from tests.engine.random_trees import COLUMNS, SHAPES, average_risk, chain, numeric
 
@@ -126,7 +126,7 @@ def test_texts(fields, value, language, text):
 
 def test_rounding_makes_no_reason():
     """A null that is spread over both branches tells the model nothing."""
-    model = low_scores_are_risky(missing=BLEND)
+    model = low_scores_are_risky(missing=FRACTIONAL)
     tree = model.predictor.trees[0]
     tree.output[0] = tree.nodes["weight"][1:] @ tree.output[1:] / tree.nodes["weight"][0]
     reasons = model.explain({"score": None})["explanation"]["reasons"]

@@ -6,7 +6,7 @@ import pytest
 
 from service.engine import train
 from service.engine.learn.grower import growth
-from service.engine.tree import isotonic
+from service.engine.tree import estimates
 from tests.engine.learn.tables import COLUMNS, grow, mixed_table, shape_of, tree_of
 
 FEW_TREES = {"n_estimators": 6}
@@ -81,7 +81,7 @@ def test_the_number_of_threads_changes_nothing(monkeypatch, large_table, algorit
     ],
 )
 def test_monotone_holds_on_a_dense_grid(monkeypatch, seed, positive, algorithm, params):
-    monkeypatch.setattr(isotonic, "MOST_LEAVES", 512 if seed else 1)  # Small and large trees differ.
+    monkeypatch.setattr(estimates, "MOST_LEAVES", 512 if seed else 1)  # Small and large trees differ.
     if positive is None:
         params = {} if "class_weight" in params else params
     frame = mixed_table(seed, 500, 0 if positive is None else 2)

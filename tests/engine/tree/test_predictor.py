@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit, softmax
 
 from service.engine.tree import lookup
-from service.engine.tree.nodes import BLEND
+from service.engine.tree.nodes import FRACTIONAL
 from service.engine.tree.predictor import Predictor
 from service.engine.tree.routing import end_nodes
 from tests.engine.random_trees import SHAPES, chain, ends_of, output_of, random_rows, random_tree
@@ -57,7 +57,7 @@ def test_a_model_too_large_for_the_usual_layout_gives_the_same_answers(monkeypat
     assert np.array_equal(Predictor(trees, "mean").outputs(ROWS), expected)
 
 
-@pytest.mark.parametrize("missing", [1, BLEND])
+@pytest.mark.parametrize("missing", [1, FRACTIONAL])
 def test_a_very_deep_tree(missing):
     tree, rows = chain(1500, missing=missing), np.array([[0], [0.5], [700], [1499], [1500], [np.nan]])
     np.testing.assert_allclose(Predictor([tree]).outputs(rows), [output_of(tree, row) for row in rows])

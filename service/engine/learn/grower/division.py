@@ -23,7 +23,7 @@ from service.engine.learn.grower.state import (
     Scratch,
 )
 from service.engine.learn.grower.surrogates import add_surrogates
-from service.engine.tree.nodes import BLEND
+from service.engine.tree.nodes import FRACTIONAL
 from service.engine.tree.routing import branch
 
 _UNKNOWN = -9
@@ -44,7 +44,7 @@ def divide(growth: Growth, scratch: Scratch, index: int) -> None:
         child.parent, child.depth, child.seed = index, bud.depth + 1, mixed(bud.seed, number)
         child.floor, child.ceiling = bud.floor, bud.ceiling
     _mark_sides(growth, scratch, index)
-    if len(family) == 2 and node.missing != BLEND:
+    if len(family) == 2 and node.missing != FRACTIONAL:
         _move_in_two(rows, bud, family)
     else:
         _move(rows, bud, family, scratch.cursors)
@@ -57,7 +57,7 @@ def _mark_sides(growth: Growth, scratch: Scratch, index: int) -> None:
     feature = built.tests[node.first_test].feature
     majority, ids = node.missing, rows.ids[bud.depth & 1]
     if growth.recipe.missing == SURROGATE:
-        node.missing = BLEND
+        node.missing = FRACTIONAL
     # Ranks decide a cut among ordered values. For any other rank, one row's route stands for all.
     first_cut = ranks.features[feature].n_codes if bud.cut != NO_CUT else INDEX
     routing = (built.nodes, built.tests, built.cases, ranks.values.T)
@@ -74,7 +74,7 @@ def _mark_sides(growth: Growth, scratch: Scratch, index: int) -> None:
         node.missing = majority
         add_surrogates(growth, scratch, index, majority)
         for position in range(bud.start, bud.end):
-            if rows.sides[position] == BLEND:
+            if rows.sides[position] == FRACTIONAL:
                 rows.sides[position] = _route(routing, index, ids[position])
 
 
@@ -150,7 +150,7 @@ def _move(rows: Rows, bud: Record, family: Array, cursors: Array) -> None:
     fill(cursors[: len(family)], 0)
     bud.n_blended, known = 0, 0.0
     for old in range(bud.start, bud.end):
-        if rows.sides[old] == BLEND:
+        if rows.sides[old] == FRACTIONAL:
             bud.n_blended += 1
         else:
             cursors[rows.sides[old]] += 1
@@ -165,7 +165,7 @@ def _move(rows: Rows, bud: Record, family: Array, cursors: Array) -> None:
     n_blended = 0
     for old in range(bud.start, bud.end):
         side = rows.sides[old]
-        if side != BLEND:
+        if side != FRACTIONAL:
             rows.moved[old] = cursors[side]
             rows.ids[there, cursors[side]], rows.stats[there, cursors[side]] = (
                 rows.ids[here, old],

@@ -6,7 +6,7 @@ from service.engine.jit import Array, inlined, subroutine
 from service.engine.learn.grower.ranks import MISSING
 from service.engine.learn.grower.state import ABSENT, BINARY, GAIN_RATIO, NO_CUT, Growth, Record
 from service.engine.learn.grower.thresholds import shortest_decimal, training_value
-from service.engine.tree.nodes import BLEND, STOP
+from service.engine.tree.nodes import FRACTIONAL, STOP
 
 
 @inlined
@@ -90,7 +90,7 @@ def _lower_many_way(growth: Growth, node: Record, bud: Record, index: int, best:
         test.n_ranges = n_ranges
     bud.arity = n_ranges + feature.n_codes - 1
     blends = is_c45 and not feature.null_is_code
-    node.unseen, node.missing = STOP, BLEND if blends else bud.arity if feature.has_missing else STOP
+    node.unseen, node.missing = STOP, FRACTIONAL if blends else bud.arity if feature.has_missing else STOP
     bud.arity += node.missing >= 0
 
 

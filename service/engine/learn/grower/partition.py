@@ -10,7 +10,7 @@ from service.engine.learn.grower.keys import INDEX, sort_by_rank
 from service.engine.learn.grower.machine import AHEAD, prefetch
 from service.engine.learn.grower.packing import PACKED_FROM, packed_move
 from service.engine.learn.grower.state import SQUARES, Growth, Record, Scratch
-from service.engine.tree.nodes import BLEND
+from service.engine.tree.nodes import FRACTIONAL
 
 
 @inlined
@@ -90,7 +90,7 @@ def _divide(
         cursors[child] = family[child].start
     for i in range(count):
         rank, old = spare[i] & ~INDEX, spare[i] & INDEX
-        if sides[old] != BLEND:
+        if sides[old] != FRACTIONAL:
             entries[cursors[sides[old]]] = rank | moved[old]
             cursors[sides[old]] += 1
             continue

@@ -8,7 +8,7 @@ import numpy as np
 from service.engine.report.export.inputs import Inputs
 from service.engine.report.export.syntax import ALWAYS, NEVER, Line, Predicate, Test, all_of, any_of
 from service.engine.tree.conditions import branch_condition, children_of, decided, tests_of, undecided
-from service.engine.tree.nodes import BLEND, STOP, Tree
+from service.engine.tree.nodes import FRACTIONAL, STOP, Tree
 
 GUARDED = -1  # the node of a line that one of the `guards` took
 _SHALLOW = 32
@@ -20,7 +20,7 @@ class Branches:
         self.takes = cache(self._takes)
 
     def _takes(self, node: int, route: int) -> Predicate:
-        """That a row at this node takes the route: a child's position, `BLEND` or `STOP`."""
+        """That a row at this node takes the route: a child's position, `FRACTIONAL` or `STOP`."""
         tree, meets = self.tree, self._inputs.meets
         tests, missing, unseen = tests_of(tree, node), tree.nodes["missing"][node], tree.nodes["unseen"][node]
         if not tests or (route < 0 and route not in (missing, unseen)):
@@ -48,9 +48,8 @@ class Branches:
     @cached_property
     def blends(self) -> Predicate:
         """That a row has a value which some node would blend on."""
-        nodes = self.tree.nodes
-        blending = np.flatnonzero((nodes["missing"] == BLEND) | (nodes["unseen"] == BLEND))
-        return any_of(self.takes(node, BLEND) for node in blending.tolist())
+        blending = np.flatnonzero(self.tree.is_fractional)
+        return any_of(self.takes(node, FRACTIONAL) for node in blending.tolist())
 
     def guards(self, faults: Mapping[int, Predicate]) -> dict[int, Predicate]:
         """For each node, that it tries a feature with a fault; unless a node above has always tried it."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from service.engine.explain.answers import Language
 from service.engine.report.shown import Shown
-from service.engine.tree.nodes import BLEND, STOP
+from service.engine.tree.nodes import FRACTIONAL, STOP
 from service.printable import printable
 
 _CHINESE = {
@@ -84,7 +84,7 @@ class Captions:
         routes = {"missing": missing} | ({} if tree.tests["n_ranges"][first] else {"other levels": unseen})
         for route in dict.fromkeys(routes.values()):
             values = ", ".join(self._say(name) for name in routes if routes[name] == route)
-            if route in (BLEND, STOP):
+            if route in (FRACTIONAL, STOP):
                 notes.append(
                     self._say("{}: stop here" if route == STOP else "{}: blend the branches", values)
                 )

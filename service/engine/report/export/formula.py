@@ -23,9 +23,8 @@ from service.engine.report.export.syntax import (
     any_of,
     not_exportable,
 )
-from service.engine.report.shown import blends
 from service.engine.tree.conditions import children_of
-from service.engine.tree.nodes import BLEND, STOP
+from service.engine.tree.nodes import FRACTIONAL, STOP
 from service.engine.tree.packed import shares
 from service.errors import TooLarge
 
@@ -146,7 +145,7 @@ class Formula:
             for route, child in enumerate(children_of(branches.tree, node)):
                 ways = [
                     (branches.takes(node, route), one),
-                    (branches.takes(node, BLEND), syntax.value(parts[child])),
+                    (branches.takes(node, FRACTIONAL), syntax.value(parts[child])),
                 ]
                 share = syntax.choose(ways, zero)
                 queue.append((child, syntax.reuse(syntax.call("*", weight, share) if node else share)))
@@ -235,7 +234,7 @@ class Formula:
             path = [guard]
             while node:
                 parent = int(tree.parents[node])
-                blended = branches.takes(parent, BLEND) if parts[node] else NEVER
+                blended = branches.takes(parent, FRACTIONAL) if parts[node] else NEVER
                 path.append(any_of([branches.takes(parent, node - children_of(tree, parent)[0]), blended]))
                 node = parent
             yield syntax.choose([(all_of(path), syntax.value(1.0))], syntax.value(0.0))
@@ -250,7 +249,7 @@ class Formula:
 
 def _check_size(model: Model) -> None:
     trees = model.predictor.trees
-    blending = [tree for tree in trees if blends(tree)]
+    blending = [tree for tree in trees if tree.is_fractional.any()]
     if (depth := max((tree.depths.max() for tree in blending), default=0)) > _DEEPEST_BLEND:
         detail = (
             f"This tree blends its branches for a missing value, and is {depth:,} deep. Databases and PMML "

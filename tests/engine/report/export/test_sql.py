@@ -8,7 +8,7 @@ import pytest
 from service.demo import OPTIONS, synthetic_loans
 from service.engine import train
 from service.engine.report.export import export
-from service.engine.tree.nodes import BLEND
+from service.engine.tree.nodes import FRACTIONAL
 from service.errors import Invalid
 from tests.engine.random_models import model_of, random_model
 from tests.engine.random_trees import chain, numeric, random_tree
@@ -129,11 +129,11 @@ def test_the_bushiest_tree_that_sqlite_is_promised_runs_there():
 
 @pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
 def test_the_deepest_blend_runs_and_a_deeper_one_is_refused(warehouse):
-    model = model_of([chain(200, missing=BLEND)], [numeric("x", high=200)], POLICY)
+    model = model_of([chain(200, missing=FRACTIONAL)], [numeric("x", high=200)], POLICY)
     frame = pl.DataFrame({"x": [None, 3.0, 500.0]})
     assert_same_answers(model, frame, warehouse(model, frame))
     with pytest.raises(Invalid, match="blends its branches for a missing value, and is 201 deep"):
-        export(model_of([chain(201, missing=BLEND)], [numeric("x")]), "sql")
+        export(model_of([chain(201, missing=FRACTIONAL)], [numeric("x")]), "sql")
 
 
 def test_names_that_a_database_cannot_tell_apart_are_refused():
