@@ -14,7 +14,7 @@ import shap
 from benchmarks.harness import MOST_RUNS, QUICK, alone, compare, report, seconds
 from benchmarks.predict import TREES, each, trees
 from benchmarks.serving_peers import with_paths
-from service.engine.explain.answers import ExplainOptions
+from service.engine.explain.schemas import ExplainOptions
 
 N_RECORDS, EARLIER = 300 if QUICK else 1000, 4
 N_BATCHES = EARLIER + 1 + MOST_RUNS

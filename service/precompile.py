@@ -6,7 +6,7 @@ import polars as pl
 
 from service.demo import OPTIONS, synthetic_loans
 from service.engine import train, warm_up
-from service.engine.explain import warm_up as answering
+from service.engine.explain import json_writer
 from service.engine.files.reading import Limits, ReadOptions, read_table
 from service.engine.report.edits import Edit, edited
 from service.engine.report.score import ScoreOptions, score
@@ -27,7 +27,7 @@ _TRAININGS: list[dict[str, Any]] = [
 
 def compile_all() -> None:
     warm_up()
-    answering.warm_up()
+    json_writer.warm_up()
     loans = synthetic_loans()
     loans[0, "income"] = None
     frame, _ = read_table(loans.write_csv().encode(), ReadOptions(), Limits())

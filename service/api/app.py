@@ -16,29 +16,25 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from service import VERSION
-from service.api import (
+from service.api import problems, uploads
+from service.api.context import AppState
+from service.api.middleware import PUBLIC, Middleware
+from service.api.openapi import document
+from service.api.routes import (
     aliases,
-    batches,
+    analysis,
     console,
     datasets,
     decisions,
-    exports,
     health,
     jobs,
     keys,
     models,
-    monitoring,
     predict,
-    problems,
-    reports,
-    revisions,
     training,
-    uploads,
+    versions,
 )
-from service.api.context import Parts
-from service.api.gate import PUBLIC, Gate
-from service.api.openapi import document
-from service.engine.explain.warm_up import warm_up
+from service.engine.explain.json_writer import warm_up
 from service.errors import Invalid, WhytreeError
 from service.jobs.erasure import keep_erasing
 from service.jobs.readers import Readers
@@ -55,15 +51,12 @@ ROUTERS = (
     jobs,
     datasets,
     models,
-    revisions,
-    exports,
-    batches,
-    reports,
+    versions,
+    analysis,
     aliases,
     decisions,
     keys,
     health,
-    monitoring,
     console,
 )
 
@@ -79,10 +72,10 @@ def create_app() -> ASGIApp:
     database = Database(settings.database_url)
     directory = Directory(settings, database)
     answerer = Answerer(settings, database, directory)
-    parts = Parts(settings, database, directory, answerer, Readers(settings), Meters())
+    parts = AppState(settings, database, directory, answerer, Readers(settings), Meters())
     app = routed()
     app.state.parts = parts
-    return Gate(app, parts)
+    return Middleware(app, parts)
 
 
 def routed() -> FastAPI:
@@ -107,7 +100,7 @@ def routed() -> FastAPI:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    parts: Parts = app.state.parts
+    parts: AppState = app.state.parts
     uploads.remove_abandoned()
     loops = parts.directory.follow(), parts.meters.share(), keep_erasing(parts.settings, parts.database)
     chores = list(map(asyncio.create_task, loops))

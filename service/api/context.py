@@ -15,7 +15,7 @@ from service.store.keys import Key, Role
 
 
 @dataclass(frozen=True)
-class Parts:
+class AppState:
     settings: Settings
     database: Database
     directory: Directory
@@ -35,12 +35,12 @@ def role(least: Role) -> Any:
     return Depends(caller)
 
 
-async def _parts(request: Request) -> Parts:
-    parts: Parts = request.app.state.parts
+async def _parts(request: Request) -> AppState:
+    parts: AppState = request.app.state.parts
     return parts
 
 
-Service = Annotated[Parts, Depends(_parts)]
+Service = Annotated[AppState, Depends(_parts)]
 AnyKey = Annotated[Key, role("predict")]
 TrainKey = Annotated[Key, role("train")]
 AdminKey = Annotated[Key, role("admin")]

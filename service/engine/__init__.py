@@ -1,6 +1,22 @@
 """Trees and nothing else: no server, no database, no settings."""
 
-from service.engine.learn.training import fit, train, warm_up
+from typing import TYPE_CHECKING
+
 from service.engine.model import Model
 
 __all__ = ["Model", "fit", "train", "warm_up"]
+
+if TYPE_CHECKING:
+    from service.engine.learn.training import fit, train, warm_up
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import the learner on first use, so that a process that only serves never loads it."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from service.engine.learn import training
+
+        return getattr(training, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -13,8 +13,8 @@ from service.engine.data.holdout import DEFAULT_FOLDS
 from service.engine.data.notice import Notice
 from service.engine.data.repeats import Grouping
 from service.engine.evidence import Metrics
-from service.engine.explain.answers import Value
 from service.engine.explain.reasons import says_otherwise
+from service.engine.explain.schemas import Value
 from service.engine.files.kinds import ColumnType
 from service.engine.options import ColumnOptions, Direction, Label, Policy, TrainOptions
 

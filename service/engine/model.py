@@ -29,12 +29,11 @@ from service.engine.description import (
     unused_texts,
 )
 from service.engine.evidence import Evidence
-from service.engine.explain.answers import ExplainOptions
-from service.engine.explain.budget import MAX_STEPS, Budget
 from service.engine.explain.explainer import Explainer, Summary
+from service.engine.explain.json_writer import JsonAnswer, JsonWriter
 from service.engine.explain.profiles import Profiles, build_profiles, direction_of
 from service.engine.explain.reasons import says_otherwise
-from service.engine.explain.writer import Writer, Written
+from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions
 from service.engine.interface import Interface
 from service.engine.jit import Array
 from service.engine.options import ColumnTexts, Direction, Label, Policy, PolicyChange, TrainOptions, parse
@@ -154,7 +153,7 @@ class Model:
     ) -> list[dict[str, Any] | WhytreeError]:
         """What `write` gives, with each answer as a dict."""
         results = self.write(records, options, Budget(max_steps))
-        return [_read(result.text) if isinstance(result, Written) else result for result in results]
+        return [_read(result.text) if isinstance(result, JsonAnswer) else result for result in results]
 
     def write(
         self,
@@ -162,13 +161,13 @@ class Model:
         options: ExplainOptions,
         budget: Budget,
         name: str | None = None,
-    ) -> list[Written | WhytreeError]:
+    ) -> list[JsonAnswer | WhytreeError]:
         """Answers as JSON. A bad record's error takes its place. A fault of the whole request is raised."""
         return self._writer.write(list(records), options, budget, name)
 
     @cached_property
-    def _writer(self) -> Writer:
-        return Writer(self.explainer, self.columns, self.target, self.options.policy)
+    def _writer(self) -> JsonWriter:
+        return JsonWriter(self.explainer, self.columns, self.target, self.options.policy)
 
     def card(self) -> dict[str, Any]:
         trees, summary = self.predictor.trees, self.summary

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from service import logs
-from service.engine import warm_up
+from service import engine, logs
 from service.errors import Unavailable, WhytreeError
 from service.jobs import news
 from service.jobs.child import Child, Progress, died
@@ -148,5 +147,5 @@ class _Heartbeat:
 
 def _warm_up() -> None:
     started = time.monotonic()
-    warm_up()
+    engine.warm_up()
     log.info("A trainer is ready, after %.1f s", time.monotonic() - started)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from pydantic import BaseModel
 
-from service.engine import fit
+from service import engine
 from service.engine.options import Inherited, TrainOptions
 from service.jobs.child import report
 from service.store import datasets, leases, releases
@@ -39,7 +39,7 @@ def train(database: Database, job: Row) -> Iterator[Commit]:
     with database.read() as connection:
         dataset = datasets.get(connection, job.dataset)
         validation = datasets.get(connection, job.validation_dataset) if job.validation_dataset else None
-    model = fit(  # No name here holds the tables, so it can free them once they are encoded.
+    model = engine.fit(  # No name here holds the tables, so `fit` can free them once they are encoded.
         datasets.read_frame(database, dataset),
         plan.options,
         datasets.read_frame(database, validation) if validation else None,

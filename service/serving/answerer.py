@@ -6,7 +6,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from service import jsontext
-from service.engine.explain.writer import Written
+from service.engine.explain.json_writer import JsonAnswer
 from service.errors import Conflict, NotFound
 from service.serving.batcher import Batcher
 from service.serving.cache import Loaded, ModelCache
@@ -24,7 +24,7 @@ from service.store.refs import Ref, Version, parse_ref
 _TURN = 128  # Decisions made ready before other requests get a turn.
 
 
-class Replayed(Written):
+class Replayed(JsonAnswer):
     """The answer that was given earlier under the same reference."""
 
 
@@ -85,7 +85,7 @@ class Answerer:
         """The first answer under a reference is the only one."""
         new = {}
         async for slot, record, result in _politely(cases):
-            if isinstance(result, Written):
+            if isinstance(result, JsonAnswer):
                 new[slot] = _decision(loaded, key, slot, record, result)
         held = await self._recorder.record(list(new.values())) if new else {}
         # A record that this version refuses may have been answered by an earlier one.
@@ -96,7 +96,7 @@ class Answerer:
             if (holder := held.get(slot)) is None:
                 settled[slot] = result
             elif holder == new.get(slot):
-                settled[slot] = Written(holder.answer.encode(), holder.decision)
+                settled[slot] = JsonAnswer(holder.answer.encode(), holder.decision)
             elif await self._directory.may_read(key, holder.key_id):
                 settled[slot] = _replay(holder, record)
             else:  # To compare the inputs would tell this caller whether it has guessed them.
@@ -115,7 +115,7 @@ def _inputs(record: Record, names: Iterable[str]) -> bytes:
     return jsontext.dump({name: record.get(name) for name in names})
 
 
-def _decision(loaded: Loaded, key: Key, slot: Slot, record: Record, answer: Written) -> Decision:
+def _decision(loaded: Loaded, key: Key, slot: Slot, record: Record, answer: JsonAnswer) -> Decision:
     id, inputs = new_id(), _inputs(record, loaded.inputs).decode()
     text = f'{str(answer.text[:-1], "utf-8")},"decision_id":"{id}"}}'
     return Decision(id, *slot, *loaded.version, answer.decision, key.id, inputs, text)
@@ -135,7 +135,7 @@ def _in_batch(loaded: Loaded, case: _Case, first: _Case, settled: Result) -> Res
     own, earlier = (jsontext.load(_inputs(each.record, loaded.inputs)) for each in (case, first))
     if own != earlier:
         return _reused("An earlier record of this batch has this reference, and other inputs.")
-    return _replayed(bytes(settled.text)) if type(settled) is Written else settled
+    return _replayed(bytes(settled.text)) if type(settled) is JsonAnswer else settled
 
 
 def _replayed(answer: bytes) -> Replayed:

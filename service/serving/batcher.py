@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from service.engine.explain.budget import Budget
+from service.engine.explain.schemas import Budget
 from service.serving.cache import Loaded
 from service.serving.questions import Question, Record, Result
 

@@ -8,7 +8,7 @@ import asyncio
 from collections import OrderedDict
 from typing import final
 
-from service.engine.explain.budget import Budget
+from service.engine.explain.schemas import Budget
 from service.engine.model import Model
 from service.errors import TooLarge
 from service.serving.footprint import footprint

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, InstanceOf, StringConstraints, model_validator
 
-from service.engine.explain.answers import ExplainOptions
-from service.engine.explain.writer import Written
+from service.engine.explain.json_writer import JsonAnswer
+from service.engine.explain.schemas import ExplainOptions
 from service.errors import WhytreeError
 
 Record = dict[str, Any]
-Result = Written | WhytreeError
+Result = JsonAnswer | WhytreeError
 Reference = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 _options = attrgetter(*ExplainOptions.model_fields)

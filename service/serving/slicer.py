@@ -10,8 +10,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
 
-from service.engine.explain.budget import Budget
-from service.engine.explain.writer import Written
+from service.engine.explain.json_writer import JsonAnswer
+from service.engine.explain.schemas import Budget
 from service.engine.jit import thread_count
 from service.errors import Invalid, TooLarge
 from service.serving.cache import Loaded
@@ -130,4 +130,4 @@ def _has_few_values(records: list[Record]) -> bool:
 
 
 def _size_of(results: list[Result]) -> int:
-    return sum([len(each.text if isinstance(each, Written) else each.detail) for each in results])
+    return sum([len(each.text if isinstance(each, JsonAnswer) else each.detail) for each in results])

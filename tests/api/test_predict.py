@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from service.api.predict import Prediction, Predictions
+from service.api.routes.predict import Prediction, Predictions
 from service.engine import Model
 from tests.calls import POLICY, POOR, RICH, new_key, ok, predict, refused, train
 from tests.servers import ADMIN_KEY

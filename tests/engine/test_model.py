@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 from numba.core.event import install_recorder
 
-from service.engine.explain import findings
-from service.engine.explain.answers import Answer, ExplainOptions
-from service.engine.explain.warm_up import warm_up
+from service.engine.explain import explainer
+from service.engine.explain.json_writer import warm_up
+from service.engine.explain.schemas import Answer, ExplainOptions
 from service.engine.model import Model
 from service.errors import Invalid
 from tests.engine.random_models import ENSEMBLES, model_of, random_ensemble, random_model, random_records
@@ -154,7 +154,7 @@ def test_warming_up_leaves_nothing_to_compile():
             parts = ["paths", "reasons", "contributions", *["counterfactual"] * (name in SHAPES)]
             Model.from_json(model.to_json()).answer(RECORDS, ExplainOptions(explain=parts))
     assert compiled.buffer == []
-    assert len(findings.examine.signatures) == 1
+    assert len(explainer.examine.signatures) == 1
 
 
 def test_any_name_and_value_is_written_as_it_is():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from service.engine.inheritance import inherit
-from service.engine.learn.algorithms import check_params
 from service.engine.options import TrainOptions, parse
+from service.engine.params import check_params
 from service.errors import Invalid
 
 EARLIER = {

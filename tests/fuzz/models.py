@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from service.engine import Model
-from service.engine.explain.answers import Answer, ExplainOptions
+from service.engine.explain.schemas import Answer, ExplainOptions
 from service.engine.report.drift import drift
 from service.engine.report.edits import Edit, edited
 from service.engine.report.evaluate import EvaluateOptions, evaluate

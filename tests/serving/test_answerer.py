@@ -8,8 +8,7 @@ import pytest
 
 from service import demo
 from service.engine import Model, train
-from service.engine.explain.answers import ExplainOptions
-from service.engine.explain.budget import Budget
+from service.engine.explain.schemas import Budget, ExplainOptions
 from service.errors import Invalid, NotFound, TooLarge, Unavailable
 from service.serving import slicer
 from service.serving.answerer import Answerer

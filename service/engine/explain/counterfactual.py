@@ -7,6 +7,7 @@ cost of a route never falls, and the first one that the model confirms is the ch
 import heapq
 import math
 from collections.abc import Callable, Iterator, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from functools import lru_cache, partial
 from itertools import count
 from typing import NamedTuple
@@ -14,18 +15,27 @@ from typing import NamedTuple
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.explain.budget import Budget
-from service.engine.explain.findings import Terms
-from service.engine.explain.moves import Move, nearest
+from service.engine.explain.policy import cutoffs, reviews_unfamiliar
 from service.engine.explain.profiles import prevailing
-from service.engine.explain.reasons import said
-from service.engine.explain.warnings import is_unfamiliar, mark_guarded
+from service.engine.explain.reasons import Grounds, said
+from service.engine.explain.schemas import Budget
+from service.engine.explain.warnings import Limits, is_unfamiliar, mark_guarded
 from service.engine.jit import Array, kernel
+from service.engine.options import Policy
 from service.engine.tree.conditions import Condition, children_of, decided, tests_of, undecided
 from service.engine.tree.nodes import FRACTIONAL, STOP, Tree
 from service.engine.tree.packed import shares
 
 _ROUNDING = 1e-9  # The bound on a blend's risk is summed in another order than the risk itself.
+
+
+_EXACT = Context(prec=1000)
+_DIGITS = 6  # of the column's width, where training values are not rounded
+
+
+class Move(NamedTuple):
+    distance: float  # in training percentiles, from 0 to 1. It is 1 where two values have no order
+    to: float
 
 
 class _Route(NamedTuple):
@@ -41,15 +51,24 @@ class _Case(NamedTuple):
 
 
 class Counterfactuals:
-    def __init__(self, tree: Tree, columns: Sequence[Column], terms: Terms) -> None:
-        self._tree, self._columns, self._terms = tree, columns, terms
+    def __init__(
+        self,
+        tree: Tree,
+        columns: Sequence[Column],
+        grounds: Grounds,
+        limits: Limits,
+        positive: int,
+        policy: Policy | None,
+    ) -> None:
+        self._tree, self._columns, self._grounds, self._limits = tree, columns, grounds, limits
+        self._review, self._reviews_unfamiliar = cutoffs(policy)[0], reviews_unfamiliar(policy)
         self._prevailing = {
-            feature: prevailing(terms.grounds.profiles, feature, column)
+            feature: prevailing(grounds.profiles, feature, column)
             for feature, column in enumerate(columns)
             if column.mutable
         }
         self._shares = shares(tree)
-        self._risks = tree.output[:, terms.positive].copy()
+        self._risks = tree.output[:, positive].copy()
         self._least = self._risks.copy()
         _lower(tree.nodes, self._least)
         self._decided = lru_cache(1 << 14)(partial(decided, tree))
@@ -75,7 +94,7 @@ class Counterfactuals:
             if route.pending:
                 budget.spend(len(children_of(self._tree, route.pending[-1][0])) or 1)
                 for on in self._continuations(route, case):
-                    if on.least_risk < self._terms.review + _ROUNDING:
+                    if on.least_risk < self._review + _ROUNDING:
                         distance = sum(move.distance for move in on.moves.values())
                         heapq.heappush(queue, (len(on.moves), distance, -next(order), on))
             elif (moves := frozenset(route.moves.items())) not in tried:
@@ -96,8 +115,8 @@ class Counterfactuals:
         if not is_advice:
             return Condition()
         if not column.is_ordered:
-            (risks,) = self._terms.grounds.profiles.at(feature, np.arange(len(column.levels)))
-            riskier = np.flatnonzero(risks > risks[int(value)] + self._terms.grounds.noise)
+            (risks,) = self._grounds.profiles.at(feature, np.arange(len(column.levels)))
+            riskier = np.flatnonzero(risks > risks[int(value)] + self._grounds.noise)
             return Condition(rejected=frozenset(riskier.tolist()))
         ways = {"low": above, "high": below, None: Condition()}
         stated = None if column.monotone else column.direction
@@ -105,7 +124,7 @@ class Counterfactuals:
 
     def _warned_anywhere(self, row: Sequence[float]) -> list[int]:
         flags = np.zeros(len(row), np.bool_)
-        mark_guarded(self._terms.limits, np.array(row), flags)
+        mark_guarded(self._limits, np.array(row), flags)
         return list(np.flatnonzero(flags).tolist())
 
     def _continuations(self, route: _Route, case: _Case) -> Iterator[_Route]:
@@ -152,9 +171,9 @@ class Counterfactuals:
 
     def _may_stay(self, feature: int, value: float, condition: Condition) -> bool:
         """A warning on the new path would turn the approval into a review."""
-        column, limit = self._columns[feature], self._terms.limits.familiar[feature]
+        column, limit = self._columns[feature], self._limits.familiar[feature]
         is_warned = value in column.unseen_special if value in column.special else is_unfamiliar(limit, value)
-        return condition.admits(value) and not (self._terms.reviews_unfamiliar and is_warned)
+        return condition.admits(value) and not (self._reviews_unfamiliar and is_warned)
 
 
 @kernel
@@ -163,3 +182,62 @@ def _lower(nodes: Array, risks: Array) -> None:
     for index in range(len(nodes) - 1, -1, -1):
         for child in range(nodes[index].first_child, nodes[index].first_child + nodes[index].n_children):
             risks[index] = min(risks[index], risks[child])
+
+
+def nearest(column: Column, value: float, condition: Condition) -> Move | None:
+    """A move to a value that a person could have: a known level, or a number that is no special code."""
+    if column.type == "categorical":
+        return _nearest_level(column, value, condition)
+    if not condition.has_range or not column.percentiles:
+        return None
+    is_code = value in column.special
+    origin = column.percentiles[len(column.percentiles) // 2] if is_code else value
+    to = _nearest_number(column, origin, condition)
+    if to is None:
+        return None
+    before, after = np.interp([origin, to], column.percentiles, np.linspace(0, 1, len(column.percentiles)))
+    return Move(1.0 if is_code else abs(float(after - before)), to)
+
+
+def _nearest_level(column: Column, value: float, condition: Condition) -> Move | None:
+    candidates = range(len(column.levels)) if condition.has_range else sorted(map(int, condition.accepted))
+    levels = [level for level in candidates if condition.admits(level)]
+    if not levels:
+        return None
+    if column.order is None or value < 0:
+        return Move(1.0, float(max(levels, key=column.counts.__getitem__) if column.counts else levels[0]))
+    counts = np.array(column.counts[: len(column.levels)] or [1] * len(column.levels))
+    middles = (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
+    to = min(levels, key=lambda level: abs(middles[level] - middles[int(value)]))
+    return Move(abs(float(middles[to] - middles[int(value)])), float(to))
+
+
+def _nearest_number(column: Column, origin: float, condition: Condition) -> float | None:
+    least, most = column.range or (column.percentiles[0], column.percentiles[-1])
+    low, high = max(least, math.nextafter(condition.low, math.inf)), min(most, condition.high)
+    if low > high:
+        return None
+    start = min(max(origin, low), high)
+    for decimals in _precisions(column):
+        options = [_round(start, decimals, way, column.special) for way in (ROUND_FLOOR, ROUND_CEILING)]
+        if inside := [option for option in options if low <= option <= high]:
+            return min(inside, key=lambda option: abs(option - origin))
+    return start if column.decimals is None and start not in column.special else None
+
+
+def _precisions(column: Column) -> range:
+    if column.decimals is not None:
+        return range(column.decimals, column.decimals + 1)
+    half_width = column.percentiles[-1] / 2 - column.percentiles[0] / 2
+    first = _DIGITS - 1 - Decimal(half_width).adjusted()
+    return range(first, first + 12)
+
+
+def _round(value: float, decimals: int, way: str, codes: list[float]) -> float:
+    """Round the number as it is written, and step on past any special code."""
+    unit = Decimal(1).scaleb(-decimals)
+    rounded = Decimal(repr(value)).quantize(unit, way, _EXACT)
+    for _ in codes:
+        if float(rounded) in codes:
+            rounded += unit if way == ROUND_CEILING else -unit
+    return float(rounded) + 0.0

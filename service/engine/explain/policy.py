@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from service.engine.explain.answers import Decision
+from service.engine.explain.schemas import Decision
 from service.engine.jit import Array, inlined
 from service.engine.options import Policy
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from service.engine.data.column import Column
 from service.engine.data.target import Target
-from service.engine.explain.contributions import explained, node_means
+from service.engine.explain.shap import explained, node_means
 from service.engine.jit import Array, inlined, kernel
 from service.engine.options import Direction
 from service.engine.tree.nodes import spans

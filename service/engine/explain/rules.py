@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
-from service.engine.explain.answers import Value
+from service.engine.explain.schemas import Value
 from service.engine.tree.conditions import Condition, Conditions
 
 

@@ -1,165 +1,25 @@
-"""Each algorithm: how it splits, how it is fitted, and the parameters that it takes, with their defaults."""
+"""Each algorithm: how it splits and how it is fitted. Its parameters are in `engine/params.py`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from service.engine.learn.boosting import fit_boosted
 from service.engine.learn.forest import fit_forest
 from service.engine.learn.grower.state import BINARY, EVERY_VALUE, GAIN_RATIO
 from service.engine.learn.problem import Fit, Problem, Report
 from service.engine.learn.single import fit_tree
-from service.engine.options import TrainOptions
-from service.errors import Invalid
-
-TUNED_LEAVES = 64
 
 
 @dataclass(frozen=True)
 class Algorithm:
     style: int
     fit: Callable[[Problem, Report], Fit]
-    defaults: dict[str, Any]
-    missing: tuple[str, ...] = ("learned",)
-    criteria: tuple[str, ...] = ("gini", "entropy", "squared_error")
 
-
-_ANY = {"max_depth": None, "min_samples_leaf": 1, "class_weight": None, "costs": None, "random_state": 0}
-_BINARY = _ANY | {
-    "criterion": None,
-    "min_samples_split": 2,
-    "min_impurity_decrease": 0.0,
-    "max_leaf_nodes": None,
-    "max_features": None,
-    "max_bins": None,
-    "missing": "learned",
-}
-_PRUNED = {"pruning": "none", "ccp_alpha": None, "confidence": 0.25, "shrinkage": 0.0}
-_MANY_WAY = _ANY | _PRUNED | {"criterion": "entropy"}
 
 ALGORITHMS = {
-    "cart": Algorithm(
-        BINARY, fit_tree, _BINARY | _PRUNED | {"pruning": "cost_complexity"}, ("learned", "surrogate")
-    ),
-    "c4.5": Algorithm(
-        GAIN_RATIO,
-        fit_tree,
-        _MANY_WAY | {"min_samples_leaf": 2, "missing": "fractional", "pruning": "error_based"},
-        ("fractional",),
-        ("entropy",),
-    ),
-    "id3": Algorithm(
-        EVERY_VALUE,
-        fit_tree,
-        {name: value for name, value in _MANY_WAY.items() if name != "min_samples_leaf"}
-        | {"min_samples_split": 2, "min_impurity_decrease": 0.0, "max_bins": 5},
-        criteria=("entropy",),
-    ),
-    "random_forest": Algorithm(
-        BINARY, fit_forest, _BINARY | {"n_estimators": 100, "max_features": "sqrt", "min_samples_leaf": None}
-    ),
-    "gbdt": Algorithm(
-        BINARY,
-        fit_boosted,
-        {name: value for name, value in _BINARY.items() if name != "criterion"}
-        | {
-            "n_estimators": None,
-            "learning_rate": 0.1,
-            "max_depth": 6,
-            "min_samples_leaf": 20,
-            "max_bins": 255,
-            "subsample": 1.0,
-            "l2_regularization": 3.0,
-            "early_stopping": True,
-        },
-    ),
+    "cart": Algorithm(BINARY, fit_tree),
+    "c4.5": Algorithm(GAIN_RATIO, fit_tree),
+    "id3": Algorithm(EVERY_VALUE, fit_tree),
+    "random_forest": Algorithm(BINARY, fit_forest),
+    "gbdt": Algorithm(BINARY, fit_boosted),
 }
-
-# On few rows boosting overfits soon, and does better to go on for longer with trees that differ more.
-_FEW_ROWS, _FOR_FEW_ROWS = 20_000, {"subsample": 0.7, "max_features": 0.3, "min_samples_leaf": 10}
-_OWN_PARAMETER = {"cost_complexity": "ccp_alpha", "error_based": "confidence"}
-_COUNTS_ERRORS = ("error_based", "pessimistic", "mdl")
-_MAY_BE_NULL = ("max_depth", "max_leaf_nodes", "max_features")  # where null means no limit
-
-
-def check_params(options: TrainOptions) -> dict[str, Any]:
-    """The parameters with their defaults, refusing whatever is wrong for any data."""
-    algorithm = ALGORITHMS[options.algorithm]
-    given = _given(options)
-    for name in given.keys() - algorithm.defaults.keys():
-        if given.pop(name) is not None:
-            raise _refusal(
-                name, f"is not used by `{options.algorithm}`, which takes {_listed(algorithm.defaults)}"
-            )
-    if "ccp_alpha" in given:
-        given.setdefault("pruning", "cost_complexity")
-    if "confidence" in given:
-        given.setdefault("pruning", "error_based")
-    params = algorithm.defaults | given
-    for pruning, name in _OWN_PARAMETER.items():
-        if params.get("pruning") != pruning:
-            if given.get(name):  # An alpha of 0 asks for no pruning, and so agrees with any other.
-                raise _refusal(name, f"is only used with `pruning: {pruning}`")
-            params.pop(name, None)
-    for name, allowed in (("missing", algorithm.missing), ("criterion", algorithm.criteria)):
-        if name in given and given[name] not in allowed:
-            raise _refusal(name, f"of `{options.algorithm}` can only be {_listed(allowed)}")
-    if params.get("missing") == "surrogate" and params["max_bins"]:
-        raise _refusal("max_bins", "cannot be used with `missing: surrogate`, which needs exact values")
-    _check_monotone(options, algorithm, params)
-    if algorithm.style == BINARY and params.get("ccp_alpha", 0) is None:
-        params |= {"min_samples_leaf": None, "shrinkage": None, "max_leaf_nodes": TUNED_LEAVES} | given
-        params["max_leaf_nodes"] = params["max_leaf_nodes"] or TUNED_LEAVES
-    return params
-
-
-def _given(options: TrainOptions) -> dict[str, Any]:
-    given = options.params.given
-    return {name: value for name, value in given.items() if value is not None or name in _MAY_BE_NULL}
-
-
-def resolve_params(options: TrainOptions, is_classes: bool, n_rows: int) -> dict[str, Any]:
-    """And what is wrong for this kind of target."""
-    params = check_params(options)
-    if is_classes and params.get("criterion") == "squared_error":
-        raise _refusal("criterion", "`squared_error` needs a number to predict, and the target has classes")
-    if not is_classes:
-        _check_regression(options, params)
-        del params["class_weight"], params["costs"]
-    if params.get("early_stopping") and n_rows < _FEW_ROWS:
-        params |= {name: value for name, value in _FOR_FEW_ROWS.items() if name not in _given(options)}
-    if params.get("criterion", "") is None:
-        params["criterion"] = "gini" if is_classes else "squared_error"
-    return params
-
-
-def _check_regression(options: TrainOptions, params: dict[str, Any]) -> None:
-    why = f"needs classes, and `{options.target}` is a number to predict"
-    if "squared_error" not in ALGORITHMS[options.algorithm].criteria:
-        detail = f"`{options.algorithm}` {why}. Use `cart`, or set `task` to `classification`."
-        raise Invalid("invalid_option", detail, field="algorithm")
-    if params.get("criterion") not in (None, "squared_error"):
-        raise _refusal("criterion", f"`{params['criterion']}` {why}")
-    if params.get("pruning") in _COUNTS_ERRORS:
-        raise _refusal("pruning", f"`{params['pruning']}` {why}")
-    for name in ("class_weight", "costs"):
-        if params[name] is not None:
-            raise _refusal(name, why)
-
-
-def _check_monotone(options: TrainOptions, algorithm: Algorithm, params: dict[str, Any]) -> None:
-    for name, column in options.columns.items():
-        if column.monotone and (algorithm.style != BINARY or params["missing"] != "learned"):
-            detail = (
-                f"`monotone` on `{name}` cannot be guaranteed by `c4.5` or `id3`, nor with `surrogate` "
-                "missing values. Use `cart`, `random_forest` or `gbdt` with `missing: learned`."
-            )
-            raise Invalid("invalid_option", detail, field=f"columns.{name}.monotone")
-
-
-def _refusal(name: str, why: str) -> Invalid:
-    return Invalid("invalid_option", f"`params.{name}` {why}.", field=f"params.{name}")
-
-
-def _listed(names: Any) -> str:
-    return ", ".join(f"`{name}`" for name in sorted(names))

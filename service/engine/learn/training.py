@@ -11,7 +11,7 @@ from service.engine.data.preparation import Prepared, prepare
 from service.engine.data.sample import Sample
 from service.engine.inheritance import resolve
 from service.engine.learn import guards
-from service.engine.learn.algorithms import ALGORITHMS, Algorithm, check_params, resolve_params
+from service.engine.learn.algorithms import ALGORITHMS, Algorithm
 from service.engine.learn.grower.ranking import rank
 from service.engine.learn.grower.state import BINARY, EVERY_VALUE, GAIN_RATIO
 from service.engine.learn.permutation import permutation_importances
@@ -19,6 +19,7 @@ from service.engine.learn.problem import Problem, Report, in_turn
 from service.engine.learn.summary import summarise
 from service.engine.model import Model
 from service.engine.options import Inherited, TrainOptions
+from service.engine.params import check_params, resolve_params
 from service.engine.report.assess import assess
 from service.engine.report.out_of_fold import OutOfFold
 from service.engine.report.tally import weights_of

@@ -13,8 +13,8 @@ from service.engine.data.holdout import later_rows
 from service.engine.data.preparation import check_readable, labelled, unlabelled
 from service.engine.data.sample import Sample
 from service.engine.evidence import Figures, Measured, MeasuredOn, Result
-from service.engine.explain.answers import Decision
 from service.engine.explain.policy import DECISIONS, decisions_of
+from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Options

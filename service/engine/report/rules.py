@@ -10,8 +10,8 @@ from pydantic import Field, ValidationError
 from service.engine.data.encoding import decode
 from service.engine.data.preparation import labelled
 from service.engine.evidence import NodeCounts, Result
-from service.engine.explain.answers import Decision
 from service.engine.explain.rules import describe
+from service.engine.explain.schemas import Decision
 from service.engine.model import Model
 from service.engine.options import Label, Options
 from service.engine.report.fingerprint import has_training_rows, own_rows

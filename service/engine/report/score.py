@@ -9,7 +9,7 @@ from pydantic import Field
 
 from service.engine.data.encoding import encode_table
 from service.engine.data.frames import as_frame, no_such_column
-from service.engine.explain.findings import Findings
+from service.engine.explain.explainer import BatchResult
 from service.engine.explain.policy import DECISIONS, grade_bands
 from service.engine.explain.warnings import warnings_of
 from service.engine.jit import Array
@@ -100,7 +100,7 @@ def _answers(model: Model, batch: pl.DataFrame, max_reasons: int) -> pl.DataFram
     )
 
 
-def _verdicts(model: Model, found: Findings) -> dict[str, pl.Series]:
+def _verdicts(model: Model, found: BatchResult) -> dict[str, pl.Series]:
     classes, positive, policy = model.classes, model.target.positive_index, model.options.policy
     if not classes:
         return {"prediction": pl.Series(found.outputs[:, 0])}

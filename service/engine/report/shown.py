@@ -7,9 +7,9 @@ import numpy as np
 
 from service.engine.data.sample import Sample
 from service.engine.evidence import NodeCounts
-from service.engine.explain.answers import Decision
 from service.engine.explain.policy import decision_of
 from service.engine.explain.rules import describe
+from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Label

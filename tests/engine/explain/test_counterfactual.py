@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from service.engine.explain.answers import ExplainOptions
+from service.engine.explain.schemas import ExplainOptions
 from service.errors import Invalid, TooLarge
 from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
 from tests.engine.random_trees import SHAPES, average_risk, categorical, chain, numeric, random_tree

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from service.engine import Model, train
-from service.engine.explain.answers import ExplainOptions
 from service.engine.explain.profiles import build_profiles
+from service.engine.explain.schemas import ExplainOptions
 from service.engine.options import Algorithm
 from service.engine.report.edits import Edit, edited
 from service.engine.report.export import export

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from service.engine.explain import memory
-from service.engine.explain.answers import ExplainOptions
+from service.engine.explain import templates
 from service.engine.explain.rules import describe
+from service.engine.explain.schemas import ExplainOptions
 from service.engine.tree.nodes import FRACTIONAL, STOP
 from service.errors import TooLarge
 from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
@@ -215,7 +215,7 @@ def test_changing_an_answer_changes_no_later_one():
 def test_forgetting_what_was_written_changes_nothing(monkeypatch):
     records = [record for _, record in random_records(0, 50)] * 2
     expected = random_model(0).answer(records, ExplainOptions())
-    monkeypatch.setattr(memory, "_MOST_BYTES", 5)
+    monkeypatch.setattr(templates, "_MOST_BYTES", 5)
     assert random_model(0).answer(records, ExplainOptions()) == expected
 
 

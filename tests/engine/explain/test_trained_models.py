@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from service.engine import Model, train
-from service.engine.explain.answers import ExplainOptions
+from service.engine.explain.schemas import ExplainOptions
 from service.errors import Invalid
 from tests import reference
 from tests.engine.explain.test_paths import check_steps, holds

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from sklearn import metrics as oracle
 
-from service.engine.explain.answers import ExplainOptions
+from service.engine.explain.schemas import ExplainOptions
 from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.errors import Invalid
 from tests.engine.report.loans import fit, forest, loans, tree

@@ -5,7 +5,7 @@ import json
 import polars as pl
 import pytest
 
-from service.engine.explain.answers import ExplainOptions
+from service.engine.explain.schemas import ExplainOptions
 from service.engine.report import score as scoring
 from service.engine.report.score import ScoreOptions, score, write_scores
 from service.errors import Invalid, WhytreeError

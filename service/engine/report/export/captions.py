@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.engine.explain.answers import Language
+from service.engine.explain.schemas import Language
 from service.engine.report.shown import Shown
 from service.engine.tree.nodes import FRACTIONAL, STOP
 from service.printable import printable

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from service.engine.explain.answers import Language
+from service.engine.explain.schemas import Language
 from service.engine.options import Options
 
 

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from service.engine import train
-from service.engine.explain.answers import ExplainOptions
+from service.engine.explain.schemas import ExplainOptions
 from service.engine.options import Algorithm
 from service.engine.tree.nodes import CASE, NODE, TEST, Tree
 from service.engine.tree.predictor import Predictor

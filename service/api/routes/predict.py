@@ -10,10 +10,10 @@ from starlette.types import Receive, Scope
 
 from service import jsontext
 from service.api.bodies import LimitedBody, check_option_count
-from service.api.context import AnyKey, Parts, Service
+from service.api.context import AnyKey, AppState, Service
 from service.api.openapi import json_of, takes
 from service.api.problems import Problem, problem_of
-from service.engine.explain.answers import Answer
+from service.engine.explain.schemas import Answer
 from service.engine.options import parse
 from service.errors import TooLarge, WhytreeError
 from service.serving.answerer import Replayed
@@ -59,7 +59,7 @@ async def predict(key: AnyKey, request: Request, service: Service) -> Response:
     )
 
 
-async def respond(service: Parts, key: Key, scope: Scope, receive: Receive) -> bytes:
+async def respond(service: AppState, key: Key, scope: Scope, receive: Receive) -> bytes:
     text = await LimitedBody(scope, receive, service.settings, "max_body_bytes").read()
     if len(text) <= _LIGHT_BYTES:
         question = _question(jsontext.load_object(text), service.settings)

@@ -11,11 +11,11 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from service import jsontext
-from service.api.context import AnyKey, Parts, Service, role
-from service.api.jobs import STARTS_JOB, Job, Starting
+from service.api.context import AnyKey, AppState, Service, role
 from service.api.openapi import TEXT, answers
 from service.api.pages import Page, Paging, page_of
-from service.api.predict import Prediction
+from service.api.routes.jobs import STARTS_JOB, Job, Starting
+from service.api.routes.predict import Prediction
 from service.jobs.erasure import ErasurePlan
 from service.serving.ledger import decisions_as_csv
 from service.store import decisions, versions
@@ -113,7 +113,7 @@ def delete_decision(id: str, service: Service) -> None:
     decisions.erase(service.database, id)
 
 
-def _get(service: Parts, id: str) -> Row:
+def _get(service: AppState, id: str) -> Row:
     with service.database.read() as connection:
         return decisions.get(connection, id)
 

@@ -1,14 +1,18 @@
 """Routes for models and their versions."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Path
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from service.api.context import AnyKey, Service, role
+from service.api.context import AnyKey, AppState, Service, role
 from service.api.pages import NumberedPaging, Page, Paging, page_of
 from service.engine.description import Card, Schema
+from service.jobs.analysis import Subject, on_stored
+from service.jobs.child import Result
 from service.serving.cache import Loaded
 from service.serving.schemas import discreet_schema
 from service.store import aliases, versions
@@ -106,3 +110,25 @@ def _card(row: Row, targets: dict[Alias, Version]) -> VersionCard:
     return VersionCard(
         **row.card, model=str(version), name=row.name, version=row.number, aliases=own, lineage=row.lineage
     )
+
+
+_LIGHT_LEAVES = 256
+
+
+async def offload(
+    service: AppState,
+    version: Version,
+    work: Callable[..., Result],
+    *arguments: Any,
+    reads_rows: bool = False,
+) -> Result:
+    """In a child process, where it cannot slow predictions. A small tree need not queue for one."""
+    if reads_rows or (await run_in_threadpool(read_card, version, service)).n_leaves > _LIGHT_LEAVES:
+        return await service.readers.call(on_stored, service.database, version, work, *arguments)
+    subject = Subject(service.database, version, (await service.answerer.load(version)).model)
+    return await run_in_threadpool(work, subject, *arguments)
+
+
+def attachment(version: Version, extension: str) -> dict[str, str]:
+    name = quote(f"{version.name}-{version.number}.{extension}")
+    return {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}

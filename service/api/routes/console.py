@@ -12,7 +12,7 @@ FILES_PATH = "/console/"
 
 # Stated here, since the system's own table can be wrong, and browsers refuse a module of another type.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_OURS, _SWAGGER = Path(__file__).parents[1] / "console", Path(str(files("fastapi_swagger.resources")))
+_OURS, _SWAGGER = Path(__file__).parents[2] / "console", Path(str(files("fastapi_swagger.resources")))
 _FILES = {
     path.relative_to(folder).as_posix(): path
     for folder in (_OURS, _SWAGGER)

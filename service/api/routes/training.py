@@ -10,14 +10,14 @@ from pydantic import Field, StrictBool
 from service import jsontext
 from service.api import uploads
 from service.api.bodies import check_option_count
-from service.api.context import Parts
-from service.api.jobs import STARTS_JOB, Job, Starter, Starting, Wait
+from service.api.context import AppState
 from service.api.openapi import form_of, json_of, takes
+from service.api.routes.jobs import STARTS_JOB, Job, Starter, Starting, Wait
 from service.engine.data.preflight import check_options
 from service.engine.files.reading import ReadOptions
 from service.engine.inheritance import resolve
-from service.engine.learn.algorithms import check_params, resolve_params
 from service.engine.options import Options, PolicyChange, TrainOptions, parse
+from service.engine.params import check_params, resolve_params
 from service.errors import Invalid
 from service.jobs.reading import Description, Table, Upload
 from service.jobs.training import TrainingPlan
@@ -104,7 +104,7 @@ async def train(
     return await starter.answer(job)
 
 
-async def _receive(request: Request, service: Parts, folder: Path) -> tuple[dict[str, Any], Upload | None]:
+async def _receive(request: Request, service: AppState, folder: Path) -> tuple[dict[str, Any], Upload | None]:
     if uploads.is_form(request):
         fields, file = await uploads.receive_form(request, service.settings, folder)
         # A browser's form sends its empty fields too.
@@ -120,7 +120,7 @@ def _form_value(name: str, text: str) -> Any:
     return jsontext.load(text.encode(), name) if is_json else text
 
 
-async def _plan(service: Parts, key: Key, order: Order, asked: dict[str, Any]) -> TrainingPlan:
+async def _plan(service: AppState, key: Key, order: Order, asked: dict[str, Any]) -> TrainingPlan:
     release = Release.by_key(key, order.name, order.promote, order.force).within(service.settings)
     base = await service.answerer.load(parse_ref(order.based_on, "based_on")) if order.based_on else None
     options, inherited = await run_in_threadpool(resolve, asked, base and base.model)
@@ -130,7 +130,7 @@ async def _plan(service: Parts, key: Key, order: Order, asked: dict[str, Any]) -
     return TrainingPlan(options=options, release=release, based_on=based_on, inherited=inherited)
 
 
-async def _data(service: Parts, order: Order, upload: Upload | None, reading: ReadOptions) -> Table | str:
+async def _data(service: AppState, order: Order, upload: Upload | None, reading: ReadOptions) -> Table | str:
     if upload and order.dataset is None:
         return await service.readers.read(upload, reading)
     if upload or order.dataset is None:

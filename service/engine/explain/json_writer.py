@@ -5,6 +5,7 @@ numbers, the reasons, the counterfactual and the warnings.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import repeat
@@ -17,19 +18,18 @@ import numpy as np
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, decode, shown
 from service.engine.data.target import Target
-from service.engine.explain.answers import ExplainOptions, Language
-from service.engine.explain.budget import Budget
-from service.engine.explain.contributions import base_of
-from service.engine.explain.explainer import Explainer
-from service.engine.explain.findings import Findings
-from service.engine.explain.memory import Memory
+from service.engine.explain.explainer import BatchResult, Explainer, class_keys
 from service.engine.explain.paths import MAX_PATHS
-from service.engine.explain.policy import APPROVE
-from service.engine.explain.stencils import SLOT, Filler, format_of, hole, text_of
-from service.engine.explain.verdicts import Verdicts
+from service.engine.explain.policy import APPROVE, DECISIONS, grade_bands
+from service.engine.explain.profiles import build_profiles
+from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions, Language
+from service.engine.explain.shap import base_of
+from service.engine.explain.templates import SLOT, Filler, Memory, format_of, hole, text_of
 from service.engine.explain.warnings import warnings_of
 from service.engine.jit import Array
 from service.engine.options import Policy
+from service.engine.tree.nodes import CASE, NODE, TEST, Tree
+from service.engine.tree.predictor import Predictor
 from service.errors import WhytreeError
 
 Record = Mapping[str, Any]
@@ -37,7 +37,7 @@ Record = Mapping[str, Any]
 _format, _decision = attrgetter("format"), attrgetter("decision")
 
 
-class Written(msgspec.Struct, gc=False):
+class JsonAnswer(msgspec.Struct, gc=False):
     """An `Answer` as JSON."""
 
     text: bytes | memoryview
@@ -56,7 +56,7 @@ class _Form(NamedTuple):
     cost: int  # in steps
 
 
-class Writer:
+class JsonWriter:
     """A record's figures are its row, its outputs, its reasons' amounts and its contributions."""
 
     def __init__(
@@ -79,7 +79,7 @@ class Writer:
 
     def write(
         self, records: Sequence[Record], options: ExplainOptions, budget: Budget, model: str | None = None
-    ) -> list[Written | WhytreeError]:
+    ) -> list[JsonAnswer | WhytreeError]:
         """Given the name of the `model`, each answer opens with it."""
         parts = self._default_parts if options.explain is True else frozenset(options.explain or ())
         n_reasons = min(options.max_reasons, len(self._columns) + 1) if "reasons" in parts else 0
@@ -97,12 +97,12 @@ class Writer:
         stencils = map(mod, map(_format, forms), zip(*slots, strict=True))
         figures = np.concatenate((rows, found.outputs, found.amounts, found.contributions), axis=1)
         texts = self._filler.fill(stencils, figures, records)
-        results: list[Written | WhytreeError] = list(map(Written, texts, map(_decision, forms)))
+        results: list[JsonAnswer | WhytreeError] = list(map(JsonAnswer, texts, map(_decision, forms)))
         for place, error in errors.items():
             results.insert(place, error)
         return results
 
-    def _forms_of(self, manner: _Manner, rows: Array, found: Findings, budget: Budget) -> list[_Form]:
+    def _forms_of(self, manner: _Manner, rows: Array, found: BatchResult, budget: Budget) -> list[_Form]:
         has_way = "rule" in manner.parts or "paths" in manner.parts
         marks = self._explainer.paths.marks(rows).tolist() if has_way else repeat(0)
         verdicts = found.labels.tolist(), found.decisions.tolist(), self._verdicts.bands(found)
@@ -182,3 +182,46 @@ class Writer:
         return text_of(
             {"changes": changes} | {key: verdict.get(key) for key in ("prediction", "risk", "decision")}
         )
+
+
+class Verdicts:
+    def __init__(self, target: Target, policy: Policy | None) -> None:
+        self._classes, self._keys, self._positive = target.classes, class_keys(target), target.positive_index
+        self._policy = policy
+        self._bounds, self._grades = grade_bands(policy) if policy else ([], [])
+
+    def bands(self, found: BatchResult) -> Iterable[int]:
+        """How many of the grades' lower bounds each row's risk reaches."""
+        if not self._bounds:
+            return repeat(0)
+        return map(bisect_right, repeat(self._bounds), found.outputs[:, self._positive].tolist())
+
+    def of(self, label: int, decision: int, band: int, outputs: Sequence[Any]) -> dict[str, Any]:
+        if not self._classes:
+            return {"prediction": outputs[0]}
+        probabilities = dict(zip(self._keys, outputs, strict=True))
+        verdict: dict[str, Any] = {"prediction": self._classes[label], "probabilities": probabilities}
+        if self._positive is not None:
+            verdict["risk"] = outputs[self._positive]
+            if self._policy:
+                verdict["decision"] = DECISIONS[decision]
+            if self._bounds:
+                verdict["grade"] = self._grades[band]
+        return verdict
+
+
+def warm_up() -> None:
+    nodes, counts = np.zeros(3, NODE), np.array([[1.0, 1.0], [1.0, 0.0], [0.0, 1.0]])
+    nodes["first_child"][0], nodes["n_children"][0], nodes["n_tests"][0] = 1, 2, 1
+    nodes["samples"] = nodes["weight"] = counts.sum(axis=1)
+    tests, cases = np.array([(0, 0, 0, 2)], TEST), np.array([(0, 0), (math.inf, 1)], CASE)
+    tree = Tree(nodes, tests, cases, counts, counts, counts / nodes["weight"][:, None])
+    column = Column(name="x", type="numeric", mutable=True, percentiles=[0, 1])
+    target = Target(name="y", task="classification", classes=[0, 1], positive_class=1)
+    policy, predictor = Policy(decline=0.5), Predictor([tree])
+    profiles = build_profiles(predictor, [column], target)
+    writer = JsonWriter(
+        Explainer([column], target, predictor, policy, None, profiles), [column], target, policy
+    )
+    options = ExplainOptions(explain=["paths", "reasons", "contributions", "counterfactual"])
+    writer.write([{"x": 1}], options, Budget(MAX_STEPS))

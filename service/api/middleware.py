@@ -9,9 +9,10 @@ from time import perf_counter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service import logs
-from service.api import predict, problems
-from service.api.console import FILES_PATH
-from service.api.context import Parts
+from service.api import problems
+from service.api.context import AppState
+from service.api.routes import predict
+from service.api.routes.console import FILES_PATH
 from service.errors import Invalid, Unauthorized
 
 PUBLIC = {"/", "/healthz", "/readyz", "/docs", "/openapi.json"}
@@ -25,8 +26,8 @@ _SLOW_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
-class Gate:
-    def __init__(self, app: ASGIApp, parts: Parts) -> None:
+class Middleware:
+    def __init__(self, app: ASGIApp, parts: AppState) -> None:
         self._app, self._parts = app, parts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

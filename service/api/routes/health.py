@@ -1,8 +1,9 @@
-"""The route that Prometheus scrapes."""
+"""Routes for load balancers, orchestrators and Prometheus."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Literal
 
 from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
@@ -10,6 +11,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from pydantic import BaseModel
 
 from service.api.context import Service, role
 from service.errors import Unavailable
@@ -17,7 +19,24 @@ from service.serving.meters import BUCKETS, Counts
 from service.store import jobs
 from service.store.database import Database
 
-router = APIRouter(tags=["health"], dependencies=[role("train")])
+router = APIRouter(tags=["health"])
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+@router.get("/healthz")
+async def is_alive() -> Health:
+    return Health()
+
+
+@router.get("/readyz")
+async def is_ready(service: Service) -> Health:
+    """Whether it can answer predictions. It still can through a short outage of the database."""
+    service.directory.check_fresh()
+    return Health()
+
 
 _COUNTERS = {
     "requests": ("Requests that have been answered.", ["route", "status"]),
@@ -25,7 +44,7 @@ _COUNTERS = {
 }
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", dependencies=[role("train")], response_class=PlainTextResponse)
 async def read_metrics(service: Service) -> PlainTextResponse:
     """This server's requests and answers since it started, and the queue that all servers share."""
     text = await run_in_threadpool(generate_latest, _Scrape(service.meters.totals(), service.database))

@@ -1,24 +1,25 @@
-"""The routes that make a version without training: out of an old one, or out of an export."""
+"""Routes that revise, import and export a version."""
 
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from service.api import uploads
 from service.api.bodies import json_body
-from service.api.consulting import consult
-from service.api.context import AdminKey, Parts, Service, TrainKey
-from service.api.models import NamedVersion, VersionCard, read_card
-from service.api.openapi import json_of, takes
+from service.api.context import AdminKey, AppState, Service, TrainKey, role
+from service.api.openapi import TEXT, answers, json_of, takes
+from service.api.routes.models import NamedVersion, VersionCard, attachment, offload, read_card
 from service.engine.options import ColumnTexts, Options, PolicyChange
 from service.engine.report.edits import Edit
+from service.engine.report.export import ExportOptions
 from service.errors import Conflict, Invalid
-from service.jobs.analysis import Changes, revised
+from service.jobs.analysis import Changes, exported, revised
 from service.jobs.importing import import_export
 from service.store import datasets
+from service.store.lineage import Source
 from service.store.refs import Version, parse_ref
 from service.store.releases import Published, Release
 
@@ -54,7 +55,7 @@ async def revise(
     settings = revision.model_dump(mode="json", exclude_unset=True, include={"policy", "columns"})
     lineage = await run_in_threadpool(_lineage, service, version, revision)
     changes, release = Changes(settings, revision.edits or [], lineage), Release.by_key(key, version.name)
-    published = await consult(service, version, revised, changes, release, reads_rows=bool(revision.edits))
+    published = await offload(service, version, revised, changes, release, reads_rows=bool(revision.edits))
     return await _announce(service, response, published)
 
 
@@ -75,14 +76,14 @@ async def import_version(
     return await _announce(service, response, published)
 
 
-async def _announce(service: Parts, response: Response, published: Published) -> VersionCard:
+async def _announce(service: AppState, response: Response, published: Published) -> VersionCard:
     await service.directory.refresh()
     response.headers["Location"] = f"/models/{quote(published.model, safe=':')}"
     version = await service.directory.resolve(parse_ref(published.model))
     return await run_in_threadpool(read_card, version, service)
 
 
-def _lineage(service: Parts, version: Version, revision: Revision) -> dict[str, Any]:
+def _lineage(service: AppState, version: Version, revision: Revision) -> dict[str, Any]:
     earlier = read_card(version, service).lineage
     data = earlier.model_dump(include={"dataset", "dataset_sha256", "validation_dataset"})
     if revision.edits:
@@ -92,7 +93,7 @@ def _lineage(service: Parts, version: Version, revision: Revision) -> dict[str, 
 
 
 def _data_to_recount(
-    service: Parts, version: Version, given: str | None, earlier: dict[str, Any]
+    service: AppState, version: Version, given: str | None, earlier: dict[str, Any]
 ) -> dict[str, Any]:
     """Without its validation dataset an edit goes ahead, and the card says its figures are in-sample."""
     with service.database.read() as connection:
@@ -112,3 +113,23 @@ def _data_to_recount(
         "dataset_sha256": dataset.description["sha256"],
         "validation_dataset": validation.id if validation else None,
     }
+
+
+_TYPES = {"application/json": {"type": "object"}} | dict.fromkeys(
+    ["text/plain", "image/svg+xml", "application/xml"], TEXT
+)
+
+
+@router.get(
+    "/models/{ref}/export", dependencies=[role("train")], response_class=Response, responses=answers(_TYPES)
+)
+async def export_version(
+    version: NamedVersion, options: Annotated[ExportOptions, Query()], service: Service
+) -> Response:
+    """`json` is the whole version, for `import` or `Model.load`. `sql` and `pmml` answer as it does."""
+    content, media_type, extension = await offload(service, version, exported, options)
+    if options.format == "json":
+        lineage = (await run_in_threadpool(read_card, version, service)).lineage
+        source = Source(**dict(lineage), model=str(version))
+        content = b'%b,"lineage":%b}' % (content.removesuffix(b"}"), source.model_dump_json().encode())
+    return Response(content, 200, attachment(version, extension), media_type)

@@ -5,9 +5,9 @@ then whatever else the answer shows. What answers share is written once, as a st
 laid end to end, one call prints all the numbers that they name, and a kernel sets those in their places.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -136,3 +136,23 @@ def _copy_until(
         text[size] = source[at]
         at, size = at + 1, size + 1
     return at + 1, size
+
+
+Kept = TypeVar("Kept")
+
+_MOST_BYTES = 1 << 24
+_ENTRY_BYTES = 300  # What Python needs for an entry besides its text.
+
+
+class Memory(dict[Hashable, Kept]):
+    """When full it forgets everything, so that a look-up costs no bookkeeping, and threads need no lock."""
+
+    _bytes = 0
+
+    def keep(self, key: Hashable, value: Kept, size: int) -> Kept:
+        if self._bytes > _MOST_BYTES:
+            self._bytes = 0
+            self.clear()
+        self[key] = value
+        self._bytes += _ENTRY_BYTES + size
+        return value

@@ -1,22 +1,32 @@
-"""Routes that run a version over a dataset, as a job, and the file that scoring makes."""
+"""Routes that analyse a version: evaluation, batch scoring, rules and drift."""
 
 from collections.abc import Iterator
 from typing import Annotated, BinaryIO
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from service.api import uploads
 from service.api.bodies import json_body
-from service.api.context import Parts, Service, role
-from service.api.jobs import STARTS_JOB, Job, Starter, Starting
-from service.api.models import RefText
+from service.api.context import AppState, Service, TrainKey, role
 from service.api.openapi import FILE, TEXT, answers, json_of, takes
+from service.api.routes.decisions import Since, Until, seconds
+from service.api.routes.jobs import STARTS_JOB, Job, Starter, Starting
+from service.api.routes.models import NamedVersion, RefText, attachment, offload
 from service.engine.options import Options
 from service.engine.report.evaluate import EvaluateOptions, check_evaluation
 from service.engine.report.score import ScoreOptions, check_scoring
+from service.errors import Invalid
+from service.jobs.analysis import (
+    RulesQuery,
+    VersionDrift,
+    VersionRules,
+    dataset_drift,
+    decision_drift,
+    rules_of,
+)
 from service.jobs.evaluation import EvaluationPlan
 from service.jobs.scoring import Format, ScoringPlan, write_output
 from service.settings import MIB
@@ -96,7 +106,7 @@ def _pieces(file: BinaryIO) -> Iterator[bytes]:
             yield piece
 
 
-def _column_names(service: Parts, dataset: str) -> list[str]:
+def _column_names(service: AppState, dataset: str) -> list[str]:
     with service.database.read() as connection:
         description = datasets.get(connection, dataset, "dataset").description
     return [column["name"] for column in description["columns"]]
@@ -105,3 +115,35 @@ def _column_names(service: Parts, dataset: str) -> list[str]:
 async def _queue(starter: Starter, kind: str, plan: BaseModel, dataset: str) -> Row:
     work = Work(kind, plan.model_dump(mode="json"), str(starter.key), dataset)
     return await run_in_threadpool(starter.queue, lambda _: work)
+
+
+_BLOCK = 20  # The drift of a single decision would show its inputs, which only an admin may read.
+
+
+@router.get("/models/{ref}/rules", response_model=VersionRules, responses=answers({"text/csv": TEXT}))
+async def list_rules(
+    version: NamedVersion, query: Annotated[RulesQuery, Query()], service: Service
+) -> Response:
+    """Every node as a rule, with how it fared in training and in validation."""
+    file = await offload(service, version, rules_of, query, reads_rows=query.dataset is not None)
+    headers = attachment(version, file.extension) if query.format == "csv" else None
+    return Response(file.content, 200, headers, file.media_type)
+
+
+@router.get("/models/{ref}/drift")
+async def measure_drift(
+    key: TrainKey,
+    version: NamedVersion,
+    service: Service,
+    dataset: Annotated[str | None, Query(description="Its rows, in place of the decisions.")] = None,
+    since: Since = None,
+    until: Until = None,
+) -> VersionDrift:
+    """The decisions that this version recorded, or a dataset, against its training rows."""
+    if dataset is None:
+        period, block = (seconds(since), seconds(until)), 1 if key.has("admin") else _BLOCK
+        return await offload(service, version, decision_drift, *period, block, reads_rows=True)
+    if since or until:
+        detail = "`since` and `until` choose among recorded decisions. With `dataset`, leave them out."
+        raise Invalid("invalid_option", detail, field="since" if since else "until")
+    return await offload(service, version, dataset_drift, dataset, reads_rows=True)

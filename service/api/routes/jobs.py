@@ -16,7 +16,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from service.api.connections import is_ending
-from service.api.context import Parts, Service, TrainKey, role
+from service.api.context import AppState, Service, TrainKey, role
 from service.api.pages import Page, Paging, page_of
 from service.api.problems import Problem, problem
 from service.errors import NotFound, Unavailable
@@ -138,7 +138,7 @@ def _check_role(key: Key, job: Row) -> None:
         key.require("admin", "Cancelling or deleting an erasure")
 
 
-async def _ended(request: Request, service: Parts, job: Row, seconds: float) -> Row:
+async def _ended(request: Request, service: AppState, job: Row, seconds: float) -> Row:
     """The job once it has ended, or as it was last seen when the wait is over."""
     started = time.monotonic()
     with news.end_of(job.id) as ended:
@@ -157,7 +157,7 @@ async def _ended(request: Request, service: Parts, job: Row, seconds: float) -> 
     return job
 
 
-def _get(service: Parts, id: str) -> Row:
+def _get(service: AppState, id: str) -> Row:
     with service.database.read() as connection:
         return jobs.get(connection, id)
 
