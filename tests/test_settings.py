@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from service.engine import model_file
+from service.engine.model import format as model_format
 from service.errors import Invalid
 from service.settings import Settings, read_settings
 from tests.calls import PLAIN, ROWS, ok, refused, train
@@ -63,7 +63,7 @@ def test_other_programs_variables_do_not_stop_a_start(read, caplog):
 
 @pytest.mark.soak
 def test_a_models_limits_can_be_lowered_from_the_formats(tmp_path, sqlite_server, name):
-    ceilings = (model_file.MAX_CLASSES, model_file.MAX_TREES, model_file.MAX_NODES)
+    ceilings = (model_format.MAX_CLASSES, model_format.MAX_TREES, model_format.MAX_NODES)
     assert (Settings().max_classes, Settings().max_trees, Settings().max_nodes) == ceilings
     train(sqlite_server.http, name, algorithm="gbdt", params={"n_estimators": 3, "early_stopping": False})
     export = sqlite_server.http.get(f"/models/{name}/export").content

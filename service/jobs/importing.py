@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from service.engine.model import Model
-from service.engine.model_file import outline
+from service.engine.model.format import outline
 from service.engine.options import parse
 from service.jobs.reading import Upload
 from service.store import releases

@@ -2,10 +2,10 @@
 
 import math
 
-from service.engine.card import Training
 from service.engine.data.encoding import decode
 from service.engine.data.target import Target
 from service.engine.model import Model, Summary
+from service.engine.model.card import Training
 from service.engine.options import TrainOptions
 from service.engine.tree.predictor import Predictor
 from tests.engine.random_trees import COLUMNS, random_rows, random_tree

@@ -8,8 +8,8 @@ from service.engine import Model, train
 from service.engine.data.preparation import prepare, split
 from service.engine.data.repeats import Grouping
 from service.engine.options import TrainOptions
+from service.engine.report.assess import training_split
 from service.engine.report.evaluate import EvaluateOptions, evaluate
-from service.engine.report.fingerprint import own_rows
 from service.errors import Invalid
 from tests.segments import BASE, RISK, codes_of, fitted, segments
 
@@ -135,7 +135,9 @@ def test_a_model_that_was_stored_without_groups_keeps_its_rows():
     model = train(frame, **RISK)
     plain = prepare(frame.with_columns(pl.col("a") + pl.int_range(1800)), model.options)
     held = split(model.columns, model.target, model.options, Grouping(), frame)[1]
-    assert held.rows.tolist() == plain.validation.rows.tolist() != own_rows(model, frame)[1].rows.tolist()
+    assert (
+        held.rows.tolist() == plain.validation.rows.tolist() != training_split(model, frame)[1].rows.tolist()
+    )
 
 
 @pytest.mark.parametrize(

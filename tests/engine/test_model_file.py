@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from service.engine import model_file
 from service.engine.model import Model
+from service.engine.model import format as model_format
 from service.errors import Invalid, TooLarge
 from tests.engine.random_models import model_of, random_ensemble
 from tests.engine.random_trees import chain, numeric
@@ -99,12 +99,12 @@ def test_other_files_are_refused(content):
 @pytest.mark.parametrize("limit", ["MAX_NODES", "MAX_TREES", "MAX_COLUMNS", "MAX_CLASSES"])
 def test_a_model_past_a_limit_is_refused(monkeypatch, limit):
     content = random_ensemble("forest").to_json()
-    monkeypatch.setattr(model_file, limit, 1)
+    monkeypatch.setattr(model_format, limit, 1)
     with pytest.raises(TooLarge):
         Model.from_json(content)
 
 
 def test_a_model_that_could_not_be_read_is_not_written(monkeypatch):
-    monkeypatch.setattr(model_file, "MAX_COLUMNS", 1)
+    monkeypatch.setattr(model_format, "MAX_COLUMNS", 1)
     with pytest.raises(TooLarge, match="columns"):
         random_ensemble("forest").to_json()

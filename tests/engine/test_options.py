@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from service.engine.inheritance import inherit
+from service.engine.model.revision import inherit
 from service.engine.options import TrainOptions, parse
 from service.engine.params import check_params
 from service.errors import Invalid

@@ -14,7 +14,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from service.engine import Model
-from service.engine.model_file import FORMAT
+from service.engine.model.format import FORMAT
 from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.store.tables import metadata
 from tests.calls import database_of, ok
@@ -115,7 +115,7 @@ def test_an_export_gives_its_recorded_answers(path):
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_an_export_finds_the_rows_that_it_was_validated_on(path):
     model = Model.load(path)
-    stored = model.evidence.metrics
+    stored = model.evaluation.metrics
     found = evaluate(model, LOANS, EvaluateOptions()).metrics
     # Format 1 did not keep the answers of its folds.
     expected = stored["training"] if found["in_sample"] and path.parent.name == "1" else stored

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from service.api.context import AnyKey, AppState, Service, role
 from service.api.pages import NumberedPaging, Page, Paging, page_of
-from service.engine.description import Card, Schema
+from service.engine.model.card import Card, Schema
 from service.jobs.analysis import Subject, on_stored
 from service.jobs.child import Result
 from service.serving.cache import Loaded

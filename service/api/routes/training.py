@@ -15,7 +15,7 @@ from service.api.openapi import form_of, json_of, takes
 from service.api.routes.jobs import STARTS_JOB, Job, Starter, Starting, Wait
 from service.engine.data.preflight import check_options
 from service.engine.files.reading import ReadOptions
-from service.engine.inheritance import resolve
+from service.engine.model.revision import resolve
 from service.engine.options import Options, PolicyChange, TrainOptions, parse
 from service.engine.params import check_params, resolve_params
 from service.errors import Invalid

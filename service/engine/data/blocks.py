@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from service.engine.data.frames import each
+from service.engine.data.frames import map_columns
 from service.engine.jit import Array, inlined, kernel
 
 _ADDRESS, _STRIDE, _IS_REQUIRED, _PLACE = range(4)  # a source's row in a plan
@@ -19,7 +19,7 @@ _ADDRESS, _STRIDE, _IS_REQUIRED, _PLACE = range(4)  # a source's row in a plan
 class Blocks:
     def __init__(self, sources: Sequence[Array], required: Sequence[bool], wanted: Array) -> None:
         """The sources are of one length. A block has a row for each of those that are `wanted`."""
-        self._sources = each(_floats, sources, len(sources[0]))  # They must outlive their addresses.
+        self._sources = map_columns(_floats, sources, len(sources[0]))  # They must outlive their addresses.
         places, self._n_wanted = np.full(len(sources), len(wanted)), len(wanted)
         places[wanted] = np.arange(len(wanted))
         addresses = [source.ctypes.data for source in self._sources]

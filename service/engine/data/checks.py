@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 
+from service.engine.data.categories import canonical_text, normalized_key
 from service.engine.data.column import Column
 from service.engine.data.frames import no_such_column
-from service.engine.data.levels import likeness, spelling
 from service.engine.data.notice import listed
-from service.engine.data.values import UNSEEN, parse
+from service.engine.data.parsing import UNSEEN, parse
 from service.engine.files.dates import days_of
-from service.engine.files.kinds import ColumnType
+from service.engine.files.inference import ColumnType
 from service.engine.options import ColumnOptions, TrainOptions
 from service.errors import Invalid
 
@@ -108,7 +108,7 @@ def check_column(name: str, asked: ColumnOptions, settled: ColumnType) -> None:
     if settled == "categorical" and asked.order is None:
         _check_unordered(name, asked)
     if asked.order is not None:
-        keys = {likeness(spelling(level) or "", asked.case_sensitive) for level in asked.order}
+        keys = {normalized_key(canonical_text(level) or "", asked.case_sensitive) for level in asked.order}
         if not keys or "" in keys or len(keys) < len(asked.order):
             detail = f"The `order` of `{name}` must list each level once, and no blank one."
             raise Invalid("invalid_option", detail, field=f"columns.{name}.order")
@@ -162,13 +162,3 @@ def check_classes(options: TrainOptions, n_classes: int) -> None:
             "A wrong guess would decline the best applicants."
         )
         raise Invalid("positive_class_required", detail, field="positive_class")
-
-
-def stray_cells(name: str, strays: Sequence[tuple[int, str]], count: int) -> str:
-    """Describes a numeric column's first unreadable cells, given by row and as shown."""
-    cells = ", ".join(f"{value} in row {row}" for row, value in strays)
-    more = f" and {count - len(strays):,} more" if count > len(strays) else ""
-    return (
-        f"`{name}` holds numbers, except for {cells}{more}. Correct or empty those cells, "
-        'or give the column "type": "categorical", or `ignore` it.'
-    )

@@ -4,9 +4,9 @@ from functools import cached_property
 
 from pydantic import Field
 
-from service.engine.data.levels import level_codes, likeness, markers_are_missing
+from service.engine.data.categories import level_codes, markers_are_missing, normalized_key
 from service.engine.files.dates import FIRST_YEAR
-from service.engine.files.kinds import ColumnType
+from service.engine.files.inference import ColumnType
 from service.engine.files.numbers import Mark
 from service.engine.options import ColumnOptions
 
@@ -59,8 +59,11 @@ class Column(ColumnOptions):
         return {key: codes[level] for key, level in self.variants.items() if level in codes} | codes
 
     @cached_property
-    def codes_by_likeness(self) -> dict[str, float]:
-        return {likeness(level, self.case_sensitive): float(index) for index, level in enumerate(self.levels)}
+    def codes_by_normalized_key(self) -> dict[str, float]:
+        return {
+            normalized_key(level, self.case_sensitive): float(index)
+            for index, level in enumerate(self.levels)
+        }
 
     @cached_property
     def markers_are_missing(self) -> bool:

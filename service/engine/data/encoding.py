@@ -9,12 +9,11 @@ import msgspec
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.data.frames import Table, each, no_such_column
+from service.engine.data.frames import Table, map_columns, no_such_column
 from service.engine.data.notice import near_spelling
-from service.engine.data.table import cell_error, parse_cells
-from service.engine.data.values import UNSEEN, parse
+from service.engine.data.parsing import UNSEEN, cell_error, parse, parse_cells
 from service.engine.files.dates import date_of
-from service.engine.files.kinds import LARGEST_EXACT
+from service.engine.files.inference import LARGEST_EXACT
 from service.engine.jit import Array, in_threads
 from service.errors import Invalid
 
@@ -120,7 +119,9 @@ def encode_table(columns: Sequence[Column], frame: Any, errors: dict[int, Invali
     """In Fortran order. Given `errors`, a bad row is NaN, and its first fault goes there by position."""
     table = Table(frame)
     matrix = stack(parse_columns(columns, table), np.arange(table.height))
-    suspects = each(lambda index: _faults(matrix[:, index], columns[index]), range(len(columns)), len(matrix))
+    suspects = map_columns(
+        lambda index: _faults(matrix[:, index], columns[index]), range(len(columns)), len(matrix)
+    )
     for index, rows in enumerate(suspects):
         column = columns[index]
         cells = table[column.name] if len(rows) else np.empty(0)
@@ -147,7 +148,7 @@ def parse_columns(columns: Sequence[Column], table: Table) -> list[Array]:
     if absent := names.difference(table.names):
         first = next(column.name for column in columns if column.name in absent)
         raise no_such_column(first, table.names, inputs=names)
-    return each(lambda column: parse_cells(table[column.name], column), columns, table.height)
+    return map_columns(lambda column: parse_cells(table[column.name], column), columns, table.height)
 
 
 def stack(sources: Sequence[Array], rows: Array) -> Array:
@@ -177,7 +178,7 @@ def decode(column: Column, value: float) -> int | float | str | None:
     return int(value) if value % 1 == 0 and abs(value) < LARGEST_EXACT else float(value)
 
 
-def shown(column: Column, value: float, record: Mapping[str, Any]) -> int | float | str | None:
+def value_as_read(column: Column, value: float, record: Mapping[str, Any]) -> int | float | str | None:
     """A record's value as the model read it. Only the record knows a new level's name."""
     is_new = value == UNSEEN and column.type == "categorical"
     return str(record[column.name]) if is_new else decode(column, value)

@@ -8,9 +8,9 @@ import polars as pl
 
 from service.engine.data.frames import Cells, as_series
 from service.engine.data.notice import Notice
-from service.engine.files.cells import spread
+from service.engine.files.cells import systematic_sample
 from service.engine.files.dates import is_date
-from service.engine.files.kinds import Kind
+from service.engine.files.inference import InferredColumn
 from service.engine.jit import Array
 
 _FEWEST_ID_ROWS = 50  # to tell an id by its values, where the name does not settle it
@@ -83,7 +83,7 @@ def _as_logged(name: str, present: set[str]) -> str:
     return name
 
 
-def reason_to_leave_out(name: str, cells: Cells, kind: Kind) -> Notice | None:
+def reason_to_leave_out(name: str, cells: Cells, kind: InferredColumn) -> Notice | None:
     """For a column that was given no `type`, and is not among the `features`."""
     exceed = "which every future record would exceed"
     if kind.type == "date":
@@ -104,7 +104,7 @@ def _left_out(name: str, code: str, why: str) -> Notice:
 
 
 def _are_periods(name: str, texts: pl.Series) -> bool:
-    sample = texts.gather(spread(len(texts), 256)).drop_nulls()
+    sample = texts.gather(systematic_sample(len(texts), 256)).drop_nulls()
     forms = rf"{_PERIOD}|\d{{6,8}}" if _DATE_NAME.search(name) else _PERIOD  # such as 05012023
     return (
         sample.dtype == pl.String and len(sample) > 0 and sample.str.contains(rf"^\s*(?:{forms})\s*$").all()
@@ -112,7 +112,7 @@ def _are_periods(name: str, texts: pl.Series) -> bool:
 
 
 def _are_numbered_dates(name: str, values: Array) -> bool:
-    numbers = values[spread(len(values), 256)].astype(float)
+    numbers = values[systematic_sample(len(values), 256)].astype(float)
     numbers = numbers[np.isfinite(numbers) & (numbers > 0) & ~np.isin(numbers, (999912, 99991231, 2958465))]
     if not len(numbers) or numbers.max() > 1e19:
         return False
@@ -137,7 +137,7 @@ def _are_numbered_dates(name: str, values: Array) -> bool:
     return (is_days or is_seconds) and bool(np.mean(numbers % (25 if is_days else 1000) == 0) < 0.5)
 
 
-def _is_id(name: str, cells: Cells, kind: Kind) -> bool:
+def _is_id(name: str, cells: Cells, kind: InferredColumn) -> bool:
     is_named = may_be_repeated_id(name)
     if _PANDAS_INDEX.fullmatch(name):
         return True

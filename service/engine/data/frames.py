@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from service.engine.data.notice import listed, near_spelling
-from service.engine.files.cells import columns_of, normalized, series_of
-from service.engine.files.floats import widened
+from service.engine.files.cells import columns_of, series_of
+from service.engine.files.dtypes import widened, with_standard_dtype
 from service.engine.jit import Array, in_threads
 from service.engine.jit.threads import Item, Result
 from service.errors import Invalid
@@ -83,7 +83,7 @@ def as_frame(frame: Any) -> pl.DataFrame:
 
 
 def as_series(cells: Cells) -> pl.Series:
-    return cells if isinstance(cells, pl.Series) else normalized(pl.Series(cells))
+    return cells if isinstance(cells, pl.Series) else with_standard_dtype(pl.Series(cells))
 
 
 def take(cells: Cells, rows: Array) -> Cells:
@@ -91,7 +91,7 @@ def take(cells: Cells, rows: Array) -> Cells:
     return cells if len(rows) == len(cells) else cells[rows]
 
 
-def each(function: Callable[[Item], Result], columns: Iterable[Item], height: int) -> list[Result]:
+def map_columns(function: Callable[[Item], Result], columns: Iterable[Item], height: int) -> list[Result]:
     """`map` over columns, in threads where they are long enough to repay it."""
     return in_threads(function, columns) if height > 20_000 else list(map(function, columns))
 
@@ -131,7 +131,7 @@ def _length(name: str, cells: Any) -> int:
 
 def _converted(name: str, cells: Any) -> Cells:
     if isinstance(cells, pl.Series):
-        return normalized(cells.alias(name))
+        return with_standard_dtype(cells.alias(name))
     if hasattr(cells, "isna"):
         return _from_pandas(name, cells)
     if not isinstance(cells, np.ndarray):
@@ -147,7 +147,9 @@ def _converted(name: str, cells: Any) -> Cells:
     if cells.dtype.kind == "m":
         return np.asarray(cells / np.timedelta64(1, "D"))
     return (
-        normalized(pl.Series(name, cells)) if cells.dtype.kind in "ubf" else series_of(name, cells.tolist())
+        with_standard_dtype(pl.Series(name, cells))
+        if cells.dtype.kind in "ubf"
+        else series_of(name, cells.tolist())
     )
 
 
@@ -155,7 +157,7 @@ def _from_pandas(name: str, cells: Any) -> Cells:
     if isinstance(cells.dtype, np.dtype):
         return _converted(name, cells.to_numpy())
     if getattr(cells.dtype, "storage", None) == "pyarrow":
-        return normalized(pl.Series(name, cells.array.__arrow_array__()))
+        return with_standard_dtype(pl.Series(name, cells.array.__arrow_array__()))
     if cells.dtype.name == "category":
         codes = pl.Series(cells.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
         return as_series(_from_pandas(name, cells.cat.categories.to_series())).gather(codes)

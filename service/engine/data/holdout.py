@@ -4,14 +4,13 @@ import numpy as np
 
 from service.engine.data.checks import NO_OPTIONS
 from service.engine.data.column import Column
-from service.engine.data.folds import hold_out
 from service.engine.data.frames import Cells, Table, take
-from service.engine.data.labels import Labels
-from service.engine.data.notice import shown
-from service.engine.data.table import kind_of, refuse_strays
-from service.engine.data.values import parse
+from service.engine.data.notice import quoted
+from service.engine.data.parsing import infer_column, parse, refuse_unparseable
+from service.engine.data.sample import LabelledRows
 from service.engine.files.numbers import read_number
-from service.engine.jit import Array
+from service.engine.jit import Array, inlined, kernel
+from service.engine.jit.hashing import mixed
 from service.engine.options import TrainOptions, Validation
 from service.errors import Invalid
 
@@ -38,7 +37,7 @@ def validation_for(options: TrainOptions, rows: int, groups: Array | None) -> Va
     return Validation(fraction=0.2) if has_enough else Validation(folds=min(DEFAULT_FOLDS, max(units, 2)))
 
 
-def held_rows(table: Table, labels: Labels, is_classes: bool, options: TrainOptions) -> Array | None:
+def held_rows(table: Table, labels: LabelledRows, is_classes: bool, options: TrainOptions) -> Array | None:
     """Marks the labelled rows that are set aside, or None if this kind of validation sets none aside."""
     validation = validation_for(options, len(labels.y), labels.groups)
     if validation and validation.fraction:
@@ -60,7 +59,7 @@ def held_rows(table: Table, labels: Labels, is_classes: bool, options: TrainOpti
 def check_inherited_date(held: Array, options: TrainOptions, most: float) -> None:
     if held.mean() > most:
         detail = (
-            f"The `based_on` version was validated from {shown(options.holdout.start)} on. In this table "
+            f"The `based_on` version was validated from {quoted(options.holdout.start)} on. In this table "
             f"that leaves {np.count_nonzero(~held):,} of {len(held):,} rows to learn from. "
             "Give `validation` with a new `from`."
         )
@@ -71,9 +70,9 @@ def later_rows(table: Table, options: TrainOptions, rows: Array, may_have_gaps: 
     """Marks those of the rows that are dated `validation.from` or later."""
     name, start = options.holdout.column or "", options.holdout.start
     cells = take(table[name], rows)
-    kind = kind_of(cells, options.columns.get(name, NO_OPTIONS).type)
+    kind = infer_column(cells, options.columns.get(name, NO_OPTIONS).type)
     if kind.type == "numeric" and isinstance(start, str) and read_number(start) is None:
-        kind = kind_of(cells, "date")  # such as 20240105
+        kind = infer_column(cells, "date")  # such as 20240105
     if kind.values is None:
         detail = f"`{name}` must hold dates or numbers to divide the rows by time."
         raise Invalid("invalid_validation", detail, field="validation.column")
@@ -84,15 +83,78 @@ def later_rows(table: Table, options: TrainOptions, rows: Array, may_have_gaps: 
         return np.asarray(kind.values >= parse(start, column))
     except Invalid:
         like = "a date such as 2024-01-05" if kind.type == "date" else "a number"
-        detail = f"`from` is {shown(start)}, but must be {like}, as the values of `{name}` are."
+        detail = f"`from` is {quoted(start)}, but must be {like}, as the values of `{name}` are."
         raise Invalid("invalid_validation", detail, field="validation.from") from None
 
 
 def _check_dated(column: Column, cells: Cells, values: Array, rows: Array) -> None:
-    refuse_strays(column, cells, values, rows, declared=True)
+    refuse_unparseable(column, cells, values, rows, declared=True)
     if len(empty := np.flatnonzero(np.isnan(values))):
         name, row = column.name, int(rows[empty[0]]) + 1
         detail = (
             f"`{name}` is empty in row {row}, which is then on neither side of `from`. Fill or remove it."
         )
         raise Invalid("invalid_validation", detail, field=name, row=row)
+
+
+def assign_folds(y: Array, is_classes: bool, k: int, seed: int, groups: Array | None = None) -> Array:
+    """Each row's fold. Folds differ by at most one row in size, and in the size of each class."""
+    if groups is not None:
+        _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+        return np.asarray(assign_folds(y[firsts], is_classes, k, seed)[places])
+    return np.asarray(_places(y, is_classes, seed) % k)
+
+
+def hold_out(y: Array, is_classes: bool, fraction: float, seed: int, groups: Array | None = None) -> Array:
+    """Marks that share of each class, to the nearest row, but never the whole of one."""
+    if groups is not None:
+        _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+        return np.asarray(hold_out(y[firsts], is_classes, fraction, seed)[places])
+    strata = _strata(y, is_classes)
+    sizes = np.bincount(strata)
+    wanted = np.minimum(np.floor(sizes * fraction + 0.5).astype(np.int64), np.maximum(sizes - 1, 0))
+    held = np.empty(len(y), np.bool_)
+    _draw(strata, sizes, wanted, np.uint64(seed % 2**64), held)
+    return held
+
+
+def _strata(y: Array, is_classes: bool) -> Array:
+    return y.astype(np.int64) if is_classes else np.zeros(len(y), np.int64)
+
+
+def _places(y: Array, is_classes: bool, seed: int) -> Array:
+    """Each row's place when the classes are laid end to end, each one shuffled."""
+    strata = _strata(y, is_classes)
+    sizes = np.bincount(strata)
+    rows, places = np.empty(len(y), np.int64), np.empty(len(y), np.int64)
+    _shuffle(strata, np.cumsum(sizes) - sizes, np.zeros_like(sizes), np.uint64(seed % 2**64), rows)
+    places[rows] = np.arange(len(y))
+    return places
+
+
+@inlined
+def _below(bound: int, seed: np.uint64, row: int) -> int:
+    """A number in `[0, bound)` from SplitMix64's hash of the row."""
+    bits = mixed(seed * np.uint64(0xD1342543DE82EF95), row)
+    return int(np.int64(((bits >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32)))
+
+
+@kernel
+def _shuffle(strata: Array, firsts: Array, filled: Array, seed: np.uint64, rows: Array) -> None:
+    """Fisher-Yates, inside out, within each stratum."""
+    for row in range(len(strata)):
+        first, count = firsts[strata[row]], filled[strata[row]]
+        swap = first + _below(count + 1, seed, row)
+        rows[first + count] = rows[swap]
+        rows[swap] = row
+        filled[strata[row]] += 1
+
+
+@kernel
+def _draw(strata: Array, left: Array, wanted: Array, seed: np.uint64, held: Array) -> None:
+    """Selection sampling (Knuth's Algorithm S) within each stratum."""
+    for row in range(len(strata)):
+        stratum = strata[row]
+        held[row] = _below(left[stratum], seed, row) < wanted[stratum]
+        wanted[stratum] -= held[row]
+        left[stratum] -= 1

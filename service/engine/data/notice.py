@@ -16,7 +16,7 @@ class Notice(BaseModel):
     detail: str
 
 
-def shown(value: Any) -> str:
+def quoted(value: Any) -> str:
     """Short enough for a message, whatever was sent."""
     if isinstance(value, bool):
         return str(value).lower()
@@ -28,7 +28,7 @@ def shown(value: Any) -> str:
 
 def listed(values: Sequence[Any], most: int = 8) -> str:
     more = f" and {len(values) - most} more" if len(values) > most else ""
-    return ", ".join(map(shown, values[:most])) + more
+    return ", ".join(map(quoted, values[:most])) + more
 
 
 def near_spelling(name: str, others: Iterable[Any]) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from service.engine.data.categories import canonical_text
 from service.engine.data.checks import (
     NO_OPTIONS,
     check_classes,
@@ -15,11 +16,10 @@ from service.engine.data.checks import (
     no_inputs,
 )
 from service.engine.data.column import Column
-from service.engine.data.labels import one_class, too_few_rows
-from service.engine.data.levels import spelling
-from service.engine.data.notice import Notice, shown
+from service.engine.data.notice import Notice, quoted
 from service.engine.data.profile import ColumnProfile, Profile
-from service.engine.data.target import Target
+from service.engine.data.sample import too_few_rows
+from service.engine.data.target import Target, one_class
 from service.engine.files.cells import is_marker
 from service.engine.files.numbers import read_number
 from service.engine.options import ColumnOptions, TrainOptions
@@ -77,7 +77,7 @@ def _check_inputs(
 
 def _check_order(column: ColumnProfile, asked: ColumnOptions) -> None:
     if asked.order is not None and column.type == "categorical":
-        fields: dict[str, Any] = {"type": column.type, "levels": list(map(spelling, asked.order))}
+        fields: dict[str, Any] = {"type": column.type, "levels": list(map(canonical_text, asked.order))}
         ordered = Column(**asked.model_dump() | fields, name=column.name)
         check_order(ordered, [str(frequent.value) for frequent in column.top])
 
@@ -105,7 +105,7 @@ def _check_target(options: TrainOptions, target: ColumnProfile) -> str | None:
 def _check_numbers(column: ColumnProfile, code: str, role: str) -> None:
     texts = [str(frequent.value) for frequent in column.top] if column.type == "categorical" else []
     if words := [text for text in texts if read_number(text) is None and not is_marker(text)]:
-        detail = f"`{column.name}` holds text, such as {shown(words[0])}, and {role} must be a number."
+        detail = f"`{column.name}` holds text, such as {quoted(words[0])}, and {role} must be a number."
         raise Invalid(code, detail, field=column.name)
 
 

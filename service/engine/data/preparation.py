@@ -10,25 +10,15 @@ from service.engine.data.checks import check_ranges_apply, input_names, is_asked
 from service.engine.data.column import Column
 from service.engine.data.encoding import encode_table, parse_columns, stack
 from service.engine.data.exclusions import own_answers
-from service.engine.data.frames import Table, each, take
-from service.engine.data.guards import rare_classes
+from service.engine.data.frames import Table, map_columns, take
 from service.engine.data.holdout import check_inherited_date, held_rows, validation_for
 from service.engine.data.inputs import Input, describe, read_input, with_levels
-from service.engine.data.labels import (
-    Labels,
-    classes_of,
-    infer_target,
-    read_labels,
-    too_few_rows,
-    wanted_rows,
-    with_positive_class,
-)
 from service.engine.data.notice import Notice, listed
+from service.engine.data.parsing import cell_error
 from service.engine.data.repeats import Grouping, copies_in, find_groups, groups_of, kept_together
-from service.engine.data.sample import Sample
-from service.engine.data.table import cell_error
-from service.engine.data.target import Target
-from service.engine.files.cells import spread
+from service.engine.data.sample import LabelledRows, Sample, read_labels, too_few_rows, wanted_rows
+from service.engine.data.target import Target, classes_of, infer_target, rare_classes, with_positive_class
+from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.options import Inherited, TrainOptions
 from service.errors import Invalid
@@ -71,7 +61,7 @@ def prepare(
         labels = replace(read_labels(table, target, rows, weights), groups=groups)
     target, assumed = with_positive_class(target, options, labels.y[training])
     notices += [*merged, *assumed, *kept_together(grouping, options), *_gone(table, inherited)]
-    inputs = each(lambda source: with_levels(source, training), inputs, len(labels.y))
+    inputs = map_columns(lambda source: with_levels(source, training), inputs, len(labels.y))
     train = _sample([source.values for source in inputs], training, labels)
     columns = _describe_inputs(inputs, train, labels.rows, notices)
     plan, validation = validation_for(options, len(labels.y), groups), None
@@ -84,7 +74,7 @@ def prepare(
     if target.classes and plan:
         notices += rare_classes(target, (validation or train).y)
     others = _others(rows, labels.rows)
-    _, values = _readable(columns, table, others[spread(len(others), _MOST_UNLABELLED)])
+    _, values = _readable(columns, table, others[systematic_sample(len(others), _MOST_UNLABELLED)])
     return Prepared(
         columns, target, train, validation, plan.folds if plan else None, grouping, values, notices
     )
@@ -125,7 +115,7 @@ def _training_labels(
     rows: Array,
     weights: Array | None,
     notices: list[Notice],
-) -> Labels:
+) -> LabelledRows:
     labels = read_labels(table, target, rows, weights)
     if len(labels.y) < 2:
         raise too_few_rows(len(labels.y), table.height, options)
@@ -171,7 +161,7 @@ def _read_inputs(
             return answers[name]
         return read_input(name, take(table[name], rows), options)
 
-    results = each(read, names, len(rows))
+    results = map_columns(read, names, len(rows))
     notices += [result for result in results if isinstance(result, Notice)]
     inputs = [result for result in results if isinstance(result, Input)]
     if not inputs:
@@ -180,12 +170,14 @@ def _read_inputs(
 
 
 def _describe_inputs(inputs: list[Input], train: Sample, rows: Array, notices: list[Notice]) -> list[Column]:
-    results = each(lambda at: describe(inputs[at], train.values[:, at], rows), range(len(inputs)), len(train))
+    results = map_columns(
+        lambda at: describe(inputs[at], train.values[:, at], rows), range(len(inputs)), len(train)
+    )
     notices += [notice for _, found in results for notice in found]
     return [column for column, _ in results]
 
 
-def _sample(sources: list[Array], positions: Array, labels: Labels) -> Sample:
+def _sample(sources: list[Array], positions: Array, labels: LabelledRows) -> Sample:
     """`sources` and `labels` cover the same rows."""
     part = labels.at(positions)
     return Sample(stack(sources, positions), part.y, part.weight, part.rows, part.groups)
@@ -202,7 +194,7 @@ def _validation_dataset(columns: list[Column], target: Target, options: TrainOpt
         raise Invalid(error.code, f"In the validation dataset: {error.detail}", **error.where) from None
 
 
-def _labels(table: Table, target: Target, options: TrainOptions) -> Labels:
+def _labels(table: Table, target: Target, options: TrainOptions) -> LabelledRows:
     rows, weights, _ = wanted_rows(table, options)
     labels = read_labels(table, target, rows, weights)
     if not len(labels.y):
@@ -210,7 +202,7 @@ def _labels(table: Table, target: Target, options: TrainOptions) -> Labels:
     return labels
 
 
-def _encode(columns: Sequence[Column], table: Table, labels: Labels) -> Sample:
+def _encode(columns: Sequence[Column], table: Table, labels: LabelledRows) -> Sample:
     sample = Sample(stack(parse_columns(columns, table), labels.rows), labels.y, labels.weight, labels.rows)
     check_readable(columns, table, sample)
     return sample

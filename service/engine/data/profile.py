@@ -6,17 +6,17 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, Field
 
+from service.engine.data.categories import count_levels
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.data.exclusions import own_answers, reason_to_leave_out
-from service.engine.data.frames import Cells, Table, as_series, each
-from service.engine.data.labels import MOST_NUMBERED_CLASSES
-from service.engine.data.levels import count_levels
+from service.engine.data.frames import Cells, Table, as_series, map_columns
 from service.engine.data.notice import Notice
-from service.engine.data.table import kind_of, refuse_strays
-from service.engine.files.cells import plain
-from service.engine.files.kinds import ColumnType
-from service.engine.files.views import short_levels
+from service.engine.data.parsing import infer_column, refuse_unparseable
+from service.engine.data.target import MOST_NUMBERED_CLASSES
+from service.engine.files.cells import python_value
+from service.engine.files.inference import ColumnType
+from service.engine.files.strings import short_levels
 from service.engine.jit import Array
 from service.errors import Invalid
 
@@ -52,7 +52,7 @@ class Profile(BaseModel):
 
 def profile(frame: Any) -> Profile:
     table = Table(frame)
-    found = each(lambda name: _profile_column(name, table[name]), table.names, table.height)
+    found = map_columns(lambda name: _profile_column(name, table[name]), table.names, table.height)
     warnings = [notice for _, notices in found for notice in notices]
     warnings += own_answers(table.names).values()
     return Profile(rows=table.height, columns=[column for column, _ in found], warnings=warnings)
@@ -61,7 +61,7 @@ def profile(frame: Any) -> Profile:
 def _profile_column(name: str, cells: Cells) -> tuple[ColumnProfile, list[Notice]]:
     is_float = isinstance(cells, pl.Series) and cells.dtype == pl.Float64
     # Turning nulls into NaN on the way to NumPy would hold the GIL.
-    kind = kind_of(as_series(cells).fill_null(np.nan) if is_float else cells)
+    kind = infer_column(as_series(cells).fill_null(np.nan) if is_float else cells)
     if kind.values is None:
         figures, notices = _level_figures(name, cells)
     else:
@@ -69,7 +69,7 @@ def _profile_column(name: str, cells: Cells) -> tuple[ColumnProfile, list[Notice
         figures, notices = _number_figures(column, kind.values), []
         try:
             if np.isinf(kind.values).any():
-                refuse_strays(column, cells, kind.values, np.arange(len(cells)), declared=False)
+                refuse_unparseable(column, cells, kind.values, np.arange(len(cells)), declared=False)
         except Invalid as error:
             notices.append(Notice(code=error.code, feature=name, detail=error.detail))
     if reason := reason_to_leave_out(name, cells, kind):
@@ -113,5 +113,7 @@ def _number_figures(column: Column, values: Array) -> dict[str, Any]:
         figures |= {"low": decode(column, numbers[0]), "high": decode(column, numbers[-1])}
     if figures["distinct"] <= _TOP:
         pairs = sorted(zip(*np.unique(numbers, return_counts=True), strict=True), key=lambda pair: -pair[1])
-        figures["top"] = [{"value": decode(column, value), "count": plain(count)} for value, count in pairs]
+        figures["top"] = [
+            {"value": decode(column, value), "count": python_value(count)} for value, count in pairs
+        ]
     return figures

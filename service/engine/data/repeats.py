@@ -14,9 +14,9 @@ from service.engine.data.column import Column
 from service.engine.data.exclusions import is_repeated_id, may_be_repeated_id, names_a_party
 from service.engine.data.frames import Cells, Table, as_series, take
 from service.engine.data.notice import Notice
+from service.engine.data.parsing import distinct_cells, parse_cells
 from service.engine.data.sample import Sample
-from service.engine.data.table import distinct_cells, parse_cells
-from service.engine.files.cells import BLANKS, spread
+from service.engine.files.cells import BLANKS, systematic_sample
 from service.engine.jit import Array, inlined, kernel
 from service.engine.jit.hashing import scrambled
 from service.engine.options import TrainOptions
@@ -155,7 +155,7 @@ def _without_crowds(firsts: Array) -> Array:
 
 def _chance_alike(values: Array) -> float:
     """That two rows have the same value."""
-    sample = values[spread(len(values), _SAMPLE)]
+    sample = values[systematic_sample(len(values), _SAMPLE)]
     sizes = np.unique(sample, return_counts=True)[1]
     return float((sizes * (sizes - 1)).sum() / (len(sample) * (len(sample) - 1)))
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.files.cells import spread
+from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array, inlined, kernel
 
 _SAMPLE = 4096  # rows behind the percentiles and the edges; the counts and the range are exact
@@ -66,7 +66,7 @@ def _without(values: Array, special: list[float]) -> tuple[Array, list[int]]:
 
 
 def _sorted_sample(numbers: Array) -> Array:
-    sample = np.sort(numbers[spread(len(numbers), _SAMPLE)])
+    sample = np.sort(numbers[systematic_sample(len(numbers), _SAMPLE)])
     present = int(sample.searchsorted(np.nan))
     if present < _SAMPLE // 4 and len(numbers) > _SAMPLE:
         return _sorted_sample(numbers[~np.isnan(numbers)])

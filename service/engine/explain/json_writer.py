@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.data.encoding import RecordEncoder, decode, shown
+from service.engine.data.encoding import RecordEncoder, decode, value_as_read
 from service.engine.data.target import Target
 from service.engine.explain.explainer import BatchResult, Explainer, class_keys
 from service.engine.explain.paths import MAX_PATHS
@@ -173,7 +173,11 @@ class JsonWriter:
         if changed is None:
             return b"null"
         changes = [
-            {"feature": column.name, "from": shown(column, before, record), "to": decode(column, after)}
+            {
+                "feature": column.name,
+                "from": value_as_read(column, before, record),
+                "to": decode(column, after),
+            }
             for column, before, after in zip(self._columns, row, changed, strict=True)
             if before != after and not math.isnan(before)
         ]

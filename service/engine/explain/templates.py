@@ -14,8 +14,8 @@ import numpy as np
 import orjson
 
 from service.engine.data.column import Column
-from service.engine.data.encoding import shown
-from service.engine.files.kinds import LARGEST_EXACT
+from service.engine.data.encoding import value_as_read
+from service.engine.files.inference import LARGEST_EXACT
 from service.engine.jit import Array, Bound, allocating_kernel, inlined
 
 text_of = msgspec.json.Encoder().encode
@@ -66,7 +66,7 @@ class Filler:
     def _name(self, cell: int, figures: Array, records: Sequence[Mapping[str, Any]]) -> bytes:
         """A date, or a new level."""
         i, feature = divmod(cell, figures.shape[1])
-        return text_of(shown(self._columns[feature], figures.item(cell), records[i]))
+        return text_of(value_as_read(self._columns[feature], figures.item(cell), records[i]))
 
 
 @allocating_kernel

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from service.engine.files import dtypes
-from service.engine.files.floats import widened
-from service.engine.files.views import short_levels
+from service.engine.files.strings import short_levels
 from service.engine.jit import Array
 from service.errors import Invalid
 
@@ -32,7 +30,7 @@ _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketran
 )
 
 
-def narrow(text: str) -> str:
+def half_width(text: str) -> str:
     """Full-width signs and odd spaces as ASCII. NFKC would also turn 10² into 102."""
     return text if text.isascii() else text.translate(_NARROW)
 
@@ -47,7 +45,7 @@ def blanks(cells: pl.Series) -> pl.Series:
 
 
 @lru_cache(maxsize=16)
-def spread(length: int, most: int) -> Array:
+def systematic_sample(length: int, most: int) -> Array:
     """Up to `most` positions, one from each equal stretch, offset so as to follow no period in the rows."""
     if length <= most:
         return np.arange(length)
@@ -84,7 +82,7 @@ def series_of(name: str, values: Sequence[Any]) -> pl.Series:
     """Values of mixed types become text that reads back as the same values."""
     kinds = set(map(type, values)) - {type(None)}
     if any(issubclass(kind, np.generic) for kind in kinds):
-        return series_of(name, [plain(value) for value in values])
+        return series_of(name, [python_value(value) for value in values])
     if kinds <= {str}:
         return _text_series(name, values)
     if kinds == {bool}:
@@ -107,7 +105,7 @@ def is_null(value: Any) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
-def plain(value: Any) -> Any:
+def python_value(value: Any) -> Any:
     """A NumPy scalar as Python's own."""
     if isinstance(value, np.datetime64):
         return value.astype("datetime64[D]").item()
@@ -139,37 +137,6 @@ def exact_text(number: float) -> str:
     """The same number under either decimal mark: 1.234 could pass for 1234, and 1.2340 cannot."""
     text = np.format_float_positional(number, trim="-")
     return text + "0" if text[-4:-3] == "." else text
-
-
-def normalized(cells: pl.Series) -> pl.Series:
-    """As text, Int64, Float64, booleans or dates; with no name, since polars takes `^a$` for a pattern."""
-    name, dtype, cells = cells.name, cells.dtype, cells.alias("")
-    if dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean):
-        return cells
-    if dtype == pl.Object:
-        return series_of(name, cells.to_list())
-    if isinstance(dtype, pl.Extension):
-        return normalized(dtypes.from_extension(name, cells.ext.storage(), dtype).alias(name))
-    if dtype == pl.Binary and (texts := dtypes.from_bytes(cells)) is not None:
-        return texts
-    if dtype.is_nested() or dtype == pl.Binary:
-        raise nested(name)
-    if dtype in (pl.Date, pl.Datetime):
-        return dtypes.days_of_times(name, cells)
-    if dtype == pl.Duration:
-        return cells.dt.total_days(fractional=True)
-    if dtype == pl.Float32:
-        return pl.Series(widened(cells.to_numpy()), nan_to_null=True)
-    if dtype == pl.Float16:
-        return pl.Series(cells.to_numpy().astype(str).astype(np.float64), nan_to_null=True)
-    if isinstance(dtype, pl.Decimal) and dtype.scale:
-        return cells.cast(pl.String).cast(pl.Float64)  # by way of its digits, to round as they would in a CSV
-    if (
-        dtype.is_numeric()
-        and (whole := cells.cast(pl.Int64, strict=False)).null_count() == cells.null_count()
-    ):
-        return whole
-    return cells.cast(pl.String)
 
 
 def nested(name: str, row: int | None = None) -> Invalid:

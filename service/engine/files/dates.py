@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from service.engine.files.cells import narrow, read_distinct
+from service.engine.files.cells import half_width, read_distinct
 from service.engine.jit import Array
 
 FIRST_YEAR = 1969  # Two digits mean one of the hundred years from this one, as POSIX has it.
@@ -45,7 +45,7 @@ _YEAR_LAST = _form(rf"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)(\d\d?)([-/.])(\d\d?)\2{_
 
 def readings(text: str, first_year: int = FIRST_YEAR) -> tuple[int | None, int | None]:
     """The date with the day first, and with the month first. Most spellings give the same twice."""
-    text = narrow(text).strip()
+    text = half_width(text).strip()
     if found := _YEAR_LAST.fullmatch(text):
         year = _year(found["year"], first_year)
         return _days(year, found[3], found[1]), _days(year, found[1], found[3])

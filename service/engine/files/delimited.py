@@ -10,9 +10,19 @@ from itertools import islice
 import polars as pl
 
 from service.engine.files import scanning
-from service.engine.files.footers import TAIL_ROWS, data_rows, first_note
-from service.engine.files.headers import HEAD_ROWS, Header, Row, filled, find_header, is_data, named_frame
-from service.engine.files.kinds import type_of_cell, with_plain_type
+from service.engine.files.inference import type_of_cell, with_plain_type
+from service.engine.files.layout import (
+    HEAD_ROWS,
+    TAIL_ROWS,
+    Header,
+    Row,
+    data_rows,
+    filled,
+    find_header,
+    first_note,
+    is_data,
+    named_frame,
+)
 from service.engine.files.settings import Delimiter, Limits, Reading, ReadOptions, no_rows
 from service.engine.files.text import Buffer, line_at
 from service.errors import Invalid

@@ -3,8 +3,17 @@
 import numpy as np
 import polars as pl
 
-from service.engine.files.views import SHORT, TEXT_AT, VIEW_BYTES, chunks_of, is_valid, length_of
-from service.engine.files.words import WORD, load_word, signed
+from service.engine.files.strings import (
+    SHORT,
+    TEXT_AT,
+    VIEW_BYTES,
+    WORD,
+    chunks_of,
+    is_valid,
+    length_of,
+    load_word,
+    signed,
+)
 from service.engine.jit import Array, inlined, kernel, subroutine
 
 # What a cell looks like, as bits, so that a column's look is the union of its cells'. An empty cell has none.

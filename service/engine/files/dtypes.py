@@ -3,13 +3,20 @@
 import re
 from datetime import date, timedelta
 
+import numpy as np
 import polars as pl
 
+from service.engine.files.cells import nested, series_of
+from service.engine.jit import Array, kernel
 from service.errors import Invalid
 
 _OFFSET = re.compile(r"([-+]\d\d):?(\d\d)")
 _PERIOD_MONTHS = {"M": 1, "Q-DEC": 3, "Y-DEC": 12, "A-DEC": 12}
 _PERIODS_A_DAY = {"D": 1, "h": 24, "H": 24, "min": 1440, "T": 1440, "s": 86_400, "S": 86_400}
+
+_TENS = 10.0 ** np.arange(23)  # those that a double holds exactly
+# By a float's biased exponent: the decimal places that give it at most six digits, which always survive.
+_PLACES = 5 - np.floor((np.arange(256) - 126) * np.log10(2)).astype(np.int64)
 
 
 def days_of_times(name: str, times: pl.Series) -> pl.Series:
@@ -58,3 +65,61 @@ def as_text(cells: pl.Series) -> pl.Series | None:
 
 def unsupported(name: str, fault: str) -> Invalid:
     return Invalid("unsupported_type", f"`{name}` {fault}", field=name)
+
+
+def widened(singles: Array) -> Array:
+    """As doubles. The kernel is ten times as quick as printing, which is left for the rare extremes."""
+    singles = np.require(singles, np.float32, ["C", "W"])
+    doubles = np.empty(len(singles))
+    if _widen(singles, singles.view(np.uint32), doubles):
+        rows = np.flatnonzero(np.isnan(doubles))
+        doubles[rows] = pl.Series(singles[rows]).cast(pl.String).cast(pl.Float64).to_numpy()
+    return doubles
+
+
+@kernel
+def _widen(singles: Array, bits: Array, doubles: Array) -> int:
+    """Return how many are left as NaN, for want of an exact power of ten."""
+    left = 0
+    for row in range(len(singles)):
+        single, places = singles[row], _PLACES[bits[row] >> 23 & 255]
+        double = np.float64(single)
+        if 0 <= places < len(_TENS) - 4:
+            for more in range(4, -1, -1):  # The shortest decimal that rounds to the float is written last.
+                rounded = np.rint(single * _TENS[places + more]) / _TENS[places + more]
+                double = rounded if np.float32(rounded) == single else double
+        elif np.isfinite(single) and not (abs(single) < 2**24 and single == np.rint(single)):
+            double, left = np.float64(np.nan), left + 1
+        doubles[row] = double
+    return left
+
+
+def with_standard_dtype(cells: pl.Series) -> pl.Series:
+    """As text, Int64, Float64, booleans or dates; with no name, since polars takes `^a$` for a pattern."""
+    name, dtype, cells = cells.name, cells.dtype, cells.alias("")
+    if dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean):
+        return cells
+    if dtype == pl.Object:
+        return series_of(name, cells.to_list())
+    if isinstance(dtype, pl.Extension):
+        return with_standard_dtype(from_extension(name, cells.ext.storage(), dtype).alias(name))
+    if dtype == pl.Binary and (texts := from_bytes(cells)) is not None:
+        return texts
+    if dtype.is_nested() or dtype == pl.Binary:
+        raise nested(name)
+    if dtype in (pl.Date, pl.Datetime):
+        return days_of_times(name, cells)
+    if dtype == pl.Duration:
+        return cells.dt.total_days(fractional=True)
+    if dtype == pl.Float32:
+        return pl.Series(widened(cells.to_numpy()), nan_to_null=True)
+    if dtype == pl.Float16:
+        return pl.Series(cells.to_numpy().astype(str).astype(np.float64), nan_to_null=True)
+    if isinstance(dtype, pl.Decimal) and dtype.scale:
+        return cells.cast(pl.String).cast(pl.Float64)  # by way of its digits, to round as they would in a CSV
+    if (
+        dtype.is_numeric()
+        and (whole := cells.cast(pl.Int64, strict=False)).null_count() == cells.null_count()
+    ):
+        return whole
+    return cells.cast(pl.String)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from service.engine.files import digits
-from service.engine.files.cells import narrow, read_distinct
+from service.engine.files.cells import half_width, read_distinct
 from service.engine.jit import Array
 
 Mark: TypeAlias = Literal[".", ","]
@@ -45,7 +45,7 @@ _SHOWS: dict[Mark, str] = {
 
 def read_number(text: str, decimal: Mark = ".") -> float | None:
     """`decimal` decides only where both marks make a number, as in 1,234."""
-    found = _NUMBER.fullmatch(narrow(text).strip())
+    found = _NUMBER.fullmatch(half_width(text).strip())
     if not found:
         return None
     sign = _SIGNS.get("".join(filter(None, found.group("sign", "late_sign", "end"))))

@@ -3,22 +3,21 @@
 import gzip
 import io
 import mmap
+import re
 import zlib
 from pathlib import Path
 
 import polars as pl
 
+from service.engine.files.ambiguity import settle
 from service.engine.files.delimited import read_delimited
-from service.engine.files.formats import binary_format, text_format
-from service.engine.files.headers import named_frame
-from service.engine.files.kinds import kind_of_text, with_plain_type
-from service.engine.files.notation import settle
+from service.engine.files.inference import infer_text_column, with_plain_type
+from service.engine.files.layout import named_frame
 from service.engine.files.numbers import read_number
-from service.engine.files.parquet import read_parquet
 from service.engine.files.records import read_records
-from service.engine.files.sas import read_sas
-from service.engine.files.settings import Limits, Reading, ReadOptions, damaged, no_rows
+from service.engine.files.settings import Format, Limits, Reading, ReadOptions, damaged, no_rows
 from service.engine.files.text import Buffer, to_utf8
+from service.engine.files.typed_formats import read_parquet, read_sas
 from service.engine.files.workbook import read_workbook
 from service.errors import Invalid
 
@@ -32,6 +31,40 @@ _APPLIES_TO = {
     "header_line": ("csv", "xlsx", "xls"),
     "sheet": ("xlsx", "xls"),
 }
+
+_BINARY: dict[Format, bytes] = {
+    "xlsx": b"PK\x03\x04",
+    "xls": b"\xd0\xcf\x11\xe0",
+    "parquet": b"PAR1",
+    "sas7bdat": bytes(12) + b"\xc2\xea\x81\x60",
+}
+_SAVE, _UNPACK = "Save the table as CSV, XLSX or Parquet.", "Unpack it, and send it plain or as gzip."
+_OTHERS = [
+    (rb"(?:\s*%[^\r\n]*[\r\n])*+\s*(?i:@relation)\s", "Weka's ARFF", _SAVE),
+    (rb"\s*<(?:\?xml|!(?i:doctype)|(?i:html|table|meta|head)[\s>])", "HTML or XML", _SAVE),
+    (rb"%PDF-", "PDF", _SAVE),
+    (rb"\$FL[23]@", "SPSS's SAV", _SAVE),
+    (rb"<stata_dta>|[\x6e-\x73][\x01\x02]\x01\0", "Stata's DTA", _SAVE),
+    (rb"HEADER RECORD\*{7}LIB", "SAS's XPORT", _SAVE),
+    (rb"RD[XAB][23]\n|X\n\0\0\0", "R's RData or RDS", _SAVE),
+    (rb"ARROW1\0|FEA1\0", "Arrow or Feather", _SAVE),
+    (rb"ORC[^ -~]", "ORC", _SAVE),
+    (rb"Obj\x01.\x14?.?avro", "Avro", _SAVE),
+    (rb"\x89HDF", "HDF5", _SAVE),
+    (rb"\x80[\x02-\x05]", "a Python pickle", _SAVE),
+    (rb"SQLite format 3\0", "a SQLite database", _SAVE),
+    (rb"BZh[1-9]1AY", "packed with bzip2", _UNPACK),
+    (rb"\xfd7zXZ", "packed with xz", _UNPACK),
+    (rb"\x28\xb5\x2f\xfd", "packed with zstd", _UNPACK),
+    (rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]", "a 7z, RAR or tar archive", _UNPACK),
+]
+_ROWS = re.compile(rb"\s*\[\s*(?:[\[{\]]|/[/*])")
+_OBJECT = re.compile(rb'\s*\{\s*(?:["}]|/[/*])')
+_WHOLE_LINE = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
+# Comments, a Markdown fence, or a few lines of any kind above a list of objects.
+_PREAMBLE = re.compile(
+    rb'(?:[^\r\n\[{]*+[\r\n]++){1,5}(?=\[\s*\{\s*")|(?:\s*+(?:(?://|#|```)[^\r\n]*+|/\*(?s:.*?)\*/))*+'
+)
 
 
 def read_table(
@@ -85,7 +118,7 @@ def _with_nulls(cells: pl.Series, options: ReadOptions) -> pl.Series:
         cells = with_plain_type(cells.set(is_marker, None))
     if numbers and cells.dtype.is_numeric():
         return cells.set(cells.cast(pl.Float64).is_in(numbers).fill_null(False), None)
-    if numbers and cells.dtype == pl.String and (kind := kind_of_text(cells)).type == "numeric":
+    if numbers and cells.dtype == pl.String and (kind := infer_text_column(cells)).type == "numeric":
         return cells.set(pl.Series(kind.values).is_in(numbers), None)
     return cells
 
@@ -106,3 +139,19 @@ def _unpacked(data: bytes, limits: Limits) -> bytes:
             return packed.read(size)
     except (OSError, EOFError, zlib.error) as error:
         raise damaged("gzip", error) from None
+
+
+def binary_format(head: bytes) -> Format | None:
+    """None for text."""
+    for pattern, name, advice in _OTHERS:
+        if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf"), re.DOTALL):
+            raise Invalid("unsupported_format", f"This file is {name}, which is not read. {advice}")
+    return next((form for form, start in _BINARY.items() if head.startswith(start)), None)
+
+
+def text_format(text: Buffer) -> Format:
+    """JSON below other text is still JSON, whose reader will name the fault."""
+    start = preamble.end() if (preamble := _PREAMBLE.match(text)) else 0
+    if _OBJECT.match(text, start):
+        return "jsonl" if _WHOLE_LINE.match(text, start) else "json"
+    return "json" if _ROWS.match(text, start) else "csv"

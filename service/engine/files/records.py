@@ -9,7 +9,7 @@ import polars as pl
 from pydantic_core import from_json
 
 from service.engine.files.cells import keys_of, series_of
-from service.engine.files.headers import clean_names, named_frame
+from service.engine.files.layout import clean_names, named_frame
 from service.engine.files.settings import Format, Limits, no_rows
 from service.errors import Invalid
 

@@ -23,8 +23,8 @@ from service.engine.files.digits import (
     scratch,
     short_numbers,
 )
+from service.engine.files.strings import RUN, WORD, load_word, lowest_bit, matches, signed, store_word
 from service.engine.files.text import Buffer
-from service.engine.files.words import RUN, WORD, load_word, lowest_bit, matches, signed, store_word
 from service.engine.jit import Array, in_threads, inlined, kernel, thread_count
 
 # Faults.

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from service.engine.card import Tuning
 from service.engine.jit import Array, kernel
 from service.engine.learn import losses
 from service.engine.learn.grower.growth import Grower, check_size
@@ -13,7 +12,8 @@ from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.state import SQUARES, SUMS, WEIGHT, Labels, Record
 from service.engine.learn.members import count_all, route_the_rest
 from service.engine.learn.problem import Fit, Problem, Report
-from service.engine.model_file import MAX_TREES
+from service.engine.model.card import Tuning
+from service.engine.model.format import MAX_TREES
 from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import Link

@@ -10,7 +10,7 @@ from service.engine.learn.grower.keys import INDEX
 from service.engine.learn.grower.ranking import with_ranks_by_row
 from service.engine.learn.members import count_all, route_the_rest
 from service.engine.learn.problem import Fit, Problem, Report, in_turn
-from service.engine.model_file import MAX_NODES
+from service.engine.model.format import MAX_NODES
 from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor

@@ -4,13 +4,13 @@ import numpy as np
 
 from service.engine.data.notice import Notice, listed
 from service.engine.data.sample import Sample
-from service.engine.evidence import Evidence
 from service.engine.jit import Array
 from service.engine.learn import complexity
 from service.engine.learn.grower.ranking import rank
 from service.engine.learn.grower.state import BINARY
 from service.engine.learn.problem import Problem
 from service.engine.model import Model
+from service.engine.model.card import StoredEvaluation
 from service.engine.report.drift import drift_of_rows
 from service.engine.tree.predictor import Predictor
 
@@ -30,8 +30,8 @@ def single_leaf(predictor: Predictor) -> list[Notice]:
     return [Notice(code="single_leaf", detail=detail)]
 
 
-def in_sample(evidence: Evidence) -> list[Notice]:
-    if evidence.metrics["measured_on"] != "validation" or not evidence.metrics["in_sample"]:
+def in_sample(evaluation: StoredEvaluation) -> list[Notice]:
+    if evaluation.metrics["measured_on"] != "validation" or not evaluation.metrics["in_sample"]:
         return []
     detail = (
         "The validation dataset repeats training rows, so its figures flatter the model. "

@@ -3,7 +3,7 @@
 import numpy as np
 
 from service.engine.jit import Array, kernel
-from service.engine.report.tally import Tally
+from service.engine.tree.counts import NodeCounts
 
 _LEAST_HESSIAN = 1e-12
 _CALIBRATING_STEPS = 50
@@ -18,7 +18,7 @@ def summed_error(outputs: Array, y: Array, weight: Array) -> float:
     return float((weight * errors).sum())  # BLAS would round a long product by its number of threads.
 
 
-def node_errors(held: Tally, output: Array, centre: Array) -> Array:
+def node_errors(held: NodeCounts, output: Array, centre: Array) -> Array:
     """The same, summed over the rows that each node holds, less the error of answering `centre` to them."""
     shift = output - centre
     errors = shift * (held.weight[:, None] * (shift + 2 * centre) - 2 * held.totals)

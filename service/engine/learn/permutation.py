@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from service.engine.data.sample import Sample
+from service.engine.data.sample import Sample, weights_of
 from service.engine.learn.losses import summed_error
 from service.engine.learn.problem import Problem
-from service.engine.report.tally import weights_of
 from service.engine.tree.impurity import ranked
 from service.engine.tree.predictor import Predictor
 

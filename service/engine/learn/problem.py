@@ -8,9 +8,8 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from service.engine.card import PruningStep, RootSplit, Tuning
 from service.engine.data.column import Column
-from service.engine.data.folds import assign_folds, hold_out
+from service.engine.data.holdout import assign_folds, hold_out
 from service.engine.data.sample import Sample
 from service.engine.data.target import Target
 from service.engine.jit import Array, as_ready
@@ -20,6 +19,7 @@ from service.engine.learn.grower.growth import Grower, Grown
 from service.engine.learn.grower.ranks import Ranks
 from service.engine.learn.grower.state import Labels, Record
 from service.engine.learn.grower.workspace import make_recipe
+from service.engine.model.card import PruningStep, RootSplit, Tuning
 from service.engine.tree.costs import class_weights
 from service.engine.tree.estimates import directions
 from service.engine.tree.predictor import Predictor

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.data.frames import each
-from service.engine.data.sample import Sample
-from service.engine.files.cells import spread
+from service.engine.data.frames import map_columns
+from service.engine.data.sample import Sample, weights_of
+from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array, inlined, kernel
 from service.engine.learn.problem import Problem
-from service.engine.report.tally import weights_of
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import shares
 from service.engine.tree.routing import branch
@@ -29,13 +28,15 @@ def find_noise(problem: Problem, trees: Callable[[], Iterable[tuple[Tree, Array]
     """Marks those inputs. `trees` gives each fold's tree, with the rows that it did not see."""
     p_values, design_effect = _alone(problem)
     doubted = np.flatnonzero(~_discoveries(p_values)).tolist() if problem.n_classes else []
-    found = each(lambda feature: _in_extremes(problem, feature, design_effect), doubted, len(problem.rows))
+    found = map_columns(
+        lambda feature: _in_extremes(problem, feature, design_effect), doubted, len(problem.rows)
+    )
     p_values[doubted] = np.minimum(p_values[doubted], found)
     is_doubted = ~_discoveries(p_values)
     sums = np.zeros((2, len(p_values)))
     for tree, held in trees() if is_doubted.any() else ():
         if is_doubted[tree.tests["feature"]].any():
-            sums += _in_tree(tree, problem.subset(held[spread(len(held), _MOST_ROWS)]), is_doubted)
+            sums += _in_tree(tree, problem.subset(held[systematic_sample(len(held), _MOST_ROWS)]), is_doubted)
     for feature in np.flatnonzero(sums[1]).tolist():
         p_value = _FOLDS_OVERLAP * _above(sums[0, feature] / math.sqrt(sums[1, feature]))
         p_values[feature] = min(p_values[feature], p_value)
@@ -62,7 +63,7 @@ def _chi_squared_above(value: float, degrees: int) -> float:
 def _alone(problem: Problem) -> tuple[Array, float]:
     """Each input's p-value, by two chi-squared tests: of any difference among its bins, and of a trend.
     And the design effect: how many of these rows say as much as one independent row."""
-    places = spread(len(problem.rows), _MOST_ROWS)
+    places = systematic_sample(len(problem.rows), _MOST_ROWS)
     rows = problem.rows[places]
     y, weight = problem.sample.y[rows], problem.weight[rows]
     weight = weight / weight.sum()

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from service.engine.card import PruningStep, RootSplit, Tuning
 from service.engine.jit import Array
 from service.engine.learn import complexity, pruning, tuning
 from service.engine.learn.error_based import error_based
@@ -13,7 +12,8 @@ from service.engine.learn.grower.growth import Grown
 from service.engine.learn.grower.state import GAIN_RATIO, NO_GAIN, WEIGHT
 from service.engine.learn.losses import node_errors
 from service.engine.learn.problem import Fit, Problem, Report
-from service.engine.report.tally import recounted, tally
+from service.engine.model.card import PruningStep, RootSplit, Tuning
+from service.engine.tree.counts import count_rows, recounted
 from service.engine.tree.estimates import estimated, finally_estimated
 from service.engine.tree.impurity import class_impurities, remeasured
 from service.engine.tree.nodes import Tree
@@ -71,7 +71,7 @@ def _reduced_error(problem: Problem, report: Report) -> Fit:
     """Quinlan (1987). The tree that is left is then counted on all the training rows."""
     rows, held = problem.rows, problem.held_out(_PRUNING_SHARE, 2)
     grown, tree = _grow(problem.without(held), report)
-    counted, output = tally(tree, problem.subset(held)), estimated(tree, problem.signs).output
+    counted, output = count_rows(tree, problem.subset(held)), estimated(tree, problem.signs).output
     if problem.n_classes:
         costs = 1 - np.eye(problem.n_classes) if problem.costs is None else problem.costs
         errors = (counted.totals * costs.T[(output @ costs).argmin(axis=1)]).sum(axis=1)

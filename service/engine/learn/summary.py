@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from service.engine.data.sample import Sample
+from service.engine.data.sample import Sample, weights_of
 from service.engine.jit import Array
 from service.engine.learn.grower.growth import Grower, sum_upward
 from service.engine.learn.grower.state import GINI, SQUARES, Labels
 from service.engine.learn.members import count_all, route_the_rest
 from service.engine.learn.problem import Fit, Problem
 from service.engine.model import Summary
-from service.engine.report.tally import weights_of
 from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
 from service.engine.tree.routing import end_nodes

@@ -6,10 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from service.engine.card import Training
 from service.engine.data.preparation import Prepared, prepare
-from service.engine.data.sample import Sample
-from service.engine.inheritance import resolve
+from service.engine.data.sample import Sample, weights_of
 from service.engine.learn import guards
 from service.engine.learn.algorithms import ALGORITHMS, Algorithm
 from service.engine.learn.grower.ranking import rank
@@ -18,11 +16,11 @@ from service.engine.learn.permutation import permutation_importances
 from service.engine.learn.problem import Problem, Report, in_turn
 from service.engine.learn.summary import summarise
 from service.engine.model import Model
+from service.engine.model.card import Training
+from service.engine.model.revision import resolve
 from service.engine.options import Inherited, TrainOptions
 from service.engine.params import check_params, resolve_params
-from service.engine.report.assess import assess
-from service.engine.report.out_of_fold import OutOfFold
-from service.engine.report.tally import weights_of
+from service.engine.report.assess import OutOfFold, assess
 from service.engine.tree.costs import cost_matrix
 from service.engine.tree.impurity import importances
 from service.engine.tree.predictor import Predictor
@@ -94,7 +92,7 @@ def fit(
     model = Model(
         prepared.columns, prepared.target, predictor, options, training, None, summary, prepared.grouping
     )
-    evidence = assess(
+    evaluation = assess(
         model,
         prepared.train,
         prepared.validation,
@@ -102,10 +100,10 @@ def fit(
         out_of_bag=made.out_of_bag,
         fitted=made.fitted,
     )
-    model = replace(model, evidence=evidence)
+    model = replace(model, evaluation=evaluation)
     warnings = [
         *training.warnings,
-        *guards.in_sample(evidence),
+        *guards.in_sample(evaluation),
         *guards.unlike_labelled(model, prepared.unlabelled),
     ]
     return replace(model, training=training.model_copy(update={"warnings": warnings}))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.data.sample import Sample
+from service.engine.data.sample import Sample, weights_of
 from service.engine.jit import Array, kernel
 from service.engine.learn import complexity
 from service.engine.learn.grower.growth import Grown
@@ -15,7 +15,7 @@ from service.engine.learn.grower.state import BINARY, SQUARES, WEIGHT
 from service.engine.learn.losses import node_errors, summed_error
 from service.engine.learn.problem import Problem, Report, in_turn
 from service.engine.learn.relevance import find_noise
-from service.engine.report.tally import tally, weights_of
+from service.engine.tree.counts import count_rows
 from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
 
@@ -147,7 +147,7 @@ def _fold(
     problem: Problem, held: Sample, leaf_size: int | float, shrinkages: tuple[float, ...]
 ) -> tuple[_Fold, Tree]:
     grown, alphas = grow_cautiously(problem, leaf_size)
-    counted = tally(grown.tree, held)
+    counted = count_rows(grown.tree, held)
     outputs = np.stack([estimated(grown.tree, problem.signs, shrinkage).output for shrinkage in shrinkages])
     at_root = summed_error(np.tile(outputs[0, 0], (len(held), 1)), held.y, weights_of(held))
     errors = node_errors(counted, outputs, outputs[0, 0])

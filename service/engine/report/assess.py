@@ -1,23 +1,75 @@
 """Measure a new model while its training and validation rows are at hand."""
 
-from typing import TypeAlias, cast
+import base64
+import hashlib
+import zlib
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from service.engine.data.preparation import split
 from service.engine.data.repeats import overlaps
 from service.engine.data.sample import Sample
-from service.engine.evidence import Evidence, Measured, MeasuredOn, Metrics, ScoreHistogram
+from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.model import Model
+from service.engine.model.card import (
+    Fingerprint,
+    Measured,
+    MeasuredOn,
+    Metrics,
+    ScoreHistogram,
+    StoredEvaluation,
+)
+from service.engine.report.display import DisplayTree, counts_of
 from service.engine.report.drift import input_counts, score_shares
-from service.engine.report.fingerprint import fingerprint
-from service.engine.report.metrics import Outcomes, figures, quantile_edges
-from service.engine.report.out_of_fold import OutOfFold
-from service.engine.report.outcomes import counted_outcomes, outcomes_of
-from service.engine.report.shown import Shown, counts_of
-from service.engine.report.tally import recounted
+from service.engine.report.metrics import (
+    Outcomes,
+    compute_metrics,
+    counted_outcomes,
+    outcomes_of,
+    quantile_edges,
+)
+from service.engine.tree.counts import recounted
+from service.engine.tree.document import damaged
+from service.errors import Invalid
+
+_MOST_VALUES = 3_000_000  # A million rows of two classes. Serving loads them with the model.
 
 _Found: TypeAlias = dict[MeasuredOn, tuple[Outcomes, int]]  # with their rows; the most trustworthy first
+
+_HASHED = 1024
+_PROBES = 64
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class OutOfFold(NamedTuple):
+    outputs: Array  # for each training row, from the model that did not see it
+    folds: Array
+
+    def packed(self) -> str | None:
+        columns = np.vstack([self.outputs.T, self.folds]).astype("<f8")
+        return (
+            None
+            if columns.size > _MOST_VALUES
+            else base64.b64encode(zlib.compress(columns.tobytes(), 1)).decode()
+        )
+
+
+def stored_out_of_fold(model: Model, n_rows: int) -> OutOfFold | None:
+    if model.evaluation is None or model.evaluation.out_of_fold is None:
+        return None
+    shape = model.predictor.n_outputs + 1, n_rows
+    try:
+        content = zlib.decompressobj().decompress(
+            base64.b64decode(model.evaluation.out_of_fold), 8 * _MOST_VALUES
+        )
+        columns = np.frombuffer(content, "<f8").reshape(shape)
+    except (ValueError, zlib.error):
+        raise damaged("its out-of-fold answers cannot be read") from None
+    if not np.isfinite(columns).all():
+        raise damaged("an out-of-fold answer is not a number")
+    return OutOfFold(columns[:-1].T.copy(), columns[-1])
 
 
 def assess(
@@ -28,10 +80,10 @@ def assess(
     *,
     out_of_bag: Array | None = None,
     fitted: Array | None = None,
-) -> Evidence:
+) -> StoredEvaluation:
     """The arrays are outputs for the training rows: from cross-validation, from a forest's trees that did not
     see the row (NaN where there was none), and the model's own, which spare a pass over the rows."""
-    shown, is_single = Shown(model), not model.predictor.is_ensemble
+    shown, is_single = DisplayTree(model), not model.predictor.is_ensemble
     found: _Found = {}
     held = None
     if validation is not None:
@@ -47,7 +99,7 @@ def assess(
     metrics = _metrics(found)
     if validation is not None and model.options.holdout.dataset is not None:
         metrics["in_sample"] = overlaps(train, validation)
-    return Evidence(
+    return StoredEvaluation(
         metrics=metrics,
         fingerprint=fingerprint(train),
         scores=_histogram(typical),
@@ -60,7 +112,7 @@ def assess(
 
 def _metrics(found: _Found) -> Metrics:
     first, *others = (
-        Measured(measured_on=on, in_sample=on == "training", **figures(*found[on])) for on in found
+        Measured(measured_on=on, in_sample=on == "training", **compute_metrics(*found[on])) for on in found
     )
     metrics = cast(Metrics, first)
     for other in others:
@@ -77,3 +129,42 @@ def _histogram(outcomes: Outcomes) -> ScoreHistogram:
     else:
         edges = quantile_edges(outcomes.score, outcomes.weight)
     return ScoreHistogram(edges=edges.tolist(), shares=score_shares(edges, outcomes).tolist())
+
+
+def fingerprint(train: Sample) -> Fingerprint:
+    rows = systematic_sample(len(train), _HASHED)
+    hashes = _hashes(train.values[rows], train.y[rows])
+    digest = hashlib.sha256(np.append(hashes, train.rows[rows]).astype("<i8").tobytes()).hexdigest()
+    are_distinctive = np.count_nonzero(np.diff(np.sort(hashes)) == 0) <= len(rows) / 100
+    probes = hashes[systematic_sample(len(rows), _PROBES)].tolist() if are_distinctive else []
+    return Fingerprint(digest=digest[:32], probes=probes)
+
+
+def training_split(model: Model, frame: Any) -> tuple[Sample, Sample | None] | None:
+    """The training and the validation rows, if this is the table that the model was trained on."""
+    try:
+        train, validation = split(model.columns, model.target, model.options, model.grouping, frame)
+    except Invalid:
+        return None
+    is_own = model.evaluation and model.evaluation.fingerprint.digest == fingerprint(train).digest
+    return (train, validation) if is_own else None
+
+
+def has_training_rows(model: Model, sample: Sample) -> bool:
+    """Whether another table repeats a tenth or more of the training rows, in any order."""
+    probes = model.evaluation.fingerprint.probes if model.evaluation else []
+    if not probes:
+        return False
+    blocks = (slice(start, start + _HASHED * 8) for start in range(0, len(sample), _HASHED * 8))
+    hashes = np.concatenate([_hashes(sample.values[block], sample.y[block]) for block in blocks])
+    hashes.sort()  # `isin` would first find the distinct ones, which takes fifty times as long.
+    return bool((hashes.take(hashes.searchsorted(probes), mode="clip") == probes).mean() >= 0.1)
+
+
+def _hashes(values: Array, y: Array) -> Array:
+    """32 bits a row, the same on every machine."""
+    cells = np.fmin(np.column_stack([values, y]), np.inf) + 0.0  # Nulls and zeros each get one bit pattern.
+    bits = cells.view(np.uint64) + np.arange(cells.shape[1], dtype=np.uint64) * _ODD
+    for _ in range(2):
+        bits = (bits ^ (bits >> np.uint64(32))) * _ODD
+    return np.asarray(bits.sum(axis=1) >> np.uint64(32), np.int64)

@@ -10,15 +10,13 @@ from pydantic import Field
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode, parse_columns, stack
 from service.engine.data.frames import Table
-from service.engine.data.labels import wanted_rows
-from service.engine.data.sample import Sample
+from service.engine.data.sample import Sample, as_doubles, wanted_rows
 from service.engine.data.statistics import bin_counts
-from service.engine.evidence import Result
 from service.engine.jit import Array, kernel
 from service.engine.model import Model
-from service.engine.report.metrics import Outcomes, as_doubles
-from service.engine.report.outcomes import outcomes_of
-from service.engine.report.tally import tally
+from service.engine.model.card import Result
+from service.engine.report.metrics import Outcomes, outcomes_of
+from service.engine.tree.counts import count_rows
 
 Verdict = Literal["stable", "too_few_rows", "moderate", "major"]
 
@@ -80,8 +78,8 @@ def drift_of_rows(model: Model, rows: Array) -> Drift:
 def _drift(model: Model, sample: Sample, unreadable: int) -> Drift:
     if not len(sample):
         return Drift(status="no_data", detail="There is no data to compare.", unreadable_rows=unreadable)
-    used, evidence = set(model.predictor.features.tolist()), model.evidence
-    before = (evidence and evidence.weighted_counts) or [column.counts for column in model.columns]
+    used, evaluation = set(model.predictor.features.tolist()), model.evaluation
+    before = (evaluation and evaluation.weighted_counts) or [column.counts for column in model.columns]
     histograms = zip(model.columns, before, input_counts(model.columns, sample), strict=True)
     inputs = [_input_shift(*each, len(sample), at in used) for at, each in enumerate(histograms)]
     return Drift(
@@ -133,9 +131,9 @@ def _add_to_bins(edges: Array, scores: Array, weight: Array, bins: Array) -> Non
 
 
 def _score_shift(model: Model, sample: Sample) -> Shift | None:
-    if model.evidence is None:
+    if model.evaluation is None:
         return None
-    before, classes = model.evidence.scores, model.target.classes
+    before, classes = model.evaluation.scores, model.target.classes
     labels = list(map(str, classes)) if len(classes) > 2 else _ranges([f"{at:.6g}" for at in before.edges])
     now = score_shares(np.array(before.edges), outcomes_of(model, sample))
     return Shift(**_measure(labels, np.array(before.shares), now, len(sample)))
@@ -151,7 +149,7 @@ def _leaf_shift(model: Model, sample: Sample) -> Shift:
         return np.append(weight[kept], rest if rest > weight[0] * 1e-9 else 0)
 
     labels = [*(f"node {leaf}" for leaf in kept), "(other)"]
-    return Shift(**_measure(labels, binned(before), binned(tally(tree, sample).weight), len(sample)))
+    return Shift(**_measure(labels, binned(before), binned(count_rows(tree, sample).weight), len(sample)))
 
 
 def _input_shift(column: Column, before: list[int], now: list[int], rows: int, used: bool) -> InputShift:

@@ -9,17 +9,16 @@ import numpy as np
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
 from service.engine.data.notice import Notice, listed
+from service.engine.data.parsing import parse
 from service.engine.data.preparation import labelled
 from service.engine.data.sample import Sample
-from service.engine.data.values import parse
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Label, Options
-from service.engine.report.assess import assess
-from service.engine.report.fingerprint import own_rows
-from service.engine.report.tally import recounted, tally
+from service.engine.report.assess import assess, training_split
 from service.engine.tree.conditions import cases_of, children_of
 from service.engine.tree.costs import class_weights
+from service.engine.tree.counts import count_rows, recounted
 from service.engine.tree.estimates import against_monotone, directions, finally_estimated
 from service.engine.tree.impurity import class_impurities, importances, remeasured
 from service.engine.tree.nodes import FRACTIONAL, STOP, Tree
@@ -67,7 +66,7 @@ def edited(model: Model, edits: Sequence[Edit], frame: Any, validation_frame: An
     }
     predictor = Predictor([tree], costs=model.predictor.costs)
     revised = replace(model, predictor=predictor, training=model.training.model_copy(update=findings))
-    return replace(revised, evidence=assess(revised, train, validation))
+    return replace(revised, evaluation=assess(revised, train, validation))
 
 
 def _applied(model: Model, edits: Sequence[Edit]) -> tuple[Tree, Array, Array]:
@@ -118,7 +117,7 @@ def _below(tree: Tree, marked: Array) -> Array:
 
 
 def _rows(model: Model, frame: Any, validation_frame: Any) -> tuple[Sample, Sample | None]:
-    own = own_rows(model, frame)
+    own = training_split(model, frame)
     if own is None:
         detail = "Edits are counted on the rows that the model was trained on, and this is another table."
         raise Invalid("not_training_data", detail, field="edits")
@@ -135,7 +134,7 @@ def _recounted(tree: Tree, train: Sample) -> Tree:
         stopping = nodes.copy()
         for route in routes:
             stopping[route][(nodes[route] == FRACTIONAL) & (tree.depths >= depth)] = STOP
-        known = tally(replace(tree, nodes=stopping), train).weight
+        known = count_rows(replace(tree, nodes=stopping), train).weight
         nodes["weight"][tree.depths > depth] = known[tree.depths > depth]
         if np.isclose(known[tree.is_leaf].sum(), known[0], rtol=1e-13, atol=0):
             break  # No row blends further down.
@@ -164,7 +163,9 @@ def _check_outcome(model: Model, tree: Tree, moved: list[int], splitting: Array)
 def _variances(tree: Tree, train: Sample) -> Array:
     centred = train.y - tree.totals[0, 0] / tree.nodes["weight"][0]
     weight = np.where(tree.nodes["weight"] > 0, tree.nodes["weight"], 1)
-    mean, square = (tally(tree, replace(train, y=y)).totals[:, 0] / weight for y in (centred, centred**2))
+    mean, square = (
+        count_rows(tree, replace(train, y=y)).totals[:, 0] / weight for y in (centred, centred**2)
+    )
     return np.asarray(np.maximum(square - mean**2, 0))
 
 

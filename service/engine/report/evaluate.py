@@ -11,21 +11,30 @@ from service.engine.data.encoding import parse_columns, stack
 from service.engine.data.frames import Table, no_such_column
 from service.engine.data.holdout import later_rows
 from service.engine.data.preparation import check_readable, labelled, unlabelled
-from service.engine.data.sample import Sample
-from service.engine.evidence import Figures, Measured, MeasuredOn, Result
+from service.engine.data.sample import Sample, weights_of
 from service.engine.explain.policy import DECISIONS, decisions_of
 from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
+from service.engine.model.card import Figures, Measured, MeasuredOn, Result
 from service.engine.options import Options
-from service.engine.report import out_of_fold
-from service.engine.report.curves import Band, Cutoff, bands, cutoffs
-from service.engine.report.fingerprint import has_training_rows, own_rows
-from service.engine.report.groups import Period, amounts, groups
-from service.engine.report.metrics import Outcomes, figures
-from service.engine.report.outcomes import outcomes_of
-from service.engine.report.swaps import RowSet, Swap, Verdicts, row_set, swaps, verdicts_of
-from service.engine.report.tally import weights_of
+from service.engine.report.assess import has_training_rows, stored_out_of_fold, training_split
+from service.engine.report.breakdowns import (
+    Band,
+    Cutoff,
+    Period,
+    RowSet,
+    Swap,
+    Verdicts,
+    amounts,
+    bands,
+    cutoffs,
+    row_set,
+    rows_by_value,
+    swaps,
+    verdicts_of,
+)
+from service.engine.report.metrics import Outcomes, compute_metrics, outcomes_of
 from service.errors import Invalid
 
 
@@ -119,7 +128,7 @@ def evaluate(
     table = Table(frame)
     check_evaluation(model, options, table.names, against)
     progress(0.0, "reading")
-    own = own_rows(model, frame)
+    own = training_split(model, frame)
     sample, on = _subset(model, frame, own, options.subset)
     others = _unlabelled(model, frame, own, on)
     sample = _joined(sample, others)
@@ -136,7 +145,7 @@ def evaluate(
     progress(0.8, "measuring")
     outcomes, is_risk = ours.outcomes, model.target.positive_class is not None
     decided = {name: row_set(outcomes, ours.verdicts.positions == at) for at, name in enumerate(DECISIONS)}
-    parts = None if options.by is None else groups(table, sample.rows, options.by, options.period)
+    parts = None if options.by is None else rows_by_value(table, sample.rows, options.by, options.period)
     return Evaluation(
         metrics=ours.metrics,
         in_sample=ours.metrics["in_sample"],
@@ -160,7 +169,7 @@ def _subset(model: Model, frame: Any, own: _Own | None, subset: str | None) -> t
             raise Invalid("invalid_subset", detail, field="subset")
         return labelled(model.columns, model.target, model.options, frame), "dataset"
     train, validation = own
-    if subset in (None, "validation") and model.evidence and model.evidence.out_of_fold:
+    if subset in (None, "validation") and model.evaluation and model.evaluation.out_of_fold:
         return train, "cross_validation"
     if validation is None and subset == "validation":
         detail = (
@@ -209,20 +218,20 @@ def _judge(model: Model, sample: Sample, own: _Own | None, on: MeasuredOn) -> _J
     learned = (
         np.isin(sample.rows, own[0].rows) if own else np.full(len(sample), has_training_rows(model, sample))
     )
-    if own and on == "cross_validation" and (held := out_of_fold.stored(model, len(own[0]))):
+    if own and on == "cross_validation" and (held := stored_out_of_fold(model, len(own[0]))):
         places, folds = np.searchsorted(own[0].rows, sample.rows[learned]), np.full(len(sample), -1.0)
         outputs[learned], folds[learned] = held.outputs[places], held.folds[places]
         learned = np.zeros_like(learned)
     outcomes = outcomes_of(model, sample, outputs, folds)
     decisions = decisions_of(policy, outcomes.score, found.unfamiliar) if policy and found else None
-    metrics = Measured(measured_on=on, in_sample=bool(learned.any()), **figures(outcomes.labelled))
+    metrics = Measured(measured_on=on, in_sample=bool(learned.any()), **compute_metrics(outcomes.labelled))
     return _Judged(outcomes, verdicts_of(model, outcomes, decisions), metrics, learned)
 
 
 def _judge_other(other: Model, frame: Any, sample: Sample, on: MeasuredOn) -> _Judged:
     """On the same rows, with the same labels and weights. It too is judged out of fold where it can be."""
-    own = own_rows(other, frame)
-    has_folds = own and other.evidence and other.evidence.out_of_fold
+    own = training_split(other, frame)
+    has_folds = own and other.evaluation and other.evaluation.out_of_fold
     return _judge(other, sample, own, "cross_validation" if has_folds and on != "training" else "dataset")
 
 
@@ -233,8 +242,8 @@ def _group(value: str | None, members: Array, ours: _Judged, theirs: _Judged | N
         share=outcomes.total_weight / ours.outcomes.total_weight,
         in_sample=bool(ours.learned[members].any()),
         unlabelled_rows=len(members) - len(outcomes.labelled.weight),
-        metrics=figures(outcomes.labelled),
-        against=figures(theirs.outcomes[members].labelled) if theirs else None,
+        metrics=compute_metrics(outcomes.labelled),
+        against=compute_metrics(theirs.outcomes[members].labelled) if theirs else None,
     )
 
 

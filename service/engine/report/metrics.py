@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.evidence import ClassFigures, Figures
+from service.engine.data.sample import Sample, as_doubles, weights_of
 from service.engine.jit import Array, kernel
+from service.engine.model import Model
+from service.engine.model.card import ClassFigures, Figures
 from service.engine.options import Label
+from service.engine.tree.nodes import Tree
 
 _LEAST_PROBABILITY = np.finfo(np.float64).eps  # keeps the log loss of a sure mistake finite
 _ENOUGH_FOR_EDGES = 50_000
@@ -68,7 +71,7 @@ class Outcomes:
         return float((values * self.weight).sum()) / self.total_weight
 
 
-def figures(outcomes: Outcomes, rows: int | None = None) -> Figures:
+def compute_metrics(outcomes: Outcomes, rows: int | None = None) -> Figures:
     """`rows` is needed where entries are not rows."""
     found = Figures(rows=len(outcomes.weight) if rows is None else rows)
     if not len(outcomes.weight):
@@ -173,11 +176,6 @@ def _moments(actual: Array, predicted: Array, weight: Array, unit: float) -> tup
     return error / total, squared_error / total, variance / total
 
 
-def as_doubles(values: Array) -> Array:
-    """In the one form that kernels are compiled for."""
-    return np.require(values, float, ["C", "W"])
-
-
 def ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
 
@@ -190,3 +188,35 @@ def quantile_edges(scores: Array, weight: Array) -> Array:
     tenths = np.arange(1, 10) * below[-1] / 10 * (1 - 1e-12)  # A sum that rounds low still fills its bin.
     edges = np.unique(scores[order[np.searchsorted(below, tenths)]])
     return np.asarray(edges[edges < scores.max()])
+
+
+def outcomes_of(
+    model: Model, sample: Sample, outputs: Array | None = None, folds: Array | None = None
+) -> Outcomes:
+    """`outputs` are the model's own on these rows, unless given."""
+    outputs = model.predictor.outputs(sample.values) if outputs is None else outputs
+    return replace(_outcomes(model, outputs, sample.y, weights_of(sample)), folds=folds)
+
+
+def counted_outcomes(
+    model: Model, sample: Sample, counted: Tree | None, outputs: Array | None = None
+) -> Outcomes:
+    """The same, from the leaves alone where the model's tree has `counted` each of these rows in one."""
+    if (
+        counted is None
+        or model.predictor.is_ensemble
+        or not model.target.classes
+        or counted.is_fractional.any()
+    ):
+        return outcomes_of(model, sample, outputs)
+    leaves = np.flatnonzero(counted.is_leaf)
+    if counted.nodes["samples"][leaves].sum() != len(sample):
+        return outcomes_of(model, sample, outputs)
+    places, actual = np.nonzero(counted.totals[leaves])
+    return _outcomes(model, counted.output[leaves[places]], actual, counted.totals[leaves[places], actual])
+
+
+def _outcomes(model: Model, outputs: Array, actual: Array, weight: Array) -> Outcomes:
+    classes = model.target.classes
+    predicted = model.predictor.labels(outputs) if classes else outputs[:, 0]
+    return Outcomes(outputs, predicted, actual, weight, classes, model.target.positive_index)

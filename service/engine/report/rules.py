@@ -9,14 +9,14 @@ from pydantic import Field, ValidationError
 
 from service.engine.data.encoding import decode
 from service.engine.data.preparation import labelled
-from service.engine.evidence import NodeCounts, Result
 from service.engine.explain.rules import describe
 from service.engine.explain.schemas import Decision
 from service.engine.model import Model
+from service.engine.model.card import Result, StoredCounts
 from service.engine.options import Label, Options
-from service.engine.report.fingerprint import has_training_rows, own_rows
+from service.engine.report.assess import has_training_rows, training_split
+from service.engine.report.display import DisplayTree
 from service.engine.report.metrics import ratio
-from service.engine.report.shown import Shown
 from service.engine.report.spreadsheet import to_csv
 from service.engine.tree.conditions import Conditions, cases_of, merge
 from service.errors import Invalid
@@ -74,7 +74,7 @@ class Rules(Result):
 
 def rules(model: Model, options: RulesOptions, frame: Any = None) -> Rules:
     """A labelled `frame` takes the place of the validation rows."""
-    shown = Shown(model)
+    shown = DisplayTree(model)
     nodes = shown.nodes(options.max_depth, _MOST_NODES)
     held, in_sample = _held_out(shown, frame)
     items = [_rule(shown, path, held) for path in _paths(shown, nodes)]
@@ -95,7 +95,7 @@ class _Path(NamedTuple):
     texts: dict[int, str]  # of each merged condition, since a step changes only one
 
 
-def _paths(shown: Shown, nodes: list[int]) -> Iterator[_Path]:
+def _paths(shown: DisplayTree, nodes: list[int]) -> Iterator[_Path]:
     """`nodes` go depth first from the root."""
     above = [_Path(0, {}, {}, {})]
     yield above[0]
@@ -108,17 +108,17 @@ def _paths(shown: Shown, nodes: list[int]) -> Iterator[_Path]:
         yield above[-1]
 
 
-def _held_out(shown: Shown, frame: Any) -> tuple[NodeCounts | None, bool]:
+def _held_out(shown: DisplayTree, frame: Any) -> tuple[StoredCounts | None, bool]:
     model = shown.model
     if frame is None:
-        return model.evidence.validation_nodes if model.evidence else None, False
-    if own := own_rows(model, frame):
+        return model.evaluation.validation_nodes if model.evaluation else None, False
+    if own := training_split(model, frame):
         return shown.count(own[1] or own[0]), own[1] is None
     sample = labelled(model.columns, model.target, model.options, frame)
     return shown.count(sample), has_training_rows(model, sample)
 
 
-def _rule(shown: Shown, path: _Path, held: NodeCounts | None) -> Rule:
+def _rule(shown: DisplayTree, path: _Path, held: StoredCounts | None) -> Rule:
     model, tree, node = shown.model, shown.tree, path.node
     trained = _observed(model, shown.training, node) or Observed(samples=tree.nodes["samples"][node])
     validated = _observed(model, held, node)
@@ -144,13 +144,13 @@ def _rule(shown: Shown, path: _Path, held: NodeCounts | None) -> Rule:
     )
 
 
-def _split(shown: Shown, node: int) -> tuple[str, Label | None]:
+def _split(shown: DisplayTree, node: int) -> tuple[str, Label | None]:
     feature, _, ranges = cases_of(shown.tree, shown.tree.nodes["first_test"][node])
     column = shown.model.columns[feature]
     return column.name, decode(column, ranges["value"].item(0)) if len(ranges) == 2 else None
 
 
-def _observed(model: Model, counts: NodeCounts | None, node: int) -> Observed | None:
+def _observed(model: Model, counts: StoredCounts | None, node: int) -> Observed | None:
     if counts is None:
         return None
     try:
@@ -162,7 +162,7 @@ def _observed(model: Model, counts: NodeCounts | None, node: int) -> Observed | 
         raise Invalid("inconsistent_counts", detail) from None
 
 
-def _rates(model: Model, counts: NodeCounts, node: int) -> dict[str, Any]:
+def _rates(model: Model, counts: StoredCounts, node: int) -> dict[str, Any]:
     weight, positive = counts.weight[node], model.target.positive_index
     fields: dict[str, Any] = {"samples": counts.samples[node], "hit_rate": weight / counts.weight[0]}
     if weight:
@@ -174,7 +174,7 @@ def _rates(model: Model, counts: NodeCounts, node: int) -> dict[str, Any]:
     return fields
 
 
-def _flags(shown: Shown, node: int, trained: Observed, validated: Observed) -> list[Flag]:
+def _flags(shown: DisplayTree, node: int, trained: Observed, validated: Observed) -> list[Flag]:
     if validated.samples < _FEW_ROWS:
         return ["few_validation_rows"]
     before, now, deviation, scale = _compared(shown, node, trained, validated)
@@ -195,7 +195,7 @@ def _flags(shown: Shown, node: int, trained: Observed, validated: Observed) -> l
 
 
 def _compared(
-    shown: Shown, node: int, trained: Observed, validated: Observed
+    shown: DisplayTree, node: int, trained: Observed, validated: Observed
 ) -> tuple[float, float, float, float]:
     """The figure in training and in validation, one row's standard deviation, and a change's scale."""
     if trained.class_shares and validated.class_shares:
@@ -205,7 +205,7 @@ def _compared(
         pooled = (before * trained.samples + now * validated.samples) / (trained.samples + validated.samples)
         return before, now, math.sqrt(max(pooled * (1 - pooled), 0)), before
     # A small leaf's own variance is too low, so the model's error is a floor.
-    error = shown.model.evidence.metrics.get("rmse", 0.0) if shown.model.evidence else 0.0
+    error = shown.model.evaluation.metrics.get("rmse", 0.0) if shown.model.evaluation else 0.0
     deviation = max(math.sqrt(max(shown.tree.nodes["impurity"][node], 0)), error)
     return trained.mean or 0.0, validated.mean or 0.0, deviation, deviation
 

@@ -8,11 +8,11 @@ import polars as pl
 from pydantic import Field
 
 from service.engine.data.encoding import RecordEncoder, encode_table
-from service.engine.evidence import Result
 from service.engine.explain.policy import APPROVE, DECISIONS, DECLINE
-from service.engine.files.cells import spread
+from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.model import Model
+from service.engine.model.card import Result
 from service.errors import Invalid
 
 MOST_ROWS = 10_000
@@ -51,7 +51,7 @@ def on_records(older: Model, newer: Model, records: Sequence[Mapping[str, Any]],
 
 def on_table(older: Model, newer: Model, frame: pl.DataFrame, what: str) -> Trial | None:
     """Of every row, with a label or not."""
-    frame = frame[spread(frame.height, MOST_ROWS)]
+    frame = frame[systematic_sample(frame.height, MOST_ROWS)]
 
     def encode(model: Model) -> tuple[Array, dict[int, Invalid]]:
         errors: dict[int, Invalid] = {}

@@ -11,7 +11,7 @@ import pytest
 
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, decode, encode_table
-from service.engine.data.values import UNSEEN, parse
+from service.engine.data.parsing import UNSEEN, parse
 from service.engine.tree.nodes import UNSEEN_LEVEL
 from service.errors import Invalid
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from service.engine.data.folds import assign_folds, hold_out
+from service.engine.data.holdout import assign_folds, hold_out
 
 Y = np.random.default_rng(0).choice(4, 1003, p=[0.8, 0.15, 0.049, 0.001]).astype(float)
 

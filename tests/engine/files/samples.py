@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import xlsxwriter
 import xlwt
 
-from service.engine.data.table import typed
+from service.engine.data.parsing import typed
 from service.engine.files.reading import ReadOptions, read_table
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from service.demo import synthetic_loans
 from service.engine import train
-from service.engine.files.floats import widened
+from service.engine.files.dtypes import widened
 from service.engine.files.reading import read_table
 
 

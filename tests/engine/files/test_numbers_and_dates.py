@@ -7,7 +7,7 @@ import pytest
 
 from service.engine.files.cells import factorize, is_marker
 from service.engine.files.dates import date_of, read_date, read_dates
-from service.engine.files.kinds import kind_of_text
+from service.engine.files.inference import infer_text_column
 from service.engine.files.numbers import read_number, read_numbers, reads_two_ways
 
 NUMBERS = {
@@ -95,7 +95,7 @@ def test_day_and_month_are_never_guessed():
     ],
 )
 def test_the_type_of_a_column_of_text(texts, expected):
-    assert kind_of_text(pl.Series(texts)).type == expected
+    assert infer_text_column(pl.Series(texts)).type == expected
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_early_stopping_chooses_the_rounds_and_a_small_table_is_then_used_whole(
 def test_out_of_bag_figures_are_those_of_new_rows():
     values, y = numeric_table(0, 6000, 2)
     model = grow(as_frame(values[:2000], y[:2000]), "random_forest", {"n_estimators": 60})
-    metrics = model.evidence.metrics
+    metrics = model.evaluation.metrics
     on_new_rows = roc_auc_score(y[2000:], model.predict_proba(as_frame(values[2000:], y[2000:]))[:, 1])
     assert metrics["measured_on"] == "out_of_bag"
     assert metrics["auc"] == pytest.approx(on_new_rows, abs=0.03)
@@ -85,8 +85,8 @@ def test_one_tree_is_measured_on_exactly_the_rows_that_it_did_not_draw():
     model = grow(frame, "random_forest", {"n_estimators": 1, "min_samples_leaf": 1})
     misses = model.predict(frame) - frame["y"]
     misses = misses[abs(misses) > 1e-12]
-    assert len(misses) == model.evidence.metrics["rows"] == pytest.approx(1000 / np.e, abs=40)
-    assert model.evidence.metrics["rmse"] == pytest.approx(np.sqrt(np.mean(misses**2)))
+    assert len(misses) == model.evaluation.metrics["rows"] == pytest.approx(1000 / np.e, abs=40)
+    assert model.evaluation.metrics["rmse"] == pytest.approx(np.sqrt(np.mean(misses**2)))
 
 
 @pytest.mark.parametrize(("algorithm", "params"), [ENSEMBLES[0], ENSEMBLES[2]])

@@ -118,4 +118,4 @@ def test_validation_rows_change_no_tree(algorithm, params):
     for model in models[1:]:
         assert (shape_of(model), outputs_of(model)) == (shape_of(models[0]), outputs_of(models[0]))
         assert model.training.params == models[0].training.params
-    assert models[1].evidence.metrics["auc"] != models[2].evidence.metrics["auc"]
+    assert models[1].evaluation.metrics["auc"] != models[2].evaluation.metrics["auc"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from service.engine import Model
-from service.engine.data.folds import hold_out
+from service.engine.data.holdout import hold_out
 from service.engine.learn import problem
 from tests.engine.learn.tables import COLUMNS, grow, mixed_table, rows_by_node, tree_of
 

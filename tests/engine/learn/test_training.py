@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from service.engine import Model, train
-from service.engine.data.folds import assign_folds
+from service.engine.data.holdout import assign_folds
 from service.engine.options import Algorithm
 from service.errors import Invalid
 from tests.engine.learn.tables import COLUMNS, grow, mixed_table, shape_of, tree_of
@@ -46,7 +46,7 @@ def test_out_of_time_validation_learns_from_the_earlier_rows_alone():
     model = grow(dated, params=SHALLOW, validation={"column": "opened", "from": "2024-07-01"})
     assert shape_of(model) == shape_of(grow(part(frame, ~is_late), params=SHALLOW))
     risk = model.predict_proba(part(frame, is_late))[:, 1]
-    assert model.evidence.metrics["auc"] == pytest.approx(roc_auc_score(frame["y"][is_late], risk))
+    assert model.evaluation.metrics["auc"] == pytest.approx(roc_auc_score(frame["y"][is_late], risk))
 
 
 @pytest.mark.parametrize("params", [{"pruning": "none", "max_depth": 4}, {"pruning": "cost_complexity"}])
@@ -55,7 +55,7 @@ def test_cross_validation_scores_each_row_with_a_model_that_never_saw_it(params)
     folds = assign_folds(frame["y"].astype(float), True, 3, 0)
     for held in (folds == fold for fold in range(3)):
         risk[held] = grow(part(frame, ~held), params=params).predict_proba(part(frame, held))[:, 1]
-    metrics = grow(frame, params=params, validation={"folds": 3}).evidence.metrics
+    metrics = grow(frame, params=params, validation={"folds": 3}).evaluation.metrics
     y = frame["y"]
     aucs = [roc_auc_score(y[folds == fold], risk[folds == fold]) for fold in range(3)]
     pairs = [np.bincount(y[folds == fold]).prod() for fold in range(3)]

@@ -4,8 +4,7 @@ from sklearn import metrics as oracle
 
 from service.engine import Model
 from service.engine.data.preparation import split
-from service.engine.report.assess import assess
-from service.engine.report.out_of_fold import OutOfFold
+from service.engine.report.assess import OutOfFold, assess
 from tests.engine.report.loans import fit, forest, loans, tree
 
 
@@ -70,4 +69,4 @@ def test_folds_give_the_figures_of_the_out_of_fold_outputs():
 def test_a_forest_has_out_of_bag_figures_and_its_evidence_is_saved():
     metrics = forest().card()["metrics"]
     assert metrics["out_of_bag"]["auc"] < metrics["training"]["auc"]
-    assert Model.from_json(forest().to_json()).evidence == forest().evidence
+    assert Model.from_json(forest().to_json()).evaluation == forest().evaluation

@@ -27,7 +27,7 @@ def decisions_of(model):
 
 
 def test_the_own_dataset_gives_the_cards_figures():
-    card, found = dict(tree().evidence.metrics), run(tree(), loans())
+    card, found = dict(tree().evaluation.metrics), run(tree(), loans())
     assert not found.in_sample
     for key in ("auc", "ks", "brier", "rows", "measured_on", "in_sample"):
         assert found.metrics[key] == pytest.approx(card[key])

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics as oracle
 
-from service.engine.report.metrics import Outcomes, figures
+from service.engine.report.metrics import Outcomes, compute_metrics
 
 
 def random_outcomes(seed, n_classes, weighted):
@@ -21,7 +21,7 @@ def random_outcomes(seed, n_classes, weighted):
 @pytest.mark.parametrize("seed", range(6))
 def test_ranking_equals_scikit_learn(seed, weighted):
     outcomes = random_outcomes(seed, 2, weighted)
-    found, pair, weight = figures(outcomes), (outcomes.is_bad, outcomes.score), outcomes.weight
+    found, pair, weight = compute_metrics(outcomes), (outcomes.is_bad, outcomes.score), outcomes.weight
     false_alarms, hits, _ = oracle.roc_curve(*pair, sample_weight=weight)
     assert found["auc"] == pytest.approx(oracle.roc_auc_score(*pair, sample_weight=weight))
     assert found["gini"] == pytest.approx(2 * found["auc"] - 1)
@@ -37,7 +37,7 @@ def test_ks_equals_scipy_with_whole_weights_as_repeats(seed):
     weighted = Outcomes(plain.outputs, plain.predicted, plain.actual, repeats, plain.classes, plain.positive)
     risk, is_bad = np.repeat(plain.score, repeats), np.repeat(plain.is_bad, repeats)
     expected = stats.ks_2samp(risk[is_bad], risk[~is_bad], method="asymp").statistic
-    assert figures(weighted)["ks"] == pytest.approx(expected)
+    assert compute_metrics(weighted)["ks"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -45,7 +45,7 @@ def test_ks_equals_scipy_with_whole_weights_as_repeats(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_class_figures_equal_scikit_learn(seed, n_classes, weighted):
     outcomes = random_outcomes(seed, n_classes, weighted)
-    found, weights = figures(outcomes), {"sample_weight": outcomes.weight}
+    found, weights = compute_metrics(outcomes), {"sample_weight": outcomes.weight}
     labels, chances = (outcomes.actual, outcomes.predicted), (outcomes.actual, outcomes.outputs)
     precision, recall, _, _ = oracle.precision_recall_fscore_support(*labels, zero_division=np.nan, **weights)
     assert found["accuracy"] == pytest.approx(oracle.accuracy_score(*labels, **weights))
@@ -57,7 +57,7 @@ def test_class_figures_equal_scikit_learn(seed, n_classes, weighted):
 
 
 def regression(predicted, actual, weight):
-    return figures(Outcomes(predicted[:, None], predicted, actual, weight, [], None))
+    return compute_metrics(Outcomes(predicted[:, None], predicted, actual, weight, [], None))
 
 
 @pytest.mark.parametrize("scale", [1, 1e-200, 1e200])
@@ -80,7 +80,7 @@ def test_a_constant_target_has_no_r2():
 
 def test_one_class_has_no_auc_and_says_why():
     outcomes = random_outcomes(0, 2, weighted=False)
-    found = figures(outcomes[outcomes.actual == 1])
+    found = compute_metrics(outcomes[outcomes.actual == 1])
     assert (found["auc"], found["ks"], found["gini"]) == (None, None, None)
     assert "Every row is 'b'" in found["undefined"]["auc"]
     assert found["classes"][0]["recall"] is None

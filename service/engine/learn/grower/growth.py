@@ -13,7 +13,7 @@ from service.engine.learn.grower.loop import FINISHED, NEEDS_ROOM, advance
 from service.engine.learn.grower.ranks import Ranks
 from service.engine.learn.grower.search import search
 from service.engine.learn.grower.state import Labels, Record
-from service.engine.model_file import MAX_NODES
+from service.engine.model.format import MAX_NODES
 from service.engine.tree.nodes import Tree
 from service.errors import Invalid
 

@@ -1,13 +1,31 @@
 """A model's inputs, read by another language as `data.values.parse` reads them, and tests of them."""
 
 import math
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from itertools import product
 
+from service.engine.data.categories import FULL_STOPS, are_numbers, key_of, normalized_key
 from service.engine.data.column import Column
 from service.engine.explain.warnings import familiar_range, is_rarely_null
-from service.engine.report.export.levels import key_at, read_level, unseen_key
-from service.engine.report.export.syntax import NEVER, Predicate, Syntax, Test, all_of, among, any_of
+from service.engine.files.cells import BLANKS, MARKERS
+from service.engine.report.export.syntax import (
+    NEVER,
+    Name,
+    Predicate,
+    Syntax,
+    Test,
+    all_of,
+    among,
+    any_of,
+    not_exportable,
+)
 from service.engine.tree.conditions import Condition
+
+_SIGMA, _GAP = "\ufdd0\ufdd1"  # Unicode sets these aside for a program's own use, so no text has them.
+_MOST_SIGMAS = 10
 
 
 class Inputs:
@@ -63,3 +81,100 @@ class Inputs:
             if self._columns[feature].type != "categorical":
                 faults.append(self._syntax.is_infinite(name))
         return any_of(faults)
+
+
+def key_at(column: Column, code: float) -> str:
+    return key_of(column.levels[int(code)], column.case_sensitive)
+
+
+def unseen_key(column: Column) -> str:
+    key = "(unseen)"
+    while key in column.codes:
+        key += "*"
+    return key
+
+
+def read_level(syntax: Syntax, column: Column) -> Name:
+    """Defines the level's key: null if it is missing, and `unseen_key` if it is new."""
+    text, null = syntax.text(column), syntax.value(None)
+    alike = {form: key_at(column, code) for form, code in column.codes_by_normalized_key.items()}
+    known = alike | {form: key_at(column, code) for form, code in column.codes.items()}
+    markers = sorted(MARKERS - {""} - set(known)) if column.markers_are_missing else []
+    # The other names of true and false, and levels of full stops alone, have no look-alikes.
+    literal = {form: key for form, key in known.items() if _is_literal(column, form)}
+    lowered = (
+        syntax.define(column.name, syntax.lower(syntax.value(text)), True) if literal or markers else text
+    )
+
+    choices = [(any_of([Test(text, "is null"), among(text, sorted(BLANKS - {""}))]), null)]
+    if numbers := {form: key for form, key in known.items() if are_numbers([form])}:
+        numbers |= {"-0": numbers["0"]} if "0" in numbers else {}
+        choices += _matches(syntax, _plain_number(syntax, column.name, text), numbers)
+    alike |= {unicodedata.normalize("NFD", form): key for form, key in alike.items()}
+    if column.case_sensitive:
+        choices += _matches(syntax, text, alike | known)
+    else:
+        choices += _matches(syntax, lowered, literal)
+        choices += _matches(syntax, _likeness(syntax, column.name, text, alike), _with_sigmas(alike))
+    choices.append((among(lowered, markers), null))
+    return syntax.define(column.name, syntax.choose(choices, syntax.value(unseen_key(column))), is_text=True)
+
+
+def _is_literal(column: Column, form: str) -> bool:
+    is_alias = (
+        form not in column.variants and form in column.codes and form != key_at(column, column.codes[form])
+    )
+    return not column.case_sensitive and (is_alias or not form.strip(FULL_STOPS))
+
+
+def _matches(syntax: Syntax, text: Name, keys: dict[str, str]) -> list[tuple[Predicate, str]]:
+    """`keys` has the key that each form of the text stands for."""
+    forms: defaultdict[str | Name, list[str]] = defaultdict(list)
+    for form, key in keys.items():
+        forms[text if form == key else key].append(form)
+    return [(among(text, listed), syntax.value(key)) for key, listed in forms.items()]
+
+
+def _plain_number(syntax: Syntax, label: str, text: Name) -> Name:
+    wide = {char: plain for char, plain in _folds().items() if plain in set("0123456789.-")}
+    narrowed = syntax.define(label, syntax.translate(text, wide), is_text=True)
+    return syntax.define(label, syntax.without_zeros(narrowed), is_text=True)
+
+
+def _likeness(syntax: Syntax, label: str, text: Name, forms: Collection[str]) -> Name:
+    """Databases are trusted to lower only ASCII. Other characters that could be in a form are replaced."""
+    letters = set(FULL_STOPS).union(*forms)
+    folds = {char: plain for char, plain in _folds().items() if plain[0] in letters}
+    if letters & {"σ", "ς"}:
+        folds["Σ"] = _SIGMA
+    changes = [(char, folds.pop(char)) for char in list(folds) if len(folds[char]) > 1]
+    if " " in letters:  # Runs of spaces become one.
+        changes += [(" ", " " + _GAP), (_GAP + " ", ""), (_GAP, "")]
+    expression = syntax.translate(text, folds)
+    for old, new in changes:
+        expression = syntax.replace(expression, old, new)
+    return syntax.define(label, syntax.without_end(syntax.lower(expression), FULL_STOPS), is_text=True)
+
+
+@cache
+def _folds() -> dict[str, str]:
+    """What `likeness` makes of each character that it changes, the ASCII capitals aside."""
+    chars = [char for char in map(chr, range(1, 0x30000)) if not "A" <= char <= "Z"]
+    # Between NULs, no character is trimmed or joined to its neighbour.
+    folded = zip(chars, normalized_key("\0".join(chars), case_sensitive=False).split("\0"), strict=True)
+    return {char: plain for char, plain in folded if plain != char and (len(plain) == 1 or char == "İ")}
+
+
+def _with_sigmas(keys: dict[str, str]) -> dict[str, str]:
+    """The lower case of Σ depends on its neighbours, so it is kept apart, and its spellings are listed."""
+    spelled: dict[str, str] = {}
+    for form, key in keys.items():
+        if form.count("σ") + form.count("ς") > _MOST_SIGMAS:
+            raise not_exportable(
+                f"{form!r} has too many spellings to match. Make its column `case_sensitive`."
+            )
+        spellings = map("".join, product(*((char, "Σ") if char in "σς" else char for char in form)))
+        spelled |= {
+            each.replace("Σ", _SIGMA): key for each in spellings if each == form or each.lower() == form
+        }
+    return spelled

@@ -1,13 +1,173 @@
-"""A model as one SELECT."""
+"""Expressions in SQL. Each defined value is a column, added in the first step that has all it needs."""
 
+import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 
+from service.engine.data.column import Column
 from service.engine.model import Model
+from service.engine.options import Label
 from service.engine.report.export.dialects import DIALECTS, Dialect
 from service.engine.report.export.formula import Formula
 from service.engine.report.export.options import ExportOptions
-from service.engine.report.export.sql_syntax import SOURCE, SqlSyntax
-from service.engine.report.export.syntax import Name, not_exportable
+from service.engine.report.export.syntax import (
+    ALWAYS,
+    NEVER,
+    Line,
+    Name,
+    Predicate,
+    Syntax,
+    Test,
+    not_exportable,
+)
+
+SOURCE = "t"
+
+_DEFINED = re.compile(r"wt(\d{1,9})_")
+_LONG = 10_000  # characters of an expression
+_GROUP = 50  # of terms that are joined, which counts toward a database's limit of depth or of arguments
+
+
+class SqlSyntax(Syntax):
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._step_of: dict[int, int] = {}
+        self.steps: defaultdict[int, list[str]] = defaultdict(list)
+        self.holds = cache(self._holds)
+        self._string, self._double = cache(dialect.string), cache(dialect.double)
+
+    def quoted(self, name: str) -> str:
+        quote = self._dialect.quote
+        if "\0" in name or not name or ("${" in name and not self._dialect.nests_with):
+            raise not_exportable(f"{self._dialect.title} cannot have the name {name!r}. Rename it.")
+        return quote + name.replace(quote, quote * 2) + quote
+
+    def define(self, label: str, expression: str, is_text: bool = False) -> Name:
+        number = len(self._step_of) + 1
+        step = 1 + max(
+            (self._step_of.get(int(used), 0) for used in set(_DEFINED.findall(expression))), default=0
+        )
+        self._step_of[number] = step
+        name = Name(f"wt{number}_" + re.sub(r"[\W\U00010000-\U0010ffff]", "", label)[:16])
+        if len(expression) > _LONG:
+            expression = self._dialect.long.format(expression)
+        self.steps[step].append(f"{expression} AS {self.value(name)}")
+        return name
+
+    def reuse(self, expression: str) -> str:
+        return expression
+
+    def value(self, value: Label | Name | None) -> str:
+        if isinstance(value, Name):
+            return value.text if value.text.isascii() else self.quoted(value.text)
+        if isinstance(value, str):
+            if "\0" in value:
+                raise not_exportable(f"SQL text cannot hold the NUL character in {value!r}.")
+            return self._string(value)
+        if isinstance(value, float):
+            return self._double(value) if math.isfinite(value) else "-" * (value < 0) + self._dialect.infinity
+        return "NULL" if value is None else str(value).upper()
+
+    def call(self, function: str, *arguments: str) -> str:
+        if function == "exp":
+            return f"EXP({arguments[0]})"
+        if len(arguments) == 1:
+            return arguments[0]
+        if function == "max":
+            if len(arguments) > _GROUP:
+                return self.call("max", *(self.call("max", *group) for group in _groups(arguments)))
+            return f"{self._dialect.greatest}({', '.join(arguments)})"
+        # Only a product's first factor is ever a product, so it needs no brackets, which would pile up.
+        joined = f"\n    {function} " if function == "+" and len(arguments) > 2 else f" {function} "
+        return joined.join(arguments) if function == "*" else f"({joined.join(arguments)})"
+
+    def choose(self, choices: Sequence[tuple[Predicate, str]], otherwise: str) -> str:
+        whens = [f"WHEN {self.holds(when)} THEN {then} " for when, then in choices if when != NEVER]
+        return f"CASE {''.join(whens)}ELSE {otherwise} END" if whens else otherwise
+
+    def tree(self, lines: Sequence[Line], answers: Sequence[Label]) -> str:
+        if not lines[0].opens:
+            return self.value(answers[lines[0].node])
+        if (deepest := max(line.level for line in lines)) > self._dialect.most_levels:
+            raise not_exportable(
+                f"This tree is so large that its CASE nests {deepest} deep, and {self._dialect.title} can be "
+                f"relied on for {self._dialect.most_levels}. Train a smaller tree, or use another `dialect`."
+            )
+        written, is_first = ["CASE"], True
+        for level, when, node, opens in lines[1:]:
+            indent, answer = "  " * (level + 2), "CASE" if opens else self.value(answers[node])
+            if when != ALWAYS:
+                written.append(f"{indent}WHEN {self.holds(when)} THEN {answer}")
+            else:
+                written.append(f"{indent}{'WHEN TRUE THEN' if is_first else 'ELSE'} {answer} END")
+            is_first = opens
+        return "\n".join(written)
+
+    def _holds(self, predicate: Predicate) -> str:
+        if isinstance(predicate, Test):
+            subject, operand = self.value(predicate.subject), predicate.operand
+            if not isinstance(operand, tuple):
+                return f"{subject} {predicate.operator} {self._compared(operand)}"
+            listed = f" ({', '.join(map(self._compared, operand))})" if operand else ""
+            return f"{subject} {predicate.operator.upper()}{listed}"
+        if not predicate.parts:
+            return "TRUE" if predicate == ALWAYS else "FALSE"
+        parts = [
+            self.holds(part) if isinstance(part, Test) else f"({self.holds(part)})"
+            for part in predicate.parts
+        ]
+        join = f" {predicate.by.upper()} ".join
+        while len(parts) > _GROUP:
+            parts = [f"({join(group)})" for group in _groups(parts)]
+        return join(parts)
+
+    def _compared(self, value: float | str | Name) -> str:
+        """A whole number needs no type beside a double."""
+        is_whole = isinstance(value, float) and value % 1 == 0 and abs(value) < 2**31
+        return self.value(int(value) if is_whole and isinstance(value, float) else value)
+
+    def number(self, column: Column) -> Name:
+        template = self._dialect.days if column.type == "date" else self._dialect.number
+        return self.define(column.name, template.format(f"{SOURCE}.{self.quoted(column.name)}"))
+
+    def is_infinite(self, number: Name) -> Predicate:
+        return Test(number, "in", (-math.inf, math.inf)) if self._dialect.infinity else NEVER
+
+    def text(self, column: Column) -> Name:
+        trimmed = self._dialect.text.format(f"{SOURCE}.{self.quoted(column.name)}")
+        return self.define(column.name, f"NULLIF({trimmed}, '')")
+
+    def translate(self, text: Name, characters: dict[str, str]) -> str:
+        expression, template = self.value(text), self._dialect.translate
+        if template:
+            return template.format(
+                expression, *(self.value("".join(side)) for side in (characters, characters.values()))
+            )
+        for old, new in characters.items():
+            expression = self.replace(expression, old, new)
+        return expression
+
+    def replace(self, text: str, old: str, new: str) -> str:
+        if text.startswith("REPLACE(" * _GROUP):
+            text = self.value(self.define("text", text))
+        return f"REPLACE({text}, {self.value(old)}, {self.value(new)})"
+
+    def lower(self, text: str) -> str:
+        return f"LOWER({text})"
+
+    def without_end(self, text: str, characters: str) -> str:
+        return self._dialect.without_end.format(text, characters)
+
+    def without_zeros(self, text: Name) -> str:
+        name = self.value(text)
+        shortened = self.without_end(self.without_end(name, "0"), ".")
+        return f"CASE WHEN {name} LIKE '%.%0' AND {name} NOT LIKE '%.%.%' THEN {shortened} ELSE {name} END"
+
+
+def _groups(parts: Sequence[str]) -> list[Sequence[str]]:
+    return [parts[start : start + _GROUP] for start in range(0, len(parts), _GROUP)]
 
 
 def to_sql(model: Model, options: ExportOptions) -> str:

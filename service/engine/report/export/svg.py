@@ -1,16 +1,19 @@
 """A picture of a tree. It has no styles or script, so a page under a strict content policy can hold it."""
 
 import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from service.engine.model import Model
-from service.engine.report.export.captions import Captions
-from service.engine.report.export.layout import tops, width_of, wrapped
+from service.engine.report.display import DisplayTree
 from service.engine.report.export.markup import block, element, text_of
 from service.engine.report.export.options import ExportOptions
-from service.engine.report.shown import Shown
+from service.engine.report.export.text import Captions
 from service.engine.tree.conditions import children_of
 from service.printable import printable
 
@@ -27,6 +30,8 @@ _COLOURS = ["#d55e00", "#56b4e9", "#009e73", "#e69f00", "#0072b2", "#cc79a7", "#
 _OTHER_CLASSES = "#b8bec7"
 _FILLS = {"approve": "#e9f6ee", "review": "#fff6dc", "decline": "#fde9e2", None: "#f1f4f8"}
 
+_WORDS = re.compile(r"[!-~]+ ?|. ?", re.DOTALL)  # Chinese may break between any two characters.
+
 
 class _Box(NamedTuple):
     condition: list[str]
@@ -36,11 +41,11 @@ class _Box(NamedTuple):
 
 
 def to_svg(model: Model, options: ExportOptions) -> str:
-    return _Picture(Shown(model), options).draw()
+    return _Picture(DisplayTree(model), options).draw()
 
 
 class _Picture:
-    def __init__(self, shown: Shown, options: ExportOptions) -> None:
+    def __init__(self, shown: DisplayTree, options: ExportOptions) -> None:
         self._shown, self._tree = shown, shown.tree
         self._nodes = shown.nodes(options.max_depth, _MOST_NODES)
         self._captions = Captions(shown, options.language)
@@ -165,3 +170,58 @@ class _Picture:
 
 def _text(line: str, x: int, top: int, colour: str) -> str:
     return element("text", text_of(line), x=x, y=top + _SIZE, fill=colour)
+
+
+def width_of(text: str) -> float:
+    """In ems, and no less than in the usual sans-serif fonts, of which DejaVu Sans is the widest."""
+    return sum(map(_width_of_char, text))
+
+
+@lru_cache(maxsize=4096)
+def _width_of_char(char: str) -> float:
+    if not char.isascii():
+        is_pictogram = unicodedata.category(char) == "So"
+        return 1.3 if is_pictogram else 1.0 if unicodedata.east_asian_width(char) in "WF" else 0.9
+    if char in " .,:;'|ijl!()[]ftrI/\\-":
+        return 0.41
+    return 1.0 if char in "MWmw@%" else 0.84 if char.isupper() or char in "<=>+#&~^" else 0.64
+
+
+def wrapped(text: str, ems: float, most: int) -> list[str]:
+    """At most so many lines. What does not fit gives way to an ellipsis."""
+    if width_of(text) <= ems:
+        return [text]
+    lines = [""]
+    for word in _WORDS.finditer(text):
+        for piece in [word[0]] if width_of(word[0]) <= ems else word[0]:
+            if width_of(lines[-1] + piece.rstrip()) > ems:
+                if len(lines) == most:
+                    while width_of(lines[-1]) > ems - 1:
+                        lines[-1] = lines[-1][:-1]
+                    return [*lines[:-1], lines[-1].rstrip() + "…"]
+                lines.append("")
+            lines[-1] += piece
+    return lines
+
+
+def tops(
+    nodes: Sequence[int], children: Mapping[int, range], heights: Mapping[int, int], gap: int
+) -> dict[int, int]:
+    """Each box's top. `nodes` lists parents first. A subtree has a band to itself, so nothing can overlap."""
+    band: dict[int, int] = {}  # a subtree's height
+    own: dict[int, int] = {}  # the top of the box, within its band
+    first: dict[int, int] = {}  # the top of its first child's band, within its own
+    for node in reversed(nodes):
+        stacked, middles = 0, []
+        for child in children[node]:
+            middles.append(stacked + own[child] + heights[child] // 2)
+            stacked += band[child] + gap
+        top = (middles[0] + middles[-1] - heights[node]) // 2 if middles else 0
+        own[node], first[node] = max(top, 0), max(-top, 0)
+        band[node] = max(own[node] + heights[node], first[node] + stacked - gap)
+    starts = {nodes[0]: 0}
+    for node in nodes:
+        start = starts[node] + first[node]
+        for child in children[node]:
+            starts[child], start = start, start + band[child] + gap
+    return {node: starts[node] + own[node] for node in nodes}

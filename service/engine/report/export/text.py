@@ -1,16 +1,40 @@
 """A tree as indented lines, one a node."""
 
+import numpy as np
+
+from service.engine.explain.schemas import Language
 from service.engine.model import Model
-from service.engine.report.export.captions import Captions
+from service.engine.report.display import DisplayTree
 from service.engine.report.export.options import ExportOptions
-from service.engine.report.shown import Shown
+from service.engine.tree.nodes import FRACTIONAL, STOP
+from service.printable import printable
 
 _MOST_NODES = 200_000
 _MOST_INDENTS = 40  # Past this a line states its depth, or the text would grow with the depth squared.
 
+_CHINESE = {
+    "all rows": "全部样本",
+    "risk {}": "风险 {}",
+    "approve": "通过",
+    "review": "复核",
+    "decline": "拒绝",
+    "{} nodes below are not shown": "未显示下方 {} 个节点",
+    "{}: {}, {} leaves": "{}：{}，{} 个叶节点",
+    "Risk is the probability of {}.": "风险即“{}”的概率。",
+    "Approximate: this summary tree is not the model, which has {} trees. Its fidelity (R²) is {}.": (
+        "近似结果：此摘要树并非模型本身，模型共有 {} 棵树。保真度（R²）为 {}。"
+    ),
+    "missing": "缺失值",
+    "other levels": "其他取值",
+    "{}: blend the branches": "{}：按比例分到各分支",
+    "{}: stop here": "{}：止于此节点",
+    "{}: go to #{}": "{}：转到 #{}",
+    "if unknown, use {}": "未知时改用 {}",
+}
+
 
 def to_text(model: Model, options: ExportOptions) -> str:
-    shown = Shown(model)
+    shown = DisplayTree(model)
     nodes, captions = shown.nodes(options.max_depth, _MOST_NODES), Captions(shown, options.language)
     lines = [*captions.heading(), ""]
     for node in nodes:
@@ -25,3 +49,68 @@ def to_text(model: Model, options: ExportOptions) -> str:
             line += f" [{'; '.join(notes)}]"
         lines.append(line)
     return "\n".join(lines) + "\n"
+
+
+class Captions:
+    def __init__(self, shown: DisplayTree, language: Language | None) -> None:
+        self._shown, self._words = shown, _CHINESE if language == "zh" else {}
+        self._sizes = np.ones(len(shown.tree.nodes), np.int64)
+        for node in range(len(self._sizes) - 1, 0, -1):
+            self._sizes[shown.tree.parents[node]] += self._sizes[node]
+
+    def _say(self, phrase: str, *values: object) -> str:
+        return printable(self._words.get(phrase, phrase).format(*values))
+
+    def heading(self) -> list[str]:
+        model, fidelity = self._shown.model, self._shown.fidelity
+        leaves = sum(tree.n_leaves for tree in model.predictor.trees)
+        lines = [self._say("{}: {}, {} leaves", model.target.name, model.training.algorithm, f"{leaves:,}")]
+        if model.target.positive_class is not None:
+            lines.append(self._say("Risk is the probability of {}.", model.target.positive_class))
+        if fidelity is not None:
+            phrase = next(phrase for phrase in _CHINESE if phrase.startswith("Approximate"))
+            lines.append(self._say(phrase, len(model.predictor.trees), f"{fidelity:.3f}"))
+        return lines
+
+    def condition(self, node: int) -> str:
+        return printable(self._shown.condition(node)) if node else self._say("all rows")
+
+    def size(self, node: int) -> str:
+        return "n = " + f"{self._shown.tree.nodes['samples'][node]:,.2f}".rstrip("0").rstrip(".")
+
+    def estimate(self, node: int) -> str:
+        output, risk = self._shown.tree.output[node], self._shown.risk(node)
+        if risk is not None:
+            return self._say("risk {}", f"{risk:.1%}")
+        if not self._shown.model.target.classes:
+            return f"{output[0]:,.0f}" if 1e5 <= abs(output[0]) < 1e15 else f"{output[0]:,.6g}"
+        return printable(f"{self._shown.prediction(node)} {output[self._shown.labels[node]]:.1%}")
+
+    def verdict(self, node: int) -> list[str]:
+        """A leaf's class and decision, where the estimate is a risk."""
+        if not self._shown.tree.is_leaf[node] or self._shown.risk(node) is None:
+            return []
+        decision = self._shown.decision(node)
+        return [printable(str(self._shown.prediction(node))), *([self._say(decision)] if decision else [])]
+
+    def hidden(self, node: int) -> str:
+        return self._say("{} nodes below are not shown", f"{self._sizes[node] - 1:,}")
+
+    def routes(self, node: int) -> list[str]:
+        """Where the values go that none of the children's conditions name."""
+        tree, columns = self._shown.tree, self._shown.model.columns
+        first_child, _, first, n_tests, missing, unseen = tree.nodes[node].item()[:6]
+        if not n_tests:
+            return []
+        surrogates = [columns[feature].name for feature in tree.tests["feature"][first + 1 : first + n_tests]]
+        notes = [self._say("if unknown, use {}", ", ".join(surrogates))] if surrogates else []
+        routes = {"missing": missing} | ({} if tree.tests["n_ranges"][first] else {"other levels": unseen})
+        for route in dict.fromkeys(routes.values()):
+            values = ", ".join(self._say(name) for name in routes if routes[name] == route)
+            if route in (FRACTIONAL, STOP):
+                notes.append(
+                    self._say("{}: stop here" if route == STOP else "{}: blend the branches", values)
+                )
+            elif surrogates:
+                notes.append(self._say("{}: go to #{}", values, first_child + route))
+        return notes

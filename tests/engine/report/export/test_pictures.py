@@ -8,7 +8,7 @@ import pytest
 
 from service.engine import Model
 from service.engine.report.export import export
-from service.engine.report.export.layout import width_of, wrapped
+from service.engine.report.export.svg import width_of, wrapped
 from service.errors import Invalid
 from tests.engine.random_models import model_of, random_ensemble, random_model
 from tests.engine.random_trees import SHAPES, categorical, chain, numeric

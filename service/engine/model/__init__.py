@@ -9,35 +9,35 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from service.engine import model_file
-from service.engine.card import Training
 from service.engine.data.blocks import Blocks
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, encode_table, parse_columns
 from service.engine.data.frames import Table, few_records
 from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
-from service.engine.description import (
+from service.engine.explain.explainer import Explainer, Summary
+from service.engine.explain.json_writer import JsonAnswer, JsonWriter
+from service.engine.explain.profiles import Profiles, build_profiles, direction_of
+from service.engine.explain.reasons import says_otherwise
+from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions
+from service.engine.jit import Array
+from service.engine.model.card import (
     Card,
     Input,
     Schema,
+    StoredEvaluation,
     SummaryTree,
+    Training,
     ValidationSummary,
     input_of,
     summarised_validation,
     typical_value,
     unused_texts,
 )
-from service.engine.evidence import Evidence
-from service.engine.explain.explainer import Explainer, Summary
-from service.engine.explain.json_writer import JsonAnswer, JsonWriter
-from service.engine.explain.profiles import Profiles, build_profiles, direction_of
-from service.engine.explain.reasons import says_otherwise
-from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions
-from service.engine.interface import Interface
-from service.engine.jit import Array
+from service.engine.model.compatibility import Interface
+from service.engine.model.format import read_model, write_model
+from service.engine.model.revision import revise
 from service.engine.options import ColumnTexts, Direction, Label, Policy, PolicyChange, TrainOptions, parse
-from service.engine.revision import revise
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid, WhytreeError
 
@@ -54,7 +54,7 @@ class Model:
     predictor: Predictor
     options: TrainOptions
     training: Training
-    evidence: Evidence | None = None
+    evaluation: StoredEvaluation | None = None
     summary: Summary | None = None
     grouping: Grouping = field(default_factory=Grouping)
 
@@ -99,9 +99,9 @@ class Model:
 
     @property
     def validation(self) -> ValidationSummary | None:
-        if self.evidence is None:
+        if self.evaluation is None:
             return None
-        return summarised_validation(self.options, self.grouping, self.evidence.metrics)
+        return summarised_validation(self.options, self.grouping, self.evaluation.metrics)
 
     def predict(self, frame: Any) -> Array:
         """Labels or values, for a polars or pandas DataFrame or a dict of arrays."""
@@ -184,7 +184,7 @@ class Model:
             n_leaves=sum(tree.n_leaves for tree in trees),
             depth=max(int(tree.depths.max()) for tree in trees),
             validation=self.validation,
-            metrics=self.evidence.metrics if self.evidence else None,
+            metrics=self.evaluation.metrics if self.evaluation else None,
             summary_tree=summary and SummaryTree(n_leaves=summary.tree.n_leaves, fidelity=summary.fidelity),
         ).model_dump(mode="json")
 
@@ -212,11 +212,11 @@ class Model:
         return Interface(self.columns, self.target, self.options.policy, advises and bool(self.classes))
 
     def to_json(self) -> bytes:
-        return model_file.write(**{part.name: getattr(self, part.name) for part in fields(self)})
+        return write_model(**{part.name: getattr(self, part.name) for part in fields(self)})
 
     @classmethod
     def from_json(cls, content: bytes) -> "Model":
-        return cls(**model_file.read(content))
+        return cls(**read_model(content))
 
     def save(self, path: str | Path) -> None:
         Path(path).write_bytes(self.to_json())

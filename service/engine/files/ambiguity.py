@@ -16,8 +16,8 @@ from service.engine.files.dates import (
     readings,
     without_times,
 )
-from service.engine.files.headers import named_frame
-from service.engine.files.kinds import kind_of_text, likely_type
+from service.engine.files.inference import infer_text_column, likely_type
+from service.engine.files.layout import named_frame
 from service.engine.files.numbers import Mark, NumberColumn, read_numbers
 from service.engine.files.settings import Reading, ReadOptions
 from service.engine.jit import Array, in_threads
@@ -57,7 +57,7 @@ def _settle_numbers(
 ) -> pl.Series:
     unclear = texts.gather(rows).unique(maintain_order=True)
     unclear = unclear.filter(np.isfinite(read_numbers(unclear)))
-    if unclear.is_empty() or (own != {","} and kind_of_text(texts).type != "numeric"):
+    if unclear.is_empty() or (own != {","} and infer_text_column(texts).type != "numeric"):
         return texts
     mark = next(iter(own)) if len(own) == 1 else decimal or (None if own else _usual_mark(texts, reading))
     if mark is None:

@@ -1,13 +1,14 @@
 """Parquet."""
 
+import io
 import os
 
 import polars as pl
 
-from service.engine.files.cells import normalized
-from service.engine.files.dtypes import unsupported
-from service.engine.files.headers import clean_names, named_frame
-from service.engine.files.settings import Limits, damaged, no_rows
+from service.engine.files.dtypes import unsupported, with_standard_dtype
+from service.engine.files.inference import with_whole_type
+from service.engine.files.layout import clean_names, named_frame
+from service.engine.files.settings import Limits, Reading, damaged, no_rows
 from service.errors import Invalid
 
 # Without this, polars panics at a zone that is no whole hour from UTC, such as +05:30. `normalized` reads it.
@@ -21,7 +22,9 @@ def read_parquet(data: bytes, limits: Limits) -> pl.DataFrame:
         frame = _within(limits, _scan(data))
     except _FAULTS as error:
         raise _too_precise(data) or damaged("Parquet", error) from None
-    return named_frame(clean_names(frame.columns), [normalized(cells) for cells in frame.get_columns()])
+    return named_frame(
+        clean_names(frame.columns), [with_standard_dtype(cells) for cells in frame.get_columns()]
+    )
 
 
 def _scan(data: bytes) -> pl.LazyFrame:
@@ -63,3 +66,29 @@ def _too_precise(data: bytes) -> Invalid | None:
                 name, "is a decimal of over 38 digits. Cast it to a double, or to fewer digits."
             )
     return None
+
+
+def read_sas(data: bytes, encoding: str | None, limits: Limits) -> tuple[pl.DataFrame, Reading]:
+    import pyreadstat  # Few processes need it, and it is slow to import.
+
+    try:
+        _, about = pyreadstat.read_sas7bdat(
+            io.BytesIO(data), metadataonly=True, encoding=encoding, output_format="dict"
+        )
+        rows = about.number_rows or 0
+        limits.check_shape(rows, len(about.column_names))
+        limits.check_size(rows * sum(about.variable_storage_width.values()), "The unpacked table")
+        frame, _ = pyreadstat.read_sas7bdat(io.BytesIO(data), encoding=encoding, output_format="polars")
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
+        if any(word in str(error) for word in ("encoding", "character set", "codec")):
+            detail = f"The text in this SAS file cannot be read ({error}). Set `encoding`, to gbk say."
+            raise Invalid("invalid_encoding", detail, field="encoding") from None
+        raise damaged("SAS", error) from None
+    columns = [_column(with_standard_dtype(cells)) for cells in frame.get_columns()]
+    reading = Reading(format="sas7bdat", encoding=(encoding or about.file_encoding or "").lower() or None)
+    return named_frame(clean_names(frame.columns), columns), reading
+
+
+def _column(cells: pl.Series) -> pl.Series:
+    """SAS has only doubles and text, and its missing text is blank."""
+    return cells.replace("", None) if cells.dtype == pl.String else with_whole_type(cells)

@@ -9,13 +9,12 @@ import numpy as np
 import orjson
 from pydantic import Field, ValidationError
 
-from service.engine.card import Training
 from service.engine.data.checks import MAX_CLASSES
 from service.engine.data.column import Column
 from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
-from service.engine.evidence import Evidence
 from service.engine.explain.explainer import Summary
+from service.engine.model.card import StoredEvaluation, Training
 from service.engine.options import Options, TrainOptions
 from service.engine.tree.document import (
     FIRST_DAY,
@@ -49,7 +48,7 @@ class _File(Options):
     columns: list[Column] = Field(min_length=1)
     options: TrainOptions
     training: Training
-    evidence: Evidence | None
+    evidence: StoredEvaluation | None
     grouping: Grouping = Grouping()
     link: Link
     base: list[float]
@@ -59,13 +58,13 @@ class _File(Options):
     lineage: dict[str, Any] | None = None  # The service adds it to an export, and reads it at an import.
 
 
-def write(
+def write_model(
     columns: Sequence[Column],
     target: Target,
     predictor: Predictor,
     options: TrainOptions,
     training: Training,
-    evidence: Evidence | None,
+    evaluation: StoredEvaluation | None,
     summary: Summary | None,
     grouping: Grouping,
 ) -> bytes:
@@ -76,7 +75,7 @@ def write(
         "columns": list(columns),
         "options": options,
         "training": training,
-        "evidence": evidence,
+        "evidence": evaluation,
         "grouping": grouping,
         "link": predictor.link,
         "base": predictor.base,
@@ -90,7 +89,7 @@ def write(
     )
 
 
-def read(content: bytes) -> dict[str, Any]:
+def read_model(content: bytes) -> dict[str, Any]:
     """The arguments of `write`."""
     file = _parse(content)
     _check_target(file)
@@ -115,8 +114,12 @@ def read(content: bytes) -> dict[str, Any]:
     require(
         not file.evidence or file.evidence.fits(n_nodes, n_classes, n_bins), "its figures suit no such tree"
     )
-    plain = ("columns", "target", "options", "training", "evidence", "grouping")
-    return {name: getattr(file, name) for name in plain} | {"predictor": predictor, "summary": summary}
+    plain = ("columns", "target", "options", "training", "grouping")
+    return {name: getattr(file, name) for name in plain} | {
+        "predictor": predictor,
+        "summary": summary,
+        "evaluation": file.evidence,
+    }
 
 
 def outline(content: bytes) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from service.engine.files.cells import is_marker, spread
+from service.engine.files.cells import is_marker, systematic_sample
 from service.engine.files.dates import is_date, orders_shown, read_dates, without_times
 from service.engine.files.numbers import Mark, NumberColumn, read_number
 from service.engine.jit import Array
@@ -22,14 +22,14 @@ _PLAIN = rf"\s*(?:{_BOOLEAN}|{_WHOLE})?\s*"
 
 
 @dataclass(frozen=True, eq=False)
-class Kind:
+class InferredColumn:
     type: ColumnType
     values: Array | None = None  # of numbers and dates: NaN where missing, infinite where unreadable
     decimal: Mark = "."
     day_first: bool | None = None
 
 
-def kind_of_text(texts: pl.Series, declared: ColumnType | None = None) -> Kind:
+def infer_text_column(texts: pl.Series, declared: ColumnType | None = None) -> InferredColumn:
     """A column with a few stray cells keeps the type of the others, so that the strays can be reported."""
     wanted = declared or likely_type(texts)
     if wanted == "numeric":
@@ -40,19 +40,21 @@ def kind_of_text(texts: pl.Series, declared: ColumnType | None = None) -> Kind:
         texts = without_times(texts)
         orders = orders_shown(texts)
         day_first = next(iter(orders)) if len(orders) == 1 else None
-        kind = Kind("date", read_dates(texts, day_first), day_first=day_first)
-        if declared or _fits(texts, Kind("date", read_dates(texts, True)) if day_first is None else kind):
+        kind = InferredColumn("date", read_dates(texts, day_first), day_first=day_first)
+        if declared or _fits(
+            texts, InferredColumn("date", read_dates(texts, True)) if day_first is None else kind
+        ):
             return kind
-    return Kind("categorical")
+    return InferredColumn("categorical")
 
 
 def likely_type(texts: pl.Series) -> ColumnType:
     """Judged on a few cells, which spares reading a million names as numbers."""
-    probe = Counter(texts.gather(spread(len(texts), 64)).to_list())
+    probe = Counter(texts.gather(systematic_sample(len(texts), 64)).to_list())
     votes = _votes(probe)
     if votes.total() < 16 and len(texts) > 64:
         distinct = texts.unique().sort()
-        votes = _votes(Counter(distinct.gather(spread(len(distinct), 64)).to_list()))
+        votes = _votes(Counter(distinct.gather(systematic_sample(len(distinct), 64)).to_list()))
     best: ColumnType = "date" if votes["date"] > votes["numeric"] else "numeric"
     return best if votes[best] * 4 > votes.total() else "categorical"
 
@@ -69,13 +71,13 @@ def type_of_cell(text: str) -> ColumnType:
     return "numeric" if read_number(text) is not None else "date" if is_date(text) else "categorical"
 
 
-def _as_numbers(texts: pl.Series) -> Kind:
+def _as_numbers(texts: pl.Series) -> InferredColumn:
     column = NumberColumn(texts)
     decimal: Mark = "," if column.marks() == {","} else "."
-    return Kind("numeric", column.values(decimal), decimal=decimal)
+    return InferredColumn("numeric", column.values(decimal), decimal=decimal)
 
 
-def _fits(texts: pl.Series, kind: Kind) -> bool:
+def _fits(texts: pl.Series, kind: InferredColumn) -> bool:
     """Whether unreadable cells are slips or notes, and not levels such as `3+` beside 0, 1 and 2."""
     assert kind.values is not None
     is_stray, is_value = np.isinf(kind.values), np.isfinite(kind.values)
@@ -87,7 +89,7 @@ def _fits(texts: pl.Series, kind: Kind) -> bool:
     )
 
 
-def _are_codes(texts: pl.Series, kind: Kind) -> bool:
+def _are_codes(texts: pl.Series, kind: InferredColumn) -> bool:
     """Bare digits, some of which a number would lose: a leading zero, or the last of 18."""
     assert kind.values is not None
     has_fractions = (np.floor(kind.values) < kind.values).any()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from service.engine.data.sample import Sample
-from service.engine.report.tally import recounted, tally
+from service.engine.tree.counts import count_rows, recounted
 from tests.engine.random_trees import SHAPES, ends_of, random_rows, random_tree
 
 
@@ -32,5 +32,5 @@ def test_counts_equal_a_plain_walk(shape, n_classes):
 
 def test_blocks_count_every_row_once():
     sample = random_sample(100_003, 2)
-    counted = tally(random_tree(0, "binary"), sample)
+    counted = count_rows(random_tree(0, "binary"), sample)
     assert counted.counts[0].tolist() == np.bincount(sample.y.astype(int)).tolist()

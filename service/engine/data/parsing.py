@@ -2,35 +2,127 @@
 
 import math
 import re
+from collections.abc import Sequence
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from service.engine.data.checks import stray_cells
+from service.engine.data.categories import canonical_text, key_of, normalized_key
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, as_series
-from service.engine.data.levels import spelling
-from service.engine.data.notice import shown
-from service.engine.data.values import parse, unreadable
-from service.engine.files.cells import UNREADABLE, factorize, is_marker, normalized, plain
-from service.engine.files.dates import read_dates
-from service.engine.files.kinds import LARGEST_EXACT, ColumnType, Kind, kind_of_text
-from service.engine.files.numbers import marks_shown, read_numbers, reads_two_ways
+from service.engine.data.notice import quoted
+from service.engine.files.cells import UNREADABLE, factorize, half_width, is_marker, is_null, python_value
+from service.engine.files.dates import days_of, is_date, read_date, read_dates
+from service.engine.files.dtypes import with_standard_dtype
+from service.engine.files.inference import LARGEST_EXACT, ColumnType, InferredColumn, infer_text_column
+from service.engine.files.numbers import marks_shown, read_number, read_numbers, reads_two_ways
 from service.engine.jit import Array, kernel
 from service.errors import Invalid
+
+UNSEEN = -1.0  # a tree's `UNSEEN_LEVEL`
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 _SHORT_NUMBER = r"\s*[0-9]{1,3}\s*"
 
 
-def kind_of(cells: Cells, declared: ColumnType | None = None) -> Kind:
+def parse(value: Any, column: Column) -> float:
+    """The number, the days since 1970, or the level's index; `UNSEEN` for a new level; NaN for missing."""
+    value = python_value(value)
+    if is_null(value):
+        return math.nan
+    if column.type != "categorical" and isinstance(value, str) and is_marker(value):
+        return math.nan
+    parsed = (
+        _PARSERS[column.type](value, column)
+        if isinstance(value, str | int | float | Decimal | date)
+        else None
+    )
+    if parsed is None:
+        raise unreadable(value, column)
+    return parsed
+
+
+def unreadable(value: Any, column: Column, row: int | None = None) -> Invalid:
+    place = f"`{column.name}`" + (f" in row {row}" if row else "")
+    if column.type == "date" and isinstance(value, str) and is_date(value):
+        detail = (
+            f"{place} is {quoted(value)}, which may have the day or the month first. "
+            "Write it as YYYY-MM-DD, or upload the table with `day_first`."
+        )
+        return Invalid("ambiguous_date", detail, field=column.name, row=row)
+    if column.type == "numeric" and isinstance(value, str) and _reads_two_ways(value, column):
+        detail = (
+            f"{place} is {quoted(value)}, whose point may be a decimal mark or, as in the training rows, "
+            "a thousands separator. Send it as a JSON number, or write it with a decimal comma."
+        )
+        return Invalid("ambiguous_number", detail, field=column.name, row=row)
+    detail = f"{place} is {quoted(value)}, but must be {_EXPECTED[column.type]}, or null if it is unknown."
+    return Invalid("invalid_value", detail, field=column.name, row=row)
+
+
+def _number(value: Any, column: Column) -> float | None:
+    if isinstance(value, str):
+        return None if _reads_two_ways(value, column) else read_number(value, column.decimal)
+    return float(value) if _is_finite_number(value) else None
+
+
+def _reads_two_ways(text: str, column: Column) -> bool:
+    """A column that was written with decimal commas has 5.250 for 5250, but a program writes 5.25 so."""
+    return (
+        column.decimal == "," and "," not in half_width(text) and read_number(text) != read_number(text, ",")
+    )
+
+
+def _days(value: Any, column: Column) -> float | None:
+    if isinstance(value, date):
+        return float(days_of(value))
+    text = value if isinstance(value, str) else canonical_text(value) if _is_finite_number(value) else None
+    days = read_date(text or "", column.day_first, column.first_year)
+    return None if days is None else float(days)
+
+
+def _level(value: Any, column: Column) -> float | None:
+    if not isinstance(value, str | bool | date) and not _is_finite_number(value):
+        return None
+    text = canonical_text(value)
+    if text is None:
+        return math.nan
+    code = column.codes.get(key_of(text, column.case_sensitive))
+    if code is None:
+        code = column.codes_by_normalized_key.get(normalized_key(text, column.case_sensitive))
+    if code is None and "," in text:  # a file's 1,000 was read as a number
+        code = column.codes.get(canonical_text(read_number(text, column.decimal)) or "")
+    if code is None and _SURROGATE.search(text):  # An answer could not show it.
+        return None
+    if code is None:
+        return math.nan if is_marker(text) and column.markers_are_missing else UNSEEN
+    return code
+
+
+def _is_finite_number(value: Any) -> bool:
+    return not isinstance(value, bool | date) and abs(value) <= 1.7976931348623157e308
+
+
+_PARSERS = {"numeric": _number, "date": _days, "categorical": _level}
+_EXPECTED = {
+    "numeric": "a finite number",
+    "date": "a date such as 2024-01-05",
+    "categorical": "text, a finite number or a boolean",
+}
+
+
+def infer_column(cells: Cells, declared: ColumnType | None = None) -> InferredColumn:
     """The column's type and, unless it is categorical, its values."""
     if isinstance(cells, pl.Series) and cells.dtype == pl.String:
-        kind = kind_of_text(cells, declared)
+        kind = infer_text_column(cells, declared)
         is_count = kind.type == "categorical" and not declared and _are_padded_counts(cells)
-        return kind_of_text(cells, "numeric") if is_count else kind
+        return infer_text_column(cells, "numeric") if is_count else kind
     settled = declared or _type_of(cells)
-    return Kind(
+    return InferredColumn(
         settled, None if settled == "categorical" else parse_cells(cells, Column(name="", type=settled))
     )
 
@@ -110,7 +202,7 @@ def parse_distinct(distinct: list[Any], codes: Array, column: Column) -> Array:
 
     known = column.indexes
     spelled = [
-        spelling(value) if type(value) in (int, float) and math.isfinite(value) else value
+        canonical_text(value) if type(value) in (int, float) and math.isfinite(value) else value
         for value in distinct
     ]
     found = [
@@ -121,28 +213,38 @@ def parse_distinct(distinct: list[Any], codes: Array, column: Column) -> Array:
 
 def cell_error(cells: Cells, row: int, column: Column) -> Invalid:
     """Messages count rows from 1."""
-    return unreadable(plain(cells[row]), column, row + 1)
+    return unreadable(python_value(cells[row]), column, row + 1)
 
 
-def refuse_strays(column: Column, cells: Cells, values: Array, rows: Array, declared: bool) -> None:
+def refuse_unparseable(column: Column, cells: Cells, values: Array, rows: Array, declared: bool) -> None:
     """Raise if any of the cells, which are these rows of a table, was unreadable."""
     if not len(strays := np.flatnonzero(np.isinf(values))):
         return
-    first = [(int(rows[at]) + 1, plain(cells[at])) for at in strays[:5].tolist()]
+    first = [(int(rows[at]) + 1, python_value(cells[at])) for at in strays[:5].tolist()]
     row, value = first[0]
     if declared or column.type != "numeric" or not isinstance(value, str):
         raise unreadable(value, column, row)
-    detail = stray_cells(column.name, [(row, shown(value)) for row, value in first], len(strays))
+    detail = _describe_unparseable(column.name, [(row, quoted(value)) for row, value in first], len(strays))
     raise Invalid("mixed_column", detail, field=column.name, row=row)
 
 
 def typed(cells: pl.Series) -> pl.Series:
     """A column that is no input, such as an amount or a month: as Float64 or Date, or else as it is."""
-    name, cells = cells.name, normalized(cells)
-    kind = kind_of(cells)
+    name, cells = cells.name, with_standard_dtype(cells)
+    kind = infer_column(cells)
     if kind.values is None or cells.dtype != pl.String:
         return cells.alias(name)
     if len(strays := np.flatnonzero(np.isinf(kind.values))):
         raise cell_error(cells, int(strays[0]), Column(name=name, type=kind.type))
     values = pl.Series(kind.values, nan_to_null=True)
     return (values.cast(pl.Int32).cast(pl.Date) if kind.type == "date" else values).alias(name)
+
+
+def _describe_unparseable(name: str, strays: Sequence[tuple[int, str]], count: int) -> str:
+    """Describes a numeric column's first unreadable cells, given by row and as shown."""
+    cells = ", ".join(f"{value} in row {row}" for row, value in strays)
+    more = f" and {count - len(strays):,} more" if count > len(strays) else ""
+    return (
+        f"`{name}` holds numbers, except for {cells}{more}. Correct or empty those cells, "
+        'or give the column "type": "categorical", or `ignore` it.'
+    )

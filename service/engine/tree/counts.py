@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.data.sample import Sample
+from service.engine.data.sample import Sample, as_doubles, weights_of
 from service.engine.jit import Array, in_threads, kernel
-from service.engine.report.metrics import as_doubles
 from service.engine.tree.nodes import FRACTIONAL, Tree
 from service.engine.tree.packed import shares
 from service.engine.tree.routing import branch
@@ -17,7 +16,7 @@ _BLOCK = 32_768
 _MOST_BLOCKS = 4  # Not the number of threads, which must not change how sums are rounded.
 
 
-class Tally(NamedTuple):
+class NodeCounts(NamedTuple):
     """Each is as in `Tree`."""
 
     samples: Array
@@ -26,7 +25,7 @@ class Tally(NamedTuple):
     totals: Array
 
 
-def tally(tree: Tree, sample: Sample) -> Tally:
+def count_rows(tree: Tree, sample: Sample) -> NodeCounts:
     """A row that blends is shared out as in prediction: by the weights that the tree already has."""
     n_classes = tree.counts.shape[1]
     n_blocks = min(len(sample) // _BLOCK + 1, _MOST_BLOCKS)
@@ -42,18 +41,14 @@ def tally(tree: Tree, sample: Sample) -> Tally:
     in_threads(count, range(n_blocks))
     counts, weights, totals = (blocks[..., part].sum(axis=0) for part in (_ROWS, _WEIGHT, _TOTAL))
     by_class = np.ascontiguousarray(counts[:, :n_classes])
-    return Tally(counts.sum(axis=1), weights.sum(axis=1), by_class, weights if n_classes else totals)
+    return NodeCounts(counts.sum(axis=1), weights.sum(axis=1), by_class, weights if n_classes else totals)
 
 
 def recounted(tree: Tree, sample: Sample) -> Tree:
     """The same splits and outputs, with the counts of these rows."""
-    counted, nodes = tally(tree, sample), tree.nodes.copy()
+    counted, nodes = count_rows(tree, sample), tree.nodes.copy()
     nodes["samples"], nodes["weight"] = counted.samples, counted.weight
     return replace(tree, nodes=nodes, counts=counted.counts, totals=counted.totals)
-
-
-def weights_of(sample: Sample) -> Array:
-    return np.ones(len(sample)) if sample.weight is None else as_doubles(sample.weight)
 
 
 @kernel

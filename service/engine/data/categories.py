@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from service.engine.data.notice import Notice, listed
-from service.engine.files.cells import BLANKS, is_marker, narrow
-from service.engine.files.kinds import LARGEST_EXACT
+from service.engine.files.cells import BLANKS, half_width, is_marker
+from service.engine.files.inference import LARGEST_EXACT
 
 FULL_STOPS = ".。"
 
@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _BOOLEANS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("否", "是")]
 
 
-def spelling(value: Any) -> str | None:
+def canonical_text(value: Any) -> str | None:
     """A value as a level's text, or None if it is blank. 1, 1.0 and "1.0" are all "1", but "01" is not."""
     if type(value) is int:
         return str(value)
@@ -28,7 +28,7 @@ def spelling(value: Any) -> str | None:
         text = value.strip()
         if text in BLANKS:
             return None
-        if not _NUMBER.fullmatch(number := narrow(text)):
+        if not _NUMBER.fullmatch(number := half_width(text)):
             return text
         number = number.rstrip("0").rstrip(".") if "." in number else number
         return "0" if number == "-0" else number
@@ -39,19 +39,19 @@ def spelling(value: Any) -> str | None:
         return str(int(value)) if is_whole else np.format_float_positional(value, trim="-")
     if isinstance(value, bool):
         return str(value).lower()
-    return value.isoformat()[:10] if isinstance(value, date) else spelling(str(value))
+    return value.isoformat()[:10] if isinstance(value, date) else canonical_text(str(value))
 
 
 def key_of(text: str, case_sensitive: bool) -> str:
     return text if case_sensitive else text.lower()
 
 
-def likeness(text: str, case_sensitive: bool) -> str:
+def normalized_key(text: str, case_sensitive: bool) -> str:
     """Shared by spellings that a reader would not tell apart: by case, width, spacing or a full stop."""
     if text.isascii() and text.isalnum():  # as most are
         return key_of(text, case_sensitive)
     text = unicodedata.normalize("NFC", text)
-    return text if case_sensitive else " ".join(narrow(text).lower().split()).rstrip(FULL_STOPS) or text
+    return text if case_sensitive else " ".join(half_width(text).lower().split()).rstrip(FULL_STOPS) or text
 
 
 def are_numbers(levels: Iterable[str]) -> bool:
@@ -77,8 +77,8 @@ def count_levels(
     name: str, values: Sequence[Any], counts: Sequence[int], case_sensitive: bool
 ) -> tuple[Counter[str], list[Notice]]:
     """The rows of each level, in sorted order, and each under its most common spelling."""
-    texts = {at: text for at, value in enumerate(values) if counts[at] and (text := spelling(value))}
-    keys = [likeness(text, case_sensitive) for text in texts.values()]
+    texts = {at: text for at, value in enumerate(values) if counts[at] and (text := canonical_text(value))}
+    keys = [normalized_key(text, case_sensitive) for text in texts.values()]
     n_alike, totals, groups, merged = Counter(keys), {}, defaultdict(list), {}
     for key, (at, text) in zip(keys, texts.items(), strict=True):
         if n_alike[key] == 1:

@@ -6,21 +6,21 @@ from functools import cached_property
 import numpy as np
 
 from service.engine.data.sample import Sample
-from service.engine.evidence import NodeCounts
 from service.engine.explain.policy import decision_of
 from service.engine.explain.rules import describe
 from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
+from service.engine.model.card import StoredCounts
 from service.engine.options import Label
-from service.engine.report.tally import recounted
 from service.engine.tree.conditions import Condition, Conditions, children_of, entry_condition
+from service.engine.tree.counts import recounted
 from service.engine.tree.nodes import Tree
 from service.errors import Invalid, TooLarge
 
 
 @dataclass(frozen=True, eq=False)
-class Shown:
+class DisplayTree:
     model: Model
 
     @property
@@ -43,13 +43,13 @@ class Shown:
         return replace(tree, output=output, counts=np.zeros((len(output), len(self.model.classes))))
 
     @cached_property
-    def training(self) -> NodeCounts | None:
+    def training(self) -> StoredCounts | None:
         """The training rows with their real outcomes."""
         if not self.model.predictor.is_ensemble:
             return counts_of(self.tree)
-        return self.model.evidence.summary_nodes if self.model.evidence else None
+        return self.model.evaluation.summary_nodes if self.model.evaluation else None
 
-    def count(self, sample: Sample) -> NodeCounts:
+    def count(self, sample: Sample) -> StoredCounts:
         return counts_of(recounted(self.tree, sample))
 
     @cached_property
@@ -104,6 +104,6 @@ class Shown:
         return order
 
 
-def counts_of(tree: Tree) -> NodeCounts:
+def counts_of(tree: Tree) -> StoredCounts:
     samples, weight = (tree.nodes[field].tolist() for field in ("samples", "weight"))
-    return NodeCounts(samples=samples, weight=weight, totals=tree.totals.tolist())
+    return StoredCounts(samples=samples, weight=weight, totals=tree.totals.tolist())

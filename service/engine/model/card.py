@@ -1,0 +1,267 @@
+"""How a model describes itself: its card, and what a caller must send."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
+from typing_extensions import TypedDict
+
+from service.engine.data.column import Column
+from service.engine.data.encoding import decode
+from service.engine.data.holdout import DEFAULT_FOLDS
+from service.engine.data.notice import Notice
+from service.engine.data.repeats import Grouping
+from service.engine.explain.reasons import says_otherwise
+from service.engine.explain.schemas import Value
+from service.engine.files.inference import ColumnType
+from service.engine.options import Algorithm, ColumnOptions, Direction, Label, Policy, TrainOptions
+
+MeasuredOn = Literal["validation", "cross_validation", "out_of_bag", "training", "all", "dataset"]
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ClassFigures(TypedDict):
+    label: Label
+    share: float
+    precision: float | None  # null for a class that is never predicted
+    recall: float | None  # null for a class that never occurs
+
+
+class Figures(TypedDict):
+    """Only the task's own figures are present. One that these rows cannot give is null, and `undefined`
+    says why. All but `rows` are weighted. `confusion` is [actual][predicted], in the order of `classes`."""
+
+    rows: int
+    auc: NotRequired[float | None]
+    ks: NotRequired[float | None]
+    gini: NotRequired[float | None]
+    bad_rate: NotRequired[float]
+    mean_risk: NotRequired[float]
+    accuracy: NotRequired[float]
+    brier: NotRequired[float]
+    log_loss: NotRequired[float]
+    classes: NotRequired[list[ClassFigures]]
+    confusion: NotRequired[list[list[float]]]
+    rmse: NotRequired[float]
+    mae: NotRequired[float]
+    r2: NotRequired[float | None]
+    undefined: NotRequired[dict[str, str]]
+
+
+class Measured(Figures):
+    """`in_sample` figures come from rows that the model learned from, and so flatter it."""
+
+    measured_on: MeasuredOn
+    in_sample: bool
+
+
+class Metrics(Measured):
+    """The most trustworthy figures at hand, with the others beside them."""
+
+    training: NotRequired[Measured]
+    out_of_bag: NotRequired[Measured]
+
+
+class StoredCounts(Result):
+    """Rows that reach each node of a tree. The fields mean what they do in the tree itself."""
+
+    samples: list[NonNegativeFloat]
+    weight: list[NonNegativeFloat]
+    totals: list[list[float]]
+
+    def fits(self, n_nodes: int, width: int) -> bool:
+        lengths = {len(self.samples), len(self.weight), len(self.totals)}
+        return lengths == {n_nodes} and set(map(len, self.totals)) == {width} and self.weight[0] > 0
+
+
+class ScoreHistogram(Result):
+    """The score is the risk, the predicted value, or with many classes the predicted class's position."""
+
+    edges: list[float]  # inclusive upper bounds of all bins but the last
+    shares: list[NonNegativeFloat]
+
+
+class Fingerprint(Result):
+    """Enough to know the training rows again, and too little to rebuild one."""
+
+    digest: str
+    probes: list[int]  # short hashes of a few rows; none where unrelated rows are often alike
+
+
+class StoredEvaluation(Result):
+    metrics: Metrics
+    fingerprint: Fingerprint
+    scores: ScoreHistogram
+    # Of the one tree, or of an ensemble's summary tree, whose own counts are not of real outcomes.
+    validation_nodes: StoredCounts | None = None
+    summary_nodes: StoredCounts | None = None
+    # Each column's `counts` for the population that weighted rows stand for.
+    weighted_counts: list[list[NonNegativeInt]] | None = None
+    out_of_fold: str | None = None  # see `report.out_of_fold`
+
+    def fits(self, n_nodes: int, n_classes: int, n_bins: list[int]) -> bool:
+        """Whether it can be of a model with such a tree or summary tree, and such columns' histograms."""
+        nodes, scores = (self.validation_nodes, self.summary_nodes), self.scores
+        return (
+            all(counts.fits(n_nodes, max(n_classes, 1)) for counts in nodes if counts)
+            and len(scores.shares) == len(scores.edges) + 1
+            and (n_classes < 3 or len(scores.shares) == n_classes)
+            and any(scores.shares)
+            and (not self.weighted_counts or [len(counts) for counts in self.weighted_counts] == n_bins)
+            and all(map(any, self.weighted_counts or []))
+        )
+
+
+class CardPart(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, serialize_by_alias=True)
+
+
+class RootSplit(CardPart):
+    """A feature's best split of all the training rows."""
+
+    feature: str
+    gain: float
+    gain_ratio: float | None = None
+    threshold: float | None = None
+
+
+class PruningStep(CardPart):
+    """The tree that a `ccp_alpha` from this one up to the next step's leaves."""
+
+    ccp_alpha: float
+    n_leaves: int
+    impurity: float
+    cv_error: float | None = Field(
+        default=None, description="Cross-validated Brier score, or mean squared error."
+    )
+    cv_auc: float | None = None
+
+
+class Tuning(CardPart):
+    chosen: dict[str, int | float] = Field(
+        description="The parameters that were left out, as training chose them."
+    )
+    method: str
+    error: float = Field(description="The held-out error of that choice.")
+    left_out: list[str] = Field(default=[], description="Inputs that could not be told from noise.")
+
+
+class Training(CardPart):
+    algorithm: Algorithm
+    params: dict[str, Any] = Field(description="Every parameter, as resolved.")
+    importances: dict[str, float] = Field(
+        default={}, description="Each feature's share of the gain, largest first."
+    )
+    permutation_importances: dict[str, float] | None = Field(
+        default=None, description="The rise in validation error when a feature's values are shuffled."
+    )
+    warnings: list[Notice] = []
+    tuning: Tuning | None = None
+    pruning_path: list[PruningStep] | None = None
+    root_splits: list[RootSplit] | None = None
+
+
+class Input(ColumnOptions):
+    name: str
+    type: ColumnType
+    used: bool = Field(description="Whether any tree reads it. A record must have it either way.")
+    levels: list[str] | None = None
+    low: Value | None = Field(None, description="The least value in the training rows.")
+    high: Value | None = None
+    missing_rate: float
+
+
+class Schema(CardPart):
+    inputs: list[Input]
+    example: dict[str, Value | None] = Field(description="A record of typical values.")
+
+
+class SummaryTree(CardPart):
+    n_leaves: int
+    fidelity: float = Field(description="R² against the ensemble's outputs.")
+
+
+class ValidationSummary(CardPart):
+    method: Literal["fraction", "time", "dataset", "folds", "none"]
+    training_rows: int
+    validation_rows: int = Field(description="With `folds`, every training row is held out once.")
+    folds: int | None
+    column: str | None
+    start: Label | None = Field(alias="from")
+    group: str | None = Field(description="Rows that share a value of this column were kept together.")
+    copies: int = Field(description="Rows that repeat another, and were kept with it.")
+    groups: int | None = Field(description="How many groups the rows make, if any were kept together.")
+
+
+class Card(Training):
+    task: str
+    target: str
+    classes: list[Label]
+    positive_class: Label | None
+    policy: Policy | None
+    inputs: list[Input]
+    n_trees: int
+    n_leaves: int = Field(description="Of all the trees together.")
+    depth: int = Field(description="Of the deepest tree.")
+    validation: ValidationSummary | None = None
+    metrics: Metrics | None
+    summary_tree: SummaryTree | None
+
+
+def summarised_validation(options: TrainOptions, grouping: Grouping, metrics: Metrics) -> ValidationSummary:
+    asked, on = options.holdout, metrics["measured_on"]
+    held_out = "time" if asked.column is not None else "fraction" if asked.dataset is None else "dataset"
+    method = {"validation": held_out, "cross_validation": "folds"}.get(on, "none")
+    units = grouping.groups or metrics["rows"]
+    return ValidationSummary.model_validate(
+        {
+            "method": method,
+            "training_rows": metrics.get("training", metrics)["rows"],
+            "validation_rows": 0 if method == "none" else metrics["rows"],
+            "folds": (asked.folds or min(DEFAULT_FOLDS, units)) if method == "folds" else None,
+            "column": asked.column,
+            "from": asked.start,
+            **dict(grouping),
+        }
+    )
+
+
+def unused_texts(columns: Sequence[Column], directions: Sequence[Direction | None]) -> list[Notice]:
+    return [
+        Notice(
+            code="reason_contradicted",
+            feature=column.name,
+            detail=f"The `reason` of `{column.name}` is not given, since its `direction` is {direction} "
+            "and its text says the opposite. Move it to `reason.low` or `reason.high`.",
+        )
+        for column, direction in zip(columns, directions, strict=True)
+        if says_otherwise(column, direction)
+    ]
+
+
+def input_of(column: Column, used: bool, direction: Direction | None) -> Input:
+    low, high = (None if bound is None else decode(column, bound) for bound in (column.low, column.high))
+    return Input(
+        **{name: getattr(column, name) for name in ColumnOptions.model_fields if name != "direction"},
+        direction=direction,
+        name=column.name,
+        used=used,
+        levels=column.levels if column.type == "categorical" else None,
+        low=low,
+        high=high,
+        missing_rate=column.missing_rate,
+    )
+
+
+def typical_value(column: Column) -> Value | None:
+    """The commonest level, or the median."""
+    if column.levels:
+        return column.levels[np.argmax(column.counts[: len(column.levels)] or 0)]
+    if not column.percentiles:
+        return decode(column, column.special[0]) if column.special else None
+    median = column.percentiles[len(column.percentiles) // 2]
+    return decode(column, median if column.decimals is None else round(median, column.decimals))

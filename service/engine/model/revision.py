@@ -1,0 +1,121 @@
+"""What may change from one version of a model to the next without training again."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from service.engine.data.checks import check_column
+from service.engine.data.column import Column
+from service.engine.data.notice import near_spelling
+from service.engine.data.target import Target
+from service.engine.options import (
+    ColumnOptions,
+    ColumnTexts,
+    Inherited,
+    Options,
+    Policy,
+    TrainOptions,
+    merged_policy,
+    parse,
+)
+from service.errors import Invalid
+
+if TYPE_CHECKING:
+    from service.engine.model import Model
+
+
+_FOR_ANY_ALGORITHM = ("class_weight", "costs", "random_state")
+_PRUNING = {"pruning", "ccp_alpha", "confidence"}  # One choice, so a new one replaces all of the old.
+_MOST_RISE = 0.15  # in the share of rows that an inherited date holds out
+
+
+class Revision(Options):
+    policy: Policy | None = None
+    columns: dict[str, ColumnTexts]
+
+
+def revise(
+    columns: Sequence[Column], target: Target, options: TrainOptions, asked: Mapping[str, Any]
+) -> tuple[list[Column], TrainOptions]:
+    """The options change too, so that a model that is `based_on` this one keeps the revision."""
+    change = asked.get("policy") or None
+    revision = parse(Revision, {**asked, "policy": change and merged_policy(options.policy, change)})
+    if revision.policy:
+        _check_policy(target, options)
+    revised, settings = {column.name: column for column in columns}, dict(options.columns)
+    for name, texts in revision.columns.items():
+        if name not in revised:
+            near = f" Did you mean `{other}`?" if (other := near_spelling(name, revised)) else ""
+            raise Invalid(
+                "unknown_column", f"`{name}` is no input of the model.{near}", field=f"columns.{name}"
+            )
+        changes = {field: getattr(texts, field) for field in texts.model_fields_set}
+        if texts.reason and (earlier := revised[name].reason):
+            given = {field: getattr(texts.reason, field) for field in texts.reason.model_fields_set}
+            changes["reason"] = earlier.model_copy(update=given)
+        revised[name] = revised[name].model_copy(update=changes)
+        check_column(name, revised[name], revised[name].type)
+        settings[name] = settings.get(name, ColumnOptions()).model_copy(update=changes)
+    changed = {"policy": revision.policy or options.policy, "columns": settings}
+    return list(revised.values()), options.model_copy(update=changed)
+
+
+def _check_policy(target: Target, options: TrainOptions) -> None:
+    if len(target.classes) != 2:
+        raise Invalid("invalid_option", "A policy needs a target with two classes.", field="policy")
+    if options.positive_class is None:
+        detail = (
+            f"A policy needs the bad outcome stated, and `{target.positive_class}` was only guessed. "
+            "Train with `based_on` this version, the `policy` and `positive_class`."
+        )
+        raise Invalid("positive_class_needed", detail, field="policy")
+
+
+def resolve(asked: Mapping[str, Any], base: "Model | None") -> tuple[TrainOptions, Inherited]:
+    if base is None:
+        return parse(TrainOptions, asked), Inherited()
+    options = inherit(asked, base.with_fixed_directions().options)
+    columns = [*(column.name for column in base.columns), *base.options.ignore, *base.options.columns]
+    named = {*asked.get("columns", ()), *asked.get("ignore", ())}
+    return options, Inherited(
+        columns=[name for name in dict.fromkeys(columns) if name not in named],
+        most_held_out=None if "validation" in asked else _most_held_out(base),
+    )
+
+
+def inherit(asked: Mapping[str, Any], earlier: TrainOptions) -> TrainOptions:
+    """`earlier` supplies what `asked` leaves out, down to a single parameter or setting of a column."""
+    old = earlier.model_dump(include=set(TrainOptions.model_fields))
+    if asked.get("algorithm", earlier.algorithm) != earlier.algorithm:
+        old["params"] = {name: value for name, value in old["params"].items() if name in _FOR_ANY_ALGORITHM}
+    for name, opposite in (("features", "ignore"), ("ignore", "features")):
+        if old[name] and isinstance(chosen := asked.get(opposite), list):
+            old[name] = [column for column in old[name] if column not in chosen]
+    merged = {**old, **asked}
+    if isinstance(params := asked.get("params"), Mapping):
+        replaced = _PRUNING if _PRUNING & set(params) else ()
+        merged["params"] = {name: old["params"][name] for name in old["params"] if name not in replaced}
+        merged["params"] |= params
+    if isinstance(columns := asked.get("columns"), Mapping):
+        merged["columns"] = old["columns"] | {
+            name: _column(old["columns"].get(name, {}), column) for name, column in columns.items()
+        }
+    if asked.get("policy") is not None:
+        merged["policy"] = merged_policy(earlier.policy, asked["policy"])
+    return parse(TrainOptions, merged)
+
+
+def _column(old: dict[str, Any], asked: Any) -> Any:
+    if not isinstance(asked, Mapping):
+        return asked
+    reason = asked.get("reason")
+    merges = old.get("reason") and isinstance(reason, Mapping)
+    return {**old, **asked} | ({"reason": old["reason"] | reason} if merges else {})
+
+
+def _most_held_out(base: "Model") -> float | None:
+    """A later file has ever more rows after the same date. They may not come to outnumber the others."""
+    held = base.validation
+    if held is None or held.method != "time":
+        return None
+    share = held.validation_rows / (held.validation_rows + held.training_rows)
+    return min(share + _MOST_RISE, max(share + 0.01, 0.5))

@@ -1,0 +1,191 @@
+"""How outcomes change along the risk scale: bands, and the curve that a cut-off is picked from."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from service.engine.data.categories import count_levels
+from service.engine.data.column import Column
+from service.engine.data.frames import Table, take
+from service.engine.data.parsing import distinct_cells, infer_column, parse_distinct, refuse_unparseable
+from service.engine.explain.policy import APPROVE, DECISIONS
+from service.engine.jit import Array
+from service.engine.model import Model
+from service.engine.model.card import Result
+from service.engine.options import Label
+from service.engine.report.metrics import Outcomes, quantile_edges, ratio
+from service.errors import Invalid
+
+_MOST_CUTOFFS = 200
+
+Period: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
+
+_MOST_GROUPS = 1000
+_PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "quarter": "%Y-Q%q", "year": "%Y"}
+
+
+class Band(Result):
+    """Rows of like risk, the riskiest first. Rows of one risk are never parted, so shares can be uneven."""
+
+    low: float
+    high: float
+    rows: int
+    share: float
+    mean_risk: float
+    bad_rate: float = Field(description="Close to `mean_risk` if the model is calibrated.")
+    lift: float | None = Field(description="The bad rate over that of all rows.")
+    bad_captured: float | None = Field(description="The share of all bad outcomes in this band or a riskier.")
+
+
+class Cutoff(Result):
+    """What declining every row with `risk >= cutoff` would do. The two last fields are a point of the ROC."""
+
+    cutoff: float | None = Field(description="Null in the last entry, which approves every row.")
+    approval_rate: float
+    bad_rate: float | None = Field(description="Among the approved that have a label.")
+    bad_declined: float | None = Field(description="The true positive rate.")
+    good_declined: float | None = Field(description="The false positive rate.")
+
+
+def bands(outcomes: Outcomes) -> list[Band]:
+    risks, good, bad = outcomes.ranking
+    edges = quantile_edges(risks, good + bad)
+    rows = np.bincount(np.searchsorted(edges, outcomes.score))
+    ends = np.append(np.searchsorted(risks, edges, "right"), len(risks))
+    all_weight, all_bad = (good + bad).sum(), bad.sum()
+    found = []
+    for start, end, count in zip([0, *ends[:-1]], ends, rows, strict=True):
+        weight = good[start:end] + bad[start:end]
+        bad_rate = bad[start:end].sum() / weight.sum()
+        band = Band(
+            low=risks[start],
+            high=risks[end - 1],
+            rows=count,
+            share=weight.sum() / all_weight,
+            mean_risk=np.average(risks[start:end], weights=weight),
+            bad_rate=bad_rate,
+            lift=ratio(bad_rate, all_bad / all_weight),
+            bad_captured=ratio(bad[start:].sum(), all_bad),
+        )
+        found.append(band)
+    return found[::-1]
+
+
+def cutoffs(outcomes: Outcomes) -> list[Cutoff]:
+    """From approving no row to approving all: at every distinct risk, or evenly spread if there are many."""
+    (risks, others, all_bad), known = outcomes.ranking, outcomes.labelled.ranking
+    below = np.append(np.searchsorted(known.risks, risks), len(known.risks))
+    good, bad = (np.append(0, np.cumsum(side))[below] for side in known[1:])  # approved at each cut-off
+    approved = np.append(0, np.cumsum(others + all_bad))
+    return [
+        Cutoff(
+            cutoff=risks[at] if at < len(risks) else None,
+            approval_rate=approved[at] / approved[-1],
+            bad_rate=ratio(bad[at], good[at] + bad[at]),
+            bad_declined=ratio(bad[-1] - bad[at], bad[-1]),
+            good_declined=ratio(good[-1] - good[at], good[-1]),
+        )
+        for at in _spread(approved)
+    ]
+
+
+def _spread(rising: Array) -> Array:
+    if len(rising) <= _MOST_CUTOFFS:
+        return np.arange(len(rising))
+    evenly = np.searchsorted(rising, np.linspace(0, rising[-1], _MOST_CUTOFFS, endpoint=False))
+    return np.unique(np.append(evenly, len(rising) - 1))
+
+
+class RowSet(Result):
+    rows: int
+    share: float
+    bad_rate: float | None = Field(description="Of the labelled rows. Null without any, or a positive class.")
+
+
+class Swap(RowSet):
+    """The rows on which the model says one thing and the other model says `against`."""
+
+    model: Label
+    against: Label
+
+
+class Verdicts(NamedTuple):
+    """Each row's decision or, without a policy, its predicted class."""
+
+    names: list[Label]
+    positions: Array
+    accepted: Array  # approved, or not predicted to be the positive class
+
+
+def verdicts_of(model: Model, outcomes: Outcomes, decisions: Array | None) -> Verdicts:
+    if decisions is None:
+        return Verdicts(model.classes, outcomes.predicted, outcomes.predicted != outcomes.positive)
+    return Verdicts(list(DECISIONS), decisions, decisions == APPROVE)
+
+
+def row_set(outcomes: Outcomes, members: Array) -> RowSet:
+    """`members` marks the rows, or lists them."""
+    weight, actual = outcomes.weight[members], outcomes.actual[members]
+    bad, labelled = weight[actual == outcomes.positive].sum(), weight[~np.isnan(actual)].sum()
+    bad_rate = None if outcomes.positive is None else ratio(bad, labelled)
+    return RowSet(rows=len(weight), share=weight.sum() / outcomes.total_weight, bad_rate=bad_rate)
+
+
+def swaps(outcomes: Outcomes, ours: Verdicts, theirs: Verdicts) -> list[Swap]:
+    pairs = ours.positions * len(theirs.names) + theirs.positions
+    order = np.argsort(pairs, kind="stable")
+    return [
+        Swap(
+            model=ours.names[ours.positions[members[0]]],
+            against=theirs.names[theirs.positions[members[0]]],
+            **dict(row_set(outcomes, members)),
+        )
+        for members in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1)
+    ]
+
+
+def rows_by_value(
+    table: Table, rows: Array, by: str, period: Period | None
+) -> Iterator[tuple[str | None, Array]]:
+    """Each value in order, then null, with its positions in `rows`. Dates go by month unless told."""
+    cells = take(table[by], rows)
+    if period or infer_column(cells).type == "date":
+        days = pl.Series(_values(table, rows, by, "date"), nan_to_null=True).cast(pl.Int32).cast(pl.Date)
+        cells = days.dt.to_string(_PERIODS[period or "month"])
+    distinct, codes = distinct_cells(cells)
+    counts = np.bincount(codes, minlength=len(distinct))
+    if (found := np.count_nonzero(counts)) > _MOST_GROUPS:
+        detail = (
+            f"`{by}` makes {found:,} groups, and the limit is {_MOST_GROUPS:,}. "
+            "Use a column with fewer values, or a longer `period`."
+        )
+        raise Invalid("too_many_groups", detail, field="by")
+    levels, _ = count_levels(by, distinct, counts.tolist(), case_sensitive=False)
+    places = parse_distinct(distinct, codes, Column(name=by, type="categorical", levels=list(levels)))
+    places = np.fmin(places, len(levels)).astype(np.int16)
+    ends = np.cumsum(np.bincount(places, minlength=len(levels) + 1))
+    members = np.split(np.argsort(places, kind="stable"), ends[:-1])
+    return ((level, part) for level, part in zip([*levels, None], members, strict=True) if len(part))
+
+
+def amounts(table: Table, rows: Array, name: str, may_lack: Array) -> Array:
+    """A loan that was never made may have no amount, which counts as 0."""
+    values = _values(table, rows, name, "numeric")
+    values = np.where(may_lack & np.isnan(values), 0, values)
+    if len(bad := np.flatnonzero(~((values >= 0) & (values <= 1e100)))):
+        row, value = int(rows[bad[0]]) + 1, "empty" if np.isnan(values[bad[0]]) else f"{values[bad[0]]:g}"
+        detail = f"The amount `{name}` in row {row} is {value}, but must be a number from 0 to 1e100."
+        raise Invalid("invalid_amount", detail, field="amount", row=row)
+    if not values[~may_lack].any():
+        raise Invalid("invalid_amount", f"Every amount in `{name}` is 0. Use another column.", field="amount")
+    return values
+
+
+def _values(table: Table, rows: Array, name: str, kind: Literal["numeric", "date"]) -> Array:
+    cells = take(table[name], rows)
+    values = np.asarray(infer_column(cells, kind).values, np.float64)
+    refuse_unparseable(Column(name=name, type=kind), cells, values, rows, declared=True)
+    return values
