@@ -7,7 +7,7 @@ import numpy as np
 from service.engine.data.sample import Sample, weights_of
 from service.engine.learn.losses import summed_error
 from service.engine.learn.problem import Problem
-from service.engine.tree.impurity import ranked
+from service.engine.tree.estimates import ranked
 from service.engine.tree.predictor import Predictor
 
 _MOST_FEATURES = 50

@@ -14,8 +14,7 @@ from service.engine.learn.losses import node_errors
 from service.engine.learn.problem import Fit, Problem, Report
 from service.engine.model.card import PruningStep, RootSplit, Tuning
 from service.engine.tree.counts import count_rows, recounted
-from service.engine.tree.estimates import estimated, finally_estimated
-from service.engine.tree.impurity import class_impurities, remeasured
+from service.engine.tree.estimates import class_impurities, estimated, finally_estimated, remeasured
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
 

@@ -22,7 +22,7 @@ from service.engine.options import Inherited, TrainOptions
 from service.engine.params import check_params, resolve_params
 from service.engine.report.assess import OutOfFold, assess
 from service.engine.tree.costs import cost_matrix
-from service.engine.tree.impurity import importances
+from service.engine.tree.estimates import importances
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 

@@ -19,8 +19,14 @@ from service.engine.report.assess import assess, training_split
 from service.engine.tree.conditions import cases_of, children_of
 from service.engine.tree.costs import class_weights
 from service.engine.tree.counts import count_rows, recounted
-from service.engine.tree.estimates import against_monotone, directions, finally_estimated
-from service.engine.tree.impurity import class_impurities, importances, remeasured
+from service.engine.tree.estimates import (
+    against_monotone,
+    class_impurities,
+    directions,
+    finally_estimated,
+    importances,
+    remeasured,
+)
 from service.engine.tree.nodes import FRACTIONAL, STOP, Tree
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
