@@ -17,6 +17,3 @@ else:
         from service.engine.learn import training
 
         return getattr(training, name)
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})

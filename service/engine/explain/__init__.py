@@ -1,1 +1,1 @@
-"""Why a model answered as it did: paths, contributions, reasons, warnings, policy and counterfactuals."""
+"""Why a model answered as it did: paths, SHAP values, reasons, warnings, policy and counterfactuals."""

@@ -1,4 +1,4 @@
-"""Everything numeric about a batch of rows, in one compiled pass. One record is a batch of one."""
+"""A model's explainer. One kernel finds a batch's outputs, decisions, warnings, contributions and reasons."""
 
 import json
 from collections.abc import Sequence
@@ -11,19 +11,18 @@ from service.engine.data.column import Column
 from service.engine.data.target import Target
 from service.engine.explain.counterfactual import Counterfactuals
 from service.engine.explain.paths import Paths
-from service.engine.explain.policy import APPROVE, REVIEW, cutoffs, decide, reviews_unfamiliar
+from service.engine.explain.policy import APPROVE, cutoffs, decide, reviews_unfamiliar
 from service.engine.explain.profiles import Profiles
 from service.engine.explain.reasons import (
+    MAX_PLACES,
     NO_REASON,
-    PLACES,
     UNFAMILIAR_INPUT,
-    Grounds,
     Reasons,
-    Trace,
-    blank_trace,
+    ReasonTables,
     choose_reasons,
+    new_trace,
 )
-from service.engine.explain.shap import Tour, Workspace, build_tour, contribute, workspace
+from service.engine.explain.shap import Preorder, preorder_layout, shap_values, workspace
 from service.engine.explain.warnings import Limits, is_all_null, limits_of, mark_guarded, mark_unfamiliar
 from service.engine.jit import Array, Bound, allocating_kernel, in_threads, inlined
 from service.engine.options import Policy
@@ -32,13 +31,15 @@ from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, choo
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 
+_CHUNK_VISITS = 1 << 20  # A thread takes a batch in chunks of a few milliseconds of work.
 
-class Terms(NamedTuple):
-    """What the pass needs of a model besides its trees."""
+
+class ModelTables(NamedTuple):
+    """What the kernel needs of a model besides its trees."""
 
     limits: Limits
-    grounds: Grounds
-    tour: Tour
+    reasons: ReasonTables
+    layout: Preorder
     n_outputs: int
     positive: int  # the class whose probability is the risk; -1 without one
     review: float
@@ -56,13 +57,13 @@ class BatchResult(NamedTuple):
     contributions: Array  # to the risk, the predicted class or the value; no columns unless asked for
     reasons: Array  # positions in `Reasons.codes`, padded with NO_REASON
     amounts: Array  # the reasons' contributions; NaN for a fallback
-    items: Array  # each reason with its place in the list: see `Reasons.stencil`
+    reason_keys: Array  # each reason with its place in the list, as `Reasons.template` takes it
 
 
-def blank_findings(n: int, terms: Terms, max_reasons: int, contributions: bool) -> BatchResult:
-    n_features = len(terms.limits.familiar)
+def _empty_result(n: int, tables: ModelTables, max_reasons: int, contributions: bool) -> BatchResult:
+    n_features = len(tables.limits.familiar)
     return BatchResult(
-        np.zeros((n, terms.n_outputs)),
+        np.zeros((n, tables.n_outputs)),
         np.empty(n, np.int64),
         np.empty(n, np.int64),
         np.zeros((n, n_features + 1), np.bool_),
@@ -74,77 +75,48 @@ def blank_findings(n: int, terms: Terms, max_reasons: int, contributions: bool) 
 
 
 @allocating_kernel
-def examine(packed: Packed, terms: Terms, rows: Array, found: BatchResult) -> None:
-    visits, spare = np.empty(packed.most_visits, VISIT), np.empty(rows.shape[1])
-    work, trace = workspace(packed.depth, rows.shape[1]), blank_trace(rows.shape[1], len(packed.roots))
-    for i in range(len(rows)):
-        forced = _judge(packed, terms, rows[i], visits, found, i)
-        if found.reasons.shape[1] or found.contributions.shape[1]:
-            _account(packed, terms, rows[i], visits, work, trace, spare, found, i, forced)
+def examine(packed: Packed, tables: ModelTables, rows: Array, result: BatchResult) -> None:
+    """Fill `result` for `rows`, which is (rows, inputs)."""
+    n_inputs, visits = rows.shape[1], np.empty(packed.most_visits, VISIT)
+    work, trace = workspace(packed.depth, n_inputs), new_trace(visits, n_inputs, len(packed.roots))
+    spare, most = np.empty(n_inputs), result.reasons.shape[1]
+    for i, row in enumerate(rows):
+        count = int(_predict(packed, tables, row, visits, result, i))  # A forced review is the first reason.
+        output = tables.positive if tables.positive >= 0 else result.labels[i]
+        shap = result.contributions[i] if result.contributions.shape[1] else spare
+        if most or result.contributions.shape[1]:
+            shap_values(packed, tables.layout, output, row, work, shap)
+        if most:
+            trace.reasons[0], trace.amounts[0] = UNFAMILIAR_INPUT, np.nan
+            estimate, is_adverse = result.outputs[i, output], result.decisions[i] != APPROVE
+            count = choose_reasons(
+                packed, tables.reasons, output, estimate, row, shap, trace, count, most, is_adverse
+            )
+        for place in range(most):
+            result.reasons[i, place] = trace.reasons[place] if place < count else NO_REASON
+            result.amounts[i, place] = trace.amounts[place] if place < count else np.nan
+            result.reason_keys[i, place] = result.reasons[i, place] * MAX_PLACES + place
 
 
 @inlined
-def _judge(packed: Packed, terms: Terms, row: Array, visits: Array, found: BatchResult, i: int) -> bool:
+def _predict(
+    packed: Packed, tables: ModelTables, row: Array, visits: Array, result: BatchResult, i: int
+) -> bool:
     """Find a row's outputs, warnings and decision. Return whether a warning forced its review."""
-    outputs, unfamiliar = found.outputs[i], found.unfamiliar[i]
+    outputs, unfamiliar = result.outputs[i], result.unfamiliar[i]
     for tree, root in enumerate(packed.roots):
         count = follow(packed, root, row, visits)
         add_ends(packed, tree, visits, count, outputs)
-        mark_unfamiliar(packed, terms.limits.familiar, visits[:count], row, unfamiliar)
-    mark_guarded(terms.limits, row, unfamiliar)
+        mark_unfamiliar(packed, tables.limits.familiar, visits[:count], row, unfamiliar)
+    mark_guarded(tables.limits, row, unfamiliar)
     unfamiliar[len(row)] = is_all_null(row)
     apply_link(packed, outputs)
-    found.labels[i] = choose(packed.costs, outputs)
-    decision, warned = decide(terms.review, terms.decline, outputs[terms.positive]), False
+    result.labels[i] = choose(packed.costs, outputs)
+    risk, warned = outputs[tables.positive], False
     for flag in unfamiliar:
         warned |= flag
-    forced = decision == APPROVE and warned and terms.reviews_unfamiliar
-    found.decisions[i] = REVIEW if forced else decision
-    return forced
-
-
-@inlined
-def _account(
-    packed: Packed,
-    terms: Terms,
-    row: Array,
-    visits: Array,
-    work: Workspace,
-    trace: Trace,
-    spare: Array,
-    found: BatchResult,
-    i: int,
-    forced: bool,
-) -> None:
-    """Find a row's contributions and reasons."""
-    output = terms.positive if terms.positive >= 0 else found.labels[i]
-    contributions = found.contributions[i] if found.contributions.shape[1] else spare
-    contribute(packed, terms.tour, output, row, work, contributions)
-    most = found.reasons.shape[1]
-    if most == 0:
-        return
-    trace.reasons[0], trace.amounts[0] = UNFAMILIAR_INPUT, np.nan
-    estimate, is_adverse = found.outputs[i, output], found.decisions[i] != APPROVE
-    count = choose_reasons(
-        packed,
-        terms.grounds,
-        output,
-        estimate,
-        row,
-        contributions,
-        visits,
-        trace,
-        int(forced),
-        most,
-        is_adverse,
-    )
-    for place in range(most):
-        found.reasons[i, place] = trace.reasons[place] if place < count else NO_REASON
-        found.amounts[i, place] = trace.amounts[place] if place < count else np.nan
-        found.items[i, place] = found.reasons[i, place] * PLACES + place
-
-
-_BLOCK_NODES = 1 << 20  # A thread's share of a batch: a few milliseconds of work.
+    result.decisions[i] = decide(tables.review, tables.decline, risk, warned and tables.reviews_unfamiliar)
+    return bool(result.decisions[i] != decide(tables.review, tables.decline, risk, False))
 
 
 class Summary(NamedTuple):
@@ -152,11 +124,6 @@ class Summary(NamedTuple):
 
     tree: Tree
     fidelity: float
-
-
-def class_keys(target: Target) -> list[str]:
-    """The classes as keys of a JSON object."""
-    return [label if isinstance(label, str) else json.dumps(label) for label in target.classes]
 
 
 class Explainer:
@@ -169,64 +136,65 @@ class Explainer:
         summary: Summary | None,
         profiles: Profiles,
     ) -> None:
+        self.columns, self.target, self.policy = columns, target, policy
         self.predictor, self.summary = predictor, summary
-        self._columns, self._classes, self._policy = columns, class_keys(target), policy
+        self.class_keys = [label if isinstance(label, str) else json.dumps(label) for label in target.classes]
         packed = predictor.packed
         visits = len(packed.roots) * packed.most_visits, len(packed.nodes)  # without contributions, and with
-        self._blocks = [_BLOCK_NODES // (count + len(columns)) + 1 for count in visits]
+        self._chunk_rows = [_CHUNK_VISITS // (count + len(columns)) + 1 for count in visits]
         self.reasons = Reasons(columns, target, packed, profiles)
-        self._terms = Terms(
+        self._tables = ModelTables(
             limits_of(columns),
-            self.reasons.grounds,
-            build_tour(packed, len(predictor.features)),
+            self.reasons.tables,
+            preorder_layout(packed, len(predictor.features)),
             predictor.n_outputs,
             -1 if target.positive_index is None else target.positive_index,
             *cutoffs(policy),
             reviews_unfamiliar(policy),
         )
-        self._examine = Bound(examine, packed, self._terms)
+        self._examine = Bound(examine, packed, self._tables)
 
     @cached_property
     def paths(self) -> Paths:
-        """Through the model's one tree, or an ensemble's summary tree."""
+        """The paths go through the model's one tree, or through an ensemble's summary tree."""
         if not self.predictor.is_ensemble:
-            return Paths(self.predictor, self._columns, self._classes)
+            return Paths(self.predictor, self.columns, self.class_keys)
         if self.summary is None:
             detail = "This ensemble has no summary tree. Ask for `reasons` or `contributions`."
             raise Invalid("no_summary_tree", detail, field="explain")
-        return Paths(Predictor([self.summary.tree]), self._columns, self._classes)
+        return Paths(Predictor([self.summary.tree]), self.columns, self.class_keys)
 
     @cached_property
     def counterfactuals(self) -> Counterfactuals:
-        if self.predictor.is_ensemble or not self._classes:
+        if self.predictor.is_ensemble or not self.class_keys:
             detail = "A counterfactual needs a single tree that predicts classes. Ask for `reasons`."
-        elif not any(column.mutable for column in self._columns):
+        elif not any(column.mutable for column in self.columns):
             detail = (
                 "A counterfactual needs a feature that it may change. Revise the model with a `mutable` one."
             )
         else:
-            terms = self._terms
+            tables = self._tables
             return Counterfactuals(
                 self.predictor.trees[0],
-                self._columns,
-                self.reasons.grounds,
-                terms.limits,
-                terms.positive,
-                self._policy,
+                self.columns,
+                self.reasons.tables,
+                tables.limits,
+                tables.positive,
+                self.policy,
             )
         raise Invalid("no_counterfactual", detail, field="explain")
 
     def examine(self, rows: Array, max_reasons: int = 0, contributions: bool = False) -> BatchResult:
-        """The figures behind the answers to encoded rows, as arrays."""
-        found = blank_findings(len(rows), self._terms, max_reasons, contributions)
-        size = self._blocks[bool(max_reasons or contributions)]
+        """Return the numbers behind the answers to encoded rows. One record is a batch of one."""
+        result = _empty_result(len(rows), self._tables, max_reasons, contributions)
+        size = self._chunk_rows[bool(max_reasons or contributions)]
 
         def fill(start: int) -> None:
-            part = BatchResult._make(array[start : start + size] for array in found)
+            part = BatchResult._make(array[start : start + size] for array in result)
             self._examine(np.array(rows[start : start + size], float, order="C"), part)
 
         if len(rows) <= size:
-            self._examine(np.array(rows, float, order="C"), found)
+            self._examine(np.array(rows, float, order="C"), result)
         else:
             in_threads(fill, range(0, len(rows), size))
-        return found
+        return result

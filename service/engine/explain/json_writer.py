@@ -1,7 +1,7 @@
 """From records to answers, as JSON text. One record is a batch of one.
 
-Records that take the same turns to the same verdict share one form, which has all of their answers but the
-numbers, the reasons, the counterfactual and the warnings.
+Records with the same paths, prediction, decision and grade share one skeleton, which has all of their answers
+but the numbers, the reasons, the counterfactual and the warnings.
 """
 
 import math
@@ -18,13 +18,13 @@ import numpy as np
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, decode, value_as_read
 from service.engine.data.target import Target
-from service.engine.explain.explainer import BatchResult, Explainer, class_keys
+from service.engine.explain.explainer import BatchResult, Explainer
 from service.engine.explain.paths import MAX_PATHS
 from service.engine.explain.policy import APPROVE, DECISIONS, grade_bands
 from service.engine.explain.profiles import build_profiles
 from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions, Language
-from service.engine.explain.shap import base_of
-from service.engine.explain.templates import SLOT, Filler, Memory, format_of, hole, text_of
+from service.engine.explain.shap import expected_value
+from service.engine.explain.templates import SLOT, BoundedCache, Renderer, format_string, placeholder, to_json
 from service.engine.explain.warnings import warnings_of
 from service.engine.jit import Array
 from service.engine.options import Policy
@@ -34,6 +34,7 @@ from service.errors import WhytreeError
 
 Record = Mapping[str, Any]
 
+_TREE_PARTS, _ENSEMBLE_PARTS = ["rule", "paths", "reasons"], ["reasons"]
 _format, _decision = attrgetter("format"), attrgetter("decision")
 
 
@@ -44,177 +45,166 @@ class JsonAnswer(msgspec.Struct, gc=False):
     decision: str | None
 
 
-class _Manner(NamedTuple):
+class _Request(NamedTuple):
     model: str | None
     parts: frozenset[str]
     n_reasons: int
 
 
-class _Form(NamedTuple):
+class _Skeleton(NamedTuple):
     format: bytes  # with slots for each reason, any counterfactual, and the warnings
     decision: str | None
     cost: int  # in steps
 
 
 class JsonWriter:
-    """A record's figures are its row, its outputs, its reasons' amounts and its contributions."""
+    """The values for a record's placeholders are its row, outputs, reasons' amounts and contributions."""
 
-    def __init__(
-        self, explainer: Explainer, columns: Sequence[Column], target: Target, policy: Policy | None
-    ) -> None:
+    def __init__(self, explainer: Explainer) -> None:
+        columns, target, policy = explainer.columns, explainer.target, explainer.policy
         self._explainer, self._columns, self._target, self._policy = explainer, columns, target, policy
-        self._encoder, self._filler = RecordEncoder(columns), Filler(columns)
-        self._verdicts, predictor = Verdicts(target, policy), explainer.predictor
-        self._default_parts = frozenset(
-            ["reasons"] if predictor.is_ensemble else ["rule", "paths", "reasons"]
-        )
+        self._encoder, self._renderer = RecordEncoder(columns), Renderer(columns)
+        self._grade_bounds, self._grades = grade_bands(policy) if policy else ([], [])
+        self._positive, predictor = target.positive_index, explainer.predictor
+        self._default_parts = frozenset(_ENSEMBLE_PARTS if predictor.is_ensemble else _TREE_PARTS)
         self._first_amount = len(columns) + predictor.n_outputs
-        self._outputs = [hole(figure) for figure in range(len(columns), self._first_amount)]
+        self._outputs = [placeholder(index) for index in range(len(columns), self._first_amount)]
         self._reasons = {
-            language: lru_cache(1 << 14)(partial(explainer.reasons.stencil, self._first_amount, language))
+            language: lru_cache(1 << 14)(partial(explainer.reasons.template, self._first_amount, language))
             for language in get_args(Language)
         }
-        self._contributions = lru_cache(256)(self._contributions_stencil)
-        self._forms: Memory[_Form] = Memory()
+        self._contributions = lru_cache(256)(self._contributions_template)
+        self._skeletons: BoundedCache[_Skeleton] = BoundedCache()
 
     def write(
         self, records: Sequence[Record], options: ExplainOptions, budget: Budget, model: str | None = None
     ) -> list[JsonAnswer | WhytreeError]:
-        """Given the name of the `model`, each answer opens with it."""
+        """Return each record's answer or error. If a `model` name is given, each answer opens with it."""
         parts = self._default_parts if options.explain is True else frozenset(options.explain or ())
         n_reasons = min(options.max_reasons, len(self._columns) + 1) if "reasons" in parts else 0
         rows, errors = self._encoder.encode_all(records, options.absent)
         if errors:
             records = [record for place, record in enumerate(records) if place not in errors]
-        found = self._explainer.examine(rows, n_reasons, "contributions" in parts)
-        forms = self._forms_of(_Manner(model, parts, n_reasons), rows, found, budget)
+        batch = self._explainer.examine(rows, n_reasons, "contributions" in parts)
+        skeletons = self._look_up(_Request(model, parts, n_reasons), rows, batch, budget)
 
         slots: list[Iterable[bytes]]
-        slots = [map(self._reasons[options.language], found.items.ravel().tolist())] * n_reasons
+        slots = [map(self._reasons[options.language], batch.reason_keys.ravel().tolist())] * n_reasons
         if "counterfactual" in parts:
-            slots.append(map(self._counterfactual, records, rows.tolist(), found.labels, repeat(budget)))
-        slots.append(self._warnings(rows, found.unfamiliar))
-        stencils = map(mod, map(_format, forms), zip(*slots, strict=True))
-        figures = np.concatenate((rows, found.outputs, found.amounts, found.contributions), axis=1)
-        texts = self._filler.fill(stencils, figures, records)
-        results: list[JsonAnswer | WhytreeError] = list(map(JsonAnswer, texts, map(_decision, forms)))
+            slots.append(map(self._counterfactual, records, rows.tolist(), batch.labels, repeat(budget)))
+        slots.append(self._warnings(rows, batch.unfamiliar))
+        templates = map(mod, map(_format, skeletons), zip(*slots, strict=True))
+        values = np.concatenate((rows, batch.outputs, batch.amounts, batch.contributions), axis=1)
+        texts = self._renderer.render(templates, values, records)
+        results: list[JsonAnswer | WhytreeError] = list(map(JsonAnswer, texts, map(_decision, skeletons)))
         for place, error in errors.items():
             results.insert(place, error)
         return results
 
-    def _forms_of(self, manner: _Manner, rows: Array, found: BatchResult, budget: Budget) -> list[_Form]:
-        has_way = "rule" in manner.parts or "paths" in manner.parts
-        marks = self._explainer.paths.marks(rows).tolist() if has_way else repeat(0)
-        verdicts = found.labels.tolist(), found.decisions.tolist(), self._verdicts.bands(found)
-        forms: list[_Form] = []
-        for key in zip(marks, repeat(manner), *verdicts, strict=False):
-            if not (form := self._forms.get(key)):
-                form = self._form(rows[len(forms)], *key[1:])
-                self._forms.keep(key, form, len(form.format))
-            budget.spend(form.cost)
-            forms.append(form)
-        return forms
+    def _look_up(self, request: _Request, rows: Array, batch: BatchResult, budget: Budget) -> list[_Skeleton]:
+        has_paths = "rule" in request.parts or "paths" in request.parts
+        hashes = self._explainer.paths.hashes(rows).tolist() if has_paths else repeat(0)
+        verdicts = batch.labels.tolist(), batch.decisions.tolist(), self._bands(batch)
+        skeletons: list[_Skeleton] = []
+        for key in zip(hashes, repeat(request), *verdicts, strict=False):
+            if not (skeleton := self._skeletons.get(key)):
+                skeleton = self._skeleton(rows[len(skeletons)], *key[1:])
+                self._skeletons.put(key, skeleton, len(skeleton.format))
+            budget.spend(skeleton.cost)
+            skeletons.append(skeleton)
+        return skeletons
 
-    def _form(self, row: Array, manner: _Manner, label: int, decision: int, band: int) -> _Form:
-        answer: dict[str, Any] = {"model": manner.model} if manner.model else {}
-        answer |= self._verdicts.of(label, decision, band, self._outputs)
-        output = label if self._target.positive_index is None else self._target.positive_index
-        explanation, cost = self._way(row, manner.parts, output)
-        if "reasons" in manner.parts:
-            explanation["reasons"] = [msgspec.Raw(bytes(SLOT) * manner.n_reasons)]
-        if "contributions" in manner.parts:
-            explanation["contributions"] = self._contributions(output, self._first_amount + manner.n_reasons)
-        if "counterfactual" in manner.parts:
+    def _skeleton(self, row: Array, request: _Request, label: int, decision: int, band: int) -> _Skeleton:
+        answer: dict[str, Any] = {"model": request.model} if request.model else {}
+        answer |= self._verdict(label, decision, band, self._outputs)
+        output = label if self._positive is None else self._positive
+        explanation, cost = self._path_members(row, request.parts, output)
+        if "reasons" in request.parts:
+            explanation["reasons"] = [msgspec.Raw(bytes(SLOT) * request.n_reasons)]
+        if "contributions" in request.parts:
+            explanation["contributions"] = self._contributions(output, self._first_amount + request.n_reasons)
+        if "counterfactual" in request.parts:
             explanation["counterfactual"] = SLOT
         if explanation:
             answer["explanation"] = explanation
-        return _Form(format_of(answer | {"warnings": SLOT}), answer.get("decision"), cost)
+        return _Skeleton(format_string(answer | {"warnings": SLOT}), answer.get("decision"), cost)
 
-    def _way(self, row: Array, parts: frozenset[str], output: int) -> tuple[dict[str, Any], int]:
-        """The members of an explanation that follow from the turns, and their cost."""
-        members: dict[str, Any] = {}
-        if parts.isdisjoint(("rule", "paths")):
-            return members, 0
-        paths, cost = self._explainer.paths, 0
-        way = paths.way(row, MAX_PATHS if "paths" in parts else 1)
-        if "rule" in parts:
-            members["rule"] = paths.rule(way)
-        if "paths" in parts:
-            members["paths"], cost = paths.listed(way, output)
-        if "paths" in parts and way.omitted_weight:
-            members["omitted_weight"] = way.omitted_weight
-        if summary := self._explainer.summary:
-            members.update(approximate=True, fidelity=float(summary.fidelity))
-        return members, cost
-
-    def _contributions_stencil(self, output: int, first_figure: int) -> msgspec.Raw:
-        predictor = self._explainer.predictor
-        is_boosted = predictor.link in ("logit", "softmax")
-        contributions = {
-            "base": base_of(predictor.packed, output),
-            "scale": "log_odds" if is_boosted else "probability" if self._target.classes else "value",
-            "features": {c.name: hole(figure) for figure, c in enumerate(self._columns, first_figure)},
-        }
-        return msgspec.Raw(text_of(contributions))
-
-    def _warnings(self, rows: Array, unfamiliar: Array) -> list[bytes]:
-        texts = [b"[]"] * len(rows)
-        for i in set(unfamiliar.nonzero()[0].tolist()):
-            texts[i] = text_of(warnings_of(self._columns, rows[i], unfamiliar[i]))
-        return texts
-
-    def _counterfactual(self, record: Record, row: list[float], label: int, budget: Budget) -> bytes:
-        def reaches_goal(changed: list[float]) -> bool:
-            found = self._explainer.examine(np.array([changed]))
-            return bool(found.decisions[0] == APPROVE if self._policy else found.labels[0] != label)
-
-        is_advice = bool(self._policy) or label == self._target.positive_index
-        changed = self._explainer.counterfactuals.find(row, reaches_goal, is_advice, budget)
-        if changed is None:
-            return b"null"
-        changes = [
-            {
-                "feature": column.name,
-                "from": value_as_read(column, before, record),
-                "to": decode(column, after),
-            }
-            for column, before, after in zip(self._columns, row, changed, strict=True)
-            if before != after and not math.isnan(before)
-        ]
-        found = self._explainer.examine(np.array([changed]))
-        verdict = self._verdicts.of(found.labels.item(), found.decisions.item(), 0, found.outputs[0].tolist())
-        return text_of(
-            {"changes": changes} | {key: verdict.get(key) for key in ("prediction", "risk", "decision")}
-        )
-
-
-class Verdicts:
-    def __init__(self, target: Target, policy: Policy | None) -> None:
-        self._classes, self._keys, self._positive = target.classes, class_keys(target), target.positive_index
-        self._policy = policy
-        self._bounds, self._grades = grade_bands(policy) if policy else ([], [])
-
-    def bands(self, found: BatchResult) -> Iterable[int]:
-        """How many of the grades' lower bounds each row's risk reaches."""
-        if not self._bounds:
+    def _bands(self, batch: BatchResult) -> Iterable[int]:
+        """Return how many of the grades' lower bounds each row's risk reaches."""
+        if not self._grade_bounds:
             return repeat(0)
-        return map(bisect_right, repeat(self._bounds), found.outputs[:, self._positive].tolist())
+        return map(bisect_right, repeat(self._grade_bounds), batch.outputs[:, self._positive].tolist())
 
-    def of(self, label: int, decision: int, band: int, outputs: Sequence[Any]) -> dict[str, Any]:
-        if not self._classes:
+    def _verdict(self, label: int, decision: int, band: int, outputs: Sequence[Any]) -> dict[str, Any]:
+        """Return the members of an answer that say what the model concluded."""
+        if not self._target.classes:
             return {"prediction": outputs[0]}
-        probabilities = dict(zip(self._keys, outputs, strict=True))
-        verdict: dict[str, Any] = {"prediction": self._classes[label], "probabilities": probabilities}
+        probabilities = dict(zip(self._explainer.class_keys, outputs, strict=True))
+        verdict: dict[str, Any] = {"prediction": self._target.classes[label], "probabilities": probabilities}
         if self._positive is not None:
             verdict["risk"] = outputs[self._positive]
             if self._policy:
                 verdict["decision"] = DECISIONS[decision]
-            if self._bounds:
+            if self._grade_bounds:
                 verdict["grade"] = self._grades[band]
         return verdict
 
+    def _path_members(self, row: Array, parts: frozenset[str], output: int) -> tuple[dict[str, Any], int]:
+        """Return the members of an explanation that follow from the row's paths, and their cost in steps."""
+        members: dict[str, Any] = {}
+        if parts.isdisjoint(("rule", "paths")):
+            return members, 0
+        paths, cost = self._explainer.paths, 0
+        taken = paths.of(row, MAX_PATHS if "paths" in parts else 1)
+        if "rule" in parts:
+            members["rule"] = paths.rule(taken)
+        if "paths" in parts:
+            members["paths"], cost = paths.listed(taken, output)
+        if "paths" in parts and taken.omitted_weight:
+            members["omitted_weight"] = taken.omitted_weight
+        if summary := self._explainer.summary:
+            members.update(approximate=True, fidelity=float(summary.fidelity))
+        return members, cost
+
+    def _contributions_template(self, output: int, first: int) -> msgspec.Raw:
+        predictor = self._explainer.predictor
+        is_boosted = predictor.link in ("logit", "softmax")
+        contributions = {
+            "base": expected_value(predictor.packed, output),
+            "scale": "log_odds" if is_boosted else "probability" if self._target.classes else "value",
+            "features": {c.name: placeholder(index) for index, c in enumerate(self._columns, first)},
+        }
+        return msgspec.Raw(to_json(contributions))
+
+    def _warnings(self, rows: Array, unfamiliar: Array) -> list[bytes]:
+        texts = [b"[]"] * len(rows)
+        for i in set(unfamiliar.nonzero()[0].tolist()):
+            texts[i] = to_json(warnings_of(self._columns, rows[i], unfamiliar[i]))
+        return texts
+
+    def _counterfactual(self, record: Record, row: list[float], label: int, budget: Budget) -> bytes:
+        def is_goal(changed: list[float]) -> bool:
+            batch = self._explainer.examine(np.array([changed]))
+            return bool(batch.decisions[0] == APPROVE if self._policy else batch.labels[0] != label)
+
+        is_advice = bool(self._policy) or label == self._positive
+        changed = self._explainer.counterfactuals.find(row, is_goal, is_advice, budget)
+        if changed is None:
+            return b"null"
+        changes = [
+            {"feature": column.name, "from": value_as_read(column, old, record), "to": decode(column, new)}
+            for column, old, new in zip(self._columns, row, changed, strict=True)
+            if old != new and not math.isnan(old)
+        ]
+        batch = self._explainer.examine(np.array([changed]))
+        verdict = self._verdict(batch.labels.item(), batch.decisions.item(), 0, batch.outputs[0].tolist())
+        return to_json(
+            {"changes": changes} | {key: verdict.get(key) for key in ("prediction", "risk", "decision")}
+        )
+
 
 def warm_up() -> None:
+    """Load or compile the kernels that answers need, on a stump that is built without the learner."""
     nodes, counts = np.zeros(3, NODE), np.array([[1.0, 1.0], [1.0, 0.0], [0.0, 1.0]])
     nodes["first_child"][0], nodes["n_children"][0], nodes["n_tests"][0] = 1, 2, 1
     nodes["samples"] = nodes["weight"] = counts.sum(axis=1)
@@ -224,8 +214,6 @@ def warm_up() -> None:
     target = Target(name="y", task="classification", classes=[0, 1], positive_class=1)
     policy, predictor = Policy(decline=0.5), Predictor([tree])
     profiles = build_profiles(predictor, [column], target)
-    writer = JsonWriter(
-        Explainer([column], target, predictor, policy, None, profiles), [column], target, policy
-    )
+    explainer = Explainer([column], target, predictor, policy, None, profiles)
     options = ExplainOptions(explain=["paths", "reasons", "contributions", "counterfactual"])
-    writer.write([{"x": 1}], options, Budget(MAX_STEPS))
+    JsonWriter(explainer).write([{"x": 1}], options, Budget(MAX_STEPS))

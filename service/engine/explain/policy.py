@@ -1,6 +1,7 @@
 """From a risk to a decision and a grade."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ APPROVE, REVIEW, DECLINE = range(3)
 
 
 def cutoffs(policy: Policy | None) -> tuple[float, float]:
-    """The least risk that is not approved, and the least that is declined."""
+    """Return the least risk that is not approved, and the least that is declined."""
     decline = math.inf if policy is None or policy.decline is None else float(policy.decline)
     return decline if policy is None or policy.review is None else float(policy.review), decline
 
@@ -23,22 +24,22 @@ def reviews_unfamiliar(policy: Policy | None) -> bool:
 
 
 @inlined
-def decide(review: float, decline: float, risk: float) -> int:
-    return DECLINE if risk >= decline else REVIEW if risk >= review else APPROVE
+def decide(review: float, decline: float, risk: Any, must_review: Any) -> Any:
+    """Return a position in `DECISIONS`. `risk` and `must_review` are one row's, or arrays for many rows."""
+    return np.maximum(DECLINE * (risk >= decline), REVIEW * ((risk >= review) | must_review))
 
 
 def decision_of(policy: Policy, risk: float) -> Decision:
-    """The decision on a record that raises no warning."""
-    return DECISIONS[decide(*cutoffs(policy), float(risk))]
+    """Return the decision on a record that raises no warning."""
+    return DECISIONS[int(decide(*cutoffs(policy), risk, False))]
 
 
 def decisions_of(policy: Policy, risks: Array, unfamiliar: Array) -> Array:
-    """Positions in `DECISIONS`. `unfamiliar` has each row's flags for warnings."""
-    by_risk = np.searchsorted(cutoffs(policy), risks, "right")
-    return np.asarray(np.maximum(by_risk, REVIEW * (unfamiliar.any(axis=1) & reviews_unfamiliar(policy))))
+    """Return positions in `DECISIONS`. `unfamiliar` has each row's flags for warnings."""
+    return np.asarray(decide(*cutoffs(policy), risks, unfamiliar.any(axis=1) & reviews_unfamiliar(policy)))
 
 
 def grade_bands(policy: Policy) -> tuple[list[float], list[str | None]]:
-    """Ascending lower bounds, and the grade for each count of bounds reached: none below the first."""
+    """Return the ascending lower bounds, and the grade for each count of bounds reached: None for 0."""
     names = sorted(policy.grades, key=policy.grades.__getitem__)
     return [policy.grades[name] for name in names], [None, *names]

@@ -11,26 +11,26 @@ import numpy as np
 
 from service.engine.data.column import Column
 from service.engine.data.target import Target
-from service.engine.explain.shap import explained, node_means
+from service.engine.explain.shap import node_means, trees_of_output
 from service.engine.jit import Array, inlined, kernel
 from service.engine.options import Direction
 from service.engine.tree.nodes import spans
 from service.engine.tree.packed import Packed
 from service.engine.tree.predictor import Predictor
 
-_MOST_ALTERNATIVES, _MOST_FOR_ENSEMBLES = 101, 8  # Trying one is a walk down each tree that reads it.
+_MOST_ALTERNATIVES, _MOST_FOR_ENSEMBLES = 101, 8  # Trying a value takes a walk down each tree.
 _MONOTONE: dict[str | None, Direction] = {"increasing": "high", "decreasing": "low"}
 
 # A node to visit, and what the path to it says of its parent's feature: the bins that can come this way,
 # and the product of the shares at that feature's splits. `reach` is the product of all the shares.
-_STEP = np.dtype(
+_FRAME = np.dtype(
     [("node", "i8"), ("feature", "i8"), ("low", "i8"), ("high", "i8"), ("cover", "f8"), ("reach", "f8")]
 )
 _BACK = -1  # in place of a node: only restore the feature's state
 
 
 class Profiles(NamedTuple):
-    """Inputs lie end to end. There is one profile, or with more than two classes, one for each class."""
+    """All inputs' bins, end to end. There is one profile, or with over two classes, one for each class."""
 
     bounds: Array  # (bins,) inclusive upper bounds; a category has a bin for each level
     first_bins: Array  # (inputs + 1,)
@@ -39,7 +39,7 @@ class Profiles(NamedTuple):
     first_alternatives: Array  # (inputs + 1,)
 
     def at(self, feature: int, values: Array) -> Array:
-        """(profiles, values)"""
+        """Return the risks at these values of a feature, as (profiles, values)."""
         first, last = self.first_bins[feature : feature + 2]
         return self.risks[:, first + np.searchsorted(self.bounds[first : last - 1], values)]
 
@@ -48,13 +48,13 @@ def build_profiles(predictor: Predictor, columns: Sequence[Column], target: Targ
     packed, bounds = predictor.packed, _bounds(predictor.packed, columns)
     first_bins = np.cumsum([0, *map(len, bounds)])
     outputs = range(len(target.classes)) if len(target.classes) > 2 else [target.positive_index or 0]
-    steps, joined = np.zeros((len(outputs), first_bins[-1] + 1)), np.concatenate(bounds)
-    path = np.zeros(len(columns), _STEP)
+    deltas, joined = np.zeros((len(outputs), first_bins[-1] + 1)), np.concatenate(bounds)
+    path = np.zeros(len(columns), _FRAME)
     path["low"], path["high"], path["cover"] = first_bins[:-1], first_bins[1:], 1
-    stack = np.empty(2 * max(len(tree.nodes) for tree in predictor.trees), _STEP)
-    for output, own in zip(outputs, steps, strict=True):
-        _add_steps(packed, output, node_means(packed, output), joined, first_bins, path, stack, own)
-    profiles = Profiles(joined, first_bins, np.cumsum(steps, axis=1), steps, first_bins)
+    stack = np.empty(2 * max(len(tree.nodes) for tree in predictor.trees), _FRAME)
+    for output, own in zip(outputs, deltas, strict=True):
+        _add_deltas(packed, output, node_means(packed, output), joined, first_bins, path, stack, own)
+    profiles = Profiles(joined, first_bins, np.cumsum(deltas, axis=1), deltas, first_bins)
     most = _MOST_FOR_ENSEMBLES if predictor.is_ensemble else _MOST_ALTERNATIVES
     found = [np.empty((len(outputs), 0))] * len(columns)
     for feature in predictor.features.tolist():
@@ -68,8 +68,8 @@ def build_profiles(predictor: Predictor, columns: Sequence[Column], target: Targ
     )
 
 
-def prevailing(profiles: Profiles, feature: int, column: Column) -> Direction | None:
-    """The end of an ordered input that is riskier on the whole: over the training rows, by rank."""
+def riskier_end(profiles: Profiles, feature: int, column: Column) -> Direction | None:
+    """Return the riskier end of an ordered input, by the rank correlation over the training rows."""
     if column.monotone:
         return _MONOTONE[column.monotone]
     n_bins = profiles.first_bins[feature + 1] - profiles.first_bins[feature]
@@ -83,12 +83,12 @@ def prevailing(profiles: Profiles, feature: int, column: Column) -> Direction | 
 
 
 def direction_of(profiles: Profiles, feature: int, column: Column) -> Direction | None:
-    """What the column's plain `reason` claims of a value."""
-    return (None if column.monotone else column.direction) or prevailing(profiles, feature, column)
+    """Return whether the column's plain `reason` claims that a value is too low or too high."""
+    return (None if column.monotone else column.direction) or riskier_end(profiles, feature, column)
 
 
 def _ordinary_values(column: Column) -> tuple[Array, Array]:
-    """Ascending values that training rows had, and how common each is."""
+    """Return ascending values that training rows had, and how common each is."""
     if column.type == "categorical":
         counts = np.array(column.counts[: len(column.levels)] or [1] * len(column.levels), float)
         return np.flatnonzero(counts).astype(float), counts[counts > 0]
@@ -98,14 +98,14 @@ def _ordinary_values(column: Column) -> tuple[Array, Array]:
 
 
 def _bounds(packed: Packed, columns: Sequence[Column]) -> list[Array]:
-    """For each input, every threshold that a tree has, or every level."""
+    """Return each input's bin bounds: every threshold that a tree has for it, or every level."""
     tests = packed.tests[np.argsort(packed.tests["feature"].astype(np.int16), kind="stable")]
-    n_cuts = np.maximum(tests["n_ranges"] - 1, 0)
-    cuts = packed.cases["value"][spans(tests["first_case"] + tests["n_keys"], n_cuts)]
-    ends = np.cumsum(np.bincount(tests["feature"], n_cuts, len(columns))).astype(int)
+    n_thresholds = np.maximum(tests["n_ranges"] - 1, 0)
+    thresholds = packed.cases["value"][spans(tests["first_case"] + tests["n_keys"], n_thresholds)]
+    ends = np.cumsum(np.bincount(tests["feature"], n_thresholds, len(columns))).astype(int)
     return [
         np.arange(float(len(column.levels))) if column.levels else np.append(np.unique(own), np.inf)
-        for column, own in zip(columns, np.split(cuts, ends[:-1]), strict=True)
+        for column, own in zip(columns, np.split(thresholds, ends[:-1]), strict=True)
     ]
 
 
@@ -119,7 +119,7 @@ def bin_of(bounds: Array, first_bins: Array, feature: int, value: float) -> int:
 
 
 @kernel
-def _add_steps(
+def _add_deltas(
     packed: Packed,
     output: int,
     means: Array,
@@ -127,10 +127,13 @@ def _add_steps(
     first_bins: Array,
     path: Array,
     stack: Array,
-    steps: Array,
+    deltas: Array,
 ) -> None:
-    """Each split moves its bins from its own mean to a child's. `steps` gets the change from bin to bin."""
-    trees, _, scale = explained(packed, output)
+    """Write the profile's change from each bin to the next to `deltas`, which is (bins + 1,).
+
+    Each split moves its bins from its own mean to a child's. `means` is (nodes,), and `path` is (inputs,).
+    """
+    trees, _, scale = trees_of_output(packed, output)
     for tree in trees:
         stack[0], count = path[0], 1
         stack[0].node, stack[0].feature, stack[0].reach = packed.roots[tree], 0, 1.0
@@ -157,7 +160,7 @@ def _add_steps(
                 low, high = max(start if test.n_ranges else end - 1, known.low), min(end, known.high)
                 if low < high:
                     effect = scale * reach / known.cover * (means[child.node] - means[index])
-                    steps[low] += effect
-                    steps[high] -= effect
+                    deltas[low] += effect
+                    deltas[high] -= effect
                     child.low, child.high = min(child.low, low), max(child.high, high)
                 start = end

@@ -16,7 +16,7 @@ def describe(conditions: Conditions, columns: Sequence[Column]) -> str:
 
 
 def comparison(column: Column, low: float, high: float) -> dict[str, Value | None]:
-    """The fields of a step for `low < x <= high`."""
+    """Return the fields of a step for `low < x <= high`."""
     if low == -math.inf and high == math.inf:
         return {"operator": "is present"}
     if low == -math.inf:

@@ -1,4 +1,4 @@
-"""What a caller may ask for, and the types that describe an answer."""
+"""What a caller may ask to have explained, the limit on that work, and the schema of the answer."""
 
 from typing import Annotated, Literal, TypeAlias
 
@@ -13,6 +13,29 @@ Language: TypeAlias = Literal["en", "zh"]
 Decision: TypeAlias = Literal["approve", "review", "decline"]
 Via: TypeAlias = Literal["value", "missing", "special", "unseen", "surrogate", "fractional"]
 Value: TypeAlias = int | float | str
+
+MAX_STEPS = 500_000
+
+
+class Budget:
+    """The steps that one request may still take, along paths or in the search for counterfactuals."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = self.left = limit
+
+    def exhaust(self) -> None:
+        """Stop work that still runs in another thread, at its next step."""
+        self.left = -1
+
+    def spend(self, steps: int) -> None:
+        self.left -= steps
+        if self.left < 0:
+            raise TooLarge(
+                "too_many_steps",
+                f"The answer would take more than {self.limit:,} steps. Send fewer records at a time, "
+                "or leave `paths` and `counterfactual` out of `explain`.",
+                field="explain",
+            )
 
 
 class ExplainOptions(Options):
@@ -105,25 +128,3 @@ class Answer(Options):
     grade: str | None = None
     explanation: Explanation | None = None
     warnings: list[Notice]
-
-
-MAX_STEPS = 500_000
-
-
-class Budget:
-    def __init__(self, limit: int) -> None:
-        self.limit = self.left = limit
-
-    def exhaust(self) -> None:
-        """Work that still runs in another thread stops at its next step."""
-        self.left = -1
-
-    def spend(self, steps: int) -> None:
-        self.left -= steps
-        if self.left < 0:
-            raise TooLarge(
-                "too_many_steps",
-                f"The answer would take more than {self.limit:,} steps. Send fewer records at a time, "
-                "or leave `paths` and `counterfactual` out of `explain`.",
-                field="explain",
-            )

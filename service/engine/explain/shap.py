@@ -1,4 +1,4 @@
-"""Exact path-dependent Shapley values, in one walk of each tree.
+"""Contributions: exact path-dependent SHAP values, in one walk of each tree.
 
 If each feature is known with probability t, a tree's expected output is a polynomial in t, and a feature's
 Shapley value is the integral over t of what knowing it adds. Gauss-Legendre points give that
@@ -16,19 +16,19 @@ from service.engine.tree.nodes import FRACTIONAL
 from service.engine.tree.packed import LOGIT, MEAN, SOFTMAX, Packed
 from service.engine.tree.routing import branch
 
-# A split whose subtrees are being summed. `cover` is its feature's, from before it. `lift` is how much
-# likelier it is to be reached when its parent's feature is known.
+# A stack frame is a split whose subtrees are being summed. `cover` is its feature's cover above the split.
+# `lift` is how much likelier the split is to be reached when its parent's feature is known.
 _FRAME = np.dtype(
     [("cover", "f8"), ("share", "f8"), ("lift", "f8"), ("route", "i4"), ("feature", "i4")], align=True
 )
-# A frame's lanes: the chance to reach it; that its feature is known, given that; the output with the feature
-# unknown; and what knowing it adds.
+# Each frame has four vectors, with a lane for each point: the chance of reaching the split; the chance that
+# its feature is known, once it is reached; its output with the feature unknown; and what knowing it adds.
 _REACH, _KNOWN, _AVERAGE, _GAIN, _SLOTS = range(5)
 _TINY = 1e-300
 
 
-# `position` is among its siblings, and `exits` counts the subtrees that end here. `threshold` is NaN unless
-# the test is a plain cut with the low values first.
+# `position` is a split's place among its siblings, and `exits` counts the subtrees that end with it.
+# `threshold` is NaN unless the test is a single threshold that sends the low values to the first child.
 _SPLIT = np.dtype(
     [
         ("threshold", "f8"),
@@ -37,28 +37,28 @@ _SPLIT = np.dtype(
     ],
     align=True,
 )
-LEAF_MEAN = 2
+_LEAF_MEAN = 2
 
 
-class Tour(NamedTuple):
-    splits: Array
-    firsts: Array  # each tree's first split, and one past the last
-    leaves: (
-        Array  # [output column, split]: the first two children's `leaf_value`, and all children's by share
-    )
+class Preorder(NamedTuple):
+    """The inner nodes, depth first. Each row passes every one, which in this order is one sweep of memory."""
+
+    splits: Array  # (inner nodes,) of `_SPLIT`
+    firsts: Array  # (trees + 1,): each tree's first split
+    leaves: Array  # (output columns, splits, 3): two children's `_leaf_value`, then all children's mean
     points: Array  # rows of LANES points, each followed by a row of their weights over t (1 - t)
 
 
 class Workspace(NamedTuple):
-    frames: Array  # by depth, after one that stands above the root
-    slots: Array
-    sums: Array  # for each feature, by lane
-    covers: Array  # for each feature, the product of the shares at its tests so far; inf off the row's way
+    frames: Array  # (depth + 1,): the first stands above the root
+    slots: Array  # (frames * _SLOTS, LANES)
+    sums: Array  # (features, LANES)
+    covers: Array  # (features,): the product of the shares at its tests so far; inf off the row's path
 
 
 @allocating_kernel
 def workspace(depth: int, n_features: int) -> Workspace:
-    """Lanes start on a cache line: a load that spans two cannot be served from the store before it."""
+    """Align the vectors to cache lines: a load that spans two cannot be forwarded from an earlier store."""
     n_rows = _SLOTS * (depth + 1) + n_features
     spare = np.zeros((n_rows + 1) * LANES)
     start = -np.int64(spare.ctypes.data) % 64 // 8
@@ -68,8 +68,8 @@ def workspace(depth: int, n_features: int) -> Workspace:
 
 
 @inlined
-def explained(packed: Packed, output: int) -> tuple[range, int, float]:
-    """The trees behind an output's score, their column, and what scales their sum."""
+def trees_of_output(packed: Packed, output: int) -> tuple[range, int, float]:
+    """Return the trees that add up to an output's score, their output column, and the scale of their sum."""
     n_trees = len(packed.roots)
     if packed.link == SOFTMAX:
         return range(output, n_trees, len(packed.base)), 0, 1.0
@@ -79,14 +79,17 @@ def explained(packed: Packed, output: int) -> tuple[range, int, float]:
 
 
 @inlined
-def contribute(packed: Packed, tour: Tour, output: int, row: Array, work: Workspace, out: Array) -> None:
-    trees, column, scale = explained(packed, output)
+def shap_values(
+    packed: Packed, layout: Preorder, output: int, row: Array, work: Workspace, out: Array
+) -> None:
+    """Write the contributions of `row` to `out`. Both are (features,)."""
+    trees, column, scale = trees_of_output(packed, output)
     for feature in range(len(row)):
         store(work.sums, feature, spread(0.0))
     for tree in trees:
-        for first in range(0, len(tour.points), 2):
-            store(work.slots, _REACH, load(tour.points, first + 1))
-            _walk(packed, tour, tree, column, load(tour.points, first), row, work)
+        for first in range(0, len(layout.points), 2):
+            store(work.slots, _REACH, load(layout.points, first + 1))
+            _walk(packed, layout, tree, column, load(layout.points, first), row, work)
     for feature in range(len(row)):
         total = 0.0
         for lane in range(LANES):
@@ -95,20 +98,22 @@ def contribute(packed: Packed, tour: Tour, output: int, row: Array, work: Worksp
 
 
 @inlined
-def _walk(packed: Packed, tour: Tour, tree: int, column: int, t: Any, row: Array, work: Workspace) -> None:
-    splits = tour.splits[tour.firsts[tree] : tour.firsts[tree + 1]]
-    leaves, depth = tour.leaves[column, tour.firsts[tree] :], 0
+def _walk(
+    packed: Packed, layout: Preorder, tree: int, column: int, t: Any, row: Array, work: Workspace
+) -> None:
+    splits = layout.splits[layout.firsts[tree] : layout.firsts[tree + 1]]
+    leaves, depth = layout.leaves[column, layout.firsts[tree] :], 0
     for at in range(len(splits)):
         split, value = splits[at], row[np.uint32(splits[at].feature)]
         if (value <= split.threshold) | (value > split.threshold):
             route, feature = int(value > split.threshold), int(split.feature)
-            gain = leaves[at, np.uint32(route)] - leaves[at, LEAF_MEAN]
+            gain = leaves[at, np.uint32(route)] - leaves[at, _LEAF_MEAN]
         else:
-            route, feature, taken = _ask(packed, packed.roots[tree], split.node, column, row)
-            gain = taken - leaves[at, LEAF_MEAN]
+            route, feature, taken = _route(packed, packed.roots[tree], split.node, column, row)
+            gain = taken - leaves[at, _LEAF_MEAN]
         _enter(work, depth, split, route, feature, t)
         depth += 1
-        store(work.slots, depth * _SLOTS + _AVERAGE, spread(leaves[at, LEAF_MEAN]))
+        store(work.slots, depth * _SLOTS + _AVERAGE, spread(leaves[at, _LEAF_MEAN]))
         store(work.slots, depth * _SLOTS + _GAIN, spread(gain))
         for _ in range(split.exits):
             _leave(work, depth)
@@ -116,11 +121,11 @@ def _walk(packed: Packed, tour: Tour, tree: int, column: int, t: Any, row: Array
 
 
 @inlined
-def _ask(packed: Packed, root: int, node: int, column: int, row: Array) -> tuple[int, int, float]:
-    """The route, the feature whose test chose it, and the output if the path ends with it."""
+def _route(packed: Packed, root: int, node: int, column: int, row: Array) -> tuple[int, int, float]:
+    """Return the row's route at any kind of node, the feature that chose it, and the leaf value there."""
     route, _, test = branch(packed.nodes, packed.tests, packed.cases, node, row)
     if route >= 0:
-        value = leaf_value(packed, root, packed.nodes[node].first_child + route, column)
+        value = _leaf_value(packed, root, packed.nodes[node].first_child + route, column)
     else:
         value = packed.output[node, column] - packed.output[root, column]
     return route, packed.tests[test].feature, value
@@ -131,20 +136,15 @@ def _enter(work: Workspace, depth: int, split: Any, route: int, feature: int, t:
     above, frame, at = work.frames[np.uint32(depth)], work.frames[np.uint32(depth + 1)], depth * _SLOTS
     is_taken = above.route == split.position
     if above.route != FRACTIONAL:
-        # Arithmetic, since a branch here cannot be predicted. _TINY keeps inf x 0 out of it.
-        off_way = 0.0 if is_taken else np.inf
-        work.covers[np.uint32(above.feature)] = above.cover * (split.share + _TINY) + off_way
+        # This is arithmetic, since a branch here would be mispredicted. _TINY keeps inf x 0 out of it.
+        off_path = 0.0 if is_taken else np.inf
+        work.covers[np.uint32(above.feature)] = above.cover * (split.share + _TINY) + off_path
     cover, lift = work.covers[np.uint32(feature)], is_taken - split.share
-    frame.cover, frame.share, frame.lift, frame.route, frame.feature = (
-        cover,
-        split.share,
-        lift,
-        route,
-        feature,
-    )
+    frame.cover, frame.share, frame.lift = cover, split.share, lift
+    frame.route, frame.feature = route, feature
     chance = spread(split.share) + load(work.slots, at + _KNOWN) * spread(lift)
     store(work.slots, at + _SLOTS + _REACH, load(work.slots, at + _REACH) * chance)
-    # At a blend it makes no difference whether the feature is known.
+    # Under fractional routing it makes no difference whether the feature is known.
     unknown = (spread(1.0) - t) * spread(np.inf if route == FRACTIONAL else cover)
     store(work.slots, at + _SLOTS + _KNOWN, t / (t + unknown))
 
@@ -163,9 +163,9 @@ def _leave(work: Workspace, depth: int) -> None:
     store(slots, at + _GAIN, load(slots, at + _GAIN) + spread(frame.lift) * value)
 
 
-def base_of(packed: Packed, output: int) -> float:
-    """An output's score when no feature is known: the average over the training rows."""
-    trees, _, scale = explained(packed, output)
+def expected_value(packed: Packed, output: int) -> float:
+    """Return an output's score when no feature is known: the average over the training rows."""
+    trees, _, scale = trees_of_output(packed, output)
     total = float(np.cumsum(node_means(packed, output)[packed.roots[trees]])[-1])
     if packed.link == LOGIT:
         return float(scale * (packed.base[0] + total))
@@ -173,9 +173,9 @@ def base_of(packed: Packed, output: int) -> float:
 
 
 def node_means(packed: Packed, output: int) -> Array:
-    """For each node, the average of the leaves below it."""
+    """Return each node's weighted average of the leaves below it."""
     means = np.empty(len(packed.nodes))
-    _average(packed, explained(packed, output)[1], means)
+    _average(packed, trees_of_output(packed, output)[1], means)
     return means
 
 
@@ -188,64 +188,64 @@ def _average(packed: Packed, column: int, means: Array) -> None:
             means[index] += packed.nodes[child].share * means[child]
 
 
-def build_tour(packed: Packed, n_features: int) -> Tour:
+def preorder_layout(packed: Packed, n_features: int) -> Preorder:
     n_inner = np.count_nonzero(packed.nodes["n_children"])
-    tour = Tour(
+    layout = Preorder(
         np.zeros(n_inner, _SPLIT),
         np.zeros(len(packed.roots) + 1, np.int64),
-        np.zeros((packed.output.shape[1], n_inner, LEAF_MEAN + 1)),
+        np.zeros((packed.output.shape[1], n_inner, _LEAF_MEAN + 1)),
         _quadrature(min(packed.depth, n_features)),
     )
-    _order(packed, tour, np.empty((packed.depth + 1, 2), np.int64))
-    return tour
+    _fill_layout(packed, layout, np.empty((packed.depth + 1, 2), np.int64))
+    return layout
 
 
 def _quadrature(n_players: int) -> Array:
-    """With n points the rule is exact for paths that test up to 2n features."""
+    """Return Gauss-Legendre points and weights. n points are exact for paths that test 2n features."""
     roots, weights = np.polynomial.legendre.leggauss(LANES * max(-(-n_players // (2 * LANES)), 1))
     points, scaled = (1 + roots) / 2, 2 * weights / ((1 + roots) * (1 - roots))
     return np.hstack([points.reshape(-1, LANES), scaled.reshape(-1, LANES)]).reshape(-1, LANES)
 
 
 @kernel
-def _order(packed: Packed, tour: Tour, stack: Array) -> None:
-    """`stack` holds each open node, and how many of its children have been passed."""
+def _fill_layout(packed: Packed, layout: Preorder, stack: Array) -> None:
+    """`stack` is (depth + 1, 2): each open node, and how many of its children have been passed."""
     count = 0
     for tree, root in enumerate(packed.roots):
         node, position, depth = root, 0, 0
         while True:
             if packed.nodes[node].n_children:
-                _describe(packed, tour, root, node, position, count)
+                _add_split(packed, layout, root, node, position, count)
                 stack[depth, 0], stack[depth, 1] = node, 0
                 depth, count = depth + 1, count + 1
             while depth and stack[depth - 1, 1] == packed.nodes[stack[depth - 1, 0]].n_children:
-                tour.splits[count - 1].exits += 1
+                layout.splits[count - 1].exits += 1
                 depth -= 1
             if depth == 0:
                 break
             position = stack[depth - 1, 1]
             node = packed.nodes[stack[depth - 1, 0]].first_child + position
             stack[depth - 1, 1] += 1
-        tour.firsts[tree + 1] = count
+        layout.firsts[tree + 1] = count
 
 
 @inlined
-def _describe(packed: Packed, tour: Tour, root: int, index: int, position: int, at: int) -> None:
-    node, split = packed.nodes[index], tour.splits[at]
+def _add_split(packed: Packed, layout: Preorder, root: int, index: int, position: int, at: int) -> None:
+    node, split = packed.nodes[index], layout.splits[at]
     test, cases = packed.tests[node.first_test], packed.cases[packed.tests[node.first_test].first_case :]
-    is_cut = test.n_keys == 0 and test.n_ranges == 2 and cases[0].child == 0 and cases[1].child == 1
-    split.threshold, split.share = cases[0].value if is_cut else np.nan, node.share
+    is_threshold = test.n_keys == 0 and test.n_ranges == 2 and cases[0].child == 0 and cases[1].child == 1
+    split.threshold, split.share = cases[0].value if is_threshold else np.nan, node.share
     split.node, split.feature, split.position = index, test.feature, position
     for column in range(packed.output.shape[1]):
         for child in range(node.n_children):
-            value = leaf_value(packed, root, node.first_child + child, column)
-            tour.leaves[column, at, LEAF_MEAN] += packed.nodes[node.first_child + child].share * value
-            if child < LEAF_MEAN:
-                tour.leaves[column, at, child] = value
+            value = _leaf_value(packed, root, node.first_child + child, column)
+            layout.leaves[column, at, _LEAF_MEAN] += packed.nodes[node.first_child + child].share * value
+            if child < _LEAF_MEAN:
+                layout.leaves[column, at, child] = value
 
 
 @inlined
-def leaf_value(packed: Packed, root: int, node: int, column: int) -> float:
-    """0 for an inner node. Outputs count from the root's, and so keep their digits where all are near 1e9."""
+def _leaf_value(packed: Packed, root: int, node: int, column: int) -> float:
+    """Return 0 for an inner node. A leaf counts from the root, to keep its digits if all are near 1e9."""
     is_leaf = packed.nodes[node].n_children == 0
     return packed.output[node, column] - packed.output[root, column] if is_leaf else 0.0

@@ -1,7 +1,7 @@
-"""Values that training gives no ground for.
+"""Warnings about values that are unlike those of the training rows.
 
-Most count only where a record's paths meet them. A stated range and a special code that training never saw
-count wherever they are, since the trees cannot have learned to look for them.
+Most values raise one only where a record's paths test them. One outside a stated range, or a special code
+that training never saw, always does, since the trees cannot have learned to look for it.
 """
 
 import math
@@ -18,6 +18,7 @@ from service.engine.tree.packed import Packed, is_special
 from service.engine.tree.routing import VIA_MISSING, VIA_UNSEEN
 
 _RARE = 1 / 200
+_ALL_MISSING = {"code": "all_missing", "feature": None, "detail": "Every input is null."}
 
 
 def is_rarely_null(column: Column) -> bool:
@@ -25,7 +26,7 @@ def is_rarely_null(column: Column) -> bool:
 
 
 def familiar_range(column: Column) -> tuple[float, float]:
-    """The encoded values that raise no warning, special codes aside."""
+    """Return the range of encoded values that raise no warning, special codes aside."""
     if column.type == "categorical":
         return 0, math.inf
     if column.range is not None:
@@ -37,16 +38,16 @@ def familiar_range(column: Column) -> tuple[float, float]:
 
 
 def is_guarded(column: Column) -> bool:
-    """Whether a value can raise a warning off the record's paths."""
+    """Return whether the column can raise a warning even if the record's paths never test it."""
     return bool(column.range or column.unseen_special)
 
 
 class Limits(NamedTuple):
-    familiar: Array  # (inputs, 3): the familiar range, and 1 if a null is a surprise
+    familiar: Array  # (inputs, 3): the familiar range, and 1 if a null raises a warning
     guarded: Array  # the positions of the inputs that are always checked
     stated: Array  # (guarded, 2): the `range`
     special: Array  # (guarded, codes): special codes, padded with NaN
-    unseen: Array
+    unseen: Array  # (guarded, codes): those of the special codes that no training row had
 
 
 def limits_of(columns: Sequence[Column]) -> Limits:
@@ -86,7 +87,7 @@ def mark_guarded(limits: Limits, row: Array, unfamiliar: Array) -> None:
 
 @inlined
 def mark_unfamiliar(packed: Packed, limits: Array, visits: Array, row: Array, unfamiliar: Array) -> None:
-    """Mark the features of the tests that these visits tried, where the row's value is unfamiliar."""
+    """Flag each feature that these visits tested and whose value is unfamiliar. `limits` is (inputs, 3)."""
     for visit in visits:
         node = packed.nodes[visit.node]
         tried_all = visit.via in (VIA_MISSING, VIA_UNSEEN)
@@ -112,25 +113,19 @@ def is_all_null(row: Array) -> bool:
 def warnings_of(columns: Sequence[Column], row: Sequence[float], unfamiliar: Array) -> list[dict[str, Any]]:
     """`unfamiliar` has a flag for each column, and a last one for a record of nulls."""
     return [
-        _about(columns[feature], row[feature]) if feature < len(columns) else _all_missing()
+        _warning(columns[feature], row[feature]) if feature < len(columns) else dict(_ALL_MISSING)
         for feature in unfamiliar.nonzero()[0].tolist()
     ]
 
 
-def _all_missing() -> dict[str, Any]:
-    return {"code": "all_missing", "feature": None, "detail": "Every input is null."}
-
-
-def _about(column: Column, value: float) -> dict[str, Any]:
+def _warning(column: Column, value: float) -> dict[str, Any]:
     if math.isnan(value):
         code, detail = "unexpected_missing", "is null, as it was in fewer than 1 of 200 training rows"
     elif column.type == "categorical" and value == UNSEEN_LEVEL:
         code, detail = "unseen_category", "has a level that was in no training row"
     elif value in column.special:
-        code, detail = (
-            "unseen_special",
-            f"is {decode(column, value)}, a special code that no training row had",
-        )
+        code = "unseen_special"
+        detail = f"is {decode(column, value)}, a special code that no training row had"
     elif column.range is not None:
         low, high = (decode(column, bound) for bound in column.range)
         code, detail = "out_of_range", f"is outside its range of {low} to {high}"

@@ -167,7 +167,7 @@ class Model:
 
     @cached_property
     def _writer(self) -> JsonWriter:
-        return JsonWriter(self.explainer, self.columns, self.target, self.options.policy)
+        return JsonWriter(self.explainer)
 
     def card(self) -> dict[str, Any]:
         trees, summary = self.predictor.trees, self.summary
