@@ -18,7 +18,7 @@ from service.errors import WhytreeError
 from service.jobs.reading import Upload, read_upload
 from service.jobs.training import TrainingPlan
 from service.settings import Settings
-from service.store import aliases, jobs, releases
+from service.store import aliases, jobs, versions
 from service.store.database import Database
 from service.store.refs import LIVE, Alias
 from service.store.releases import Release
@@ -65,7 +65,7 @@ def show(settings: Settings, database: Database, host: str, port: int) -> None:
             _wait_for_job(database, _queue(settings, database))
         with database.read() as connection:
             version = aliases.resolve(connection, MODEL)
-        answer = {"model": str(version), **releases.load(database, version).explain(RECORD)}
+        answer = {"model": str(version), **versions.load(database, version).explain(RECORD)}
     except WhytreeError as error:
         log.warning("The demo cannot be shown: %s", error)
         return
@@ -114,7 +114,7 @@ def _wait_for_server(host: str, port: int) -> None:
 
 
 def _curl(settings: Settings, url: str) -> str:
-    """It names where the key is, and never the key."""
+    """Return a command that names where the key is, and never the key itself."""
     key = (
         "$WHYTREE_ADMIN_KEY"
         if settings.admin_key

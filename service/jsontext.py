@@ -1,9 +1,12 @@
-"""JSON to and from callers."""
+"""JSON to and from callers.
+
+pydantic's reader and writer keep a caller's long integers exact. msgspec is the fast path for a request, and
+holds ready-made fragments of an answer. orjson is only for NumPy arrays, in answers and in the model file.
+"""
 
 from typing import Any
 
 import msgspec
-import orjson
 import pydantic_core
 
 from service.errors import Invalid
@@ -25,7 +28,7 @@ def load_object(text: bytes) -> dict[str, Any]:
 
 
 def load(text: bytes, field: str | None = None) -> Any:
-    """Unlike orjson, it keeps long integers exact, and lets `1e999` reach a check that names its field."""
+    """Unlike msgspec, this lets `1e999` and `NaN` reach a check that names their field."""
     try:
         return pydantic_core.from_json(text.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
@@ -35,7 +38,4 @@ def load(text: bytes, field: str | None = None) -> Any:
 
 
 def dump(value: Any) -> bytes:
-    try:
-        return orjson.dumps(value)
-    except orjson.JSONEncodeError:  # It stops at 64 bits, and a caller's integer may be longer.
-        return pydantic_core.to_json(value)
+    return pydantic_core.to_json(value, inf_nan_mode="null")

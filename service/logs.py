@@ -4,6 +4,7 @@ An exception's message may quote a value, so only its kind and its frames are wr
 a library's message is written without its arguments.
 """
 
+import json
 import logging
 import os
 import re
@@ -14,8 +15,6 @@ from contextvars import ContextVar, copy_context
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
-
-import orjson
 
 from service.errors import WhytreeError
 from service.printable import printable
@@ -31,7 +30,7 @@ _QUOTING = re.compile(r"""[\n(<\[{'"].*""", re.DOTALL)
 
 
 def with_ids(work: Callable[[], Result]) -> Callable[[], Result]:
-    """The same work, which logs under the present request or job in whichever process it runs."""
+    """Wrap `work` so that it logs under the present request or job, in whichever process it runs."""
     return partial(_run_under, request_id.get(), job_id.get(), work)
 
 
@@ -46,7 +45,8 @@ class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line = {"time": moment, "level": record.levelname.lower(), "message": _message(record)}
-        return orjson.dumps({**line, "process": record.process, **_fields(record)}).decode()
+        fields = {**line, "process": record.process, **_fields(record)}
+        return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
 
 
 class TextLines(logging.Formatter):
@@ -68,7 +68,7 @@ def _message(record: logging.LogRecord) -> str:
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
-    """A call adds its own with `extra={"fields": {...}}`."""
+    """Return a line's extra fields. A call adds its own with `extra={"fields": {...}}`."""
     fields = {**getattr(record, "fields", {}), "request_id": request_id.get(), "job_id": job_id.get()}
     if record.exc_info and (error := record.exc_info[1]):
         fields["error"] = _described(error)
@@ -81,7 +81,7 @@ def _fields(record: logging.LogRecord) -> dict[str, Any]:
 
 
 def _described(error: BaseException) -> str:
-    return ", from ".join(f"{type(cause).__name__} {_gist(cause)}".strip() for cause in _chain(error))
+    return ", from ".join(f"{type(cause).__name__} {_safe_detail(cause)}".strip() for cause in _chain(error))
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -92,8 +92,8 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ if error.__suppress_context__ else error.__context__
 
 
-def _gist(error: BaseException) -> str:
-    """The part of an error that cannot come from a caller's data."""
+def _safe_detail(error: BaseException) -> str:
+    """Return the part of an error that cannot come from a caller's data."""
     if isinstance(error, WhytreeError):
         return error.code
     if isinstance(error, OSError) and error.errno:

@@ -2,7 +2,7 @@
 
 
 def printable(text: str) -> str:
-    """Control characters are spelled out."""
+    """Replace control characters with their escapes."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char == "\u3000" else ascii(char)[1:-1] for char in text)

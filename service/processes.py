@@ -21,7 +21,7 @@ def start_logging() -> None:
     logging.raiseExceptions = False  # It would print the arguments of a line that it failed to write.
     for name in logs.TRUSTED:
         logging.getLogger(name).setLevel(logging.INFO)
-    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # Its faults go to the caller.
     sys.excepthook = lambda _, error, __: log.critical("The process failed", exc_info=error)
     threading.excepthook = lambda hook: log.error("A thread failed", exc_info=hook.exc_value)
@@ -30,7 +30,7 @@ def start_logging() -> None:
 
 
 def start_child_logging() -> None:
-    """Also drops what compiled libraries print by themselves: a panic in a file's reader quotes the cell."""
+    """Start logging, and drop what compiled libraries print: a panic in a file's reader quotes the cell."""
     sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     start_logging()
@@ -40,7 +40,7 @@ def _show_warning(message: object, category: type, filename: str, lineno: int, *
     log.warning("%s at %s:%s", category.__name__, filename, lineno)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Java's HttpClient offers HTTP/2 with every request, and uvicorn would warn twice of each offer."""
     return not str(record.msg).startswith(("Unsupported upgrade", "No supported WebSocket"))
 

@@ -17,7 +17,7 @@ from uvicorn.supervisors import Multiprocess
 from service import demo
 from service.jobs.trainer import trainers
 from service.processes import start_logging
-from service.serving import meters
+from service.serving import metrics
 from service.settings import Settings, read_settings
 from service.store import keys
 from service.store.database import Database
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 def serve(host: str, port: int, workers: int, trainer_count: int, with_demo: bool) -> None:
     with (
         _running(trainer_count) as (settings, database, stopping),
-        meters.shared() if workers > 1 else nullcontext(),
+        metrics.shared() if workers > 1 else nullcontext(),
     ):
         _make_first_key(settings, database)
         _allow_many_connections()
@@ -80,7 +80,7 @@ class _ManyProcesses(Multiprocess):
         self.should_exit = stopping
 
     def terminate_all(self) -> None:
-        self.sockets[0].close()  # Or new callers would wait in its backlog, for processes that have left.
+        self.sockets[0].close()  # Otherwise new callers would wait in its backlog, for nobody.
         super().terminate_all()
 
 

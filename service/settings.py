@@ -73,7 +73,7 @@ def variable(setting: str) -> str:
 
 
 def read_settings() -> Settings:
-    """No refusal repeats a value, which may be a secret."""
+    """Read and check the settings. No error repeats a value, which may be a secret."""
     try:
         settings = Settings()
     except ValidationError as error:
@@ -104,7 +104,7 @@ def _misspellings(settings: Settings) -> list[str]:
 
 
 def _contradictions(settings: Settings) -> list[str]:
-    """Among those that were set, since one limit may be lowered alone."""
+    """Compare only limits that were both set, since one may be lowered alone."""
     return [
         f"{variable(inner)} is over {variable(outer)}, which bounds it. Lower the one or raise the other."
         for inner, outer in _NESTED_LIMITS

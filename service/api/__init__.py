@@ -1,1 +1,1 @@
-"""HTTP: the app, its guard, one error mapper, and one router a noun."""
+"""HTTP: the app, its middleware and transport, one error mapper, and the routes."""

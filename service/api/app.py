@@ -1,4 +1,4 @@
-"""The app: its parts, its routers, and what it does at start and stop."""
+"""The app: its state, its routers, and what it does at start and stop."""
 
 import asyncio
 import gc
@@ -39,9 +39,9 @@ from service.errors import Invalid, WhytreeError
 from service.jobs.erasure import keep_erasing
 from service.jobs.readers import Readers
 from service.processes import end_with_parent, start_logging
-from service.serving.answerer import Answerer
-from service.serving.directory import Directory
-from service.serving.meters import Meters
+from service.serving.inference import InferenceService
+from service.serving.metrics import Metrics
+from service.serving.registry import Registry
 from service.settings import MIB, read_settings
 from service.store.database import Database
 
@@ -65,17 +65,17 @@ _SWITCH_SECONDS = 0.0001
 
 
 def create_app() -> ASGIApp:
-    """Called by uvicorn, in each API process."""
+    """uvicorn calls this in each API process."""
     start_logging()
     end_with_parent()
     settings = read_settings()
     database = Database(settings.database_url)
-    directory = Directory(settings, database)
-    answerer = Answerer(settings, database, directory)
-    parts = AppState(settings, database, directory, answerer, Readers(settings), Meters())
+    registry = Registry(settings, database)
+    inference = InferenceService(settings, database, registry)
+    state = AppState(settings, database, registry, inference, Readers(settings), Metrics())
     app = routed()
-    app.state.parts = parts
-    return Middleware(app, parts)
+    app.state.service = state
+    return Middleware(app, state)
 
 
 def routed() -> FastAPI:
@@ -100,24 +100,24 @@ def routed() -> FastAPI:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    parts: AppState = app.state.parts
+    state: AppState = app.state.service
     uploads.remove_abandoned()
-    loops = parts.directory.follow(), parts.meters.share(), keep_erasing(parts.settings, parts.database)
-    chores = list(map(asyncio.create_task, loops))
+    loops = state.registry.follow(), state.metrics.share(), keep_erasing(state.settings, state.database)
+    tasks = list(map(asyncio.create_task, loops))
     try:
         await asyncio.to_thread(warm_up)
-        _calm_the_collector()
+        _tune_gc()
         _keep_freed_memory()
         sys.setswitchinterval(_SWITCH_SECONDS)
         yield
     finally:
-        for chore in chores:
-            chore.cancel()
-        parts.readers.close()
-        parts.database.close()
+        for task in tasks:
+            task.cancel()
+        state.readers.close()
+        state.database.close()
 
 
-def _calm_the_collector() -> None:
+def _tune_gc() -> None:
     """A batch makes many small objects, and each full collection would walk every imported library."""
     gc.freeze()
     gc.set_threshold(50_000)

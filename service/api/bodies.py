@@ -18,11 +18,11 @@ from service.settings import MIB, Settings, variable
 _MOST_OPTIONS = 100_000
 _PIECE_BYTES = MIB // 2
 
-_large_turns = asyncio.Semaphore(4)  # Parsed and answered, a body takes tens of times its size.
+_large_slots = asyncio.Semaphore(4)  # Parsed and answered, a body takes tens of times its size.
 
 
 class LimitedBody:
-    """A body that is refused as soon as it shows itself to be past a setting."""
+    """A body that is refused as soon as it is known to exceed a setting."""
 
     def __init__(self, scope: Scope, receive: Receive, settings: Settings, setting: str) -> None:
         self._receive, self._setting, self._most = receive, setting, getattr(settings, setting)
@@ -32,7 +32,7 @@ class LimitedBody:
                 self._check(int(value))
 
     async def read(self) -> bytes:
-        """All of it. A large one waits on disk until it is whole, and until it is its turn to use memory."""
+        """Return the whole body. A large one waits on disk until it is whole and has a slot in memory."""
         piece = await self.piece()
         if not self._has_more:
             return piece
@@ -40,12 +40,12 @@ class LimitedBody:
             while piece:
                 await asyncio.to_thread(file.write, piece)
                 piece = await self.piece()
-            await _take_turn()
+            await _take_slot()
             file.seek(0)
             return await asyncio.to_thread(file.read)
 
     async def piece(self) -> bytes:
-        """The next part that is worth a trip to another thread. It is empty at the end."""
+        """Return enough of the body to be worth a trip to another thread, or nothing at the end."""
         parts, start = [], self._size
         while self._has_more and self._size - start < _PIECE_BYTES:
             message = await self._receive()
@@ -64,10 +64,10 @@ class LimitedBody:
             raise TooLarge("body_too_large", detail)
 
 
-async def _take_turn() -> None:
-    """It lasts as long as the request's task."""
-    await _large_turns.acquire()
-    cast(asyncio.Task[None], asyncio.current_task()).add_done_callback(lambda _: _large_turns.release())
+async def _take_slot() -> None:
+    """Wait for one of the slots for large bodies, and hold it until the request's task ends."""
+    await _large_slots.acquire()
+    cast(asyncio.Task[None], asyncio.current_task()).add_done_callback(lambda _: _large_slots.release())
 
 
 def check_option_count(options: dict[str, Any]) -> dict[str, Any]:

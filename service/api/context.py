@@ -1,4 +1,4 @@
-"""What routes ask for by annotation: the service's parts, and a caller with a role."""
+"""What routes ask for by annotation: the app's state, and a caller with a role."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 
 from service.jobs.readers import Readers
-from service.serving.answerer import Answerer
-from service.serving.directory import Directory
-from service.serving.meters import Meters
+from service.serving.inference import InferenceService
+from service.serving.metrics import Metrics
+from service.serving.registry import Registry
 from service.settings import Settings
 from service.store.database import Database
 from service.store.keys import Key, Role
@@ -18,10 +18,10 @@ from service.store.keys import Key, Role
 class AppState:
     settings: Settings
     database: Database
-    directory: Directory
-    answerer: Answerer
+    registry: Registry
+    inference: InferenceService
     readers: Readers
-    meters: Meters
+    metrics: Metrics
 
 
 def role(least: Role) -> Any:
@@ -35,12 +35,12 @@ def role(least: Role) -> Any:
     return Depends(caller)
 
 
-async def _parts(request: Request) -> AppState:
-    parts: AppState = request.app.state.parts
-    return parts
+async def _state(request: Request) -> AppState:
+    state: AppState = request.app.state.service
+    return state
 
 
-Service = Annotated[AppState, Depends(_parts)]
+Service = Annotated[AppState, Depends(_state)]
 AnyKey = Annotated[Key, role("predict")]
 TrainKey = Annotated[Key, role("train")]
 AdminKey = Annotated[Key, role("admin")]

@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Middleware:
-    def __init__(self, app: ASGIApp, parts: AppState) -> None:
-        self._app, self._parts = app, parts
+    def __init__(self, app: ASGIApp, state: AppState) -> None:
+        self._app, self._state = app, state
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -42,10 +42,10 @@ class Middleware:
             return
         is_prediction = path == "/predict" and scope["method"] == "POST"
         try:
-            key = scope["state"]["key"] = await self._parts.directory.key(_secret(headers))
+            key = scope["state"]["key"] = await self._state.registry.key(_secret(headers))
             if is_prediction and not scope["query_string"]:
                 # FastAPI's routing and dependencies would cost several times as much as the answer.
-                await _send_json(id, send, await predict.respond(self._parts, key, scope, receive))
+                await _send_json(id, send, await predict.respond(self._state, key, scope, receive))
                 status = 200
             else:
                 _check_address(scope)
@@ -53,7 +53,7 @@ class Middleware:
         except Exception as error:
             status = await _pass_on(problems.response_to(error), id, scope, receive, send)
         route, seconds = "POST /predict" if is_prediction else _route(scope), perf_counter() - started
-        self._parts.meters.count_request(route, status, seconds)
+        self._state.metrics.count_request(route, status, seconds)
         # A line would add a third or more to a prediction's cost, so those that go well are only counted.
         if not is_prediction or status != 200 or seconds > _SLOW_SECONDS:
             _log(scope, route, status, seconds)
@@ -79,7 +79,7 @@ def _request_id(headers: Headers) -> bytes:
 
 
 def _route(scope: Scope) -> str:
-    """Its pattern, never the caller's own text, which would multiply the labels and may hold a reference."""
+    """Return the route's pattern. The caller's own path would multiply labels, and may hold a reference."""
     route = scope.get("route")
     return f"{scope['method']} {route.path}" if route and scope["method"] in route.methods else "other"
 

@@ -18,13 +18,13 @@ _REFUSAL = {"description": "Refused", "content": {MEDIA_TYPE: {"schema": {"$ref"
 
 
 def takes(*contents: Json) -> Json:
-    """A route's `openapi_extra`."""
+    """Return a route's `openapi_extra`, from the bodies that it takes."""
     content = {media_type: body for content in contents for media_type, body in content.items()}
     return {"requestBody": {"required": True, "content": content}}
 
 
 def answers(schemas: dict[str, Json]) -> dict[int | str, Json]:
-    """A route's `responses`, from the schema of each media type."""
+    """Return a route's `responses`, from the schema of each media type."""
     return {200: {"content": {media_type: {"schema": schema} for media_type, schema in schemas.items()}}}
 
 
@@ -45,7 +45,7 @@ def _describe_default(field: Json) -> None:
 
 
 def form_of(*required: str, **optional: str) -> Json:
-    """A multipart `file` beside text fields. The optional ones come with their descriptions."""
+    """Describe a multipart `file` beside text fields. The optional ones come with their descriptions."""
     fields = {name: {"type": "string"} for name in required}
     fields |= {name: {"type": "string", "description": text} for name, text in optional.items()}
     schema = {"type": "object", "properties": {"file": FILE, **fields}, "required": ["file", *required]}

@@ -18,7 +18,7 @@ from service.errors import Invalid, Unavailable, WhytreeError, disk_full
 
 MEDIA_TYPE = "application/problem+json"
 
-# By name, since a failed job's error comes back from the database.
+# Errors are keyed by name, since a failed job's error comes back from the database.
 _STATUS = {
     "Unauthorized": 401,
     "Forbidden": 403,
@@ -76,7 +76,7 @@ async def handle(request: Request, error: Exception) -> Response:
 
 
 def _methods(request: Request) -> set[str]:
-    """Of every route at this path. Starlette names only those of the first."""
+    """Return the methods of every route at this path. Starlette names only those of the first."""
     routes, path = iter_route_contexts(request.app.routes), request.scope["path"]
     return {method for route in routes if route.path_regex.match(path) for method in route.methods or ()}
 

@@ -31,7 +31,7 @@ Folder = Annotated[Path, Depends(_folder, scope="function")]
 
 
 def remove_abandoned() -> None:
-    """Call it at start: a process that was killed leaves its callers' files behind."""
+    """Remove the uploads that a killed process left behind. Call it at start."""
     for folder in Path(gettempdir()).glob(f"{_PREFIX}[0-9]*-*"):
         owner = int(folder.name.removeprefix(_PREFIX).partition("-")[0])
         if owner == os.getpid() or not psutil.pid_exists(owner):  # A container reuses its ids.
@@ -45,14 +45,14 @@ def is_form(request: Request) -> bool:
 async def receive_body(request: Request, settings: Settings, setting: str, folder: Path) -> Upload:
     path = folder / "upload"
     with path.open("wb") as file:
-        await _pour(LimitedBody(request.scope, request.receive, settings, setting), file.write)
+        await _stream_to(LimitedBody(request.scope, request.receive, settings, setting), file.write)
     return Upload(path)
 
 
 async def receive_form(
     request: Request, settings: Settings, folder: Path
 ) -> tuple[dict[str, str], Upload | None]:
-    """The text fields, and the `file`. Starlette's parser would write it where no child could open it."""
+    """Return the text fields and the `file`, which Starlette's parser would hide from child processes."""
     form, boundary = _Form(), parse_options_header(request.headers["content-type"])[1].get(b"boundary")
     config = {
         "UPLOAD_DIR": str(folder),
@@ -62,7 +62,9 @@ async def receive_form(
     }
     try:
         parser = FormParser(_FORM, form.add_field, form.add_file, form.end, boundary, config=config)
-        await _pour(LimitedBody(request.scope, request.receive, settings, "max_upload_bytes"), parser.write)
+        await _stream_to(
+            LimitedBody(request.scope, request.receive, settings, "max_upload_bytes"), parser.write
+        )
     except (FormParserError, UnicodeDecodeError) as error:
         raise Invalid("bad_form", f"The form cannot be read: {error}") from None
     if not form.is_whole:
@@ -102,6 +104,6 @@ def _misplaced_file(field: str) -> Invalid:
     return Invalid("bad_form", detail, field=field)
 
 
-async def _pour(body: LimitedBody, write: Callable[[bytes], object]) -> None:
+async def _stream_to(body: LimitedBody, write: Callable[[bytes], object]) -> None:
     while piece := await body.piece():
         await run_in_threadpool(write, piece)

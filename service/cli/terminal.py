@@ -37,7 +37,7 @@ def say(*parts: object, stderr: bool = False) -> None:
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[str] = ()) -> None:
-    """A column with nothing in it is left out."""
+    """Print a table, leaving out any column with nothing in it."""
     cells = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in rows]
     kept = [at for at in range(len(headings)) if any(row[at] for row in cells)]
     columns = [
@@ -51,7 +51,7 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers
 
 
 def say_json(value: Any) -> None:
-    """Chinese stays readable. What a terminal would act on is escaped, in JSON's own way."""
+    """Print JSON in which Chinese stays readable, and control characters are escaped."""
     written = json.dumps(value, indent=2, ensure_ascii=False)
     print("".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in written))
 

@@ -1,4 +1,4 @@
-"""A tree in the terminal: a row a node, joined by lines, with its figures in columns."""
+"""A tree in the terminal: a row a node, joined by lines, with its statistics in columns."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,21 +13,21 @@ _LEAST_WIDTH = 12
 
 
 def show_tree(rules: list[Rule]) -> None:
-    """The rules come depth first."""
+    """Print a tree from its rules, which must come depth first."""
     parents = {rule.parent for rule in rules}
     cut_off = {rule.node for rule in rules if not rule.is_leaf and rule.node not in parents}
-    figures = [_figures(rule) for rule in rules]
-    room = Console().width - sum(map(_width, _HEADINGS, zip(*figures, strict=True)))
+    cells = [_cells(rule) for rule in rules]
+    room = Console().width - sum(map(_width, _HEADINGS, zip(*cells, strict=True)))
     rows = [
         (node, _branch(rule, *guides, rule.node in cut_off, room), *others)
-        for rule, guides, (node, *others) in zip(rules, _guides(rules), figures, strict=True)
+        for rule, guides, (node, *others) in zip(rules, _guides(rules), cells, strict=True)
     ]
     say_table(["Node", "Rule", *_HEADINGS[1:]], rows, numbers=_HEADINGS[:4])
     if cut_off:
         say(text("… has more nodes below it. --depth shows them.", "dim"))
 
 
-def _figures(rule: Rule) -> list[Text]:
+def _cells(rule: Rule) -> list[Text]:
     return [
         text(rule.node, "dim"),
         text(f"{rule.samples:,.0f}"),
@@ -39,12 +39,12 @@ def _figures(rule: Rule) -> list[Text]:
 
 
 def _width(heading: str, cells: Sequence[Text]) -> int:
-    """With the gap beside it. An empty column is not shown."""
+    """Return a column's width with the gap beside it, or 0 for an empty one, which is not shown."""
     return max(len(heading), *(cell.cell_len for cell in cells)) + 2 if any(cells) else 0
 
 
 def _guides(rules: list[Rule]) -> Iterator[tuple[str, str]]:
-    """What stands before each node's first line, and before its further lines."""
+    """Yield the line art that stands before each node's first line, and before its further lines."""
     last_child = {rule.parent: rule.node for rule in rules}
     trunks: list[str] = []
     for rule in rules:

@@ -7,7 +7,7 @@ from service.cli.terminal import coloured, say, say_table, text
 from service.cli.tree import show_tree
 from service.client.results import Card, Explanation, ModelEntry, Notice, Prediction, Rules
 
-_FIGURES = {"auc": "AUC", "ks": "KS", "accuracy": "accuracy", "rmse": "RMSE", "r2": "R²"}
+_METRICS = {"auc": "AUC", "ks": "KS", "accuracy": "accuracy", "rmse": "RMSE", "r2": "R²"}
 _MEASURED_ON = {
     "validation": "on validation rows",
     "cross_validation": "by cross-validation",
@@ -39,7 +39,7 @@ def show_versions(cards: Iterable[Card]) -> None:
             card.algorithm,
             card.n_leaves,
             _made(card),
-            _figures(card.metrics),
+            _metrics(card.metrics),
         )
         for card in cards
     ]
@@ -55,7 +55,7 @@ def show_card(card: Card, rules: Rules) -> None:
         text(card.model, "bold"), f"{aliases}: {card.algorithm} for {card.target}, {size}, depth {card.depth}"
     )
     if card.metrics:
-        say(_figures(card.metrics))
+        say(_metrics(card.metrics))
     if used := [f"{name} {share:.0%}" for name, share in card.importances.items() if share > 0]:
         say("Importance: ", ", ".join(used[:_MOST_IMPORTANCES]))
     if card.positive_class is not None:
@@ -89,9 +89,11 @@ def _show_explanation(explanation: Explanation) -> None:
     if found := explanation.contributions:
         shares = (f"{name} {value:+.4g}" for name, value in found.features.items() if value)
         say(f"Contributions ({found.scale}): ", ", ".join([f"base {found.base:.4g}", *shares]))
-    if way := explanation.counterfactual:
-        changes = ", ".join(f"{change.feature} from {change.before} to {change.to}" for change in way.changes)
-        say(f"To get {way.decision or way.prediction}: change {changes or 'nothing'}")
+    if counterfactual := explanation.counterfactual:
+        changes = ", ".join(
+            f"{change.feature} from {change.before} to {change.to}" for change in counterfactual.changes
+        )
+        say(f"To get {counterfactual.decision or counterfactual.prediction}: change {changes or 'nothing'}")
     elif "counterfactual" in explanation.model_fields_set:
         say("No change to the mutable inputs would be enough.")
 
@@ -101,15 +103,15 @@ def _show_warnings(notices: list[Notice]) -> None:
         say(text("Warning: ", "yellow"), notice.detail)
 
 
-def _figures(metrics: dict[str, Any] | None) -> str | None:
+def _metrics(metrics: dict[str, Any] | None) -> str | None:
     if metrics is None:
         return None
-    known = {title: metrics[name] for name, title in _FIGURES.items() if metrics.get(name) is not None}
-    figures = ", ".join(
+    known = {title: metrics[name] for name, title in _METRICS.items() if metrics.get(name) is not None}
+    scores = ", ".join(
         f"{title} {value:,.{3 if abs(value) >= 0.01 else 6}f}" for title, value in known.items()
     )
     where = "on the training rows" if metrics["in_sample"] else _MEASURED_ON[metrics["measured_on"]]
-    return f"{figures} {where}"
+    return f"{scores} {where}"
 
 
 def _made(card: Card) -> str:

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, Literal, Self
 from uuid import uuid4
 
 from service.client import results
-from service.client.connection import Connection, Parsed, Patience, error_of
+from service.client.connection import Connection, Parsed, RetryPolicy, error_of
 from service.client.jobs import Running
 from service.client.requests import File, form, given, json_body, path
 from service.client.results import Card, Page, Prediction, Refusal
@@ -26,7 +26,7 @@ class Client:
         self, url: str, key: str, *, timeout: float = 10, slow_timeout: float = 3600, retries: int = 2
     ) -> None:
         self._connection = Connection(url, key)
-        self._quick, self._slow = Patience(timeout, retries), Patience(slow_timeout, retries)
+        self._quick, self._slow = RetryPolicy(timeout, retries), RetryPolicy(slow_timeout, retries)
 
     def __enter__(self) -> Self:
         return self
@@ -69,7 +69,7 @@ class Client:
         return self._listed(Page[results.Decision], "/decisions", **search)
 
     def erase_decisions(self, model: str, until: date | str) -> Running[results.Result]:
-        """All that `model` decided before `until`. The result's `erased` is their number."""
+        """Erase all that `model` decided before `until`. The result's `erased` is their number."""
         return self._start(results.Result, "/decisions", "DELETE", params=_query(model=model, until=until))
 
     def upload(self, file: File, **reading: Any) -> results.Dataset:
@@ -165,7 +165,7 @@ class Client:
             yield from page.items
 
     def _start(self, kind: type[Parsed], route: str, method: str = "POST", **request: Any) -> Running[Parsed]:
-        """Under one Idempotency-Key, the attempts start one job between them."""
+        """Start a job. All attempts share an Idempotency-Key, so that they start only one."""
         request["headers"] = {**request.get("headers", {}), "Idempotency-Key": uuid4().hex}
         job = self._connection.read(results.Job, method, route, self._slow, repeatable=True, **request)
         return Running(self._connection, self._quick, job.id, kind)

@@ -34,14 +34,14 @@ class NoAnswer(Unavailable):
     """With the code `unreachable` the request was never sent. With `no_answer` it may have taken effect."""
 
 
-class Patience(NamedTuple):
+class RetryPolicy(NamedTuple):
     seconds: float  # for all the attempts together
     retries: int
 
 
 class _Attempts:
-    def __init__(self, patience: Patience) -> None:
-        self._deadline, self._retries = time.monotonic() + patience.seconds, patience.retries
+    def __init__(self, policy: RetryPolicy) -> None:
+        self._deadline, self._retries = time.monotonic() + policy.seconds, policy.retries
         self._pause = _FIRST_PAUSE
 
     def timeout(self) -> httpx.Timeout:
@@ -69,21 +69,21 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def read(self, kind: type[Parsed], method: str, path: str, patience: Patience, **request: Any) -> Parsed:
+    def read(self, kind: type[Parsed], method: str, path: str, policy: RetryPolicy, **request: Any) -> Parsed:
         try:
-            return kind.model_validate_json(self.fetch(method, path, patience, **request))
+            return kind.model_validate_json(self.fetch(method, path, policy, **request))
         except ValidationError:  # Its message would quote the answer.
             raise WhytreeError("bad_answer", "The answer is not one of whytree's. Check the URL.") from None
 
-    def fetch(self, method: str, path: str, patience: Patience, **request: Any) -> bytes:
+    def fetch(self, method: str, path: str, policy: RetryPolicy, **request: Any) -> bytes:
         with self._reporting():
-            return self._send(method, path, patience, **request).content
+            return self._send(method, path, policy, **request).content
 
     @contextmanager
-    def stream(self, path: str, patience: Patience, **request: Any) -> Iterator[Iterator[bytes]]:
+    def stream(self, path: str, policy: RetryPolicy, **request: Any) -> Iterator[Iterator[bytes]]:
         with (
             self._reporting(),
-            closing(self._send("GET", path, patience, stream=True, **request)) as response,
+            closing(self._send("GET", path, policy, stream=True, **request)) as response,
         ):
             yield response.iter_bytes()
 
@@ -91,13 +91,13 @@ class Connection:
         self,
         method: str,
         path: str,
-        patience: Patience,
+        policy: RetryPolicy,
         repeatable: bool = False,
         stream: bool = False,
         **request: Any,
     ) -> httpx.Response:
-        """`repeatable` says that a request other than a GET does no harm if it arrives twice."""
-        attempts, repeatable = _Attempts(patience), repeatable or method == "GET"
+        """Send with retries. `repeatable` says that a request other than a GET may safely arrive twice."""
+        attempts, repeatable = _Attempts(policy), repeatable or method == "GET"
         while True:
             built = self._http.build_request(method, path, timeout=attempts.timeout(), **request)
             try:

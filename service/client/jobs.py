@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from typing import Generic
 
-from service.client.connection import Connection, Parsed, Patience, error_of
+from service.client.connection import Connection, Parsed, RetryPolicy, error_of
 from service.client.requests import path
 from service.client.results import Job
 from service.errors import Conflict, WhytreeError
 
 _POLL_SECONDS, _WATCHED_POLL_SECONDS = 5.0, 0.25
-_THROUGH_A_RESTART = Patience(seconds=120, retries=100)
+_THROUGH_A_RESTART = RetryPolicy(seconds=120, retries=100)
 
 
 class StillRunning(WhytreeError):
@@ -19,16 +19,16 @@ class StillRunning(WhytreeError):
 
 
 class Running(Generic[Parsed]):
-    def __init__(self, connection: Connection, patience: Patience, id: str, kind: type[Parsed]) -> None:
+    def __init__(self, connection: Connection, policy: RetryPolicy, id: str, kind: type[Parsed]) -> None:
         self.id = id
-        self._connection, self._patience, self._kind = connection, patience, kind
+        self._connection, self._policy, self._kind = connection, policy, kind
         self._path = path("/jobs/{}", id)
 
     def read(self) -> Job:
-        return self._connection.read(Job, "GET", self._path, self._patience)
+        return self._connection.read(Job, "GET", self._path, self._policy)
 
     def cancel(self) -> Job:
-        return self._connection.read(Job, "POST", f"{self._path}/cancel", self._patience, repeatable=True)
+        return self._connection.read(Job, "POST", f"{self._path}/cancel", self._policy, repeatable=True)
 
     def result(self, timeout: float = math.inf, watch: Callable[[Job], None] | None = None) -> Parsed:
         """Wait for the end, and raise a failed job's error. `watch` sees the job a few times a second."""
@@ -48,9 +48,7 @@ class Running(Generic[Parsed]):
 
     def _poll(self, deadline: float, most_seconds: float) -> Job:
         left = max(deadline - time.monotonic(), 0)
-        patience = _THROUGH_A_RESTART._replace(
-            seconds=min(_THROUGH_A_RESTART.seconds, left + self._patience.seconds)
+        policy = _THROUGH_A_RESTART._replace(
+            seconds=min(_THROUGH_A_RESTART.seconds, left + self._policy.seconds)
         )
-        return self._connection.read(
-            Job, "GET", self._path, patience, params={"wait": min(left, most_seconds)}
-        )
+        return self._connection.read(Job, "GET", self._path, policy, params={"wait": min(left, most_seconds)})

@@ -16,7 +16,7 @@ File = str | PathLike[str] | bytes | BinaryIO
 
 
 def path(template: str, *names: str) -> str:
-    """A name that could lead to another route is refused."""
+    """Put names into a path, refusing any that could lead to another route."""
     for name in names:
         if not name.strip(".") or "/" in name:
             raise Invalid("bad_name", f"{name!r} is not a name or an id.")
@@ -51,7 +51,7 @@ def _json(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """What database drivers and NumPy hand a caller."""
+    """Convert the types that database drivers and NumPy give a caller."""
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, Decimal):

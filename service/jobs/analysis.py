@@ -15,14 +15,14 @@ from service.engine.report.edits import Edit, check_edits, edited
 from service.engine.report.export import Export, ExportOptions, export
 from service.engine.report.rules import Rules, RulesOptions, rules, rules_csv
 from service.jobs.child import Result
-from service.store import datasets, decisions, releases
+from service.store import datasets, decisions, releases, versions
 from service.store.database import Database
 from service.store.decisions import Search
 from service.store.refs import Version
 from service.store.releases import Published, Release
 
 
-class Subject(NamedTuple):
+class StoredModel(NamedTuple):
     database: Database
     version: Version
     model: Model
@@ -49,54 +49,54 @@ class Changes(NamedTuple):
 
 
 def on_stored(database: Database, version: Version, work: Callable[..., Result], *arguments: Any) -> Result:
-    return work(Subject(database, version, releases.load(database, version)), *arguments)
+    return work(StoredModel(database, version, versions.load(database, version)), *arguments)
 
 
-def exported(subject: Subject, options: ExportOptions) -> Export:
-    return export(subject.model, **options.model_dump())
+def exported(stored: StoredModel, options: ExportOptions) -> Export:
+    return export(stored.model, **options.model_dump())
 
 
-def rules_of(subject: Subject, query: RulesQuery) -> Export:
-    frame = None if query.dataset is None else datasets.load(subject.database, query.dataset, "dataset")
-    found = rules(subject.model, query, frame)
+def rules_of(stored: StoredModel, query: RulesQuery) -> Export:
+    frame = None if query.dataset is None else datasets.load(stored.database, query.dataset, "dataset")
+    found = rules(stored.model, query, frame)
     if query.format == "csv":
         return Export(rules_csv(found), "text/csv", "rules.csv")
-    named = VersionRules(**dict(found), model=str(subject.version), next=None)
+    named = VersionRules(**dict(found), model=str(stored.version), next=None)
     return Export(named.model_dump_json().encode(), "application/json", "rules.json")
 
 
-def dataset_drift(subject: Subject, dataset: str) -> VersionDrift:
-    found = drift(subject.model, datasets.load(subject.database, dataset, "dataset"))
-    return VersionDrift(**dict(found), model=str(subject.version))
+def dataset_drift(stored: StoredModel, dataset: str) -> VersionDrift:
+    found = drift(stored.model, datasets.load(stored.database, dataset, "dataset"))
+    return VersionDrift(**dict(found), model=str(stored.version))
 
 
-def decision_drift(subject: Subject, since: float | None, until: float | None, block: int) -> VersionDrift:
-    """Of the whole blocks within the period.
+def decision_drift(stored: StoredModel, since: float | None, until: float | None, block: int) -> VersionDrift:
+    """Measure the drift of the period's decisions, in whole blocks so that no applicant stands out.
 
     Each key's decisions make blocks of their own, or a caller could fill one with records that it knows. They
     are counted from that key's first, so that no two periods differ by less than a block.
     """
-    rows, key_ids = _decided_rows(subject, Search(subject.version, since=since, until=until))
+    rows, key_ids = _decided_rows(stored, Search(stored.version, since=since, until=until))
     is_measured = np.full(len(rows), block == 1)
     if block > 1:
-        earlier = decisions.counts_before(subject.database, subject.version, since)
+        earlier = decisions.counts_before(stored.database, stored.version, since)
         for key_id in set(key_ids):
             own = np.flatnonzero(key_ids == key_id)[-earlier[key_id] % block :]
             is_measured[own[: len(own) // block * block]] = True
-    found = drift_of_rows(subject.model, rows[is_measured])
+    found = drift_of_rows(stored.model, rows[is_measured])
     if left_out := np.count_nonzero(~is_measured):
         detail = (
             f"This key measures each key's decisions in whole blocks of {block}, so that no applicant "
             f"stands out. That leaves out {left_out}, which an admin key would measure."
         )
         found = found.model_copy(update={"detail": detail})
-    return VersionDrift(**dict(found), model=str(subject.version))
+    return VersionDrift(**dict(found), model=str(stored.version))
 
 
-def _decided_rows(subject: Subject, search: Search) -> tuple[Array, Array]:
-    """Encoded, oldest first, and the ids of their keys. An earlier release may have read what this cannot."""
-    encoder, parts, key_ids = RecordEncoder(subject.model.columns), [], []
-    for page in decisions.inputs(subject.database, search):
+def _decided_rows(stored: StoredModel, search: Search) -> tuple[Array, Array]:
+    """Return the encoded inputs, oldest first, and their keys' ids. A row that cannot be read is all inf."""
+    encoder, parts, key_ids = RecordEncoder(stored.model.columns), [], []
+    for page in decisions.inputs(stored.database, search):
         rows, errors = encoder.encode_all([jsontext.load(row.inputs.encode()) for row in page])
         parts.append(np.full((len(page), rows.shape[1]), np.inf))
         parts[-1][np.delete(np.arange(len(page)), list(errors))] = rows
@@ -104,8 +104,8 @@ def _decided_rows(subject: Subject, search: Search) -> tuple[Array, Array]:
     return np.concatenate(parts)[::-1], np.array(key_ids[::-1], object)
 
 
-def revised(subject: Subject, changes: Changes, release: Release) -> Published:
-    database, _, model = subject
+def revised(stored: StoredModel, changes: Changes, release: Release) -> Published:
+    database, _, model = stored
     result = model.revised(**changes.settings)
     if changes.edits:
         check_edits(model, changes.edits)

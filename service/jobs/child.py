@@ -50,7 +50,7 @@ class Child:
         self._process = context.Process(target=_serve, args=(theirs, warm_up), daemon=True)
         self._process.start()
         theirs.close()
-        _give_way(cast(int, self._process.pid))
+        _lower_priority(cast(int, self._process.pid))
         Finalize(self, self._process.kill, exitpriority=0)  # At exit it would get a SIGTERM, and ignore it.
 
     @property
@@ -58,7 +58,7 @@ class Child:
         return self._process.is_alive()
 
     def is_ready(self) -> bool:
-        """Waits a moment for the warm-up to end."""
+        """Return whether the warm-up has ended, after waiting a moment for it."""
         if not self._is_ready and self._pipe.poll(_TICK_SECONDS):
             self._is_ready = self._receive()
         return self._is_ready
@@ -122,8 +122,8 @@ class Child:
             return 0
 
 
-def _give_way(pid: int) -> None:
-    """To predictions, for cores and memory. On Linux a priority is a thread's, so it must precede imports."""
+def _lower_priority(pid: int) -> None:
+    """Yield cores and memory to predictions. Linux sets priority by thread, so this must precede imports."""
     os.setpriority(os.PRIO_PROCESS, pid, os.nice(0) + 10)
     if sys.platform == "linux":
         with suppress(OSError):  # Some sandboxes forbid it.

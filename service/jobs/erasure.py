@@ -60,7 +60,7 @@ async def keep_erasing(settings: Settings, database: Database) -> None:
 
 
 async def _erase_before(database: Database, moment: float) -> None:
-    """A page at a time, so that a server which is told to stop need not wait for the rest."""
+    """Erase a page at a time, so that a server which is told to stop need not wait for the rest."""
     counts, erased = decisions.erase_matching(database, Search(until=moment)), 0
     while (count := await asyncio.to_thread(next, counts, None)) is not None:
         erased += count

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from service.engine.report.evaluate import Comparison, EvaluateOptions, Evaluation, evaluate
 from service.jobs.child import report
-from service.store import datasets, releases
+from service.store import datasets, versions
 from service.store.database import Database, Row
 from service.store.leases import Commit
 from service.store.refs import Version
@@ -32,8 +32,8 @@ class Evaluated(Evaluation):
 def evaluate_dataset(database: Database, job: Row) -> Iterator[Commit]:
     plan = EvaluationPlan.model_validate(job.request)
     report(0, "reading")
-    model = releases.load(database, plan.version)
-    other = plan.against and releases.load(database, plan.against)
+    model = versions.load(database, plan.version)
+    other = plan.against and versions.load(database, plan.against)
     found = evaluate(model, datasets.load(database, job.dataset), plan.options, other, report)
     against = found.against and NamedComparison(**dict(found.against), model=str(plan.against))
     result = Evaluated(**{**dict(found), "against": against}, model=str(plan.version))

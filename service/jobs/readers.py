@@ -11,31 +11,31 @@ from service import logs
 from service.engine.files.reading import ReadOptions
 from service.errors import Unavailable
 from service.jobs.child import Child, Progress, Result
-from service.jobs.reading import Table, Upload, read_upload, split_rows, warm_up
+from service.jobs.reading import ParsedUpload, Upload, read_upload, split_rows, warm_up
 from service.settings import Settings
 
 
 class Readers:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        # A queue each, so that a run of large uploads holds up no report, nor the reverse.
+        # Each has its own queue, so that a run of large uploads holds up no report, nor the reverse.
         self._uploads = ThreadPoolExecutor(settings.readers, thread_name_prefix="upload")
         self._reports = ThreadPoolExecutor(settings.readers, thread_name_prefix="report")
         self._idle = [Child(settings, warm_up)]
         self._is_closed = False
 
-    async def read(self, upload: Upload, options: ReadOptions) -> Table:
-        return await self.take_in(read_upload, upload, options, self._settings)
+    async def read(self, upload: Upload, options: ReadOptions) -> ParsedUpload:
+        return await self.call_on_upload(read_upload, upload, options, self._settings)
 
     async def split(self, body: Path) -> tuple[dict[str, Any], Upload | None]:
-        return await self.take_in(split_rows, body, self._settings.max_body_bytes)
+        return await self.call_on_upload(split_rows, body, self._settings.max_body_bytes)
 
-    def take_in(self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
-        """Work on an upload."""
+    def call_on_upload(self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
+        """Run a function in a child, by way of the queue for uploads."""
         return self._submit(self._uploads, partial(function, *arguments))
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> asyncio.Future[Result]:
-        """Work on what is stored."""
+        """Run a function in a child, by way of the queue for work on stored data."""
         return self._submit(self._reports, partial(function, *arguments))
 
     def close(self) -> None:

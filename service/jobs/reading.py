@@ -1,4 +1,4 @@
-"""Uploads are parsed in child processes, where a huge or malformed file cannot harm the API."""
+"""Uploaded tables and models are parsed in child processes, where a bad file cannot harm the API."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -9,15 +9,20 @@ from typing import Any, NamedTuple
 
 import pydantic_core
 import sqlalchemy as sa
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from service import jsontext
 from service.engine.data.profile import Profile, profile
 from service.engine.files.reading import Limits, Reading, ReadOptions, read_table
+from service.engine.model import Model
+from service.engine.model.format import outline
+from service.engine.options import parse
 from service.errors import Invalid, TooLarge
 from service.settings import Settings
-from service.store import blobs, datasets
+from service.store import blobs, datasets, releases
 from service.store.database import Database, Row
+from service.store.releases import Published, Release
+from service.store.versions import Source
 
 
 class Upload(NamedTuple):
@@ -36,7 +41,7 @@ class Description(Profile):
     reading: Reading
 
 
-class Table(NamedTuple):
+class ParsedUpload(NamedTuple):
     """An upload that has been read, and is ready to be stored."""
 
     path: Path
@@ -44,7 +49,7 @@ class Table(NamedTuple):
 
     @contextmanager
     def staged(self, database: Database, by: str) -> Iterator[Callable[[sa.Connection], Row]]:
-        """Gives the function that makes it a dataset, within a transaction. Without that, nothing stays."""
+        """Give a function that adds it as a dataset, within a transaction. Otherwise nothing is kept."""
         description = self.description.model_dump(mode="json")
         with self.path.open("rb") as file, blobs.staged(database, file) as blob_id:
             yield lambda connection: datasets.add(connection, blob_id, description, by)
@@ -58,10 +63,10 @@ def warm_up() -> None:
     profile(read_table(b"a,b\n1,x\n")[0])
 
 
-def read_upload(upload: Upload, options: ReadOptions, settings: Settings) -> Table:
+def read_upload(upload: Upload, options: ReadOptions, settings: Settings) -> ParsedUpload:
     limits = Limits(settings.max_upload_bytes, settings.max_columns)
     size, data = upload.path.stat().st_size, upload.path.read_bytes()
-    upload.path.unlink()  # Or the system would write it to disk while the database needs the disk.
+    upload.path.unlink()  # Otherwise the system would write it to disk while the database needs the disk.
     with ThreadPoolExecutor(1) as thread:  # Decoding leaves a core idle.
         digest = thread.submit(hashlib.sha256, data)
         frame, reading = read_table(data, options, limits)
@@ -76,11 +81,11 @@ def read_upload(upload: Upload, options: ReadOptions, settings: Settings) -> Tab
     path = upload.path.with_name("table")
     with path.open("wb") as file:
         datasets.write_frame(frame, file)
-    return Table(path, description)
+    return ParsedUpload(path, description)
 
 
 def split_rows(path: Path, most_bytes: int) -> tuple[dict[str, Any], Upload | None]:
-    """A JSON body without its `rows`, and those as a file."""
+    """Return a JSON body without its `rows`, and those as a file."""
     body = jsontext.load_object(path.read_bytes())
     rows = body.pop("rows", None)
     if len(jsontext.dump(body)) > most_bytes:
@@ -90,5 +95,17 @@ def split_rows(path: Path, most_bytes: int) -> tuple[dict[str, Any], Upload | No
         return body, None
     if not isinstance(rows, list):
         raise Invalid("invalid_option", "`rows` must be a list, with an object for each row.", field="rows")
-    path.write_bytes(pydantic_core.to_json(rows))  # orjson would turn an infinite number into a missing one.
+    path.write_bytes(pydantic_core.to_json(rows))  # `jsontext.dump` would turn an infinity into a null.
     return body, Upload(path)
+
+
+class _Export(BaseModel):
+    lineage: Source | None = None
+
+
+def import_export(database: Database, upload: Upload, release: Release) -> Published:
+    file = upload.path.read_bytes()
+    model = Model.from_json(file)
+    source = parse(_Export, outline(file)).model_dump(mode="json")["lineage"]
+    lineage = {"origin": "imported", "file_sha256": upload.sha256(), "imported_from": source}
+    return releases.publish(database, model, release, lineage)

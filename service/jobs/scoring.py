@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from service.engine.report.score import ScoreOptions, score, write_scores
 from service.jobs.child import report
-from service.store import blobs, datasets, leases, outputs, releases
+from service.store import blobs, datasets, leases, outputs, versions
 from service.store.database import Database, Row
 from service.store.leases import Commit
 from service.store.refs import Version
@@ -41,7 +41,7 @@ class Scored(BaseModel):
 def score_dataset(database: Database, job: Row) -> Iterator[Commit]:
     plan = ScoringPlan.model_validate(job.request)
     report(0, "reading")
-    model, frame = releases.load(database, plan.version), datasets.load(database, job.dataset)
+    model, frame = versions.load(database, plan.version), datasets.load(database, job.dataset)
     batches = score(
         model, frame, plan.options, lambda done, stage: report(_READ + done * (_SCORED - _READ), stage)
     )

@@ -3,19 +3,29 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
 from service import engine, logs
 from service.errors import Unavailable, WhytreeError
-from service.jobs import news
+from service.jobs import events
 from service.jobs.child import Child, Progress, died
-from service.jobs.kinds import perform
+from service.jobs.erasure import erase_decisions
+from service.jobs.evaluation import evaluate_dataset
+from service.jobs.scoring import score_dataset
+from service.jobs.training import train
 from service.settings import Settings
 from service.store import blobs, leases
 from service.store.database import Database, Row
 
+# Each kind of job does its work on entry, and on exit drops whatever it staged that was not committed.
+KINDS: dict[str, Callable[[Database, Row], AbstractContextManager[leases.Commit]]] = {
+    "train": train,
+    "evaluate": evaluate_dataset,
+    "score": score_dataset,
+    "erase": erase_decisions,
+}
 _POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 0.5
 _RECOVER_SECONDS = 1
@@ -24,9 +34,14 @@ _RETRY_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
+def perform(database: Database, job: Row) -> None:
+    with KINDS[job.kind](database, job) as commit, database.write() as connection:
+        leases.succeed(connection, job, commit(connection))
+
+
 @contextmanager
 def trainers(settings: Settings, database: Database, count: int) -> Iterator[threading.Event]:
-    """On leaving, or as soon as the event is set, running jobs go back to the queue."""
+    """Run trainers. On leaving, or as soon as the event is set, their jobs go back to the queue."""
     stopping = threading.Event()
     threads = [Trainer(settings, database, stopping) for _ in range(count)]
     for thread in threads:
@@ -44,7 +59,7 @@ class Trainer(threading.Thread):
         super().__init__(name="trainer")
         self._settings, self._database, self._stopping = settings, database, stopping
         # Hours of work must not be lost because they end during an outage.
-        self._childs_database = Database(settings.database_url, patience=settings.max_outage_seconds)
+        self._child_database = Database(settings.database_url, outage_seconds=settings.max_outage_seconds)
         self._child = Child(settings, _warm_up)
         self._recover_due = 0.0
 
@@ -68,11 +83,11 @@ class Trainer(threading.Thread):
             return
         if time.monotonic() > self._recover_due:
             self._recover()
-        news.job_queued.clear()
+        events.job_queued.clear()
         if job := self._claim():
             self._supervise(job)
         else:
-            news.job_queued.wait(_POLL_SECONDS)
+            events.job_queued.wait(_POLL_SECONDS)
 
     def _recover(self) -> None:
         """Clear up after processes that died."""
@@ -96,7 +111,7 @@ class Trainer(threading.Thread):
         logs.job_id.set(job.id)
         heartbeat = _Heartbeat(self._database, job, self._settings.lease_seconds, self._stopping)
         try:
-            self._child.call(logs.with_ids(partial(perform, self._childs_database, job)), heartbeat)
+            self._child.call(logs.with_ids(partial(perform, self._child_database, job)), heartbeat)
         except WhytreeError as error:
             log.info("The job stopped: %s", error)
             self._settle(job, error)
@@ -104,16 +119,16 @@ class Trainer(threading.Thread):
         else:
             log.info("The job succeeded")
         finally:
-            news.tell_end(job.id)
+            events.notify_end(job.id)
             logs.job_id.set(None)
 
     def _settle(self, job: Row, error: WhytreeError) -> None:
-        """It outwaits an outage: left to lapse, the job would pass for a crash and be run again."""
+        """Store the failure, waiting out any outage: a lapsed lease would pass for a crash and be rerun."""
         while True:
             with suppress(Unavailable), self._database.write() as connection:
                 # Each of these does nothing if the lease is lost.
                 if self._stopping.is_set():
-                    leases.hand_back(connection, job)
+                    leases.requeue(connection, job)
                 elif isinstance(error, Unavailable) and error.code != "disk_full":
                     leases.retry(connection, job, error)
                 else:

@@ -10,7 +10,7 @@ from service.engine.options import Inherited, TrainOptions
 from service.jobs.child import report
 from service.store import datasets, leases, releases
 from service.store.database import Database, Row
-from service.store.jobs import Work
+from service.store.jobs import JobSpec
 from service.store.leases import Commit
 from service.store.releases import Release
 
@@ -27,9 +27,9 @@ class TrainingPlan(BaseModel):
     def validation_dataset(self) -> str | None:
         return self.options.holdout.dataset
 
-    def work(self, dataset: str) -> Work:
+    def work(self, dataset: str) -> JobSpec:
         request = self.model_dump(mode="json", exclude_unset=True)
-        return Work("train", request, self.release.by, dataset, self.validation_dataset)
+        return JobSpec("train", request, self.release.by, dataset, self.validation_dataset)
 
 
 @contextmanager

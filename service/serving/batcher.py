@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from service.engine.explain.schemas import Budget
 from service.serving.cache import Loaded
-from service.serving.questions import Question, Record, Result
+from service.serving.request import PredictRequest, Record, Result
 
 
-class _Group(NamedTuple):
+class _Batch(NamedTuple):
     loaded: Loaded
-    question: Question
+    request: PredictRequest
     records: list[Record]
     futures: list[asyncio.Future[Result]]
 
@@ -22,25 +22,25 @@ class _Group(NamedTuple):
 class Batcher:
     def __init__(self, max_steps: int) -> None:
         self._max_steps = max_steps
-        self._groups: dict[Hashable, _Group] = {}
+        self._batches: dict[Hashable, _Batch] = {}
 
-    def answer(self, loaded: Loaded, question: Question, record: Record) -> asyncio.Future[Result]:
-        loop, likeness = asyncio.get_running_loop(), (loaded.version, question.manner())
-        if not (group := self._groups.get(likeness)):
-            group = self._groups[likeness] = _Group(loaded, question, [], [])
-            loop.call_soon(lambda: self._settle(self._groups.pop(likeness)))
-        group.records.append(record)
-        group.futures.append(loop.create_future())
-        return group.futures[-1]
+    def answer(self, loaded: Loaded, request: PredictRequest, record: Record) -> asyncio.Future[Result]:
+        loop, batch_key = asyncio.get_running_loop(), (loaded.version, request.options_key())
+        if not (batch := self._batches.get(batch_key)):
+            batch = self._batches[batch_key] = _Batch(loaded, request, [], [])
+            loop.call_soon(lambda: self._settle(self._batches.pop(batch_key)))
+        batch.records.append(record)
+        batch.futures.append(loop.create_future())
+        return batch.futures[-1]
 
-    def _settle(self, group: _Group) -> None:
-        loaded, question, records, futures = group
+    def _settle(self, batch: _Batch) -> None:
+        loaded, request, records, futures = batch
         try:
-            results = loaded.answer(records, question, Budget(self._max_steps))
+            results = loaded.answer(records, request, Budget(self._max_steps))
         except Exception as error:
             if len(records) > 1:  # The fault may be one caller's, or of all their steps together.
                 for record, future in zip(records, futures, strict=True):
-                    self._settle(_Group(loaded, question, [record], [future]))
+                    self._settle(_Batch(loaded, request, [record], [future]))
             elif not futures[0].cancelled():
                 futures[0].set_exception(error)
             return

@@ -1,24 +1,37 @@
-"""Loaded versions. They never change, so the least recently used only make room.
+"""The cache of loaded versions. They never change, so one is evicted only to make room.
 
 A version grows as it answers, since it keeps the texts that it has written. So it is measured again each time
 the number of its records has doubled.
 """
 
 import asyncio
+import gc
+import sys
 from collections import OrderedDict
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import final
+
+import msgspec
+import numpy as np
+from numba.core.dispatcher import Dispatcher
 
 from service.engine.explain.schemas import Budget
 from service.engine.model import Model
 from service.errors import TooLarge
-from service.serving.footprint import footprint
-from service.serving.questions import Question, Record, Result
+from service.serving.request import PredictRequest, Record, Result
 from service.store import versions
 from service.store.database import Database
 from service.store.refs import Version
 
-MAX_LEVEL_LENGTH = 1000  # Of a level that training never saw. Each step that tests it repeats it.
+MAX_LEVEL_LENGTH = 1000  # A level that training never saw is repeated by each step that tests it.
 _MOST_UNMEASURED = 1_000_000  # records
+_SHARED = (
+    type,
+    ModuleType,
+    FunctionType,
+    BuiltinFunctionType,
+    Dispatcher,
+)  # These lead to the whole program.
 
 
 @final
@@ -32,15 +45,15 @@ class Loaded:
         self.size = footprint(model)
         self.n_answered, self.measure_at = 0, 1
 
-    def visits(self, question: Question) -> int:
-        """The most nodes that one record's answer reads."""
-        return self.model.n_nodes if question.reads_every_node else self.routing_visits
+    def visits(self, request: PredictRequest) -> int:
+        """Return the most nodes that one record's answer reads."""
+        return self.model.n_nodes if request.reads_every_node else self.routing_visits
 
-    def answer(self, records: list[Record], question: Question, budget: Budget) -> list[Result]:
+    def answer(self, records: list[Record], request: PredictRequest, budget: Budget) -> list[Result]:
         errors = self._long_values(records)
         if errors:
             records = [record for place, record in enumerate(records) if place not in errors]
-        results = self.model.write(records, question, budget, str(self.version))
+        results = self.model.write(records, request, budget, str(self.version))
         for place in sorted(errors):
             results.insert(place, errors[place])
         return results
@@ -101,4 +114,18 @@ class ModelCache:
             size -= self._loaded.popitem(last=False)[1].size
 
     def _read(self, version: Version) -> Loaded:
-        return Loaded(version, Model.from_json(versions.read_file(self._database, version)))
+        return Loaded(version, versions.load(self._database, version))
+
+
+def footprint(root: object) -> int:
+    """Return the bytes that an object holds, with all that it refers to. Each takes about a microsecond."""
+    seen: dict[int, object] = {}  # It keeps each one alive, so that no other takes its id meanwhile.
+    size, waiting = 0, [root]
+    while waiting:
+        item = waiting.pop()
+        if id(item) in seen or isinstance(item, _SHARED):
+            continue
+        seen[id(item)] = item
+        size += sys.getsizeof(item) + (len(item) if type(item) is msgspec.Raw else 0)
+        waiting += [item.base] if type(item) is np.ndarray else gc.get_referents(item)
+    return size

@@ -25,7 +25,7 @@ class Recorder:
         self._writer: asyncio.Task[None] | None = None
 
     def record(self, new: list[Decision]) -> asyncio.Future[Held]:
-        """What holds each of their slots, once that is durable."""
+        """The future gives the decision that holds each of their slots, once that is durable."""
         request = _Request(new, asyncio.get_running_loop().create_future())
         self._waiting.append(request)
         self._writer = self._writer or asyncio.create_task(self._write_all())

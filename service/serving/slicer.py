@@ -7,19 +7,23 @@ them, so a small one overtakes a large one, and a caller who leaves takes the re
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
+from itertools import count
+from queue import PriorityQueue
+from typing import Any, TypeVar
 
 from service.engine.explain.json_writer import JsonAnswer
 from service.engine.explain.schemas import Budget
 from service.engine.jit import thread_count
 from service.errors import Invalid, TooLarge
 from service.serving.cache import Loaded
-from service.serving.questions import Question, Record, Result
-from service.serving.scheduler import Scheduler
+from service.serving.request import PredictRequest, Record, Result
 from service.settings import MIB, Settings
 
-Departure = Callable[[], Awaitable[object]]  # It returns once the caller has gone.
+Outcome = TypeVar("Outcome")
+Disconnect = Callable[[], Awaitable[object]]  # It returns once the caller has gone.
 
 # Work is measured in visits to a node, which take about 10 ns each.
 LIGHT_VISITS = 50_000  # These take about as long as handing the work to a thread.
@@ -30,47 +34,74 @@ _FEW_RECORDS, _FEW_VALUES = 16, 1000
 _LARGE_BYTES, _LARGE_ANSWERS = 8 * MIB, 4
 
 
+class Scheduler:
+    """A pool of threads that takes the most urgent work first."""
+
+    def __init__(self, n_threads: int, name: str) -> None:
+        self.n_threads = n_threads
+        self._threads = ThreadPoolExecutor(n_threads, thread_name_prefix=name)
+        self._waiting: PriorityQueue[tuple[int, int, Future[Any], Callable[[], Any]]] = PriorityQueue()
+        self._arrivals = count()
+
+    def submit(self, priority: int, work: Callable[[], Outcome]) -> asyncio.Future[Outcome]:
+        """The lowest `priority` goes first. Work that is cancelled while it waits never runs."""
+        future: Future[Outcome] = Future()
+        self._waiting.put((priority, next(self._arrivals), future, work))
+        self._threads.submit(self._run_next)
+        return asyncio.wrap_future(future)
+
+    def _run_next(self) -> None:
+        *_, future, work = self._waiting.get()
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+
 class Slicer:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._cores = Scheduler(thread_count(), "slice")
         # One search for a counterfactual can take seconds, so searches wait only for each other.
         self._searches = Scheduler(2, "search")
-        self._large_turns = asyncio.Semaphore(_LARGE_ANSWERS)
+        self._large_slots = asyncio.Semaphore(_LARGE_ANSWERS)
 
     async def answer(
-        self, loaded: Loaded, question: Question, records: list[Record], departure: Departure
+        self, loaded: Loaded, request: PredictRequest, records: list[Record], disconnect: Disconnect
     ) -> list[Result]:
-        visits, budget = loaded.visits(question), Budget(self._settings.max_steps)
+        visits, budget = loaded.visits(request), Budget(self._settings.max_steps)
         self._check_work(len(records), visits)
         in_loops = visits + _ROUTING_COST * loaded.routing_visits
-        in_python = _RECORD_COST + _INPUT_COST * len(loaded.inputs) + _SEARCH_COST * question.searches
-        cost, work = in_loops + in_python, partial(loaded.answer, question=question, budget=budget)
-        if cost * len(records) <= _SLICE_COST and not question.searches:
+        in_python = _RECORD_COST + _INPUT_COST * len(loaded.inputs) + _SEARCH_COST * request.searches
+        cost, work = in_loops + in_python, partial(loaded.answer, request=request, budget=budget)
+        if cost * len(records) <= _SLICE_COST and not request.searches:
             # It waits for no other request's slice.
             is_tiny = in_loops * len(records) <= LIGHT_VISITS and _has_few_values(records)
             results = work(records) if is_tiny else await asyncio.to_thread(work, records)
             self._check_size(_size_of(results))
             return results
-        scheduler = self._searches if question.searches else self._cores
+        scheduler = self._searches if request.searches else self._cores
         # With two slices queued for each thread, none turns to another request for want of this one's next.
         # Python's share of the work gains nothing from threads, and they would keep its lock from others.
         ahead = 2 * scheduler.n_threads if in_loops > 2 * in_python else 1
         try:
-            return await _unless(departure, self._gather(_slices(scheduler, work, records, cost, ahead)))
+            return await _until_disconnect(
+                disconnect, self._gather(_slices(scheduler, work, records, cost, ahead))
+            )
         finally:
             budget.exhaust()
 
     async def _gather(self, slices: AsyncGenerator[list[Result], None]) -> list[Result]:
         """A small request can have a large answer, so only a few of those are made at a time."""
         results, size = [], 0
-        async with aclosing(slices), AsyncExitStack() as turn:
+        async with aclosing(slices), AsyncExitStack() as slot:
             async for part in slices:
                 results += part
                 before, size = size, size + _size_of(part)
                 self._check_size(size)
                 if before <= _LARGE_BYTES < size:
-                    await turn.enter_async_context(self._large_turns)
+                    await slot.enter_async_context(self._large_slots)
         return results
 
     def _check_work(self, n_records: int, visits: int) -> None:
@@ -98,7 +129,7 @@ async def _slices(
     cost: int,
     ahead: int,
 ) -> AsyncGenerator[list[Result], None]:
-    """In order. A slice's priority is the work that its request has had before it."""
+    """Yield each slice's results in order. Its priority is the work that its request has had before it."""
     size = max(_SLICE_COST // cost, 1)
     queued: deque[asyncio.Future[list[Result]]] = deque()
     try:
@@ -113,8 +144,8 @@ async def _slices(
             future.cancel()
 
 
-async def _unless(departure: Departure, work: Awaitable[list[Result]]) -> list[Result]:
-    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(departure())
+async def _until_disconnect(disconnect: Disconnect, work: Awaitable[list[Result]]) -> list[Result]:
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(disconnect())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():

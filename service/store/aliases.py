@@ -9,7 +9,7 @@ from service.errors import NotFound
 from service.store import epoch, versions
 from service.store.database import Database, Row, now
 from service.store.ids import new_id
-from service.store.pages import Rows, Span, page
+from service.store.pages import PageSpec, Rows, page
 from service.store.refs import Alias, Ref, Version
 from service.store.tables import aliases, moves
 
@@ -27,7 +27,7 @@ def find(connection: sa.Connection, alias: Alias) -> Version | None:
 
 
 def last_left(connection: sa.Connection, alias: Alias) -> Version | None:
-    """The version that the alias pointed at before it last changed."""
+    """Return the version that the alias pointed at before it last changed."""
     changes = sa.select(moves.c.previous).filter_by(**alias._asdict())
     changes = changes.where(moves.c.previous.is_distinct_from(moves.c.version))
     number = connection.scalar(changes.order_by(moves.c.id.desc()).limit(1))
@@ -73,6 +73,6 @@ def remove(database: Database, alias: Alias, by: str) -> None:
         point(connection, alias, None, Move(by))
 
 
-def history(connection: sa.Connection, name: str, span: Span) -> Rows:
+def history(connection: sa.Connection, name: str, paging: PageSpec) -> Rows:
     versions.check_model(connection, name)
-    return page(connection, moves.select(), moves.c.id, span, {"name": name})
+    return page(connection, moves.select(), moves.c.id, paging, {"name": name})

@@ -37,7 +37,7 @@ def keep(connection: sa.Connection, id: str) -> None:
 
 
 def release(connection: sa.Connection, id: str) -> None:
-    """Leave it to the next `sweep`."""
+    """Mark the blob for the next `sweep` to erase."""
     connection.execute(blobs.update().where(blobs.c.id == id).values(expires_at=0))
 
 
@@ -45,7 +45,7 @@ def release(connection: sa.Connection, id: str) -> None:
 def erasing(database: Database) -> Iterator[sa.Connection]:
     """A transaction that leaves no copy of the rows that it deleted, nor of the blobs that it released.
 
-    That goes even if it finds nothing to delete, since an earlier attempt may have stopped after its commit.
+    It sweeps even if it finds nothing to delete, since an earlier attempt may have stopped after its commit.
     """
     absence = None
     try:

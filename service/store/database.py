@@ -28,36 +28,40 @@ _HOSTS = re.compile(r"(postgres[^:]*://(?:[^:/]*(?::[^@]*)?@)?)([^/?@]*,[^/?@]*)
 
 
 class Database:
-    def __init__(self, url: str, patience: float = 0) -> None:
-        """With `patience`, it waits that many seconds for a database that is down before it gives up."""
-        self._url, self._patience, address = url, patience, _parse(url)
+    def __init__(self, url: str, outage_seconds: float = 0) -> None:
+        """It waits for up to `outage_seconds` for a database that is down."""
+        self._url, self._outage_seconds, address = url, outage_seconds, _parse(url)
         self.is_sqlite = address.drivername == "sqlite"
-        self._backend = _backend_for(address, patience)
+        self._backend = _backend_for(address, outage_seconds)
         self._bulk = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Sent to a child process, it becomes that process's own pool of connections."""
-        return _opened, (self._url, self._patience)
+        return _opened, (self._url, self._outage_seconds)
 
     @contextmanager
     def read(self, seconds: float = WAIT_SECONDS) -> Iterator[sa.Connection]:
-        """No transaction: each statement sees what is committed by then, and holds no lock afterwards.
+        """Connect without a transaction: each statement sees what is committed, and holds no lock after.
 
         A server has `seconds` to answer each statement.
         """
-        with self._faults_named(), self._backend.connection(seconds) as connection:
+        with self._translating_errors(), self._backend.connection(seconds) as connection:
             yield connection
 
     @contextmanager
     def write(self, seconds: float = WAIT_SECONDS) -> Iterator[sa.Connection]:
-        """One transaction, durable when the block ends. Keep it short: SQLite has one writer at a time."""
-        with self._faults_named(), self._backend.transaction(seconds) as connection:
+        """Open a transaction that is durable when the block ends. Keep it short: SQLite has one writer."""
+        with self._translating_errors(), self._backend.transaction(seconds) as connection:
             yield connection
 
     @contextmanager
     def write_bulk(self) -> Iterator[sa.Connection]:
-        """A large transaction, durable with the next `write`. They take turns, to crowd out no other."""
-        with self._bulk, self._faults_named(), self._backend.bulk_transaction(WAIT_SECONDS) as connection:
+        """Open a large transaction, durable with the next `write`. One runs at a time, to spare others."""
+        with (
+            self._bulk,
+            self._translating_errors(),
+            self._backend.bulk_transaction(WAIT_SECONDS) as connection,
+        ):
             yield connection
 
     def check_suitable(self) -> None:
@@ -69,33 +73,33 @@ class Database:
 
         A reader can prevent that. Unless it `waits`, it then leaves the work to a later call.
         """
-        with self._faults_named():
+        with self._translating_errors():
             self._backend.scrub(waits)
 
     def shrink(self, size: int) -> None:
         """Give back the space of chunks of `size` bytes that have just been deleted."""
-        with self._faults_named():
+        with self._translating_errors():
             self._backend.shrink(size)
 
     def compact(self) -> None:
         """Write the database afresh, where that holds up other writers only briefly."""
-        with self._faults_named():
+        with self._translating_errors():
             self._backend.compact()
 
     def allow_shrinking(self) -> None:
-        with self._faults_named():
+        with self._translating_errors():
             self._backend.allow_shrinking()
 
     def close(self) -> None:
         self._backend.engine.dispose()
 
     @contextmanager
-    def _faults_named(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             cause = error.orig if isinstance(error, exc.DBAPIError) else error
-            if not isinstance(cause, (exc.TimeoutError, *self._backend.PASSING_FAULTS)):
+            if not isinstance(cause, (exc.TimeoutError, *self._backend.TRANSIENT_ERRORS)):
                 raise
             if self._backend.is_disk_full(cause):
                 raise disk_full() from cause
@@ -104,27 +108,27 @@ class Database:
 
 
 @cache
-def _opened(url: str, patience: float) -> Database:
-    return Database(url, patience)
+def _opened(url: str, outage_seconds: float) -> Database:
+    return Database(url, outage_seconds)
 
 
-def _backend_for(address: sa.URL, patience: float) -> "Sqlite | Postgres":
+def _backend_for(address: sa.URL, outage_seconds: float) -> "Sqlite | Postgres":
     if address.drivername == "sqlite":
-        return Sqlite(address, patience, **_OPTIONS)
+        return Sqlite(address, outage_seconds, **_OPTIONS)
     from service.store.postgres import Postgres  # Its driver takes a tenth of a second to import.
 
-    return Postgres(address, patience, **_OPTIONS)
+    return Postgres(address, outage_seconds, **_OPTIONS)
 
 
 def now(connection: sa.Connection) -> sa.ColumnElement[float]:
-    """The database's clock, on which all machines agree."""
+    """Return the database's clock, on which all machines agree."""
     if connection.dialect.name == "sqlite":
         return sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
     return sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
 
 
 def upsert(connection: sa.Connection, table: sa.Table) -> "sqlite.Insert | postgresql.Insert":
-    """An INSERT that can take an ON CONFLICT clause."""
+    """Return an INSERT that can take an ON CONFLICT clause."""
     if connection.dialect.name == "sqlite":
         return sqlite.insert(table)
     from sqlalchemy.dialects import postgresql

@@ -10,12 +10,12 @@ from service.errors import Conflict, NotFound
 from service.store import blobs, jobs, outputs
 from service.store.database import Database, Row, now
 from service.store.ids import new_id
-from service.store.pages import Rows, Span, page
+from service.store.pages import PageSpec, Rows, page
 from service.store.tables import datasets
 
 
 def write_frame(frame: pl.DataFrame, target: BinaryIO) -> None:
-    """The content of a dataset's blob. With one row group, each column reads back as one array."""
+    """Write a dataset's blob. With one row group, each column reads back as one array."""
     frame.write_parquet(
         target, compression="lz4", statistics=False, row_group_size=frame.height, data_page_size=65_000
     )
@@ -46,13 +46,13 @@ def get(connection: sa.Connection, id: str, field: str | None = None) -> Row:
 
 
 def find(connection: sa.Connection, id: str | None) -> Row | None:
-    """Nobody can delete it until the caller's transaction ends."""
+    """Return the dataset, which nobody can then delete until the caller's transaction ends."""
     query = datasets.select().where(datasets.c.id == id).with_for_update(read=True)
     return connection.execute(query).first() if id and id.isalnum() else None  # No NUL to Postgres.
 
 
-def newest(connection: sa.Connection, span: Span) -> Rows:
-    return page(connection, datasets.select(), datasets.c.id, span)
+def newest(connection: sa.Connection, paging: PageSpec) -> Rows:
+    return page(connection, datasets.select(), datasets.c.id, paging)
 
 
 def erase(database: Database, id: str) -> None:

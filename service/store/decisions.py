@@ -13,7 +13,7 @@ from service.errors import NotFound
 from service.store import blobs
 from service.store.database import LONG_SECONDS, Database, Row, upsert
 from service.store.ids import first_id_at
-from service.store.pages import Query, Rows, Span, narrowed, page
+from service.store.pages import PageSpec, Query, Rows, narrowed, page
 from service.store.refs import Alias, Ref, Version
 from service.store.tables import decisions, erased_counts, versions
 
@@ -25,7 +25,7 @@ _DECISIONS = ("approve", "review", "decline", None)  # All that the column can h
 
 
 class Slot(NamedTuple):
-    """What at most one decision can have."""
+    """A decision's unique key: the caller's reference, and the model as the request named it."""
 
     reference: str
     asked: str
@@ -97,8 +97,8 @@ def not_found() -> NotFound:
     return NotFound("decision_not_found", "No decision that this key may read has that id.")
 
 
-def newest(connection: sa.Connection, search: Search, span: Span) -> Rows:
-    return _page(connection, _WHOLE, search, span)
+def newest(connection: sa.Connection, search: Search, paging: PageSpec) -> Rows:
+    return _page(connection, _WHOLE, search, paging)
 
 
 def count(database: Database, search: Search) -> int:
@@ -108,7 +108,7 @@ def count(database: Database, search: Search) -> int:
 
 
 def counts_before(database: Database, version: Version, moment: float | None) -> Counter[str]:
-    """By key id: the version's decisions before that moment, with those that were erased in bulk."""
+    """Count the version's decisions before that moment by key id, with those that were erased in bulk."""
     erased = sa.select(erased_counts.c.key_id, erased_counts.c.total).filter_by(**version._asdict())
     kept = _matching(Search(version, until=moment or 0), ["key_id"])
     query = erased.union_all(sa.select(kept.c.key_id, sa.func.count()).group_by(kept.c.key_id))
@@ -120,25 +120,25 @@ def counts_before(database: Database, version: Version, moment: float | None) ->
 
 
 def inputs(database: Database, search: Search) -> Iterator[Sequence[Row]]:
-    """Each one's `key_id` and `inputs`."""
+    """Yield pages of the matching decisions' `key_id` and `inputs`."""
     query = sa.select(decisions.c.id, decisions.c.key_id, decisions.c.inputs)
     return pages(database, search, _INPUTS_PAGE, query)
 
 
 def pages(database: Database, search: Search, size: int, query: Query = _WHOLE) -> Iterator[Sequence[Row]]:
-    """Newest first. One page or more, with no transaction open in between."""
-    span = Span(size)
+    """Yield at least one page, newest first, with no transaction open in between."""
+    paging = PageSpec(size)
     while True:
         with database.read() as connection:
-            rows = _page(connection, query, search, span)
+            rows = _page(connection, query, search, paging)
         yield rows.items
         if rows.next is None:
             return
-        span = span._replace(cursor=rows.next)
+        paging = paging._replace(cursor=rows.next)
 
 
 def input_names(connection: sa.Connection, search: Search) -> list[str]:
-    """Of every version that made one of these decisions."""
+    """Return the input names of every version that made one of these decisions."""
     makers = _matching(search, ["name", "number"]).select().distinct()
     made = sa.tuple_(*versions.primary_key).in_(makers)
     cards = connection.scalars(sa.select(versions.c.card).where(made).order_by(*versions.primary_key))
@@ -152,7 +152,7 @@ def erase(database: Database, id: str) -> None:
 
 
 def erase_matching(database: Database, search: Search) -> Iterator[int]:
-    """Gives the number erased from each page. Recording goes on between pages. Scrub afterwards."""
+    """Yield the number erased from each page. Recording goes on between pages. Scrub afterwards."""
     for rows in pages(database, search, _ERASED_PAGE, sa.select(decisions.c.id)):
         if rows:
             with database.write() as connection:
@@ -171,8 +171,10 @@ def _delete(connection: sa.Connection, ids: list[str]) -> int:
 
 
 def _insert(connection: sa.Connection, new: Sequence[Decision]) -> dict[Slot, Decision]:
-    """Those that were inserted, if that is all of them. One statement, written by hand and with no result to
-    fetch: each call into the driver has to win Python's lock back from the event loop."""
+    """Return the decisions by slot if all were inserted, and otherwise nothing.
+
+    The SQL is plain text with no result to fetch, since each call into the driver has to win the GIL back.
+    """
     rows = sorted(new, key=_SLOT)  # With one order for all writers, two cannot deadlock.
     inserted = 0
     for start in range(0, len(rows), _LOOKUP_SIZE):
@@ -187,18 +189,18 @@ def _statement(connection: sa.Connection, rows: Sequence[Decision]) -> tuple[str
     return _INSERT.format(_UNNESTED), tuple(map(list, zip(*rows, strict=True)))
 
 
-def _page(connection: sa.Connection, query: Query, search: Search, span: Span) -> Rows:
-    found = _matching(search, ["id"], span)
-    ids = narrowed(found.select(), found.c.id, Span(span.limit))
-    return page(connection, query.where(decisions.c.id.in_(ids)), decisions.c.id, Span(span.limit))
+def _page(connection: sa.Connection, query: Query, search: Search, paging: PageSpec) -> Rows:
+    found = _matching(search, ["id"], paging)
+    ids = narrowed(found.select(), found.c.id, PageSpec(paging.limit))
+    return page(connection, query.where(decisions.c.id.in_(ids)), decisions.c.id, PageSpec(paging.limit))
 
 
-def _matching(search: Search, names: Sequence[str], span: Span | None = None) -> sa.Subquery:
-    """These columns of the decisions that match. With `span`, of little more than that page.
+def _matching(search: Search, names: Sequence[str], paging: PageSpec | None = None) -> sa.Subquery:
+    """Select these columns of the decisions that match. `paging` limits them to about that page.
 
     One index serves a search both with and without `decision`: without, it is read once for each.
     """
-    equal, cursor = _model_columns(search.model), span.cursor if span else None
+    equal, cursor = _model_columns(search.model), paging.cursor if paging else None
     if search.reference is not None:
         # A reference has a few decisions at most. Found apart, they tempt no planner to another index.
         few = decisions.select().filter_by(reference=search.reference).cte().prefix_with("MATERIALIZED")
@@ -206,14 +208,14 @@ def _matching(search: Search, names: Sequence[str], span: Span | None = None) ->
         return _during(few, names, search, cursor).filter_by(**equal).subquery()
     query = _during(decisions, names, search, cursor)
     runs = (
-        narrowed(query, decisions.c.id, span and Span(span.limit), equal | {"decision": decision})
+        narrowed(query, decisions.c.id, paging and PageSpec(paging.limit), equal | {"decision": decision})
         for decision in ([search.decision] if search.decision else _DECISIONS)
     )
     return sa.union_all(*(run.subquery().select() for run in runs)).subquery()
 
 
 def _model_columns(model: Ref | str | None) -> dict[str, Any]:
-    """In the order of their index."""
+    """Return the columns to match, in the order of their index."""
     if isinstance(model, Version):
         return {"number": model.number, "name": model.name}
     if isinstance(model, Alias):

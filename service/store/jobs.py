@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from service.errors import Busy, Conflict, Invalid, NotFound
 from service.store.database import Row, now, upsert
 from service.store.ids import new_id
-from service.store.pages import Rows, Span, page
+from service.store.pages import PageSpec, Rows, page
 from service.store.tables import jobs
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -17,7 +17,7 @@ _RETRY_SECONDS = 24 * 3600
 _QUOTING_NOTHING = ("train", "score")  # The kinds whose result holds no cell.
 
 
-class Work(NamedTuple):
+class JobSpec(NamedTuple):
     kind: str
     request: dict[str, Any]
     created_by: str
@@ -25,15 +25,15 @@ class Work(NamedTuple):
     validation_dataset: str | None = None
 
 
-class Retry(NamedTuple):
+class Idempotency(NamedTuple):
     """What makes a repeated request the same one: who sent it where under which key, and what it said."""
 
     retry_key: str
     fingerprint: str
 
 
-def add(connection: sa.Connection, work: Work, retry: Retry | None = None) -> tuple[Row, bool]:
-    """The job, and whether it is new: `retry` may already have one."""
+def add(connection: sa.Connection, work: JobSpec, idempotency: Idempotency | None = None) -> tuple[Row, bool]:
+    """Return the job, and whether it is new: `idempotency` may already have one."""
     values = {
         "id": new_id(),
         "status": "queued",
@@ -42,23 +42,23 @@ def add(connection: sa.Connection, work: Work, retry: Retry | None = None) -> tu
         "attempt": 0,
         "crashes": 0,
     }
-    if retry:
-        lapsed = jobs.update().where(jobs.c.retry_key == retry.retry_key, ~_is_recent(connection))
+    if idempotency:
+        lapsed = jobs.update().where(jobs.c.retry_key == idempotency.retry_key, ~_is_recent(connection))
         connection.execute(lapsed.values(retry_key=None))
-        values |= retry._asdict()
+        values |= idempotency._asdict()
     insert = upsert(connection, jobs).values(**values, **work._asdict(), created_at=now(connection))
     # An update that changes nothing makes the statement return the holder of the key.
     insert = insert.on_conflict_do_update(index_elements=["retry_key"], set_={"retry_key": jobs.c.retry_key})
     job = connection.execute(insert.returning(jobs)).one()
-    if retry:
-        _check_same(job, retry)
+    if idempotency:
+        _check_same(job, idempotency)
     return job, job.id == values["id"]
 
 
-def first_of(connection: sa.Connection, retry: Retry) -> Row | None:
-    query = jobs.select().where(jobs.c.retry_key == retry.retry_key, _is_recent(connection))
+def first_of(connection: sa.Connection, idempotency: Idempotency) -> Row | None:
+    query = jobs.select().where(jobs.c.retry_key == idempotency.retry_key, _is_recent(connection))
     if job := connection.execute(query).first():
-        _check_same(job, retry)
+        _check_same(job, idempotency)
     return job
 
 
@@ -69,7 +69,7 @@ def check_room(connection: sa.Connection, most: int) -> None:
 
 
 def backlog(connection: sa.Connection) -> tuple[int, int, float]:
-    """How many jobs are queued, how many are running, and the age of the oldest queued one."""
+    """Return how many jobs are queued, how many are running, and the age of the oldest queued one."""
     is_queued = jobs.c.status == "queued"
     query = sa.select(
         sa.func.count().filter(is_queued),
@@ -86,12 +86,12 @@ def get(connection: sa.Connection, id: str) -> Row:
     raise NotFound("job_not_found", "No job has that id. GET /jobs lists them.")
 
 
-def newest(connection: sa.Connection, span: Span, status: Status | None = None) -> Rows:
-    return page(connection, jobs.select(), jobs.c.id, span, {"status": status} if status else None)
+def newest(connection: sa.Connection, paging: PageSpec, status: Status | None = None) -> Rows:
+    return page(connection, jobs.select(), jobs.c.id, paging, {"status": status} if status else None)
 
 
 def cancel(connection: sa.Connection, id: str) -> Row:
-    """It takes effect at once: a trainer that still runs the job can no longer commit."""
+    """Cancel the job at once: a trainer that still runs the job can no longer commit."""
     active = jobs.update().where(jobs.c.id == id, jobs.c.status.in_(ACTIVE))
     connection.execute(active.values(ending(connection, "cancelled")))
     job = get(connection, id)
@@ -101,14 +101,14 @@ def cancel(connection: sa.Connection, id: str) -> Row:
 
 
 def needing(connection: sa.Connection, dataset: str) -> str | None:
-    """The id of a job that has yet to finish with the dataset."""
+    """Return the id of a job that has yet to finish with the dataset."""
     query = sa.select(jobs.c.id).where(jobs.c.status.in_(ACTIVE), _uses(dataset))
     job = connection.execute(query.limit(1)).first()
     return job.id if job else None
 
 
 def is_training(connection: sa.Connection, name: str) -> bool:
-    """The match is made here, since Postgres cannot look into a JSON value that holds a NUL."""
+    """Names are matched in Python, since Postgres cannot look into a JSON value that holds a NUL."""
     mentions = sa.cast(jobs.c.request, sa.Text).contains(json.dumps(name), autoescape=True)
     query = sa.select(jobs.c.request).where(jobs.c.status.in_(ACTIVE), jobs.c.kind == "train", mentions)
     return any(request["release"]["name"] == name for request in connection.scalars(query).all())
@@ -119,7 +119,7 @@ def delete(connection: sa.Connection, id: str) -> None:
 
 
 def delete_quoting(connection: sa.Connection, dataset: str) -> None:
-    """The jobs whose result or error can repeat the dataset's cells."""
+    """Delete the jobs whose result or error can repeat the dataset's cells."""
     quotes = jobs.c.kind.not_in(_QUOTING_NOTHING) | (jobs.c.status == "failed")
     connection.execute(jobs.delete().where(_uses(dataset), quotes))
 
@@ -136,7 +136,7 @@ def _is_recent(connection: sa.Connection) -> sa.ColumnElement[bool]:
     return jobs.c.created_at > now(connection) - _RETRY_SECONDS
 
 
-def _check_same(job: Row, retry: Retry) -> None:
-    if job.fingerprint != retry.fingerprint:
+def _check_same(job: Row, idempotency: Idempotency) -> None:
+    if job.fingerprint != idempotency.fingerprint:
         detail = f"This Idempotency-Key started job {job.id} with another body. Use a new key."
         raise Invalid("idempotency_key_reused", detail, field="Idempotency-Key")

@@ -43,7 +43,7 @@ def digest(secret: bytes) -> str:
 
 
 def create(connection: sa.Connection, name: str, role: Role) -> tuple[Key, str]:
-    """The key and its secret, which cannot be read again."""
+    """Return the new key and its secret, which cannot be read again."""
     key = Key(secrets.token_hex(6), check_name(name), role)
     secret = f"wt_{secrets.token_urlsafe(32)}"
     values = {**key._asdict(), "digest": digest(secret.encode()), "created_at": now(connection)}
@@ -64,7 +64,7 @@ def every(connection: sa.Connection) -> Sequence[Row]:
 
 
 def callers(connection: sa.Connection) -> dict[str, str]:
-    """By key id. Revoked keys are among them, since their decisions remain."""
+    """Return the caller of each key id. Revoked keys are included, since their decisions remain."""
     return {row.id: Key(row.id, row.name, row.role).caller for row in every(connection)}
 
 

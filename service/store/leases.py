@@ -18,7 +18,7 @@ _QUEUED = {"status": "queued", "stage": "queued", "progress": 0, "leased_until":
 
 
 def has_work(connection: sa.Connection) -> bool:
-    """Lets an idle trainer poll without taking SQLite's write lock."""
+    """An idle trainer polls with this, without taking SQLite's write lock."""
     return bool(connection.scalar(sa.select(sa.exists().where(jobs.c.status == "queued"))))
 
 
@@ -36,12 +36,12 @@ def claim(connection: sa.Connection, seconds: float) -> Row | None:
 
 
 def renew(connection: sa.Connection, job: Row, seconds: float, **progress: Any) -> bool:
-    """False if the job has ended, or has passed to another attempt."""
+    """Return False if the job has ended, or has passed to another attempt."""
     return _update(connection, job, leased_until=now(connection) + seconds, **progress)
 
 
 def succeed(connection: sa.Connection, job: Row, result: dict[str, Any]) -> None:
-    """Raises if the lease is lost, so that the rest of the transaction is undone."""
+    """Raise if the lease is lost, so that the rest of the transaction is undone."""
     if not _update(connection, job, **ending(connection, "succeeded"), progress=1, result=result):
         raise lost()
 
@@ -55,13 +55,13 @@ def fail(connection: sa.Connection, job: Row, error: WhytreeError) -> None:
     _update(connection, job, **ending(connection, "failed"), error=stored)
 
 
-def hand_back(connection: sa.Connection, job: Row) -> None:
-    """The trainer is stopping. That is no fault of the job's."""
+def requeue(connection: sa.Connection, job: Row) -> None:
+    """Queue the job again without counting a crash, as when its trainer is stopping."""
     _update(connection, job, **_QUEUED)
 
 
 def retry(connection: sa.Connection, job: Row, cause: WhytreeError) -> None:
-    """Queue it again after a fault that may pass. The last attempt fails with `cause`."""
+    """Queue the job again after a fault that may pass. The last attempt fails with `cause`."""
     if job.crashes + 1 < MOST_CRASHES:
         _update(connection, job, **_QUEUED, crashes=job.crashes + 1)
     else:
@@ -69,13 +69,13 @@ def retry(connection: sa.Connection, job: Row, cause: WhytreeError) -> None:
 
 
 def expired(connection: sa.Connection) -> Sequence[Row]:
-    """None of them can be renewed until the caller's transaction ends."""
+    """Return the jobs whose leases have lapsed. None can be renewed until the transaction ends."""
     query = jobs.select().where(jobs.c.status == "running", jobs.c.leased_until < now(connection))
     return connection.execute(query.with_for_update(skip_locked=True)).all()
 
 
 def blob_id(job: Row) -> str:
-    """Of what this attempt stores, so that whoever ends the attempt can erase it."""
+    """Return the id of what this attempt stores, so that whoever ends the attempt can erase it."""
     return f"{job.id}-{job.attempt}"
 
 

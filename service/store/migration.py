@@ -33,7 +33,7 @@ def migrate(database: Database) -> None:
 
 
 def revisions() -> list[str]:
-    """Oldest first. A migration's file is named after its revision."""
+    """Return the revisions, oldest first. A migration's file is named after its revision."""
     return sorted(path.name.partition("_")[0] for path in _scripts().glob("versions/*.py"))
 
 
@@ -65,6 +65,6 @@ def exclusively(database: Database, seconds: float = WAIT_SECONDS) -> Iterator[s
 
 
 def _scripts() -> Path:
-    """The wheel has them inside the package, and a checkout beside it."""
+    """The wheel has the migrations inside the package, and a checkout beside it."""
     packaged = _PACKAGE / "migrations"
     return packaged if packaged.is_dir() else _PACKAGE.parent / "migrations"

@@ -30,7 +30,7 @@ def blob_of(database: Database, job_id: str) -> str:
 
 
 def release(connection: sa.Connection, **owner: str) -> None:
-    """Leave those of a `dataset` or a `job` to the next sweep."""
+    """Mark the files of a `dataset` or a `job` for the next sweep to erase."""
     deleted = outputs.delete().filter_by(**owner).returning(outputs.c.blob_id)
     for blob_id in connection.scalars(deleted).all():
         blobs.release(connection, blob_id)

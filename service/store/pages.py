@@ -10,7 +10,7 @@ from service.store.database import Row
 Query: TypeAlias = sa.Select[*tuple[Any, ...]]
 
 
-class Span(NamedTuple):
+class PageSpec(NamedTuple):
     limit: int
     cursor: str | int | None = None
 
@@ -24,23 +24,23 @@ def page(
     connection: sa.Connection,
     query: Query,
     key: sa.ColumnElement[Any],
-    span: Span,
+    paging: PageSpec,
     equal: Mapping[str, Any] | None = None,
     descending: bool = True,
 ) -> Rows:
-    rows = connection.execute(narrowed(query, key, span, equal, descending)).all()
-    items = rows[: span.limit]
-    return Rows(items, str(items[-1]._mapping[key]) if len(rows) > span.limit else None)
+    rows = connection.execute(narrowed(query, key, paging, equal, descending)).all()
+    items = rows[: paging.limit]
+    return Rows(items, str(items[-1]._mapping[key]) if len(rows) > paging.limit else None)
 
 
 def narrowed(
     query: Query,
     key: sa.ColumnElement[Any],
-    span: Span | None,
+    paging: PageSpec | None,
     equal: Mapping[str, Any] | None = None,
     descending: bool = True,
 ) -> Query:
-    """To a page and one row more. `equal` has the values of the columns that precede `key` in an index."""
+    """Limit a query to a page and one row more. `equal` fixes the columns before `key` in an index."""
     order = [key.table.c[name] for name in equal or {}]
     for column, value in zip(order, (equal or {}).values(), strict=True):
         # Given `=`, Postgres drops a column from the order. It may then walk the primary key, in the
@@ -48,8 +48,8 @@ def narrowed(
         is_pinned = column is order[0] and value is not None
         query = query.where(column.in_([value, value]) if is_pinned else column == value)
     query = query.order_by(*(column.desc() if descending else column for column in [*order, key]))
-    if span is None:
+    if paging is None:
         return query
-    if span.cursor is not None:
-        query = query.where(key < span.cursor if descending else key > span.cursor)
-    return query.limit(span.limit + 1)
+    if paging.cursor is not None:
+        query = query.where(key < paging.cursor if descending else key > paging.cursor)
+    return query.limit(paging.limit + 1)

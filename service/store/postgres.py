@@ -41,27 +41,27 @@ _RESAMPLINGS = (
 
 
 class Postgres:
-    PASSING_FAULTS = (
+    TRANSIENT_ERRORS = (
         psycopg.OperationalError,
         psycopg.InterfaceError,
         psycopg.errors.IdleInTransactionSessionTimeout,
         psycopg.errors.ReadOnlySqlTransaction,  # A standby answers, in the midst of a failover.
     )
 
-    def __init__(self, address: sa.URL, patience: float, **options: Any) -> None:
+    def __init__(self, address: sa.URL, outage_seconds: float, **options: Any) -> None:
         address = address.update_query_dict({**_DEFAULTS, **address.query, "client_encoding": "utf8"})
         # A pooler such as PgBouncer hands each transaction any session, so nothing may be left in one.
         arguments = {"autocommit": True, "prepare_threshold": None}
         self.engine = sa.create_engine(address, connect_args=arguments, pool_pre_ping=True, **options)
         sa.event.listen(self.engine, "do_connect", self._connect, named=True)
         sa.event.listen(self.engine, "before_cursor_execute", _choose_format, named=True)
-        self._patience, self._silent_until = patience, 0.0
+        self._outage_seconds, self._silent_until = outage_seconds, 0.0
 
     @contextmanager
     def connection(self, seconds: float) -> Iterator[sa.Connection]:
         with self.engine.connect() as connection:
             driver = cast(_Connection, connection.connection.driver_connection)
-            driver.most_seconds = max(seconds, self._patience)
+            driver.most_seconds = max(seconds, self._outage_seconds)
             try:
                 yield connection
             finally:
@@ -74,7 +74,7 @@ class Postgres:
             # Whatever the server's default, a statement that waited for a lock must see its holder's work.
             connection.exec_driver_sql(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; "
-                f"SET LOCAL lock_timeout = '{max(seconds, self._patience)}s'; "
+                f"SET LOCAL lock_timeout = '{max(seconds, self._outage_seconds)}s'; "
                 f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'"
             )
             yield connection
@@ -92,7 +92,7 @@ class Postgres:
             raise Invalid("unsuitable_database", detail)
 
     def scrub(self, waits: bool) -> None:
-        """The rows' own bytes are left to its vacuum."""
+        """Drop erased references from the planner's statistics. The rows' own bytes are left to vacuum."""
         for statement in _RESAMPLINGS:
             with self.transaction(_UPKEEP_SECONDS) as connection:
                 if not connection.exec_driver_sql(f"SELECT EXISTS ({_SAMPLES_ERASED})").scalar():
@@ -105,13 +105,13 @@ class Postgres:
             connection.exec_driver_sql("VACUUM (SKIP_LOCKED) chunks")
 
     def compact(self) -> None:
-        """That would lock the table, and so is left to its administrator."""
+        """Do nothing: rewriting a table would lock it, and so is left to the administrator."""
 
     def allow_shrinking(self) -> None:
-        """Every table can be vacuumed."""
+        """Do nothing: every table can already be vacuumed."""
 
     def _connect(self, cparams: dict[str, Any], **_: Any) -> "_Connection":
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._outage_seconds
         while time.monotonic() < deadline:
             with suppress(psycopg.OperationalError):
                 return self._dial(cparams)
@@ -152,9 +152,7 @@ def _choose_format(cursor: psycopg.Cursor[Any], context: Any, **_: Any) -> None:
 
 class _Connection(psycopg.Connection[Any]):
     server_is_silent: Callable[[], bool] | None = None
-    most_seconds: float = (
-        _SILENT_SECONDS  # This default is for the pool's ping, which reconnects if it fails.
-    )
+    most_seconds: float = _SILENT_SECONDS  # This is for the pool's ping, which reconnects if it fails.
 
     def wait(self, gen: PQGen[RV], *arguments: Any, **keywords: Any) -> RV:
         return super().wait(self._watched(gen), *arguments, **keywords)

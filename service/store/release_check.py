@@ -9,7 +9,7 @@ from service.engine.report import trial
 from service.engine.report.trial import Trial
 from service.store import datasets, decisions, versions
 from service.store.database import Database
-from service.store.pages import Span
+from service.store.pages import PageSpec
 from service.store.refs import Alias, Version
 
 _FEWEST_DECISIONS = 200
@@ -23,11 +23,11 @@ class Check(NamedTuple):
 def check(
     database: Database, alias: Alias, holder: Version | None, model: Model, dataset: str | None
 ) -> Check:
-    """`model` was trained on `dataset`, and would take the alias from `holder`."""
+    """Compare `model`, which was trained on `dataset`, with the version that now holds the alias."""
     differences = trial.indifference(model)
     if holder is None:
         return Check(differences)
-    older = Model.from_json(versions.read_file(database, holder))
+    older = versions.load(database, holder)
     differences += model.interface.breaking_changes(older.interface)
     if not (older.options.policy and model.options.policy):
         return Check(
@@ -50,7 +50,7 @@ def _trials(
     """Without enough decisions, both datasets are tried: the newer may lack all who were declined."""
     inputs = {column.name for model in (older, newer) for column in model.columns}
     with database.read() as connection:
-        latest = decisions.newest(connection, decisions.Search(alias), Span(trial.MOST_ROWS)).items
+        latest = decisions.newest(connection, decisions.Search(alias), PageSpec(trial.MOST_ROWS)).items
         stored = [row for id in ids if (row := datasets.find(connection, id))]
     records = [record for row in latest if inputs <= (record := jsontext.load(row.inputs.encode())).keys()]
     if len(records) >= _FEWEST_DECISIONS:

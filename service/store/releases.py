@@ -63,10 +63,6 @@ class Published(BaseModel):
     trial: Trial | None = None
 
 
-def load(database: Database, version: Version) -> Model:
-    return Model.from_json(versions.read_file(database, version))
-
-
 class Candidate:
     """A model that is about to get an alias."""
 
@@ -78,7 +74,7 @@ class Candidate:
         self._check(holder)
 
     def checked(self, connection: sa.Connection) -> Check:
-        """The caller holds the model's lock."""
+        """Return the check against the alias's present version. The caller holds the model's lock."""
         return self._check(aliases.find(connection, self._alias))
 
 
@@ -140,7 +136,7 @@ def publish(database: Database, model: Model, release: Release, lineage: dict[st
         return draft.publish(connection, lineage)
 
 
-class MoveOrder(NamedTuple):
+class MoveCommand(NamedTuple):
     alias: Alias
     version: Version
     move: Move
@@ -148,38 +144,38 @@ class MoveOrder(NamedTuple):
     expect: int | None
 
 
-def roll_back(database: Database, order: MoveOrder) -> dict[str, Any] | None:
-    """Move the alias unchecked, if the version has it or has just lost it. Give the history's new entry."""
+def roll_back(database: Database, command: MoveCommand) -> dict[str, Any] | None:
+    """Move the alias unchecked, if the version has it or has just lost it. Return the history's entry."""
     with database.write() as connection:
-        holder = _lock(connection, order)
-        if order.version not in (holder, aliases.last_left(connection, order.alias)):
+        holder = _lock(connection, command)
+        if command.version not in (holder, aliases.last_left(connection, command.alias)):
             return None
-        return aliases.point(connection, order.alias, order.version.number, order.move)._asdict()
+        return aliases.point(connection, command.alias, command.version.number, command.move)._asdict()
 
 
-def move_alias(database: Database, order: MoveOrder) -> dict[str, Any]:
-    alias, version = order.alias, order.version
+def move_alias(database: Database, command: MoveCommand) -> dict[str, Any]:
+    alias, version = command.alias, command.version
     with database.read() as connection:
         dataset = versions.get(connection, version).lineage.get("dataset")
-    candidate = Candidate(database, alias, load(database, version), dataset)
+    candidate = Candidate(database, alias, versions.load(database, version), dataset)
     with database.write() as connection:
-        _lock(connection, order)
+        _lock(connection, command)
         found = candidate.checked(connection)
-        if found.differences and not order.force:
+        if found.differences and not command.force:
             detail = f'{_refusal(alias, version, found)} To move it anyway, send "force": true.'
             trial = found.trial and found.trial.model_dump()
             raise Conflict("breaking_change", detail, differences=found.differences, trial=trial)
-        return _point(connection, alias, version, order.move, found)._asdict()
+        return _point(connection, alias, version, command.move, found)._asdict()
 
 
-def _lock(connection: sa.Connection, order: MoveOrder) -> Version | None:
-    """Give the version that has the alias."""
-    versions.lock_model(connection, order.version.name)
-    versions.get(connection, order.version)
-    holder = aliases.find(connection, order.alias)
-    if order.expect not in (None, holder and holder.number):
+def _lock(connection: sa.Connection, command: MoveCommand) -> Version | None:
+    """Lock the model, check `expect`, and return the version that has the alias."""
+    versions.lock_model(connection, command.version.name)
+    versions.get(connection, command.version)
+    holder = aliases.find(connection, command.alias)
+    if command.expect not in (None, holder and holder.number):
         detail = (
-            f"{order.alias} points at {holder or 'no version'}, not at version {order.expect}. "
+            f"{command.alias} points at {holder or 'no version'}, not at version {command.expect}. "
             "Someone has moved it: look at its history before you try again."
         )
         raise Conflict("alias_moved", detail, field="expect")

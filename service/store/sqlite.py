@@ -34,10 +34,10 @@ log = logging.getLogger(__name__)
 
 
 class Sqlite:
-    PASSING_FAULTS = (sqlite3.OperationalError,)
+    TRANSIENT_ERRORS = (sqlite3.OperationalError,)
 
-    def __init__(self, address: sa.URL, patience: float, **options: Any) -> None:
-        self._path, self._seconds = Path(str(address.database)), max(patience, _BUSY_SECONDS)
+    def __init__(self, address: sa.URL, outage_seconds: float, **options: Any) -> None:
+        self._path, self._seconds = Path(str(address.database)), max(outage_seconds, _BUSY_SECONDS)
         if not self._path.exists():  # Opening and closing a file would drop this process's locks on it.
             self._path.touch(mode=0o600)  # SQLite gives its log the same mode.
         self._lock_path = _lock_file(self._path.resolve())
@@ -52,14 +52,14 @@ class Sqlite:
 
     @contextmanager
     def transaction(self, seconds: float = 0, synchronous: str = "FULL") -> Iterator[sa.Connection]:
-        with self._turn() as deadline, self.engine.connect() as connection, connection.begin():
+        with self._write_lock() as deadline, self.engine.connect() as connection, connection.begin():
             _driver(connection).execute(f"PRAGMA synchronous = {synchronous}")
             _run_when_free(_driver(connection), "BEGIN IMMEDIATE", deadline)
             yield connection
 
     @contextmanager
     def bulk_transaction(self, seconds: float) -> Iterator[sa.Connection]:
-        """It leaves a reserve: on a full disk no decision can be recorded, nor anything deleted."""
+        """Leave a reserve of space: on a full disk no decision can be recorded, nor anything deleted."""
         with self.transaction(seconds, "NORMAL") as connection:  # The next full commit syncs the same log.
             query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
             reusable = connection.exec_driver_sql(query).scalar_one()
@@ -92,7 +92,7 @@ class Sqlite:
         with self.engine.connect() as connection:
             pages = size // _pragma(connection, "page_size") + 1
         for _ in range(0, pages, _SHRINK_PAGES):
-            with self._turn(), self.engine.connect() as connection:
+            with self._write_lock(), self.engine.connect() as connection:
                 # `execute` would stop after the statement's first step, which frees one page.
                 _driver(connection).executescript(f"PRAGMA incremental_vacuum({_SHRINK_PAGES})")
             time.sleep(_PAUSE_SECONDS)
@@ -112,7 +112,7 @@ class Sqlite:
             self._rewrite()
 
     def _rewrite(self) -> None:
-        with self._turn(), self.engine.connect() as connection:
+        with self._write_lock(), self.engine.connect() as connection:
             try:
                 _driver(connection).executescript(f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM")
             except sqlite3.OperationalError as error:
@@ -120,13 +120,13 @@ class Sqlite:
         self.scrub(waits=False)
 
     def _checkpoint_is_blocked(self) -> bool:
-        """It shuts out every writer while it waits for readers, and a backup may read for minutes."""
-        with self._turn(), self.engine.connect() as connection, _waiting(_driver(connection), 0.02):
+        """Try briefly: a checkpoint blocks writers while it waits, and a backup may read for minutes."""
+        with self._write_lock(), self.engine.connect() as connection, _waiting(_driver(connection), 0.02):
             return bool(connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar())
 
     @contextmanager
-    def _turn(self) -> Iterator[float]:
-        """No other thread or process of ours writes meanwhile. It gives the deadline for further waits."""
+    def _write_lock(self) -> Iterator[float]:
+        """Shut out whytree's other threads and processes, and give the deadline for further waits."""
         deadline = time.monotonic() + self._seconds
         if not self._writer.acquire(timeout=self._seconds):
             raise sqlite3.OperationalError("database is locked")
@@ -138,7 +138,7 @@ class Sqlite:
 
 
 def _lock_file(database: Path) -> Path:
-    """It has the database's owner and mode, or a command run as root would lock the service out."""
+    """Give the lock file the database's owner and mode, or a command run as root would lock us out."""
     path, like = Path(f"{database}-lock"), database.stat()
     with suppress(FileExistsError, PermissionError):
         path.touch(0o600, exist_ok=False)

@@ -1,17 +1,42 @@
 """Models and their numbered, immutable versions."""
 
 import time
+from datetime import datetime
 from io import BytesIO
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
+from pydantic import BaseModel, Field
 
+from service.engine.model import Model
 from service.errors import Conflict, NotFound
 from service.store import blobs, decisions, epoch
 from service.store.database import Database, Row, upsert
-from service.store.pages import Rows, Span, page
+from service.store.pages import PageSpec, Rows, page
 from service.store.refs import Version
 from service.store.tables import aliases, deleted_versions, models, versions
+
+
+class Lineage(BaseModel):
+    origin: Literal["trained", "revised", "imported"]
+    created_at: datetime
+    created_by: str
+    job: str | None = None
+    dataset: str | None = None
+    dataset_sha256: str | None = None
+    validation_dataset: str | None = None
+    based_on: str | None = Field(
+        None, description="The version that it was revised from, or took settings from."
+    )
+    revision: dict[str, Any] | None = Field(default=None, description="What the revision changed.")
+    file_sha256: str | None = Field(default=None, description="Of the imported file.")
+    imported_from: "Source | None" = Field(default=None, description="What the imported file said of itself.")
+
+
+class Source(Lineage):
+    """A version's name and lineage, as its export carries them."""
+
+    model: str
 
 
 def add(
@@ -35,26 +60,26 @@ def get(connection: sa.Connection, version: Version) -> Row:
     raise not_found(version)
 
 
-def read_file(database: Database, version: Version) -> bytes:
+def load(database: Database, version: Version) -> Model:
     with database.read() as connection:
         blob_id = get(connection, version).blob_id
     content = BytesIO()
     blobs.copy(database, blob_id, content)
-    return content.getvalue()
+    return Model.from_json(content.getvalue())
 
 
-def newest(connection: sa.Connection, name: str, span: Span) -> Rows:
+def newest(connection: sa.Connection, name: str, paging: PageSpec) -> Rows:
     check_model(connection, name)
-    return page(connection, versions.select().filter_by(name=name), versions.c.number, span)
+    return page(connection, versions.select().filter_by(name=name), versions.c.number, paging)
 
 
-def names(connection: sa.Connection, span: Span) -> Rows:
-    """Each model's `name` and `latest` number."""
+def names(connection: sa.Connection, paging: PageSpec) -> Rows:
+    """Return a page of each model's `name` and `latest` number."""
     latest = (
         sa.select(sa.func.max(versions.c.number)).where(versions.c.name == models.c.name).scalar_subquery()
     )
     query = sa.select(models.c.name, latest.label("latest")).where(latest.is_not(None))
-    return page(connection, query, models.c.name, span, descending=False)
+    return page(connection, query, models.c.name, paging, descending=False)
 
 
 def erase(database: Database, version: Version) -> None:
@@ -76,7 +101,7 @@ def deleted(connection: sa.Connection) -> set[Version]:
 
 
 def lock_model(connection: sa.Connection, name: str) -> None:
-    """Changes to one model's versions and aliases take turns."""
+    """Hold off other changes to this model's versions and aliases until the transaction ends."""
     connection.execute(models.select().filter_by(name=name).with_for_update(key_share=True))
 
 
@@ -94,6 +119,6 @@ def _check_unused(connection: sa.Connection, version: Version) -> None:
     where = version._asdict()
     if alias := connection.scalar(sa.select(aliases.c.alias).filter_by(**where).limit(1)):
         raise Conflict("version_in_use", f"{version} has the alias {alias}. Move or delete the alias first.")
-    if decisions.newest(connection, decisions.Search(version), Span(1)).items:
+    if decisions.newest(connection, decisions.Search(version), PageSpec(1)).items:
         detail = f"{version} made recorded decisions, and is kept as their proof until they are erased."
         raise Conflict("version_in_use", detail)

@@ -97,7 +97,7 @@ def test_a_retry_gets_the_first_job(api, name, loans):
 
 def test_a_job_that_has_not_succeeded_has_no_file(server):
     with database_of(server) as database, database.write() as connection:
-        id = jobs.add(connection, jobs.Work("score", {}, "a test", "none"))[0].id
+        id = jobs.add(connection, jobs.JobSpec("score", {}, "a test", "none"))[0].id
         connection.execute(tables.jobs.update().filter_by(id=id).values(status="running"))
     refused(server.http.get(f"/jobs/{id}/output"), 409, "job_not_ended")
     ok(server.http.post(f"/jobs/{id}/cancel"))

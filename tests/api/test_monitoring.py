@@ -4,7 +4,7 @@ import signal
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from service.serving.meters import Meters
+from service.serving.metrics import Metrics
 from tests.calls import PLAIN, POLICY, POOR, RICH, ROWS, log_lines, ok, predict, train
 from tests.servers import Server, bearer, eventually
 
@@ -39,10 +39,10 @@ def test_answers_and_requests_are_counted_under_few_labels(api, name):
 
 
 def test_models_without_end_share_one_label():
-    meters = Meters()
+    metrics = Metrics()
     for number in [*range(2000), 0]:
-        meters.count_answer(f"m{number}", "approve")
-    totals = meters.totals()
+        metrics.count_answer(f"m{number}", "approve")
+    totals = metrics.totals()
     assert len(totals) == 501
     assert (totals["answers", "m0", "approve"], totals["answers", "(other)", "approve"]) == (2, 1500)
 

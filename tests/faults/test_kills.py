@@ -34,7 +34,7 @@ def test_every_acknowledged_decision_survives_a_kill(server, tmp_path, name):
 def test_the_chunks_of_a_trainer_that_died_go_with_its_attempt(server):
     with database_of(server) as database:
         with database.write() as connection:
-            jobs.add(connection, jobs.Work("score", {}, "someone", "none"))
+            jobs.add(connection, jobs.JobSpec("score", {}, "someone", "none"))
             job = leases.claim(connection, 60)
         before = stored(server)
         with blobs.staged(database, BytesIO(b"scores"), leases.blob_id(job)):

@@ -13,7 +13,7 @@ from service.settings import Settings
 def test_an_endless_upload_holds_up_no_report_and_no_stop():
     async def run():
         with closing(Readers(Settings(readers=1))) as readers:
-            upload = readers.take_in(time.sleep, 600)
+            upload = readers.call_on_upload(time.sleep, 600)
             assert await asyncio.wait_for(readers.call(os.getpid), 120) != os.getpid()
         with pytest.raises(Unavailable, match="stopping"):
             await upload

@@ -2,7 +2,7 @@ import asyncio
 import threading
 from functools import partial
 
-from service.serving.scheduler import Scheduler
+from service.serving.slicer import Scheduler
 
 
 def test_work_runs_by_priority_then_arrival_and_never_once_cancelled():

@@ -41,7 +41,7 @@ def alter(url, setting):
 def test_json_keeps_any_text_and_integer(database):
     request = {"nul\0": ["a\0b", "\ud800", "征信😀", 2**80, -(2**63) - 1, 5e-324]}
     with database.write() as connection:
-        id = jobs.add(connection, jobs.Work("train", request, "someone", "a dataset"))[0].id
+        id = jobs.add(connection, jobs.JobSpec("train", request, "someone", "a dataset"))[0].id
     with database.read() as connection:
         assert jobs.get(connection, id).request == request
 
@@ -122,7 +122,7 @@ def test_a_standby_is_an_outage(database, database_url):
 def test_a_job_whose_row_is_locked_holds_up_no_other(database):
     with database.write() as connection:
         for _ in range(2):
-            jobs.add(connection, jobs.Work("train", {}, "someone", "a dataset"))
+            jobs.add(connection, jobs.JobSpec("train", {}, "someone", "a dataset"))
         locked, other = leases.claim(connection, -1), leases.claim(connection, -1)
     with database.write() as holder, database.write() as connection:
         leases.renew(holder, locked, 60)

@@ -6,7 +6,7 @@ from service.store import blobs, decisions, versions
 from service.store.decisions import Decision, Search
 from service.store.ids import first_id_at, time_of
 from service.store.migration import migrated
-from service.store.pages import Span
+from service.store.pages import PageSpec
 from service.store.refs import Alias, Version
 
 MODELS = [None, "a", Version("a", 1), Version("b", 2), Alias("a", "live")]
@@ -49,9 +49,9 @@ def test_every_combination_of_filters_finds_what_a_plain_scan_does(database):
     for search in SEARCHES:
         wanted = [one for one in reversed(made) if matches(search, one)]
         with database.read() as connection:
-            pages = [decisions.newest(connection, search, Span(7))]
+            pages = [decisions.newest(connection, search, PageSpec(7))]
             while pages[-1].next:
-                pages.append(decisions.newest(connection, search, Span(7, pages[-1].next)))
+                pages.append(decisions.newest(connection, search, PageSpec(7, pages[-1].next)))
             inputs = decisions.input_names(connection, search)
         assert [Decision(*row) for page in pages for row in page.items] == wanted
         assert inputs == sorted({f"{one.name}{one.number}" for one in wanted})
@@ -65,7 +65,7 @@ def test_a_search_does_no_more_work_for_the_decisions_that_it_passes_over(new_da
         with database.read() as connection:
             connection.connection.set_progress_handler(lambda: taken.append(1), 1)
             for cursor in (None, first_id_at(50)):
-                decisions.newest(connection, search, Span(2, cursor))
+                decisions.newest(connection, search, PageSpec(2, cursor))
             connection.connection.set_progress_handler(None, 1)
         return len(taken)
 

@@ -6,9 +6,9 @@ import pytest
 from service.errors import Busy, Invalid, Unavailable, WhytreeError
 from service.store import jobs, leases, tables
 from service.store.database import Database
-from service.store.jobs import Retry, Work
+from service.store.jobs import Idempotency, JobSpec
 
-WORK = Work("train", {}, "someone", "a dataset")
+WORK = JobSpec("train", {}, "someone", "a dataset")
 DIED = Unavailable("process_died", "It died.")
 
 
@@ -41,7 +41,7 @@ def test_a_trainer_that_wakes_after_its_lease_can_change_nothing(database):
     with pytest.raises(WhytreeError, match="another trainer"):
         do(database, leases.succeed, late, {"by": "late"})
     do(database, leases.fail, late, DIED)
-    do(database, leases.hand_back, late)
+    do(database, leases.requeue, late)
 
     assert not do(database, leases.expired)
     do(database, leases.succeed, current, {"by": "current"})
@@ -53,7 +53,7 @@ def test_three_crashes_fail_a_job_and_hand_backs_do_not_count(database):
     id = do(database, jobs.add, WORK)[0].id
     statuses = []
     for _ in range(3):
-        do(database, leases.hand_back, do(database, leases.claim, 60))
+        do(database, leases.requeue, do(database, leases.claim, 60))
         do(database, leases.retry, do(database, leases.claim, 60), DIED)
         statuses.append(do(database, jobs.get, id).status)
     assert statuses == ["queued", "queued", "failed"]
@@ -69,16 +69,16 @@ def test_a_cancelled_job_cannot_succeed(database):
 
 
 def test_a_retry_key_holds_for_a_day(database):
-    first, _ = do(database, jobs.add, WORK, Retry("key", "body"))
-    again, is_new = do(database, jobs.add, WORK, Retry("key", "body"))
+    first, _ = do(database, jobs.add, WORK, Idempotency("key", "body"))
+    again, is_new = do(database, jobs.add, WORK, Idempotency("key", "body"))
     assert (again.id, is_new) == (first.id, False)
     with pytest.raises(Invalid):
-        do(database, jobs.add, WORK, Retry("key", "another body"))
+        do(database, jobs.add, WORK, Idempotency("key", "another body"))
 
     with database.write() as connection:
         connection.execute(tables.jobs.update().values(created_at=tables.jobs.c.created_at - 86_401))
-    assert do(database, jobs.first_of, Retry("key", "body")) is None
-    assert do(database, jobs.add, WORK, Retry("key", "another body"))[1]
+    assert do(database, jobs.first_of, Idempotency("key", "body")) is None
+    assert do(database, jobs.add, WORK, Idempotency("key", "another body"))[1]
 
 
 def test_only_waiting_jobs_fill_the_queue(database):

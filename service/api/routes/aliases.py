@@ -16,7 +16,7 @@ from service.engine.report.trial import Trial
 from service.store import aliases, releases
 from service.store.aliases import Move
 from service.store.refs import Alias, Version, check_name
-from service.store.releases import MoveOrder
+from service.store.releases import MoveCommand
 
 router = APIRouter(tags=["aliases"])
 
@@ -46,10 +46,10 @@ class AliasHistory(Page[AliasMove]):
 
 
 @router.get("/models/{name}/aliases", dependencies=[role("train")])
-def list_moves(name: str, service: Service, span: Paging) -> AliasHistory:
+def list_moves(name: str, service: Service, paging: Paging) -> AliasHistory:
     """Who moved what and when, newest first."""
     with service.database.read() as connection:
-        rows = aliases.history(connection, name, span)
+        rows = aliases.history(connection, name, paging)
         now = {alias.alias: version.number for alias, version in aliases.targets(connection, [name]).items()}
     return AliasHistory(items=[AliasMove(**row._asdict()) for row in rows.items], next=rows.next, aliases=now)
 
@@ -64,16 +64,16 @@ async def move_alias(
 ) -> AliasMove:
     """Point the alias at a version. A move that would surprise its callers is a 409, unless it is forced."""
     pointer, version = Alias(name, check_name(alias, "alias")), Version(name, body.version)
-    await service.answerer.load(version)
-    order = MoveOrder(pointer, version, Move(str(key), body.note), body.force, body.expect)
+    await service.inference.load(version)
+    command = MoveCommand(pointer, version, Move(str(key), body.note), body.force, body.expect)
     # A rollback must not queue for a child process, as the check does.
-    entry = await run_in_threadpool(releases.roll_back, service.database, order)
-    entry = entry or await service.readers.call(releases.move_alias, service.database, order)
-    await service.directory.refresh()
+    entry = await run_in_threadpool(releases.roll_back, service.database, command)
+    entry = entry or await service.readers.call(releases.move_alias, service.database, command)
+    await service.registry.refresh()
     return AliasMove(**entry)
 
 
 @router.delete("/models/{name}/aliases/{alias}", status_code=204)
 async def delete_alias(key: AdminKey, name: str, alias: str, service: Service) -> None:
     await run_in_threadpool(aliases.remove, service.database, Alias(name, alias), str(key))
-    await service.directory.refresh()
+    await service.registry.refresh()

@@ -13,7 +13,7 @@ from service.api.bodies import json_body
 from service.api.context import AppState, Service, TrainKey, role
 from service.api.openapi import FILE, TEXT, answers, json_of, takes
 from service.api.routes.decisions import Since, Until, seconds
-from service.api.routes.jobs import STARTS_JOB, Job, Starter, Starting
+from service.api.routes.jobs import STARTS_JOB, Job, JobStarter, Starting
 from service.api.routes.models import NamedVersion, RefText, attachment, offload
 from service.engine.options import Options
 from service.engine.report.evaluate import EvaluateOptions, check_evaluation
@@ -32,13 +32,14 @@ from service.jobs.scoring import Format, ScoringPlan, write_output
 from service.settings import MIB
 from service.store import datasets, outputs
 from service.store.database import Row
-from service.store.jobs import Work
+from service.store.jobs import JobSpec
 from service.store.refs import parse_ref
 
 router = APIRouter(tags=["analysis"], dependencies=[role("train")])
 
 _MEDIA_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 _EXAMPLE = {"dataset": "the id from POST /datasets"}
+_BLOCK = 20  # The drift of a single decision would show its inputs, which only an admin may read.
 
 
 class OnDataset(Options):
@@ -60,9 +61,9 @@ async def evaluate(
     """Judge a version on labelled rows. On its own dataset, those are its validation rows."""
     service = starter.service
     if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
-        loaded = await service.answerer.load(parse_ref(ref, "ref"))
+        loaded = await service.inference.load(parse_ref(ref, "ref"))
         other = (
-            None if body.against is None else await service.answerer.load(parse_ref(body.against, "against"))
+            None if body.against is None else await service.inference.load(parse_ref(body.against, "against"))
         )
         names = await run_in_threadpool(_column_names, service, body.dataset)
         check_evaluation(loaded.model, body, names, other.model if other else None)
@@ -78,7 +79,7 @@ async def score(
     """Answer for every row, into a file. A row that cannot be read gets an `error`, and the rest go on."""
     service = starter.service
     if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
-        loaded = await service.answerer.load(parse_ref(ref, "ref"))
+        loaded = await service.inference.load(parse_ref(ref, "ref"))
         check_scoring(loaded.model, body, await run_in_threadpool(_column_names, service, body.dataset))
         job = await _queue(starter, "score", ScoringPlan(version=loaded.version, options=body), body.dataset)
     return await starter.answer(job)
@@ -112,12 +113,9 @@ def _column_names(service: AppState, dataset: str) -> list[str]:
     return [column["name"] for column in description["columns"]]
 
 
-async def _queue(starter: Starter, kind: str, plan: BaseModel, dataset: str) -> Row:
-    work = Work(kind, plan.model_dump(mode="json"), str(starter.key), dataset)
+async def _queue(starter: JobStarter, kind: str, plan: BaseModel, dataset: str) -> Row:
+    work = JobSpec(kind, plan.model_dump(mode="json"), str(starter.key), dataset)
     return await run_in_threadpool(starter.queue, lambda _: work)
-
-
-_BLOCK = 20  # The drift of a single decision would show its inputs, which only an admin may read.
 
 
 @router.get("/models/{ref}/rules", response_model=VersionRules, responses=answers({"text/csv": TEXT}))

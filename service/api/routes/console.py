@@ -10,7 +10,7 @@ router = APIRouter(include_in_schema=False)
 
 FILES_PATH = "/console/"
 
-# Stated here, since the system's own table can be wrong, and browsers refuse a module of another type.
+# The system's own table of types can be wrong, and browsers refuse a module of another type.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _OURS, _SWAGGER = Path(__file__).parents[2] / "console", Path(str(files("fastapi_swagger.resources")))
 _FILES = {

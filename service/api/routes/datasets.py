@@ -53,9 +53,9 @@ async def upload_dataset(
 
 
 @router.get("/datasets")
-def list_datasets(service: Service, span: Paging) -> Page[Dataset]:
+def list_datasets(service: Service, paging: Paging) -> Page[Dataset]:
     with service.database.read() as connection:
-        return page_of(datasets.newest(connection, span), _dataset)
+        return page_of(datasets.newest(connection, paging), _dataset)
 
 
 @router.get("/datasets/{id}")

@@ -17,12 +17,12 @@ from service.api.pages import Page, Paging, page_of
 from service.api.routes.jobs import STARTS_JOB, Job, Starting
 from service.api.routes.predict import Prediction
 from service.jobs.erasure import ErasurePlan
-from service.serving.ledger import decisions_as_csv
+from service.serving.decision_export import decisions_as_csv
 from service.store import decisions, versions
 from service.store.database import Row
 from service.store.decisions import Search
 from service.store.ids import time_of
-from service.store.jobs import Work
+from service.store.jobs import JobSpec
 from service.store.refs import Version, parse_ref, parse_scope
 
 router = APIRouter(tags=["decisions"])
@@ -69,7 +69,7 @@ async def _search(
 )
 def list_decisions(
     search: Annotated[Search, Depends(_search)],
-    span: Paging,
+    paging: Paging,
     service: Service,
     format: Literal["json", "csv"] = "json",
 ) -> Page[Decision] | Response:
@@ -78,14 +78,14 @@ def list_decisions(
         headers = {"Content-Disposition": 'attachment; filename="decisions.csv"'}
         return StreamingResponse(decisions_as_csv(service.database, search), 200, headers, "text/csv")
     with service.database.read() as connection:
-        return page_of(decisions.newest(connection, search, span), _decision)
+        return page_of(decisions.newest(connection, search, paging), _decision)
 
 
 @router.get("/decisions/{id}", response_model_exclude_unset=True)
 async def read_decision(key: AnyKey, id: str, service: Service) -> Decision:
     """A key that is no admin's reads only the decisions that it, or a key of the same name, asked for."""
     row = await run_in_threadpool(_get, service, id)
-    if not await service.directory.may_read(key, row.key_id):
+    if not await service.registry.may_read(key, row.key_id):
         raise decisions.not_found()
     return _decision(row)
 
@@ -98,10 +98,10 @@ async def erase_decisions(
 ) -> Job:
     """Erase all that a model decided before a time, as a job. What it decides after this request stays."""
 
-    def describe(connection: sa.Connection) -> Work:
+    def describe(connection: sa.Connection) -> JobSpec:
         versions.check_model(connection, parse_ref(model).name)
         plan = ErasurePlan(model=model, until=min(seconds(until) or 0, time.time()))
-        return Work("erase", plan.model_dump(), str(starter.key), None)
+        return JobSpec("erase", plan.model_dump(), str(starter.key), None)
 
     job = await run_in_threadpool(starter.earlier, model, seconds(until))
     return await starter.answer(job or await run_in_threadpool(starter.queue, describe))

@@ -15,11 +15,15 @@ from pydantic import BaseModel
 
 from service.api.context import Service, role
 from service.errors import Unavailable
-from service.serving.meters import BUCKETS, Counts
+from service.serving.metrics import BUCKETS, Counts
 from service.store import jobs
 from service.store.database import Database
 
 router = APIRouter(tags=["health"])
+_COUNTERS = {
+    "requests": ("Requests that have been answered.", ["route", "status"]),
+    "answers": ("Records sent to /predict.", ["model", "outcome"]),
+}
 
 
 class Health(BaseModel):
@@ -34,20 +38,14 @@ async def is_alive() -> Health:
 @router.get("/readyz")
 async def is_ready(service: Service) -> Health:
     """Whether it can answer predictions. It still can through a short outage of the database."""
-    service.directory.check_fresh()
+    service.registry.check_fresh()
     return Health()
-
-
-_COUNTERS = {
-    "requests": ("Requests that have been answered.", ["route", "status"]),
-    "answers": ("Records sent to /predict.", ["model", "outcome"]),
-}
 
 
 @router.get("/metrics", dependencies=[role("train")], response_class=PlainTextResponse)
 async def read_metrics(service: Service) -> PlainTextResponse:
     """This server's requests and answers since it started, and the queue that all servers share."""
-    text = await run_in_threadpool(generate_latest, _Scrape(service.meters.totals(), service.database))
+    text = await run_in_threadpool(generate_latest, _Scrape(service.metrics.totals(), service.database))
     return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -65,7 +63,7 @@ class _Scrape(Collector):
         yield self._latency()
         try:
             queue = list(self._queue())
-        except Unavailable:  # The rest matters most while the database is down.
+        except Unavailable:  # The other metrics matter most while the database is down.
             queue = []
         yield GaugeMetricFamily("whytree_database_up", "Whether the database answered.", bool(queue))
         yield from queue

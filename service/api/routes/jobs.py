@@ -20,13 +20,13 @@ from service.api.context import AppState, Service, TrainKey, role
 from service.api.pages import Page, Paging, page_of
 from service.api.problems import Problem, problem
 from service.errors import NotFound, Unavailable
-from service.jobs import news
+from service.jobs import events
 from service.jobs.erasure import Erased
 from service.jobs.evaluation import Evaluated
 from service.jobs.scoring import Scored
 from service.store import datasets, jobs, outputs
 from service.store.database import Row
-from service.store.jobs import ACTIVE, Retry, Status, Work
+from service.store.jobs import ACTIVE, Idempotency, JobSpec, Status
 from service.store.keys import Key
 from service.store.releases import Published
 
@@ -62,7 +62,7 @@ STARTS_JOB: dict[str, Any] = {
 
 
 @dataclass
-class Starter:
+class JobStarter:
     """Queues a request's job, once for each Idempotency-Key."""
 
     request: Request
@@ -73,28 +73,28 @@ class Starter:
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None
 
     def earlier(self, *body: Any) -> Row | None:
-        """The job that this same request started. Call it first, with all that the request says."""
-        self._retry = None
+        """Return any job that this same request started. Call it first, with all that the request says."""
+        self._idempotency = None
         if self.idempotency_key:
-            self._retry = Retry(
+            self._idempotency = Idempotency(
                 _digest(self.key.id, self.request.url.path, self.idempotency_key), _digest(*body)
             )
         with self.service.database.read() as connection:
-            if self._retry and (job := jobs.first_of(connection, self._retry)):
+            if self._idempotency and (job := jobs.first_of(connection, self._idempotency)):
                 return job
             jobs.check_room(connection, self.service.settings.max_queued_jobs)
         return None
 
-    def queue(self, describe: Callable[[sa.Connection], Work]) -> Row:
-        """`describe` runs in the transaction that adds the job."""
+    def queue(self, describe: Callable[[sa.Connection], JobSpec]) -> Row:
+        """Queue the job. `describe` runs in the transaction that adds the job."""
         with self.service.database.write() as connection:
             work = describe(connection)
             for dataset in filter(None, (work.dataset, work.validation_dataset)):
                 datasets.get(connection, dataset)
-            job, is_new = jobs.add(connection, work, self._retry)
+            job, is_new = jobs.add(connection, work, self._idempotency)
             if not is_new:
                 connection.rollback()
-        news.job_queued.set()
+        events.job_queued.set()
         return job
 
     async def answer(self, job: Row) -> Job:
@@ -104,13 +104,13 @@ class Starter:
         return _job(job)
 
 
-Starting = Annotated[Starter, Depends()]
+Starting = Annotated[JobStarter, Depends()]
 
 
 @router.get("/jobs", response_model_exclude_unset=True)
-def list_jobs(service: Service, span: Paging, status: Status | None = None) -> Page[Job]:
+def list_jobs(service: Service, paging: Paging, status: Status | None = None) -> Page[Job]:
     with service.database.read() as connection:
-        return page_of(jobs.newest(connection, span, status), _job)
+        return page_of(jobs.newest(connection, paging, status), _job)
 
 
 @router.get("/jobs/{id}", response_model_exclude_unset=True)
@@ -128,7 +128,7 @@ def cancel_job(key: TrainKey, id: str, service: Service) -> Job:
 @router.delete("/jobs/{id}", status_code=204)
 def delete_job(key: TrainKey, id: str, service: Service) -> None:
     """Erase a job that has ended, with its result and its file. A version that it made stays."""
-    with suppress(NotFound):  # The erasure says so, once it has finished any earlier attempt.
+    with suppress(NotFound):  # `erase_with_job` raises it, after finishing any earlier attempt.
         _check_role(key, _get(service, id))
     outputs.erase_with_job(service.database, id)
 
@@ -139,9 +139,9 @@ def _check_role(key: Key, job: Row) -> None:
 
 
 async def _ended(request: Request, service: AppState, job: Row, seconds: float) -> Row:
-    """The job once it has ended, or as it was last seen when the wait is over."""
+    """Return the job once it has ended, or as it was last seen when the wait is over."""
     started = time.monotonic()
-    with news.end_of(job.id) as ended:
+    with events.end_of(job.id) as ended:
         while (
             job.status in ACTIVE
             and not is_ending(request)
@@ -153,7 +153,7 @@ async def _ended(request: Request, service: AppState, job: Row, seconds: float) 
             with suppress(Unavailable):  # A 503 would have the caller start the job again.
                 job = await run_in_threadpool(_get, service, job.id)
     if job.status == "succeeded":
-        await service.directory.refresh()  # Whoever hears that a version is live may use it at once.
+        await service.registry.refresh()  # Whoever hears that a version is live may use it at once.
     return job
 
 

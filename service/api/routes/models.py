@@ -1,4 +1,4 @@
-"""Routes for models and their versions."""
+"""Routes that list, describe and delete versions, and the helpers of every route that names one."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -10,19 +10,23 @@ from pydantic import BaseModel, Field
 
 from service.api.context import AnyKey, AppState, Service, role
 from service.api.pages import NumberedPaging, Page, Paging, page_of
+from service.engine.data.column import Column
+from service.engine.model import Model
 from service.engine.model.card import Card, Schema
-from service.jobs.analysis import Subject, on_stored
+from service.jobs.analysis import StoredModel, on_stored
 from service.jobs.child import Result
 from service.serving.cache import Loaded
-from service.serving.schemas import discreet_schema
 from service.store import aliases, versions
 from service.store.database import Row
-from service.store.lineage import Lineage
 from service.store.refs import Alias, Version, parse_ref
+from service.store.versions import Lineage
 
 router = APIRouter(tags=["models"])
 
 RefText = Annotated[str, Path(description="credit, credit:3 or credit@challenger.")]
+_LIGHT_LEAVES = 256
+_FEWEST_ROWS = 5  # A level with fewer may be one person's name.
+_ANY_LEVEL = "other"
 
 
 class VersionCard(Card):
@@ -44,11 +48,11 @@ class ModelEntry(BaseModel):
 
 
 async def _version(ref: RefText, service: Service) -> Version:
-    return await service.directory.resolve(parse_ref(ref, "ref"))
+    return await service.registry.resolve(parse_ref(ref, "ref"))
 
 
 async def _loaded(ref: RefText, service: Service) -> Loaded:
-    return await service.answerer.load(parse_ref(ref, "ref"))
+    return await service.inference.load(parse_ref(ref, "ref"))
 
 
 NamedVersion = Annotated[Version, Depends(_version)]
@@ -56,9 +60,9 @@ LoadedVersion = Annotated[Loaded, Depends(_loaded)]
 
 
 @router.get("/models", dependencies=[role("train")])
-def list_models(service: Service, span: Paging) -> Page[ModelEntry]:
+def list_models(service: Service, paging: Paging) -> Page[ModelEntry]:
     with service.database.read() as connection:
-        rows = versions.names(connection, span)
+        rows = versions.names(connection, paging)
         targets = aliases.targets(connection, [row.name for row in rows.items])
 
     def entry(row: Row) -> ModelEntry:
@@ -69,10 +73,10 @@ def list_models(service: Service, span: Paging) -> Page[ModelEntry]:
 
 
 @router.get("/models/{name}/versions", dependencies=[role("train")])
-def list_versions(name: str, service: Service, span: NumberedPaging) -> Page[VersionCard]:
+def list_versions(name: str, service: Service, paging: NumberedPaging) -> Page[VersionCard]:
     with service.database.read() as connection:
         targets = aliases.targets(connection, [name])
-        return page_of(versions.newest(connection, name, span), lambda row: _card(row, targets))
+        return page_of(versions.newest(connection, name, paging), lambda row: _card(row, targets))
 
 
 @router.get("/models/{ref}", name="read_card", dependencies=[role("train")])
@@ -81,7 +85,7 @@ async def read_whole_card(version: NamedVersion, service: Service) -> VersionCar
     if "validation" in card.model_fields_set:
         return card
     # A card that was stored in model format 1 lacks the later fields, which its model can give.
-    whole = await run_in_threadpool((await service.answerer.load(version)).model.card)
+    whole = await run_in_threadpool((await service.inference.load(version)).model.card)
     return VersionCard(**dict(card) | whole)
 
 
@@ -93,7 +97,7 @@ def read_card(version: NamedVersion, service: Service) -> VersionCard:
 @router.get("/models/{ref}/schema")
 def read_schema(key: AnyKey, loaded: LoadedVersion) -> VersionSchema:
     """What a caller must send. A `predict` key is not shown values that could be one training row's."""
-    schema = loaded.model.schema() if key.has("train") else discreet_schema(loaded.model)
+    schema = loaded.model.schema() if key.has("train") else redacted_schema(loaded.model)
     return VersionSchema(**schema, model=str(loaded.version))
 
 
@@ -101,7 +105,7 @@ def read_schema(key: AnyKey, loaded: LoadedVersion) -> VersionSchema:
 async def delete_version(version: NamedVersion, service: Service) -> None:
     """Refused while it has an alias or a recorded decision. Its number is never used again."""
     await run_in_threadpool(versions.erase, service.database, version)
-    await service.directory.refresh()
+    await service.registry.refresh()
 
 
 def _card(row: Row, targets: dict[Alias, Version]) -> VersionCard:
@@ -112,9 +116,6 @@ def _card(row: Row, targets: dict[Alias, Version]) -> VersionCard:
     )
 
 
-_LIGHT_LEAVES = 256
-
-
 async def offload(
     service: AppState,
     version: Version,
@@ -122,13 +123,32 @@ async def offload(
     *arguments: Any,
     reads_rows: bool = False,
 ) -> Result:
-    """In a child process, where it cannot slow predictions. A small tree need not queue for one."""
+    """Run `work` in a child process, where it cannot slow predictions, or for a small tree in a thread."""
     if reads_rows or (await run_in_threadpool(read_card, version, service)).n_leaves > _LIGHT_LEAVES:
         return await service.readers.call(on_stored, service.database, version, work, *arguments)
-    subject = Subject(service.database, version, (await service.answerer.load(version)).model)
-    return await run_in_threadpool(work, subject, *arguments)
+    stored = StoredModel(service.database, version, (await service.inference.load(version)).model)
+    return await run_in_threadpool(work, stored, *arguments)
 
 
 def attachment(version: Version, extension: str) -> dict[str, str]:
     name = quote(f"{version.name}-{version.number}.{extension}")
     return {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
+
+
+def redacted_schema(model: Model) -> dict[str, Any]:
+    """Return the schema without rare levels, nor the levels and extremes of an input that no tree reads."""
+    schema = model.schema()
+    for column, entry in zip(model.columns, schema["inputs"], strict=True):
+        if column.type == "categorical":
+            common = entry["levels"] = _common_levels(column)
+            if schema["example"][column.name] not in common:
+                schema["example"][column.name] = _ANY_LEVEL
+        if not entry["used"]:
+            entry.update(levels=None, low=None, high=None)
+    return schema
+
+
+def _common_levels(column: Column) -> list[str]:
+    """Levels in `order` are the user's own words, and so are shown however few rows have them."""
+    counts = zip(column.levels, column.counts, strict=False)
+    return [level for level, count in counts if column.order or count >= _FEWEST_ROWS]

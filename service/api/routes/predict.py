@@ -1,4 +1,4 @@
-"""POST /predict. The gate calls `respond` directly. The route documents it, and takes the odd cases."""
+"""POST /predict. The middleware calls `respond` directly. The route documents it, and takes odd cases."""
 
 import asyncio
 from collections import Counter
@@ -16,8 +16,8 @@ from service.api.problems import Problem, problem_of
 from service.engine.explain.schemas import Answer
 from service.engine.options import parse
 from service.errors import TooLarge, WhytreeError
-from service.serving.answerer import Replayed
-from service.serving.questions import Question, Result
+from service.serving.inference import Replayed
+from service.serving.request import PredictRequest, Result
 from service.settings import Settings
 from service.store.keys import Key
 from service.store.refs import Version
@@ -50,7 +50,9 @@ class Predictions(BaseModel):
 
 
 @router.post(
-    "/predict", response_model=Prediction | Predictions, openapi_extra=takes(json_of(Question, _EXAMPLE))
+    "/predict",
+    response_model=Prediction | Predictions,
+    openapi_extra=takes(json_of(PredictRequest, _EXAMPLE)),
 )
 async def predict(key: AnyKey, request: Request, service: Service) -> Response:
     """Answer one record or a batch, with the reasons. With a `reference`, the answer is recorded first."""
@@ -62,23 +64,23 @@ async def predict(key: AnyKey, request: Request, service: Service) -> Response:
 async def respond(service: AppState, key: Key, scope: Scope, receive: Receive) -> bytes:
     text = await LimitedBody(scope, receive, service.settings, "max_body_bytes").read()
     if len(text) <= _LIGHT_BYTES:
-        question = _question(jsontext.load_object(text), service.settings)
+        body = _parse_request(jsontext.load_object(text), service.settings)
     else:
-        question = await asyncio.to_thread(_large_question, text, service.settings)
-    version, results = await service.answerer.answer(question, key, lambda: _departure(receive))
-    if question.records is not None:
+        body = await asyncio.to_thread(_parse_large_request, text, service.settings)
+    version, results = await service.inference.predict(body, key, lambda: _disconnect(receive))
+    if body.records is not None:
         outcomes = Counter(map(_outcome, results))
         for outcome, count in outcomes.items():
-            service.meters.count_answer(version.name, outcome, count)
+            service.metrics.count_answer(version.name, outcome, count)
         return _batch(version, results, outcomes["error"])
     (result,) = results
-    service.meters.count_answer(version.name, _outcome(result))
+    service.metrics.count_answer(version.name, _outcome(result))
     if isinstance(result, WhytreeError):
         raise result
     return bytes(result.text)
 
 
-async def _departure(receive: Receive) -> None:
+async def _disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
 
@@ -89,22 +91,22 @@ def _outcome(result: Result) -> str:
     return "replayed" if type(result) is Replayed else result.decision or "scored"
 
 
-def _question(body: dict[str, Any], settings: Settings) -> Question:
+def _parse_request(body: dict[str, Any], settings: Settings) -> PredictRequest:
     for field in ("records", "references"):
         if isinstance(batch := body.get(field), list) and len(batch) > settings.max_records:
             detail = f"A batch may have {settings.max_records:,} records (WHYTREE_MAX_RECORDS). Split it."
             raise TooLarge("too_many_records", detail, field=field)
-    return parse(Question, body)
+    return parse(PredictRequest, body)
 
 
-def _large_question(text: bytes, settings: Settings) -> Question:
+def _parse_large_request(text: bytes, settings: Settings) -> PredictRequest:
     body = jsontext.load_object(text)
     check_option_count({name: body[name] for name in body.keys() - {"record", "records", "references"}})
-    return _question(body, settings)
+    return _parse_request(body, settings)
 
 
 def _batch(version: Version, results: list[Result], errors: int) -> bytes:
-    """In one join, since each copy of a large reply shows in its time."""
+    """Build the reply in one join, since each copy of a large reply shows in its time."""
     texts = [
         jsontext.dump({"error": problem_of(result)}) if isinstance(result, WhytreeError) else result.text
         for result in results

@@ -12,14 +12,14 @@ from service.api import uploads
 from service.api.bodies import check_option_count
 from service.api.context import AppState
 from service.api.openapi import form_of, json_of, takes
-from service.api.routes.jobs import STARTS_JOB, Job, Starter, Starting, Wait
+from service.api.routes.jobs import STARTS_JOB, Job, JobStarter, Starting, Wait
 from service.engine.data.preflight import check_options
 from service.engine.files.reading import ReadOptions
 from service.engine.model.revision import resolve
 from service.engine.options import Options, PolicyChange, TrainOptions, parse
 from service.engine.params import check_params, resolve_params
 from service.errors import Invalid
-from service.jobs.reading import Description, Table, Upload
+from service.jobs.reading import Description, ParsedUpload, Upload
 from service.jobs.training import TrainingPlan
 from service.settings import MIB
 from service.store import datasets
@@ -52,7 +52,7 @@ _EXAMPLE = {
 }
 
 
-class Order(Options):
+class JobOptions(Options):
     """What a training request says beyond the engine's options."""
 
     name: str
@@ -66,7 +66,7 @@ class Order(Options):
     force: StrictBool = Field(default=False, description="Promote it even if the release check refuses.")
 
 
-class TrainRequest(Order, TrainOptions):
+class TrainRequest(JobOptions, TrainOptions):
     policy: PolicyChange | None = None  # type: ignore[assignment]
     rows: list[dict[str, Any]] | None = None
 
@@ -98,9 +98,13 @@ async def train(
     digest = await run_in_threadpool(upload.sha256) if upload and starter.idempotency_key else None
     job = await run_in_threadpool(starter.earlier, body, digest, reading.model_dump())
     if job is None:
-        order = parse(Order, {name: body.pop(name) for name in Order.model_fields if name in body})
-        plan = await _plan(service, starter.key, order, body)
-        job = await run_in_threadpool(_queue, starter, plan, await _data(service, order, upload, reading))
+        job_options = parse(
+            JobOptions, {name: body.pop(name) for name in JobOptions.model_fields if name in body}
+        )
+        plan = await _plan(service, starter.key, job_options, body)
+        job = await run_in_threadpool(
+            _queue, starter, plan, await _data(service, job_options, upload, reading)
+        )
     return await starter.answer(job)
 
 
@@ -120,9 +124,15 @@ def _form_value(name: str, text: str) -> Any:
     return jsontext.load(text.encode(), name) if is_json else text
 
 
-async def _plan(service: AppState, key: Key, order: Order, asked: dict[str, Any]) -> TrainingPlan:
-    release = Release.by_key(key, order.name, order.promote, order.force).within(service.settings)
-    base = await service.answerer.load(parse_ref(order.based_on, "based_on")) if order.based_on else None
+async def _plan(service: AppState, key: Key, job_options: JobOptions, asked: dict[str, Any]) -> TrainingPlan:
+    release = Release.by_key(key, job_options.name, job_options.promote, job_options.force).within(
+        service.settings
+    )
+    base = (
+        await service.inference.load(parse_ref(job_options.based_on, "based_on"))
+        if job_options.based_on
+        else None
+    )
     options, inherited = await run_in_threadpool(resolve, asked, base and base.model)
     check_params(options)
     release.check_size(trees=options.params.n_estimators or 1)
@@ -130,24 +140,26 @@ async def _plan(service: AppState, key: Key, order: Order, asked: dict[str, Any]
     return TrainingPlan(options=options, release=release, based_on=based_on, inherited=inherited)
 
 
-async def _data(service: AppState, order: Order, upload: Upload | None, reading: ReadOptions) -> Table | str:
-    if upload and order.dataset is None:
+async def _data(
+    service: AppState, job_options: JobOptions, upload: Upload | None, reading: ReadOptions
+) -> ParsedUpload | str:
+    if upload and job_options.dataset is None:
         return await service.readers.read(upload, reading)
-    if upload or order.dataset is None:
+    if upload or job_options.dataset is None:
         detail = "Give the data in one way: `rows`, `dataset` (an id), or a multipart `file`."
         raise Invalid("invalid_option", detail, field="dataset")
     if given := list(reading.model_dump(exclude_defaults=True)):
         detail = f"`{given[0]}` says how to read a file, and a dataset has been read already."
         raise Invalid("invalid_option", detail, field=given[0])
-    return order.dataset
+    return job_options.dataset
 
 
-def _queue(starter: Starter, plan: TrainingPlan, data: Table | str) -> Row:
+def _queue(starter: JobStarter, plan: TrainingPlan, data: ParsedUpload | str) -> Row:
     database = starter.service.database
     with database.read() as connection:
         if plan.validation_dataset is not None:
             datasets.get(connection, plan.validation_dataset, "validation.dataset")
-        if isinstance(data, Table):
+        if isinstance(data, ParsedUpload):
             description = data.description
         else:
             description = Description.model_validate(datasets.get(connection, data, "dataset").description)

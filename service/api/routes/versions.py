@@ -17,13 +17,16 @@ from service.engine.report.edits import Edit
 from service.engine.report.export import ExportOptions
 from service.errors import Conflict, Invalid
 from service.jobs.analysis import Changes, exported, revised
-from service.jobs.importing import import_export
+from service.jobs.reading import import_export
 from service.store import datasets
-from service.store.lineage import Source
 from service.store.refs import Version, parse_ref
 from service.store.releases import Published, Release
+from service.store.versions import Source
 
 router = APIRouter(tags=["models"])
+_TYPES = {"application/json": {"type": "object"}} | dict.fromkeys(
+    ["text/plain", "image/svg+xml", "application/xml"], TEXT
+)
 
 
 class Revision(Options):
@@ -72,14 +75,14 @@ async def import_version(
     """Add a `json` export as the model's next version."""
     release = Release.by_key(key, name).within(service.settings)
     upload = await uploads.receive_body(request, service.settings, "max_upload_bytes", folder)
-    published = await service.readers.take_in(import_export, service.database, upload, release)
+    published = await service.readers.call_on_upload(import_export, service.database, upload, release)
     return await _announce(service, response, published)
 
 
 async def _announce(service: AppState, response: Response, published: Published) -> VersionCard:
-    await service.directory.refresh()
+    await service.registry.refresh()
     response.headers["Location"] = f"/models/{quote(published.model, safe=':')}"
-    version = await service.directory.resolve(parse_ref(published.model))
+    version = await service.registry.resolve(parse_ref(published.model))
     return await run_in_threadpool(read_card, version, service)
 
 
@@ -113,11 +116,6 @@ def _data_to_recount(
         "dataset_sha256": dataset.description["sha256"],
         "validation_dataset": validation.id if validation else None,
     }
-
-
-_TYPES = {"application/json": {"type": "object"}} | dict.fromkeys(
-    ["text/plain", "image/svg+xml", "application/xml"], TEXT
-)
 
 
 @router.get(

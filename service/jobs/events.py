@@ -1,4 +1,4 @@
-"""What the routes and the trainers of one process tell each other. Between processes, both sides poll."""
+"""Job events, between the routes and the trainers of one process. Between processes, both sides poll."""
 
 import asyncio
 import threading
@@ -13,7 +13,7 @@ _waiters: dict[Callable[[], object], str] = {}
 
 @contextmanager
 def end_of(job_id: str) -> Iterator[asyncio.Event]:
-    """It is set when a trainer of this process has ended an attempt at the job."""
+    """Give an event that is set when a trainer of this process has ended an attempt at the job."""
     ended = asyncio.Event()
     wake = partial(asyncio.get_running_loop().call_soon_threadsafe, ended.set)
     _waiters[wake] = job_id
@@ -23,7 +23,7 @@ def end_of(job_id: str) -> Iterator[asyncio.Event]:
         del _waiters[wake]
 
 
-def tell_end(job_id: str) -> None:
+def notify_end(job_id: str) -> None:
     for wake, awaited in _waiters.copy().items():
         if awaited == job_id:
             wake()

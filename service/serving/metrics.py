@@ -1,4 +1,8 @@
-"""Counts of requests and answers. They are plain additions, since every prediction pays for them."""
+"""Counts of requests and answers, for Prometheus.
+
+They are plain additions to a dict. prometheus-client's multiprocess mode locks and writes a mapped file for
+each, which takes a tenth off the rate of /predict.
+"""
 
 import asyncio
 import os
@@ -12,11 +16,11 @@ from tempfile import TemporaryDirectory
 from service import jsontext
 from service.store.ids import new_id
 
-Counts = dict[tuple[str | int, ...], float]  # by the meter's name, then its labels
+Counts = dict[tuple[str | int, ...], float]  # by the metric's name, then its labels
 
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
-_FOLDER = "_WHYTREE_METERS"
+_FOLDER = "_WHYTREE_METRICS"
 _SHARE_SECONDS = 1
 _MOST_MODELS = 500  # A `train` key can make models without end.
 _OTHER_MODELS = "(other)"  # No model can have this name.
@@ -25,12 +29,12 @@ _OTHER_MODELS = "(other)"  # No model can have this name.
 @contextmanager
 def shared() -> Iterator[None]:
     """API processes that start within this add up their counts, through a file each."""
-    with TemporaryDirectory(prefix="whytree-meters-") as os.environ[_FOLDER]:
+    with TemporaryDirectory(prefix="whytree-metrics-") as os.environ[_FOLDER]:
         yield
 
 
-class Meters:
-    """For the event loop's thread only."""
+class Metrics:
+    """One process's counts. Only the event loop's thread may use them."""
 
     def __init__(self) -> None:
         self._counts: Counts = defaultdict(float)
@@ -53,7 +57,7 @@ class Meters:
         return model
 
     def totals(self) -> Counts:
-        """A process that ends leaves its file, so no total ever falls."""
+        """Add up all processes' counts. One that ends leaves its file, so no total ever falls."""
         if self._file is None:
             return dict(self._counts)
         self._save(self._file)

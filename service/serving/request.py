@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Annotated, Any, Self
 
-from pydantic import Field, InstanceOf, StringConstraints, model_validator
+from pydantic import ConfigDict, Field, InstanceOf, StringConstraints, model_validator
 
 from service.engine.explain.json_writer import JsonAnswer
 from service.engine.explain.schemas import ExplainOptions
@@ -16,7 +16,9 @@ Reference = Annotated[str, StringConstraints(min_length=1, max_length=200, patte
 _options = attrgetter(*ExplainOptions.model_fields)
 
 
-class Question(ExplainOptions):
+class PredictRequest(ExplainOptions):
+    model_config = ConfigDict(title="Question")  # Generated clients name their class after the title.
+
     model: str = Field(description="credit, credit:3 or credit@challenger.")
     record: Record | None = Field(
         default=None, description="The model's inputs by name. Other keys are ignored."
@@ -41,22 +43,22 @@ class Question(ExplainOptions):
         return self
 
     def cases(self) -> tuple[list[Record], list[str] | None]:
-        """The records and their references. One record is a batch of one."""
+        """Return the records and their references. One record is a batch of one."""
         if self.record is None:
             return self.records or [], self.references
         return [self.record], [self.reference] if self.reference else None
 
     @property
     def searches(self) -> bool:
-        """A counterfactual is a search, whose length cannot be told ahead."""
+        """Whether it asks for a counterfactual, which is a search of unknown length."""
         return isinstance(self.explain, list) and "counterfactual" in self.explain
 
     @property
     def reads_every_node(self) -> bool:
-        """Contributions do, and reasons rest on them."""
+        """Whether it needs contributions, which visit every node. Reasons rest on them."""
         parts = self.explain
         return parts if isinstance(parts, bool) else "reasons" in parts or "contributions" in parts
 
-    def manner(self) -> str:
-        """The same for two questions that want the same kind of answer."""
+    def options_key(self) -> str:
+        """Return a key that is equal for two requests that want the same kind of answer."""
         return repr(_options(self))

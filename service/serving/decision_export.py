@@ -20,7 +20,7 @@ _PAGE = 1000
 
 
 def decisions_as_csv(database: Database, search: Search) -> Iterator[bytes]:
-    """A page at a time, with no transaction open in between."""
+    """Yield the file a page at a time, with no transaction open in between."""
     # Later decisions might come from a version whose inputs the heading lacks.
     search = search._replace(until=min(time.time(), math.inf if search.until is None else search.until))
     with database.read(LONG_SECONDS) as connection:
@@ -36,7 +36,7 @@ def _frame(rows: Sequence[Row], inputs: list[str]) -> pl.DataFrame:
 
 
 def _apart_from(inputs: list[str], name: str) -> str:
-    """An input keeps its name, so that the file can be evaluated. Our column gives way."""
+    """Rename a log column that clashes with an input, which must keep its name to be evaluated."""
     while name in inputs:
         name = f"whytree_{name}"
     return name

@@ -1,4 +1,4 @@
-"""Keys and aliases, held in memory and kept within a second of the database."""
+"""A snapshot of the keys and aliases, held in memory and kept within a second of the database."""
 
 import asyncio
 import logging
@@ -28,15 +28,15 @@ class Snapshot(NamedTuple):
     deleted: set[Version]
 
 
-class Directory:
+class Registry:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._database, self._most_outage = database, settings.max_outage_seconds
         secret = settings.admin_key.get_secret_value() if settings.admin_key else None
         self._own_keys = {keys.digest(secret.encode()): _ADMIN} if secret else {}
-        # A thread of its own, so that no other work can delay a revocation.
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="directory")
-        self._turn = asyncio.Lock()
-        self._is_cut_off = False
+        # It reads in a thread of its own, so that no other work can delay a revocation.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="registry")
+        self._lock = asyncio.Lock()
+        self._is_offline = False
         self.snapshot = Snapshot(-1, {}, {}, {}, set())
         self.snapshot = self._read()
         self._tried_at = self._read_at = time.monotonic()
@@ -44,16 +44,16 @@ class Directory:
     async def key(self, secret: bytes) -> Key:
         self.check_fresh()
         digest = keys.digest(secret)
-        if digest not in self.snapshot.keys and not self._is_cut_off:
+        if digest not in self.snapshot.keys and not self._is_offline:
             await self.refresh()  # It may have been made a moment ago.
         if key := self.snapshot.keys.get(digest):
             return key
-        if self._is_cut_off:
+        if self._is_offline:
             raise Unavailable("database_unavailable", "The key cannot be checked while the database is down.")
         raise Unauthorized("bad_key", "The key is unknown or revoked.")
 
     async def may_read(self, key: Key, owner_id: str) -> bool:
-        """Whether `key` may see a decision that the key with `owner_id` asked for."""
+        """Return whether `key` may see a decision that the key with `owner_id` asked for."""
         if key.id == owner_id or key.has("admin"):
             return True
         if owner_id not in self.snapshot.callers:
@@ -77,7 +77,7 @@ class Directory:
     async def refresh(self) -> None:
         """See all that was committed before this call, if the database answers. Callers share one read."""
         asked_at = time.monotonic()
-        async with self._turn:
+        async with self._lock:
             if self._tried_at < asked_at:
                 await self._try_reading()
 
@@ -91,15 +91,15 @@ class Directory:
         try:
             self.snapshot = await asyncio.wrap_future(self._thread.submit(self._read))
         except Exception as error:
-            if not self._is_cut_off:
+            if not self._is_offline:
                 log.warning("Keys and aliases cannot be read: %s", error.__cause__ or error)
-            self._is_cut_off, self._tried_at = True, time.monotonic()
+            self._is_offline, self._tried_at = True, time.monotonic()
         else:
-            self._is_cut_off, self._tried_at, self._read_at = False, started, started
+            self._is_offline, self._tried_at, self._read_at = False, started, started
 
     def _read(self) -> Snapshot:
         with self._database.read(_READ_SECONDS) as connection:
-            number = epoch.current(connection)  # First, so that a change during the rest is read again.
+            number = epoch.current(connection)  # Read first, so that a change meanwhile is read again.
             if number == self.snapshot.epoch:
                 return self.snapshot
             valid = keys.valid_by_digest(connection) | self._own_keys

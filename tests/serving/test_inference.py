@@ -11,9 +11,9 @@ from service.engine import Model, train
 from service.engine.explain.schemas import Budget, ExplainOptions
 from service.errors import Invalid, NotFound, TooLarge, Unavailable
 from service.serving import slicer
-from service.serving.answerer import Answerer
-from service.serving.directory import Directory
-from service.serving.questions import Question
+from service.serving.inference import InferenceService
+from service.serving.registry import Registry
+from service.serving.request import PredictRequest
 from service.settings import Settings
 from service.store import decisions, releases, versions
 from service.store.keys import Key
@@ -39,21 +39,23 @@ def models(database):
 
 def start(database, **settings):
     settings = Settings(admin_key=SECRET, **settings)
-    directory = Directory(settings, database)
-    return directory, Answerer(settings, database, directory)
+    registry = Registry(settings, database)
+    return registry, InferenceService(settings, database, registry)
 
 
 async def stay():
     await asyncio.Event().wait()
 
 
-async def ask(answerer, model, record=RECORDS[0], **options):
-    _, (result,) = await answerer.answer(Question(model=model, record=record, **options), KEY, stay)
+async def ask(inference, model, record=RECORDS[0], **options):
+    _, (result,) = await inference.predict(PredictRequest(model=model, record=record, **options), KEY, stay)
     return result if isinstance(result, Exception) else json.loads(bytes(result.text))
 
 
-async def ask_batch(answerer, model, records, departure=stay, **options):
-    return (await answerer.answer(Question(model=model, records=records, **options), KEY, departure))[1]
+async def ask_batch(inference, model, records, disconnect=stay, **options):
+    return (
+        await inference.predict(PredictRequest(model=model, records=records, **options), KEY, disconnect)
+    )[1]
 
 
 def text_of(result):
@@ -79,21 +81,21 @@ def written(monkeypatch):
     return slices
 
 
-async def together(answerer, *calls):
-    """They reach the answerer in one turn of the event loop."""
+async def together(inference, *calls):
+    """They reach the inference in one turn of the event loop."""
     for number in (1, 2):
-        await answerer.load(Version("m", number))
+        await inference.load(Version("m", number))
     return await asyncio.gather(*calls, return_exceptions=True)
 
 
 def test_callers_who_arrive_together_each_get_their_own_answer(database, models):
-    manners = [{}, {"language": "zh"}, {"explain": False}, {"explain": ["rule"]}, {"max_reasons": 1}]
-    cases = [(number, record, manner) for record in RECORDS for number in (1, 2) for manner in manners]
-    _, answerer = start(database)
-    calls = [ask(answerer, f"m:{number}", record, **manner) for number, record, manner in cases]
-    *answers, refused = asyncio.run(together(answerer, *calls, ask(answerer, "m:1", {})))
+    options = [{}, {"language": "zh"}, {"explain": False}, {"explain": ["rule"]}, {"max_reasons": 1}]
+    cases = [(number, record, option) for record in RECORDS for number in (1, 2) for option in options]
+    _, inference = start(database)
+    calls = [ask(inference, f"m:{number}", record, **option) for number, record, option in cases]
+    *answers, refused = asyncio.run(together(inference, *calls, ask(inference, "m:1", {})))
     assert answers == [
-        {"model": f"m:{n}", **models[n - 1].explain(record, **manner)} for n, record, manner in cases
+        {"model": f"m:{n}", **models[n - 1].explain(record, **option)} for n, record, option in cases
     ]
     assert isinstance(refused, Invalid)
 
@@ -101,20 +103,20 @@ def test_callers_who_arrive_together_each_get_their_own_answer(database, models)
 def test_the_limit_on_steps_is_for_each_caller(database, models):
     paths = [models[0].explain(record)["explanation"]["paths"] for record in RECORDS]
     steps = [sum(len(path["steps"]) for path in own) for own in paths]
-    _, answerer = start(database, max_steps=max(steps) - 1)
-    answers = asyncio.run(together(answerer, *(ask(answerer, "m", record) for record in RECORDS)))
+    _, inference = start(database, max_steps=max(steps) - 1)
+    answers = asyncio.run(together(inference, *(ask(inference, "m", record) for record in RECORDS)))
     assert [isinstance(answer, TooLarge) for answer in answers] == [count == max(steps) for count in steps]
     assert min(steps) < max(steps)
 
 
 def test_a_stale_replica_cannot_record_against_a_deleted_version(database, models):
-    _, answerer = start(database)
+    _, inference = start(database)
 
     async def scenario():
-        await together(answerer)
+        await together(inference)
         versions.erase(database, Version("m", 2))
         return await together(
-            answerer, ask(answerer, "m:2", reference="a"), ask(answerer, "m:1", reference="b")
+            inference, ask(inference, "m:2", reference="a"), ask(inference, "m:1", reference="b")
         )
 
     late, other = asyncio.run(scenario())
@@ -122,11 +124,11 @@ def test_a_stale_replica_cannot_record_against_a_deleted_version(database, model
 
 
 def test_a_batch_with_a_repeated_reference_records_it_once(database, models):
-    _, answerer = start(database)
+    _, inference = start(database)
     references = [f"r{index}" for index in range(1200)] + ["r0", "r1"]
     records = [RECORDS[0]] * 1201 + [RECORDS[1]]
     _, results = asyncio.run(
-        answerer.answer(Question(model="m", records=records, references=references), KEY, stay)
+        inference.predict(PredictRequest(model="m", records=records, references=references), KEY, stay)
     )
     *answers, again = [json.loads(bytes(result.text)) for result in results[:-1]]
     assert again == answers[0] | {"replayed": True} and results[-1].code == "reference_reused"
@@ -153,12 +155,12 @@ def test_a_batch_in_slices_has_the_answers_and_the_step_limit_of_the_whole(datab
 @on_sqlite
 def test_work_is_counted_in_records_times_nodes(database):
     model = publish(database, "forest", algorithm="random_forest", params={"n_estimators": 5})
-    _, answerer = start(database, max_node_visits=3 * model.n_nodes)
-    assert len(asyncio.run(ask_batch(answerer, "forest", LOANS[:3]))) == 3
+    _, inference = start(database, max_node_visits=3 * model.n_nodes)
+    assert len(asyncio.run(ask_batch(inference, "forest", LOANS[:3]))) == 3
     for explain in (True, ["contributions"]):
         with pytest.raises(TooLarge, match=r"may have 3 \(WHYTREE_MAX_NODE_VISITS\).*/score"):
-            asyncio.run(ask_batch(answerer, "forest", LOANS[:4], explain=explain))
-    assert len(asyncio.run(ask_batch(answerer, "forest", LOANS[:4], explain=False))) == 4
+            asyncio.run(ask_batch(inference, "forest", LOANS[:4], explain=explain))
+    assert len(asyncio.run(ask_batch(inference, "forest", LOANS[:4], explain=False))) == 4
     assert len(asyncio.run(ask_batch(start(database, max_node_visits=1)[1], "forest", LOANS[:1]))) == 1
 
 
@@ -166,9 +168,9 @@ def test_work_is_counted_in_records_times_nodes(database):
 @pytest.mark.parametrize("count", [5, 100, 10_000])
 def test_an_answer_past_its_limit_is_refused_before_it_is_whole(database, count, written):
     publish(database, "tree")
-    _, answerer = start(database, max_answer_bytes=1000)
+    _, inference = start(database, max_answer_bytes=1000)
     with pytest.raises(TooLarge, match="WHYTREE_MAX_ANSWER_BYTES"):
-        asyncio.run(ask_batch(answerer, "tree", LOANS[:1] * count, references=list(map(str, range(count)))))
+        asyncio.run(ask_batch(inference, "tree", LOANS[:1] * count, references=list(map(str, range(count)))))
     assert sum(written) < 5000
     assert decisions.count(database, decisions.Search()) == 0
 
@@ -186,12 +188,12 @@ def test_the_batch_that_has_had_the_least_goes_first(database, monkeypatch):
         assert len(order) < 3 or gate.wait(60)
         return write(model, records, options, budget, name)
 
-    async def scenario(answerer):
-        await answerer.load(Version("late", 1))
-        early = asyncio.create_task(ask_batch(answerer, "early", LOANS[:4]))
+    async def scenario(inference):
+        await inference.load(Version("late", 1))
+        early = asyncio.create_task(ask_batch(inference, "early", LOANS[:4]))
         while len(order) < 3:
             await asyncio.sleep(0.001)
-        late = asyncio.create_task(ask_batch(answerer, "late", LOANS[:2]))
+        late = asyncio.create_task(ask_batch(inference, "late", LOANS[:2]))
         await asyncio.sleep(0.05)
         gate.set()
         await asyncio.gather(early, late)
@@ -211,15 +213,15 @@ def test_a_small_batch_is_answered_among_large_ones_which_stop_when_their_caller
     monkeypatch.setattr(slicer, "_SLICE_COST", 1)
     for name in ("large", "small"):
         publish(database, name)
-    _, answerer = start(database)
+    _, inference = start(database)
 
     async def scenario():
         left = asyncio.Event()
-        large = [ask_batch(answerer, "large", LOANS * 10, left.wait, explain=explain) for _ in range(6)]
+        large = [ask_batch(inference, "large", LOANS * 10, left.wait, explain=explain) for _ in range(6)]
         ends = asyncio.gather(*large, return_exceptions=True)
         while len(written) < 200:
             await asyncio.sleep(0.001)
-        assert len(await ask_batch(answerer, "small", LOANS[:10], explain=explain)) == 10
+        assert len(await ask_batch(inference, "small", LOANS[:10], explain=explain)) == 10
         left.set()
         assert {error.code for error in await ends} == {"caller_left"}
         await asyncio.sleep(0.05)
@@ -234,21 +236,21 @@ def test_a_small_batch_is_answered_among_large_ones_which_stop_when_their_caller
 def test_the_cache_counts_what_a_version_holds_once_it_has_answered(database):
     model = publish(database, "deep", params={"pruning": "none", "max_depth": 30, "min_samples_leaf": 1})
     publish(database, "other")
-    _, answerer = start(database, model_cache_bytes=10 * len(model.to_json()) + 500_000)
+    _, inference = start(database, model_cache_bytes=10 * len(model.to_json()) + 500_000)
     model.answer(LOANS, ExplainOptions())  # So that the loops are loaded before memory is traced.
 
     async def scenario():
-        other = await answerer.load(Version("other", 1))
+        other = await inference.load(Version("other", 1))
         tracemalloc.start()
-        deep = await answerer.load(Version("deep", 1))
-        assert await answerer.load(Version("other", 1)) is other
+        deep = await inference.load(Version("deep", 1))
+        assert await inference.load(Version("other", 1)) is other
         unused = deep.size
-        await ask_batch(answerer, "deep", LOANS)
+        await ask_batch(inference, "deep", LOANS)
         while deep.size == unused:
             await asyncio.sleep(0.01)
         gc.collect()
         assert deep.size == pytest.approx(tracemalloc.get_traced_memory()[0], rel=0.3)
-        assert await answerer.load(Version("other", 1)) is not other
+        assert await inference.load(Version("other", 1)) is not other
 
     try:
         asyncio.run(asyncio.wait_for(scenario(), 60))
@@ -257,30 +259,30 @@ def test_the_cache_counts_what_a_version_holds_once_it_has_answered(database):
 
 
 def test_the_cache_makes_room(database, models):
-    _, answerer = start(database, model_cache_bytes=1)
+    _, inference = start(database, model_cache_bytes=1)
 
     async def scenario():
-        return [(await answerer.load(Version("m", number))).model for number in (1, 1, 2, 1)]
+        return [(await inference.load(Version("m", number))).model for number in (1, 1, 2, 1)]
 
     first, again, _, reloaded = asyncio.run(scenario())
     assert first is again and first is not reloaded
 
 
 def test_loaded_models_answer_through_a_short_outage(postgres):
-    async def scenario(directory, answerer):
-        answer = await ask(answerer, "m")
-        await directory.refresh()
+    async def scenario(registry, inference):
+        answer = await ask(inference, "m")
+        await registry.refresh()
         with postgres.stopped():
-            assert await directory.key(SECRET.encode()) and await ask(answerer, "m") == answer
+            assert await registry.key(SECRET.encode()) and await ask(inference, "m") == answer
             with pytest.raises(Unavailable):
-                await ask(answerer, "m", reference="a")
+                await ask(inference, "m", reference="a")
             await asyncio.sleep(2)
-            await directory.refresh()
+            await registry.refresh()
             with pytest.raises(Unavailable):
-                await directory.key(SECRET.encode())
-        await directory.refresh()
-        assert await directory.key(SECRET.encode()) and "replayed" not in await ask(
-            answerer, "m", reference="a"
+                await registry.key(SECRET.encode())
+        await registry.refresh()
+        assert await registry.key(SECRET.encode()) and "replayed" not in await ask(
+            inference, "m", reference="a"
         )
 
     with migrated(postgres.new_database()) as database:

@@ -1,4 +1,4 @@
-"""A question to its answers: find the version, run it, and record what was asked to be recorded."""
+"""From a request to its answers: find the version, run it, and record the decisions that have a reference."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -10,10 +10,10 @@ from service.engine.explain.json_writer import JsonAnswer
 from service.errors import Conflict, NotFound
 from service.serving.batcher import Batcher
 from service.serving.cache import Loaded, ModelCache
-from service.serving.directory import Directory
-from service.serving.questions import Question, Record, Result
 from service.serving.recorder import Recorder
-from service.serving.slicer import LIGHT_VISITS, Departure, Slicer
+from service.serving.registry import Registry
+from service.serving.request import PredictRequest, Record, Result
+from service.serving.slicer import LIGHT_VISITS, Disconnect, Slicer
 from service.settings import Settings
 from service.store.database import Database
 from service.store.decisions import Decision, Slot
@@ -21,7 +21,7 @@ from service.store.ids import new_id
 from service.store.keys import Key
 from service.store.refs import Ref, Version, parse_ref
 
-_TURN = 128  # Decisions made ready before other requests get a turn.
+_YIELD_EVERY = 128  # After this many decisions, other requests get the event loop.
 
 
 class Replayed(JsonAnswer):
@@ -34,38 +34,38 @@ class _Case(NamedTuple):
     result: Result
 
 
-class Answerer:
-    def __init__(self, settings: Settings, database: Database, directory: Directory) -> None:
-        self._directory = directory
+class InferenceService:
+    def __init__(self, settings: Settings, database: Database, registry: Registry) -> None:
+        self._registry = registry
         self._cache = ModelCache(database, settings.model_cache_bytes)
         self._batcher, self._slicer = Batcher(settings.max_steps), Slicer(settings)
         self._recorder = Recorder(database)
 
     async def load(self, ref: Ref) -> Loaded:
-        return await self._cache.get(await self._directory.resolve(ref))
+        return await self._cache.get(await self._registry.resolve(ref))
 
-    async def answer(
-        self, question: Question, key: Key, departure: Departure
+    async def predict(
+        self, request: PredictRequest, key: Key, disconnect: Disconnect
     ) -> tuple[Version, list[Result]]:
-        ref = parse_ref(question.model)
+        ref = parse_ref(request.model)
         try:
-            return await self._answer(ref, question, key, departure)
+            return await self._answer(ref, request, key, disconnect)
         except NotFound as error:
             if isinstance(ref, Version) or error.code != "version_not_found":
                 raise
-        await self._directory.refresh()  # Another replica has just moved the alias, and deleted its version.
-        return await self._answer(ref, question, key, departure)
+        await self._registry.refresh()  # Another replica has just moved the alias, and deleted its version.
+        return await self._answer(ref, request, key, disconnect)
 
     async def _answer(
-        self, ref: Ref, question: Question, key: Key, departure: Departure
+        self, ref: Ref, request: PredictRequest, key: Key, disconnect: Disconnect
     ) -> tuple[Version, list[Result]]:
-        records, references = question.cases()
+        records, references = request.cases()
         loaded = await self.load(ref)
         try:
-            if len(records) == 1 and loaded.model.n_nodes <= LIGHT_VISITS and not question.searches:
-                results = [await self._batcher.answer(loaded, question, records[0])]
+            if len(records) == 1 and loaded.model.n_nodes <= LIGHT_VISITS and not request.searches:
+                results = [await self._batcher.answer(loaded, request, records[0])]
             else:
-                results = await self._slicer.answer(loaded, question, records, departure)
+                results = await self._slicer.answer(loaded, request, records, disconnect)
         finally:
             self._cache.count_answers(loaded, len(records))
         if references:
@@ -74,7 +74,7 @@ class Answerer:
         return loaded.version, results
 
     async def _settle(self, loaded: Loaded, key: Key, cases: list[_Case]) -> list[Result]:
-        """Only a reference's first record meets the log, or one batch could try thousands of guesses."""
+        """Check only a reference's first record against the log, or one batch could try many guesses."""
         firsts: dict[Slot, _Case] = {}
         for case in cases:
             firsts.setdefault(case.slot, case)
@@ -82,9 +82,9 @@ class Answerer:
         return [_in_batch(loaded, case, firsts[case.slot], settled[case.slot]) for case in cases]
 
     async def _record(self, loaded: Loaded, key: Key, cases: list[_Case]) -> dict[Slot, Result]:
-        """The first answer under a reference is the only one."""
+        """Record each new reference's answer, and replay the earlier answer of each known one."""
         new = {}
-        async for slot, record, result in _politely(cases):
+        async for slot, record, result in _yielding(cases):
             if isinstance(result, JsonAnswer):
                 new[slot] = _decision(loaded, key, slot, record, result)
         held = await self._recorder.record(list(new.values())) if new else {}
@@ -92,22 +92,22 @@ class Answerer:
         if unanswered := [case.slot for case in cases if case.slot not in held]:
             held = held | await self._recorder.find(unanswered)
         settled = {}
-        async for slot, record, result in _politely(cases):
+        async for slot, record, result in _yielding(cases):
             if (holder := held.get(slot)) is None:
                 settled[slot] = result
             elif holder == new.get(slot):
                 settled[slot] = JsonAnswer(holder.answer.encode(), holder.decision)
-            elif await self._directory.may_read(key, holder.key_id):
+            elif await self._registry.may_read(key, holder.key_id):
                 settled[slot] = _replay(holder, record)
             else:  # To compare the inputs would tell this caller whether it has guessed them.
                 settled[slot] = _reused(f"Another caller has used this reference with {holder.asked}.")
         return settled
 
 
-async def _politely(cases: list[_Case]) -> AsyncIterator[_Case]:
+async def _yielding(cases: list[_Case]) -> AsyncIterator[_Case]:
     for count, case in enumerate(cases, 1):
         yield case
-        if count % _TURN == 0:
+        if count % _YIELD_EVERY == 0:
             await asyncio.sleep(0)
 
 
