@@ -1,6 +1,7 @@
 """Whole servers: first starts, settings and commands. tests/faults has what befalls them later."""
 
 import json
+import os
 import re
 import stat
 import subprocess
@@ -8,8 +9,13 @@ import sys
 import time
 
 from service.settings import Settings, variable
-from tests.calls import ok, predict, refused, sqlite_bytes, train
+from tests.calls import POLICY, ok, predict, refused, sqlite_bytes, train
 from tests.servers import ROOT, Server, bearer, eventually
+
+LIST_MODULES_AT_EXIT = """
+import atexit, os, pathlib, sys
+atexit.register(lambda: pathlib.Path(f"modules-{os.getpid()}").write_text(" ".join(sys.modules)))
+"""
 
 
 def test_a_first_start_makes_a_private_key_and_prints_a_call_that_works(tmp_path):
@@ -64,6 +70,19 @@ def test_help_imports_no_engine():
     command = [sys.executable, "-X", "importtime", "-m", "service", "--help"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     assert "serve" in result.stdout and not re.search("service.engine|numpy|sqlalchemy", result.stderr)
+
+
+def test_the_api_process_never_imports_the_learner(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(LIST_MODULES_AT_EXIT)
+    server = Server(tmp_path)
+    server.environment["PYTHONPATH"] += f"{os.pathsep}{tmp_path}"
+    with server:
+        train(server.http, "m", columns={"income": {"mutable": True}}, **POLICY)
+        parts = ["rule", "paths", "reasons", "contributions", "counterfactual"]
+        assert list(ok(predict(server.http, "m", explain=parts))["explanation"]) == parts
+    modules = (tmp_path / f"modules-{server.process.pid}").read_text().split()
+    assert "service.engine.explain.shap" in modules
+    assert not [name for name in modules if name.startswith("service.engine.learn")]
 
 
 def test_every_setting_is_documented():
