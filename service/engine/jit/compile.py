@@ -6,10 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.sigutils import normalize_signature
 from numba.extending import register_jitable
 from numpy.typing import NDArray
@@ -33,13 +36,18 @@ def summing_kernel(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """A loop that only kernels call. It needs no way in from Python, nor a cache, and so compiles sooner."""
-    return cast(Function, register_jitable(_nrt=False, forceinline=False, **_OPTIONS)(function))
+    """Mark a function that only kernels call. It is compiled as a part of each of them."""
+    return _link(function, forceinline=False)
 
 
 def inlined(function: Function) -> Function:
-    """A step that is compiled into each kernel that takes it. Called from Python, it is plain Python."""
-    return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
+    """Mark a subroutine that must cost no call. From Python, any subroutine runs as plain Python."""
+    return _link(function, forceinline=True)
+
+
+def array_view(function: Function) -> Function:
+    """Mark a subroutine that returns part of an array. numba allows that only where it is pasted in."""
+    return _compile(function, inline="always")
 
 
 def allocating_kernel(function: Function) -> Function:
@@ -56,11 +64,38 @@ def _compile(function: Function, **options: Any) -> Function:
     return cast(Function, dispatcher)
 
 
+def _link(function: Function, **options: Any) -> Function:
+    register_jitable(_nrt=False, pipeline_class=_SubroutineCompiler, **_OPTIONS, **options)(function)
+    return function
+
+
+class _SubroutineCompiler(Compiler):  # type: ignore[misc]
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.library = _SubroutineLibrary(self.state.targetctx.codegen(), "subroutine")
+
+
+class _SubroutineLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """numba would optimise a subroutine and make machine code of it, and then do both again in each caller.
+    Leaving that to the kernel at the top takes two fifths off the time to compile."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         """numba numbers its files without a lock, so one process can overwrite another's signature."""
         found = super().load_overload(signature, context)
         return found if found and found.signature.args == normalize_signature(signature)[0] else None
+
+    def holds(self, signature: Any) -> bool:
+        return any(key[0] == signature for key in self._cache_file._load_index())
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # A full disk must not fail a prediction.

@@ -1,7 +1,7 @@
-"""A numba type for LANES floats that one instruction works on together.
+"""Processor instructions that numba does not emit by itself: prefetches, atomics and short vectors.
 
-numba vectorises long loops only. Contributions repeat a few operations over a handful of points at each node,
-where a loop's set-up costs more than its work. Each lane rounds as a plain float64 does, on any processor.
+numba vectorises long loops only. A histogram's bin, and the points of a Shapley value's quadrature, are a few
+numbers each, where a loop's set-up costs more than its work. Each lane rounds as a plain number does.
 """
 
 import operator
@@ -10,11 +10,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from service.engine.jit.compile import Array
 
 LANES = 8
+AHEAD = 48  # elements between a prefetch and the read that it serves
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
@@ -70,3 +72,45 @@ _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
+
+
+def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The address that a call's first two arguments name: a contiguous array, and a flat index."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        address = builder.bitcast(_element(context, builder, signature, arguments), cgutils.voidptr_t)
+        builder.call(function, [address, number(0), number(3), number(1)])  # to read, in every cache, as data
+
+    return types.void(array, index), emit
+
+
+def _add_vector(_: Any, array: Any, index: Any, values: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.VectorType(context.get_value_type(array.dtype), len(values))
+        vector, add = kind(None), builder.fadd if array.dtype == types.float64 else builder.add
+        for lane, value in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
+            vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
+        address = builder.bitcast(_element(context, builder, signature, arguments), kind.as_pointer())
+        builder.store(add(builder.load(address, align=8), vector), address, align=8)
+
+    return types.void(array, index, values), emit
+
+
+def _compare_and_swap(_: Any, array: Any, index: Any, old: Any, new: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _element(context, builder, signature, arguments)
+        return builder.extract_value(builder.cmpxchg(address, *arguments[2:], "seq_cst"), 1)
+
+    return types.boolean(array, index, types.int64, types.int64), emit
+
+
+prefetch: Callable[[Array, Any], None] = intrinsic(_prefetch)
+add_vector: Callable[[Array, Any, tuple[Any, ...]], None] = intrinsic(_add_vector)  # from a flat index on
+compare_and_swap: Callable[[Array, int, int, int], bool] = intrinsic(_compare_and_swap)

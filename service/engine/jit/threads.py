@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
@@ -35,19 +35,13 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
 def as_ready(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `in_threads`, but each result can be used and let go while later ones are being made."""
     work = list(items)
-    if len(work) < 2 or thread_count() == 1 or in_worker():
+    if len(work) < 2 or free_threads() == 1:
         return map(function, work)
     return _pool(os.getpid(), thread_count()).map(function, work)
 
 
-def side_by_side(function: Callable[[int], None], n_threads: int) -> None:
-    """Call it with each thread's number. The caller is thread 0, which spares a short job two wakings."""
-    others = [_pool(os.getpid(), thread_count()).submit(function, number) for number in range(1, n_threads)]
-    try:
-        function(0)
-    finally:
-        for other in others:
-            other.result()
+def in_background(function: Callable[[], Result]) -> Future[Result]:
+    return _pool(os.getpid(), thread_count()).submit(function)
 
 
 @cache
@@ -56,5 +50,6 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="whytree")
 
 
-def in_worker() -> bool:
-    return threading.current_thread().name.startswith("whytree_")
+def free_threads() -> int:
+    """The threads that the caller may spread its work over: just its own, if it is one of the pool's."""
+    return 1 if threading.current_thread().name.startswith("whytree_") else thread_count()

@@ -5,16 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from service.engine.jit import Array, kernel
+from service.engine.jit import Array
 from service.engine.learn import losses
-from service.engine.learn.grower.growth import Grower, check_size
-from service.engine.learn.grower.keys import INDEX
-from service.engine.learn.grower.state import SQUARES, SUMS, WEIGHT, Labels, Record
-from service.engine.learn.members import count_all, route_the_rest
-from service.engine.learn.problem import Fit, Problem, Report
+from service.engine.learn.grower.grower import check_size
+from service.engine.learn.grower.sharded import ShardedGrower
+from service.engine.learn.grower.shards import Objective
+from service.engine.learn.grower.state import MSE
+from service.engine.learn.problem import Fit, Report, TrainingProblem
 from service.engine.model.card import Tuning
 from service.engine.model.format import MAX_TREES
-from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import Link
 from service.engine.tree.predictor import Predictor
@@ -26,7 +25,7 @@ _REFIT_BELOW = 50_000  # rows; with fewer, those that were held out are worth a 
 _LEAST_WEIGHT = 1e-3  # of a leaf's hessians
 
 
-def fit_boosted(problem: Problem, report: Report) -> Fit:
+def fit_boosted(problem: TrainingProblem, report: Report) -> Fit:
     most = _most_rounds(problem)
     if not problem.params["early_stopping"]:
         return _fit_rounds(problem, most, report)
@@ -58,7 +57,7 @@ def fit_boosted(problem: Problem, report: Report) -> Fit:
     )
 
 
-def _most_rounds(problem: Problem) -> int:
+def _most_rounds(problem: TrainingProblem) -> int:
     allowed = MAX_TREES // (problem.n_classes if problem.n_classes > 2 else 1)
     asked = problem.params["n_estimators"]
     if asked and asked > allowed:
@@ -70,7 +69,7 @@ def _most_rounds(problem: Problem) -> int:
     return int(asked or min(_ROUNDS_WITH_STOPPING if problem.params["early_stopping"] else _ROUNDS, allowed))
 
 
-def _fit_rounds(problem: Problem, n_rounds: int, report: Report) -> Fit:
+def _fit_rounds(problem: TrainingProblem, n_rounds: int, report: Report) -> Fit:
     booster = _Booster(problem, problem)
     for done in booster.rounds(n_rounds):
         report(done / n_rounds)
@@ -80,62 +79,34 @@ def _fit_rounds(problem: Problem, n_rounds: int, report: Report) -> Fit:
 class _Booster:
     """Learns from the rows of `fitted`, and keeps a score for every row of the sample."""
 
-    def __init__(self, problem: Problem, fitted: Problem) -> None:
-        self._problem, y = problem, problem.sample.y
+    def __init__(self, problem: TrainingProblem, fitted: TrainingProblem) -> None:
+        self._problem, y, params = problem, problem.sample.y, problem.params
         # Regularisation counts rows, whatever unit the weights are in.
-        tilted = fitted.labels().weight
-        self._weight: Array = tilted * (len(fitted.rows) / tilted.sum())
-        self._base = losses.first_scores(y, self._weight, problem.n_classes)
+        weight = fitted.targets().weight
+        weight = weight * (len(fitted.rows) / weight.sum())
+        self._base = losses.first_scores(y, weight, problem.n_classes)
         self.scores = np.repeat(self._base[:, None], len(y), axis=1)
-        self._labels = Labels(np.empty(len(y)), problem.weight, np.empty(len(y)), np.empty(len(y), np.int32))
-        self._grower = Grower(problem.ranks, self._recipe(fitted), problem.split_signs, self._labels, 0)
-        self._random = np.random.default_rng(problem.params["random_state"])
+        objective = Objective(y, weight, self.scores, problem.n_classes, float(params["subsample"]))
+        settings = fitted.grower_params(
+            criterion=MSE,
+            scale=1,
+            is_regularised=True,
+            min_weight=_LEAST_WEIGHT,
+            l2=params["l2_regularization"],
+        )
+        self._grower = ShardedGrower(problem.data, settings, objective, problem.weight)
         self._trees: list[Tree] = []
-        self._n_nodes = 0
-
-    @staticmethod
-    def _recipe(problem: Problem) -> Record:
-        recipe = problem.recipe(
-            criterion=SQUARES, scale=1, is_centred=False, is_cautious=True, min_weight=_LEAST_WEIGHT
-        )
-        recipe["l2"], recipe["subtracts"] = (
-            problem.params["l2_regularization"],
-            recipe["n_drawn"] == len(problem.columns),
-        )
-        return recipe
 
     def rounds(self, most: int) -> Iterator[int]:
-        n_classes, y = self._problem.n_classes, self._problem.sample.y
+        params, n_nodes = self._problem.params, 0
+        random = np.random.default_rng(params["random_state"])
         for done in range(1, most + 1):
-            predicted, weight = losses.predictions(self.scores, n_classes), self._subsample()
-            for k, own in enumerate(predicted):
-                label = k if n_classes > 2 else n_classes - 1
-                losses.newton_step(own, y, label, weight, self._labels.y, self._labels.weight)
-                self._add_tree(self.scores[k])
+            sample_seed, *seeds = random.integers(2**63, size=1 + len(self.scores))
+            self._grower.start_round(sample_seed)
+            for number, seed in enumerate(seeds):
+                self._trees.append(self._grower.grow(number, seed, params["learning_rate"]))
+                check_size(n_nodes := n_nodes + len(self._trees[-1].nodes))
             yield done
-
-    def _subsample(self) -> Array:
-        share = self._problem.params["subsample"]
-        if share == 1:
-            return self._weight
-        weight: Array = self._weight * (self._random.random(len(self._weight), np.float32) < share)
-        return weight if weight.any() else self._weight
-
-    def _add_tree(self, scores: Array) -> None:
-        problem, params = self._problem, self._problem.params
-        grown = self._grower.grow(seed=int(self._random.integers(2**63)))
-        steps = grown.sums[:, SUMS:] / (grown.sums[:, WEIGHT, None] + params["l2_regularization"])
-        tree = estimated(grown.tree, problem.signs[:, -1:].copy(), means=params["learning_rate"] * steps)
-        if not self._labels.weight.all():
-            route_the_rest(tree, problem.ranks.values, self._labels)
-            count_all(tree, self._labels, problem.weight)
-        # Importances weigh a gain by the node's weight, and this one was for each unit of hessian.
-        tree.nodes["gain"] *= grown.sums[:, WEIGHT] / tree.nodes["weight"]
-        tree.totals[:] = steps * tree.nodes["weight"][:, None]
-        _add_outputs(tree.output[:, 0], self._labels.ends, scores)
-        self._trees.append(tree.collapsed(tree.is_leaf))
-        self._n_nodes += len(tree.nodes)
-        check_size(self._n_nodes)
 
     def loss(self, rows: Array) -> float:
         problem, y = self._problem, self._problem.sample.y[rows]
@@ -147,16 +118,10 @@ class _Booster:
     def fit(self, n_rounds: int, scores: Array) -> Fit:
         problem, n_classes = self._problem, self._problem.n_classes
         shift = np.zeros(len(scores))
-        if problem.class_weight is not None:  # It tilts the odds, and risk must be a real rate.
+        if problem.class_weight is not None:  # Class weights skew the odds, and risk must be a real rate.
             shift = losses.calibrating_shift(scores, problem.sample.y, problem.weight, n_classes)
         link: Link = "softmax" if n_classes > 2 else "logit" if n_classes else "identity"
         predictor = Predictor(self._trees[: n_rounds * len(scores)], link, self._base + shift, problem.costs)
         return Fit(
             predictor, {"n_estimators": n_rounds}, fitted=losses.outputs(scores + shift[:, None], n_classes)
         )
-
-
-@kernel
-def _add_outputs(output: Array, ends: Array, scores: Array) -> None:
-    for row in range(len(ends)):
-        scores[row] += output[ends[row] & INDEX]

@@ -5,13 +5,13 @@ import heapq
 import numpy as np
 
 from service.engine.jit import Array, allocating_kernel
-from service.engine.learn.grower.growth import Grown
+from service.engine.learn.grower.grower import GrownTree
 from service.engine.learn.grower.state import WEIGHT
 
 _TIE = 1e-10  # relative
 
 
-def savings(grown: Grown) -> Array:
+def savings(grown: GrownTree) -> Array:
     """The impurity that each split removes, as a share of the root's weight."""
     tree = grown.tree
     costs = tree.nodes["impurity"] * grown.sums[:, WEIGHT] / grown.sums[0, WEIGHT]
@@ -19,7 +19,7 @@ def savings(grown: Grown) -> Array:
     return np.where(tree.is_leaf, 0, np.maximum(costs - below, 0))
 
 
-def critical_alphas(grown: Grown, saved: Array) -> Array:
+def critical_alphas(grown: GrownTree, saved: Array) -> Array:
     """The least `ccp_alpha` that makes each node a leaf, or removes it; -1 for a leaf."""
     tree = grown.tree
     # Empty branches cost nothing: they hold no rows to overfit.

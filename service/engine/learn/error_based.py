@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from service.engine.jit import Array, allocating_kernel, kernel, subroutine
-from service.engine.learn.grower.many_way import SLACK
-from service.engine.learn.problem import Problem
+from service.engine.learn.grower.nodes import SLACK
+from service.engine.learn.problem import TrainingProblem
 from service.engine.tree.nodes import FRACTIONAL, Tree
 from service.engine.tree.routing import branch
 
@@ -32,13 +32,13 @@ class _Pruning(NamedTuple):
     errors: Array  # of its subtree, once that is pruned
 
 
-def error_based(problem: Problem, tree: Tree) -> Tree:
+def error_based(problem: TrainingProblem, tree: Tree) -> Tree:
     confidence = float(np.float32(problem.params["confidence"]))  # J48 holds it in single precision.
     pruning = _Pruning(
         tree.nodes.copy(),
         tree.tests,
         tree.cases,
-        problem.ranks.values,
+        problem.data.values,
         problem.sample.y.astype(np.intp),
         problem.weight,
         problem.in_rows,

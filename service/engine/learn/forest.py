@@ -5,42 +5,42 @@ import math
 import numpy as np
 
 from service.engine.jit import Array, kernel
-from service.engine.learn.grower.growth import Grower, check_size
-from service.engine.learn.grower.keys import INDEX
-from service.engine.learn.grower.ranking import with_ranks_by_row
+from service.engine.learn.grower.grower import BINARY, Grower, check_size
+from service.engine.learn.grower.sorting import INDEX
 from service.engine.learn.members import count_all, route_the_rest
-from service.engine.learn.problem import Fit, Problem, Report, in_turn
+from service.engine.learn.problem import Fit, Report, TrainingProblem, in_turn
 from service.engine.model.format import MAX_NODES
 from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
 
-_SORTING_COSTS = 8  # times as much as keeping a column divided
+_SORTING_COSTS = 8  # times as much as keeping a column partitioned
 _NODES_A_ROW = 1.3  # at most: a bootstrap holds 63.2% of the rows, and a leaf brings two nodes
 
 
-def fit_forest(problem: Problem, report: Report) -> Fit:
+def fit_forest(problem: TrainingProblem, report: Report) -> Fit:
     n_trees, n_rows = problem.params["n_estimators"], len(problem.sample)
     chosen = {"min_samples_leaf": problem.params["min_samples_leaf"] or _leaf_size(problem)}
-    recipe = problem.with_params(**chosen).recipe(splits_per_round=1)
-    is_sparse = _SORTING_COSTS * recipe["n_drawn"] < len(problem.columns)
-    ranks = with_ranks_by_row(problem.ranks) if is_sparse else problem.ranks
+    settings = problem.with_params(**chosen).grower_params(splits_per_round=1)
+    sorts_late = _SORTING_COSTS * settings["n_drawn"] < len(problem.columns)
+    data = problem.data.with_ranks() if sorts_late else problem.data
 
     def grow_member(number: int) -> tuple[Tree, Array, Array, Array]:
         random = np.random.default_rng([problem.params["random_state"], number])
-        labels = problem.labels(_bootstrap(problem, random) * problem.weight)
-        grower = Grower(ranks, recipe, problem.split_signs, labels, problem.n_classes)
-        tree = estimated(grower.grow(seed=int(random.integers(2**63))).tree, problem.signs)
-        route_the_rest(tree, problem.ranks.values, labels)
-        count_all(tree, labels, problem.weight)
-        return tree.collapsed(tree.is_leaf), tree.output, labels.ends, labels.weight
+        targets = problem.targets(_bootstrap(problem, random) * problem.weight)
+        own = settings.copy()
+        own["seed"] = random.integers(2**63)
+        tree = estimated(Grower(data, BINARY, own, targets, problem.n_classes).grow().tree, problem.signs)
+        route_the_rest(tree, problem.data.values, targets)
+        count_all(tree, targets, problem.weight)
+        return tree.collapsed(tree.is_leaf), tree.output, targets.leaves, targets.weight
 
     trees, n_nodes = [], 0
     sums, votes = np.zeros((2, n_rows, problem.n_classes or 1)), np.zeros(n_rows)
-    for tree, output, ends, in_bag in in_turn(grow_member, range(n_trees), report):
+    for tree, output, leaves, in_bag in in_turn(grow_member, range(n_trees), report):
         trees.append(tree)
         check_size(n_nodes := n_nodes + len(tree.nodes))
-        _vote(output, ends, in_bag, sums, votes)
+        _vote(output, leaves, in_bag, sums, votes)
     with np.errstate(invalid="ignore"):
         fitted, out_of_bag = sums[0] / n_trees, sums[1] / votes[:, None]
     if problem.class_weight is not None:  # It tilts the splits, and risk must be a real rate.
@@ -53,7 +53,7 @@ def fit_forest(problem: Problem, report: Report) -> Fit:
     return Fit(predictor, chosen, fitted=fitted, out_of_bag=out_of_bag if has_splits else None)
 
 
-def _bootstrap(problem: Problem, random: np.random.Generator) -> Array:
+def _bootstrap(problem: TrainingProblem, random: np.random.Generator) -> Array:
     """How often each row is drawn. A group is drawn whole."""
     if problem.groups is None:
         return np.bincount(random.choice(problem.rows, len(problem.rows)), minlength=len(problem.sample))
@@ -64,7 +64,7 @@ def _bootstrap(problem: Problem, random: np.random.Generator) -> Array:
     return draws
 
 
-def _calibration(problem: Problem, outputs: Array) -> tuple[Array, Array]:
+def _calibration(problem: TrainingProblem, outputs: Array) -> tuple[Array, Array]:
     """The share of its probability that each class must give up, for its mean to be its real rate; and each
     class's share of all that is given up. Unlike a shift of the odds, this moves a pure leaf too."""
     rates = np.bincount(problem.sample.y.astype(np.intp), problem.weight, problem.n_classes)
@@ -78,7 +78,7 @@ def _moved(outputs: Array, transfer: tuple[Array, Array]) -> Array:
     return np.asarray(np.minimum(outputs - given + given.sum(axis=1, keepdims=True) * transfer[1], 1))
 
 
-def _leaf_size(problem: Problem) -> int:
+def _leaf_size(problem: TrainingProblem) -> int:
     """The smallest that is sure to keep the forest within the limit on nodes."""
     params = problem.params
     most_leaves = min(params["max_leaf_nodes"] or MAX_NODES, 2 ** min(params["max_depth"] or 32, 32))
@@ -88,11 +88,11 @@ def _leaf_size(problem: Problem) -> int:
 
 
 @kernel
-def _vote(output: Array, ends: Array, in_bag: Array, sums: Array, votes: Array) -> None:
+def _vote(output: Array, leaves: Array, in_bag: Array, sums: Array, votes: Array) -> None:
     """Add a tree's outputs to all the trees' sums, and to the sums of those that did not see the row."""
-    for row in range(len(ends)):
+    for row in range(len(leaves)):
         is_out = in_bag[row] == 0
         votes[row] += is_out
         for k in range(output.shape[1]):
-            sums[0, row, k] += output[ends[row] & INDEX, k]
-            sums[1, row, k] += output[ends[row] & INDEX, k] * is_out
+            sums[0, row, k] += output[leaves[row] & INDEX, k]
+            sums[1, row, k] += output[leaves[row] & INDEX, k] * is_out

@@ -6,9 +6,9 @@ from service.engine.data.notice import Notice, listed
 from service.engine.data.sample import Sample
 from service.engine.jit import Array
 from service.engine.learn import complexity
-from service.engine.learn.grower.ranking import rank
-from service.engine.learn.grower.state import BINARY
-from service.engine.learn.problem import Problem
+from service.engine.learn.grower.dataset import build_dataset
+from service.engine.learn.grower.grower import BINARY
+from service.engine.learn.problem import TrainingProblem
 from service.engine.model import Model
 from service.engine.model.card import StoredEvaluation
 from service.engine.report.drift import drift_of_rows
@@ -52,7 +52,7 @@ def unlike_labelled(model: Model, unlabelled: Array) -> list[Notice]:
     return [Notice(code="unlabelled_differ", feature=names[0], detail=detail)]
 
 
-def leakage(problem: Problem, importances: dict[str, float]) -> list[Notice]:
+def leakage(problem: TrainingProblem, importances: dict[str, float]) -> list[Notice]:
     return [
         Notice(
             code="leakage",
@@ -67,8 +67,8 @@ def leakage(problem: Problem, importances: dict[str, float]) -> list[Notice]:
     ]
 
 
-def _share_explained(problem: Problem, index: int) -> float:
-    """By a small tree on this column alone."""
+def _share_explained(problem: TrainingProblem, index: int) -> float:
+    """The share of the target's impurity that a small tree on this column alone removes."""
     every = slice(None, None, len(problem.sample) // _MOST_ROWS + 1)
     whole, columns = problem.sample, [problem.columns[index].model_copy(update={"monotone": None})]
     y, weight = np.ascontiguousarray(whole.y[every]), np.ascontiguousarray(problem.weight[every])
@@ -79,8 +79,7 @@ def _share_explained(problem: Problem, index: int) -> float:
         "min_samples_leaf": 5,
         "random_state": 0,
     }
-    alone = Problem(
-        columns, problem.target, sample, rank(sample.values, columns), BINARY, params, weight, None
-    )
-    grown = alone.grow(alone.recipe(is_cautious=True))
+    data = build_dataset(sample.values, columns)
+    alone = TrainingProblem(columns, problem.target, sample, data, BINARY, params, weight, None)
+    grown = alone.grow(alone.grower_params(is_regularised=True))
     return float(complexity.savings(grown).sum() / (grown.tree.nodes["impurity"][0] or 1))

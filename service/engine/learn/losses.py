@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from service.engine.jit import Array, kernel
+from service.engine.jit import Array
 from service.engine.tree.counts import NodeCounts
 
-_LEAST_HESSIAN = 1e-12
 _CALIBRATING_STEPS = 50
 
 
@@ -72,14 +71,3 @@ def mean_loss(scores: Array, y: Array, weight: Array, n_classes: int) -> float:
         return float(np.average((scores[0] - y) ** 2, weights=weight))
     of_truth = outputs(scores, n_classes)[np.arange(len(y)), y.astype(np.intp)]
     return float(np.average(-np.log(np.maximum(of_truth, 1e-300)), weights=weight))
-
-
-@kernel
-def newton_step(predicted: Array, y: Array, label: int, weight: Array, steps: Array, hessians: Array) -> None:
-    """A second-order step is the least-squares fit of -gradient / hessian, with the hessian as weight.
-    So the grower needs no criterion for boosting. `label` is the tree's class, or -1 for a number."""
-    for row in range(len(y)):
-        p = predicted[row]
-        hessian = max(p * (1 - p), _LEAST_HESSIAN) if label >= 0 else 1.0
-        steps[row] = ((1.0 * (y[row] == label) if label >= 0 else y[row]) - p) / hessian
-        hessians[row] = hessian * weight[row]

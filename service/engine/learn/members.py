@@ -6,9 +6,9 @@ import numpy as np
 
 from service.engine.jit import Array, kernel
 from service.engine.learn.grower.criteria import fill
-from service.engine.learn.grower.growth import sum_upward
-from service.engine.learn.grower.keys import INDEX
-from service.engine.learn.grower.state import Labels
+from service.engine.learn.grower.nodes import sum_upward
+from service.engine.learn.grower.sorting import INDEX
+from service.engine.learn.grower.state import Targets
 from service.engine.tree.nodes import Tree
 from service.engine.tree.routing import branch
 
@@ -23,9 +23,9 @@ class _Sieve(NamedTuple):
     level_sides: Array
 
 
-def route_the_rest(tree: Tree, values: Array, labels: Labels) -> None:
-    """Fill in `labels.ends` for the rows of weight 0. The tree has two-way splits that place every row."""
-    rows = np.flatnonzero(labels.weight == 0)
+def route_the_rest(tree: Tree, values: Array, targets: Targets) -> None:
+    """Fill in `targets.leaves` for the rows of weight 0. The tree has two-way splits that place every row."""
+    rows = np.flatnonzero(targets.weight == 0)
     if len(rows):
         sieve = _Sieve(
             rows,
@@ -33,14 +33,14 @@ def route_the_rest(tree: Tree, values: Array, labels: Labels) -> None:
             np.empty((len(tree.nodes), 2), np.int64),
             np.empty(_FEW_LEVELS, np.int64),
         )
-        _sift(tree.nodes, tree.tests, tree.cases, values, sieve, labels.ends)
+        _sift(tree.nodes, tree.tests, tree.cases, values, sieve, targets.leaves)
 
 
-def count_all(tree: Tree, labels: Labels, weight: Array) -> None:
+def count_all(tree: Tree, targets: Targets, weight: Array) -> None:
     """Count every training row, in place. Shapley values weigh branches by these counts, and only then is
     their base the training average."""
     sums = np.zeros((len(tree.nodes), tree.totals.shape[1], 3))
-    _count(labels, weight, sums)
+    _count(targets, weight, sums)
     rows, weights, amounts = sums.transpose(2, 0, 1)
     tree.nodes["samples"], tree.nodes["weight"] = rows.sum(axis=1), weights.sum(axis=1)
     tree.counts[:], tree.totals[:] = rows, weights if tree.counts.size else amounts
@@ -48,16 +48,16 @@ def count_all(tree: Tree, labels: Labels, weight: Array) -> None:
 
 
 @kernel
-def _count(labels: Labels, weight: Array, sums: Array) -> None:
+def _count(targets: Targets, weight: Array, sums: Array) -> None:
     for row in range(len(weight)):
-        end, k = labels.ends[row] & INDEX, int(labels.y[row]) & INDEX if sums.shape[1] > 1 else 0
+        end, k = targets.leaves[row] & INDEX, int(targets.y[row]) & INDEX if sums.shape[1] > 1 else 0
         sums[end, k, 0] += weight[row] > 0
         sums[end, k, 1] += weight[row]
-        sums[end, k, 2] += weight[row] * labels.y[row]
+        sums[end, k, 2] += weight[row] * targets.y[row]
 
 
 @kernel
-def _sift(nodes: Array, tests: Array, cases: Array, values: Array, sieve: _Sieve, ends: Array) -> None:
+def _sift(nodes: Array, tests: Array, cases: Array, values: Array, sieve: _Sieve, leaves: Array) -> None:
     """Node by node, which reads each column in order. A walk for each row would keep missing the cache."""
     sieve.spans[0, 0], sieve.spans[0, 1] = 0, len(sieve.rows)
     for index in range(len(nodes)):
@@ -65,7 +65,7 @@ def _sift(nodes: Array, tests: Array, cases: Array, values: Array, sieve: _Sieve
         rows, n_right = sieve.rows[start:end], 0
         if node.n_children == 0:
             for row in rows:
-                ends[row & INDEX] = index
+                leaves[row & INDEX] = index
             continue
         test = tests[node.first_test]
         column, threshold = values[test.feature], cases[test.first_case].value

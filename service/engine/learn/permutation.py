@@ -6,7 +6,7 @@ import numpy as np
 
 from service.engine.data.sample import Sample, weights_of
 from service.engine.learn.losses import summed_error
-from service.engine.learn.problem import Problem
+from service.engine.learn.problem import TrainingProblem
 from service.engine.tree.estimates import ranked
 from service.engine.tree.predictor import Predictor
 
@@ -15,7 +15,7 @@ _MOST_ROWS = 5_000
 
 
 def permutation_importances(
-    problem: Problem, trials: Sequence[tuple[Sample, Predictor]], by_gain: dict[str, float]
+    problem: TrainingProblem, trials: Sequence[tuple[Sample, Predictor]], by_gain: dict[str, float]
 ) -> dict[str, float]:
     """The rise in Brier score or mean squared error, for the features with most gain. Each trial pairs
     held-out rows with a predictor that did not see them."""

@@ -1,4 +1,4 @@
-"""What all the trees of one training share: the sorted rows, the class weights, and how to grow."""
+"""What all the trees of one training share: the dataset, the class weights, and how to grow."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +15,10 @@ from service.engine.data.target import Target
 from service.engine.jit import Array, as_ready
 from service.engine.jit.threads import Result
 from service.engine.learn.grower import state
-from service.engine.learn.grower.growth import Grower, Grown
-from service.engine.learn.grower.ranks import Ranks
-from service.engine.learn.grower.state import Labels, Record
-from service.engine.learn.grower.workspace import make_recipe
+from service.engine.learn.grower.dataset import Dataset
+from service.engine.learn.grower.grower import BINARY, C45, SURROGATES, Grower, GrownTree, Splitter
+from service.engine.learn.grower.nodes import ROUNDING, SLACK
+from service.engine.learn.grower.state import GrowerParams, Targets
 from service.engine.model.card import PruningStep, RootSplit, Tuning
 from service.engine.tree.costs import class_weights
 from service.engine.tree.estimates import directions
@@ -26,7 +26,6 @@ from service.engine.tree.predictor import Predictor
 
 Report: TypeAlias = Callable[[float], None]
 
-_MISSING = {"learned": state.LEARNED, "surrogate": state.SURROGATE, "fractional": state.FRACTIONAL}
 _UNLIMITED = 2**31
 
 
@@ -44,22 +43,24 @@ class Fit:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class TrainingProblem:
     columns: list[Column]
     target: Target
     sample: Sample
-    ranks: Ranks
-    style: int
-    params: dict[
-        str, Any
-    ]  # all that the algorithm takes; None where there is no limit, or it is to be chosen
+    data: Dataset
+    splitter: Splitter
+    params: dict[str, Any]  # all that the algorithm takes; None for no limit, or for a choice still to make
     weight: Array  # of each row of the sample; 0 for one that is held out
     costs: Array | None  # [actual, predicted], class weights included
-    is_last: bool = False  # nothing else will need the ranks
+    is_last: bool = False  # Nothing else will need the dataset.
 
     @property
     def n_classes(self) -> int:
         return len(self.target.classes)
+
+    @property
+    def is_binary(self) -> bool:
+        return self.splitter in (BINARY, SURROGATES)
 
     @cached_property
     def class_weight(self) -> Array | None:
@@ -71,7 +72,7 @@ class Problem:
 
     @cached_property
     def rows(self) -> Array:
-        """Those that are not held out."""
+        """The rows that are not held out."""
         return np.flatnonzero(self.weight)
 
     def without(self, rows: Array) -> Self:
@@ -94,32 +95,30 @@ class Problem:
 
     @cached_property
     def groups(self) -> Array | None:
-        """Of `rows`, numbered from 0."""
+        """The group of each of `rows`, numbered from 0."""
         groups = self.sample.groups
         return None if groups is None else np.unique(groups[self.rows], return_inverse=True)[1]
 
     def leaving_out(self, marked: Array) -> Self:
         """No split may use the marked inputs."""
-        features = self.ranks.features.copy()
-        features["is_left_out"] = marked
-        return replace(self, ranks=self.ranks._replace(features=features))
+        return replace(self, data=self.data.with_features(is_left_out=marked))
 
     def with_params(self, **params: Any) -> Self:
         return replace(self, params=self.params | params)
 
     def subset(self, rows: Array) -> Sample:
-        values = self.ranks.values.take(rows, axis=1).T
+        values = self.data.values.take(rows, axis=1).T
         groups = None if self.sample.groups is None else self.sample.groups[rows]
         return Sample(values, self.sample.y[rows], self.weight[rows], self.sample.rows[rows], groups)
 
-    def labels(self, weight: Array | None = None) -> Labels:
+    def targets(self, weight: Array | None = None) -> Targets:
         """An ensemble gives each tree's own weights, and needs the leaves that rows end in."""
-        y, ends = self.sample.y, np.empty(0 if weight is None else len(weight), np.int32)
+        y, leaves = self.sample.y, np.empty(0 if weight is None else len(weight), np.int32)
         weight = self.weight if weight is None else weight
-        factors = self.in_rows if self.style == state.GAIN_RATIO else self.class_weight
+        factors = self.in_rows if self.splitter is C45 else self.class_weight
         if factors is None:
-            return Labels(y, weight[:0], weight, ends)
-        return Labels(y, weight, weight * factors[y.astype(np.intp)], ends)
+            return Targets(y, weight[:0], weight, leaves)
+        return Targets(y, weight, weight * factors[y.astype(np.intp)], leaves)
 
     @cached_property
     def in_rows(self) -> Array:
@@ -129,53 +128,44 @@ class Problem:
         totals = np.bincount(self.sample.y.astype(np.intp), self.weight, self.n_classes)
         return np.asarray(factors * (max(totals.sum(), len(self.rows)) / (totals * factors).sum()))
 
-    def grow(self, recipe: Record, report: Report | None = None, is_last: bool = False) -> Grown:
-        """One tree, on the rows' own labels and weights."""
-        if len(self.ranks.flags):
-            recipe["is_flagged"] = True
-            recipe["weight_of_0"], recipe["weight_of_1"] = (
-                (1, 1) if self.class_weight is None else self.class_weight
-            )
-        return Grower(self.ranks, recipe, self.split_signs, self.labels(), self.n_classes, is_last).grow(
-            report
-        )
+    def grow(self, settings: GrowerParams, report: Report | None = None, is_last: bool = False) -> GrownTree:
+        """One tree, on the rows' own targets and weights."""
+        targets, settings["has_label_bits"] = self.targets(), self.data.has_label_bits
+        if self.data.has_label_bits:
+            weights = (1, 1) if self.class_weight is None else self.class_weight
+            settings["weight_of_0"], settings["weight_of_1"] = weights
+        # C4.5 looks its thresholds up in the dataset's entries.
+        settings["is_in_place"] = is_last and self.splitter is not C45 and targets.weight.all()
+        return Grower(self.data, self.splitter, settings, targets, self.n_classes).grow(report)
 
-    @cached_property
-    def split_signs(self) -> Array:
-        """The splitter watches the last class, or the value."""
-        return np.ascontiguousarray(self.signs[:, -1])
-
-    def recipe(self, **overrides: Any) -> Record:
+    def grower_params(self, **overrides: Any) -> GrowerParams:
         params, n_rows = self.params, int(np.count_nonzero(self.weight))
-        is_entropy = params.get("criterion") == "entropy"
-        criterion = state.ENTROPY if is_entropy else state.GINI if self.n_classes > 2 else state.SQUARES
+        is_entropy, is_c45 = params.get("criterion") == "entropy", self.splitter is C45
         least = _rows_of(params.get("min_samples_leaf") or 1, n_rows)
-        is_c45 = self.style == state.GAIN_RATIO
         n_drawn = _features_of(params.get("max_features"), len(self.columns))
+        # With two classes, Gini is twice the squared error.
+        scale = 1 / math.log(2) if is_entropy else 2 if self.n_classes == 2 else 1
+        # Whole numbers subtract exactly. Other sums would hand a parent's rounding errors to its child.
+        has_whole_sums = bool(self.n_classes) and self.sample.weight is None and self.class_weight is None
         fields = {
-            "criterion": criterion,
-            # With two classes, Gini is twice the squared error.
-            "scale": 1 / math.log(2) if is_entropy else 2 if self.n_classes == 2 else 1,
-            "style": self.style,
-            "missing": _MISSING[params.get("missing", "learned")],
+            "criterion": state.ENTROPY if is_entropy else state.GINI if self.n_classes > 2 else state.MSE,
+            "scale": scale,
+            "learns_missing": params.get("missing", "learned") == "learned",
+            "is_fractional": is_c45,
             "max_depth": params["max_depth"] or _UNLIMITED,
             "max_leaves": params.get("max_leaf_nodes") or 0,
             "min_split": _rows_of(params.get("min_samples_split", 2), n_rows),
             "min_leaf": 1 if is_c45 else least,
-            "least_branch": least if is_c45 else 0,
+            "min_branch": least if is_c45 else 0,
+            "min_minority": SLACK if is_c45 else 0,
             "min_decrease": params.get("min_impurity_decrease", 0),
+            "class_tolerance": SLACK / scale if is_c45 else 10 * ROUNDING,
             "n_drawn": n_drawn,
             "seed": params["random_state"],
-            "is_centred": True,
-            "subtracts": self._has_whole_sums and n_drawn == len(self.columns),
+            "subtracts": self.is_binary and has_whole_sums and n_drawn == len(self.columns),
             "splits_per_round": 1 if is_c45 or params.get("max_leaf_nodes") else _UNLIMITED,
         }
-        return make_recipe(**fields | overrides)
-
-    @property
-    def _has_whole_sums(self) -> bool:
-        """Whole numbers subtract exactly. Other sums would hand a parent's rounding errors to its child."""
-        return bool(self.n_classes) and self.sample.weight is None and self.class_weight is None
+        return state.make_params(**fields | overrides)
 
 
 def in_turn(work: Callable[[int], Result], items: Sequence[int], report: Report) -> Iterator[Result]:

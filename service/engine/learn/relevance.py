@@ -11,7 +11,7 @@ from service.engine.data.frames import map_columns
 from service.engine.data.sample import Sample, weights_of
 from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array, inlined, kernel
-from service.engine.learn.problem import Problem
+from service.engine.learn.problem import TrainingProblem
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import shares
 from service.engine.tree.routing import branch
@@ -24,7 +24,7 @@ _TAIL_SIZES = np.array([5, 8, 12, 20, 35, 60, 100, 200, 400])
 _FEWEST_CLUSTERS = 40  # in a fold. Rows of one group are not independent, but a few sums would prove nothing.
 
 
-def find_noise(problem: Problem, trees: Callable[[], Iterable[tuple[Tree, Array]]]) -> Array:
+def find_noise(problem: TrainingProblem, trees: Callable[[], Iterable[tuple[Tree, Array]]]) -> Array:
     """Marks those inputs. `trees` gives each fold's tree, with the rows that it did not see."""
     p_values, design_effect = _alone(problem)
     doubted = np.flatnonzero(~_discoveries(p_values)).tolist() if problem.n_classes else []
@@ -60,7 +60,7 @@ def _chi_squared_above(value: float, degrees: int) -> float:
     return _above((math.cbrt(value / degrees) - 1 + variance) / math.sqrt(variance))
 
 
-def _alone(problem: Problem) -> tuple[Array, float]:
+def _alone(problem: TrainingProblem) -> tuple[Array, float]:
     """Each input's p-value, by two chi-squared tests: of any difference among its bins, and of a trend.
     And the design effect: how many of these rows say as much as one independent row."""
     places = systematic_sample(len(problem.rows), _MOST_ROWS)
@@ -96,14 +96,14 @@ def _alone(problem: Problem) -> tuple[Array, float]:
         trend = ((sums * ranks).sum(axis=1) ** 2).sum() / (own * ranks**2).sum()
         return 2 * min(found, _chi_squared_above(trend * degrees / unit, degrees))
 
-    p_values = np.array(list(map(p_value, problem.ranks.values, problem.columns)))
+    p_values = np.array(list(map(p_value, problem.data.values, problem.columns)))
     return p_values, max(unit * len(rows) / len(residuals), 1.0)
 
 
-def _in_extremes(problem: Problem, feature: int, design_effect: float) -> float:
+def _in_extremes(problem: TrainingProblem, feature: int, design_effect: float) -> float:
     """A p-value for a few rows that are mostly of one class, which is too few for chi-squared: the highest
     or lowest values, or those of one level or code. It is Chernoff's bound, times the number of tries."""
-    column, values = problem.columns[feature], problem.ranks.values[feature][problem.rows]
+    column, values = problem.columns[feature], problem.data.values[feature][problem.rows]
     y = problem.sample.y[problem.rows].astype(np.intp)
     edges: list[float] = []
     if column.type != "categorical":

@@ -8,10 +8,12 @@ import numpy as np
 from service.engine.jit import Array
 from service.engine.learn import complexity, pruning, tuning
 from service.engine.learn.error_based import error_based
-from service.engine.learn.grower.growth import Grown
-from service.engine.learn.grower.state import GAIN_RATIO, NO_GAIN, WEIGHT
+from service.engine.learn.grower.grower import C45, GrownTree
+from service.engine.learn.grower.split.multiway import c45_threshold
+from service.engine.learn.grower.split.write import shortest_decimal
+from service.engine.learn.grower.state import NO_GAIN, NO_THRESHOLD, WEIGHT, SplitInfo
 from service.engine.learn.losses import node_errors
-from service.engine.learn.problem import Fit, Problem, Report
+from service.engine.learn.problem import Fit, Report, TrainingProblem
 from service.engine.model.card import PruningStep, RootSplit, Tuning
 from service.engine.tree.counts import count_rows, recounted
 from service.engine.tree.estimates import class_impurities, estimated, finally_estimated, remeasured
@@ -23,42 +25,42 @@ _MOST_STEPS = 200  # of a pruning path on the card
 _MOST_ROOT_SPLITS = 20
 
 
-def fit_tree(problem: Problem, report: Report) -> Fit:
+def fit_tree(problem: TrainingProblem, report: Report) -> Fit:
     return _PRUNINGS[problem.params["pruning"]](problem, report)
 
 
-def _grow(problem: Problem, report: Report) -> tuple[Grown, Tree]:
-    grown = problem.grow(problem.recipe(), report, problem.is_last)
+def _grow(problem: TrainingProblem, report: Report) -> tuple[GrownTree, Tree]:
+    grown = problem.grow(problem.grower_params(), report, problem.is_last)
     return grown, _tidied(problem, grown, grown.tree.is_leaf)
 
 
-def _tidied(problem: Problem, grown: Grown, to_leaves: Array) -> Tree:
-    if problem.style == GAIN_RATIO:
+def _tidied(problem: TrainingProblem, grown: GrownTree, to_leaves: Array) -> Tree:
+    if problem.splitter is C45:
         to_leaves = to_leaves | pruning.useless(grown.tree, grown.tree.totals * problem.in_rows)
     return grown.tree.collapsed(to_leaves)
 
 
-def _finished(problem: Problem, grown: Grown, tree: Tree) -> Fit:
+def _finished(problem: TrainingProblem, grown: GrownTree, tree: Tree) -> Fit:
     tree = finally_estimated(tree, problem.columns, problem.target, problem.params["shrinkage"] or 0)
     return Fit(Predictor([tree], costs=problem.costs), root_splits=_root_splits(problem, grown))
 
 
-def _unpruned(problem: Problem, report: Report) -> Fit:
+def _unpruned(problem: TrainingProblem, report: Report) -> Fit:
     return _finished(problem, *_grow(problem, report))
 
 
-def _pessimistic(problem: Problem, report: Report) -> Fit:
+def _pessimistic(problem: TrainingProblem, report: Report) -> Fit:
     grown, tree = _grow(problem, report)
     return _finished(problem, grown, tree.collapsed(pruning.pessimistic(tree, tree.totals * problem.in_rows)))
 
 
-def _mdl(problem: Problem, report: Report) -> Fit:
+def _mdl(problem: TrainingProblem, report: Report) -> Fit:
     grown, tree = _grow(problem, report)
     to_leaves = pruning.mdl(tree, tree.totals * problem.in_rows, len(problem.columns))
     return _finished(problem, grown, tree.collapsed(to_leaves))
 
 
-def _error_based(problem: Problem, report: Report) -> Fit:
+def _error_based(problem: TrainingProblem, report: Report) -> Fit:
     grown, tree = _grow(problem, report)
     pruned = error_based(problem, tree)
     impurities = class_impurities(pruned, problem.params["criterion"], problem.class_weight)
@@ -66,7 +68,7 @@ def _error_based(problem: Problem, report: Report) -> Fit:
     return _finished(problem, grown, remeasured(pruned, impurities, is_raised, problem.class_weight))
 
 
-def _reduced_error(problem: Problem, report: Report) -> Fit:
+def _reduced_error(problem: TrainingProblem, report: Report) -> Fit:
     """Quinlan (1987). The tree that is left is then counted on all the training rows."""
     rows, held = problem.rows, problem.held_out(_PRUNING_SHARE, 2)
     grown, tree = _grow(problem.without(held), report)
@@ -80,19 +82,19 @@ def _reduced_error(problem: Problem, report: Report) -> Fit:
     return _finished(problem, grown, recounted(tree, problem.subset(rows)))
 
 
-def _cost_complexity(problem: Problem, report: Report) -> Fit:
+def _cost_complexity(problem: TrainingProblem, report: Report) -> Fit:
     ccp_alpha = problem.params["ccp_alpha"]
     if ccp_alpha is None and len(problem.rows) > 1 and (problem.groups is None or problem.groups.any()):
         return _self_tuned(problem, report)
-    grown = problem.grow(problem.recipe(), report, problem.is_last)
+    grown = problem.grow(problem.grower_params(), report, problem.is_last)
     alphas = complexity.critical_alphas(grown, complexity.savings(grown))
     fit = _finished(problem, grown, _tidied(problem, grown, alphas <= complexity.bars(ccp_alpha or 0)))
     return replace(fit, pruning_path=_path(grown, alphas))
 
 
-def _self_tuned(problem: Problem, report: Report) -> Fit:
+def _self_tuned(problem: TrainingProblem, report: Report) -> Fit:
     problem, choice = tuning.choose(problem, lambda done: report(0.9 * done))
-    grown, alphas = tuning.grow_cautiously(problem, choice.trial.leaf_size)
+    grown, alphas = tuning.grow_regularised(problem, choice.trial.leaf_size)
     steps = complexity.steps(alphas)
     ccp_alpha = float(steps[steps <= choice.ccp_alpha][-1])
     settled = {
@@ -112,14 +114,14 @@ def _self_tuned(problem: Problem, report: Report) -> Fit:
             method=f"{measure}, in {len(choice.trial.folds)}-fold cross-validation",
             error=errors[choice.shrinkage_at, 0],
             left_out=[
-                problem.columns[at].name for at in np.flatnonzero(problem.ranks.features["is_left_out"])
+                problem.columns[at].name for at in np.flatnonzero(problem.data.features["is_left_out"])
             ],
         ),
         pruning_path=_path(grown, alphas, choice),
     )
 
 
-def _path(grown: Grown, alphas: Array, choice: tuning.Choice | None = None) -> list[PruningStep]:
+def _path(grown: GrownTree, alphas: Array, choice: tuning.Choice | None = None) -> list[PruningStep]:
     nodes, steps = grown.tree.nodes, complexity.steps(alphas)
     shown = np.unique(np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int))
     amounts = np.column_stack([nodes["n_children"] - 1, complexity.savings(grown)])
@@ -138,30 +140,33 @@ def _path(grown: Grown, alphas: Array, choice: tuning.Choice | None = None) -> l
     return [PruningStep(**dict(zip(columns, row, strict=True))) for row in rows]
 
 
-def _root_splits(problem: Problem, grown: Grown) -> list[RootSplit]:
-    candidates = grown.root_candidates
-    per_row = problem.recipe()["scale"] / grown.sums[0, WEIGHT]
-    found = np.flatnonzero(candidates["is_drawn"] & (candidates["gain"] > NO_GAIN))
-    is_left_out = problem.ranks.features["is_left_out"]
-    merits = np.where(is_left_out, candidates["gain"], candidates["merit"])
+def _root_splits(problem: TrainingProblem, grown: GrownTree) -> list[RootSplit]:
+    splits = grown.root_splits
+    per_row = problem.grower_params()["scale"] / grown.sums[0, WEIGHT]
+    found = np.flatnonzero(splits["is_drawn"] & (splits["gain"] > NO_GAIN))
+    is_left_out = problem.data.features["is_left_out"]
+    scores = np.where(is_left_out, splits["gain"], splits["score"])
     return [
         RootSplit(
             feature=problem.columns[index].name,
-            gain=max(candidates["gain"][index] * per_row, 0),
-            gain_ratio=candidates["merit"][index] if problem.style == GAIN_RATIO else None,
-            threshold=candidates["low"][index]
-            if _has_cut(problem, index, candidates["low"][index])
-            else None,
+            gain=max(splits["gain"][index] * per_row, 0),
+            gain_ratio=splits["score"][index] if problem.splitter is C45 else None,
+            threshold=_threshold(problem, index, splits[index]),
         )
-        for index in found[np.lexsort((-merits[found], is_left_out[found]))][:_MOST_ROOT_SPLITS]
+        for index in found[np.lexsort((-scores[found], is_left_out[found]))][:_MOST_ROOT_SPLITS]
     ]
 
 
-def _has_cut(problem: Problem, index: int, threshold: float) -> bool:
-    return problem.columns[index].type == "numeric" and bool(np.isfinite(threshold))
+def _threshold(problem: TrainingProblem, index: int, split: SplitInfo) -> float | None:
+    if problem.columns[index].type != "numeric" or split["rank"] == NO_THRESHOLD:
+        return None
+    is_c45 = problem.splitter is C45
+    return (
+        c45_threshold(problem.data, index, split) if is_c45 else shortest_decimal(split["low"], split["high"])
+    )
 
 
-_PRUNINGS: dict[str, Callable[[Problem, Report], Fit]] = {
+_PRUNINGS: dict[str, Callable[[TrainingProblem, Report], Fit]] = {
     "none": _unpruned,
     "cost_complexity": _cost_complexity,
     "error_based": _error_based,

@@ -6,10 +6,11 @@ import numpy as np
 
 from service.engine.data.sample import Sample, weights_of
 from service.engine.jit import Array
-from service.engine.learn.grower.growth import Grower, sum_upward
-from service.engine.learn.grower.state import GINI, SQUARES, Labels
+from service.engine.learn.grower.grower import BINARY, Grower
+from service.engine.learn.grower.nodes import sum_upward
+from service.engine.learn.grower.state import GINI, MSE, Targets
 from service.engine.learn.members import count_all, route_the_rest
-from service.engine.learn.problem import Fit, Problem
+from service.engine.learn.problem import Fit, TrainingProblem
 from service.engine.model import Summary
 from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
@@ -19,7 +20,7 @@ _DEPTH = 4
 _LEAST_SHARE = 0.005  # of the rows, in a leaf
 
 
-def summarise(problem: Problem, made: Fit, validation: Sample | None) -> Summary:
+def summarise(problem: TrainingProblem, made: Fit, validation: Sample | None) -> Summary:
     """Without validation rows, a fifth of the training rows is kept from the tree, to measure it on."""
     assert made.fitted is not None
     # A forest remembers its own rows. The trees that did not see one answer as it would for a new record.
@@ -32,32 +33,36 @@ def summarise(problem: Problem, made: Fit, validation: Sample | None) -> Summary
     shown = slice(None) if positive is None else slice(positive, positive + 1)
     if validation is None:
         held = problem.held_out(0.2, 3, by_class=False)
-        tree, ends = _mimic(problem, problem.without(held).weight, outputs[:, shown], shown)
-        ends, truth, weight = ends[held], outputs[held, shown], problem.weight[held]
+        tree, leaves = _mimic(problem, problem.without(held).weight, outputs[:, shown], shown)
+        leaves, truth, weight = leaves[held], outputs[held, shown], problem.weight[held]
     else:
         tree, _ = _mimic(problem, problem.weight, outputs[:, shown], shown)
-        ends, weight = end_nodes(tree, validation.values), weights_of(validation)
+        leaves, weight = end_nodes(tree, validation.values), weights_of(validation)
         truth = made.predictor.outputs(validation.values)[:, shown]
-    return Summary(tree.collapsed(tree.is_leaf), _r_squared(tree.output[ends], truth, weight))
+    return Summary(tree.collapsed(tree.is_leaf), _r_squared(tree.output[leaves], truth, weight))
 
 
-def _mimic(problem: Problem, weight: Array, outputs: Array, shown: slice) -> tuple[Tree, Array]:
+def _mimic(problem: TrainingProblem, weight: Array, outputs: Array, shown: slice) -> tuple[Tree, Array]:
     """With many classes it is split on the likeliest class, and answers with mean probabilities."""
     n_classes = outputs.shape[1] if outputs.shape[1] > 1 else 0
     y = outputs.argmax(axis=1).astype(float) if n_classes else outputs[:, 0].copy()
-    labels, signs = Labels(y, weight, weight, np.empty(len(y), np.int32)), problem.signs[:, shown].copy()
+    targets, signs = Targets(y, weight, weight, np.empty(len(y), np.int32)), problem.signs[:, shown].copy()
     params = {"max_depth": _DEPTH, "min_samples_leaf": _LEAST_SHARE, "random_state": 0}
-    recipe = replace(problem, params=params).recipe(
-        criterion=GINI if n_classes else SQUARES, scale=1, subtracts=False
+    settings = replace(problem, params=params).grower_params(
+        criterion=GINI if n_classes else MSE, scale=1, subtracts=False
     )
-    tree = Grower(problem.ranks, recipe, signs[:, -1].copy(), labels, n_classes).grow().tree
-    route_the_rest(tree, problem.ranks.values, labels)
+    tree = (
+        Grower(problem.data.with_features(sign=signs[:, -1]), BINARY, settings, targets, n_classes)
+        .grow()
+        .tree
+    )
+    route_the_rest(tree, problem.data.values, targets)
     for k, own in enumerate(outputs.T):
-        tree.totals[:, k] = np.bincount(labels.ends, weight * own, len(tree.nodes))
+        tree.totals[:, k] = np.bincount(targets.leaves, weight * own, len(tree.nodes))
     sum_upward(tree.nodes, tree.counts, tree.totals)
     tree = estimated(tree, signs)
-    count_all(tree, labels, problem.weight)
-    return tree, labels.ends
+    count_all(tree, targets, problem.weight)
+    return tree, targets.leaves
 
 
 def _r_squared(guess: Array, truth: Array, weight: Array) -> float:

@@ -10,10 +10,10 @@ from service.engine.data.preparation import Prepared, prepare
 from service.engine.data.sample import Sample, weights_of
 from service.engine.learn import guards
 from service.engine.learn.algorithms import ALGORITHMS, Algorithm
-from service.engine.learn.grower.ranking import rank
-from service.engine.learn.grower.state import BINARY, EVERY_VALUE, GAIN_RATIO
+from service.engine.learn.grower.dataset import build_dataset
+from service.engine.learn.grower.grower import C45, ID3, SURROGATES
 from service.engine.learn.permutation import permutation_importances
-from service.engine.learn.problem import Problem, Report, in_turn
+from service.engine.learn.problem import Report, TrainingProblem, in_turn
 from service.engine.learn.summary import summarise
 from service.engine.model import Model
 from service.engine.model.card import Training
@@ -22,7 +22,7 @@ from service.engine.options import Inherited, TrainOptions
 from service.engine.params import check_params, resolve_params
 from service.engine.report.assess import OutOfFold, assess
 from service.engine.tree.costs import cost_matrix
-from service.engine.tree.estimates import importances
+from service.engine.tree.estimates import directions, importances
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 
@@ -109,26 +109,28 @@ def fit(
     return replace(model, training=training.model_copy(update={"warnings": warnings}))
 
 
-def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> Problem:
+def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> TrainingProblem:
     target, columns = prepared.target, prepared.columns
     # A read-only array is another type to numba, and would have the whole grower compiled again.
     sample = replace(prepared.train, y=np.require(prepared.train.y, float, ["C", "W"]))
     params, weight = resolve_params(options, bool(target.classes), len(sample)), weights_of(sample)
     costs = cost_matrix(params, target, sample.y, weight)
+    splitter = SURROGATES if params.get("missing") == "surrogate" else algorithm.splitter
     # ID3 gives every level a branch, whatever their order.
     seen_as = (
-        [column.model_copy(update={"order": None}) for column in columns]
-        if algorithm.style == EVERY_VALUE
-        else columns
+        [column.model_copy(update={"order": None}) for column in columns] if splitter is ID3 else columns
     )
-    sort_all = algorithm.style == GAIN_RATIO or params.get("missing") == "surrogate"
-    is_flagged = algorithm.style == BINARY and len(target.classes) == 2 and sample.weight is None
-    ranks = rank(sample.values, seen_as, params.get("max_bins"), sort_all, sample.y if is_flagged else None)
-    return Problem(columns, target, sample, ranks, algorithm.style, params, weight, costs)
+    has_label_bits = splitter not in (C45, ID3) and len(target.classes) == 2 and sample.weight is None
+    labels = sample.y if has_label_bits else None
+    data = build_dataset(
+        sample.values, seen_as, params.get("max_bins"), splitter in (C45, SURROGATES), labels
+    )
+    data.features["sign"] = directions(columns, target)[:, -1]
+    return TrainingProblem(columns, target, sample, data, splitter, params, weight, costs)
 
 
 def _cross_validate(
-    problem: Problem, algorithm: Algorithm, n_folds: int, report: Report
+    problem: TrainingProblem, algorithm: Algorithm, n_folds: int, report: Report
 ) -> tuple[OutOfFold, list[tuple[Sample, Predictor]]]:
     """Each row's outputs from a model that made all its choices without it; and each fold's trial."""
     folds, n_rows = problem.folds(n_folds, 0), len(problem.sample)

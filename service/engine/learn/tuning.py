@@ -10,10 +10,10 @@ import numpy as np
 from service.engine.data.sample import Sample, weights_of
 from service.engine.jit import Array, kernel
 from service.engine.learn import complexity
-from service.engine.learn.grower.growth import Grown
-from service.engine.learn.grower.state import BINARY, SQUARES, WEIGHT
+from service.engine.learn.grower.grower import GrownTree
+from service.engine.learn.grower.state import MSE, WEIGHT
 from service.engine.learn.losses import node_errors, summed_error
-from service.engine.learn.problem import Problem, Report, in_turn
+from service.engine.learn.problem import Report, TrainingProblem, in_turn
 from service.engine.learn.relevance import find_noise
 from service.engine.tree.counts import count_rows
 from service.engine.tree.estimates import estimated
@@ -47,7 +47,7 @@ class _Fold(NamedTuple):
 class Trial:
     """Held-out figures for one leaf size."""
 
-    problem: Problem
+    problem: TrainingProblem
     leaf_size: int | float
     shrinkages: tuple[float, ...]
     folds: list[_Fold]
@@ -99,12 +99,12 @@ class Choice(NamedTuple):
             yield estimated(tree, trial.problem.signs, trial.shrinkages[self.shrinkage_at]), held
 
 
-def choose(problem: Problem, report: Report) -> tuple[Problem, Choice]:
+def choose(problem: TrainingProblem, report: Report) -> tuple[TrainingProblem, Choice]:
     """The usual leaf size is tried first, and then the other that its result points to. The first trial
     also shows which inputs are noise, and the problem that is returned leaves those out."""
     given = problem.params.get("min_samples_leaf", 1)
     first = _trial(problem, given or _USUAL_LEAF, lambda done: report(done / (1 if given else 2))).best
-    if problem.style == BINARY:
+    if problem.is_binary:
         problem = problem.leaving_out(find_noise(problem, first.pruned_trees))
     if given:
         return problem, first
@@ -115,22 +115,22 @@ def choose(problem: Problem, report: Report) -> tuple[Problem, Choice]:
     return problem, min(first, second, key=lambda choice: (choice.score, -choice.trial.leaf_size))
 
 
-def grow_cautiously(problem: Problem, leaf_size: int | float) -> tuple[Grown, Array]:
+def grow_regularised(problem: TrainingProblem, leaf_size: int | float) -> tuple[GrownTree, Array]:
     """A tree, and its critical alphas. CART's splits are chosen and pruned by their likely gain on
     new rows: less than on these, for a small side or a category of many levels."""
-    recipe = problem.with_params(min_samples_leaf=leaf_size).recipe()
-    if problem.style != BINARY:
-        grown = problem.grow(recipe)
+    settings = problem.with_params(min_samples_leaf=leaf_size).grower_params()
+    if not problem.is_binary:
+        grown = problem.grow(settings)
         return grown, complexity.critical_alphas(grown, complexity.savings(grown))
-    recipe["is_cautious"] = True
-    recipe["orders_once"] = problem.n_classes <= 2 and recipe["n_drawn"] == len(problem.columns)
-    if problem.n_classes == 2 and recipe["criterion"] == SQUARES and recipe["min_leaf"] >= _USUAL_LEAF:
-        recipe["l2"] = _PRIOR_ROWS * problem.labels().weight.sum() / len(problem.rows)
-    grown = problem.grow(recipe)
-    return grown, complexity.critical_alphas(grown, np.maximum(grown.merits, 0) / grown.sums[0, WEIGHT])
+    settings["is_regularised"] = True
+    settings["orders_at_root"] = problem.n_classes <= 2 and settings["n_drawn"] == len(problem.columns)
+    if problem.n_classes == 2 and settings["criterion"] == MSE and settings["min_leaf"] >= _USUAL_LEAF:
+        settings["l2"] = _PRIOR_ROWS * problem.targets().weight.sum() / len(problem.rows)
+    grown = problem.grow(settings)
+    return grown, complexity.critical_alphas(grown, np.maximum(grown.scores, 0) / grown.sums[0, WEIGHT])
 
 
-def _trial(problem: Problem, leaf_size: int | float, report: Report) -> Trial:
+def _trial(problem: TrainingProblem, leaf_size: int | float, report: Report) -> Trial:
     rows, given = problem.rows, problem.params["shrinkage"]
     shrinkages = _SHRINKAGES if given is None else (given,)
     folds = problem.folds(_FOLDS if problem.n_classes or len(rows) >= _FEW_NUMBERS else 2 * _FOLDS, 1)
@@ -144,9 +144,9 @@ def _trial(problem: Problem, leaf_size: int | float, report: Report) -> Trial:
 
 
 def _fold(
-    problem: Problem, held: Sample, leaf_size: int | float, shrinkages: tuple[float, ...]
+    problem: TrainingProblem, held: Sample, leaf_size: int | float, shrinkages: tuple[float, ...]
 ) -> tuple[_Fold, Tree]:
-    grown, alphas = grow_cautiously(problem, leaf_size)
+    grown, alphas = grow_regularised(problem, leaf_size)
     counted = count_rows(grown.tree, held)
     outputs = np.stack([estimated(grown.tree, problem.signs, shrinkage).output for shrinkage in shrinkages])
     at_root = summed_error(np.tile(outputs[0, 0], (len(held), 1)), held.y, weights_of(held))

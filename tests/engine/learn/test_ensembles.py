@@ -79,7 +79,7 @@ def test_out_of_bag_figures_are_those_of_new_rows():
 
 
 def test_one_tree_is_measured_on_exactly_the_rows_that_it_did_not_draw():
-    # Grown to single rows, it answers a row with that row's own target only if it drew it.
+    # GrownTree to single rows, it answers a row with that row's own target only if it drew it.
     rng = np.random.default_rng(0)
     frame = {"x": rng.normal(size=1000), "y": rng.normal(size=1000)}
     model = grow(frame, "random_forest", {"n_estimators": 1, "min_samples_leaf": 1})

@@ -7,8 +7,8 @@ import pytest
 
 from service.engine import Model
 from service.engine.data.column import Column
-from service.engine.learn.grower.ranking import rank
-from service.engine.learn.grower.thresholds import shortest_decimal
+from service.engine.learn.grower.dataset import build_dataset
+from service.engine.learn.grower.split.write import shortest_decimal
 from tests.engine.learn.tables import as_frame, grow, numeric_table, shape_of, split_of, tree_of
 
 
@@ -65,7 +65,7 @@ def test_ranks_keep_the_order_of_values_that_differ_in_their_last_bits(seed):
     rng = np.random.default_rng(seed)
     bits = rng.choice([1.0, -1.0, 1e300, 1e-300], 3000).view(np.int64) + rng.integers(-2000, 2000, 3000)
     values = np.concatenate([bits.view(float), [0.0, -0.0, 5e-324, -5e-324, -np.finfo(float).max]])
-    entries = rank(values[:, None], [Column(name="x", type="numeric")]).entries[0]
+    entries = build_dataset(values[:, None], [Column(name="x", type="numeric")]).entries[0]
     assert ((entries >> 32) - 1 == np.unique(values, return_inverse=True)[1][entries & 0xFFFFFFFF]).all()
     assert (np.diff(entries) > 0).all()
 

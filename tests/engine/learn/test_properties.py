@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from service.engine import train
-from service.engine.learn.grower import growth
+from service.engine.jit.team import Team
+from service.engine.learn.grower import grower
 from service.engine.tree import estimates
 from tests.engine.learn.tables import COLUMNS, grow, mixed_table, shape_of, tree_of
 
@@ -56,11 +57,11 @@ def test_the_number_of_threads_changes_nothing(monkeypatch, large_table, algorit
         return train(large_table, target="y", algorithm=algorithm, params=params, weight="w", columns=COLUMNS)
 
     params = params | {"max_depth": 5}
-    alone, shares, side_by_side = trained(1).to_json(), [], growth.side_by_side
+    alone, shares, run = trained(1).to_json(), [], Team.run
     monkeypatch.setattr(
-        growth, "side_by_side", lambda work, count: shares.append(count) or side_by_side(work, count)
+        Team, "run", lambda team, stage, count: shares.append(count) or run(team, stage, count)
     )
-    monkeypatch.setattr(growth, "_SHARED_FROM", 20_000)
+    monkeypatch.setattr(grower, "_SHARED_FROM", 20_000)
     assert trained(3).to_json() == alone
     assert 3 in shares or algorithm == "random_forest"  # Its threads take whole trees.
 

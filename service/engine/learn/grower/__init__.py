@@ -1,1 +1,1 @@
-"""The one tree grower. `ranking` sorts once; `loop` alternates `search` with `division`."""
+"""Growing one tree: bin or presort the columns, then build histograms, find splits and partition rows."""

@@ -1,40 +1,43 @@
-"""Make a counted column: a byte a row."""
-
-from typing import Any
+"""Bin a column: a byte a row, which holds the rank of its value, or of its value's range."""
 
 import numpy as np
 
-from service.engine.jit import Array, kernel
+from service.engine.jit import Array, inlined, kernel
 from service.engine.jit.hashing import scrambled
-from service.engine.learn.grower.keys import ordered_bits
-from service.engine.learn.grower.ranks import MISSING, MOST_COUNTED, Ranks, code_of
+from service.engine.learn.grower.sorting import ordered_bits
+
+MISSING = 0  # the code of a null
+MOST_BINS = 256
+LOWEST, HIGHEST = range(2)  # the rows of a column's bounds
 
 _SLOT_BITS = 12
 _SLOTS = 2**_SLOT_BITS
 
 
-def put_in_bins(ranks: Ranks, index: int, codes: Array, max_bins: int | None) -> bool:
-    """Make the column a counted one, if its ranks fit in a byte."""
-    feature, values = ranks.features[index], ranks.values[index]
-    room = MOST_COUNTED - len(codes)
-    edges = np.full(MOST_COUNTED, np.inf)
-    if not feature["is_ordered"]:
-        n_ordered = 0
-    elif max_bins and not feature["n_levels"]:
-        n_ordered = _find_edges(np.sort(values), codes, min(max_bins, room), edges)
-    else:
-        n_ordered = _list_values(values, codes, np.full(_SLOTS, np.nan), edges)
-    if n_ordered > room:
-        return False
-    edges.sort()
-    feature["is_counted"], feature["n_bins"] = True, len(codes) + n_ordered
-    _fill_bins(feature, values, codes, edges, ranks.bins[index], ranks.lowest[index], ranks.highest[index])
-    return True
+@inlined
+def code_of(value: float, is_ordered: bool, codes: Array) -> int:
+    """The rank of a null, a level or a special value; -1 for an ordered value. `codes` are the values."""
+    if np.isnan(value):
+        return MISSING
+    if not is_ordered:
+        return int(value) + 1
+    for code in range(1, len(codes)):
+        if codes[code] == value:
+            return code
+    return -1
+
+
+def find_edges(values: Array, codes: Array, max_bins: int | None) -> Array:
+    """The highest ordered value of each bin. With no `max_bins`, each value has a bin, up to MOST_BINS."""
+    edges = np.empty(MOST_BINS)
+    if max_bins:
+        return edges[: _quantile_edges(np.sort(values), codes, min(max_bins, MOST_BINS - len(codes)), edges)]
+    return np.sort(edges[: _distinct_values(values, codes, np.full(_SLOTS, np.nan), edges)])
 
 
 @kernel
-def _list_values(values: Array, codes: Array, slots: Array, found: Array) -> int:
-    """Counts distinct ordered values in a hash table, but stops once `found` is full."""
+def _distinct_values(values: Array, codes: Array, slots: Array, found: Array) -> int:
+    """List ordered `values` (rows,) in `found` until it is full. `slots` (_SLOTS,) is an empty hash table."""
     count = 0
     for row in range(len(values)):
         value = values[row] + 0.0
@@ -50,8 +53,8 @@ def _list_values(values: Array, codes: Array, slots: Array, found: Array) -> int
 
 
 @kernel
-def _find_edges(ascending: Array, codes: Array, most: int, edges: Array) -> int:
-    """Equal-frequency bins, which never part equal values. Each takes its share of the rows still left."""
+def _quantile_edges(ascending: Array, codes: Array, most: int, edges: Array) -> int:
+    """Bins of `ascending` (rows,) that never part equal values. Each takes its share of the rows left."""
     rows = values = 0
     for i in range(len(ascending)):
         if code_of(ascending[i], True, codes) < 0:
@@ -73,21 +76,23 @@ def _find_edges(ascending: Array, codes: Array, most: int, edges: Array) -> int:
 
 
 @kernel
-def _fill_bins(
-    feature: Any, values: Array, codes: Array, edges: Array, bins: Array, lowest: Array, highest: Array
-) -> None:
-    is_ordered, first, has_missing = feature["is_ordered"], len(codes), False
-    for bin_ in range(first, MOST_COUNTED):
-        lowest[bin_] = highest[bin_] = edges[bin_ - first]
+def fill_bins(
+    values: Array, is_ordered: bool, codes: Array, edges: Array, bins: Array, bounds: Array
+) -> bool:
+    """Fill `bins` (rows,), and `bounds` (2, MOST_BINS) with the values that each ordered bin spans.
+    Returns whether any of the `values` (rows,) is missing."""
+    lowest, highest, has_missing = bounds[LOWEST], bounds[HIGHEST], False
+    for at in range(MOST_BINS):
+        lowest[at] = highest[at] = edges[at] if at < len(edges) else np.inf
     for row in range(len(values)):
         value = values[row]
         code = code_of(value, is_ordered, codes)
         if code < 0:
             below = 0
             for step in (128, 64, 32, 16, 8, 4, 2, 1):
-                below += step * (edges[np.uint64(below + step - 1)] < value)
-            code = first + below
-            lowest[np.uint64(code)] = min(lowest[np.uint64(code)], value)
+                below += step * (highest[np.uint64(below + step - 1)] < value)
+            code = len(codes) + below
+            lowest[np.uint64(below)] = min(lowest[np.uint64(below)], value)
         has_missing |= code == MISSING
         bins[row] = code
-    feature["has_missing"] = has_missing
+    return has_missing

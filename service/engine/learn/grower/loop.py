@@ -1,187 +1,256 @@
-"""The growth loop. Each round searches the new nodes, chooses their splits, and carries some of those out."""
+"""The exact grower's loop, compiled because most nodes of a deep tree take less time than a call from Python.
 
-from service.engine.jit import Array, inlined, kernel
-from service.engine.learn.grower.buds import close_node, draw_features, open_node, pop, push
-from service.engine.learn.grower.division import divide, hand_down
-from service.engine.learn.grower.keys import INDEX
-from service.engine.learn.grower.lowering import lower, threshold_of
-from service.engine.learn.grower.many_way import SLACK, pick_by_ratio
-from service.engine.learn.grower.search import search
+Each round searches the new nodes, chooses their splits, and makes some of those. The splitter's three stages
+come as addresses, so this one loop serves every algorithm.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from service.engine.jit import Array, inlined, subroutine, summing_kernel
+from service.engine.jit.stages import run
+from service.engine.learn.grower import nodes
+from service.engine.learn.grower.criteria import add_row, purity_of
+from service.engine.learn.grower.partition import DataPartition, ids_of, stats_of
+from service.engine.learn.grower.sorting import INDEX
+from service.engine.learn.grower.split.surrogates import MOST_SURROGATES
 from service.engine.learn.grower.state import (
-    EVERY_VALUE,
-    FRACTIONAL,
-    GAIN_RATIO,
-    NO_GAIN,
+    ENTROPY,
+    MSE,
+    NO_SLOT,
     ROWS,
+    SUMS,
     WEIGHT,
-    Growth,
-    Record,
-    Scratch,
+    GrowerParams,
+    OpenNode,
+    Progress,
+    Targets,
+    TreeBuffers,
 )
-from service.engine.learn.grower.surrogates import MOST_SURROGATES
 
-# Why `advance` came back.
-FINISHED, NEEDS_ROOM, NEEDS_SEARCH = range(3)
+FINISHED, NEEDS_ROOM, NEEDS_SEARCH = range(3)  # why `advance` came back
 
+_ALL_FEATURES = -1  # the last task of a search, which no thread shares
 _NODE_COST = 32  # what a node costs a search beyond its rows, in rows
+_LEAST_SUBTRACTED = 64  # rows; the histogram of fewer is as quick to build afresh
 
 
-@kernel
-def advance(growth: Growth, scratch: Scratch, shared_from: int) -> int:
-    """Run rounds until one has so many rows that threads should share its search."""
-    progress = growth.progress
-    while True:
-        if not _has_room(growth):
-            return NEEDS_ROOM
-        if _choose_splits(growth):
+class Loop(NamedTuple):
+    search: int  # the addresses of the splitter's stages
+    choose: int
+    partition: int
+    shared_from: int  # rows. A round with as many goes back to Python, whose threads share its search.
+    features: Array
+    splits: Array  # as in `Batch`
+    deck: Array  # (features,) working space
+    xlogx: Array
+
+
+@subroutine
+def advance(
+    loop: Loop, params: GrowerParams, tree: TreeBuffers, rows: DataPartition, targets: Targets, _: int
+) -> None:
+    """Run rounds until the tree is finished or the caller must help, and say which in `progress.status`."""
+    progress = tree.progress
+    progress.status = NEEDS_ROOM
+    while _has_room(params, tree):
+        if _choose_splits(loop, params, tree, rows, targets):
             progress.first = progress.last
-            if progress.first == progress.n_nodes and not _make_nodes(growth, scratch):
-                return NEEDS_ROOM if progress.n_waiting else FINISHED
-            progress.last = min(progress.n_nodes, progress.first + len(growth.code_sides))
-        rows = 0
+            if progress.first == progress.n_nodes:
+                _make_nodes(loop, params, tree, rows, targets)
+            if progress.first == progress.n_nodes:
+                progress.status = NEEDS_ROOM if progress.n_queued else FINISHED
+                return
+            progress.last = min(progress.n_nodes, progress.first + len(loop.splits) - 1)
+        n_rows = 0
         for index in range(progress.first, progress.last):
-            bud = growth.built.buds[index]
-            if bud.is_open:
-                draw_features(
-                    bud, growth.recipe.n_drawn, growth.candidates[index - progress.first], scratch.order
-                )
-                rows += bud.end - bud.start + _NODE_COST
-        progress.rows_searched += rows
-        if rows >= shared_from:
-            return NEEDS_SEARCH
-        search(growth, scratch, len(growth.signs))
+            node = tree.open_nodes[index]
+            if node.is_open:
+                nodes.draw_features(node, params.n_drawn, loop.splits[index - progress.first], loop.deck)
+                n_rows += node.end - node.start + _NODE_COST
+        progress.rows_searched += n_rows
+        if n_rows >= loop.shared_from:
+            progress.status = NEEDS_SEARCH
+            return
+        run(loop.search, _ALL_FEATURES)
 
 
 @inlined
-def room_for_a_round(progress: Record) -> tuple[int, int, int]:
+def room_needed(params: GrowerParams, progress: Progress) -> tuple[int, int, int]:
     """Nodes, tests and cases: for the tests of the nodes being searched, and then for one more split."""
     n_tests = progress["last"] - progress["first"] + MOST_SURROGATES + 1
     return (
-        progress["n_nodes"] + progress["most_children"],
+        progress["n_nodes"] + params["most_children"],
         progress["n_tests"] + n_tests,
-        progress["n_cases"] + n_tests * progress["widest"],
+        progress["n_cases"] + n_tests * params["most_cases"],
     )
 
 
 @inlined
-def _has_room(growth: Growth) -> bool:
-    built, (n_nodes, n_tests, n_cases) = growth.built, room_for_a_round(growth.progress)
-    return bool(n_nodes <= len(built.nodes) and n_tests <= len(built.tests) and n_cases <= len(built.cases))
+def _has_room(params: GrowerParams, tree: TreeBuffers) -> bool:
+    n_nodes, n_tests, n_cases = room_needed(params, tree.progress)
+    return bool(n_nodes <= len(tree.nodes) and n_tests <= len(tree.tests) and n_cases <= len(tree.cases))
 
 
 @inlined
-def _choose_splits(growth: Growth) -> bool:
+def _choose_splits(
+    loop: Loop, params: GrowerParams, tree: TreeBuffers, rows: DataPartition, targets: Targets
+) -> bool:
     """False if a node's drawn features offered no split, and it has others to try."""
-    recipe, progress, built = growth.recipe, growth.progress, growth.built
     is_done = True
-    for index in range(progress.first, progress.last):
-        bud, candidates = built.buds[index], growth.candidates[index - progress.first]
-        bud.is_prepared = True
-        feature = _pick(growth, index, candidates) if bud.is_open else -1
-        if feature >= 0 and _gains_enough(growth, index, candidates[feature]):
-            best, first_code = candidates[feature], growth.ranks.features[feature].first_code
-            lower(growth, index, feature, best, growth.code_sides[index - progress.first, first_code:])
-            built.nodes[index].gain = max(recipe.scale * best.gain / built.sums[index, WEIGHT], 0.0)
-            bud.merit, bud.n_blended, bud.is_open = best.merit, best.n_missing, False
-            push(built.waiting, progress, built.buds, recipe.max_leaves > 0, index)
-        elif bud.is_open and feature < 0 and bud.n_tried < len(candidates):
+    for index in range(tree.progress.first, tree.progress.last):
+        node = tree.open_nodes[index]
+        node.is_stale = False
+        if node.is_open:
+            for column in range(len(loop.features) if index == 0 else 0):
+                loop.splits[-1, column] = loop.splits[0, column]
+            run(loop.choose, index)
+        if node.is_open and node.n_tried < len(loop.features):
             is_done = False
-        elif not bud.arity:
-            _give_up(growth, index)
+        elif not node.arity and not node.is_counted:
+            _make_leaf(params, tree, rows, targets, index)
     return is_done
 
 
 @inlined
-def _pick(growth: Growth, index: int, candidates: Array) -> int:
-    """The first of equally good features, or -1."""
-    recipe, sums = growth.recipe, growth.built.sums
-    for feature in range(len(candidates) if index == 0 else 0):
-        growth.candidates[-1, feature] = candidates[feature]
-        if candidates[feature].gain > NO_GAIN:
-            growth.candidates[-1, feature].low = threshold_of(growth, feature, candidates[feature])
-    if recipe.style == GAIN_RATIO:
-        return pick_by_ratio(
-            candidates, growth.ranks.features, int(sums[0, ROWS]), sums[index, WEIGHT] / recipe.scale
-        )
-    chosen, bar = -1, NO_GAIN
-    for feature in range(len(candidates)):
-        if candidates[feature].merit > bar:
-            chosen, bar = feature, candidates[feature].merit + growth.built.buds[index].tolerance
-    return chosen
-
-
-@inlined
-def _gains_enough(growth: Growth, index: int, best: Record) -> bool:
-    recipe, sums = growth.recipe, growth.built.sums
-    if recipe.style == EVERY_VALUE and recipe.scale * best.gain < SLACK * sums[index, WEIGHT]:
-        return False
-    return bool(
-        recipe.scale * (best.merit if recipe.is_cautious else best.gain)
-        + recipe.scale * growth.built.buds[index].tolerance
-        >= recipe.min_decrease * sums[0, WEIGHT]
-    )
-
-
-@inlined
-def _give_up(growth: Growth, index: int) -> None:
-    """Leave the node as a leaf."""
-    if not growth.built.buds[index].is_closed:
-        close_node(growth, index)
-    _free_histogram(growth, index)
-
-
-@inlined
-def _free_histogram(growth: Growth, index: int) -> None:
-    bud, progress = growth.built.buds[index], growth.progress
-    if bud.histogram >= 0:
-        growth.free[progress.n_free], bud.histogram = bud.histogram, -1
-        progress.n_free += 1
-
-
-@inlined
-def _make_nodes(growth: Growth, scratch: Scratch) -> bool:
-    """Plant the root, or split nodes that wait. False if that made none."""
-    recipe, progress, built = growth.recipe, growth.progress, growth.built
-    for _ in range(recipe.splits_per_round):
-        first, index = progress.n_nodes, built.waiting[0]
-        if first == 0:
-            _plant(growth)
-        elif not progress.n_waiting or not _can_split(growth, built.buds[index]):
+def _make_nodes(
+    loop: Loop, params: GrowerParams, tree: TreeBuffers, rows: DataPartition, targets: Targets
+) -> None:
+    """Make the root, or the children of some queued nodes."""
+    progress = tree.progress
+    if not progress.n_nodes:
+        nodes.add_root(params, tree)
+        root = tree.open_nodes[0]
+        root.end, root.is_stale = _place_rows(rows, targets), True
+        root.slot = nodes.take_slot(tree) if progress.n_free else NO_SLOT
+        return _open(params, root, stats_of(rows, root), tree.nodes, tree.sums, 0, loop.xlogx)
+    for _ in range(params.splits_per_round):
+        while progress.n_queued and progress.n_leaves == params.max_leaves:
+            progress.n_queued -= 1
+            _make_leaf(params, tree, rows, targets, tree.queue[progress.n_queued])
+        if not progress.n_queued:
             break
-        elif progress.n_leaves == recipe.max_leaves:
-            for i in range(progress.n_waiting):
-                _give_up(growth, built.waiting[i])
-            progress.n_waiting = 0
-        else:
-            pop(built.waiting, progress, built.buds, recipe.max_leaves > 0)
-            divide(growth, scratch, index)
-        for child in range(first, progress.n_nodes):
-            open_node(growth, child)
-        if first == 0:
-            built.buds[0].is_prepared, built.buds[0].histogram = False, progress.n_free - 1
-            progress.n_free = max(progress.n_free - 1, 0)
-        elif progress.n_nodes > first:
-            hand_down(growth, index)
-            _free_histogram(growth, index)
-    return bool(progress.n_nodes > progress.first)
+        node = tree.open_nodes[tree.queue[0]]
+        if params.is_fractional:
+            progress.positions_needed = node.end + node.n_fractional * min(node.arity, node.end - node.start)
+        if not _has_room(params, tree) or progress.positions_needed >= len(rows.sides):
+            break
+        first, index = progress.n_nodes, nodes.split_next(params, tree)
+        run(loop.partition, index)
+        for number in range(first, progress.n_nodes):
+            child = tree.open_nodes[number]
+            _open(params, child, stats_of(rows, child), tree.nodes, tree.sums, number, loop.xlogx)
+            tree.open_nodes[first].is_stale |= child.is_open
+        nodes.bound_children(params, tree, index, loop.features[nodes.feature_of(tree, index)].sign)
+        _pass_histogram(tree, node, nodes.children_of(tree, index))
+    return None
 
 
 @inlined
-def _can_split(growth: Growth, bud: Record) -> bool:
-    progress = growth.progress
-    if growth.recipe.missing == FRACTIONAL:
-        progress.room_needed = bud.end + bud.n_blended * min(bud.arity, bud.end - bud.start)
-    return _has_room(growth) and progress.room_needed < len(growth.rows.sides)
-
-
-@inlined
-def _plant(growth: Growth) -> None:
-    labels, rows, root, count = growth.labels, growth.rows, growth.built.buds[0], 0
-    for row in range(len(labels.y)):
-        is_there = labels.weight[row] > 0
-        rows.moved[row] = count if is_there else INDEX
-        rows.ids[0, count] = row
-        rows.stats[0, count].weight, rows.stats[0, count].target = labels.weight[row], labels.y[row]
+def _place_rows(rows: DataPartition, targets: Targets) -> int:
+    """Give the root the rows that have weight, and count them."""
+    count = 0
+    for row in range(len(targets.y)):
+        is_there = targets.weight[row] > 0
+        rows.moved[row], rows.ids[0, count] = count if is_there else INDEX, row
+        rows.stats[0, count].weight, rows.stats[0, count].target = targets.weight[row], targets.y[row]
         count += is_there
-    root.end, root.seed, root.floor, root.ceiling = count, growth.recipe.seed, NO_GAIN, -NO_GAIN
-    growth.progress.n_nodes = growth.progress.n_leaves = 1
+    return count
+
+
+@inlined
+def _pass_histogram(tree: TreeBuffers, parent: OpenNode, children: Array) -> None:
+    """The larger child takes over its parent's histogram, if there is a slot for the smaller's."""
+    if parent.slot != NO_SLOT and tree.progress.n_free and parent.end - parent.start >= _LEAST_SUBTRACTED:
+        larger = int(children[0].end - children[0].start <= children[1].end - children[1].start)
+        if children[larger].is_open:
+            children[larger].slot, children[1 - larger].slot = parent.slot, nodes.take_slot(tree)
+            parent.slot = NO_SLOT
+    nodes.release_slot(tree, parent)
+
+
+@subroutine
+def _open(
+    params: GrowerParams, node: OpenNode, stats: Array, written: Array, sums: Array, index: int, xlogx: Array
+) -> None:
+    """Sum a new node's `stats` (its rows,) into `sums[index]`, and open it if it could be split."""
+    if not len(stats):
+        return
+    if params.criterion == MSE:
+        impurity = _sum_targets(node, stats, sums[index])
+    else:
+        impurity = _sum_classes(params, node, stats, sums, index, xlogx)
+    node.weight = sums[index, WEIGHT]
+    written[index].impurity = params.scale * impurity / node.weight
+    node.is_open = impurity > 0 and nodes.is_large_enough(params, node.depth, len(stats), node.weight)
+
+
+@inlined
+def _sum_targets(node: OpenNode, stats: Array, sums: Array) -> float:
+    """They are measured from one of the node's own, so that a large common offset costs no precision."""
+    origin = stats[0].target
+    weight, amount, squares, weight_squares = _moments(stats, origin)
+    node.pivot = origin + amount / weight
+    sums[ROWS], sums[WEIGHT], sums[SUMS] = len(stats), weight, amount - weight * (node.pivot - origin)
+    error = max(squares - amount * amount / weight, 0.0)
+    node.tolerance, node.noise = nodes.ROUNDING * error, error * weight_squares / weight**2
+    return error
+
+
+@summing_kernel
+def _moments(stats: Array, origin: float) -> tuple[float, float, float, float]:
+    weight = amount = squares = weight_squares = 0.0
+    for i in range(len(stats)):
+        own, offset = stats[i].weight, stats[i].target - origin
+        weight += own
+        amount += own * offset
+        squares += own * offset * offset
+        weight_squares += own * own
+    return weight, amount, squares, weight_squares
+
+
+@inlined
+def _sum_classes(
+    params: GrowerParams, node: OpenNode, stats: Array, sums: Array, index: int, xlogx: Array
+) -> float:
+    weight_squares, is_entropy = 0.0, params.criterion == ENTROPY
+    for i in range(len(stats)):
+        add_row(params.criterion, sums, index, stats[i], 0.0)
+        weight_squares += stats[i].weight ** 2
+    weight, largest, n_present = sums[index, WEIGHT], 0.0, 0
+    for k in range(SUMS, sums.shape[1]):
+        largest, n_present = max(largest, sums[index, k]), n_present + (sums[index, k] > 0)
+    if n_present < 2 or weight - largest < params.min_minority:
+        return 0.0
+    impurity = (0.0 if is_entropy else weight) - purity_of(params, sums[index], xlogx)
+    node.tolerance = weight * params.class_tolerance
+    node.noise = ((n_present - 1) / 2 if is_entropy else impurity / weight) * weight_squares / weight
+    return float(max(impurity, 1e-300))
+
+
+@subroutine
+def _make_leaf(
+    params: GrowerParams, tree: TreeBuffers, rows: DataPartition, targets: Targets, index: int
+) -> None:
+    """Count the node's rows now, since fractional rows of later nodes may take their positions."""
+    node, counts, totals = tree.open_nodes[index], tree.counts[index], tree.totals[index]
+    ids, stats = ids_of(rows, node), stats_of(rows, node)
+    node.is_open, node.is_counted = False, True
+    nodes.release_slot(tree, node)
+    samples = weight = summed = 0.0
+    for i in range(len(ids)):
+        row = ids[i]
+        share = stats[i].weight / targets.weight[row] if params.is_fractional else 1.0
+        own = share * targets.population[row] if len(targets.population) else stats[i].weight
+        samples, weight = samples + share, weight + own
+        if len(targets.leaves):
+            targets.leaves[row] = index
+        if len(counts):
+            counts[np.uint8(stats[i].target)] += share
+            totals[np.uint8(stats[i].target)] += own
+        else:
+            summed += own * stats[i].target
+    tree.nodes[index].samples, tree.nodes[index].weight = samples, weight
+    if not len(counts):
+        totals[0] = summed

@@ -1,88 +1,79 @@
-"""Make a sorted column: its entries."""
+"""Sorts that kernels can use without allocating. A key is an integer with an index in its low half."""
 
-from typing import Any
+import numpy as np
 
-from service.engine.jit import Array, inlined, kernel, subroutine
-from service.engine.learn.grower.bulk import NO_BULK, are_same, end_list
-from service.engine.learn.grower.keys import FLAG, INDEX, ordered_bits, sort_keys
-from service.engine.learn.grower.machine import AHEAD, prefetch
-from service.engine.learn.grower.ranks import MISSING, Ranks, code_of
+from service.engine.jit import Array, inlined, subroutine
 
-# Codes sort below the ordered bits of every finite number.
-_LOWEST_KEY = -(2**63)
-_FIRST_NUMBER = _LOWEST_KEY + 2**52
-
-
-def sort_column(ranks: Ranks, index: int, codes: Array, bulk_row: int) -> None:
-    """NumPy sorts integers several times as fast as it argsorts, so a key is a value's high bits,
-    then its row, and last its flag."""
-    feature, values, entries = ranks.features[index], ranks.values[index], ranks.entries[index]
-    low_mask = (2 << len(values).bit_length()) - 1
-    count, lost_bits = _make_keys(feature, values, ranks.flags, codes, low_mask, bulk_row, entries)
-    entries[:count].sort()
-    _keys_to_entries(feature, values, low_mask, lost_bits, entries[:count])
-    if bulk_row != NO_BULK:  # One of its rows has been sorted, for its rank.
-        at = (entries[:count] & INDEX == bulk_row).argmax()
-        feature["bulk"], feature["bulk_row"] = entries[at] >> 32, bulk_row
-        entries[at : count - 1] = entries[at + 1 : count]
-        end_list(entries, count - 1)
-
-
-@kernel
-def _make_keys(
-    feature: Any, values: Array, flags: Array, codes: Array, low_mask: int, bulk_row: int, keys: Array
-) -> tuple[int, bool]:
-    is_ordered, bulk, count, lost = feature["is_ordered"], values[bulk_row], 0, 0
-    for row in range(len(values)):
-        if bulk_row != NO_BULK and row != bulk_row and are_same(values[row], bulk):
-            continue
-        code = code_of(values[row], is_ordered, codes)
-        key = ordered_bits(values[row]) if code < 0 else _LOWEST_KEY + code * (low_mask + 1)
-        lost |= key & low_mask
-        keys[count & INDEX] = key & ~low_mask | row << 1 | (flags[row] if len(flags) else 0)
-        count += 1
-    return count, lost != 0
+INDEX_BITS = 31
+INDEX = (1 << INDEX_BITS) - 1  # A masked index is known not to be negative, which spares numba a test.
+_DIGIT_BITS = 10
+MOST_DIGITS = 2**_DIGIT_BITS
+_RADIX_FROM = 40  # keys
+_MAGNITUDE = 2**63 - 1
 
 
 @inlined
-def _flag_and_row(key: int, low_mask: int) -> int:
-    return (key & 1) * FLAG | (key & low_mask) >> 1
+def ordered_bits(value: float) -> int:
+    """An integer that sorts as the value does. Both zeros give 0, and round numbers have clear low bits."""
+    bits = np.float64(value).view(np.int64)
+    return int(-(bits & _MAGNITUDE) if bits < 0 else bits)
 
 
-@kernel
-def _keys_to_entries(feature: Any, values: Array, low_mask: int, lost_bits: bool, keys: Array) -> None:
-    start, rank = 0, feature["n_codes"] - 1
-    while start < len(keys) and keys[start] < _FIRST_NUMBER:
-        code = (keys[start] - _LOWEST_KEY) // (low_mask + 1)
-        keys[start] = code << 32 | _flag_and_row(keys[start], low_mask)
-        start += 1
-    feature["has_missing"] = start > 0 and keys[0] >> 32 == MISSING
-    keys, start = keys[start:], 0
-    while start < len(keys):
-        end, high_bits = start + 1, keys[start & INDEX] | low_mask
-        while end < len(keys) and keys[end & INDEX] <= high_bits:
-            prefetch(values, keys[min(end + AHEAD, len(keys) - 1) & INDEX] >> 1 & low_mask >> 1)
-            end += 1
-        if end == start + 1:
-            rank += 1
-            keys[start & INDEX] = rank << 32 | _flag_and_row(keys[start & INDEX], low_mask)
-        else:
-            rank = _rank_run(keys[start:end], values, low_mask, lost_bits, rank)
-        start = end
+@inlined
+def order_key(value: float, index: int) -> int:
+    return (ordered_bits(value) >> 1) + 2**62 & ~INDEX | index
+
+
+@inlined
+def sort_order(order: Array, count: int) -> None:
+    """Sort the first `count` keys of `order` (2 * count + MOST_DIGITS,), whose rest is working space."""
+    radix_sort(order[:count], INDEX_BITS, order[count:], order[2 * count :])
 
 
 @subroutine
-def _rank_run(run: Array, values: Array, low_mask: int, lost_bits: bool, rank: int) -> int:
-    """Values that tie in their high bits may differ in those that the row displaced."""
-    is_mixed, last = False, -1
-    for i in range(len(run)):
-        row = _flag_and_row(run[i], low_mask)
-        run[i] = (ordered_bits(values[row & INDEX]) & low_mask if lost_bits else 0) << 32 | row
-        is_mixed |= run[i] >> 32 != run[0] >> 32
-    if is_mixed:
-        sort_keys(run)
-    for i in range(len(run)):
-        rank += run[i] >> 32 != last
-        last = run[i] >> 32
-        run[i] = rank << 32 | run[i] & (FLAG | INDEX)
-    return rank
+def sort_keys(keys: Array) -> None:
+    """Shell sort, which is quick on the usual few keys."""
+    gap = 1
+    while gap * 4 < len(keys):
+        gap = gap * 9 // 4 + 1
+    while gap > 0:
+        for i in range(gap, len(keys)):
+            key, hole = keys[i], i
+            while hole >= gap and keys[hole - gap] > key:
+                keys[hole] = keys[hole - gap]
+                hole -= gap
+            keys[hole] = key
+        gap = (gap * 4 - 1) // 9
+
+
+@subroutine
+def radix_sort(keys: Array, shift: int, spare: Array, counts: Array) -> None:
+    """Sort `keys` (n,) by their bits from `shift` up, using `spare` (n,) and `counts` (MOST_DIGITS,)."""
+    if len(keys) < _RADIX_FROM:
+        sort_keys(keys)
+        return
+    used, width = 0, 1
+    for i in range(len(keys)):
+        used |= keys[i] >> shift
+    while used >> width:
+        width += 1
+    n_pairs = -(-width // (2 * _DIGIT_BITS))
+    bits = -(-width // (2 * n_pairs))
+    for pair in range(n_pairs):  # Passes come in pairs, so that the last ends in `keys`.
+        _sort_by_digit(keys, shift + 2 * pair * bits, counts[: 1 << bits], spare)
+        _sort_by_digit(spare[: len(keys)], shift + (2 * pair + 1) * bits, counts[: 1 << bits], keys)
+
+
+@inlined
+def _sort_by_digit(keys: Array, shift: int, counts: Array, ordered: Array) -> None:
+    mask, total = (len(counts) - 1) & INDEX, 0
+    for digit in range(len(counts)):
+        counts[digit] = 0
+    for i in range(len(keys)):
+        counts[keys[i] >> shift & mask] += 1
+    for digit in range(len(counts)):
+        counts[digit], total = total, total + counts[digit]
+    for i in range(len(keys)):
+        digit = keys[i] >> shift & mask
+        ordered[counts[digit] & INDEX] = keys[i]
+        counts[digit] += 1

@@ -1,0 +1,140 @@
+"""Presort a column into entries, each `rank << 32 | label bit | row`, in order of rank.
+
+With two classes, the label bit is the row's class. Summing entries is then counting bits in order, where it
+would be a look-up of each row far away in memory.
+
+A value that most rows share, such as 0 or a null, is the column's default, and has no entries. So a node's
+entries may not fill its span of positions, and the span's last place then holds `~count`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from service.engine.jit import Array, array_view, inlined, kernel, subroutine
+from service.engine.jit.intrinsics import AHEAD, prefetch
+from service.engine.learn.grower.binning import MISSING, code_of
+from service.engine.learn.grower.sorting import INDEX, ordered_bits, sort_keys
+
+LABEL_BIT = INDEX + 1
+NO_DEFAULT = -1
+
+_VOTERS = 251  # rows
+_LOWEST_KEY = -(2**63)  # Codes sort below the ordered bits of every finite number.
+_FIRST_NUMBER = _LOWEST_KEY + 2**52
+
+
+@array_view
+def listed(span: Array) -> Array:
+    """The entries in a span of positions."""
+    return span[: ~span[-1] if span[-1] < 0 else len(span)]
+
+
+@inlined
+def end_list(span: Array, count: int) -> None:
+    if count < len(span):
+        span[-1] = ~count
+
+
+@inlined
+def count_below(entries: Array, rank: int) -> int:
+    first, last = 0, len(entries)
+    while first < last:
+        probe = (first + last) // 2
+        first, last = (probe + 1, last) if entries[probe] >> 32 < rank else (first, probe)
+    return first
+
+
+@inlined
+def _are_same(value: float, other: float) -> bool:
+    return bool((value == other) | (np.isnan(value) & np.isnan(other)))
+
+
+@kernel
+def find_default(values: Array) -> int:
+    """A row that holds it, by the vote of a few (Boyer and Moore 1981). A wrong guess only costs time."""
+    voters = range(0, len(values), len(values) // _VOTERS + 1)
+    leader = lead = 0
+    for row in voters:
+        leader = leader if lead else row
+        lead += 1 if _are_same(values[row], values[leader]) else -1
+    lead = 0
+    for row in voters:
+        lead += 1 if _are_same(values[row], values[leader]) else -1
+    return leader if lead > 0 else NO_DEFAULT
+
+
+def presort(feature: Any, values: Array, codes: Array, labels: Array, entries: Array) -> None:
+    """Fill `entries` (rows,). NumPy sorts integers several times as fast as it argsorts, so the key that it
+    sorts is a value's high bits, then its row, and last its label."""
+    low_mask = (2 << len(values).bit_length()) - 1
+    count, lost_bits = _make_keys(feature, values, labels, codes, low_mask, entries)
+    entries[:count].sort()
+    _keys_to_entries(feature, values, low_mask, lost_bits, entries[:count])
+    if feature["default_row"] != NO_DEFAULT:  # That one row has been sorted, to find the default's rank.
+        at = (entries[:count] & INDEX == feature["default_row"]).argmax()
+        feature["default_rank"] = entries[at] >> 32
+        entries[at : count - 1] = entries[at + 1 : count]
+        end_list(entries, count - 1)
+
+
+@kernel
+def _make_keys(
+    feature: Any, values: Array, labels: Array, codes: Array, low_mask: int, keys: Array
+) -> tuple[int, bool]:
+    """`values`, `keys` and any `labels` are (rows,). Returns how many keys, and whether any lost bits."""
+    is_ordered, default_row, count, lost = feature.is_ordered, feature.default_row, 0, 0
+    for row in range(len(values)):
+        if default_row != NO_DEFAULT and row != default_row and _are_same(values[row], values[default_row]):
+            continue
+        code = code_of(values[row], is_ordered, codes)
+        key = ordered_bits(values[row]) if code < 0 else _LOWEST_KEY + code * (low_mask + 1)
+        lost |= key & low_mask
+        keys[count & INDEX] = key & ~low_mask | row << 1 | (labels[row] if len(labels) else 0)
+        count += 1
+    return count, lost != 0
+
+
+@inlined
+def _label_and_row(key: int, low_mask: int) -> int:
+    return (key & 1) * LABEL_BIT | (key & low_mask) >> 1
+
+
+@kernel
+def _keys_to_entries(feature: Any, values: Array, low_mask: int, lost_bits: bool, keys: Array) -> None:
+    """Replace the sorted `keys` (listed rows,) with entries."""
+    start, rank = 0, feature.n_codes - 1
+    while start < len(keys) and keys[start] < _FIRST_NUMBER:
+        code = (keys[start] - _LOWEST_KEY) // (low_mask + 1)
+        keys[start] = code << 32 | _label_and_row(keys[start], low_mask)
+        start += 1
+    feature.has_missing = start > 0 and keys[0] >> 32 == MISSING
+    keys, start = keys[start:], 0
+    while start < len(keys):
+        end, high_bits = start + 1, keys[start & INDEX] | low_mask
+        while end < len(keys) and keys[end & INDEX] <= high_bits:
+            prefetch(values, keys[min(end + AHEAD, len(keys) - 1) & INDEX] >> 1 & low_mask >> 1)
+            end += 1
+        if end == start + 1:
+            rank += 1
+            keys[start & INDEX] = rank << 32 | _label_and_row(keys[start & INDEX], low_mask)
+        else:
+            rank = _rank_run(keys[start:end], values, low_mask, lost_bits, rank)
+        start = end
+
+
+@subroutine
+def _rank_run(run: Array, values: Array, low_mask: int, lost_bits: bool, rank: int) -> int:
+    """Values that tie in their high bits may differ in those that the row displaced."""
+    is_mixed, last = False, -1
+    for i in range(len(run)):
+        row = _label_and_row(run[i], low_mask)
+        run[i] = (ordered_bits(values[row & INDEX]) & low_mask if lost_bits else 0) << 32 | row
+        is_mixed |= run[i] >> 32 != run[0] >> 32
+    if is_mixed:
+        sort_keys(run)
+    for i in range(len(run)):
+        rank += run[i] >> 32 != last
+        last = run[i] >> 32
+        run[i] = rank << 32 | run[i] & (LABEL_BIT | INDEX)
+    return rank
