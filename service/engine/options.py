@@ -26,12 +26,13 @@ Parsed = TypeVar("Parsed", bound=BaseModel)
 
 Label = StrictBool | StrictInt | StrictFloat | StrictStr
 Share = Annotated[StrictFloat, Field(ge=0, le=1)]
-Part = Annotated[StrictFloat, Field(gt=0, le=1)]
+Fraction = Annotated[StrictFloat, Field(gt=0, le=1)]
 Amount = Annotated[StrictFloat, Field(ge=0)]
 Count = Annotated[StrictInt, Field(ge=1, lt=2**31)]
 Several = Annotated[StrictInt, Field(ge=2, lt=2**31)]
 Factor = Annotated[StrictFloat, Field(ge=1e-9, le=1e9)]
 Cost = Annotated[StrictFloat, Field(ge=0, le=1e9)]
+Task = Literal["classification", "regression"]
 Direction = Literal["low", "high"]
 Algorithm = Literal["cart", "c4.5", "id3", "random_forest", "gbdt"]
 Pruning = Literal["none", "cost_complexity", "error_based", "pessimistic", "reduced_error", "mdl"]
@@ -47,14 +48,14 @@ class Wording(Options):
 
 
 class Reason(Wording):
-    """Its own `code` and `text` claim the column's `direction`."""
+    """A reason's own `code` and `text` are for a value that is off in the column's `direction`."""
 
     low: Wording | None = Field(default=None, description="For a value that is too low.")
     high: Wording | None = Field(default=None, description="For a value that is too high.")
 
 
 class ColumnTexts(Options):
-    """What can change about a column without training again."""
+    """These settings of a column can change without training again."""
 
     label: str | None = None
     reason: Reason | None = None
@@ -90,7 +91,7 @@ class Policy(Options):
 
 
 class PolicyChange(Options):
-    """What is left out stays, and a null removes it."""
+    """A field that is left out keeps its value, and a null removes it."""
 
     review: Share | None = None
     decline: Share | None = None
@@ -128,11 +129,11 @@ class Params(_TakesNumPy):
 
     criterion: Literal["gini", "entropy", "squared_error"] | None = None
     max_depth: Count | None = None
-    min_samples_split: Several | Part | None = None
-    min_samples_leaf: Count | Part | None = None
+    min_samples_split: Several | Fraction | None = None
+    min_samples_leaf: Count | Fraction | None = None
     min_impurity_decrease: Amount | None = None
     max_leaf_nodes: Several | None = None
-    max_features: Count | Part | Literal["sqrt", "log2"] | None = None
+    max_features: Count | Fraction | Literal["sqrt", "log2"] | None = None
     max_bins: Annotated[StrictInt, Field(ge=2, le=255)] | None = None
     missing: Literal["learned", "surrogate", "fractional"] | None = None
     pruning: Pruning | None = None
@@ -142,8 +143,8 @@ class Params(_TakesNumPy):
     class_weight: Literal["balanced"] | dict[Label, Factor] | None = None
     costs: dict[Label, Cost | dict[Label, Cost]] | list[list[Cost]] | None = None
     n_estimators: Annotated[StrictInt, Field(ge=1, le=5_000)] | None = None
-    learning_rate: Part | None = None
-    subsample: Part | None = None
+    learning_rate: Fraction | None = None
+    subsample: Fraction | None = None
     l2_regularization: Amount | None = None
     early_stopping: StrictBool | None = None
     random_state: Annotated[StrictInt, Field(ge=0, lt=2**32)] = 0
@@ -161,7 +162,7 @@ class Params(_TakesNumPy):
 class TrainOptions(_TakesNumPy):
     target: str
     algorithm: Algorithm = "cart"
-    task: Literal["classification", "regression"] | None = None
+    task: Task | None = None
     positive_class: Label | None = None
     exclude_labels: list[Label] = []
     features: list[str] | None = Field(default=None, min_length=1, description="The inputs. By default, all.")
@@ -174,7 +175,7 @@ class TrainOptions(_TakesNumPy):
 
     @property
     def holdout(self) -> Validation:
-        """`validation`, with every field null where it is left out or `none`."""
+        """Return `validation`, with every field null if it is left out or `none`."""
         return self.validation if isinstance(self.validation, Validation) else _NO_VALIDATION
 
 
@@ -182,14 +183,14 @@ _NO_VALIDATION = Validation.model_construct()
 
 
 class Inherited(Options):
-    """What training must know of the version that it is `based_on`."""
+    """Training needs these facts about the version that it is `based_on`."""
 
-    columns: list[str] = []  # that it read or had settings for, which the new table may lack
+    columns: list[str] = []  # It read these or had settings for them. The new table may lack them.
     most_held_out: float | None = None  # the share of rows that may come after its validation date
 
 
 def merged_policy(old: Policy | None, change: Any) -> Any:
-    """Field by field. The result is not yet checked."""
+    """Apply a change to a policy field by field. The caller validates the result."""
     change = change.model_dump(exclude_unset=True) if isinstance(change, BaseModel) else change
     if not isinstance(change, Mapping):
         return change
@@ -222,7 +223,7 @@ def _first_fault(kind: type[BaseModel], error: ValidationError, given: Any) -> I
 
 
 def _cure(kind: type[BaseModel], path: list[str]) -> str:
-    """Where an unknown option belongs, or the one that it misspells."""
+    """Suggest where an unknown option belongs, or which one it misspells."""
     homes: dict[str, type[BaseModel]] = {
         "params": Params,
         "policy": Policy,
@@ -244,7 +245,7 @@ def _cure(kind: type[BaseModel], path: list[str]) -> str:
 
 
 def _path(location: tuple[int | str, ...], given: Any, is_absent: bool) -> list[str]:
-    """The location without the names of union members that pydantic puts in it."""
+    """Return an error's location without the names of union members that pydantic puts in it."""
     path = []
     for step in location[: -1 if is_absent else None]:
         if step in (

@@ -24,7 +24,7 @@ def check(
     database: Database, alias: Alias, holder: Version | None, model: Model, dataset: str | None
 ) -> Check:
     """Compare `model`, which was trained on `dataset`, with the version that now holds the alias."""
-    differences = trial.indifference(model)
+    differences = trial.constant_risk_warnings(model)
     if holder is None:
         return Check(differences)
     older = versions.load(database, holder)

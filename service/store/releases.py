@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from service.engine.model import Model
-from service.engine.report.trial import Trial, indifference
+from service.engine.report.trial import Trial, constant_risk_warnings
 from service.errors import Conflict, Invalid, TooLarge
 from service.settings import Settings, variable
 from service.store import aliases, blobs, versions
@@ -109,7 +109,7 @@ class Draft:
         if self.candidate:
             found, move = self.candidate.checked(connection), Move(release.by, "promoted")
         elif version.number == 1 and release.by_admin:
-            found, move = Check(indifference(self.model)), Move(release.by, "first version")
+            found, move = Check(constant_risk_warnings(self.model)), Move(release.by, "first version")
         else:
             note = f"{version} is not live. To make it so, an admin sends {{{number}}} {route}"
             return Published(model=str(version), live=False, note=note)

@@ -18,11 +18,10 @@ export function measureOf({ classes }) {
 }
 
 /** Half of all branches also take nulls, and a box has no room to name the input twice. */
-function shortCondition({ rule: { condition }, parent }) {
+function shortCondition({ rule: { condition, clauses, takes_missing }, parent }) {
   if (!parent) return t("All rows");
-  const nulls = ` or ${parent.rule.feature} is missing`;
-  if (!condition.endsWith(nulls)) return condition;
-  return [condition.slice(0, -nulls.length), " ", h("span.muted.unbroken", t("or missing"))];
+  if (!takes_missing || clauses.length === 1) return condition;
+  return [clauses.slice(0, -1).join(" or "), " ", h("span.muted.unbroken", t("or missing"))];
 }
 
 /** Too few validation rows is no evidence against a rule, and a deep tree would be marked all over. */

@@ -1,4 +1,4 @@
-"""When two values are the same category, and how that category is spelled."""
+"""When two values are the same level of a category, and how that level is written."""
 
 import re
 import unicodedata
@@ -21,7 +21,7 @@ _BOOLEANS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"
 
 
 def canonical_text(value: Any) -> str | None:
-    """A value as a level's text, or None if it is blank. 1, 1.0 and "1.0" are all "1", but "01" is not."""
+    """Return a value as a level's text, or None if blank. 1, 1.0 and "1.0" give "1", but "01" stays."""
     if type(value) is int:
         return str(value)
     if isinstance(value, str):
@@ -47,8 +47,8 @@ def key_of(text: str, case_sensitive: bool) -> str:
 
 
 def normalized_key(text: str, case_sensitive: bool) -> str:
-    """Shared by spellings that a reader would not tell apart: by case, width, spacing or a full stop."""
-    if text.isascii() and text.isalnum():  # as most are
+    """Return a key that ignores letter case, character width, spacing and a final full stop."""
+    if text.isascii() and text.isalnum():  # This is the usual case, and needs no normalising.
         return key_of(text, case_sensitive)
     text = unicodedata.normalize("NFC", text)
     return text if case_sensitive else " ".join(half_width(text).lower().split()).rstrip(FULL_STOPS) or text
@@ -65,7 +65,7 @@ def markers_are_missing(levels: Iterable[str]) -> bool:
 
 
 def level_codes(levels: list[str], case_sensitive: bool) -> dict[str, float]:
-    """Each level's index by its key. True and false answer to their other names too."""
+    """Map each level's key to its index. True and false also match yes and no, and the like."""
     codes = {key_of(level, case_sensitive): float(index) for index, level in enumerate(levels)}
     for no, yes in _BOOLEANS[:2]:
         if codes.keys() == {no, yes} and not case_sensitive:
@@ -76,7 +76,7 @@ def level_codes(levels: list[str], case_sensitive: bool) -> dict[str, float]:
 def count_levels(
     name: str, values: Sequence[Any], counts: Sequence[int], case_sensitive: bool
 ) -> tuple[Counter[str], list[Notice]]:
-    """The rows of each level, in sorted order, and each under its most common spelling."""
+    """Count the rows of each level, in sorted order. Merged variants take their commonest text."""
     texts = {at: text for at, value in enumerate(values) if counts[at] and (text := canonical_text(value))}
     keys = [normalized_key(text, case_sensitive) for text in texts.values()]
     n_alike, totals, groups, merged = Counter(keys), {}, defaultdict(list), {}

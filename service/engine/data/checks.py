@@ -1,11 +1,11 @@
-"""Options against the data. Each check serves both a dataset's profile, before a job, and training itself."""
+"""Checks of training options. Each runs both on a dataset's profile, before a job, and in training."""
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 
 from service.engine.data.categories import canonical_text, normalized_key
 from service.engine.data.column import Column
-from service.engine.data.frames import no_such_column
+from service.engine.data.frames import require_columns
 from service.engine.data.notice import listed
 from service.engine.data.parsing import UNSEEN, parse
 from service.engine.files.dates import days_of
@@ -21,21 +21,16 @@ NO_OPTIONS = ColumnOptions()
 def input_names(
     options: TrainOptions, names: Sequence[str], rows: int, may_lack: Collection[str]
 ) -> list[str]:
-    """The `features`, or else the columns that have no other role, in the table's order."""
+    """Return the `features`, or else the columns that have no other role, in the table's order."""
     if rows == 0:
         raise Invalid("no_rows", "The table has no rows. Training needs at least two.")
     roles = {"target": options.target, "weight": options.weight}
     roles |= {"validation.column": options.holdout.column, "validation.group": options.holdout.group}
     named = [(field, name) for field, name in roles.items() if name is not None]
-    known = set(names)
-    for field, name in [
-        *named,
-        *(("features", n) for n in options.features or ()),
-        *(("ignore", n) for n in options.ignore if n not in may_lack),
-        *(("columns", n) for n in options.columns if n not in may_lack),
-    ]:
-        if name not in known:
-            raise no_such_column(name, names, field)
+    mentioned = [("features", name) for name in options.features or ()]
+    mentioned += [("ignore", name) for name in options.ignore if name not in may_lack]
+    mentioned += [("columns", name) for name in options.columns if name not in may_lack]
+    require_columns(named + mentioned, names)
     taken = {name for _, name in named}
     if len(taken) < len(named) or options.target in options.ignore:
         detail = (
@@ -56,12 +51,12 @@ def input_names(
 
 
 def is_asked_for(name: str, options: TrainOptions) -> bool:
-    """Such a column is an input even if it looks like a date or an id."""
+    """Whether the request makes the column an input, even if it looks like a date or an id."""
     return bool(options.features or declared_type(options.columns.get(name, NO_OPTIONS)))
 
 
 def check_ranges_apply(options: TrainOptions, inputs: Collection[str]) -> None:
-    """A `range` that nothing checks would let through those whom it is meant to stop."""
+    """Refuse a `range` on a column that is no input, since no record would be checked against it."""
     for name, asked in options.columns.items():
         if asked.range and name not in inputs:
             raise _misplaced(name, "range", "it is ignored or left out, so no record is checked against it")
@@ -97,14 +92,10 @@ def check_column(name: str, asked: ColumnOptions, settled: ColumnType) -> None:
         raise _misplaced(name, "range", "it is categorical")
     if asked.range and asked.range[0] > asked.range[1]:
         raise _misplaced(name, "range", "its lower end is above its upper end")
-    if (
-        asked.range
-        and settled == "date"
-        and not days_of(date.min) <= min(asked.range) <= max(asked.range) <= days_of(date.max)
-    ):
-        raise _misplaced(
-            name, "range", "it is a date, whose range is in days since 1970, and these are off the calendar"
-        )
+    bounds = asked.range or ()
+    if settled == "date" and not all(days_of(date.min) <= day <= days_of(date.max) for day in bounds):
+        why = "it is a date, whose range is in days since 1970, and these are off the calendar"
+        raise _misplaced(name, "range", why)
     if settled == "categorical" and asked.order is None:
         _check_unordered(name, asked)
     if asked.order is not None:
@@ -140,7 +131,7 @@ def _misplaced(name: str, option: str, why: str) -> Invalid:
 
 
 def check_classes(options: TrainOptions, n_classes: int) -> None:
-    """`n_classes` is 0 for regression."""
+    """Refuse the options that do not suit the number of classes, which is 0 for regression."""
     target = options.target
     if n_classes > MAX_CLASSES:
         detail = (
@@ -150,9 +141,8 @@ def check_classes(options: TrainOptions, n_classes: int) -> None:
         raise Invalid("too_many_classes", detail, field="target")
     monotone = n_classes > 0 and any(asked.monotone for asked in options.columns.values())
     directed = "policy" if options.policy else "monotone" if monotone else None
-    if n_classes != 2 and (
-        field := directed or ("positive_class" if options.positive_class is not None else None)
-    ):
+    field = directed or ("positive_class" if options.positive_class is not None else None)
+    if field and n_classes != 2:
         has = f"has {n_classes}" if n_classes else "is a number to predict"
         detail = f"`{field}` needs a target with two classes, and `{target}` {has}."
         raise Invalid("needs_two_classes", detail, field=field)

@@ -12,19 +12,17 @@ from service.engine.options import ColumnOptions
 
 
 class Column(ColumnOptions):
-    """Figures are in encoded values (a date is days since 1970), and leave out special codes."""
+    """Statistics are in encoded values (a date is days since 1970), and leave out special codes."""
 
     name: str
     type: ColumnType
-    levels: list[str] = Field(
-        default_factory=list
-    )  # in `order`; else numbers by value, or text by code point
-    variants: dict[str, str] = Field(default_factory=dict)  # a merged spelling's key to its level's key
+    levels: list[str] = Field(default_factory=list)  # in `order`, or else sorted as numbers or as text
+    variants: dict[str, str] = Field(default_factory=dict)  # a merged variant's key to its level's key
 
     # How the training text was written. This settles a later "1,234" or "03/04/2024".
     decimal: Mark = "."
     day_first: bool | None = None
-    first_year: int = Field(default=FIRST_YEAR, ge=1900, le=2000)  # of the hundred that two digits can mean
+    first_year: int = Field(default=FIRST_YEAR, ge=1900, le=2000)  # the earliest that two digits can mean
 
     low: float | None = None
     high: float | None = None
@@ -43,18 +41,18 @@ class Column(ColumnOptions):
 
     @cached_property
     def unseen_special(self) -> list[float]:
-        """The special codes that no training row had."""
+        """Return the special codes that no training row had."""
         counts = self.counts[len(self.edges) + 1 :]
         return [code for code, count in zip(self.special, counts, strict=False) if not count]
 
     @cached_property
     def indexes(self) -> dict[str, float]:
-        """A level in its own spelling needs no parsing."""
+        """Map each level's exact text to its index, so that the usual value needs no parsing."""
         return {level: float(index) for index, level in enumerate(self.levels)}
 
     @cached_property
     def codes(self) -> dict[str, float]:
-        """Each level's index, by the keys that an exported query can match too."""
+        """Map keys to the levels' indexes, for those keys that an exported query can match too."""
         codes = level_codes(self.levels, self.case_sensitive)
         return {key: codes[level] for key, level in self.variants.items() if level in codes} | codes
 

@@ -1,4 +1,4 @@
-"""Records and tables as the rows that trees read, and the way back."""
+"""Encode records and tables as the float rows that trees read, and decode single values."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.data.frames import Table, map_columns, no_such_column
+from service.engine.data.frames import Table, map_columns, require_columns
 from service.engine.data.notice import near_spelling
 from service.engine.data.parsing import UNSEEN, cell_error, parse, parse_cells
 from service.engine.files.dates import date_of
@@ -24,7 +24,7 @@ _NUMBERS = list[float | None]
 
 
 class _Codes(dict[Any, float]):
-    """A level in its own spelling needs no parsing."""
+    """A column's codes by value. Only a value that is not a level's exact text is parsed."""
 
     def __init__(self, column: Column) -> None:
         super().__init__(column.indexes)
@@ -50,7 +50,7 @@ class RecordEncoder:
     def encode_all(
         self, records: Sequence[Mapping[str, Any]], absent: Absent = "error"
     ) -> tuple[Array, dict[int, Invalid]]:
-        """The rows of the records that can be read, and the others' faults by position."""
+        """Encode the records that can be read, and return the errors of the others by position."""
         try:
             return self._plain_rows(records), {}
         except (KeyError, TypeError, ValueError, Invalid):
@@ -63,7 +63,7 @@ class RecordEncoder:
         return np.array(rows, float).reshape(len(rows), len(self._columns)), errors
 
     def _plain_rows(self, records: Sequence[Mapping[str, Any]]) -> Array:
-        """What `encode` would give, with no step of Python's for each value. Anything odd raises."""
+        """Encode as `encode` does, but with no Python step for each value. Any unusual value raises."""
         cells: list[Any] = []
         width = len(self._columns)
         for record in records:
@@ -78,7 +78,7 @@ class RecordEncoder:
         return rows
 
     def encode(self, record: Mapping[str, Any], absent: Absent = "error") -> list[float]:
-        """Plain numbers and known levels skip `parse`, which would give the same."""
+        """Encode one record. Plain numbers and known levels skip `parse`, which would give the same."""
         row = []
         for name, known, column in self._inputs:
             value = record.get(name)
@@ -116,7 +116,7 @@ def _null_in_required(column: Column, row: int | None = None) -> Invalid:
 
 
 def encode_table(columns: Sequence[Column], frame: Any, errors: dict[int, Invalid] | None = None) -> Array:
-    """In Fortran order. Given `errors`, a bad row is NaN, and its first fault goes there by position."""
+    """Return a Fortran-ordered matrix. Given `errors`, a bad row is NaN and its first error goes there."""
     table = Table(frame)
     matrix = stack(parse_columns(columns, table), np.arange(table.height))
     suspects = map_columns(
@@ -126,11 +126,8 @@ def encode_table(columns: Sequence[Column], frame: Any, errors: dict[int, Invali
         column = columns[index]
         cells = table[column.name] if len(rows) else np.empty(0)
         for row in rows.tolist():
-            error = (
-                _null_in_required(column, row + 1)
-                if np.isnan(matrix[row, index])
-                else cell_error(cells, row, column)
-            )
+            is_null = np.isnan(matrix[row, index])
+            error = _null_in_required(column, row + 1) if is_null else cell_error(cells, row, column)
             if errors is None:
                 raise error
             errors.setdefault(row, error)
@@ -139,20 +136,25 @@ def encode_table(columns: Sequence[Column], frame: Any, errors: dict[int, Invali
     return matrix
 
 
+def encode_readable(columns: Sequence[Column], frame: Any) -> tuple[Array, dict[int, Invalid]]:
+    """Encode the rows that can be read, and return the errors of the others by position."""
+    errors: dict[int, Invalid] = {}
+    matrix = encode_table(columns, frame, errors)
+    return np.delete(matrix, list(errors), axis=0) if errors else matrix, errors
+
+
 def _faults(values: Array, column: Column) -> Array:
     return np.flatnonzero(~np.isfinite(values) if column.required else np.isinf(values))
 
 
 def parse_columns(columns: Sequence[Column], table: Table) -> list[Array]:
-    names = {column.name for column in columns}
-    if absent := names.difference(table.names):
-        first = next(column.name for column in columns if column.name in absent)
-        raise no_such_column(first, table.names, inputs=names)
+    names = [column.name for column in columns]
+    require_columns(((None, name) for name in names), table.names, set(names))
     return map_columns(lambda column: parse_cells(table[column.name], column), columns, table.height)
 
 
 def stack(sources: Sequence[Array], rows: Array) -> Array:
-    """These ascending rows of each source, as a matrix's columns.
+    """Copy these ascending rows of each source into the columns of a matrix.
 
     Sources are often views of one row-major matrix. Going block by block reads it from memory only once.
     """
@@ -168,7 +170,7 @@ def stack(sources: Sequence[Array], rows: Array) -> Array:
 
 
 def decode(column: Column, value: float) -> int | float | str | None:
-    """What a user would write. None for a missing value, and for an unseen level, whose text is not kept."""
+    """Return the value as a user would write it, or None if it is missing or an unseen level."""
     if math.isnan(value):
         return None
     if column.type == "categorical":
@@ -179,6 +181,6 @@ def decode(column: Column, value: float) -> int | float | str | None:
 
 
 def value_as_read(column: Column, value: float, record: Mapping[str, Any]) -> int | float | str | None:
-    """A record's value as the model read it. Only the record knows a new level's name."""
+    """Return a record's value as the model read it. An unseen level's text comes from the record."""
     is_new = value == UNSEEN and column.type == "categorical"
     return str(record[column.name]) if is_new else decode(column, value)

@@ -1,4 +1,4 @@
-"""Columns that are no inputs unless they are asked for: dates, ids, and whytree's own answers."""
+"""Columns that are left out unless they are asked for: dates, ids, and whytree's own answers."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ _CATEGORY_NAME = re.compile(
     r"(?i:branch|store|shop|dealer|merchant|agent|region|city|district|zip|product|channel|type|category)"
     r"|网点|门店|机构|商户|地区|产品|渠道"
 )
-# These also name scores, price indexes and trade codes.
+# These names may be an id's, but also a score's, a price index's or a trade code's.
 _POSSIBLE_ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:no|nr|key|index|idx|serial|ref|number)[\W_]*$|(?:^|[\W_])id[\W_]|row_?(?:id|num)$"
     r"|^column_1$)|[a-z0-9](?:No|Number|Key)$|(?:号|号码|编码)$"
@@ -45,7 +45,7 @@ _DATE_NAME = re.compile(
     r"|(?:^|[\W_])(?:dt|dob)[\W_]*$|^date[\W_]|birth_?day$"
     r"|ed_(?:at|on)$)|(?:日期|时间|生日|[请款期生户册]日)$"
 )
-# These also name amounts and durations.
+# These names may be a date's, but also an amount's or a duration's.
 _POSSIBLE_DATE_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:time|timestamp|ts|day|born|since|start|end|due|maturity|expiry)$|_d$|[a-z]{3}ed$)"
     r"|[a-z](?:Time|At)$|时间戳$"
@@ -64,8 +64,8 @@ LOG_COLUMNS = ("decision_id", "created_at", "reference", "asked", *LOG_ANSWERS, 
 _SCORED = re.compile(r"prediction|risk|probability_.+|decision|grade|rule|reason_\d+|warnings|error")
 
 
-def own_answers(names: Sequence[str]) -> dict[str, Notice]:
-    """The columns that the decision log's CSV or a scored file added. Elsewhere `grade` is a real input."""
+def answer_columns(names: Sequence[str]) -> dict[str, Notice]:
+    """Find the columns that a decision export or a scored file added. Elsewhere `grade` is an input."""
     present = set(names)
     logged = [own for name in LOG_COLUMNS if (own := _as_logged(name, present)) in present]
     is_log = len(logged) >= 4 and not present.isdisjoint(("decision_id", "asked", "reasons"))
@@ -83,16 +83,16 @@ def _as_logged(name: str, present: set[str]) -> str:
     return name
 
 
-def reason_to_leave_out(name: str, cells: Cells, kind: InferredColumn) -> Notice | None:
-    """For a column that was given no `type`, and is not among the `features`."""
+def reason_to_leave_out(name: str, cells: Cells, parsed: InferredColumn) -> Notice | None:
+    """Say why a column with no declared `type`, and not among the `features`, is left out, if it is."""
     exceed = "which every future record would exceed"
-    if kind.type == "date":
+    if parsed.type == "date":
         code, why = "date_ignored", f'it holds dates, {exceed}. Give it "type": "date"'
-    elif kind.values is not None and _are_numbered_dates(name, kind.values):
+    elif parsed.values is not None and _are_numbered_dates(name, parsed.values):
         code, why = "date_ignored", f'it holds dates saved as numbers, {exceed}. Give it "type": "numeric"'
-    elif kind.values is None and _are_periods(name, as_series(cells)):
+    elif parsed.values is None and _are_periods(name, as_series(cells)):
         code, why = "date_ignored", f'it holds dates, {exceed}. Give it "type": "categorical"'
-    elif _is_id(name, cells, kind):
+    elif _is_id(name, cells, parsed):
         code, why = "id_ignored", "it is an id, which says nothing of a new record. Give it a `type`"
     else:
         return None
@@ -137,14 +137,14 @@ def _are_numbered_dates(name: str, values: Array) -> bool:
     return (is_days or is_seconds) and bool(np.mean(numbers % (25 if is_days else 1000) == 0) < 0.5)
 
 
-def _is_id(name: str, cells: Cells, kind: InferredColumn) -> bool:
+def _is_id(name: str, cells: Cells, parsed: InferredColumn) -> bool:
     is_named = may_be_repeated_id(name)
     if _PANDAS_INDEX.fullmatch(name):
         return True
-    if kind.values is None:
+    if parsed.values is None:
         values = as_series(cells).drop_nulls()
     elif is_named or _POSSIBLE_ID_NAME.search(name):
-        numbers = kind.values[np.isfinite(kind.values)]
+        numbers = parsed.values[np.isfinite(parsed.values)]
         if not len(numbers) or (numbers % 1).any():
             return False
         if np.median(numbers) >= 1e14:  # Excel keeps a few digits of a long id, so many come out alike.
@@ -163,7 +163,7 @@ def may_be_repeated_id(name: str) -> bool:
 
 
 def names_a_party(name: str) -> bool:
-    """Whether it would be the id of a person or a loan."""
+    """Whether the name is that of a person's or a loan's id."""
     return bool(_PARTY_NAME.search(name))
 
 

@@ -1,4 +1,4 @@
-"""One face on polars and pandas frames, dicts of arrays and lists of records."""
+"""One interface to polars and pandas frames, dicts of arrays and lists of records."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -21,7 +21,7 @@ _FEW_ROWS = 64
 
 
 class Table:
-    """Converts a column only when it is asked for, so an ignored one costs nothing and can hold anything."""
+    """A column is converted only when asked for, so an ignored one is free and may hold anything."""
 
     def __init__(self, frame: Any) -> None:
         pairs = [(str(name), cells) for name, cells in _columns(frame)]
@@ -37,12 +37,12 @@ class Table:
 
     def __getitem__(self, name: str) -> Cells:
         if name not in self._columns:
-            raise no_such_column(name, self.names)
+            raise _no_such_column(name, self.names, None, ())
         return _converted(name, self._columns[name])
 
 
 def few_records(frame: Any, names: Sequence[str]) -> Sequence[Mapping[str, Any]] | None:
-    """A short, plain table's rows. They are read sooner as records than a call for each column takes."""
+    """Return a short, plain table as records, which encode faster than its columns would."""
     if isinstance(frame, pl.DataFrame):
         if frame.height > _FEW_ROWS or not set(frame.columns).issuperset(names):
             return None
@@ -73,7 +73,7 @@ def _is_short_and_plain(cells: Any) -> bool:
 
 
 def _keeps_its_value(dtype: Any) -> bool:
-    """As a Python float, a narrower one is no longer the decimal that it prints as."""
+    """Whether `tolist` is safe. A 32-bit float, widened, is no longer the decimal that it prints as."""
     return bool(dtype.kind != "f" or dtype.itemsize >= 8)
 
 
@@ -87,19 +87,27 @@ def as_series(cells: Cells) -> pl.Series:
 
 
 def take(cells: Cells, rows: Array) -> Cells:
-    """`rows` ascend, so as many as there are cells means all of them."""
+    """Select ascending `rows`. As many rows as cells must be all of them, which needs no copy."""
     return cells if len(rows) == len(cells) else cells[rows]
 
 
 def map_columns(function: Callable[[Item], Result], columns: Iterable[Item], height: int) -> list[Result]:
-    """`map` over columns, in threads where they are long enough to repay it."""
+    """Apply a function to each column, in threads if the columns are long enough to repay it."""
     return in_threads(function, columns) if height > 20_000 else list(map(function, columns))
 
 
-def no_such_column(
-    name: str, names: Sequence[str], field: str | None = None, inputs: Container[str] = ()
-) -> Invalid:
-    """One of a model's `inputs` is no misspelling of another."""
+def require_columns(
+    needed: Iterable[tuple[str | None, str | None]], names: Sequence[str], inputs: Container[str] = ()
+) -> None:
+    """Raise unless `names` has every `needed` column, which comes after the option that names it, if any."""
+    present = set(names)
+    for field, name in needed:
+        if name is not None and name not in present:
+            raise _no_such_column(name, names, field, () if field else inputs)
+
+
+def _no_such_column(name: str, names: Sequence[str], field: str | None, inputs: Container[str]) -> Invalid:
+    """Suggest a similar name, but none of a model's other `inputs`, since those are no misspellings."""
     near = near_spelling(name, (other for other in names if other not in inputs))
     hint = f"Did you mean `{near}`?" if near else f"Its columns are {listed(names, 20)}."
     asker = f", which `{field}` names" if field else ""
@@ -120,11 +128,8 @@ def _columns(frame: Any) -> Iterable[tuple[Any, Any]]:
 def _length(name: str, cells: Any) -> int:
     if isinstance(cells, pl.Series) or (type(cells) is np.ndarray and cells.ndim == 1):
         return len(cells)
-    if (
-        isinstance(cells, str | bytes | Mapping)
-        or not hasattr(cells, "__len__")
-        or getattr(cells, "ndim", 1) != 1
-    ):
+    is_sequence = hasattr(cells, "__len__") and not isinstance(cells, str | bytes | Mapping)
+    if not is_sequence or getattr(cells, "ndim", 1) != 1:
         raise Invalid("invalid_table", f"`{name}` must be a list or a one-dimensional array.", field=name)
     return len(cells)
 
@@ -146,11 +151,9 @@ def _converted(name: str, cells: Any) -> Cells:
         return pl.Series(cells.astype("datetime64[D]"))
     if cells.dtype.kind == "m":
         return np.asarray(cells / np.timedelta64(1, "D"))
-    return (
-        with_standard_dtype(pl.Series(name, cells))
-        if cells.dtype.kind in "ubf"
-        else series_of(name, cells.tolist())
-    )
+    if cells.dtype.kind in "ubf":
+        return with_standard_dtype(pl.Series(name, cells))
+    return series_of(name, cells.tolist())
 
 
 def _from_pandas(name: str, cells: Any) -> Cells:

@@ -1,4 +1,8 @@
-"""Which rows validate. The stored options and the table alone decide, so a later job finds the same rows."""
+"""Validation splits and folds. Stored models redo their split, so these results must never change.
+
+A split depends only on the stored options and the table. With `groups`, a group is drawn as one row would be,
+and has the class of its first row.
+"""
 
 import numpy as np
 
@@ -6,7 +10,7 @@ from service.engine.data.checks import NO_OPTIONS
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, Table, take
 from service.engine.data.notice import quoted
-from service.engine.data.parsing import infer_column, parse, refuse_unparseable
+from service.engine.data.parsing import infer_column, parse, refuse_unreadable
 from service.engine.data.sample import LabelledRows
 from service.engine.files.numbers import read_number
 from service.engine.jit import Array, inlined, kernel
@@ -20,7 +24,7 @@ _FEWEST_GROUPS_FOR_FRACTION = 20
 
 
 def validation_for(options: TrainOptions, rows: int, groups: Array | None) -> Validation | None:
-    """The kind of validation, with the default settled."""
+    """Return the validation that the options ask for, or else the default for this many rows."""
     asked, units = options.holdout, rows if groups is None else len(np.unique(groups))
     if units < 2 and groups is not None:
         detail = f"Every row has the same `{asked.group}`, so none can be held out. Group by another column."
@@ -38,7 +42,7 @@ def validation_for(options: TrainOptions, rows: int, groups: Array | None) -> Va
 
 
 def held_rows(table: Table, labels: LabelledRows, is_classes: bool, options: TrainOptions) -> Array | None:
-    """Marks the labelled rows that are set aside, or None if this kind of validation sets none aside."""
+    """Mark the labelled rows that are held out. Return None if this kind of validation holds none out."""
     validation = validation_for(options, len(labels.y), labels.groups)
     if validation and validation.fraction:
         held = hold_out(labels.y, is_classes, validation.fraction, options.params.random_state, labels.groups)
@@ -67,7 +71,7 @@ def check_inherited_date(held: Array, options: TrainOptions, most: float) -> Non
 
 
 def later_rows(table: Table, options: TrainOptions, rows: Array, may_have_gaps: bool = False) -> Array:
-    """Marks those of the rows that are dated `validation.from` or later."""
+    """Mark those of `rows` that are dated `validation.from` or later."""
     name, start = options.holdout.column or "", options.holdout.start
     cells = take(table[name], rows)
     kind = infer_column(cells, options.columns.get(name, NO_OPTIONS).type)
@@ -88,7 +92,7 @@ def later_rows(table: Table, options: TrainOptions, rows: Array, may_have_gaps: 
 
 
 def _check_dated(column: Column, cells: Cells, values: Array, rows: Array) -> None:
-    refuse_unparseable(column, cells, values, rows, declared=True)
+    refuse_unreadable(column, cells, values, rows, declared=True)
     if len(empty := np.flatnonzero(np.isnan(values))):
         name, row = column.name, int(rows[empty[0]]) + 1
         detail = (
@@ -98,15 +102,20 @@ def _check_dated(column: Column, cells: Cells, values: Array, rows: Array) -> No
 
 
 def assign_folds(y: Array, is_classes: bool, k: int, seed: int, groups: Array | None = None) -> Array:
-    """Each row's fold. Folds differ by at most one row in size, and in the size of each class."""
+    """Return each row's fold. Folds differ by at most one row in size, and in the size of each class."""
     if groups is not None:
         _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
         return np.asarray(assign_folds(y[firsts], is_classes, k, seed)[places])
-    return np.asarray(_places(y, is_classes, seed) % k)
+    strata = _strata(y, is_classes)
+    sizes = np.bincount(strata)
+    rows, folds = np.empty(len(y), np.int64), np.empty(len(y), np.int64)
+    _shuffle(strata, np.cumsum(sizes) - sizes, np.zeros_like(sizes), np.uint64(seed % 2**64), rows)
+    folds[rows] = np.arange(len(y)) % k  # The shuffled classes, laid end to end, are dealt out in turn.
+    return folds
 
 
 def hold_out(y: Array, is_classes: bool, fraction: float, seed: int, groups: Array | None = None) -> Array:
-    """Marks that share of each class, to the nearest row, but never the whole of one."""
+    """Mark a `fraction` of each class, to the nearest row, but never the whole class."""
     if groups is not None:
         _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
         return np.asarray(hold_out(y[firsts], is_classes, fraction, seed)[places])
@@ -122,26 +131,19 @@ def _strata(y: Array, is_classes: bool) -> Array:
     return y.astype(np.int64) if is_classes else np.zeros(len(y), np.int64)
 
 
-def _places(y: Array, is_classes: bool, seed: int) -> Array:
-    """Each row's place when the classes are laid end to end, each one shuffled."""
-    strata = _strata(y, is_classes)
-    sizes = np.bincount(strata)
-    rows, places = np.empty(len(y), np.int64), np.empty(len(y), np.int64)
-    _shuffle(strata, np.cumsum(sizes) - sizes, np.zeros_like(sizes), np.uint64(seed % 2**64), rows)
-    places[rows] = np.arange(len(y))
-    return places
-
-
 @inlined
 def _below(bound: int, seed: np.uint64, row: int) -> int:
-    """A number in `[0, bound)` from SplitMix64's hash of the row."""
+    """Draw a number in `[0, bound)` from SplitMix64's hash of the row."""
     bits = mixed(seed * np.uint64(0xD1342543DE82EF95), row)
     return int(np.int64(((bits >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32)))
 
 
 @kernel
 def _shuffle(strata: Array, firsts: Array, filled: Array, seed: np.uint64, rows: Array) -> None:
-    """Fisher-Yates, inside out, within each stratum."""
+    """Fill `rows` (n_rows,) by an inside-out Fisher-Yates shuffle of each stratum.
+
+    `strata` is (n_rows,). `firsts` (n_strata,) has where each starts in `rows`, and `filled` starts as zeros.
+    """
     for row in range(len(strata)):
         first, count = firsts[strata[row]], filled[strata[row]]
         swap = first + _below(count + 1, seed, row)
@@ -152,7 +154,10 @@ def _shuffle(strata: Array, firsts: Array, filled: Array, seed: np.uint64, rows:
 
 @kernel
 def _draw(strata: Array, left: Array, wanted: Array, seed: np.uint64, held: Array) -> None:
-    """Selection sampling (Knuth's Algorithm S) within each stratum."""
+    """Fill `held` (n_rows,) by selection sampling (Knuth's Algorithm S) within each stratum.
+
+    `strata` is (n_rows,). `left` and `wanted` (n_strata,) count down the rows to see and to draw.
+    """
     for row in range(len(strata)):
         stratum = strata[row]
         held[row] = _below(left[stratum], seed, row) < wanted[stratum]

@@ -1,4 +1,4 @@
-"""The inputs of a new model: their types, and what the training rows show of them."""
+"""The inputs of a new model: their types, levels and statistics, and warnings about their values."""
 
 import re
 from collections import Counter
@@ -16,13 +16,7 @@ from service.engine.data.column import Column
 from service.engine.data.exclusions import reason_to_leave_out
 from service.engine.data.frames import Cells, as_series, take
 from service.engine.data.notice import Notice, listed
-from service.engine.data.parsing import (
-    distinct_cells,
-    infer_column,
-    parse,
-    parse_distinct,
-    refuse_unparseable,
-)
+from service.engine.data.parsing import distinct_cells, infer_column, parse, parse_distinct, refuse_unreadable
 from service.engine.data.statistics import describe_levels, describe_numbers
 from service.engine.files.cells import systematic_sample
 from service.engine.files.dates import first_year_of
@@ -33,43 +27,43 @@ _CODE = re.compile(r"-[1-9]|-?9{2,}[0-9]?")
 
 
 @dataclass(frozen=True, eq=False)
-class Input:
-    """`cells` and `values` are those of the rows that count, training and validation alike."""
+class RawInput:
+    """An input before it is a `Column`. `cells` and `values` cover the training and validation rows."""
 
-    fields: dict[str, Any]  # of its `Column`
+    fields: dict[str, Any]  # those of its `Column` that are known so far
     cells: Cells
     values: Array
     declared: bool
-    distinct: list[Any] | None = None  # of a category, whose `values` are positions here until it has levels
+    distinct: list[Any] | None = None  # A category's `values` index this list until it has levels.
     notices: list[Notice] = field(default_factory=list)
 
     def check(self, rows: Array) -> None:
         column = Column(name=self.fields["name"], type=self.fields["type"])
-        refuse_unparseable(column, self.cells, self.values, rows, self.declared)
+        refuse_unreadable(column, self.cells, self.values, rows, self.declared)
 
 
-def read_input(name: str, cells: Cells, options: TrainOptions) -> Input | Notice:
-    """The input, or why the column is none."""
+def read_input(name: str, cells: Cells, options: TrainOptions) -> RawInput | Notice:
+    """Parse a column as an input, or return a notice of why it is left out."""
     asked = options.columns.get(name, NO_OPTIONS)
     declared = declared_type(asked)
-    kind = infer_column(cells, declared)
-    if not is_asked_for(name, options) and (reason := reason_to_leave_out(name, cells, kind)):
+    parsed = infer_column(cells, declared)
+    if not is_asked_for(name, options) and (reason := reason_to_leave_out(name, cells, parsed)):
         return reason
-    check_column(name, asked, kind.type)
+    check_column(name, asked, parsed.type)
     fields = {option: getattr(asked, option) for option in asked.model_fields_set}
-    fields |= {"name": name, "type": kind.type, "decimal": kind.decimal, "day_first": kind.day_first}
+    fields |= {"name": name, "type": parsed.type, "decimal": parsed.decimal, "day_first": parsed.day_first}
     if asked.special:
         fields["special"] = sorted(set(asked.special))
-    if kind.type == "date" and (texts := as_series(cells)).dtype == pl.String:
+    if parsed.type == "date" and (texts := as_series(cells)).dtype == pl.String:
         fields["first_year"] = first_year_of(texts)
-    if kind.values is not None:
-        return Input(fields, cells, kind.values, bool(declared))
+    if parsed.values is not None:
+        return RawInput(fields, cells, parsed.values, bool(declared))
     distinct, codes = distinct_cells(cells)
-    return Input(fields, cells, codes, bool(declared), distinct)
+    return RawInput(fields, cells, codes, bool(declared), distinct)
 
 
-def with_levels(source: Input, training: Array) -> Input:
-    """A category gets the levels of the training rows, whose positions among the cells are `training`."""
+def with_levels(source: RawInput, training: Array) -> RawInput:
+    """Give a category the levels of the training rows, whose positions among the cells are `training`."""
     if source.distinct is None:
         return source
     asked, distinct = Column(**source.fields), source.distinct
@@ -83,11 +77,11 @@ def with_levels(source: Input, training: Array) -> Input:
     if notices or asked.order is not None:
         fields["variants"] |= _variants(column, compress(distinct, counts))
     values = parse_distinct(distinct, source.values, column)
-    return Input(fields, source.cells, values, source.declared, notices=notices)
+    return RawInput(fields, source.cells, values, source.declared, notices=notices)
 
 
 def _unpadded(levels: list[str]) -> dict[str, str]:
-    """A caller that holds the code `09` as a number sends 9. That finds it, unless another level is 9 too."""
+    """Map 9 to the level `09`, for callers that send a code as a number, unless another level is 9 too."""
     if not any(level.startswith("0") for level in levels):
         return {}
     numbers = {level: level.lstrip("0") or "0" for level in levels if level.isascii() and level.isdigit()}
@@ -103,20 +97,21 @@ def _variants(column: Column, values: Iterable[Any]) -> dict[str, str]:
     return {text: keys[int(code)] for text in texts if (code := parse(text, column)) >= 0}
 
 
-def describe(source: Input, training_values: Array, rows: Array) -> tuple[Column, list[Notice]]:
+def describe(source: RawInput, training_values: Array, rows: Array) -> tuple[Column, list[Notice]]:
+    """Complete the input's `Column` with the statistics of the training rows."""
     fields = source.fields
     if fields["type"] == "categorical":
         source.check(rows)
         return Column(**fields, **describe_levels(training_values, len(fields["levels"]))), source.notices
-    figures = describe_numbers(training_values, fields.get("special", []))
-    if figures.get("low") == -np.inf or figures.get("high") == np.inf:
+    stats = describe_numbers(training_values, fields.get("special", []))
+    if stats.get("low") == -np.inf or stats.get("high") == np.inf:
         source.check(rows)
-    column = Column(**fields, **figures)
-    return column, doubts_about(column, training_values)
+    column = Column(**fields, **stats)
+    return column, _special_code_warnings(column, training_values)
 
 
-def doubts_about(column: Column, values: Array) -> list[Notice]:
-    """Numbers that are probably not quantities."""
+def _special_code_warnings(column: Column, values: Array) -> list[Notice]:
+    """Warn of numbers that are probably codes and not quantities."""
     if column.type != "numeric" or column.low is None or column.high is None:
         return []
     name = column.name
@@ -134,7 +129,7 @@ def _is_code(value: float) -> bool:
 
 
 def _probable_codes(values: Array, declared: list[float]) -> list[int]:
-    """Repeated values such as -1 or 9999, at either end, that lie well off the rest."""
+    """Find repeated values such as -1 or 9999, at either end, that lie well off the rest."""
     sample = values[systematic_sample(len(values), 16_384)]
     distinct, counts = np.unique(sample[~np.isnan(sample) & ~np.isin(sample, declared)], return_counts=True)
     first, last = 0, len(distinct) - 1

@@ -17,7 +17,7 @@ class Notice(BaseModel):
 
 
 def quoted(value: Any) -> str:
-    """Short enough for a message, whatever was sent."""
+    """Return a value's `repr`, cut short enough for a message."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int) and value.bit_length() > 128:

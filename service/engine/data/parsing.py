@@ -1,8 +1,10 @@
-"""`parse` for whole columns. An unreadable cell becomes infinite, for the caller to report."""
+"""What a cell means to a column. Training, scoring and single predictions all agree with `parse`.
+
+Where a whole column is parsed, an unreadable cell becomes infinite, for the caller to report.
+"""
 
 import math
 import re
-from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -16,7 +18,6 @@ from service.engine.data.frames import Cells, as_series
 from service.engine.data.notice import quoted
 from service.engine.files.cells import UNREADABLE, factorize, half_width, is_marker, is_null, python_value
 from service.engine.files.dates import days_of, is_date, read_date, read_dates
-from service.engine.files.dtypes import with_standard_dtype
 from service.engine.files.inference import LARGEST_EXACT, ColumnType, InferredColumn, infer_text_column
 from service.engine.files.numbers import marks_shown, read_number, read_numbers, reads_two_ways
 from service.engine.jit import Array, kernel
@@ -30,17 +31,14 @@ _SHORT_NUMBER = r"\s*[0-9]{1,3}\s*"
 
 
 def parse(value: Any, column: Column) -> float:
-    """The number, the days since 1970, or the level's index; `UNSEEN` for a new level; NaN for missing."""
+    """Return a number, days since 1970, or a level's index. An unseen level is `UNSEEN`, and a null NaN."""
     value = python_value(value)
     if is_null(value):
         return math.nan
     if column.type != "categorical" and isinstance(value, str) and is_marker(value):
         return math.nan
-    parsed = (
-        _PARSERS[column.type](value, column)
-        if isinstance(value, str | int | float | Decimal | date)
-        else None
-    )
+    is_scalar = isinstance(value, str | int | float | Decimal | date)
+    parsed = _PARSERS[column.type](value, column) if is_scalar else None
     if parsed is None:
         raise unreadable(value, column)
     return parsed
@@ -71,7 +69,7 @@ def _number(value: Any, column: Column) -> float | None:
 
 
 def _reads_two_ways(text: str, column: Column) -> bool:
-    """A column that was written with decimal commas has 5.250 for 5250, but a program writes 5.25 so."""
+    """Whether the text is like 5.250, which is 5250 among decimal commas but 5.25 from a program."""
     return (
         column.decimal == "," and "," not in half_width(text) and read_number(text) != read_number(text, ",")
     )
@@ -116,7 +114,7 @@ _EXPECTED = {
 
 
 def infer_column(cells: Cells, declared: ColumnType | None = None) -> InferredColumn:
-    """The column's type and, unless it is categorical, its values."""
+    """Infer the column's type, unless it is declared, and parse its numbers or dates."""
     if isinstance(cells, pl.Series) and cells.dtype == pl.String:
         kind = infer_text_column(cells, declared)
         is_count = kind.type == "categorical" and not declared and _are_padded_counts(cells)
@@ -128,7 +126,7 @@ def infer_column(cells: Cells, declared: ColumnType | None = None) -> InferredCo
 
 
 def _are_padded_counts(texts: pl.Series) -> bool:
-    """Such as 00 to 09. A count starts at zero and leaves few gaps, where postcodes do neither."""
+    """Whether texts like 00 to 09 are counts, which unlike postcodes start at zero and leave few gaps."""
     if not re.fullmatch(_SHORT_NUMBER, str(texts.first(ignore_nulls=True))):
         return False
     values = [text for text in texts.unique().drop_nulls() if not is_marker(text)]
@@ -149,7 +147,7 @@ def _type_of(cells: Cells) -> ColumnType:
 
 
 def parse_cells(cells: Cells, column: Column) -> Array:
-    """May be the caller's own array, of any type of number."""
+    """Parse a whole column. The result may be the caller's own array, with any numeric dtype."""
     if not isinstance(cells, pl.Series):
         return cells if column.type == "numeric" else parse_distinct(*distinct_cells(cells), column)
     if column.type == "numeric" and cells.dtype == pl.String:
@@ -167,7 +165,7 @@ def parse_cells(cells: Cells, column: Column) -> Array:
 
 
 def distinct_cells(cells: Cells) -> tuple[list[Any], Array]:
-    """Values that cover the cells, and each cell's position among them. Close integers need no hashing."""
+    """Factorize the cells into distinct values and codes. Integers in a small range need no hashing."""
     numbers = cells.to_numpy() if isinstance(cells, pl.Series) and cells.dtype.is_numeric() else cells
     if isinstance(numbers, np.ndarray) and numbers.dtype.kind in "fiu":
         numbers = np.require(numbers, np.float64, ["C", "W"])
@@ -183,7 +181,10 @@ def distinct_cells(cells: Cells) -> tuple[list[Any], Array]:
 
 @kernel
 def _count_from(low: int, numbers: Array, is_seen: Array, codes: Array) -> bool:
-    """A null has the last code. Return whether all of the numbers are whole."""
+    """Fill `codes` (n_rows,) with `numbers - low`, and return whether all the numbers are whole.
+
+    `is_seen` (n_codes,) marks the codes that occur. A null has the last code.
+    """
     has_fractions = False
     for i in range(len(numbers)):
         number = float(low + len(is_seen) - 1) if np.isnan(numbers[i]) else numbers[i]
@@ -212,39 +213,22 @@ def parse_distinct(distinct: list[Any], codes: Array, column: Column) -> Array:
 
 
 def cell_error(cells: Cells, row: int, column: Column) -> Invalid:
-    """Messages count rows from 1."""
+    """Return the error for an unreadable cell. `row` counts from 0, and the message from 1."""
     return unreadable(python_value(cells[row]), column, row + 1)
 
 
-def refuse_unparseable(column: Column, cells: Cells, values: Array, rows: Array, declared: bool) -> None:
-    """Raise if any of the cells, which are these rows of a table, was unreadable."""
-    if not len(strays := np.flatnonzero(np.isinf(values))):
+def refuse_unreadable(column: Column, cells: Cells, values: Array, rows: Array, declared: bool) -> None:
+    """Raise if any of `values` is unreadable. They were parsed from `cells`, a table's `rows`."""
+    if not len(bad := np.flatnonzero(np.isinf(values))):
         return
-    first = [(int(rows[at]) + 1, python_value(cells[at])) for at in strays[:5].tolist()]
+    first = [(int(rows[at]) + 1, python_value(cells[at])) for at in bad[:5].tolist()]
     row, value = first[0]
     if declared or column.type != "numeric" or not isinstance(value, str):
         raise unreadable(value, column, row)
-    detail = _describe_unparseable(column.name, [(row, quoted(value)) for row, value in first], len(strays))
-    raise Invalid("mixed_column", detail, field=column.name, row=row)
-
-
-def typed(cells: pl.Series) -> pl.Series:
-    """A column that is no input, such as an amount or a month: as Float64 or Date, or else as it is."""
-    name, cells = cells.name, with_standard_dtype(cells)
-    kind = infer_column(cells)
-    if kind.values is None or cells.dtype != pl.String:
-        return cells.alias(name)
-    if len(strays := np.flatnonzero(np.isinf(kind.values))):
-        raise cell_error(cells, int(strays[0]), Column(name=name, type=kind.type))
-    values = pl.Series(kind.values, nan_to_null=True)
-    return (values.cast(pl.Int32).cast(pl.Date) if kind.type == "date" else values).alias(name)
-
-
-def _describe_unparseable(name: str, strays: Sequence[tuple[int, str]], count: int) -> str:
-    """Describes a numeric column's first unreadable cells, given by row and as shown."""
-    cells = ", ".join(f"{value} in row {row}" for row, value in strays)
-    more = f" and {count - len(strays):,} more" if count > len(strays) else ""
-    return (
-        f"`{name}` holds numbers, except for {cells}{more}. Correct or empty those cells, "
+    examples = ", ".join(f"{quoted(value)} in row {row}" for row, value in first)
+    more = f" and {len(bad) - len(first):,} more" if len(bad) > len(first) else ""
+    detail = (
+        f"`{column.name}` holds numbers, except for {examples}{more}. Correct or empty those cells, "
         'or give the column "type": "categorical", or `ignore` it.'
     )
+    raise Invalid("mixed_column", detail, field=column.name, row=row)

@@ -1,4 +1,4 @@
-"""Training options against a dataset's profile, to refuse a request before its job starts."""
+"""Check training options against a dataset's profile, to refuse a request before its job starts."""
 
 from collections.abc import Collection
 from typing import Any
@@ -19,7 +19,7 @@ from service.engine.data.column import Column
 from service.engine.data.notice import Notice, quoted
 from service.engine.data.profile import ColumnProfile, Profile
 from service.engine.data.sample import too_few_rows
-from service.engine.data.target import Target, one_class
+from service.engine.data.target import Target, one_class, task_of_numbers
 from service.engine.files.cells import is_marker
 from service.engine.files.numbers import read_number
 from service.engine.options import ColumnOptions, TrainOptions
@@ -27,9 +27,9 @@ from service.errors import Invalid
 
 
 def check_options(options: TrainOptions, found: Profile, may_lack: Collection[str] = ()) -> str | None:
-    """Raise what is sure to fail in training, and give the task if it is sure too.
+    """Raise what is sure to fail in training, and return the task if that is sure too.
 
-    What depends on the rows that training drops is left to it.
+    Any check that depends on which rows training drops is left to training.
     """
     columns = {column.name: column for column in found.columns}
     names = input_names(options, list(columns), found.rows, may_lack)
@@ -88,7 +88,7 @@ def _check_target(options: TrainOptions, target: ColumnProfile) -> str | None:
     has_fractions = any(isinstance(value, float) for value in values)
     task = declared_task(options)
     if task is None and target.type == "numeric" and target.distinct:
-        task = "classification" if is_listed and not has_fractions else "regression"
+        task = task_of_numbers(target.distinct, values)
     if task == "regression":
         check_classes(options, 0)
         _check_numbers(target, "invalid_value", "a target of regression")

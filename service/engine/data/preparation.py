@@ -8,14 +8,14 @@ import numpy as np
 
 from service.engine.data.checks import check_ranges_apply, input_names, is_asked_for, no_inputs
 from service.engine.data.column import Column
-from service.engine.data.encoding import encode_table, parse_columns, stack
-from service.engine.data.exclusions import own_answers
+from service.engine.data.encoding import encode_readable, parse_columns, stack
+from service.engine.data.exclusions import answer_columns
 from service.engine.data.frames import Table, map_columns, take
 from service.engine.data.holdout import check_inherited_date, held_rows, validation_for
-from service.engine.data.inputs import Input, describe, read_input, with_levels
+from service.engine.data.inputs import RawInput, describe, read_input, with_levels
 from service.engine.data.notice import Notice, listed
 from service.engine.data.parsing import cell_error
-from service.engine.data.repeats import Grouping, copies_in, find_groups, groups_of, kept_together
+from service.engine.data.repeats import Grouping, copies_in, find_groups, grouping_notices, groups_of
 from service.engine.data.sample import LabelledRows, Sample, read_labels, too_few_rows, wanted_rows
 from service.engine.data.target import Target, classes_of, infer_target, rare_classes, with_positive_class
 from service.engine.files.cells import systematic_sample
@@ -23,7 +23,7 @@ from service.engine.jit import Array
 from service.engine.options import Inherited, TrainOptions
 from service.errors import Invalid
 
-_MOST_UNLABELLED = 20_000  # rows that are compared with the labelled ones
+_MOST_UNLABELLED = 20_000  # rows without a label that are kept, to compare with the labelled ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +55,12 @@ def prepare(
     if held is not None and inherited.most_held_out:
         check_inherited_date(held, options, inherited.most_held_out)
     if held is not None and target.classes and (merged or _lacks_a_class(labels.y[training], target)):
-        # Held rows must have no say in the classes or their spelling.
+        # Held-out rows must have no say in the classes or their spelling.
         cells = take(table[target.name], labels.rows[training])
         target, merged = classes_of(target.name, cells, target.case_sensitive)
         labels = replace(read_labels(table, target, rows, weights), groups=groups)
     target, assumed = with_positive_class(target, options, labels.y[training])
-    notices += [*merged, *assumed, *kept_together(grouping, options), *_gone(table, inherited)]
+    notices += [*merged, *assumed, *grouping_notices(grouping, options), *_gone(table, inherited)]
     inputs = map_columns(lambda source: with_levels(source, training), inputs, len(labels.y))
     train = _sample([source.values for source in inputs], training, labels)
     columns = _describe_inputs(inputs, train, labels.rows, notices)
@@ -81,13 +81,13 @@ def prepare(
 
 
 def labelled(columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
-    """Another table's rows, dropped and weighted as in training. It may lack the weight column."""
+    """Encode a table's labelled rows, dropped and weighted as in training. It may lack the weights."""
     table = Table(frame)
     return _encode(columns, table, _labels(table, target, options))
 
 
 def unlabelled(columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
-    """The rows that `labelled` drops for having no label, less any that cannot be read. `y` is NaN."""
+    """Encode the readable rows that `labelled` drops for having no label. Their `y` is NaN."""
     table = Table(frame)
     rows, weights, _ = wanted_rows(table, options)
     rows, values = _readable(columns, table, _others(rows, read_labels(table, target, rows, None).rows))
@@ -97,7 +97,7 @@ def unlabelled(columns: Sequence[Column], target: Target, options: TrainOptions,
 def split(
     columns: Sequence[Column], target: Target, options: TrainOptions, grouping: Grouping, frame: Any
 ) -> tuple[Sample, Sample | None]:
-    """The training and the validation rows of the table that a model was trained on."""
+    """Return the training and the validation rows of the table that a model was trained on."""
     table = Table(frame)
     labels = _labels(table, target, options)
     copies = copies_in(columns, table, labels.rows) if grouping.copies else None
@@ -130,14 +130,12 @@ def _others(rows: Array, some: Array) -> Array:
 
 
 def _readable(columns: Sequence[Column], table: Table, rows: Array) -> tuple[Array, Array]:
-    """Those of the rows that the model would answer, and their values."""
+    """Return those of `rows` that the model would answer, and their encoded values."""
     if not len(rows):
         return rows, np.empty((0, len(columns)))
-    errors: dict[int, Invalid] = {}
-    values = encode_table(
-        columns, {column.name: take(table[column.name], rows) for column in columns}, errors
-    )
-    return np.delete(rows, list(errors)), np.delete(values, list(errors), axis=0)
+    cells = {column.name: take(table[column.name], rows) for column in columns}
+    values, errors = encode_readable(columns, cells)
+    return np.delete(rows, list(errors)), values
 
 
 def _gone(table: Table, inherited: Inherited) -> list[Notice]:
@@ -153,23 +151,25 @@ def _lacks_a_class(y: Array, target: Target) -> bool:
 
 def _read_inputs(
     table: Table, names: list[str], options: TrainOptions, rows: Array, notices: list[Notice]
-) -> list[Input]:
-    answers = own_answers(table.names)
+) -> list[RawInput]:
+    answers = answer_columns(table.names)
 
-    def read(name: str) -> Input | Notice:
+    def read(name: str) -> RawInput | Notice:
         if name in answers and not is_asked_for(name, options):
             return answers[name]
         return read_input(name, take(table[name], rows), options)
 
     results = map_columns(read, names, len(rows))
     notices += [result for result in results if isinstance(result, Notice)]
-    inputs = [result for result in results if isinstance(result, Input)]
+    inputs = [result for result in results if isinstance(result, RawInput)]
     if not inputs:
         raise no_inputs(options, names)
     return inputs
 
 
-def _describe_inputs(inputs: list[Input], train: Sample, rows: Array, notices: list[Notice]) -> list[Column]:
+def _describe_inputs(
+    inputs: list[RawInput], train: Sample, rows: Array, notices: list[Notice]
+) -> list[Column]:
     results = map_columns(
         lambda at: describe(inputs[at], train.values[:, at], rows), range(len(inputs)), len(train)
     )
@@ -178,7 +178,7 @@ def _describe_inputs(inputs: list[Input], train: Sample, rows: Array, notices: l
 
 
 def _sample(sources: list[Array], positions: Array, labels: LabelledRows) -> Sample:
-    """`sources` and `labels` cover the same rows."""
+    """Gather the rows at `positions` of `sources` and `labels`, which cover the same rows."""
     part = labels.at(positions)
     return Sample(stack(sources, positions), part.y, part.weight, part.rows, part.groups)
 
@@ -209,7 +209,7 @@ def _encode(columns: Sequence[Column], table: Table, labels: LabelledRows) -> Sa
 
 
 def check_readable(columns: Sequence[Column], table: Table, sample: Sample) -> Array:
-    """Marks the rows whose every cell was read. A labelled row must be one of them."""
+    """Mark the rows whose every cell was read, and raise if a labelled row is not among them."""
     is_unread = np.isinf(sample.values)
     is_read = ~is_unread.any(axis=1)
     for place in np.flatnonzero(~is_read & ~np.isnan(sample.y))[:1]:

@@ -1,4 +1,4 @@
-"""What a table holds, for a user to check how it was read."""
+"""A dataset's profile: what each column holds, for a user to check how it was read."""
 
 from typing import Any
 
@@ -9,10 +9,10 @@ from pydantic import BaseModel, Field
 from service.engine.data.categories import count_levels
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
-from service.engine.data.exclusions import own_answers, reason_to_leave_out
+from service.engine.data.exclusions import answer_columns, reason_to_leave_out
 from service.engine.data.frames import Cells, Table, as_series, map_columns
 from service.engine.data.notice import Notice
-from service.engine.data.parsing import infer_column, refuse_unparseable
+from service.engine.data.parsing import infer_column, refuse_unreadable
 from service.engine.data.target import MOST_NUMBERED_CLASSES
 from service.engine.files.cells import python_value
 from service.engine.files.inference import ColumnType
@@ -54,30 +54,30 @@ def profile(frame: Any) -> Profile:
     table = Table(frame)
     found = map_columns(lambda name: _profile_column(name, table[name]), table.names, table.height)
     warnings = [notice for _, notices in found for notice in notices]
-    warnings += own_answers(table.names).values()
+    warnings += answer_columns(table.names).values()
     return Profile(rows=table.height, columns=[column for column, _ in found], warnings=warnings)
 
 
 def _profile_column(name: str, cells: Cells) -> tuple[ColumnProfile, list[Notice]]:
     is_float = isinstance(cells, pl.Series) and cells.dtype == pl.Float64
     # Turning nulls into NaN on the way to NumPy would hold the GIL.
-    kind = infer_column(as_series(cells).fill_null(np.nan) if is_float else cells)
-    if kind.values is None:
-        figures, notices = _level_figures(name, cells)
+    parsed = infer_column(as_series(cells).fill_null(np.nan) if is_float else cells)
+    if parsed.values is None:
+        fields, notices = _level_fields(name, cells)
     else:
-        column = Column(name=name, type=kind.type)
-        figures, notices = _number_figures(column, kind.values), []
+        column = Column(name=name, type=parsed.type)
+        fields, notices = _number_fields(column, parsed.values), []
         try:
-            if np.isinf(kind.values).any():
-                refuse_unparseable(column, cells, kind.values, np.arange(len(cells)), declared=False)
+            if np.isinf(parsed.values).any():
+                refuse_unreadable(column, cells, parsed.values, np.arange(len(cells)), declared=False)
         except Invalid as error:
             notices.append(Notice(code=error.code, feature=name, detail=error.detail))
-    if reason := reason_to_leave_out(name, cells, kind):
+    if reason := reason_to_leave_out(name, cells, parsed):
         notices.append(reason)
-    return ColumnProfile(name=name, type=kind.type, **figures), notices
+    return ColumnProfile(name=name, type=parsed.type, **fields), notices
 
 
-def _level_figures(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice]]:
+def _level_fields(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice]]:
     counts = _value_counts(as_series(cells))
     unmerged = counts.clear()
     if len(counts) > _MOST_TO_MERGE:  # names or ids, whose rarer spellings are not worth seconds
@@ -103,17 +103,17 @@ def _clipped(text: str, most: int = _LONGEST) -> str:
     return text if len(text) <= most else text[:most] + "…"
 
 
-def _number_figures(column: Column, values: Array) -> dict[str, Any]:
+def _number_fields(column: Column, values: Array) -> dict[str, Any]:
     ordered = np.sort(values).astype(np.float64, copy=False)
     first, stop, present = ordered.searchsorted([np.finfo(np.float64).min, np.inf, np.nan])
     numbers = ordered[first:stop]
-    figures: dict[str, Any] = {"missing": int(len(values) - present), "distinct": 0}
+    fields: dict[str, Any] = {"missing": int(len(values) - present), "distinct": 0}
     if len(numbers):
-        figures["distinct"] = int(np.count_nonzero(numbers[1:] != numbers[:-1])) + 1
-        figures |= {"low": decode(column, numbers[0]), "high": decode(column, numbers[-1])}
-    if figures["distinct"] <= _TOP:
+        fields["distinct"] = int(np.count_nonzero(numbers[1:] != numbers[:-1])) + 1
+        fields |= {"low": decode(column, numbers[0]), "high": decode(column, numbers[-1])}
+    if fields["distinct"] <= _TOP:
         pairs = sorted(zip(*np.unique(numbers, return_counts=True), strict=True), key=lambda pair: -pair[1])
-        figures["top"] = [
+        fields["top"] = [
             {"value": decode(column, value), "count": python_value(count)} for value, count in pairs
         ]
-    return figures
+    return fields

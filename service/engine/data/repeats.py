@@ -1,4 +1,4 @@
-"""Rows that must not be parted by a split: copies of a row, and the rows of one id.
+"""Groups of rows that a validation split must keep together: copies of a row, and the rows of one id.
 
 A row's group is the position of the group's first row. Stored models find their groups again, so the results
 of `groups_of` and `copies_in` must never change.
@@ -23,7 +23,7 @@ from service.engine.options import TrainOptions
 
 _SAMPLE = 4096  # rows that show how often two values of a column are equal
 _FEWEST_PATTERNS = 30
-_MOST_TWINS = 5  # Where chance alone gives a row so many, copies add little.
+_MOST_CHANCE_COPIES = 5  # Where chance alone gives a row so many, copies add little.
 
 
 class Grouping(BaseModel, frozen=True):
@@ -35,7 +35,7 @@ class Grouping(BaseModel, frozen=True):
 def find_groups(
     table: Table, options: TrainOptions, rows: Array, inputs: Sequence[Array], y: Array
 ) -> tuple[Grouping, Array | None]:
-    """`inputs` have a number for each of `rows`, which is the same where the cells are."""
+    """Find each row's group. Each of `inputs` has a number for each of `rows`, equal for equal cells."""
     group = options.holdout.group or _repeated_id(table, options, rows)
     copies = find_copies(inputs, y)
     n_copies = 0 if copies is None else len(y) - _count(copies)
@@ -50,7 +50,7 @@ def groups_of(
         return copies
     ids = _first_of_id(take(table[group], rows))
     if options.holdout.group is None:  # A value such as "unknown" is nobody's id.
-        ids = _without_crowds(ids)
+        ids = _without_oversized(ids)
     if copies is None:
         return ids
     joined = ids.copy()
@@ -60,35 +60,35 @@ def groups_of(
 
 
 def find_copies(inputs: Sequence[Array], y: Array) -> Array | None:
-    """Each row's group, if rows repeat beyond chance. Inputs with few values repeat in new rows too."""
-    twins = len(y) - 1.0  # How many others a row would equal by chance, were the inputs independent.
+    """Return each row's group, if rows repeat more than chance explains. Coarse inputs repeat anyway."""
+    by_chance = len(y) - 1.0  # How many others a row would equal by chance, were the inputs independent.
     for values in inputs:
-        twins *= _chance_alike(values) if twins > 1e-12 else 1
-    if twins > _MOST_TWINS:
+        by_chance *= _collision_rate(values) if by_chance > 1e-12 else 1
+    if by_chance > _MOST_CHANCE_COPIES:
         return None
-    alike = _first_alike(inputs)
-    firsts = _without_crowds(alike)
+    alike = _first_copies(inputs)
+    firsts = _without_oversized(alike)
     repeats = np.flatnonzero(firsts != np.arange(len(y)))
     if not len(repeats) or _count(alike) < _FEWEST_PATTERNS:
         return None
-    if np.mean(y[repeats] != y[firsts[repeats]]) > (1 - _chance_alike(y)) / 4:
+    if np.mean(y[repeats] != y[firsts[repeats]]) > (1 - _collision_rate(y)) / 4:
         return None
     sizes = np.bincount(firsts)
-    return firsts if (sizes * (sizes - 1)).sum() > 2 * twins * len(y) else None
+    return firsts if (sizes * (sizes - 1)).sum() > 2 * by_chance * len(y) else None
 
 
 def copies_in(columns: Sequence[Column], table: Table, rows: Array) -> Array:
-    """What `find_copies` gave when a model with these inputs was trained on the table."""
+    """Repeat what `find_copies` returned when a model with these inputs was trained on the table."""
 
     def values(column: Column) -> Array:
         cells = take(table[column.name], rows)
         return distinct_cells(cells)[1] if column.type == "categorical" else parse_cells(cells, column)
 
-    return _without_crowds(_first_alike(list(map(values, columns))))
+    return _without_oversized(_first_copies(list(map(values, columns))))
 
 
-def kept_together(grouping: Grouping, options: TrainOptions) -> list[Notice]:
-    """Says what was grouped unasked."""
+def grouping_notices(grouping: Grouping, options: TrainOptions) -> list[Notice]:
+    """Tell the user of any grouping that they did not ask for."""
     together = "They were kept on one side of every split, so that they do not flatter the figures."
     notices = []
     if grouping.copies:
@@ -107,7 +107,7 @@ def overlaps(train: Sample, other: Sample) -> bool:
         for pair in zip([*train.values.T, train.y], [*other.values.T, other.y], strict=True)
     )
     if len(train) == len(other):
-        ours, theirs = np.sort(_first_alike([*inputs, y]).reshape(2, -1))
+        ours, theirs = np.sort(_first_copies([*inputs, y]).reshape(2, -1))
         if np.array_equal(ours, theirs):
             return True
     copies = find_copies(inputs, y)
@@ -115,14 +115,14 @@ def overlaps(train: Sample, other: Sample) -> bool:
 
 
 def _repeated_id(table: Table, options: TrainOptions, rows: Array) -> str | None:
-    """A customer's comes before an officer's, and then the one with the fewest values."""
-    ranks = {}
+    """Choose the id to group by: a customer's before an officer's, then the one with the fewest values."""
+    preference = {}
     for name in filter(may_be_repeated_id, table.names):
         if name not in (options.target, options.weight):
             ids = _ids(take(table[name], rows))
             if is_repeated_id(name, ids):
-                ranks[name] = not names_a_party(name), ids.n_unique()
-    return min(ranks, key=ranks.__getitem__, default=None)
+                preference[name] = not names_a_party(name), ids.n_unique()
+    return min(preference, key=preference.__getitem__, default=None)
 
 
 def _ids(cells: Cells) -> pl.Series:
@@ -133,7 +133,7 @@ def _ids(cells: Cells) -> pl.Series:
 
 
 def _first_of_id(cells: Cells) -> Array:
-    """A row with no id is a group by itself."""
+    """Return the first row with each row's id. A row with no id is a group by itself."""
     ids = _ids(cells)
     return np.where(ids.is_null().to_numpy(), np.arange(len(ids)), _first_equal(ids.hash().to_numpy()))
 
@@ -143,25 +143,25 @@ def _count(groups: Array) -> int:
 
 
 def _largest_group(groups: Array) -> int:
-    """A few much larger sets of equal rows are segments, such as applicants with no history."""
+    """Return a group's size limit. A few far larger sets are segments, such as first-time applicants."""
     usual = max(20, len(groups) // 50)
     return usual if np.count_nonzero(np.bincount(groups) > usual) < 5 else max(usual, len(groups) // 10)
 
 
-def _without_crowds(firsts: Array) -> Array:
-    """A segment belongs on both sides of a split."""
+def _without_oversized(firsts: Array) -> Array:
+    """Dissolve the groups that are segments, since those belong on both sides of a split."""
     return np.where(np.bincount(firsts)[firsts] > _largest_group(firsts), np.arange(len(firsts)), firsts)
 
 
-def _chance_alike(values: Array) -> float:
-    """That two rows have the same value."""
+def _collision_rate(values: Array) -> float:
+    """Estimate the probability that two rows have the same value."""
     sample = values[systematic_sample(len(values), _SAMPLE)]
     sizes = np.unique(sample, return_counts=True)[1]
     return float((sizes * (sizes - 1)).sum() / (len(sample) * (len(sample) - 1)))
 
 
-def _first_alike(columns: Sequence[Array]) -> Array:
-    """For each row, the first that equals it. A row that a few columns tell from all others needs no more."""
+def _first_copies(columns: Sequence[Array]) -> Array:
+    """Return the first row that equals each row. Once a row is unique, its other columns are skipped."""
     firsts = np.arange(len(columns[0]))
     rows, hashes, start = firsts.copy(), np.zeros(len(firsts), np.uint64), 0
     while start < len(columns) and len(rows):
@@ -185,13 +185,14 @@ def _first_equal(hashes: Array) -> Array:
 
 @kernel
 def _mix(bits: Array, hashes: Array) -> None:
+    """Mix a column's `bits` into the rows' `hashes`. Both are (n_rows,)."""
     for row in range(len(bits)):
         hashes[row] = scrambled(hashes[row] ^ bits[row])
 
 
 @kernel
 def _look_up(hashes: Array, slots: Array, firsts: Array) -> None:
-    """`slots` is an empty hash table of rows, whose size is a power of two."""
+    """Fill `firsts` (n_rows,) with the first row of each hash. `slots` (2**k,) is an empty hash table."""
     for row in range(len(hashes)):
         slot = np.int64(hashes[row]) & (len(slots) - 1)
         while slots[slot] >= 0 and hashes[slots[slot]] != hashes[row]:
@@ -203,7 +204,7 @@ def _look_up(hashes: Array, slots: Array, firsts: Array) -> None:
 
 @kernel
 def _join(groups: Array, others: Array) -> None:
-    """Union-find: merge the `groups` that one of the `others` spans."""
+    """Merge, by union-find, the `groups` that one of the `others` spans. Both are (n_rows,)."""
     for row in range(len(groups)):
         own, other = _root(groups, row), _root(groups, others[row])
         groups[max(own, other)] = min(own, other)

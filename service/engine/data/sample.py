@@ -1,4 +1,4 @@
-"""A table as the numbers that a learner reads."""
+"""The rows that a learner reads: which rows of a table count, and their labels and weights."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,7 @@ from service.engine.data.categories import canonical_text, normalized_key
 from service.engine.data.checks import NO_OPTIONS
 from service.engine.data.frames import Cells, Table, take
 from service.engine.data.notice import Notice, listed, quoted
-from service.engine.data.parsing import (
-    UNSEEN,
-    cell_error,
-    distinct_cells,
-    infer_column,
-    parse_cells,
-)
+from service.engine.data.parsing import UNSEEN, cell_error, distinct_cells, infer_column, parse_cells
 from service.engine.data.target import Target
 from service.engine.files.cells import python_value
 from service.engine.jit import Array
@@ -35,7 +29,7 @@ class Sample:
 
 
 def as_doubles(values: Array) -> Array:
-    """In the one form that kernels are compiled for."""
+    """Return a contiguous, writable float64 array, which is the one type that kernels are compiled for."""
     return np.require(values, float, ["C", "W"])
 
 
@@ -45,7 +39,7 @@ def weights_of(sample: Sample) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class LabelledRows:
-    """The rows that count, by their ascending positions in the table."""
+    """The rows that count, before their inputs are encoded. `rows` ascend, as in the table."""
 
     rows: Array
     y: Array
@@ -63,7 +57,7 @@ class LabelledRows:
 
 
 def wanted_rows(table: Table, options: TrainOptions) -> tuple[Array, Array | None, list[Notice]]:
-    """The rows that neither `exclude_labels` nor a weight of 0 removes, and the whole table's weights."""
+    """Return the rows that neither `exclude_labels` nor a zero weight drops, and every row's weight."""
     wanted = np.ones(table.height, np.bool_)
     notices: list[Notice] = []
     if options.exclude_labels:
@@ -101,7 +95,7 @@ def _weights(cells: Cells, name: str, wanted: Array) -> Array:
 
 
 def read_labels(table: Table, target: Target, rows: Array, weights: Array | None) -> LabelledRows:
-    """Those of the rows that have a label."""
+    """Parse the target in these rows, and keep those that have a label."""
     cells = table[target.name]
     y = np.array(parse_cells(take(cells, rows), target.column), np.float64)
     if len(bad := np.flatnonzero(np.isinf(y))):

@@ -20,7 +20,7 @@ def describe_levels(values: Array, n_levels: int) -> dict[str, Any]:
 
 
 def describe_numbers(values: Array, special: list[float]) -> dict[str, Any]:
-    """The fields of a `Column`. `low` or `high` is infinite if a value is."""
+    """Return the statistics that a `Column` holds. `low` or `high` is infinite if a value is."""
     numbers, special_counts = _without(values, special)
     sample = _sorted_sample(numbers)
     percentiles = sample[_PERCENTS * (len(sample) - 1) // 100].tolist() if len(sample) else []
@@ -42,7 +42,7 @@ def describe_numbers(values: Array, special: list[float]) -> dict[str, Any]:
 
 
 def bin_counts(column: Column, values: Array) -> list[int]:
-    """Encoded values, counted as `column.counts` counts the training rows."""
+    """Count encoded values in the bins in which `column.counts` counts the training rows."""
     if column.type == "categorical":
         return _level_counts(values, len(column.levels))
     numbers, special_counts = _without(np.require(values, np.float64, ["C", "W"]), column.special)
@@ -53,9 +53,8 @@ def bin_counts(column: Column, values: Array) -> list[int]:
 
 def _level_counts(values: Array, n_levels: int) -> list[int]:
     # Shifted so that missing comes first, then unseen, then the levels.
-    missing, unseen, *levels = np.bincount(
-        np.fmax(values + 2, 0).astype(np.intp), minlength=n_levels + 2
-    ).tolist()
+    shifted = np.fmax(values + 2, 0).astype(np.intp)
+    missing, unseen, *levels = np.bincount(shifted, minlength=n_levels + 2).tolist()
     return [*levels, unseen, missing]
 
 
@@ -74,7 +73,7 @@ def _sorted_sample(numbers: Array) -> Array:
 
 
 def _edges(sample: Array, percentiles: list[float]) -> list[float]:
-    """The deciles. A value that fills two gets a bin to itself, or 5% zeros would hide among 95% ones."""
+    """Return the deciles. A value that fills two has its own bin, or 5% zeros would hide among 95% ones."""
     deciles = percentiles[10:100:10]
     edges = set(deciles)
     if len(edges) < len(deciles):
@@ -85,7 +84,7 @@ def _edges(sample: Array, percentiles: list[float]) -> list[float]:
 
 @kernel
 def _scan(numbers: Array, edges: Array, ranges: Array, wants_decimals: bool) -> tuple[float, float, int]:
-    """Count the numbers in each range, and find the lowest, the highest and the most decimals.
+    """Count `numbers` (n,) into `ranges` (n_edges + 1,). Return the lowest, highest and most decimals.
 
     Each step is a count over a block that stays in cache, which compiles to vector instructions.
     """

@@ -1,9 +1,10 @@
-"""What a model predicts."""
+"""What a model predicts, and how its task, classes and positive class are inferred from a table."""
 
 import json
 import re
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Literal
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,16 +15,11 @@ from service.engine.data.checks import NO_OPTIONS, check_classes, declared_task
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, Table, take
 from service.engine.data.notice import Notice, listed, quoted
-from service.engine.data.parsing import (
-    distinct_cells,
-    infer_column,
-    parse,
-    refuse_unparseable,
-)
+from service.engine.data.parsing import distinct_cells, infer_column, parse, refuse_unreadable
 from service.engine.files.cells import systematic_sample
 from service.engine.files.numbers import Mark
 from service.engine.jit import Array
-from service.engine.options import Label, Options, TrainOptions
+from service.engine.options import Label, Options, Task, TrainOptions
 from service.errors import Invalid
 
 MOST_NUMBERED_CLASSES = 10
@@ -42,7 +38,7 @@ _YES = {"1": "0", "true": "false", "yes": "no", "y": "n", "t": "f", "是": "否"
 
 class Target(Options):
     name: str
-    task: Literal["classification", "regression"]
+    task: Task
     classes: list[Label] = Field(default_factory=list)  # numbers by value, text by code point
     positive_class: Label | None = None  # set exactly when there are two classes
     case_sensitive: bool = False
@@ -54,7 +50,7 @@ class Target(Options):
 
     @cached_property
     def column(self) -> Column:
-        """Labels are read as any input's values are."""
+        """Return the target as a `Column`, so that labels are parsed as any input's values are."""
         return Column(
             name=self.name,
             type="categorical" if self.task == "classification" else "numeric",
@@ -64,45 +60,49 @@ class Target(Options):
         )
 
     def index(self, label: Label, field: str | None = None) -> int:
-        """The position of the class that an option names, in any of its spellings."""
+        """Return the position of the class that an option names, in any of the ways to write it."""
         code = parse(label, self.column) if self.classes else -1
         if not code >= 0:
-            known = (
-                f"Its classes are {listed(self.classes)}." if self.classes else "It is a number to predict."
-            )
-            raise Invalid(
-                "unknown_class", f"{quoted(label)} is not a class of `{self.name}`. {known}", field=field
-            )
+            known = f"Its classes are {listed(self.classes)}" if self.classes else "It is a number to predict"
+            detail = f"{quoted(label)} is not a class of `{self.name}`. {known}."
+            raise Invalid("unknown_class", detail, field=field)
         return int(code)
 
 
 def infer_target(table: Table, options: TrainOptions, rows: Array) -> tuple[Target, list[Notice]]:
-    """The task and the classes that these rows show, as yet with no positive class."""
+    """Infer the task and the classes from these rows. `with_positive_class` completes the target."""
     name, asked = options.target, options.columns.get(options.target, NO_OPTIONS)
     cells = take(table[name], rows)
     task = declared_task(options)
     if task != "classification":
-        kind = infer_column(cells, "numeric" if task else None)
-        if kind.type == "date":
+        parsed = infer_column(cells, "numeric" if task else None)
+        if parsed.type == "date":
             detail = f'`{name}` holds dates. To predict them as classes, set "task": "classification".'
             raise Invalid("invalid_target", detail, field="target")
-        if kind.values is not None:
-            refuse_unparseable(
-                Column(name=name, type="numeric"), cells, kind.values, rows, declared=bool(task)
+        if parsed.values is not None:
+            refuse_unreadable(
+                Column(name=name, type="numeric"), cells, parsed.values, rows, declared=bool(task)
             )
-            if task or not _are_few_whole_numbers(kind.values):
-                return Target(name=name, task="regression", decimal=kind.decimal), []
+            if (task or _task_of_values(parsed.values)) == "regression":
+                return Target(name=name, task="regression", decimal=parsed.decimal), []
     return classes_of(name, cells, asked.case_sensitive)
 
 
-def _are_few_whole_numbers(values: Array) -> bool:
+def task_of_numbers(n_distinct: int, distinct: Iterable[Any]) -> Task:
+    """Infer the task of a numeric target: a few whole numbers are classes."""
+    are_classes = n_distinct <= MOST_NUMBERED_CLASSES and not any(number % 1 for number in distinct)
+    return "classification" if are_classes else "regression"
+
+
+def _task_of_values(values: Array) -> Task:
+    """Look at a sample first, which spares most regressions a pass over every row."""
     for part in (values[systematic_sample(len(values), 256)], values):
         distinct, codes = distinct_cells(part)
         seen = np.array(distinct, np.float64)[np.flatnonzero(np.bincount(codes))]
         seen = seen[~np.isnan(seen)]
-        if len(seen) > MOST_NUMBERED_CLASSES or (seen % 1).any():
-            return False
-    return True
+        if task_of_numbers(len(seen), seen) == "regression":
+            return "regression"
+    return "classification"
 
 
 def classes_of(name: str, cells: Cells, case_sensitive: bool) -> tuple[Target, list[Notice]]:
@@ -136,7 +136,7 @@ def one_class(name: str, label: Label) -> Invalid:
 
 
 def rare_classes(target: Target, measured: Array) -> list[Notice]:
-    """`measured` has the classes of the rows that the metrics will come from."""
+    """Warn of classes with too few rows in `measured`, the labels that the metrics will come from."""
     counts = np.bincount(measured.astype(np.intp), minlength=len(target.classes))
     rare = [label for label, count in zip(target.classes, counts, strict=True) if count < _FEWEST_TO_MEASURE]
     if not rare:
@@ -149,6 +149,7 @@ def rare_classes(target: Target, measured: Array) -> list[Notice]:
 
 
 def assumed_positive(target: Target, y: Array) -> tuple[Label, Notice]:
+    """Guess which of two classes is the bad outcome: by their names, the target's name, or rarity."""
     first, second = (canonical_text(label) or "" for label in target.classes)
     yes = 1 if _YES.get(second.lower()) == first.lower() else -1 * (_YES.get(first.lower()) == second.lower())
     if lean := _badness(second) - _badness(first):
@@ -163,7 +164,7 @@ def assumed_positive(target: Target, y: Array) -> tuple[Label, Notice]:
 
 
 def _badness(text: str) -> int:
-    """1 for `default` or `not paid`, -1 for `repaid` or `未逾期`, and 0 for `good_bad` or `status`."""
+    """Return 1 for `default` or `not paid`, -1 for `repaid` or `未逾期`, and 0 for `good_bad` or `status`."""
     words = _WHETHER.sub("", re.sub(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])", " ", text).lower())
     words = re.sub(r"\b(non|un)(?=default|delinq|fraud|paid|perform)", r"\1 ", words)
     signs = {1 if bool(bad) != bool(negation) else -1 for negation, bad in _WORD.findall(words)}

@@ -5,7 +5,6 @@ but the numbers, the reasons, the counterfactual and the warnings.
 """
 
 import math
-from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import repeat
@@ -20,7 +19,7 @@ from service.engine.data.encoding import RecordEncoder, decode, value_as_read
 from service.engine.data.target import Target
 from service.engine.explain.explainer import BatchResult, Explainer
 from service.engine.explain.paths import MAX_PATHS
-from service.engine.explain.policy import APPROVE, DECISIONS, grade_bands
+from service.engine.explain.policy import APPROVE, DECISIONS, Grades
 from service.engine.explain.profiles import build_profiles
 from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions, Language
 from service.engine.explain.shap import expected_value
@@ -64,7 +63,7 @@ class JsonWriter:
         columns, target, policy = explainer.columns, explainer.target, explainer.policy
         self._explainer, self._columns, self._target, self._policy = explainer, columns, target, policy
         self._encoder, self._renderer = RecordEncoder(columns), Renderer(columns)
-        self._grade_bounds, self._grades = grade_bands(policy) if policy else ([], [])
+        self._grades = Grades(policy)
         self._positive, predictor = target.positive_index, explainer.predictor
         self._default_parts = frozenset(_ENSEMBLE_PARTS if predictor.is_ensemble else _TREE_PARTS)
         self._first_amount = len(columns) + predictor.n_outputs
@@ -131,9 +130,9 @@ class JsonWriter:
 
     def _bands(self, batch: BatchResult) -> Iterable[int]:
         """Return how many of the grades' lower bounds each row's risk reaches."""
-        if not self._grade_bounds:
+        if not self._grades.names:
             return repeat(0)
-        return map(bisect_right, repeat(self._grade_bounds), batch.outputs[:, self._positive].tolist())
+        return iter(self._grades.bands(batch.outputs[:, self._positive]).tolist())
 
     def _verdict(self, label: int, decision: int, band: int, outputs: Sequence[Any]) -> dict[str, Any]:
         """Return the members of an answer that say what the model concluded."""
@@ -145,8 +144,8 @@ class JsonWriter:
             verdict["risk"] = outputs[self._positive]
             if self._policy:
                 verdict["decision"] = DECISIONS[decision]
-            if self._grade_bounds:
-                verdict["grade"] = self._grades[band]
+            if self._grades.names:
+                verdict["grade"] = self._grades.by_band[band]
         return verdict
 
     def _path_members(self, row: Array, parts: frozenset[str], output: int) -> tuple[dict[str, Any], int]:

@@ -39,7 +39,15 @@ def decisions_of(policy: Policy, risks: Array, unfamiliar: Array) -> Array:
     return np.asarray(decide(*cutoffs(policy), risks, unfamiliar.any(axis=1) & reviews_unfamiliar(policy)))
 
 
-def grade_bands(policy: Policy) -> tuple[list[float], list[str | None]]:
-    """Return the ascending lower bounds, and the grade for each count of bounds reached: None for 0."""
-    names = sorted(policy.grades, key=policy.grades.__getitem__)
-    return [policy.grades[name] for name in names], [None, *names]
+class Grades:
+    """A policy's grades, from the least risky up."""
+
+    def __init__(self, policy: Policy | None) -> None:
+        grades = policy.grades if policy else {}
+        self.names = sorted(grades, key=grades.__getitem__)
+        self.bounds = np.array([grades[name] for name in self.names], float)  # each grade's least risk
+        self.by_band = [None, *self.names]  # A risk below the first bound has no grade.
+
+    def bands(self, risks: Array) -> Array:
+        """Return each risk's position in `by_band`."""
+        return self.bounds.searchsorted(risks, "right")

@@ -11,7 +11,7 @@ from service.engine.tree.conditions import Condition, Conditions
 
 
 def describe(conditions: Conditions, columns: Sequence[Column]) -> str:
-    parts = (_alternatives(condition, columns[feature]) for feature, condition in conditions.items())
+    parts = (clauses_of(condition, columns[feature]) for feature, condition in conditions.items())
     return " and ".join(part[0] if len(part) == 1 else f"({' or '.join(part)})" for part in parts) or "true"
 
 
@@ -26,7 +26,7 @@ def comparison(column: Column, low: float, high: float) -> dict[str, Value | Non
     return {"operator": "between", "low": decode(column, low), "high": decode(column, high)}
 
 
-def _alternatives(condition: Condition, column: Column) -> list[str]:
+def clauses_of(condition: Condition, column: Column) -> list[str]:
     parts = [_range(condition, column)] if condition.has_range else []
     if condition.accepted:
         parts.append(f"{column.name} in {_listed(condition.accepted, column)}")

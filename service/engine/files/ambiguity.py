@@ -1,4 +1,4 @@
-"""Cells that read two ways, such as 1,234 and 03/04/2024.
+"""Ambiguous cells, such as 1,234 and 03/04/2024.
 
 Only the whole file and its options can settle them, so they are rewritten here to read one way.
 All other text stays as it was written, for a model's columns to interpret.
@@ -12,8 +12,8 @@ from service.engine.files.dates import (
     date_of,
     first_year_of,
     orders_shown,
+    read_both_orders,
     read_date,
-    readings,
     without_times,
 )
 from service.engine.files.inference import infer_text_column, likely_type
@@ -24,35 +24,37 @@ from service.engine.jit import Array, in_threads
 from service.errors import Invalid
 
 
-def settle(frame: pl.DataFrame, options: ReadOptions, reading: Reading) -> tuple[pl.DataFrame, Reading]:
+def resolve_ambiguities(
+    frame: pl.DataFrame, options: ReadOptions, reading: Reading
+) -> tuple[pl.DataFrame, Reading]:
     columns = {cells.name: cells.alias("") for cells in frame.get_columns()}
     texts = [name for name, cells in columns.items() if cells.dtype == pl.String]
     likely = dict(zip(texts, in_threads(lambda name: likely_type(columns[name]), texts), strict=True))
     numbers = [name for name in texts if likely[name] == "numeric"]
-    shown = dict(zip(numbers, in_threads(lambda name: _shown(columns[name]), numbers), strict=True))
-    marks = set[Mark]().union(*(own for own, _ in shown.values()))
+    seen = dict(zip(numbers, in_threads(lambda name: _marks_and_rows(columns[name]), numbers), strict=True))
+    marks = set[Mark]().union(*(own for own, _ in seen.values()))
     if reading.format == "csv" and pl.Float64 in frame.dtypes:
         marks.add(".")
     decimal = options.decimal or (next(iter(marks)) if len(marks) == 1 else None)
     settled = in_threads(
-        lambda name: _settle_numbers(name, columns[name], *shown[name], decimal, reading), numbers
+        lambda name: _resolve_numbers(name, columns[name], *seen[name], decimal, reading), numbers
     )
     columns.update(zip(numbers, settled, strict=True))
     orders = set()
     for name in (name for name in texts if likely[name] == "date"):
-        columns[name], order = _settle_dates(name, columns[name], options.day_first, reading)
+        columns[name], order = _resolve_dates(name, columns[name], options.day_first, reading)
         orders |= order
     found = {"decimal": decimal, "day_first": orders.pop() if len(orders) == 1 else None}
     return named_frame(list(columns), list(columns.values())), reading.model_copy(update=found)
 
 
-def _shown(texts: pl.Series) -> tuple[set[Mark], Array]:
-    """The column's own decimal marks, and its rows that need one."""
+def _marks_and_rows(texts: pl.Series) -> tuple[set[Mark], Array]:
+    """Return the decimal marks that the column shows, and the rows that are ambiguous without one."""
     column = NumberColumn(texts)
     return column.marks(), column.two_way_rows()
 
 
-def _settle_numbers(
+def _resolve_numbers(
     name: str, texts: pl.Series, own: set[Mark], rows: Array, decimal: Mark | None, reading: Reading
 ) -> pl.Series:
     unclear = texts.gather(rows).unique(maintain_order=True)
@@ -76,7 +78,7 @@ def _settle_numbers(
 
 
 def _usual_mark(texts: pl.Series, reading: Reading) -> Mark | None:
-    """Where commas are decimal marks, fields are divided by a semicolon, or else a tab, pipe or space."""
+    """Assume a decimal point, unless the delimiter is one that files with decimal commas use."""
     if reading.delimiter == ";" or (
         reading.delimiter in ("\t", "|", " ") and texts.str.contains("[,，]").any()
     ):
@@ -84,13 +86,15 @@ def _usual_mark(texts: pl.Series, reading: Reading) -> Mark | None:
     return "."
 
 
-def _settle_dates(
+def _resolve_dates(
     name: str, texts: pl.Series, asked: bool | None, reading: Reading
 ) -> tuple[pl.Series, set[bool]]:
-    """The column, and the orders of day and month that it was read in."""
+    """Return the column with no ambiguous date, and the values of `day_first` that it was read with."""
     days = without_times(texts)
     orders = orders_shown(days)
-    unclear = [text for text in days.unique().drop_nulls() if read_date(text) is None and any(readings(text))]
+    unclear = [
+        text for text in days.unique().drop_nulls() if read_date(text) is None and any(read_both_orders(text))
+    ]
     if not unclear:
         return texts, orders
     if asked is not None:

@@ -21,7 +21,7 @@ MARKERS = frozenset(
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
 )
 
-# Numbers and dates are read into floats: NaN where a cell is missing, and this where it is unreadable.
+# Numbers and dates are read into floats: NaN where a cell is missing, and infinity where it is unreadable.
 UNREADABLE = np.inf
 
 
@@ -31,7 +31,7 @@ _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketran
 
 
 def half_width(text: str) -> str:
-    """Full-width signs and odd spaces as ASCII. NFKC would also turn 10² into 102."""
+    """Turn full-width signs and odd spaces into ASCII. NFKC would also turn 10² into 102."""
     return text if text.isascii() else text.translate(_NARROW)
 
 
@@ -46,7 +46,7 @@ def blanks(cells: pl.Series) -> pl.Series:
 
 @lru_cache(maxsize=16)
 def systematic_sample(length: int, most: int) -> Array:
-    """Up to `most` positions, one from each equal stretch, offset so as to follow no period in the rows."""
+    """Pick up to `most` rows, one from each equal stretch, at offsets that follow no period in the data."""
     if length <= most:
         return np.arange(length)
     bounds = np.arange(most + 1) * length // most
@@ -54,7 +54,7 @@ def systematic_sample(length: int, most: int) -> Array:
 
 
 def factorize(cells: pl.Series) -> tuple[list[Any], Array]:
-    """The distinct values, then None; and each cell's position in that list."""
+    """Return the distinct values followed by None, and each cell's position in that list."""
     if cells.dtype == pl.String and (few := short_levels(cells)):
         return [*few[0], None], few[1].astype(np.intp)
     distinct = cells.unique().drop_nulls()
@@ -66,7 +66,7 @@ def factorize(cells: pl.Series) -> tuple[list[Any], Array]:
 
 
 def read_distinct(texts: pl.Series, read: Callable[[str], float | None]) -> Array:
-    """Read each distinct text once."""
+    """Parse a column of text by calling `read` once for each distinct text."""
 
     def read_cell(text: str | None) -> float:
         if text is None or is_marker(text):
@@ -79,7 +79,7 @@ def read_distinct(texts: pl.Series, read: Callable[[str], float | None]) -> Arra
 
 
 def series_of(name: str, values: Sequence[Any]) -> pl.Series:
-    """Values of mixed types become text that reads back as the same values."""
+    """Make a series of Python values. Mixed types become text that reads back as the same values."""
     kinds = set(map(type, values)) - {type(None)}
     if any(issubclass(kind, np.generic) for kind in kinds):
         return series_of(name, [python_value(value) for value in values])
@@ -99,14 +99,14 @@ def series_of(name: str, values: Sequence[Any]) -> pl.Series:
 
 
 def is_null(value: Any) -> bool:
-    """None, NaN, or pandas' NA or NaT."""
+    """Whether the value is None, NaN, or pandas' NA or NaT."""
     if isinstance(value, float | Decimal):
         return value != value
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def python_value(value: Any) -> Any:
-    """A NumPy scalar as Python's own."""
+    """Convert a NumPy scalar to Python's own type."""
     if isinstance(value, np.datetime64):
         return value.astype("datetime64[D]").item()
     if isinstance(value, np.float32 | np.float16):
@@ -134,7 +134,7 @@ def _as_text(name: str, row: int, value: Any) -> str | None:
 
 
 def exact_text(number: float) -> str:
-    """The same number under either decimal mark: 1.234 could pass for 1234, and 1.2340 cannot."""
+    """Write a number that reads the same under either decimal mark: 1.234 may be 1234, but not 1.2340."""
     text = np.format_float_positional(number, trim="-")
     return text + "0" if text[-4:-3] == "." else text
 
@@ -147,7 +147,7 @@ def nested(name: str, row: int | None = None) -> Invalid:
 
 
 def columns_of(records: Sequence[Any]) -> dict[str, list[Any]]:
-    """A key that a record lacks is a null."""
+    """Turn records into columns. A key that a record lacks is a null."""
     return {name: [record.get(name) for record in records] for name in keys_of(records)}
 
 

@@ -43,8 +43,8 @@ _FORMS = [
 _YEAR_LAST = _form(rf"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)(\d\d?)([-/.])(\d\d?)\2{_SHORT_YEAR}")
 
 
-def readings(text: str, first_year: int = FIRST_YEAR) -> tuple[int | None, int | None]:
-    """The date with the day first, and with the month first. Most spellings give the same twice."""
+def read_both_orders(text: str, first_year: int = FIRST_YEAR) -> tuple[int | None, int | None]:
+    """Read a date with the day first, and with the month first. Most forms give the same date twice."""
     text = half_width(text).strip()
     if found := _YEAR_LAST.fullmatch(text):
         year = _year(found["year"], first_year)
@@ -59,8 +59,8 @@ def readings(text: str, first_year: int = FIRST_YEAR) -> tuple[int | None, int |
 
 
 def read_date(text: str, day_first: bool | None = None, first_year: int = FIRST_YEAR) -> int | None:
-    """None also for 03/04/2024, unless `day_first` settles it."""
-    by_day, by_month = readings(text, first_year)
+    """Return the days since 1970, or None if the text is no date, or is ambiguous without `day_first`."""
+    by_day, by_month = read_both_orders(text, first_year)
     if by_day is None or by_month is None or by_day == by_month:
         return by_month if by_day is None else by_day
     return None if day_first is None else by_day if day_first else by_month
@@ -73,7 +73,7 @@ def read_dates(texts: pl.Series, day_first: bool | None = None, first_year: int 
 
 
 def first_year_of(texts: pl.Series) -> int:
-    """Beside 15-Mar-80, 15-Mar-55 is a birth in 1955. Beside 15-Mar-30, it is a loan that ends in 2055."""
+    """Choose the century of two-digit years: 55 is 1955 beside 15-Mar-80, and 2055 beside 15-Mar-30."""
     distinct = without_times(texts).unique().drop_nulls()
     if not distinct.str.contains(r"(?:^|\D)[3-6]\d\s*$").any():
         return FIRST_YEAR
@@ -86,20 +86,20 @@ def first_year_of(texts: pl.Series) -> int:
 
 
 def without_times(texts: pl.Series) -> pl.Series:
-    """Timestamps are all distinct, and their days are few."""
+    """Drop the times of day, which leaves far fewer distinct texts to parse."""
     if not texts.str.contains(":", literal=True).any():
         return texts
     return texts.str.replace(rf"^([^:]*[0-9日]){_TIME}$|^(\d+[A-Za-z]+\d+){_SAS_TIME}$", "${1}${2}")
 
 
 def orders_shown(texts: pl.Series) -> set[bool]:
-    """The values of `day_first` that some cell needs in order to be a date."""
-    pairs = map(readings, without_times(texts).unique().drop_nulls())
+    """Return the values of `day_first` that some cell needs in order to be a date."""
+    pairs = map(read_both_orders, without_times(texts).unique().drop_nulls())
     return {by_month is None for by_day, by_month in pairs if (by_day is None) != (by_month is None)}
 
 
 def is_date(text: str) -> bool:
-    return readings(text) != (None, None)
+    return read_both_orders(text) != (None, None)
 
 
 def days_of(day: date) -> int:

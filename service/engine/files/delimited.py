@@ -1,4 +1,4 @@
-"""CSV and its kin."""
+"""Read CSV and other delimited text: find its delimiter and header, and report faulty lines."""
 
 import csv
 import io
@@ -46,7 +46,7 @@ class _Head:
 
     @property
     def usual(self) -> tuple[float, int]:
-        """The share of rows that have the usual number of fields, if that is over one; and that number."""
+        """Return the share of rows with the commonest number of fields (0 if that is one), and the number."""
         widths = Counter(len(row) for row in self.rows if row)
         width, count = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
         return count / widths.total() if width > 1 else 0, width
@@ -100,12 +100,11 @@ def _head(text: bytes, delimiter: Delimiter, first_line: int = 1) -> _Head:
 
 
 def _header(data: Buffer, head: _Head, options: ReadOptions) -> Header:
-    """With a name or a blank for each field of a row."""
+    """Find the header, with a name or a blank for each field of a row."""
     rows, lines, above = head.rows, head.lines, []
-    if lines[0] > 1:  # It is read alone, since the lines above a header need not be sound.
-        above = _head(
-            data[_line_start(data, lines[0] - 1) : _line_start(data, lines[0])], head.delimiter
-        ).rows
+    if lines[0] > 1:  # The line above the header is parsed alone, since titles may be malformed.
+        line_above = data[_line_start(data, lines[0] - 1) : _line_start(data, lines[0])]
+        above = _head(line_above, head.delimiter).rows
     elif _has_row_names(data, head) and options.header_line != 0:
         rows = [["", *rows[0]], *rows[1:]]
     header = find_header(above + rows, [lines[0] - 1] * len(above) + lines, options.header_line)
@@ -134,7 +133,7 @@ def _line_start(data: Buffer, line: int) -> int:
 def _end_of_rows(
     data: Buffer, start: int, head: list[list[str]], delimiter: Delimiter, width: int
 ) -> tuple[int, int]:
-    """Where the notes below the table start, and how many lines they have."""
+    """Return where the notes below the table start, and how many lines they have."""
     lines = data[max(start, len(data) - _TAIL_BYTES) :].splitlines(keepends=True)[-TAIL_ROWS:]
     # A line with an odd number of quotes is part of a longer row, and so is no note.
     del lines[: max((at for at, line in enumerate(lines) if line.count(b'"') % 2), default=0)]
@@ -158,11 +157,8 @@ def _split(
             "delimiter. If the table was misjudged, set `delimiter` or `header_line`."
         )
         raise Invalid("ragged_row", detail, line=line)
-    fault = (
-        "opens a quote that never closes"
-        if found.fault == scanning.OPEN_QUOTE
-        else "goes on after its closing quote"
-    )
+    is_open = found.fault == scanning.OPEN_QUOTE
+    fault = "opens a quote that never closes" if is_open else "goes on after its closing quote"
     detail = f'Field {found.fields} of line {line} {fault}. Inside a quoted value, write a quote as "".'
     if data[found.offset : found.offset + 1] in b"[{":
         detail += " If the file is JSON, remove whatever stands before its first bracket."
@@ -170,7 +166,7 @@ def _split(
 
 
 def _check_undivided(rows: list[list[str]]) -> None:
-    """A lone column whose every line has some sign equally often is divided by that sign."""
+    """Refuse a lone column whose lines all have some sign equally often, since that is a delimiter."""
     for sign in _OTHER_DELIMITERS:
         if (counts := {row[0].count(sign) for row in rows if row}) != {0} and len(counts) == 1:
             detail = (

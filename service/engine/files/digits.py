@@ -1,4 +1,4 @@
-"""Compiled reading of plain numbers, such as 12, -1.5 and 1,5. `numbers` reads every other spelling."""
+"""Kernels that parse plain numbers, such as 12, -1.5 and 1,5. `numbers` parses every other form."""
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from service.engine.files.strings import (
 )
 from service.engine.jit import Array, inlined, kernel, subroutine
 
-# What a cell looks like, as bits, so that a column's look is the union of its cells'. An empty cell has none.
+# A cell's lexical form, as bit flags, so that a column's form is the union of its cells'. An empty cell is 0.
 WHOLE = 1  # 12
 POINT, POINT_TWO_WAYS = 2, 4  # 1.5; 1.234
 COMMA, COMMA_TWO_WAYS = 8, 16  # 1,5; 1,234
@@ -24,7 +24,7 @@ LONG = 32  # a whole number of 16 to 18 digits
 INEXACT = 64  # beside POINT: it has an exponent or many digits, so a full parser must give its value
 TEXT = 128  # anything else, 010 included
 
-BLOCK = 256  # of rows, which stay in the cache from one step to the next
+BLOCK = 256  # rows, few enough to stay in the cache from one step to the next
 
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _LOWER_E = b"+,-.0e"
 _EXACT_DIGITS = 15
@@ -36,7 +36,7 @@ _ZEROS, _NINE_TO_TOP = _ONES * _u(_ZERO), _ONES * _u(127 - 9)
 
 @inlined
 def plain_number(text: Array, start: int, stop: int) -> tuple[float, int]:
-    """A cell's value and look. The quotient of two exact doubles is the double nearest to the decimal."""
+    """Return a cell's value and form. Dividing two exact doubles rounds the decimal correctly."""
     if start == stop:
         return np.nan, 0
     first = start + (text[start] == _MINUS)
@@ -46,27 +46,27 @@ def plain_number(text: Array, start: int, stop: int) -> tuple[float, int]:
     if mark:
         at, digits = _digits(text, at + 1, stop, digits)
         places = at - first - whole - 1
-    look = _look(whole, places, mark, first < stop and text[first] == _ZERO)
+    form = _form(whole, places, mark, first < stop and text[first] == _ZERO)
     if at == stop and whole + places <= _EXACT_DIGITS:
-        return digits / _TENS[places] * (1 - 2 * (first - start)), look
-    if look >= COMMA or whole > 18 or (at < stop and not _is_exponent(text, at, stop)):
+        return digits / _TENS[places] * (1 - 2 * (first - start)), form
+    if form >= COMMA or whole > 18 or (at < stop and not _is_exponent(text, at, stop)):
         return np.nan, TEXT
-    return np.nan, LONG if at == stop and look == WHOLE else POINT | INEXACT
+    return np.nan, LONG if at == stop and form == WHOLE else POINT | INEXACT
 
 
 @inlined
-def _look(whole: int, places: int, mark: int, starts_with_zero: bool) -> int:
-    """From the digits before and after the mark, which is 0 where there is none."""
+def _form(whole: int, places: int, mark: int, starts_with_zero: bool) -> int:
+    """Classify a number by its digits before and after the decimal mark. `mark` is 0 if it has none."""
     reads_two_ways = (places == 3) & (whole <= 3) & (not starts_with_zero)
-    look = (POINT if mark == _POINT else COMMA) << reads_two_ways if mark else WHOLE
-    return TEXT if (whole <= 0) | ((mark != 0) & (places == 0)) | (starts_with_zero & (whole > 1)) else look
+    form = (POINT if mark == _POINT else COMMA) << reads_two_ways if mark else WHOLE
+    return TEXT if (whole <= 0) | ((mark != 0) & (places == 0)) | (starts_with_zero & (whole > 1)) else form
 
 
 @subroutine
-def short_numbers(words: Array, lengths: Array, values: Array, looks: Array) -> None:
-    """`plain_number` of cells that fit a word, or `TEXT` where this cannot tell.
+def short_numbers(words: Array, lengths: Array, values: Array, forms: Array) -> None:
+    """Parse cells of up to eight bytes as `plain_number` does, or give them the form `TEXT` if unsure.
 
-    The loop has no branch, so the processor reads several cells at once, three times as fast.
+    All arrays are (n_cells,). The loop has no branch, so it is vectorised, which is three times as fast.
     """
     for row in range(len(values)):
         is_negative = words[row] & _BYTE == _MINUS
@@ -81,22 +81,22 @@ def short_numbers(words: Array, lengths: Array, values: Array, looks: Array) -> 
         digits = digits * _u(10 << 8 | 1) >> _u(8) & _u(0x00FF00FF_00FF00FF)
         digits = digits * _u(100 << 16 | 1) >> _u(16) & _u(0x0000FFFF_0000FFFF)
         value = np.int32(digits * _u(10_000 << 32 | 1) >> _u(32)) / _power_of_ten(places)
-        look = _look(length - places - (others != 0), places, mark, word & _BYTE == _ZERO)
+        form = _form(length - places - (others != 0), places, mark, word & _BYTE == _ZERO)
         has_one_mark = (others & (others - _u(1)) == 0) & ((mark == _POINT) | (mark == _COMMA))
-        look = look if (lengths[row] <= WORD) & ((others == 0) | has_one_mark) else TEXT
+        form = form if (lengths[row] <= WORD) & ((others == 0) | has_one_mark) else TEXT
         values[row] = np.nan if lengths[row] == 0 else -value if is_negative else value
-        looks[row] = 0 if lengths[row] == 0 else look
+        forms[row] = 0 if lengths[row] == 0 else form
 
 
 @inlined
 def _power_of_ten(exponent: int) -> float:
-    """Up to the seventh, without a table."""
+    """Compute a power up to the seventh without a table, so that the caller's loop is vectorised."""
     return (1e1 if exponent & 1 else 1.0) * (1e2 if exponent & 2 else 1.0) * (1e4 if exponent & 4 else 1.0)
 
 
 @inlined
 def _digits(text: Array, at: int, stop: int, number: int) -> tuple[int, int]:
-    """Where a run of digits stops, and the number with them appended."""
+    """Return where a run of digits stops, and `number` with those digits appended."""
     while at < stop:
         digit = text[np.uint64(at)] - _ZERO
         if (digit < 0) | (digit > 9):
@@ -115,24 +115,25 @@ def _is_exponent(text: Array, at: int, stop: int) -> bool:
 
 
 def plain_numbers(texts: pl.Series) -> tuple[Array, Array]:
-    """Each cell's value and look. A null has no look, and a cell of over 12 bytes is `TEXT`."""
-    values, looks = np.empty(len(texts)), np.empty(len(texts), np.uint8)
+    """Return each cell's value and form. A null's form is 0, and a cell of over 12 bytes is `TEXT`."""
+    values, forms = np.empty(len(texts)), np.empty(len(texts), np.uint8)
     for rows, chunk in chunks_of(texts):
-        _read_views(*chunk, values[rows], looks[rows], *scratch())
-    return values, looks
+        _read_views(*chunk, values[rows], forms[rows], *scratch())
+    return values, forms
 
 
 def scratch() -> tuple[Array, Array]:
-    """For a block's `words` and `lengths`."""
+    """Allocate the `words` and `lengths` of a block."""
     return np.empty(BLOCK, np.uint64), np.empty(BLOCK, np.int64)
 
 
 @kernel
 def _read_views(
-    views: Array, validity: Array, offset: int, values: Array, looks: Array, words: Array, lengths: Array
+    views: Array, validity: Array, offset: int, values: Array, forms: Array, words: Array, lengths: Array
 ) -> None:
+    """Fill `values` and `forms` (n_cells,) from a `Chunk`. `words` and `lengths` (BLOCK,) are scratch."""
     for first in range(0, len(values), BLOCK):
-        block, seen = values[first : first + BLOCK], looks[first : first + BLOCK]
+        block, seen = values[first : first + BLOCK], forms[first : first + BLOCK]
         for row in range(len(block)):
             view = offset + first + row
             words[row] = load_word(views, view * VIEW_BYTES + TEXT_AT)

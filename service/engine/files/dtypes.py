@@ -1,4 +1,4 @@
-"""Arrow's less common types, which come in Parquet files and callers' frames."""
+"""Convert Arrow's less common types, which come in Parquet files and callers' frames."""
 
 import re
 from datetime import date, timedelta
@@ -20,7 +20,7 @@ _PLACES = 5 - np.floor((np.arange(256) - 126) * np.log10(2)).astype(np.int64)
 
 
 def days_of_times(name: str, times: pl.Series) -> pl.Series:
-    """The day in the column's own zone. polars knows no zone such as +05:30, so that is added here."""
+    """Return the day in the column's own zone. polars knows no zone such as +05:30, so it is added here."""
     if offset := _OFFSET.fullmatch(getattr(times.dtype, "time_zone", None) or ""):
         ahead = timedelta(hours=int(offset[1]), minutes=int(offset[1][0] + offset[2]))
         times = times.to_physical().cast(pl.Datetime(times.dtype.time_unit)) + ahead  # type: ignore[attr-defined]
@@ -34,7 +34,7 @@ def days_of_times(name: str, times: pl.Series) -> pl.Series:
 
 
 def from_extension(name: str, stored: pl.Series, dtype: pl.Extension) -> pl.Series:
-    """A pandas period is its first day. Most other Arrow extensions are what they store."""
+    """Convert a pandas period to its first day. Most other Arrow extensions are what they store."""
     if dtype.ext_name() != "pandas.period":
         return stored != 0 if dtype.ext_name() == "arrow.bool8" else stored
     unit = re.search(r'"freq": ?"([^"]*)"|$', dtype.ext_metadata() or "")[1]  # type: ignore[index]
@@ -47,7 +47,7 @@ def from_extension(name: str, stored: pl.Series, dtype: pl.Extension) -> pl.Seri
 
 
 def from_bytes(cells: pl.Series) -> pl.Series | None:
-    """Hive and Impala save text as plain bytes, and a UUID is sixteen of them. None for other bytes."""
+    """Read bytes as text, as Hive and Impala save it, or as UUIDs. Return None for any other bytes."""
     if (texts := as_text(cells)) is not None:
         return texts
     if not (cells.bin.size() == 16).all():
@@ -56,7 +56,7 @@ def from_bytes(cells: pl.Series) -> pl.Series | None:
 
 
 def as_text(cells: pl.Series) -> pl.Series | None:
-    """Bytes as text, if all of them are UTF-8."""
+    """Decode the bytes, or return None unless all of them are UTF-8."""
     try:
         return cells.cast(pl.String)
     except pl.exceptions.ComputeError:
@@ -68,7 +68,11 @@ def unsupported(name: str, fault: str) -> Invalid:
 
 
 def widened(singles: Array) -> Array:
-    """As doubles. The kernel is ten times as quick as printing, which is left for the rare extremes."""
+    """Convert 32-bit floats to the decimals that they print as.
+
+    Widened bit for bit, a 32-bit 0.2 would exceed a request's 0.2, and could take another branch. The kernel
+    is ten times as quick as printing, which is left for the rare extremes.
+    """
     singles = np.require(singles, np.float32, ["C", "W"])
     doubles = np.empty(len(singles))
     if _widen(singles, singles.view(np.uint32), doubles):
@@ -79,7 +83,7 @@ def widened(singles: Array) -> Array:
 
 @kernel
 def _widen(singles: Array, bits: Array, doubles: Array) -> int:
-    """Return how many are left as NaN, for want of an exact power of ten."""
+    """Fill `doubles` (n,), and return how many are left as NaN for want of an exact power of ten."""
     left = 0
     for row in range(len(singles)):
         single, places = singles[row], _PLACES[bits[row] >> 23 & 255]
@@ -95,7 +99,7 @@ def _widen(singles: Array, bits: Array, doubles: Array) -> int:
 
 
 def with_standard_dtype(cells: pl.Series) -> pl.Series:
-    """As text, Int64, Float64, booleans or dates; with no name, since polars takes `^a$` for a pattern."""
+    """Convert to text, Int64, Float64, booleans or dates. The name goes: polars takes `^a$` as a pattern."""
     name, dtype, cells = cells.name, cells.dtype, cells.alias("")
     if dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean):
         return cells

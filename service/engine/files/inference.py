@@ -1,4 +1,4 @@
-"""What a column of text holds: numbers, dates or categories."""
+"""Infer the type of a column of text: numeric, date or categorical."""
 
 import re
 from collections import Counter
@@ -30,26 +30,26 @@ class InferredColumn:
 
 
 def infer_text_column(texts: pl.Series, declared: ColumnType | None = None) -> InferredColumn:
-    """A column with a few stray cells keeps the type of the others, so that the strays can be reported."""
+    """Infer the type. A few unreadable cells do not change it, so that they can be reported."""
     wanted = declared or likely_type(texts)
     if wanted == "numeric":
-        kind = _as_numbers(texts)
-        if declared or (_fits(texts, kind) and not _are_codes(texts, kind)):
-            return kind
+        column = NumberColumn(texts)
+        decimal: Mark = "," if column.marks() == {","} else "."
+        values = column.values(decimal)
+        if declared or (_fits(texts, values) and not _are_codes(texts, values)):
+            return InferredColumn("numeric", values, decimal=decimal)
     if wanted == "date":
         texts = without_times(texts)
         orders = orders_shown(texts)
         day_first = next(iter(orders)) if len(orders) == 1 else None
-        kind = InferredColumn("date", read_dates(texts, day_first), day_first=day_first)
-        if declared or _fits(
-            texts, InferredColumn("date", read_dates(texts, True)) if day_first is None else kind
-        ):
-            return kind
+        values = read_dates(texts, day_first)
+        if declared or _fits(texts, read_dates(texts, True) if day_first is None else values):
+            return InferredColumn("date", values, day_first=day_first)
     return InferredColumn("categorical")
 
 
 def likely_type(texts: pl.Series) -> ColumnType:
-    """Judged on a few cells, which spares reading a million names as numbers."""
+    """Guess the type from a few cells, which spares parsing a million names as numbers."""
     probe = Counter(texts.gather(systematic_sample(len(texts), 64)).to_list())
     votes = _votes(probe)
     if votes.total() < 16 and len(texts) > 64:
@@ -71,40 +71,28 @@ def type_of_cell(text: str) -> ColumnType:
     return "numeric" if read_number(text) is not None else "date" if is_date(text) else "categorical"
 
 
-def _as_numbers(texts: pl.Series) -> InferredColumn:
-    column = NumberColumn(texts)
-    decimal: Mark = "," if column.marks() == {","} else "."
-    return InferredColumn("numeric", column.values(decimal), decimal=decimal)
+def _fits(texts: pl.Series, values: Array) -> bool:
+    """Whether the unreadable cells are slips or notes, and not levels such as `3+` beside 0, 1 and 2."""
+    is_bad, is_good = np.isinf(values), np.isfinite(values)
+    n_bad, n_good = int(is_bad.sum()), int(is_good.sum())
+    if n_bad * 19 <= n_good or (n_bad <= 3 and n_bad * 3 <= n_good):
+        return n_good > 0
+    return n_bad < n_good and texts.filter(is_bad).n_unique() <= 5 and texts.filter(is_good).n_unique() > 20
 
 
-def _fits(texts: pl.Series, kind: InferredColumn) -> bool:
-    """Whether unreadable cells are slips or notes, and not levels such as `3+` beside 0, 1 and 2."""
-    assert kind.values is not None
-    is_stray, is_value = np.isinf(kind.values), np.isfinite(kind.values)
-    strays, values = int(is_stray.sum()), int(is_value.sum())
-    if strays * 19 <= values or (strays <= 3 and strays * 3 <= values):
-        return values > 0
-    return (
-        strays < values and texts.filter(is_stray).n_unique() <= 5 and texts.filter(is_value).n_unique() > 20
-    )
-
-
-def _are_codes(texts: pl.Series, kind: InferredColumn) -> bool:
-    """Bare digits, some of which a number would lose: a leading zero, or the last of 18."""
-    assert kind.values is not None
-    has_fractions = (np.floor(kind.values) < kind.values).any()
+def _are_codes(texts: pl.Series, values: Array) -> bool:
+    """Whether the cells are bare digits that a float would spoil: by a leading zero, or by their length."""
+    has_fractions = (np.floor(values) < values).any()
     if has_fractions or not texts.str.contains(r"^\s*(?:[0０]\d+|-?\d{16,})\s*$").any():
         return False
-    is_value = np.isfinite(kind.values)
+    is_value = np.isfinite(values)
     digits = texts.filter(is_value)
-    is_lossy = (
-        digits.str.contains(r"^\s*[0０]\d").any() or (np.abs(kind.values[is_value]) >= LARGEST_EXACT).any()
-    )
+    is_lossy = digits.str.contains(r"^\s*[0０]\d").any() or (np.abs(values[is_value]) >= LARGEST_EXACT).any()
     return bool(is_lossy and digits.str.contains(r"^\s*-?\d+\s*$").all())
 
 
 def with_plain_type(texts: pl.Series) -> pl.Series:
-    """For formats without types: true and false become booleans, and padded whole numbers become numbers."""
+    """Turn true and false into booleans, and padded whole numbers into integers, for untyped formats."""
     if texts.dtype != pl.String or not re.fullmatch(_PLAIN, str(texts.first(ignore_nulls=True))):
         return texts
     bare = texts.str.strip_chars().replace("", None)
@@ -118,6 +106,6 @@ def with_plain_type(texts: pl.Series) -> pl.Series:
 
 
 def with_whole_type(cells: pl.Series) -> pl.Series:
-    """For formats whose only numbers are doubles."""
+    """Turn whole numbers into integers, for formats whose only numbers are doubles."""
     is_whole = cells.dtype == pl.Float64 and ((cells % 1 == 0) & (cells.abs() < 2.0**63)).all()
     return cells.cast(pl.Int64) if is_whole else cells

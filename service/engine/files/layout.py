@@ -1,4 +1,4 @@
-"""Where a table starts in a sheet of cells, and under which names."""
+"""Where the table is in a sheet of cells: its titles, header and names, and the totals and notes below."""
 
 import itertools
 import re
@@ -40,7 +40,7 @@ class Header(NamedTuple):
 
 
 class Body:
-    """Some of a table's rows, by which another row is judged."""
+    """A sample of a table's rows, against which another row is judged."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self._columns = list(itertools.zip_longest(*rows, fillvalue=""))
@@ -54,7 +54,7 @@ class Body:
         return types.most_common(1)[0][0] if types else "categorical"
 
     def agreement(self, row: Row) -> list[bool]:
-        """For each of the row's cells in a column of numbers or dates, whether it is one too."""
+        """Say, for each of the row's cells in a column of numbers or dates, whether it is one too."""
         return [
             type_of_cell(cell) == self.type(at)
             for at, cell in enumerate(row)
@@ -70,7 +70,7 @@ def filled(row: Row) -> list[str]:
 
 
 def find_header(rows: Sequence[Row], lines: Sequence[int], asked: int | None) -> Header:
-    """`rows` are the first of a sheet, and `lines` are their numbers. `asked` is the `header_line` option."""
+    """Find the header among a sheet's first `rows`, numbered by `lines`. `asked` is `header_line`."""
     used = [index for index, row in enumerate(rows) if any(map(str.strip, row))]
     if not used or (asked and asked not in [lines[index] for index in used]):
         raise no_rows()
@@ -99,7 +99,7 @@ def find_header(rows: Sequence[Row], lines: Sequence[int], asked: int | None) ->
 
 
 def _below_titles(rows: Sequence[Row], used: list[int], lines: Sequence[int]) -> int:
-    """The first row that is no title or note. If that one is data, the row above it was no title."""
+    """Return the first row that is no title or note, or the row above it if that one is data."""
     width = _usual_width(rows)
     index = next((index for index in used[:-1] if not _is_title(rows, index, width)), used[-1])
     if not is_data(rows[index], rows[index + 1 :]):
@@ -143,7 +143,7 @@ def is_data(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _count_up(numbers: list[str]) -> bool:
-    """Names that pandas gives by default, and years."""
+    """Whether the numbers are column names after all: pandas' 0, 1, 2, or consecutive years."""
     if not all(number.isascii() and number.isdigit() and len(number) < 5 for number in numbers):
         return False
     first = int(numbers[0])
@@ -161,7 +161,7 @@ def _has_names(rows: Sequence[Row], index: int, header: Row) -> bool:
 
 
 def _is_rule(row: Row) -> bool:
-    """Dashes alone: a line under the names, or units where there are none."""
+    """Whether the row is only dashes: a line under the names, or a row of units where there are none."""
     return bool(cells := filled(row)) and not "".join(cells).strip("-–—=+ ")
 
 
@@ -178,7 +178,7 @@ def _is_label_or_value(cell: str) -> bool:
 
 
 def clean_names(cells: Sequence[str], line: int | None = None) -> list[str]:
-    """Blank where a column has no name."""
+    """Trim the names, and refuse long or repeated ones. A column with no name gets a blank."""
     names = [cell.strip("\ufeff\u200b").strip() for cell in cells]
     seen: dict[str, int] = {}
     place = f" in line {line}" if line else ""
@@ -207,7 +207,7 @@ def named_frame(names: Sequence[str], columns: Sequence[pl.Series]) -> pl.DataFr
 
 
 def first_note(tail: Sequence[Row], head: Sequence[Row], width: int) -> int:
-    """Where the notes start among a table's last rows, or their number if it has none.
+    """Return where the notes start among a table's last rows, or `len(tail)` if it has none.
 
     A row that is only short or sparse may be data that was cut, so the first note must show that it is one.
     """
@@ -247,7 +247,7 @@ def _is_note(rows: Sequence[Row], body: Body, width: int) -> bool:
 
 
 def data_rows(columns: list[pl.Series], header: Header) -> tuple[list[pl.Series], dict[str, Any]]:
-    """The columns without empty rows, headers or totals, and the fields of a `Reading` that say so."""
+    """Drop empty rows, repeated headers and totals, and return the fields of a `Reading` that say so."""
     columns, empty_rows = _without(columns, [blanks] * len(columns))
     repeats = 0
     if header.line and all(cells.dtype == pl.String for cells in _named(columns, header)):
@@ -268,12 +268,12 @@ def _named(columns: list[pl.Series], header: Header) -> list[pl.Series]:
 
 
 def _is_name(name: str, cells: pl.Series) -> pl.Series:
-    """Files that were joined end to end bring their headers along, each perhaps with a byte-order mark."""
+    """Mark a repeated header. Files joined end to end each bring one, perhaps with a byte-order mark."""
     return cells.eq_missing(name) | cells.eq_missing(f"\ufeff{name}") if name else blanks(cells)
 
 
 def _ends_with_totals(columns: list[pl.Series]) -> bool:
-    """A level could be named Total too, so the row must also have a gap or a true sum."""
+    """Whether the last row is a total. A level may be named Total, so it needs a gap or a true sum too."""
     last = [cells[-1] for cells in columns]
     label = next(index for index, cell in enumerate(last) if cell not in (None, ""))
     if not _TOTAL.fullmatch(str(last[label])) or (columns[label] == last[label]).sum() > 1:

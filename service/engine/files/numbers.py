@@ -1,4 +1,4 @@
-"""Numbers as people write them."""
+"""Parse numbers as people write them: with separators, currencies, units and either decimal mark."""
 
 import math
 import re
@@ -31,8 +31,8 @@ _NUMBER = re.compile(
 )
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
 
-_MARK_LOOK: dict[Mark, int] = {".": digits.POINT, ",": digits.COMMA}
-_TWO_WAYS_LOOK: dict[Mark, int] = {".": digits.POINT_TWO_WAYS, ",": digits.COMMA_TWO_WAYS}
+_MARK_FORM: dict[Mark, int] = {".": digits.POINT, ",": digits.COMMA}
+_TWO_WAYS_FORM: dict[Mark, int] = {".": digits.POINT_TWO_WAYS, ",": digits.COMMA_TWO_WAYS}
 
 # Patterns for polars, which tell numbers apart but let some other text through.
 _LIKE_A_NUMBER = r"^\D{0,5}[\d.,．，'’\s]*\d(?:[eE][-+]?\d+)?\D{0,5}$"
@@ -44,7 +44,7 @@ _SHOWS: dict[Mark, str] = {
 
 
 def read_number(text: str, decimal: Mark = ".") -> float | None:
-    """`decimal` decides only where both marks make a number, as in 1,234."""
+    """Parse a number. `decimal` matters only where both marks would make one, as in 1,234."""
     found = _NUMBER.fullmatch(half_width(text).strip())
     if not found:
         return None
@@ -61,37 +61,37 @@ def read_number(text: str, decimal: Mark = ".") -> float | None:
 
 
 class NumberColumn:
-    """Text that may hold numbers. Its plain cells are read once, and only the others take time."""
+    """A column of text that may hold numbers. A kernel parses its plain cells once, up front."""
 
     def __init__(self, texts: pl.Series) -> None:
-        self._values, self._looks = digits.plain_numbers(texts)
-        self._other_rows = np.flatnonzero(self._looks >= digits.LONG)
-        self._looks[self._other_rows] = 0
-        self._look = int(np.bitwise_or.reduce(self._looks, initial=0))
+        self._values, self._forms = digits.plain_numbers(texts)
+        self._other_rows = np.flatnonzero(self._forms >= digits.LONG)
+        self._forms[self._other_rows] = 0
+        self._form = int(np.bitwise_or.reduce(self._forms, initial=0))
         self._others = texts.gather(self._other_rows)
 
     def values(self, decimal: Mark) -> Array:
-        """`read_number` of each cell."""
+        """Return what `read_number` gives for each cell."""
         values = self._values.copy()
-        if self._look & (thousands := _TWO_WAYS_LOOK[_OTHER[decimal]]):
-            rows = np.flatnonzero(self._looks == thousands)
+        if self._form & (thousands := _TWO_WAYS_FORM[_OTHER[decimal]]):
+            rows = np.flatnonzero(self._forms == thousands)
             values[rows] = np.rint(values[rows] * 1000)
         if len(self._others):
             values[self._other_rows] = _read_others(self._others, decimal)
         return values
 
     def marks(self) -> set[Mark]:
-        """The decimal marks of those numbers that can be read in one way only."""
+        """Return the decimal marks of those numbers that can be read in only one way."""
         others = self._others
         return {
             mark
-            for mark, look in _MARK_LOOK.items()
-            if self._look & look or _shows(others.head(1024), mark) or _shows(others, mark)
+            for mark, form in _MARK_FORM.items()
+            if self._form & form or _shows(others.head(1024), mark) or _shows(others, mark)
         }
 
     def two_way_rows(self) -> Array:
-        """Of the cells that `decimal` decides, and of some text that only looks like them."""
-        is_unclear = self._looks & sum(_TWO_WAYS_LOOK.values()) > 0
+        """Return the rows whose value depends on the decimal mark, and some whose text only looks so."""
+        is_unclear = self._forms & sum(_TWO_WAYS_FORM.values()) > 0
         is_unclear[self._other_rows] = reads_two_ways(self._others).to_numpy()
         return np.flatnonzero(is_unclear)
 
@@ -105,7 +105,7 @@ def marks_shown(texts: pl.Series) -> set[Mark]:
 
 
 def _read_others(texts: pl.Series, decimal: Mark) -> Array:
-    """polars reads the common spellings."""
+    """Parse the cells that are not plain: by polars if their form is common, and else one by one."""
     numbers = _cast(texts if decimal == "." else _with_points(texts))
     left = np.flatnonzero(~np.isfinite(numbers) & texts.is_not_null().to_numpy())
     for mark in (decimal, _OTHER[decimal]):
@@ -118,7 +118,7 @@ def _read_others(texts: pl.Series, decimal: Mark) -> Array:
 
 
 def _with_points(texts: pl.Series) -> pl.Series:
-    """A cell that had a point of its own is spoiled, since that may divide thousands."""
+    """Turn commas into points. A cell with its own point, which may divide thousands, is made to fail."""
     if "." in texts.str.join("").item():  # Twice as quick as a search of each cell.
         texts = texts.str.replace_all(".", "?", literal=True)
     return texts.str.replace(",", ".", literal=True)
@@ -129,7 +129,7 @@ def _cast(texts: pl.Series) -> Array:
 
 
 def _bare(texts: pl.Series, mark: Mark) -> pl.Series:
-    """Amounts that are written with this mark, stripped to what polars casts; null for the rest."""
+    """Strip the amounts that are written with this mark to what polars can cast. Other cells become null."""
     fits = texts.str.contains(rf"^ *-?[{_SYMBOLS}]?(?:{_DIGITS[mark]}) *$")
     if not fits.any():
         return texts.clear(len(texts))

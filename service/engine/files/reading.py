@@ -1,4 +1,4 @@
-"""Any supported file as a table. The content tells the format; a file's name plays no part."""
+"""Read any supported file as a table. The content tells the format; a file's name plays no part."""
 
 import gzip
 import io
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from service.engine.files.ambiguity import settle
+from service.engine.files.ambiguity import resolve_ambiguities
 from service.engine.files.delimited import read_delimited
 from service.engine.files.inference import infer_text_column, with_plain_type
 from service.engine.files.layout import named_frame
@@ -70,7 +70,7 @@ _PREAMBLE = re.compile(
 def read_table(
     source: Path | bytes, options: ReadOptions | None = None, limits: Limits | None = None
 ) -> tuple[pl.DataFrame, Reading]:
-    """Plain numbers and booleans come typed. Other cells stay text, each of which reads in one way only."""
+    """Read a file. Plain numbers and booleans come typed, and other cells as unambiguous text."""
     options, limits = options or ReadOptions(), limits or Limits()
     data = _mapped(source) if isinstance(source, Path) else source
     limits.check_size(len(data), "The file")
@@ -85,11 +85,11 @@ def read_table(
     if options.missing:
         frame = named_frame(frame.columns, [_with_nulls(cells.alias(""), options) for cells in frame])
     told = {"compression": "gzip" if is_packed else None, "missing": options.missing}
-    return settle(frame, options, reading.model_copy(update=told))
+    return resolve_ambiguities(frame, options, reading.model_copy(update=told))
 
 
 def _mapped(path: Path) -> Buffer:
-    """A copy would add a third to the time for a CSV file. A pipe or an empty file cannot be mapped."""
+    """Map the file, unless it is a pipe or empty. A copy would add a third to a CSV file's time."""
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else file.read()
 
@@ -111,7 +111,7 @@ def _read(data: Buffer, options: ReadOptions, limits: Limits) -> tuple[pl.DataFr
 
 
 def _with_nulls(cells: pl.Series, options: ReadOptions) -> pl.Series:
-    """A marker that is a number stands for it in any spelling: -999 is also -999.0."""
+    """Turn the `missing` markers into nulls. A number matches in any form: -999 is also -999.0."""
     markers = [marker.strip() for marker in options.missing]
     numbers = [number for marker in markers if (number := read_number(marker)) is not None]
     if (is_marker := cells.cast(pl.String).str.strip_chars().is_in(markers).fill_null(False)).any():
@@ -124,7 +124,7 @@ def _with_nulls(cells: pl.Series, options: ReadOptions) -> pl.Series:
 
 
 def _unpacked(data: bytes, limits: Limits) -> bytes:
-    """A large file is first only measured, so that one past the limit never fills the memory."""
+    """Unpack gzip. A large file is measured first, so that one past the limit never fills the memory."""
     blocks, size = [], 0
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as packed:
@@ -142,7 +142,7 @@ def _unpacked(data: bytes, limits: Limits) -> bytes:
 
 
 def binary_format(head: bytes) -> Format | None:
-    """None for text."""
+    """Return the format that the first bytes show, or None for text. Raise for one that is not read."""
     for pattern, name, advice in _OTHERS:
         if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf"), re.DOTALL):
             raise Invalid("unsupported_format", f"This file is {name}, which is not read. {advice}")
@@ -150,7 +150,7 @@ def binary_format(head: bytes) -> Format | None:
 
 
 def text_format(text: Buffer) -> Format:
-    """JSON below other text is still JSON, whose reader will name the fault."""
+    """Tell JSON from CSV. JSON below other text counts as JSON, whose reader will name the fault."""
     start = preamble.end() if (preamble := _PREAMBLE.match(text)) else 0
     if _OBJECT.match(text, start):
         return "jsonl" if _WHOLE_LINE.match(text, start) else "json"

@@ -34,14 +34,11 @@ def _lines(data: bytes) -> Iterator[Any]:
 
 
 def _rows_of(document: Any) -> list[Any]:
-    """A list of rows, an object around one such list, or a lone row."""
+    """Find the rows in a list of rows, an object around one such list, or a lone row."""
     if isinstance(document, list):
         return document
-    lists = (
-        [value for value in document.values() if isinstance(value, list)]
-        if isinstance(document, dict)
-        else []
-    )
+    values = document.values() if isinstance(document, dict) else ()
+    lists = [value for value in values if isinstance(value, list)]
     return lists[0] if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]) else [document]
 
 
@@ -51,9 +48,8 @@ def _parsed(text: bytes | str, line: int | None = None) -> Any:
     except ValueError as error:
         place = _PLACE.search(str(error))
         line = line or (int(place[1]) if place else None)
-        cause = _PLACE.sub(r" at column \2", str(error)).replace(
-            "recursion limit exceeded", "nested too deeply"
-        )
+        cause = _PLACE.sub(r" at column \2", str(error))
+        cause = cause.replace("recursion limit exceeded", "nested too deeply")
         advice = "Send a list of flat objects, or one object a line."
         if place and _is_comment(text, int(place[1]), int(place[2])):
             advice = "A comment starts there, and JSON has none. Remove it."

@@ -27,7 +27,7 @@ from service.engine.files.strings import RUN, WORD, load_word, lowest_bit, match
 from service.engine.files.text import Buffer
 from service.engine.jit import Array, in_threads, inlined, kernel, thread_count
 
-# Faults.
+# The faults that splitting can find.
 SOUND, RAGGED, OPEN_QUOTE, AFTER_QUOTE = range(4)
 
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
@@ -48,7 +48,7 @@ class Part(NamedTuple):
 
 
 def split(data: Buffer, start: int, stop: int, delimiter: str, width: int) -> list[Part]:
-    """`data[start:stop]` as rows of `width` fields. After a fault there is one part, which tells of it."""
+    """Split `data[start:stop]` into rows of `width` fields. After a fault, one part reports it."""
 
     def split_part(bounds: tuple[int, int]) -> Part:
         text = np.frombuffer(data, np.uint8)[bounds[0] : bounds[1]]
@@ -66,7 +66,7 @@ def split(data: Buffer, start: int, stop: int, delimiter: str, width: int) -> li
 
 
 def read_columns(parts: list[Part]) -> list[pl.Series]:
-    """A column that may need the file's decimal mark stays text. An empty cell is null."""
+    """Type each column. One that may need the file's decimal mark stays text. An empty cell is null."""
     width, ends = parts[0].starts.shape[1] - 2, np.cumsum([len(part.starts) for part in parts]).tolist()
     values, seen = np.empty((width, ends[-1])), np.zeros((len(parts), width), np.uint8)
 
@@ -77,9 +77,9 @@ def read_columns(parts: list[Part]) -> list[pl.Series]:
         )
 
     in_threads(read_numbers, range(len(parts)))
-    looks = np.bitwise_or.reduce(seen).tolist()
-    dtypes = list(map(_dtype, looks))
-    rest = [at for at in range(width) if dtypes[at] == pl.String or looks[at] & ~_READ_BY_KERNEL]
+    forms = np.bitwise_or.reduce(seen).tolist()
+    dtypes = list(map(_dtype, forms))
+    rest = [at for at in range(width) if dtypes[at] == pl.String or forms[at] & ~_READ_BY_KERNEL]
     chunks = zip(*in_threads(lambda part: _texts(part, np.array(rest, np.intp)), parts), strict=True)
     texts: dict[int, pl.Series] = dict(zip(rest, map(pl.concat, chunks), strict=True))
 
@@ -91,21 +91,19 @@ def read_columns(parts: list[Part]) -> list[pl.Series]:
     return in_threads(column, range(width)) if len(parts) > 1 else list(map(column, range(width)))
 
 
-def _dtype(look: int) -> pl.DataType:
-    if look and not look & ~(WHOLE | LONG):
+def _dtype(form: int) -> pl.DataType:
+    if form and not form & ~(WHOLE | LONG):
         return pl.Int64()
-    if look & POINT and not look & ~(_READ_BY_KERNEL | INEXACT):
+    if form & POINT and not form & ~(_READ_BY_KERNEL | INEXACT):
         return pl.Float64()
     return pl.String()
 
 
 def _texts(part: Part, columns: Array) -> list[pl.Series]:
-    """polars takes Arrow's buffers five times as fast as it divides a text."""
+    """Build text columns from Arrow buffers, which polars takes five times as fast as it splits a text."""
     rows = len(part.starts)
-    content, offsets = (
-        np.empty(len(part.text) + len(columns) * _SPARE, np.uint8),
-        np.empty((len(columns), rows + 1), np.int64),
-    )
+    content = np.empty(len(part.text) + len(columns) * _SPARE, np.uint8)
+    offsets = np.empty((len(columns), rows + 1), np.int64)
     _copy_texts(part.text, part.starts, columns, content, offsets)
     buffers = ([np.packbits(own[1:] > own[:-1], bitorder="little"), own, content] for own in offsets)
     return [pl.Series(nanoarrow.c_array_from_buffers(nanoarrow.large_string(), rows, own)) for own in buffers]
@@ -121,7 +119,7 @@ def _count_line_ends(text: Array) -> int:
 
 @kernel
 def _split(text: Array, delimiter: int, starts: Array) -> tuple[int, int, int, int, int]:
-    """Fill `starts`. Return the rows, the blank lines, and any fault with its row's offset and fields."""
+    """Fill `Part.starts`. Return the rows, the blank lines, and any fault with its offset and fields."""
     width, at, rows, blank_lines = starts.shape[1] - 2, 0, 0, 0
     while at < len(text):
         row, fields = starts[rows], 1
@@ -181,7 +179,7 @@ def _starts_cell(text: Array, start: int, quote: int) -> bool:
 
 @inlined
 def _after_quoted(text: Array, at: int, delimiter: int) -> tuple[int, int]:
-    """From just after an opening quote: where the field stops, and any fault."""
+    """Scan from just after an opening quote. Return where the field stops, and any fault."""
     while at < len(text) and (_byte(text, at) != _QUOTE or _byte(text, at + 1) == _QUOTE):
         at += 1 + (_byte(text, at) == _QUOTE)
     if at >= len(text):
@@ -202,7 +200,7 @@ def _is_blank(text: Array, at: int, stop: int, delimiter: int) -> bool:
 
 @inlined
 def _cell(text: Array, starts: Array, row: int, column: int) -> tuple[int, int, bool]:
-    """A cell's bounds, without the spaces before it or the quotes around it; and whether it had quotes."""
+    """Return a cell's bounds, without leading spaces or its quotes, and whether it had quotes."""
     start = signed(starts[np.uint64(row), np.uint64(column)])
     stop = signed(starts[np.uint64(row), np.uint64(column + 1)]) - 1
     while start < stop and text[np.uint64(start)] == _SPACE:
@@ -221,31 +219,31 @@ def _read_numbers(
     seen: Array,
     words: Array,
     lengths: Array,
-    looks: Array,
+    forms: Array,
 ) -> None:
-    """Fill `values` (width, all rows) from `first_row` on, and `seen` with each column's look.
+    """Fill `values` (width, all rows) from `first_row` on, and `seen` with each column's form.
 
-    A column is given up once it must be text.
+    `words`, `lengths` and `forms` (BLOCK,) are scratch. A column is skipped once it must be text.
     """
     for first in range(0, len(starts), BLOCK):
         rows = starts[first : first + BLOCK]
         for column in range(len(seen)):
             if seen[column] & ~(_READ_BY_KERNEL | LONG | INEXACT):
                 continue
-            block, look = values[column][first_row + first : first_row + first + len(rows)], seen[column]
+            block, form = values[column][first_row + first : first_row + first + len(rows)], seen[column]
             begins, ends = rows[:, column], rows[:, column + 1]
             for row in range(len(rows)):
                 start = signed(begins[row])
                 is_inside = start + WORD <= len(text)
                 words[row] = load_word(text, start) if is_inside else np.uint64(0)
                 lengths[row] = ends[row] - start - 1 if is_inside else WORD + 1
-            short_numbers(words, lengths, block, looks)
+            short_numbers(words, lengths, block, forms)
             for row in range(len(rows)):
-                if looks[row] == TEXT:
+                if forms[row] == TEXT:
                     start, stop, _ = _cell(text, rows, row, column)
-                    block[row], looks[row] = plain_number(text, start, _before_spaces(text, start, stop))
-                look |= looks[row]
-            seen[column] = look
+                    block[row], forms[row] = plain_number(text, start, _before_spaces(text, start, stop))
+                form |= forms[row]
+            seen[column] = form
 
 
 @kernel
@@ -269,7 +267,7 @@ def _copy_texts(text: Array, starts: Array, columns: Array, content: Array, offs
 
 @inlined
 def _copy_cell(text: Array, cell: tuple[int, int, bool], content: Array, end: int) -> int:
-    """Append it at `end`, with a doubled quote as one, and return the new end."""
+    """Append the cell to `content` at `end`, with a doubled quote as one, and return the new end."""
     start, stop, is_quoted = cell
     if stop - start <= _SPARE and start + _SPARE <= len(text) and not is_quoted:
         store_word(content, end, load_word(text, start))

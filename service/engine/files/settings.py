@@ -17,7 +17,7 @@ _SIGNS |= {"space": " ", "soh": "\x01"}
 
 
 class ReadOptions(Options):
-    """Each is worked out from the file when it is left out."""
+    """An option that is left out is detected from the file."""
 
     format: Format | None = None
     encoding: str | None = Field(
@@ -79,7 +79,7 @@ class Limits:
             raise TooLarge("too_large", detail)
 
     def check_shape(self, rows: int, columns: int) -> None:
-        """For formats in which empty or repeated cells take no room until they are read."""
+        """Limit the unpacked size, for formats in which empty or repeated cells take no room in the file."""
         self.check_columns(columns)
         self.check_size(
             rows * columns * 8, f"A table of {rows:,} rows and {columns:,} columns, once unpacked,"

@@ -1,6 +1,7 @@
-"""A column of text as polars holds it: Arrow's views, of 16 bytes a cell.
+"""Text for kernels: intrinsics that read several bytes at once, unchecked, and polars' own string columns.
 
-A view has the text's length in four bytes, and then, if it is short, the text itself, padded with zeros.
+polars holds text as Arrow's views, of 16 bytes a cell. A view has the text's length in four bytes, and then,
+if it is short, the text itself, padded with zeros.
 """
 
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: A
 
 @intrinsic  # type: ignore[untyped-decorator]
 def load_word(_: Any, text: Any, at: Any) -> Any:
-    """Eight bytes, with the first as the lowest."""
+    """Load eight bytes, with the first as the lowest."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments, _WORD), align=1)
@@ -59,7 +60,7 @@ def store_word(_: Any, text: Any, at: Any, word: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def matches(_: Any, text: Any, at: Any, byte: Any) -> Any:
-    """A bit for each of 64 bytes, set where it equals `byte`."""
+    """Return a bit for each of 64 bytes, set where the byte equals `byte`."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         run = builder.load(_address(context, builder, signature, arguments, _RUN), align=1)
@@ -72,7 +73,7 @@ def matches(_: Any, text: Any, at: Any, byte: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def lowest_bit(_: Any, word: Any) -> Any:
-    """Its position, or 64 if no bit is set."""
+    """Return the position of the lowest set bit, or 64 if none is set."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(0))
@@ -87,7 +88,7 @@ class Chunk(NamedTuple):
 
 
 def chunks_of(texts: pl.Series) -> Iterator[tuple[slice, Chunk]]:
-    """Each stretch of rows, without a copy."""
+    """Yield each of the column's Arrow chunks with its rows, without a copy."""
     done = 0
     for array in nanoarrow.c_array_stream(texts) if len(texts) else ():
         validity, views = (np.frombuffer(part, np.uint8) for part in islice(array.view().buffers, 2))
@@ -105,9 +106,10 @@ def length_of(views: Array, view: int) -> int:
 
 
 def short_levels(texts: pl.Series) -> tuple[list[str], Array, Array] | None:
-    """The distinct texts, each cell's position among them or else their number, and the cells of each text.
+    """Factorize into levels, codes (a null's is the number of levels) and each level's count.
 
-    None unless they are few and short, as labels and flags are. For those it is four times as fast as polars.
+    Return None unless the texts are few and short, as labels are. For those it is four times as fast as
+    polars.
     """
     codes, slots = np.empty(len(texts), np.uint8), np.full(1 << _SLOT_BITS, _MOST_LEVELS, np.uint8)
     keys, counts = np.zeros((_MOST_LEVELS, 2), np.uint64), np.zeros(_MOST_LEVELS, np.int64)
@@ -122,7 +124,10 @@ def short_levels(texts: pl.Series) -> tuple[list[str], Array, Array] | None:
 def _encode(
     views: Array, validity: Array, offset: int, codes: Array, slots: Array, keys: Array, counts: Array
 ) -> bool:
-    """`slots` is a hash table of codes, and `keys` has each code's view. Return whether every cell fits."""
+    """Fill `codes` (n_cells,) from a `Chunk`, and return whether every cell fits.
+
+    `slots` is a hash table of codes. `keys` (255, 2) has each code's view, and `counts` (255,) its cells.
+    """
     found = 0
     for count in counts:
         found += count > 0

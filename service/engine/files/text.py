@@ -1,4 +1,4 @@
-"""A text file's bytes as UTF-8."""
+"""Detect a text file's encoding, and convert its bytes to UTF-8."""
 
 import codecs
 from itertools import filterfalse, islice, pairwise
@@ -22,7 +22,7 @@ _SPACED = bytes.maketrans(b'\0\1",;', b"     ")
 
 
 def to_utf8(data: Buffer, encoding: str | None) -> tuple[Buffer, str]:
-    """The text without a byte-order mark, and the name of its encoding."""
+    """Return the text without a byte-order mark, and the name of its encoding."""
     try:
         name = codecs.lookup(encoding or _detect(data)).name.removesuffix("-sig")
         if name != "utf-8" or not _is_utf8(data):
@@ -46,13 +46,13 @@ def to_utf8(data: Buffer, encoding: str | None) -> tuple[Buffer, str]:
 
 
 def line_at(data: Buffer, offset: int) -> int:
-    """The number of the line that holds a byte, from 1."""
+    """Return the number, from 1, of the line that holds a byte."""
     before = data[:offset]
     return before.count(b"\n") + before.count(b"\r") - before.count(b"\r\n") + 1
 
 
 def _detect(data: Buffer) -> str:
-    """chardet is given the words that are not ASCII, since a table's digits would drown them."""
+    """Give chardet only the words that are not ASCII, since a table's digits would drown them."""
     blocks = filterfalse(bytes.isascii, (data[start:stop] for start, stop in pairwise(_cuts(data))))
     words = filterfalse(bytes.isascii, b"".join(islice(blocks, 2)).translate(_SPACED).split())
     sample = b" ".join(dict.fromkeys(words))
@@ -72,7 +72,7 @@ def _detect(data: Buffer) -> str:
 
 
 def _cuts(data: Buffer) -> list[int]:
-    """The bounds of blocks of whole lines, which cut no character."""
+    """Return the bounds of blocks of whole lines, which therefore cut no character in two."""
     cuts = [0]
     while cuts[-1] < len(data):
         cuts.append(data.find(b"\n", cuts[-1] + _BLOCK) + 1 or len(data))

@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Read Parquet and SAS files, whose columns come with names and types."""
 
 import io
 import os
@@ -28,7 +28,7 @@ def read_parquet(data: bytes, limits: Limits) -> pl.DataFrame:
 
 
 def _scan(data: bytes) -> pl.LazyFrame:
-    """Hive's and Spark's INT96 times would be read in nanoseconds, which span only 1677 to 2262."""
+    """Read times in microseconds. Hive's and Spark's INT96 in nanoseconds would span only 1677 to 2262."""
     schema = {
         name: pl.Datetime("us") if dtype == pl.Datetime("ns") else dtype
         for name, dtype in pl.scan_parquet(data).collect_schema().items()
@@ -39,7 +39,7 @@ def _scan(data: bytes) -> pl.LazyFrame:
 
 
 def _within(limits: Limits, source: pl.LazyFrame) -> pl.DataFrame:
-    """The footer gives the shape. The length of text shows only as it is unpacked."""
+    """Read batch by batch within the limits, since the length of text shows only as it is unpacked."""
     rows = source.select(pl.len()).collect().item()
     limits.check_shape(rows, len(source.collect_schema()))
     if not rows:
@@ -55,7 +55,7 @@ def _within(limits: Limits, source: pl.LazyFrame) -> pl.DataFrame:
 
 
 def _too_precise(data: bytes) -> Invalid | None:
-    """polars holds decimals of at most 38 digits, and its error does not say which column has more."""
+    """Name any column of decimals over polars' 38 digits, since polars' own error does not."""
     try:
         schema = pl.scan_parquet(data).collect_schema()
     except _FAULTS:

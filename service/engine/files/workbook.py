@@ -1,4 +1,4 @@
-"""Excel's XLSX and XLS."""
+"""Read Excel's XLSX and XLS. Only an XLSX file's XML tells a sheet's extent, and its uncomputed formulas."""
 
 import io
 import re
@@ -58,9 +58,7 @@ def read_workbook(data: bytes, options: ReadOptions, limits: Limits) -> tuple[pl
         uncomputed = uncomputed_cells(data, sheet) if is_zip and sheet else []
     except calamine.PasswordError:
         raise Invalid("unsupported_format", "This workbook has a password. Save it without one.") from None
-    except (
-        BaseException
-    ) as error:  # A panic of the reader is no `Exception`, and its class has no name to import.
+    except BaseException as error:  # The reader's panic is no `Exception`, and its class cannot be imported.
         if isinstance(error, _FAULTS) or type(error).__name__ == "PanicException":
             raise damaged("XLSX" if is_zip else "XLS", error) from None
         raise
@@ -85,7 +83,7 @@ def read_workbook(data: bytes, options: ReadOptions, limits: Limits) -> tuple[pl
 
 
 def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None, limits: Limits) -> tuple[str, Cells]:
-    """By default the first visible sheet that holds a table, and not only a cover note."""
+    """Load the `wanted` sheet, or else the first visible one that holds a table and not only a note."""
     if wanted is not None:
         if wanted not in book.sheet_names:
             detail = f"The workbook has no sheet {wanted!r}. Set `sheet` to one of {book.sheet_names}."
@@ -93,10 +91,8 @@ def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None, limits: L
         return wanted, _load(book, wanted, limits)
     fallback: tuple[str, Cells] = ("", [])
     for about in book.sheets_metadata:
-        if (about.visible, about.typ) == (
-            calamine.SheetVisibleEnum.Visible,
-            calamine.SheetTypeEnum.WorkSheet,
-        ):
+        is_visible = about.visible == calamine.SheetVisibleEnum.Visible
+        if is_visible and about.typ == calamine.SheetTypeEnum.WorkSheet:
             rows = _load(book, about.name, limits)
             wide = (row for row in rows if len(row) - row.count(None) > 1)
             if next(wide, None) and next(wide, None):
@@ -106,7 +102,7 @@ def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None, limits: L
 
 
 def _load(book: calamine.CalamineWorkbook, name: str, limits: Limits) -> Cells:
-    """From A1 on. An error is null, and cells that are merged down a column all have the value."""
+    """Load a sheet from A1 on. An error is null, and cells merged down a column all have the value."""
     sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     if sheet.end:
         limits.check_shape(sheet.end[0] + 1, sheet.end[1] + 1)
@@ -119,20 +115,23 @@ def _load(book: calamine.CalamineWorkbook, name: str, limits: Limits) -> Cells:
 
 def _texts(rows: Cells) -> list[Row]:
     return [
-        ["" if cell is None else str(_shown(cell)).removesuffix(".0" * (type(cell) is float)) for cell in row]
+        [
+            "" if cell is None else str(_plain_cell(cell)).removesuffix(".0" * (type(cell) is float))
+            for cell in row
+        ]
         for row in rows
     ]
 
 
 def _column(name: str, cells: list[Any]) -> pl.Series:
     if not set(map(type, cells)) <= {float, int, str, bool, type(None)}:
-        cells = list(map(_shown, cells))
+        cells = list(map(_plain_cell, cells))
     column = series_of(name, cells)
     return column.replace("", None) if column.dtype == pl.String else with_whole_type(column)
 
 
-def _shown(cell: Any) -> Any:
-    """A date as its text. A duration or a time of day is a number of days, as it is to Excel."""
+def _plain_cell(cell: Any) -> Any:
+    """Turn a date into text, and a duration or a time of day into a number of days, as Excel has it."""
     if isinstance(cell, time):
         cell = timedelta(hours=cell.hour, minutes=cell.minute, seconds=cell.second)
     if isinstance(cell, timedelta):
@@ -166,7 +165,7 @@ def check_archive(data: bytes, limits: Limits) -> None:
 
 
 def _extent(content: IO[bytes]) -> tuple[int, int]:
-    """At least as far as a sheet's values reach. A cell without a reference follows the one before it."""
+    """Return a bound on a sheet's rows and columns. A cell with no reference follows the one before it."""
     rows, names, bare, row = 0, {b"A"}, 0, 0
     for block in _blocks(content):
         if cells := b" ".join(_FILLED.findall(block)).upper():
@@ -184,7 +183,7 @@ def _extent(content: IO[bytes]) -> tuple[int, int]:
 
 
 def _blocks(content: IO[bytes]) -> Iterator[bytes]:
-    """Whole rows."""
+    """Yield a sheet's XML in blocks of whole rows."""
     pieces: list[bytes] = []
     while block := content.read(1 << 20):
         rows, end, rest = block.rpartition(b"row>")
@@ -196,7 +195,7 @@ def _blocks(content: IO[bytes]) -> Iterator[bytes]:
 
 
 def uncomputed_cells(data: bytes, sheet: str) -> list[tuple[int, str]]:
-    """The row and the reference of each formula that a program wrote and no spreadsheet has computed.
+    """Return the row and the reference of each formula that a program wrote and no spreadsheet computed.
 
     Such a program saves no value; or it saves 0 for every formula, and asks that all be computed on loading.
     """

@@ -1,4 +1,4 @@
-"""A trained model: immutable, and all that fixes an answer."""
+"""A trained model: an immutable object that holds everything on which an answer depends."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -62,7 +62,7 @@ class Model:
         return f"<Model: {self.training.algorithm} for {self.target.name!r}, {self.n_nodes:,} nodes>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy, or a model that is sent to another process, leaves the caches behind."""
+        """Pickle as the model file, so that a copy leaves the caches behind."""
         return Model.from_json, (self.to_json(),)
 
     @property
@@ -87,15 +87,10 @@ class Model:
         return [direction_of(self._profiles, feature, column) for feature, column in enumerate(self.columns)]
 
     def with_fixed_directions(self) -> "Model":
-        """For making other trees from its settings, under which a `reason` must not change its meaning."""
+        """Pin each `reason` to its present direction, so that it means the same for other trees."""
         pairs = zip(self.columns, self._directions, strict=True)
-        return self.revised(
-            columns={
-                own.name: {"direction": way}
-                for own, way in pairs
-                if own.reason and way and not says_otherwise(own, way)
-            }
-        )
+        fixed = {own.name: way for own, way in pairs if own.reason and way and not says_otherwise(own, way)}
+        return self.revised(columns={name: {"direction": way} for name, way in fixed.items()})
 
     @property
     def validation(self) -> ValidationSummary | None:
@@ -142,7 +137,7 @@ class Model:
         return np.array(self.target.classes, object if is_text else None)
 
     def explain(self, record: Mapping[str, Any], **options: Any) -> dict[str, Any]:
-        """What `POST /predict` answers. The keywords are those of `ExplainOptions`."""
+        """Return what `POST /predict` answers. The keywords are those of `ExplainOptions`."""
         (result,) = self.answer([record], parse(ExplainOptions, options) if options else _DEFAULTS)
         if isinstance(result, WhytreeError):
             raise result
@@ -151,7 +146,7 @@ class Model:
     def answer(
         self, records: Iterable[Mapping[str, Any]], options: ExplainOptions, max_steps: int = MAX_STEPS
     ) -> list[dict[str, Any] | WhytreeError]:
-        """What `write` gives, with each answer as a dict."""
+        """Return the results of `write`, with each answer as a dict."""
         results = self.write(records, options, Budget(max_steps))
         return [_read(result.text) if isinstance(result, JsonAnswer) else result for result in results]
 
@@ -162,7 +157,7 @@ class Model:
         budget: Budget,
         name: str | None = None,
     ) -> list[JsonAnswer | WhytreeError]:
-        """Answers as JSON. A bad record's error takes its place. A fault of the whole request is raised."""
+        """Write each answer as JSON, or give a bad record's error. A fault of the whole request raises."""
         return self._writer.write(list(records), options, budget, name)
 
     @cached_property
@@ -201,7 +196,7 @@ class Model:
         policy: Policy | PolicyChange | Mapping[str, Any] | None = None,
         columns: Mapping[str, ColumnTexts | Mapping[str, Any]] | None = None,
     ) -> "Model":
-        """The same trees with changes to the policy, or to some columns' settings. What is left out stays."""
+        """Return the same trees with a changed policy or column settings. What is left out stays."""
         asked = {"policy": policy, "columns": columns or {}}
         revised, options = revise(self.columns, self.target, self.options, asked)
         return replace(self, columns=revised, options=options)

@@ -1,4 +1,4 @@
-"""How a model describes itself: its card, and what a caller must send."""
+"""The model card and its parts: what training found, the stored evaluation, and the inputs."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NotRequired
@@ -21,6 +21,8 @@ MeasuredOn = Literal["validation", "cross_validation", "out_of_bag", "training",
 
 
 class Result(BaseModel):
+    """The base of the stored evaluation and of every report."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
@@ -32,8 +34,11 @@ class ClassFigures(TypedDict):
 
 
 class Figures(TypedDict):
-    """Only the task's own figures are present. One that these rows cannot give is null, and `undefined`
-    says why. All but `rows` are weighted. `confusion` is [actual][predicted], in the order of `classes`."""
+    """Only the task's own metrics are present, and all but `rows` are weighted.
+
+    One that these rows cannot give is null, and `undefined` says why. `confusion` is [actual][predicted], in
+    the order of `classes`.
+    """
 
     rows: int
     auc: NotRequired[float | None]
@@ -53,21 +58,21 @@ class Figures(TypedDict):
 
 
 class Measured(Figures):
-    """`in_sample` figures come from rows that the model learned from, and so flatter it."""
+    """`in_sample` metrics come from rows that the model learned from, and so flatter it."""
 
     measured_on: MeasuredOn
     in_sample: bool
 
 
 class Metrics(Measured):
-    """The most trustworthy figures at hand, with the others beside them."""
+    """The top level has the most trustworthy metrics at hand, and the others are nested in it."""
 
     training: NotRequired[Measured]
     out_of_bag: NotRequired[Measured]
 
 
 class StoredCounts(Result):
-    """Rows that reach each node of a tree. The fields mean what they do in the tree itself."""
+    """The rows that reach each node of a tree. The fields mean what they do in `Tree`."""
 
     samples: list[NonNegativeFloat]
     weight: list[NonNegativeFloat]
@@ -86,25 +91,27 @@ class ScoreHistogram(Result):
 
 
 class Fingerprint(Result):
-    """Enough to know the training rows again, and too little to rebuild one."""
+    """A fingerprint recognises the training rows, but holds too little to rebuild any of them."""
 
     digest: str
     probes: list[int]  # short hashes of a few rows; none where unrelated rows are often alike
 
 
 class StoredEvaluation(Result):
+    """These measurements are stored with the model, because a model outlives its data."""
+
     metrics: Metrics
     fingerprint: Fingerprint
     scores: ScoreHistogram
-    # Of the one tree, or of an ensemble's summary tree, whose own counts are not of real outcomes.
+    # Both count the display tree's nodes. A summary tree's own counts are not of real outcomes.
     validation_nodes: StoredCounts | None = None
     summary_nodes: StoredCounts | None = None
     # Each column's `counts` for the population that weighted rows stand for.
     weighted_counts: list[list[NonNegativeInt]] | None = None
-    out_of_fold: str | None = None  # see `report.out_of_fold`
+    out_of_fold: str | None = None  # from `OutOfFold.packed`
 
     def fits(self, n_nodes: int, n_classes: int, n_bins: list[int]) -> bool:
-        """Whether it can be of a model with such a tree or summary tree, and such columns' histograms."""
+        """Whether its shapes suit a model with so many nodes, classes and bins in each column."""
         nodes, scores = (self.validation_nodes, self.summary_nodes), self.scores
         return (
             all(counts.fits(n_nodes, max(n_classes, 1)) for counts in nodes if counts)
@@ -130,7 +137,7 @@ class RootSplit(CardPart):
 
 
 class PruningStep(CardPart):
-    """The tree that a `ccp_alpha` from this one up to the next step's leaves."""
+    """This tree results from any `ccp_alpha` from this step's up to the next step's."""
 
     ccp_alpha: float
     n_leaves: int
@@ -231,6 +238,7 @@ def summarised_validation(options: TrainOptions, grouping: Grouping, metrics: Me
 
 
 def unused_texts(columns: Sequence[Column], directions: Sequence[Direction | None]) -> list[Notice]:
+    """Warn of each `reason` whose text contradicts its column's direction."""
     return [
         Notice(
             code="reason_contradicted",
@@ -258,7 +266,7 @@ def input_of(column: Column, used: bool, direction: Direction | None) -> Input:
 
 
 def typical_value(column: Column) -> Value | None:
-    """The commonest level, or the median."""
+    """Return the commonest level, or the median."""
     if column.levels:
         return column.levels[np.argmax(column.counts[: len(column.levels)] or 0)]
     if not column.percentiles:

@@ -1,4 +1,4 @@
-"""What a version's callers depend on, and which changes they would notice."""
+"""Backward compatibility: what a version's callers depend on, and which changes would break them."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from service.engine.data.column import Column
 from service.engine.data.notice import listed
 from service.engine.data.target import Target
+from service.engine.explain.policy import Grades
 from service.engine.options import Policy
 
 _MARKS = {".": "point", ",": "comma"}
@@ -18,7 +19,7 @@ class Interface(NamedTuple):
     has_counterfactuals: bool
 
     def breaking_changes(self, older: "Interface") -> list[str]:
-        """What would break the callers of `older`, were this one to answer them."""
+        """List what would break the callers of `older` if this version answered them instead."""
         before = {column.name: column for column in older.columns}
         changes = [
             text for column in self.columns for text in _input_changes(before.get(column.name), column)
@@ -63,7 +64,7 @@ def _policy_changes(older: Policy, newer: Policy | None) -> Iterator[str]:
     for cutoff in ("review", "decline"):
         if getattr(older, cutoff) is not None and getattr(newer, cutoff) is None:
             yield f"Its policy has no `{cutoff}` cut-off."
-    before, after = (sorted(policy.grades, key=policy.grades.__getitem__) for policy in (older, newer))
+    before, after = Grades(older).names, Grades(newer).names
     if before and before != after:
         yield f"Its `grades` are {listed(after) or 'gone'}, and were {listed(before)}."
 

@@ -90,7 +90,7 @@ def write_model(
 
 
 def read_model(content: bytes) -> dict[str, Any]:
-    """The arguments of `write`."""
+    """Parse and validate a model file, and return the fields of its `Model`."""
     file = _parse(content)
     _check_target(file)
     _check_columns(file.columns)
@@ -100,30 +100,23 @@ def read_model(content: bytes) -> dict[str, Any]:
     for tree in trees:
         checks.check(tree, max(n_counted, 1), n_counted)
     predictor = Predictor(trees, file.link, file.base, file.costs)
-    if not predictor.is_ensemble:  # An edit reads them.
+    if not predictor.is_ensemble:  # Editing a tree reads its totals.
         require(not (np.abs(observed(trees[0])) > LARGEST).any(), "a node's totals are beyond its weight")
     summary = file.summary and Summary(from_document(file.summary.tree), file.summary.fidelity)
     if summary:
         require(predictor.is_ensemble, "a single tree has a summary")
         width = 1 if summary.tree.output.shape[1] == 1 else predictor.n_outputs
         checks.check(summary.tree, width, min(summary.tree.counts.shape[1], n_classes))
-    n_nodes, n_bins = (
-        len((summary.tree if summary else trees[0]).nodes),
-        [len(c.counts) for c in file.columns],
-    )
-    require(
-        not file.evidence or file.evidence.fits(n_nodes, n_classes, n_bins), "its figures suit no such tree"
-    )
-    plain = ("columns", "target", "options", "training", "grouping")
-    return {name: getattr(file, name) for name in plain} | {
-        "predictor": predictor,
-        "summary": summary,
-        "evaluation": file.evidence,
-    }
+    if evaluation := file.evidence:
+        n_nodes = len((summary.tree if summary else trees[0]).nodes)
+        n_bins = [len(column.counts) for column in file.columns]
+        require(evaluation.fits(n_nodes, n_classes, n_bins), "its figures suit no such tree")
+    fields = {name: getattr(file, name) for name in ("columns", "target", "options", "training", "grouping")}
+    return fields | {"predictor": predictor, "summary": summary, "evaluation": evaluation}
 
 
 def outline(content: bytes) -> dict[str, Any]:
-    """The file with its trees still as text: all parsed at once, they would take ten times its size."""
+    """Parse the file but for its trees, which all parsed at once would take ten times its size."""
     try:
         parts = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
         return {
@@ -199,14 +192,14 @@ def _check_columns(columns: list[Column]) -> None:
 
 def _is_consistent(column: Column) -> bool:
     seen = [value for value in (column.low, *column.percentiles, column.high) if value is not None]
-    figures = [*seen, *column.edges, *column.special, *(column.range or ())]
+    numbers = [*seen, *column.edges, *column.special, *(column.range or ())]
     is_category = column.type == "categorical"
     n_bins = 2 + (len(column.levels) if is_category else len(column.edges) + len(column.special))
     return (
         all(a <= b for run in (seen, column.edges, column.range or ()) for a, b in pairwise(run))
         and len(set(column.levels)) == len(column.levels)
-        and not (figures if is_category else column.levels)
-        and (column.type != "date" or all(FIRST_DAY <= day <= LAST_DAY for day in figures))
+        and not (numbers if is_category else column.levels)
+        and (column.type != "date" or all(FIRST_DAY <= day <= LAST_DAY for day in numbers))
         and len(column.counts) == n_bins
         and any(column.counts)
         and all(0 <= count < 2**48 for count in column.counts)

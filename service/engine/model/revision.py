@@ -1,4 +1,4 @@
-"""What may change from one version of a model to the next without training again."""
+"""A new version's settings from an earlier one's: by a revision, or by training `based_on` it."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 _FOR_ANY_ALGORITHM = ("class_weight", "costs", "random_state")
-_PRUNING = {"pruning", "ccp_alpha", "confidence"}  # One choice, so a new one replaces all of the old.
+_PRUNING = {"pruning", "ccp_alpha", "confidence"}  # These make one choice, so any of them resets all.
 _MOST_RISE = 0.15  # in the share of rows that an inherited date holds out
 
 
@@ -36,7 +36,7 @@ class Revision(Options):
 def revise(
     columns: Sequence[Column], target: Target, options: TrainOptions, asked: Mapping[str, Any]
 ) -> tuple[list[Column], TrainOptions]:
-    """The options change too, so that a model that is `based_on` this one keeps the revision."""
+    """Apply a revision to the columns, and to the options too, so that `based_on` inherits it."""
     change = asked.get("policy") or None
     revision = parse(Revision, {**asked, "policy": change and merged_policy(options.policy, change)})
     if revision.policy:
@@ -71,6 +71,7 @@ def _check_policy(target: Target, options: TrainOptions) -> None:
 
 
 def resolve(asked: Mapping[str, Any], base: "Model | None") -> tuple[TrainOptions, Inherited]:
+    """Return a training request's options, with those that it inherits from `base`."""
     if base is None:
         return parse(TrainOptions, asked), Inherited()
     options = inherit(asked, base.with_fixed_directions().options)
@@ -83,7 +84,7 @@ def resolve(asked: Mapping[str, Any], base: "Model | None") -> tuple[TrainOption
 
 
 def inherit(asked: Mapping[str, Any], earlier: TrainOptions) -> TrainOptions:
-    """`earlier` supplies what `asked` leaves out, down to a single parameter or setting of a column."""
+    """Fill in what `asked` leaves out from `earlier`, down to one parameter or column setting."""
     old = earlier.model_dump(include=set(TrainOptions.model_fields))
     if asked.get("algorithm", earlier.algorithm) != earlier.algorithm:
         old["params"] = {name: value for name, value in old["params"].items() if name in _FOR_ANY_ALGORITHM}
@@ -113,7 +114,7 @@ def _column(old: dict[str, Any], asked: Any) -> Any:
 
 
 def _most_held_out(base: "Model") -> float | None:
-    """A later file has ever more rows after the same date. They may not come to outnumber the others."""
+    """Cap the share of rows that an inherited date holds out, which grows with each newer table."""
     held = base.validation
     if held is None or held.method != "time":
         return None

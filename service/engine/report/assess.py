@@ -1,4 +1,4 @@
-"""Measure a new model while its training and validation rows are at hand."""
+"""Make a new model's stored evaluation, and use it later to recognise the model's training rows."""
 
 import base64
 import hashlib
@@ -44,16 +44,17 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class OutOfFold(NamedTuple):
+    """A cross-validated model keeps its folds' outputs, so that it can be judged on its own dataset."""
+
     outputs: Array  # for each training row, from the model that did not see it
     folds: Array
 
     def packed(self) -> str | None:
+        """Return the text that the model file stores, or None if there are too many values."""
         columns = np.vstack([self.outputs.T, self.folds]).astype("<f8")
-        return (
-            None
-            if columns.size > _MOST_VALUES
-            else base64.b64encode(zlib.compress(columns.tobytes(), 1)).decode()
-        )
+        if columns.size > _MOST_VALUES:
+            return None
+        return base64.b64encode(zlib.compress(columns.tobytes(), 1)).decode()
 
 
 def stored_out_of_fold(model: Model, n_rows: int) -> OutOfFold | None:
@@ -81,13 +82,16 @@ def assess(
     out_of_bag: Array | None = None,
     fitted: Array | None = None,
 ) -> StoredEvaluation:
-    """The arrays are outputs for the training rows: from cross-validation, from a forest's trees that did not
-    see the row (NaN where there was none), and the model's own, which spare a pass over the rows."""
-    shown, is_single = DisplayTree(model), not model.predictor.is_ensemble
+    """Measure a new model while its training and validation rows are at hand.
+
+    `out_of_fold`, `out_of_bag` (NaN where every tree saw the row) and `fitted` are outputs for the training
+    rows. `fitted` has the model's own, and spares a pass over the rows.
+    """
+    display, is_single = DisplayTree(model), not model.predictor.is_ensemble
     found: _Found = {}
     held = None
     if validation is not None:
-        held = recounted(shown.tree, validation) if is_single or model.summary else None
+        held = recounted(display.tree, validation) if is_single or model.summary else None
         found["validation"] = counted_outcomes(model, validation, held), len(validation)
     if out_of_fold is not None:
         found["cross_validation"] = outcomes_of(model, train, *out_of_fold), len(train)
@@ -104,7 +108,7 @@ def assess(
         fingerprint=fingerprint(train),
         scores=_histogram(typical),
         validation_nodes=counts_of(held) if held else None,
-        summary_nodes=shown.count(train) if model.summary else None,
+        summary_nodes=display.count(train) if model.summary else None,
         weighted_counts=None if train.weight is None else input_counts(model.columns, train),
         out_of_fold=out_of_fold.packed() if out_of_fold else None,
     )
@@ -132,6 +136,7 @@ def _histogram(outcomes: Outcomes) -> ScoreHistogram:
 
 
 def fingerprint(train: Sample) -> Fingerprint:
+    """Hash a sample of the training rows, so that metrics from them never pass for held-out ones."""
     rows = systematic_sample(len(train), _HASHED)
     hashes = _hashes(train.values[rows], train.y[rows])
     digest = hashlib.sha256(np.append(hashes, train.rows[rows]).astype("<i8").tobytes()).hexdigest()
@@ -141,7 +146,7 @@ def fingerprint(train: Sample) -> Fingerprint:
 
 
 def training_split(model: Model, frame: Any) -> tuple[Sample, Sample | None] | None:
-    """The training and the validation rows, if this is the table that the model was trained on."""
+    """Return the training and the validation rows, if this is the table that the model was trained on."""
     try:
         train, validation = split(model.columns, model.target, model.options, model.grouping, frame)
     except Invalid:
@@ -162,7 +167,7 @@ def has_training_rows(model: Model, sample: Sample) -> bool:
 
 
 def _hashes(values: Array, y: Array) -> Array:
-    """32 bits a row, the same on every machine."""
+    """Hash each row to 32 bits, the same on every machine."""
     cells = np.fmin(np.column_stack([values, y]), np.inf) + 0.0  # Nulls and zeros each get one bit pattern.
     bits = cells.view(np.uint64) + np.arange(cells.shape[1], dtype=np.uint64) * _ODD
     for _ in range(2):

@@ -1,4 +1,4 @@
-"""How outcomes change along the risk scale: bands, and the curve that a cut-off is picked from."""
+"""The tables of an evaluation: by risk band, by cut-off, by two models' decisions, and by a column."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
@@ -10,7 +10,7 @@ from pydantic import Field
 from service.engine.data.categories import count_levels
 from service.engine.data.column import Column
 from service.engine.data.frames import Table, take
-from service.engine.data.parsing import distinct_cells, infer_column, parse_distinct, refuse_unparseable
+from service.engine.data.parsing import distinct_cells, infer_column, parse_distinct, refuse_unreadable
 from service.engine.explain.policy import APPROVE, DECISIONS
 from service.engine.jit import Array
 from service.engine.model import Model
@@ -28,7 +28,7 @@ _PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "quarter": "%
 
 
 class Band(Result):
-    """Rows of like risk, the riskiest first. Rows of one risk are never parted, so shares can be uneven."""
+    """A band holds rows of like risk. Rows of one risk are never parted, so shares can be uneven."""
 
     low: float
     high: float
@@ -51,7 +51,8 @@ class Cutoff(Result):
 
 
 def bands(outcomes: Outcomes) -> list[Band]:
-    risks, good, bad = outcomes.ranking
+    """Divide the rows into up to ten bands, the riskiest first."""
+    risks, good, bad = outcomes.by_risk
     edges = quantile_edges(risks, good + bad)
     rows = np.bincount(np.searchsorted(edges, outcomes.score))
     ends = np.append(np.searchsorted(risks, edges, "right"), len(risks))
@@ -75,8 +76,8 @@ def bands(outcomes: Outcomes) -> list[Band]:
 
 
 def cutoffs(outcomes: Outcomes) -> list[Cutoff]:
-    """From approving no row to approving all: at every distinct risk, or evenly spread if there are many."""
-    (risks, others, all_bad), known = outcomes.ranking, outcomes.labelled.ranking
+    """Return the curve from approving no row to all: at each distinct risk, or evenly if there are many."""
+    (risks, others, all_bad), known = outcomes.by_risk, outcomes.labelled.by_risk
     below = np.append(np.searchsorted(known.risks, risks), len(known.risks))
     good, bad = (np.append(0, np.cumsum(side))[below] for side in known[1:])  # approved at each cut-off
     approved = np.append(0, np.cumsum(others + all_bad))
@@ -127,7 +128,7 @@ def verdicts_of(model: Model, outcomes: Outcomes, decisions: Array | None) -> Ve
 
 
 def row_set(outcomes: Outcomes, members: Array) -> RowSet:
-    """`members` marks the rows, or lists them."""
+    """Summarise the rows that `members` marks or lists."""
     weight, actual = outcomes.weight[members], outcomes.actual[members]
     bad, labelled = weight[actual == outcomes.positive].sum(), weight[~np.isnan(actual)].sum()
     bad_rate = None if outcomes.positive is None else ratio(bad, labelled)
@@ -135,6 +136,7 @@ def row_set(outcomes: Outcomes, members: Array) -> RowSet:
 
 
 def swaps(outcomes: Outcomes, ours: Verdicts, theirs: Verdicts) -> list[Swap]:
+    """Return the swap sets: the rows for each pair of the two models' verdicts."""
     pairs = ours.positions * len(theirs.names) + theirs.positions
     order = np.argsort(pairs, kind="stable")
     return [
@@ -150,7 +152,7 @@ def swaps(outcomes: Outcomes, ours: Verdicts, theirs: Verdicts) -> list[Swap]:
 def rows_by_value(
     table: Table, rows: Array, by: str, period: Period | None
 ) -> Iterator[tuple[str | None, Array]]:
-    """Each value in order, then null, with its positions in `rows`. Dates go by month unless told."""
+    """Yield each value in order, then null, with its positions in `rows`. Dates go by month by default."""
     cells = take(table[by], rows)
     if period or infer_column(cells).type == "date":
         days = pl.Series(_values(table, rows, by, "date"), nan_to_null=True).cast(pl.Int32).cast(pl.Date)
@@ -172,7 +174,7 @@ def rows_by_value(
 
 
 def amounts(table: Table, rows: Array, name: str, may_lack: Array) -> Array:
-    """A loan that was never made may have no amount, which counts as 0."""
+    """Read the amounts that weight the rows. An empty one is 0 where `may_lack`, as for a declined loan."""
     values = _values(table, rows, name, "numeric")
     values = np.where(may_lack & np.isnan(values), 0, values)
     if len(bad := np.flatnonzero(~((values >= 0) & (values <= 1e100)))):
@@ -187,5 +189,5 @@ def amounts(table: Table, rows: Array, name: str, may_lack: Array) -> Array:
 def _values(table: Table, rows: Array, name: str, kind: Literal["numeric", "date"]) -> Array:
     cells = take(table[name], rows)
     values = np.asarray(infer_column(cells, kind).values, np.float64)
-    refuse_unparseable(Column(name=name, type=kind), cells, values, rows, declared=True)
+    refuse_unreadable(Column(name=name, type=kind), cells, values, rows, declared=True)
     return values

@@ -1,4 +1,4 @@
-"""The tree that people read: a model's own, or the summary tree that stands for an ensemble."""
+"""The display tree, which people read: a model's own, or the summary tree that stands for an ensemble."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,7 +7,7 @@ import numpy as np
 
 from service.engine.data.sample import Sample
 from service.engine.explain.policy import decision_of
-from service.engine.explain.rules import describe
+from service.engine.explain.rules import clauses_of
 from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
@@ -25,12 +25,12 @@ class DisplayTree:
 
     @property
     def fidelity(self) -> float | None:
-        """Only a summary tree has one."""
+        """Return a summary tree's R² against its ensemble, or None for a model's own tree."""
         return self.model.summary.fidelity if self.model.summary else None
 
     @cached_property
     def tree(self) -> Tree:
-        """With an output for each class, and counts by class."""
+        """Return the tree, with an output and a count for each class even if it is a summary."""
         if not self.model.predictor.is_ensemble:
             return self.model.predictor.trees[0]
         if self.model.summary is None:
@@ -44,7 +44,7 @@ class DisplayTree:
 
     @cached_property
     def training(self) -> StoredCounts | None:
-        """The training rows with their real outcomes."""
+        """Return the training rows' counts by node, with their real outcomes."""
         if not self.model.predictor.is_ensemble:
             return counts_of(self.tree)
         return self.model.evaluation.summary_nodes if self.model.evaluation else None
@@ -65,30 +65,29 @@ class DisplayTree:
         return None if positive is None else float(self.tree.output.item(node, positive))
 
     def decision(self, node: int) -> Decision | None:
-        """For a record that raises no warning."""
+        """Return the node's decision for a record that raises no warning."""
         policy, risk = self.model.options.policy, self.risk(node)
         return None if policy is None or risk is None else decision_of(policy, risk)
 
     def condition(self, node: int) -> str:
-        """What leads to a node from its parent."""
-        return self.step(dict([self.entry(node)] if node else []))
+        """Return the text of the step from a node's parent to it."""
+        return " or ".join(self.clauses(dict([self.entry(node)] if node else [])))
 
     def entry(self, node: int) -> tuple[int, Condition]:
-        """Where no training row was null, the side that nulls would take is not worth a clause."""
+        """Return the step to a node. It leaves out the side that nulls take if no training row was null."""
         feature, condition = entry_condition(self.tree, node)
         is_moot = not self.model.columns[feature].missing_rate and (condition.has_range or condition.accepted)
         return feature, replace(condition, missing=False) if is_moot else condition
 
-    def step(self, conditions: Conditions) -> str:
-        """One feature's condition, which alone needs no brackets."""
-        text = describe(conditions, self.model.columns)
-        is_bracketed = any(
-            own.has_range + bool(own.accepted) + own.missing > 1 for own in conditions.values()
-        )
-        return text[1:-1] if is_bracketed else text
+    def clauses(self, step: Conditions) -> list[str]:
+        """Return the alternatives of a step's one condition. The root's empty step has only `true`."""
+        columns = self.model.columns
+        return [text for at, condition in step.items() for text in clauses_of(condition, columns[at])] or [
+            "true"
+        ]
 
     def nodes(self, max_depth: int | None, most: int) -> list[int]:
-        """Depth first, down to `max_depth`."""
+        """List the nodes depth first, down to `max_depth`. Raise if there are more than `most`."""
         depths = self.tree.depths
         limit = depths.max() if max_depth is None else max_depth
         if (count := np.count_nonzero(depths <= limit)) > most:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -56,20 +56,14 @@ class Drift(Result):
     inputs: list[InputShift] = Field(default=[], description="The highest PSI first.")
 
 
-class _Measure(TypedDict):
-    psi: float
-    verdict: Verdict
-    bins: list[Bin]
-
-
 def drift(model: Model, frame: Any) -> Drift:
-    """The table needs only the inputs. Its weights and excluded labels, if any, count as in training."""
+    """Measure a table, which needs only the inputs. Weights and excluded labels count as in training."""
     table = Table(frame)
     return _drift(model, *_readable(model, table)) if table.height else drift_of_rows(model, np.empty((0, 0)))
 
 
 def drift_of_rows(model: Model, rows: Array) -> Drift:
-    """Of encoded records, such as those of recorded decisions. Infinity marks a value that is unreadable."""
+    """Measure encoded records, such as recorded decisions. Infinity marks an unreadable value."""
     readable = rows[~np.isinf(rows).any(axis=1)]
     sample = Sample(np.asfortranarray(readable), np.zeros(len(readable)), None, np.arange(len(readable)))
     return _drift(model, sample, len(rows) - len(readable))
@@ -105,7 +99,7 @@ def _readable(model: Model, table: Table) -> tuple[Sample, int]:
 
 
 def input_counts(columns: Sequence[Column], sample: Sample) -> list[list[int]]:
-    """Each input's histogram. Weighted rows are drawn in proportion, at even steps through their weight."""
+    """Return each input's histogram. Weighted rows are resampled systematically, in proportion."""
     rows: Any = slice(None)
     if sample.weight is not None:
         below, draws = np.cumsum(sample.weight), min(4 * len(sample), _MOST_DRAWS)
@@ -122,7 +116,7 @@ def score_shares(edges: Array, outcomes: Outcomes) -> Array:
 
 @kernel
 def _add_to_bins(edges: Array, scores: Array, weight: Array, bins: Array) -> None:
-    """With so few edges, counting them beats a search, whose branches cannot be predicted."""
+    """Add `weight` (n,) to `bins` (n_edges + 1,). With so few edges, counting beats a binary search."""
     for i in range(len(scores)):
         passed = 0
         for at in range(len(edges)):
@@ -136,7 +130,7 @@ def _score_shift(model: Model, sample: Sample) -> Shift | None:
     before, classes = model.evaluation.scores, model.target.classes
     labels = list(map(str, classes)) if len(classes) > 2 else _ranges([f"{at:.6g}" for at in before.edges])
     now = score_shares(np.array(before.edges), outcomes_of(model, sample))
-    return Shift(**_measure(labels, np.array(before.shares), now, len(sample)))
+    return _measure(labels, np.array(before.shares), now, len(sample))
 
 
 def _leaf_shift(model: Model, sample: Sample) -> Shift:
@@ -149,7 +143,7 @@ def _leaf_shift(model: Model, sample: Sample) -> Shift:
         return np.append(weight[kept], rest if rest > weight[0] * 1e-9 else 0)
 
     labels = [*(f"node {leaf}" for leaf in kept), "(other)"]
-    return Shift(**_measure(labels, binned(before), binned(count_rows(tree, sample).weight), len(sample)))
+    return _measure(labels, binned(before), binned(count_rows(tree, sample).weight), len(sample))
 
 
 def _input_shift(column: Column, before: list[int], now: list[int], rows: int, used: bool) -> InputShift:
@@ -163,7 +157,7 @@ def _input_shift(column: Column, before: list[int], now: list[int], rows: int, u
         labels = _ranges([str(decode(column, edge)) for edge in column.edges])
         labels += [f"= {decode(column, code)}" for code in column.special]
     return InputShift(
-        **_measure([*labels, "(missing)"], counts[0], counts[1], rows),
+        **dict(_measure([*labels, "(missing)"], counts[0], counts[1], rows)),
         name=column.name,
         used=used,
         training_missing_rate=before[-1] / sum(before),
@@ -183,7 +177,7 @@ def _ranges(edges: list[str]) -> list[str]:
     return [f"<= {edges[0]}", *between, f"> {edges[-1]}"]
 
 
-def _measure(labels: list[str], before: Array, now: Array, rows: int) -> _Measure:
+def _measure(labels: list[str], before: Array, now: Array, rows: int) -> Shift:
     before = before / before.max()  # An imported model's counts may be too large to add up.
     before, now = before / before.sum(), now / now.sum()
     seen = np.flatnonzero(before + now)
@@ -195,11 +189,11 @@ def _measure(labels: list[str], before: Array, now: Array, rows: int) -> _Measur
         np.where(now > 0, now, np.minimum(0.5 / rows, before)),
     )
     psi = float(((now - before) * (np.log(now) - np.log(before))).sum())
-    return _Measure(psi=psi, verdict=_verdict(psi, len(seen) - 1, rows), bins=bins)
+    return Shift(psi=psi, verdict=_verdict(psi, len(seen) - 1, rows), bins=bins)
 
 
 def _verdict(psi: float, freedom: int, rows: int) -> Verdict:
-    """With no real shift, rows x PSI is about chi-squared. The bound is about its 99.9th percentile."""
+    """Grade a PSI. With no real shift, rows x PSI is about chi-squared; the bound is its 99.9% point."""
     if psi < _MODERATE:
         return "stable"
     if rows * psi < freedom + 3.1 * (2 * freedom) ** 0.5 + 5.5:

@@ -1,4 +1,4 @@
-"""Move a cut or drop a split by hand. The tree is then counted, estimated and validated again."""
+"""Move a threshold or prune a node by hand. The tree is then counted, estimated and validated again."""
 
 import math
 from collections.abc import Sequence
@@ -45,12 +45,12 @@ class Edit(Options):
 
 
 def check_edits(model: Model, edits: Sequence[Edit]) -> None:
-    """Raise what can be seen without the training rows."""
+    """Raise the errors that show without the training rows."""
     _applied(model, edits)
 
 
 def edited(model: Model, edits: Sequence[Edit], frame: Any, validation_frame: Any = None) -> Model:
-    """`frame` is the table that the model was trained on; `validation_frame` its `validation.dataset`."""
+    """Apply the edits. `frame` is the training table, and `validation_frame` its `validation.dataset`."""
     model = model.with_fixed_directions()
     tree, pruned, changed = _applied(model, edits)
     train, validation = _rows(model, frame, validation_frame)
@@ -65,18 +65,18 @@ def edited(model: Model, edits: Sequence[Edit], frame: Any, validation_frame: An
         impurities = _variances(tree, train)
     tree = remeasured(tree, impurities, changed, class_weight).collapsed(pruned)
     tree = finally_estimated(tree, model.columns, model.target, params.get("shrinkage") or 0)
-    findings = {
+    changes = {
         "importances": importances([tree], [column.name for column in model.columns], class_weight),
         "warnings": _warnings(model, tree, validation),
-        **dict.fromkeys(["permutation_importances", "tuning", "pruning_path"]),  # They were of another tree.
+        **dict.fromkeys(["permutation_importances", "tuning", "pruning_path"]),  # They describe the old tree.
     }
     predictor = Predictor([tree], costs=model.predictor.costs)
-    revised = replace(model, predictor=predictor, training=model.training.model_copy(update=findings))
+    revised = replace(model, predictor=predictor, training=model.training.model_copy(update=changes))
     return replace(revised, evaluation=assess(revised, train, validation))
 
 
 def _applied(model: Model, edits: Sequence[Edit]) -> tuple[Tree, Array, Array]:
-    """The tree with its new cuts; the nodes to prune; and those whose split or rows a new cut changes."""
+    """Return the tree with its new thresholds, and masks of the nodes to prune and to measure again."""
     if model.predictor.is_ensemble:
         raise _refused(
             "Only a single tree can be edited, and this model is an ensemble. Train it again instead."
@@ -93,13 +93,13 @@ def _applied(model: Model, edits: Sequence[Edit]) -> tuple[Tree, Array, Array]:
             raise _refused(f"Node {edit.node} has two edits. Keep one.")
         (pruned if edit.prune else moved)[edit.node] = True
         if not edit.prune:
-            _move_cut(model, tree, edit)
+            _move_threshold(model, tree, edit)
     if len(lost := np.flatnonzero(moved & _below(tree, pruned))):
         raise _refused(f"Node {lost[0]} is below a node that is pruned, so its new cut would be lost.")
     return tree, pruned, moved | _below(tree, moved)
 
 
-def _move_cut(model: Model, tree: Tree, edit: Edit) -> None:
+def _move_threshold(model: Model, tree: Tree, edit: Edit) -> None:
     feature, _, ranges = cases_of(tree, tree.nodes["first_test"][edit.node])
     column = model.columns[feature]
     if len(ranges) != 2:
@@ -133,7 +133,7 @@ def _rows(model: Model, frame: Any, validation_frame: Any) -> tuple[Sample, Samp
 
 
 def _recounted(tree: Tree, train: Sample) -> Tree:
-    """A blend follows the rows that have a value, so its shares are learned anew, from the root down."""
+    """Count the rows again. Fractional routing follows the rows with a value, so its shares change too."""
     routes = ("missing", "unseen")
     nodes = tree.nodes.copy()
     for depth in np.unique(tree.depths[tree.is_fractional]):
@@ -143,7 +143,7 @@ def _recounted(tree: Tree, train: Sample) -> Tree:
         known = count_rows(replace(tree, nodes=stopping), train).weight
         nodes["weight"][tree.depths > depth] = known[tree.depths > depth]
         if np.isclose(known[tree.is_leaf].sum(), known[0], rtol=1e-13, atol=0):
-            break  # No row blends further down.
+            break  # No row is routed fractionally further down.
     return recounted(replace(tree, nodes=nodes), train)
 
 

@@ -1,4 +1,4 @@
-"""Judge a model on a table whose outcomes are known."""
+"""Evaluate a model on a table whose outcomes are known."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from service.engine.data.encoding import parse_columns, stack
-from service.engine.data.frames import Table, no_such_column
+from service.engine.data.frames import Table, require_columns
 from service.engine.data.holdout import later_rows
 from service.engine.data.preparation import check_readable, labelled, unlabelled
 from service.engine.data.sample import Sample, weights_of
@@ -88,7 +88,7 @@ class Evaluation(Result):
     against: Comparison | None = None
 
 
-_Own: TypeAlias = tuple[Sample, Sample | None]  # the training rows, and any validation rows
+_Split: TypeAlias = tuple[Sample, Sample | None]  # the training rows, and any validation rows
 
 
 class _Judged(NamedTuple):
@@ -101,19 +101,12 @@ class _Judged(NamedTuple):
 def check_evaluation(
     model: Model, options: EvaluateOptions, names: Sequence[str], against: Model | None
 ) -> None:
-    """Raise what the table's column names already show."""
+    """Raise the errors that the table's column names already show."""
+    other = against or model
     needed = [("by", options.by), ("amount", options.amount), (None, model.target.name)]
-    needed += [(None, column.name) for each in (model, against or model) for column in each.columns]
-    present = set(names)
-    for field, name in needed:
-        if name is not None and name not in present:
-            raise no_such_column(
-                name, names, field, () if field else [column.name for column in model.columns]
-            )
-    if against and (against.classes, against.target.positive_class) != (
-        model.classes,
-        model.target.positive_class,
-    ):
+    needed += [(None, column.name) for column in (*model.columns, *other.columns)]
+    require_columns(needed, names, [column.name for column in model.columns])
+    if (other.classes, other.target.positive_class) != (model.classes, model.target.positive_class):
         detail = "`against` has other classes or another positive class, so the two cannot be compared."
         raise Invalid("not_comparable", detail, field="against")
 
@@ -128,9 +121,9 @@ def evaluate(
     table = Table(frame)
     check_evaluation(model, options, table.names, against)
     progress(0.0, "reading")
-    own = training_split(model, frame)
-    sample, on = _subset(model, frame, own, options.subset)
-    others = _unlabelled(model, frame, own, on)
+    split = training_split(model, frame)
+    sample, on = _subset(model, frame, split, options.subset)
+    others = _unlabelled(model, frame, split, on)
     sample = _joined(sample, others)
     if options.amount is not None:
         weight = weights_of(sample) * amounts(table, sample.rows, options.amount, np.isnan(sample.y))
@@ -140,7 +133,7 @@ def evaluate(
         values = stack(parse_columns(against.columns, table), sample.rows)
         is_read = check_readable(against.columns, table, replace(sample, values=values))
         sample, its_sample = _part(sample, is_read), _part(replace(sample, values=values), is_read)
-    ours = _judge(model, sample, own, on)
+    ours = _judge(model, sample, split, on)
     theirs = _judge_other(against, frame, its_sample, on) if against else None
     progress(0.8, "measuring")
     outcomes, is_risk = ours.outcomes, model.target.positive_class is not None
@@ -159,16 +152,16 @@ def evaluate(
     )
 
 
-def _subset(model: Model, frame: Any, own: _Own | None, subset: str | None) -> tuple[Sample, MeasuredOn]:
-    """The labelled rows to judge on."""
-    if own is None:
+def _subset(model: Model, frame: Any, split: _Split | None, subset: str | None) -> tuple[Sample, MeasuredOn]:
+    """Return the labelled rows to evaluate on, and what they are to the model."""
+    if split is None:
         if subset in ("train", "validation"):
             detail = (
                 f"Only the model's own dataset has `{subset}` rows, and this is another. Leave `subset` out."
             )
             raise Invalid("invalid_subset", detail, field="subset")
         return labelled(model.columns, model.target, model.options, frame), "dataset"
-    train, validation = own
+    train, validation = split
     if subset in (None, "validation") and model.evaluation and model.evaluation.out_of_fold:
         return train, "cross_validation"
     if validation is None and subset == "validation":
@@ -183,25 +176,25 @@ def _subset(model: Model, frame: Any, own: _Own | None, subset: str | None) -> t
     return validation, "validation"
 
 
-def _unlabelled(model: Model, frame: Any, own: _Own | None, on: MeasuredOn) -> Sample:
-    """Beside one side of a split, they are those of its period, or else weigh its share of the rows."""
+def _unlabelled(model: Model, frame: Any, split: _Split | None, on: MeasuredOn) -> Sample:
+    """Return the unlabelled rows. For one side of a split, keep its period's, or scale them to its share."""
     found = unlabelled(model.columns, model.target, model.options, frame)
-    if own is None or own[1] is None or on == "all" or not len(found):
+    if split is None or split[1] is None or on == "all" or not len(found):
         return found
     if model.options.holdout.column is not None:
         table = Table(frame)
         is_later = later_rows(table, model.options, np.arange(table.height), may_have_gaps=True)
         return _part(found, is_later[found.rows] == (on == "validation"))
-    share = len(own[1] if on == "validation" else own[0]) / (len(own[0]) + len(own[1]))
+    share = len(split[1] if on == "validation" else split[0]) / (len(split[0]) + len(split[1]))
     return replace(found, weight=weights_of(found) * share)
 
 
 def _joined(first: Sample, second: Sample) -> Sample:
-    """In the table's order."""
+    """Concatenate two samples of one table, in the table's order."""
     if not len(second):
         return first
     order = np.argsort(np.append(first.rows, second.rows))
-    parts = ((own.values, own.y, weights_of(own), own.rows) for own in (first, second))
+    parts = ((split.values, split.y, weights_of(split), split.rows) for split in (first, second))
     return Sample(*(np.concatenate(pair)[order] for pair in zip(*parts, strict=True)))
 
 
@@ -211,15 +204,17 @@ def _part(sample: Sample, marked: Array) -> Sample:
     return Sample(sample.values[marked], sample.y[marked], weights_of(sample)[marked], sample.rows[marked])
 
 
-def _judge(model: Model, sample: Sample, own: _Own | None, on: MeasuredOn) -> _Judged:
+def _judge(model: Model, sample: Sample, split: _Split | None, on: MeasuredOn) -> _Judged:
     policy = model.options.policy
     found = model.explainer.examine(sample.values) if policy else None
     outputs, folds = found.outputs if found else model.predictor.outputs(sample.values), None
     learned = (
-        np.isin(sample.rows, own[0].rows) if own else np.full(len(sample), has_training_rows(model, sample))
+        np.isin(sample.rows, split[0].rows)
+        if split
+        else np.full(len(sample), has_training_rows(model, sample))
     )
-    if own and on == "cross_validation" and (held := stored_out_of_fold(model, len(own[0]))):
-        places, folds = np.searchsorted(own[0].rows, sample.rows[learned]), np.full(len(sample), -1.0)
+    if split and on == "cross_validation" and (held := stored_out_of_fold(model, len(split[0]))):
+        places, folds = np.searchsorted(split[0].rows, sample.rows[learned]), np.full(len(sample), -1.0)
         outputs[learned], folds[learned] = held.outputs[places], held.folds[places]
         learned = np.zeros_like(learned)
     outcomes = outcomes_of(model, sample, outputs, folds)
@@ -229,10 +224,10 @@ def _judge(model: Model, sample: Sample, own: _Own | None, on: MeasuredOn) -> _J
 
 
 def _judge_other(other: Model, frame: Any, sample: Sample, on: MeasuredOn) -> _Judged:
-    """On the same rows, with the same labels and weights. It too is judged out of fold where it can be."""
-    own = training_split(other, frame)
-    has_folds = own and other.evaluation and other.evaluation.out_of_fold
-    return _judge(other, sample, own, "cross_validation" if has_folds and on != "training" else "dataset")
+    """Judge the other model on the same rows, labels and weights, and out of fold where it can be."""
+    split = training_split(other, frame)
+    has_folds = split and other.evaluation and other.evaluation.out_of_fold
+    return _judge(other, sample, split, "cross_validation" if has_folds and on != "training" else "dataset")
 
 
 def _group(value: str | None, members: Array, ours: _Judged, theirs: _Judged | None) -> Group:

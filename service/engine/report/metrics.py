@@ -1,4 +1,4 @@
-"""How good a model's answers are, given the true outcomes. Every figure honours ties and weights."""
+"""Metrics of a model's outputs against the true outcomes. Every metric honours ties and weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ _LEAST_PROBABILITY = np.finfo(np.float64).eps  # keeps the log loss of a sure mi
 _ENOUGH_FOR_EDGES = 50_000
 
 
-class Ranking(NamedTuple):
+class ByRisk(NamedTuple):
     """The weight of good and of bad outcomes at each distinct risk, from the lowest risk up."""
 
     risks: Array
@@ -28,7 +28,7 @@ class Ranking(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """Answers beside the truth. An entry is a row, or with its weight stands for many alike."""
+    """Predictions beside the true labels. An entry is one row, or by its weight stands for many alike."""
 
     outputs: Array  # class probabilities, or one column of values
     predicted: Array  # a class's position, or the value
@@ -56,12 +56,12 @@ class Outcomes:
         return np.asarray(self.actual == self.positive)
 
     @cached_property
-    def ranking(self) -> Ranking:
+    def by_risk(self) -> ByRisk:
         order = np.argsort(self.score)
         risks, weight, is_bad = self.score[order], self.weight[order], self.is_bad[order]
         firsts = np.flatnonzero(np.concatenate([[True], risks[1:] != risks[:-1]]))
         good, bad = (np.add.reduceat(weight * side, firsts) for side in (~is_bad, is_bad))
-        return Ranking(risks[firsts], good, bad)
+        return ByRisk(risks[firsts], good, bad)
 
     @cached_property
     def total_weight(self) -> float:
@@ -72,7 +72,7 @@ class Outcomes:
 
 
 def compute_metrics(outcomes: Outcomes, rows: int | None = None) -> Figures:
-    """`rows` is needed where entries are not rows."""
+    """Compute the task's metrics. Give `rows` if an entry stands for several."""
     found = Figures(rows=len(outcomes.weight) if rows is None else rows)
     if not len(outcomes.weight):
         return found
@@ -81,20 +81,19 @@ def compute_metrics(outcomes: Outcomes, rows: int | None = None) -> Figures:
         return found
     if outcomes.positive is not None:
         _add_ranking(found, outcomes)
-    _add_class_figures(found, outcomes)
+    _add_class_metrics(found, outcomes)
     return found
 
 
 def _add_ranking(found: Figures, outcomes: Outcomes) -> None:
-    """Each fold's model has a scale of its own, so rows are ranked only against those of their fold."""
-    (risks, good, bad), folds = outcomes.ranking, outcomes.folds
+    """Add AUC, KS and Gini. Each fold's model has its own scale, so rows are ranked within their fold."""
+    (risks, good, bad), folds = outcomes.by_risk, outcomes.folds
     parts = [outcomes] if folds is None else [outcomes[folds == fold] for fold in np.unique(folds)]
-    if rankings := [part.ranking for part in parts if part.ranking.good.any() and part.ranking.bad.any()]:
-        pairs = [ranking.good.sum() / good.sum() * ranking.bad.sum() for ranking in rankings]
-        auc = (
-            _auc(rankings[0]) if len(rankings) == 1 else np.average(list(map(_auc, rankings)), weights=pairs)
-        )
-        found.update({"auc": float(auc), "ks": _ks(rankings, pairs), "gini": 2 * float(auc) - 1})
+    if tables := [part.by_risk for part in parts if part.by_risk.good.any() and part.by_risk.bad.any()]:
+        pairs = [table.good.sum() / good.sum() * table.bad.sum() for table in tables]
+        aucs = list(map(_auc, tables))
+        auc = aucs[0] if len(aucs) == 1 else np.average(aucs, weights=pairs)
+        found.update({"auc": float(auc), "ks": _ks(tables, pairs), "gini": 2 * float(auc) - 1})
     else:
         why = f"Every row is {outcomes.classes[int(outcomes.actual[0])]!r}"
         why = "Each fold has one outcome" if good.any() and bad.any() else why
@@ -106,14 +105,14 @@ def _add_ranking(found: Figures, outcomes: Outcomes) -> None:
     found["mean_risk"] = float((risks * (good + bad)).sum() / total)
 
 
-def _auc(ranking: Ranking) -> float:
-    good, bad = ranking.good / ranking.good.sum(), ranking.bad / ranking.bad.sum()
+def _auc(table: ByRisk) -> float:
+    good, bad = table.good / table.good.sum(), table.bad / table.bad.sum()
     return min(float((bad * (np.cumsum(good) - good / 2)).sum()), 1.0)  # A tie counts as half.
 
 
-def _ks(rankings: Sequence[Ranking], weights: Sequence[float]) -> float:
-    """Of the mean ROC curve. The mean of each fold's own largest gap would be too high."""
-    curves = [[np.append(0, np.cumsum(side / side.sum())) for side in ranking[1:]] for ranking in rankings]
+def _ks(tables: Sequence[ByRisk], weights: Sequence[float]) -> float:
+    """Return the KS of the mean ROC curve. The mean of each fold's own KS would be too high."""
+    curves = [[np.append(0, np.cumsum(side / side.sum())) for side in table[1:]] for table in tables]
     if len(curves) == 1:
         return min(float(np.abs(curves[0][0] - curves[0][1]).max()), 1.0)
     # A curve can rise straight up, so it is read on both sides of each corner.
@@ -123,7 +122,7 @@ def _ks(rankings: Sequence[Ranking], weights: Sequence[float]) -> float:
     return round(float(np.abs(at - mean).max()), 10)
 
 
-def _add_class_figures(found: Figures, outcomes: Outcomes) -> None:
+def _add_class_metrics(found: Figures, outcomes: Outcomes) -> None:
     n_classes, actual = len(outcomes.classes), outcomes.actual.astype(np.intp)
     cells = actual * n_classes + outcomes.predicted.astype(np.intp)
     confusion = np.bincount(cells, outcomes.weight, n_classes**2).reshape(n_classes, n_classes)
@@ -162,7 +161,7 @@ def _add_errors(found: Figures, outcomes: Outcomes) -> None:
 
 @kernel
 def _moments(actual: Array, predicted: Array, weight: Array, unit: float) -> tuple[float, float, float]:
-    """The mean error, the mean squared error, and the target's variance."""
+    """Return the mean absolute and squared errors, and the target's variance. The arrays are (n,)."""
     origin = actual[0] / unit  # Measured from here, a constant target has a variance of exactly zero.
     total = offset = error = squared_error = variance = 0.0
     for i in range(len(actual)):
@@ -181,7 +180,7 @@ def ratio(part: float, whole: float) -> float | None:
 
 
 def quantile_edges(scores: Array, weight: Array) -> Array:
-    """Inclusive upper bounds of all but the last of up to ten bins of about equal weight. None is empty."""
+    """Return the inclusive upper bounds between up to ten bins of about equal weight. No bin is empty."""
     step = len(scores) // _ENOUGH_FOR_EDGES + 1
     order = np.argsort(scores[::step]) * step
     below = np.cumsum(weight[order])
@@ -193,7 +192,7 @@ def quantile_edges(scores: Array, weight: Array) -> Array:
 def outcomes_of(
     model: Model, sample: Sample, outputs: Array | None = None, folds: Array | None = None
 ) -> Outcomes:
-    """`outputs` are the model's own on these rows, unless given."""
+    """Pair a sample's labels with `outputs`, which by default are the model's own."""
     outputs = model.predictor.outputs(sample.values) if outputs is None else outputs
     return replace(_outcomes(model, outputs, sample.y, weights_of(sample)), folds=folds)
 
@@ -201,13 +200,9 @@ def outcomes_of(
 def counted_outcomes(
     model: Model, sample: Sample, counted: Tree | None, outputs: Array | None = None
 ) -> Outcomes:
-    """The same, from the leaves alone where the model's tree has `counted` each of these rows in one."""
-    if (
-        counted is None
-        or model.predictor.is_ensemble
-        or not model.target.classes
-        or counted.is_fractional.any()
-    ):
+    """Return the outcomes from the leaves' counts, if `counted` has each row in one leaf, or else by row."""
+    is_one_classifier = model.target.classes and not model.predictor.is_ensemble
+    if counted is None or not is_one_classifier or counted.is_fractional.any():
         return outcomes_of(model, sample, outputs)
     leaves = np.flatnonzero(counted.is_leaf)
     if counted.nodes["samples"][leaves].sum() != len(sample):

@@ -35,7 +35,7 @@ class RulesOptions(Options):
 
 
 class Observed(Result):
-    """What the rows that reach a node were really like. Rates are weighted, and null without rows."""
+    """The real outcomes of the rows that reach a node. Rates are weighted, and null without rows."""
 
     samples: float
     hit_rate: float | None = Field(default=None, description="The share of all rows that reach the node.")
@@ -46,13 +46,15 @@ class Observed(Result):
 
 
 class Rule(Observed):
-    """Its own observed figures are of the training rows."""
+    """A rule's own counts and rates are those of the training rows."""
 
     node: int
     parent: int | None
     depth: int
     is_leaf: bool
     condition: str = Field(description="The step from the parent.")
+    clauses: list[str] = Field(description="The alternatives that `condition` joins with `or`.")
+    takes_missing: bool = Field(description="Whether the last clause is that the value is missing.")
     rule: str
     exact: bool = Field(description="False where surrogates or blends also bring rows with unknown values.")
     feature: str | None = Field(description="What the node splits on.")
@@ -64,6 +66,10 @@ class Rule(Observed):
     flags: list[Flag] = Field(description="How the rule fails to hold up in validation.")
 
 
+_NOT_IN_CSV = {*Observed.model_fields, "validation", "clauses", "takes_missing"}
+_CSV_FIELDS = [name for name in Rule.model_fields if name not in _NOT_IN_CSV]
+
+
 class Rules(Result):
     items: list[Rule] = Field(description="Depth first.")
     classes: list[Label]
@@ -73,12 +79,12 @@ class Rules(Result):
 
 
 def rules(model: Model, options: RulesOptions, frame: Any = None) -> Rules:
-    """A labelled `frame` takes the place of the validation rows."""
-    shown = DisplayTree(model)
-    nodes = shown.nodes(options.max_depth, _MOST_NODES)
-    held, in_sample = _held_out(shown, frame)
-    items = [_rule(shown, path, held) for path in _paths(shown, nodes)]
-    fidelity = shown.fidelity
+    """List the nodes as rules. A labelled `frame` takes the place of the validation rows."""
+    display = DisplayTree(model)
+    nodes = display.nodes(options.max_depth, _MOST_NODES)
+    held, in_sample = _held_out(display, frame)
+    items = [_rule(display, path, held) for path in _paths(display, nodes)]
+    fidelity = display.fidelity
     return Rules(
         items=items,
         classes=model.classes,
@@ -95,58 +101,59 @@ class _Path(NamedTuple):
     texts: dict[int, str]  # of each merged condition, since a step changes only one
 
 
-def _paths(shown: DisplayTree, nodes: list[int]) -> Iterator[_Path]:
-    """`nodes` go depth first from the root."""
+def _paths(display: DisplayTree, nodes: list[int]) -> Iterator[_Path]:
+    """Yield the path to each of `nodes`, which must go depth first from the root."""
     above = [_Path(0, {}, {}, {})]
     yield above[0]
     for node in nodes[1:]:
-        del above[shown.tree.depths[node] :]
-        feature, _ = step = shown.entry(node)
+        del above[display.tree.depths[node] :]
+        feature, _ = step = display.entry(node)
         merged = merge([step], above[-1].merged)
-        text = describe({feature: merged[feature]}, shown.model.columns)
+        text = describe({feature: merged[feature]}, display.model.columns)
         above.append(_Path(node, dict([step]), merged, above[-1].texts | {feature: text}))
         yield above[-1]
 
 
-def _held_out(shown: DisplayTree, frame: Any) -> tuple[StoredCounts | None, bool]:
-    model = shown.model
+def _held_out(display: DisplayTree, frame: Any) -> tuple[StoredCounts | None, bool]:
+    model = display.model
     if frame is None:
         return model.evaluation.validation_nodes if model.evaluation else None, False
     if own := training_split(model, frame):
-        return shown.count(own[1] or own[0]), own[1] is None
+        return display.count(own[1] or own[0]), own[1] is None
     sample = labelled(model.columns, model.target, model.options, frame)
-    return shown.count(sample), has_training_rows(model, sample)
+    return display.count(sample), has_training_rows(model, sample)
 
 
-def _rule(shown: DisplayTree, path: _Path, held: StoredCounts | None) -> Rule:
-    model, tree, node = shown.model, shown.tree, path.node
-    trained = _observed(model, shown.training, node) or Observed(samples=tree.nodes["samples"][node])
+def _rule(display: DisplayTree, path: _Path, held: StoredCounts | None) -> Rule:
+    model, tree, node = display.model, display.tree, path.node
+    trained = _observed(model, display.training, node) or Observed(samples=tree.nodes["samples"][node])
     validated = _observed(model, held, node)
-    feature, threshold = (None, None) if tree.is_leaf[node] else _split(shown, node)
+    feature, threshold = (None, None) if tree.is_leaf[node] else _split(display, node)
+    clauses, is_judged = display.clauses(path.step), trained.hit_rate and trained.samples
     return Rule(
         **vars(trained),
         node=node,
         parent=tree.parents[node] if node else None,
         depth=tree.depths[node],
         is_leaf=tree.is_leaf[node],
-        condition=shown.step(path.step),
+        condition=" or ".join(clauses),
+        clauses=clauses,
+        takes_missing=any(condition.missing for condition in path.step.values()),
         rule=" and ".join(path.texts.values()) or "true",
         exact=not any(condition.partly for condition in path.merged.values()),
         feature=feature,
         threshold=threshold,
-        prediction=shown.prediction(node),
-        risk=shown.risk(node),
-        decision=shown.decision(node),
+        prediction=display.prediction(node),
+        risk=display.risk(node),
+        decision=display.decision(node),
         validation=validated,
-        flags=_flags(shown, node, trained, validated)
-        if validated and trained.hit_rate and trained.samples
-        else [],
+        flags=_flags(display, node, trained, validated) if validated and is_judged else [],
     )
 
 
-def _split(shown: DisplayTree, node: int) -> tuple[str, Label | None]:
-    feature, _, ranges = cases_of(shown.tree, shown.tree.nodes["first_test"][node])
-    column = shown.model.columns[feature]
+def _split(display: DisplayTree, node: int) -> tuple[str, Label | None]:
+    feature, _, ranges = cases_of(display.tree, display.tree.nodes["first_test"][node])
+    column = display.model.columns[feature]
     return column.name, decode(column, ranges["value"].item(0)) if len(ranges) == 2 else None
 
 
@@ -174,10 +181,10 @@ def _rates(model: Model, counts: StoredCounts, node: int) -> dict[str, Any]:
     return fields
 
 
-def _flags(shown: DisplayTree, node: int, trained: Observed, validated: Observed) -> list[Flag]:
+def _flags(display: DisplayTree, node: int, trained: Observed, validated: Observed) -> list[Flag]:
     if validated.samples < _FEW_ROWS:
         return ["few_validation_rows"]
-    before, now, deviation, scale = _compared(shown, node, trained, validated)
+    before, now, deviation, scale = _compared(display, node, trained, validated)
     noise = deviation * math.sqrt(1 / trained.samples + 1 / validated.samples)
     flags: list[Flag] = []
     if abs(now - before) > max(_Z * noise, _LEAST_CHANGE * scale):
@@ -195,27 +202,26 @@ def _flags(shown: DisplayTree, node: int, trained: Observed, validated: Observed
 
 
 def _compared(
-    shown: DisplayTree, node: int, trained: Observed, validated: Observed
+    display: DisplayTree, node: int, trained: Observed, validated: Observed
 ) -> tuple[float, float, float, float]:
-    """The figure in training and in validation, one row's standard deviation, and a change's scale."""
+    """Return the rate or mean in training and in validation, one row's deviation, and a change's scale."""
     if trained.class_shares and validated.class_shares:
-        positive = shown.model.target.positive_index
-        watched = shown.labels[node] if positive is None else positive
+        positive = display.model.target.positive_index
+        watched = display.labels[node] if positive is None else positive
         before, now = trained.class_shares[watched], validated.class_shares[watched]
         pooled = (before * trained.samples + now * validated.samples) / (trained.samples + validated.samples)
         return before, now, math.sqrt(max(pooled * (1 - pooled), 0)), before
     # A small leaf's own variance is too low, so the model's error is a floor.
-    error = shown.model.evaluation.metrics.get("rmse", 0.0) if shown.model.evaluation else 0.0
-    deviation = max(math.sqrt(max(shown.tree.nodes["impurity"][node], 0)), error)
+    error = display.model.evaluation.metrics.get("rmse", 0.0) if display.model.evaluation else 0.0
+    deviation = max(math.sqrt(max(display.tree.nodes["impurity"][node], 0)), error)
     return trained.mean or 0.0, validated.mean or 0.0, deviation, deviation
 
 
 def rules_csv(found: Rules) -> bytes:
-    """A row a rule, without the columns that this kind of model leaves empty."""
+    """Write a row for each rule, without the columns that this kind of model leaves empty."""
     rows = []
     for rule in found.items:
-        row = {name: getattr(rule, name) for name in Rule.model_fields if name not in Observed.model_fields}
-        del row["validation"]
+        row = {name: getattr(rule, name) for name in _CSV_FIELDS}
         row |= {
             "flags": " ".join(rule.flags),
             "threshold": None if rule.threshold is None else str(rule.threshold),

@@ -1,4 +1,4 @@
-"""Answer for every row of a table. A row that cannot be read gets an `error`, and the rest go on."""
+"""Score every row of a table. A row that cannot be read gets an `error`, and the rest go on."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, Literal
@@ -7,19 +7,18 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from service.engine.data.encoding import encode_table
-from service.engine.data.frames import as_frame, no_such_column
+from service.engine.data.encoding import encode_readable
+from service.engine.data.frames import as_frame, require_columns
 from service.engine.explain.explainer import BatchResult
-from service.engine.explain.policy import DECISIONS, grade_bands
+from service.engine.explain.policy import DECISIONS, Grades
 from service.engine.explain.warnings import warnings_of
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Options
 from service.engine.report.spreadsheet import to_csv
-from service.errors import Invalid
 
 _BATCH_CELLS = 1 << 21
-_BATCH_VISITS = 1 << 27  # of a node by a row: a few seconds, so that progress moves
+_BATCH_VISITS = 1 << 27  # rows x nodes: a few seconds' work, so that the progress moves
 
 
 class ScoreOptions(Options):
@@ -28,14 +27,10 @@ class ScoreOptions(Options):
 
 
 def check_scoring(model: Model, options: ScoreOptions, names: Sequence[str]) -> None:
-    """Raise what the table's column names already show."""
-    needed = [*((name, "keep") for name in options.keep), *((column.name, None) for column in model.columns)]
-    present = set(names)
-    for name, field in needed:
-        if name not in present:
-            raise no_such_column(
-                name, names, field, () if field else [column.name for column in model.columns]
-            )
+    """Raise the errors that the table's column names already show."""
+    inputs = [column.name for column in model.columns]
+    require_columns([("keep", name) for name in options.keep], names)
+    require_columns([(None, name) for name in inputs], names, inputs)
 
 
 def score(
@@ -44,7 +39,7 @@ def score(
     options: ScoreOptions,
     progress: Callable[[float, str], None] = lambda fraction, stage: None,
 ) -> Iterator[pl.DataFrame]:
-    """The rows' answers in order, in one batch or more. `polars.concat` makes one frame of them."""
+    """Yield the rows' answers in order, in one batch or more. `polars.concat` makes one frame of them."""
     table = frame if isinstance(frame, pl.DataFrame) else as_frame(frame)
     check_scoring(model, options, table.columns)
     width = len(model.columns) + len(model.classes) + options.max_reasons
@@ -67,7 +62,7 @@ def csv_chunks(batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
 
 
 def _with_kept(answers: pl.DataFrame, batch: pl.DataFrame, keep: list[str]) -> pl.DataFrame:
-    """A kept column that is named like one of the answer's gains `source_`."""
+    """Put the kept columns first. One that is named like a column of the answers gains `source_`."""
     kept, taken = [], {*answers.columns, *keep}
     for name in dict.fromkeys(keep):
         heading = name
@@ -78,11 +73,8 @@ def _with_kept(answers: pl.DataFrame, batch: pl.DataFrame, keep: list[str]) -> p
 
 
 def _answers(model: Model, batch: pl.DataFrame, max_reasons: int) -> pl.DataFrame:
-    errors: dict[int, Invalid] = {}
-    rows = encode_table(model.columns, batch, errors)
-    is_read = np.ones(len(rows), np.bool_)
-    is_read[list(errors)] = False
-    rows = np.ascontiguousarray(rows[is_read] if errors else rows)
+    rows, errors = encode_readable(model.columns, batch)
+    rows = np.ascontiguousarray(rows)
     found = model.explainer.examine(rows, max_reasons)
     columns = _verdicts(model, found)
     if not model.predictor.is_ensemble:
@@ -91,13 +83,12 @@ def _answers(model: Model, batch: pl.DataFrame, max_reasons: int) -> pl.DataFram
     columns |= {f"reason_{place + 1}": _texts(codes, found.reasons[:, place]) for place in range(max_reasons)}
     columns["warnings"] = _warnings(model, rows, found.unfamiliar)
     if errors:
-        places = pl.Series(np.cumsum(is_read) - 1).scatter(list(errors), None)
-        columns = {name: cells.gather(places) for name, cells in columns.items()}
+        answered = np.delete(np.arange(batch.height), list(errors))
+        columns = {name: _sparse(batch.height, answered, cells) for name, cells in columns.items()}
     # An error counts rows from the start of its batch, and here it stands in its row anyway.
     details = [error.detail.replace(f" in row {row + 1}", "", 1) for row, error in errors.items()]
-    return pl.DataFrame(
-        columns | {"error": _sparse(batch.height, list(errors), pl.Series(details, dtype=pl.String))}
-    )
+    columns["error"] = _sparse(batch.height, list(errors), pl.Series(details, dtype=pl.String))
+    return pl.DataFrame(columns)
 
 
 def _verdicts(model: Model, found: BatchResult) -> dict[str, pl.Series]:
@@ -113,13 +104,13 @@ def _verdicts(model: Model, found: BatchResult) -> dict[str, pl.Series]:
     if policy:
         columns["decision"] = _texts(DECISIONS, found.decisions)
     if policy and policy.grades:
-        bounds, grades = grade_bands(policy)
-        columns["grade"] = _texts(grades, np.searchsorted(bounds, risk, "right"))
+        grades = Grades(policy)
+        columns["grade"] = _texts(grades.by_band, grades.bands(risk))
     return columns
 
 
 def _warnings(model: Model, rows: Array, unfamiliar: Array) -> pl.Series:
-    """Such as `unseen_category:channel; out_of_range:income`, written once for rows that are alike."""
+    """Write texts such as `unseen_category:channel; out_of_range:income`, once for rows that are alike."""
     warned = np.flatnonzero(unfamiliar.any(axis=1))
     flags = unfamiliar[warned]
     values, coded = rows[warned], [at for at, column in enumerate(model.columns) if column.unseen_special]
@@ -135,15 +126,15 @@ def _warnings(model: Model, rows: Array, unfamiliar: Array) -> pl.Series:
         )
         for row in warned[firsts]
     ]
-    return _sparse(len(rows), warned.tolist(), _texts(texts, places))
+    return _sparse(len(rows), warned, _texts(texts, places))
 
 
 def _texts(texts: Sequence[str | None], places: Array) -> pl.Series:
     return pl.Series(texts, dtype=pl.String).gather(places)
 
 
-def _sparse(height: int, rows: list[int], cells: pl.Series) -> pl.Series:
-    """Null but in these rows."""
+def _sparse(height: int, rows: Array | list[int], cells: pl.Series) -> pl.Series:
+    """Return a column that has `cells` in these rows, and nulls in the others."""
     places = np.full(height, len(rows))
     places[rows] = np.arange(len(rows))
     return cells.extend_constant(None, 1).gather(places)

@@ -10,7 +10,7 @@ _TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
 def to_csv(frame: pl.DataFrame, header: bool = True) -> bytes:
-    """UTF-8. A cell or heading that would start a formula gains a leading apostrophe."""
+    """Write UTF-8. A cell or heading that would start a formula gains a leading apostrophe."""
     file = io.BytesIO()
     if header:  # Written as a row of cells, since two guarded names may be the same.
         _write(pl.DataFrame([[name] for name in frame.columns], orient="col"), file)
@@ -19,7 +19,7 @@ def to_csv(frame: pl.DataFrame, header: bool = True) -> bytes:
 
 
 def _write(frame: pl.DataFrame, file: io.BytesIO) -> None:
-    # By position, since polars takes a name such as * or ^a$ for a pattern.
+    # Columns are renamed by position, since polars takes a name such as * or ^a$ for a pattern.
     columns = [cells.alias(str(place)) for place, cells in enumerate(frame.get_columns())]
     guarded = [_as_text(cells) if isinstance(cells.dtype, _TEXT) else cells for cells in columns]
     pl.DataFrame(guarded).write_csv(file, include_header=False)

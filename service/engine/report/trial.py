@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from service.engine.data.encoding import RecordEncoder, encode_table
+from service.engine.data.column import Column
+from service.engine.data.encoding import RecordEncoder, encode_readable
 from service.engine.explain.policy import APPROVE, DECISIONS, DECLINE
 from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
@@ -22,6 +23,7 @@ _ERROR = len(DECISIONS)
 _MOST_SHIFT, _LEAST_SWAPPED = 0.1, 0.2
 
 Source = Literal["decisions", "dataset"]
+_Encoder = Callable[[Sequence[Column]], tuple[Array, dict[int, Invalid]]]
 
 
 class Trial(Result):
@@ -33,6 +35,7 @@ class Trial(Result):
     swapped: float = Field(default=0, description="The share that goes from approve to decline, or back.")
 
     def surprises(self) -> list[str]:
+        """Describe the changes that are large enough to hold up a release."""
         found = [
             f"The share of `{name}` goes from {before:.1%} to {self.after[name]:.1%} of {self.detail}."
             for name, before in self.before.items()
@@ -44,31 +47,18 @@ class Trial(Result):
 
 
 def on_records(older: Model, newer: Model, records: Sequence[Mapping[str, Any]], what: str) -> Trial | None:
-    return _compare(
-        older, newer, "decisions", what, lambda model: RecordEncoder(model.columns).encode_all(records)
-    )
+    return _compare(older, newer, "decisions", what, lambda inputs: RecordEncoder(inputs).encode_all(records))
 
 
 def on_table(older: Model, newer: Model, frame: pl.DataFrame, what: str) -> Trial | None:
-    """Of every row, with a label or not."""
+    """Compare on a sample of the table's rows, labelled or not."""
     frame = frame[systematic_sample(frame.height, MOST_ROWS)]
-
-    def encode(model: Model) -> tuple[Array, dict[int, Invalid]]:
-        errors: dict[int, Invalid] = {}
-        return np.delete(encode_table(model.columns, frame, errors), list(errors), axis=0), errors
-
-    return _compare(older, newer, "dataset", what, encode)
+    return _compare(older, newer, "dataset", what, lambda inputs: encode_readable(inputs, frame))
 
 
-def _compare(
-    older: Model,
-    newer: Model,
-    source: Source,
-    what: str,
-    encode: Callable[[Model], tuple[Array, dict[int, Invalid]]],
-) -> Trial | None:
-    """Among the rows that the older version answers, if it answers any."""
-    before, after = (_decisions(model, *encode(model)) for model in (older, newer))
+def _compare(older: Model, newer: Model, source: Source, what: str, encode: _Encoder) -> Trial | None:
+    """Compare decisions on the rows that the older version answers. Return None if it answers none."""
+    before, after = (_decisions(model, *encode(model.columns)) for model in (older, newer))
     before, after = before[before != _ERROR], after[before != _ERROR]
     if not len(before):
         return None
@@ -91,9 +81,9 @@ def _decisions(model: Model, rows: Array, errors: dict[int, Invalid]) -> Array:
     return decisions
 
 
-def indifference(model: Model) -> list[str]:
-    if model.options.policy is None or any(
-        np.ptp(tree.output, axis=0).any() for tree in model.predictor.trees
-    ):
+def constant_risk_warnings(model: Model) -> list[str]:
+    """Warn of a model with a policy whose risk is the same for every record."""
+    varies = any(np.ptp(tree.output, axis=0).any() for tree in model.predictor.trees)
+    if model.options.policy is None or varies:
         return []
     return ["It gives every applicant the same risk, and so the same decision."]

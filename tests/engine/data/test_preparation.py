@@ -332,3 +332,17 @@ def test_public_data_needs_no_declared_types(name):
     frame, keywords = reference.dataset(name)
     columns = prepared(frame, target=keywords["target"], ignore=["fold"]).columns
     assert {column.name for column in columns if column.type == "categorical"} == set(keywords["columns"])
+
+
+@pytest.mark.parametrize(
+    ("values", "task"),
+    [
+        (range(10), "classification"),
+        (range(11), "regression"),
+        ([0.0, 0.5], "regression"),
+        ([0.0, 1e17], "classification"),
+    ],
+)
+def test_a_profile_and_training_infer_the_same_task(values, task):
+    frame, asked = {"x": list(range(110)), "y": (list(values) * 55)[:110]}, options_of(target="y")
+    assert check_options(asked, profile(frame)) == prepare(frame, asked).target.task == task

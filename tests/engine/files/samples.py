@@ -3,16 +3,31 @@
 import io
 from datetime import date, timedelta
 
+import polars as pl
 import xlsxwriter
 import xlwt
 
-from service.engine.data.parsing import typed
+from service.engine.data.column import Column
+from service.engine.data.parsing import infer_column, refuse_unreadable
+from service.engine.files.dtypes import with_standard_dtype
 from service.engine.files.reading import ReadOptions, read_table
 
 
 def read(data, limits=None, **options):
     frame, _ = read_table(data if isinstance(data, bytes) else data.encode(), ReadOptions(**options), limits)
     return {cells.name: typed(cells).to_list() for cells in frame.get_columns()}
+
+
+def typed(cells):
+    """Return a column of text as numbers or dates, if that is what it holds."""
+    name, cells = cells.name, with_standard_dtype(cells)
+    inferred = infer_column(cells)
+    if inferred.values is None or cells.dtype != pl.String:
+        return cells
+    column = Column(name=name, type=inferred.type)
+    refuse_unreadable(column, cells, inferred.values, range(len(cells)), declared=True)
+    values = pl.Series(inferred.values, nan_to_null=True)
+    return values.cast(pl.Int32).cast(pl.Date) if inferred.type == "date" else values
 
 
 def workbook(merged=(), **sheets):

@@ -98,3 +98,12 @@ def test_a_deep_trees_rules_stay_short_and_a_huge_one_needs_a_depth():
     with pytest.raises(TooLarge, match="`max_depth` 49999 or less"):
         rules(huge, ALL)
     assert len(rules(huge, RulesOptions(max_depth=2)).items) == 5
+
+
+def test_a_condition_comes_as_clauses_too_but_not_in_the_csv():
+    found = rules(tree(), ALL)
+    for rule in found.items:
+        assert rule.condition == " or ".join(rule.clauses)
+        assert rule.takes_missing == rule.clauses[-1].endswith(" is missing")
+    assert any(rule.takes_missing and len(rule.clauses) == 2 for rule in found.items)
+    assert {"clauses", "takes_missing"}.isdisjoint(next(csv.reader(io.StringIO(rules_csv(found).decode()))))

@@ -20,7 +20,7 @@ class Branches:
         self.takes = cache(self._takes)
 
     def _takes(self, node: int, route: int) -> Predicate:
-        """That a row at this node takes the route: a child's position, `FRACTIONAL` or `STOP`."""
+        """Return the predicate that a row at this node takes a route: a child, `FRACTIONAL` or `STOP`."""
         tree, meets = self.tree, self._inputs.meets
         tests, missing, unseen = tests_of(tree, node), tree.nodes["missing"][node], tree.nodes["unseen"][node]
         if not tests or (route < 0 and route not in (missing, unseen)):
@@ -39,20 +39,20 @@ class Branches:
         return any_of(ways)
 
     def _tried(self, node: int) -> list[Predicate]:
-        """That each of a node's tests gets its turn; then that none of them decides."""
+        """Return a predicate for reaching each of a node's tests, and a last for none of them deciding."""
         tried: list[Predicate] = [ALWAYS]
         for test in tests_of(self.tree, node):
             tried.append(all_of([tried[-1], self._inputs.meets(*undecided(self.tree, test))]))
         return tried
 
     @cached_property
-    def blends(self) -> Predicate:
-        """That a row has a value which some node would blend on."""
-        blending = np.flatnonzero(self.tree.is_fractional)
-        return any_of(self.takes(node, FRACTIONAL) for node in blending.tolist())
+    def is_fractional(self) -> Predicate:
+        """Return the predicate that a row has a value which some node would route fractionally."""
+        fractional = np.flatnonzero(self.tree.is_fractional)
+        return any_of(self.takes(node, FRACTIONAL) for node in fractional.tolist())
 
     def guards(self, faults: Mapping[int, Predicate]) -> dict[int, Predicate]:
-        """For each node, that it tries a feature with a fault; unless a node above has always tried it."""
+        """Return, by node, the predicate that it tests a faulty feature that no node above always tests."""
         guards, above = {}, {-1: frozenset[int]()}
         for node in np.flatnonzero(~self.tree.is_leaf).tolist():
             known = above[self.tree.parents[node]]
@@ -65,41 +65,42 @@ class Branches:
         return guards
 
     def lines(self, guards: Mapping[int, Predicate] | None = None, nested: bool = False) -> list[Line]:
-        """Leaves out blends. With `guards`, it goes no deeper than they do.
+        """Flatten the tree into choices, without fractional routing, and no deeper than any `guards` go.
 
         A node's last child needs no test, so its own choices can follow its siblings' at the same level.
         With the bushiest child last, a tree of n leaves nests at most log2(n) deep, however deep it is.
         `nested` keeps a shallow tree's own shape instead.
         """
-        levels, lines = self._levels(guards), []
+        nesting, lines = self._nesting(guards), []
         nested = nested and self.tree.depths.max() <= _SHALLOW
-        stack = [Line(0, ALWAYS, 0, levels[0] > 0)]
+        stack = [Line(0, ALWAYS, 0, nesting[0] > 0)]
         while stack:
             level, when, node, opens = line = stack.pop()
             if not (opens and node and when == ALWAYS) or nested:
                 lines.append(line)
                 level += 1
             if opens:
-                stack += reversed(self._choices(node, level, levels, (guards or {}).get(node, NEVER), nested))
+                guard = (guards or {}).get(node, NEVER)
+                stack += reversed(self._choices(node, level, nesting, guard, nested))
         return lines
 
     def _choices(
-        self, node: int, level: int, levels: list[int], guard: Predicate, nested: bool
+        self, node: int, level: int, nesting: list[int], guard: Predicate, nested: bool
     ) -> list[Line]:
         children = children_of(self.tree, node)
-        last = children[-1] if nested else max(reversed(children), key=levels.__getitem__)
+        last = children[-1] if nested else max(reversed(children), key=nesting.__getitem__)
         choices = [Line(level, guard, GUARDED, False), Line(level, self.takes(node, STOP), node, False)]
         for child in children:
             if child != last:
-                choices.append(Line(level, self.takes(node, child - children[0]), child, levels[child] > 0))
+                choices.append(Line(level, self.takes(node, child - children[0]), child, nesting[child] > 0))
         kept = [choice for choice in choices if choice.when != NEVER]
-        return [*kept, Line(level, ALWAYS, last, levels[last] > 0)]
+        return [*kept, Line(level, ALWAYS, last, nesting[last] > 0)]
 
-    def _levels(self, guards: Mapping[int, Predicate] | None) -> list[int]:
-        """How deep each node's choices nest (its Strahler number); 0 where it has none."""
-        levels = [0] * len(self.tree.nodes)
+    def _nesting(self, guards: Mapping[int, Predicate] | None) -> list[int]:
+        """Return how deep each node's choices nest (its Strahler number), or 0 where it has none."""
+        nesting = [0] * len(self.tree.nodes)
         for node in np.flatnonzero(~self.tree.is_leaf)[::-1].tolist():
-            *_, second, first = sorted([0, *(levels[child] for child in children_of(self.tree, node))])
+            *_, second, first = sorted([0, *(nesting[child] for child in children_of(self.tree, node))])
             if first or guards is None or node in guards:
-                levels[node] = max(first, second + 1)
-        return levels
+                nesting[node] = max(first, second + 1)
+        return nesting

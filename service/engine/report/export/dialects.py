@@ -17,7 +17,7 @@ _AROUND = f"\\A[{SPACES}]+|[{SPACES}]+\\z"
 
 @dataclass(frozen=True)
 class Dialect:
-    """In a template, `{0}` is the first argument."""
+    """Most fields are templates for `str.format`, in which `{0}` is the first argument."""
 
     title: str
     quote: str
@@ -45,7 +45,7 @@ def _quoted(text: str) -> str:
 
 
 def _escaped(text: str, also: str) -> str:
-    """Unprintable characters would not survive an editor, or a change of line endings."""
+    """Escape unprintable characters, which would not survive an editor or a change of line endings."""
     is_safe = [(char.isprintable() or char > "\uffff") and char not in also for char in text]
     return "".join(char if safe else f"\\u{ord(char):04x}" for char, safe in zip(text, is_safe, strict=True))
 
@@ -88,7 +88,7 @@ def _sqlite_double(value: float) -> str:
 
 
 def _shortest(rounded: Callable[[int], str]) -> str:
-    """The end of a CASE that reads a 32-bit float as the decimal that it prints as, as `files.floats` does.
+    """End a CASE that reads a 32-bit float as the decimal that it prints as, as `dtypes.widened` does.
 
     `rounded` gives the number with so many digits. Nine always tell one float from another.
     """
@@ -97,7 +97,7 @@ def _shortest(rounded: Callable[[int], str]) -> str:
 
 
 def _java_number(is_nan: str, is_no_float: str) -> str:
-    """Before version 19, Java prints a large float with more digits than it needs."""
+    """Read a number in Spark or Hive. Before version 19, Java prints a large float with excess digits."""
     return (
         f"CASE WHEN {is_nan} THEN NULL WHEN {is_no_float} THEN {_DOUBLE} "
         f"WHEN {{0}} IS NULL OR ABS({_DOUBLE}) < {_WHOLE_FLOATS} THEN CAST(CAST({{0}} AS STRING) AS DOUBLE) "

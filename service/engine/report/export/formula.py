@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from service.engine.explain.policy import cutoffs, grade_bands, reviews_unfamiliar
+from service.engine.explain.policy import Grades, cutoffs, reviews_unfamiliar
 from service.engine.explain.warnings import is_guarded
 from service.engine.model import Model
 from service.engine.report.export.branches import Branches
@@ -29,8 +29,8 @@ from service.engine.tree.packed import shares
 from service.errors import TooLarge
 
 _MOST_TESTS = 500_000
-_DEEPEST_BLEND = 200
-_TERMS = 200  # of one sum. With a blend's depth this stays inside SQLite's expression depth of 1,000.
+_MOST_DEPTH = 200
+_TERMS = 200  # of one sum. With `_MOST_DEPTH` this stays inside SQLite's expression depth of 1,000.
 _LARGEST_EXPONENT = 700.0  # Databases raise an error where `exp` overflows or underflows.
 
 
@@ -44,7 +44,7 @@ class Formula:
         used = sorted({*model.predictor.features.tolist(), *required, *self._guarded})
         self.inputs = Inputs(syntax, model.columns, range(len(model.columns)) if self._needs_all else used)
         self.trees = [Branches(tree, self.inputs) for tree in model.predictor.trees]
-        self.is_plain = not model.predictor.is_ensemble and self.trees[0].blends == NEVER
+        self.is_plain = not model.predictor.is_ensemble and self.trees[0].is_fractional == NEVER
         refused = self.inputs.are_refused()
         self._is_answered = ALWAYS if refused == NEVER else Test(self._flag("refused", refused), "=", 0.0)
 
@@ -58,42 +58,31 @@ class Formula:
         return bool(risk < cutoffs(self._model.options.policy)[0] and not found.unfamiliar[0, :-1].any())
 
     def answered(self, expression: str) -> str:
-        """Null in a row that the model would refuse."""
+        """Wrap an expression so that it is null in a row that the model would refuse."""
         return self._when(self._is_answered, expression, self._syntax.value(None))
 
     def outputs(self) -> list[Name]:
-        """Each class's probability, or the value."""
-        syntax, predictor, value = self._syntax, self._model.predictor, self._syntax.value
-        scores = []
+        """Define each class's probability, or for regression the value."""
+        predictor = self._model.predictor
+        define, call, value = self._syntax.define, self._syntax.call, self._syntax.value
+        one, scores = value(1.0), []
         for index, base in enumerate(predictor.base.tolist()):
             score = self._score(index)
             if predictor.link == "mean":
-                score = syntax.call("/", score, value(float(len(self.trees))))
-            scores.append(
-                syntax.define("score", self.answered(syntax.call("+", value(base), score) if base else score))
-            )
+                score = call("/", score, value(float(len(self.trees))))
+            scores.append(define("score", self.answered(call("+", value(base), score) if base else score)))
         if predictor.link == "logit":
-            odds = self._exp(syntax.call("-", value(0.0), value(scores[0])))
-            second = syntax.define(
-                "probability", syntax.call("/", value(1.0), syntax.call("+", value(1.0), odds))
-            )
-            return [syntax.define("probability", syntax.call("-", value(1.0), value(second))), second]
+            odds = self._exp(call("-", value(0.0), value(scores[0])))
+            second = define("probability", call("/", one, call("+", one, odds)))
+            return [define("probability", call("-", one, value(second))), second]
         if predictor.link == "softmax":
-            top = value(syntax.define("top", syntax.call("max", *map(value, scores))))
-            parts = [
-                value(syntax.define("odds", self._exp(syntax.call("-", value(score), top))))
-                for score in scores
-            ]
-            whole = value(syntax.define("odds", syntax.call("+", *parts)))
-            return [
-                syntax.define("probability", self.answered(syntax.call("/", part, whole))) for part in parts
-            ]
+            top = value(define("top", call("max", *map(value, scores))))
+            parts = [value(define("odds", self._exp(call("-", value(score), top)))) for score in scores]
+            whole = value(define("odds", call("+", *parts)))
+            return [define("probability", self.answered(call("/", part, whole))) for part in parts]
         if len(scores) == 1:
             return scores
-        return [
-            syntax.define("probability", self._when(Test(score, ">", 1.0), value(1.0), value(score)))
-            for score in scores
-        ]
+        return [define("probability", self._when(Test(own, ">", 1.0), one, value(own))) for own in scores]
 
     def _exp(self, exponent: str) -> str:
         syntax, name = self._syntax, self._syntax.define("exponent", exponent)
@@ -110,7 +99,7 @@ class Formula:
         outputs = [branches.tree.output[:, 0 if is_softmax else index].tolist() for branches in trees]
         pairs = list(zip(trees, outputs, strict=True))
         direct = self._sum("sum", [syntax.tree(self._lines[branches], output) for branches, output in pairs])
-        if self._blends == NEVER:
+        if self._fractional == NEVER:
             return direct
         terms = [
             syntax.call("*", weight, syntax.value(output[node]))
@@ -118,30 +107,30 @@ class Formula:
             for node, weight in self._ends[branches]
             if output[node]
         ]
-        return self._when(self._blends, self._sum("blend", terms, self._blends), direct)
+        return self._when(self._fractional, self._sum("blend", terms, self._fractional), direct)
 
     @cached_property
     def _lines(self) -> dict[Branches, list[Line]]:
         return {branches: branches.lines() for branches in self.trees}
 
     @cached_property
-    def _blends(self) -> Predicate:
-        blending = any_of(branches.blends for branches in self.trees)
-        return NEVER if blending == NEVER else Test(self._flag("blends", blending), "=", 1.0)
+    def _fractional(self) -> Predicate:
+        fractional = any_of(branches.is_fractional for branches in self.trees)
+        return NEVER if fractional == NEVER else Test(self._flag("blends", fractional), "=", 1.0)
 
     @cached_property
     def _ends(self) -> dict[Branches, list[tuple[int, str]]]:
         return {branches: list(self._weighted_ends(branches)) for branches in self.trees}
 
     def _weighted_ends(self, branches: Branches) -> Iterator[tuple[int, str]]:
-        """The nodes where a row can end, breadth first, each with the share of the row that does."""
+        """Yield the nodes where a row can end, breadth first, each with the share of the row that does."""
         syntax, parts = self._syntax, shares(branches.tree).tolist()
         zero, one = syntax.value(0.0), syntax.value(1.0)
         for node, weight in (queue := [(0, one)]):
             if branches.tree.is_leaf[node]:
                 yield node, weight
             elif (stops := branches.takes(node, STOP)) != NEVER:
-                yield node, syntax.call("*", weight, syntax.choose([(stops, one)], zero))
+                yield node, syntax.call("*", weight, self._indicator(stops))
             for route, child in enumerate(children_of(branches.tree, node)):
                 ways = [
                     (branches.takes(node, route), one),
@@ -151,7 +140,7 @@ class Formula:
                 queue.append((child, syntax.reuse(syntax.call("*", weight, share) if node else share)))
 
     def _sum(self, label: str, terms: Sequence[str], only: Predicate = ALWAYS) -> str:
-        """A long sum goes on from its named first part."""
+        """Add the terms in order. A long sum is defined in parts, each of which starts from the last."""
         syntax, carried = self._syntax, list[str]()
         for start in range(0, len(terms), _TERMS):
             part = syntax.call("+", *carried, *terms[start : start + _TERMS])
@@ -161,30 +150,25 @@ class Formula:
         return syntax.value(0.0)
 
     def prediction(self, outputs: Sequence[Name]) -> str:
-        """The first class that no later one beats."""
+        """Return the value, or the first class that no later one beats on probability or on expected cost."""
         syntax, costs, classes = self._syntax, self._model.predictor.costs, self._model.classes
         if not classes:
             return syntax.value(outputs[0])
         if costs is not None:
-            terms = [
-                [
-                    syntax.call("*", syntax.value(p), syntax.value(c))
-                    for p, c in zip(outputs, column, strict=True)
-                ]
-                for column in costs.T.tolist()
-            ]
-            outputs = [syntax.define("cost", syntax.call("+", *each)) for each in terms]
-        choices = [
-            (
-                all_of(Test(own, ">=" if costs is None else "<=", other) for other in outputs[at + 1 :]),
-                syntax.value(classes[at]),
-            )
-            for at, own in enumerate(outputs[:-1])
-        ]
+            outputs = [self._expected_cost(outputs, column) for column in costs.T.tolist()]
+        choices = []
+        for at, own in enumerate(outputs[:-1]):
+            wins = all_of(Test(own, ">=" if costs is None else "<=", other) for other in outputs[at + 1 :])
+            choices.append((wins, syntax.value(classes[at])))
         return self.answered(syntax.choose(choices, syntax.value(classes[-1])))
 
+    def _expected_cost(self, probabilities: Sequence[Name], costs: Sequence[float]) -> Name:
+        syntax, pairs = self._syntax, zip(probabilities, costs, strict=True)
+        terms = [syntax.call("*", syntax.value(share), syntax.value(cost)) for share, cost in pairs]
+        return syntax.define("cost", syntax.call("+", *terms))
+
     def verdicts(self, risk: Name) -> dict[str, str]:
-        """The `decision` and the `grade`, where the model has them."""
+        """Return expressions for the `decision` and the `grade`, where the model has them."""
         syntax, policy = self._syntax, self._model.options.policy
         if policy is None:
             return {}
@@ -194,54 +178,49 @@ class Formula:
         choices = [(declines, syntax.value("decline")), (reviews, syntax.value("review"))]
         verdicts = {"decision": self.answered(syntax.choose(choices, syntax.value("approve")))}
         if policy.grades:
-            bounds, (_, *grades) = grade_bands(policy)
-            choices = [
-                (Test(risk, ">=", bound), syntax.value(grade))
-                for bound, grade in zip(bounds, grades, strict=True)
-            ]
+            grades = Grades(policy)
+            pairs = zip(grades.bounds.tolist(), grades.names, strict=True)
+            choices = [(Test(risk, ">=", bound), syntax.value(grade)) for bound, grade in pairs]
             verdicts["grade"] = syntax.choose(choices[::-1], syntax.value(None))
         return verdicts
 
     def _is_unfamiliar(self) -> Predicate:
-        """That the row raises a warning: on its paths, off them, or for having only nulls."""
+        """Return the predicate that a row raises a warning: on its paths, off them, or for being all null."""
         if not reviews_unfamiliar(self._model.options.policy):
             return NEVER
         syntax, names = self._syntax, self.inputs.names
         all_null = all_of(Test(name, "is null") for name in names.values()) if self._needs_all else NEVER
         anywhere = any_of([all_null, *map(self.inputs.is_warned_anywhere, self._guarded)])
-        faults = {
-            feature: self.inputs.is_unfamiliar(feature) for feature in self._model.predictor.features.tolist()
-        }
-        terms = [
-            term for branches in self.trees for term in self._meetings(branches, branches.guards(faults))
-        ]
+        faults = {at: self.inputs.is_unfamiliar(at) for at in self._model.predictor.features.tolist()}
+        terms = [term for tree in self.trees for term in self._guard_terms(tree, tree.guards(faults))]
         if not terms:
             return anywhere
         has_any = Test(self._flag("odd", any_of(faults.values())), "=", 1.0)
         met = self._when(has_any, self._sum("unfamiliar", terms, has_any), syntax.value(0.0))
         return any_of([Test(syntax.define("unfamiliar", met), ">", 0.0), anywhere])
 
-    def _meetings(self, branches: Branches, guards: dict[int, Predicate]) -> Iterator[str]:
-        """Terms of which one is above zero if the row sets off a guard."""
+    def _guard_terms(self, branches: Branches, guards: dict[int, Predicate]) -> Iterator[str]:
+        """Yield terms of which one is above zero if the row reaches a node and sets off its guard."""
         syntax, tree = self._syntax, branches.tree
-        if branches.blends == NEVER:
-            yield from (
-                [syntax.tree(branches.lines(guards), [0.0] * len(tree.nodes) + [1.0])] if guards else []
-            )
+        if branches.is_fractional == NEVER:
+            if guards:
+                yield syntax.tree(branches.lines(guards), [0.0] * len(tree.nodes) + [1.0])
             return
         parts = shares(tree)
         for node, guard in guards.items():
             path = [guard]
             while node:
                 parent = int(tree.parents[node])
-                blended = branches.takes(parent, FRACTIONAL) if parts[node] else NEVER
-                path.append(any_of([branches.takes(parent, node - children_of(tree, parent)[0]), blended]))
+                fractional = branches.takes(parent, FRACTIONAL) if parts[node] else NEVER
+                path.append(any_of([branches.takes(parent, node - children_of(tree, parent)[0]), fractional]))
                 node = parent
-            yield syntax.choose([(all_of(path), syntax.value(1.0))], syntax.value(0.0))
+            yield self._indicator(all_of(path))
 
     def _flag(self, label: str, predicate: Predicate) -> Name:
-        syntax = self._syntax
-        return syntax.define(label, syntax.choose([(predicate, syntax.value(1.0))], syntax.value(0.0)))
+        return self._syntax.define(label, self._indicator(predicate))
+
+    def _indicator(self, predicate: Predicate) -> str:
+        return self._syntax.choose([(predicate, self._syntax.value(1.0))], self._syntax.value(0.0))
 
     def _when(self, predicate: Predicate, then: str, otherwise: str) -> str:
         return then if predicate == ALWAYS else self._syntax.choose([(predicate, then)], otherwise)
@@ -249,15 +228,15 @@ class Formula:
 
 def _check_size(model: Model) -> None:
     trees = model.predictor.trees
-    blending = [tree for tree in trees if tree.is_fractional.any()]
-    if (depth := max((tree.depths.max() for tree in blending), default=0)) > _DEEPEST_BLEND:
+    fractional = [tree for tree in trees if tree.is_fractional.any()]
+    if (depth := max((tree.depths.max() for tree in fractional), default=0)) > _MOST_DEPTH:
         detail = (
             f"This tree blends its branches for a missing value, and is {depth:,} deep. Databases and PMML "
-            f"engines cannot nest a blend past {_DEEPEST_BLEND}. Train with a `max_depth`, or export `json`."
+            f"engines cannot nest a blend past {_MOST_DEPTH}. Train with a `max_depth`, or export `json`."
         )
         raise not_exportable(detail)
-    width = trees[0].output.shape[1] if blending or model.predictor.is_ensemble else 1
-    tests = width * (model.n_nodes + sum(int(tree.depths[tree.is_leaf].sum()) for tree in blending))
+    width = trees[0].output.shape[1] if fractional or model.predictor.is_ensemble else 1
+    tests = width * (model.n_nodes + sum(int(tree.depths[tree.is_leaf].sum()) for tree in fractional))
     if tests > _MOST_TESTS:
         detail = (
             f"This model would need {tests:,} tests in one statement, and the limit is {_MOST_TESTS:,}. "

@@ -1,4 +1,8 @@
-"""A model's inputs, read by another language as `data.values.parse` reads them, and tests of them."""
+"""A model's inputs in SQL or PMML, read as `data.parsing.parse` reads them, and predicates on them.
+
+The levels' forms and each character's folding come from `data.categories`. Only the steps that a query must
+take on a cell's text are repeated here.
+"""
 
 import math
 import unicodedata
@@ -53,7 +57,7 @@ class Inputs:
         return tuple(key_at(column, code) if column.type == "categorical" else code for code in sorted(codes))
 
     def is_unfamiliar(self, feature: int) -> Predicate:
-        """That a test of the input raises a warning, as `explain.warnings` has it."""
+        """Return the predicate that a test of the input raises a warning, as in `explain.warnings`."""
         name, column = self.names[feature], self._columns[feature]
         is_null = Test(name, "is null") if is_rarely_null(column) else NEVER
         if column.type == "categorical":
@@ -61,7 +65,7 @@ class Inputs:
         return any_of([self._is_outside(feature), is_null])
 
     def is_warned_anywhere(self, feature: int) -> Predicate:
-        """That it raises one even if no test reads it."""
+        """Return the predicate that the input raises a warning even if no test reads it."""
         column = self._columns[feature]
         is_outside = self._is_outside(feature) if column.range else NEVER
         return any_of([is_outside, among(self.names[feature], column.unseen_special)])
@@ -74,7 +78,7 @@ class Inputs:
         return all_of([any_of(outside), *not_special])
 
     def are_refused(self) -> Predicate:
-        """The rows that the model would not answer."""
+        """Return the predicate that the model would refuse to answer the row."""
         faults: list[Predicate] = []
         for feature, name in self.names.items():
             faults += [Test(name, "is null")] if self._columns[feature].required else []
@@ -95,7 +99,7 @@ def unseen_key(column: Column) -> str:
 
 
 def read_level(syntax: Syntax, column: Column) -> Name:
-    """Defines the level's key: null if it is missing, and `unseen_key` if it is new."""
+    """Define the level's key, which is null if it is missing, and `unseen_key` if it is new."""
     text, null = syntax.text(column), syntax.value(None)
     alike = {form: key_at(column, code) for form, code in column.codes_by_normalized_key.items()}
     known = alike | {form: key_at(column, code) for form, code in column.codes.items()}
@@ -115,7 +119,7 @@ def read_level(syntax: Syntax, column: Column) -> Name:
         choices += _matches(syntax, text, alike | known)
     else:
         choices += _matches(syntax, lowered, literal)
-        choices += _matches(syntax, _likeness(syntax, column.name, text, alike), _with_sigmas(alike))
+        choices += _matches(syntax, _normalized_key(syntax, column.name, text, alike), _with_sigmas(alike))
     choices.append((among(lowered, markers), null))
     return syntax.define(column.name, syntax.choose(choices, syntax.value(unseen_key(column))), is_text=True)
 
@@ -128,7 +132,7 @@ def _is_literal(column: Column, form: str) -> bool:
 
 
 def _matches(syntax: Syntax, text: Name, keys: dict[str, str]) -> list[tuple[Predicate, str]]:
-    """`keys` has the key that each form of the text stands for."""
+    """Return choices that map the text to a key. `keys` has the key that each form stands for."""
     forms: defaultdict[str | Name, list[str]] = defaultdict(list)
     for form, key in keys.items():
         forms[text if form == key else key].append(form)
@@ -141,8 +145,8 @@ def _plain_number(syntax: Syntax, label: str, text: Name) -> Name:
     return syntax.define(label, syntax.without_zeros(narrowed), is_text=True)
 
 
-def _likeness(syntax: Syntax, label: str, text: Name, forms: Collection[str]) -> Name:
-    """Databases are trusted to lower only ASCII. Other characters that could be in a form are replaced."""
+def _normalized_key(syntax: Syntax, label: str, text: Name, forms: Collection[str]) -> Name:
+    """Define the text's normalised key. Databases are trusted to lower only ASCII, so the rest is mapped."""
     letters = set(FULL_STOPS).union(*forms)
     folds = {char: plain for char, plain in _folds().items() if plain[0] in letters}
     if letters & {"σ", "ς"}:
@@ -158,7 +162,7 @@ def _likeness(syntax: Syntax, label: str, text: Name, forms: Collection[str]) ->
 
 @cache
 def _folds() -> dict[str, str]:
-    """What `likeness` makes of each character that it changes, the ASCII capitals aside."""
+    """Return what `normalized_key` makes of each character that it changes, but for ASCII capitals."""
     chars = [char for char in map(chr, range(1, 0x30000)) if not "A" <= char <= "Z"]
     # Between NULs, no character is trimmed or joined to its neighbour.
     folded = zip(chars, normalized_key("\0".join(chars), case_sensitive=False).split("\0"), strict=True)
@@ -166,7 +170,7 @@ def _folds() -> dict[str, str]:
 
 
 def _with_sigmas(keys: dict[str, str]) -> dict[str, str]:
-    """The lower case of Σ depends on its neighbours, so it is kept apart, and its spellings are listed."""
+    """List each form with every placing of Σ, whose lower case depends on its neighbours."""
     spelled: dict[str, str] = {}
     for form, key in keys.items():
         if form.count("σ") + form.count("ς") > _MOST_SIGMAS:

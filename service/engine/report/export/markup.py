@@ -1,4 +1,4 @@
-"""XML, in which users' text stays text."""
+"""Write XML, escaping users' text."""
 
 import re
 from xml.sax.saxutils import escape, quoteattr
@@ -12,18 +12,18 @@ _BREAKS = re.compile("[<>&\\]\n\U00010000-\U0010ffff]")
 
 
 def element(tag: str, /, *content: str, **attributes: Label) -> str:
-    """`content` is markup already."""
+    """Write an element. `content` must be markup already."""
     opening = f"<{tag}{attributes_of(attributes)}"
     return f"{opening}>{''.join(content)}</{tag}>" if content else f"{opening}/>"
 
 
 def block(tag: str, /, *content: str, **attributes: Label) -> str:
-    """An element with each part on a line of its own."""
+    """Write an element with each part on a line of its own."""
     return element(tag, *(f"\n{part}" for part in content), "\n", **attributes)
 
 
 def attributes_of(attributes: dict[str, Label]) -> str:
-    """An underscore in a name stands for a hyphen."""
+    """Write the attributes. An underscore in a name stands for a hyphen."""
     return "".join([_attribute(name, value) for name, value in attributes.items()])
 
 
@@ -37,7 +37,7 @@ def text_of(value: Label) -> str:
 
 
 def unbroken_text_of(value: Label) -> str:
-    """As CDATA wherever a parser would deliver it in pieces, since pypmml keeps only the last."""
+    """Write text as CDATA if a parser would deliver it in pieces, since pypmml keeps only the last."""
     text = _spelled(value)
     fits_cdata = "]]>" not in text and "\r" not in text
     return f"<![CDATA[{text}]]>" if fits_cdata and _BREAKS.search(text) else text_of(text)

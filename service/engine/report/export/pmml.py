@@ -6,14 +6,13 @@ from service.engine.model import Model
 from service.engine.options import Label
 from service.engine.report.export.formula import Formula
 from service.engine.report.export.markup import block, element
-from service.engine.report.export.options import ExportOptions
 from service.engine.report.export.pmml_syntax import PmmlSyntax, type_of, typed
 from service.engine.report.export.syntax import Line, Name
 
 _TYPES = {"numeric": "double", "date": "string", "categorical": "string"}
 
 
-def to_pmml(model: Model, _: ExportOptions) -> str:
+def to_pmml(model: Model) -> str:
     return _Document(model).write()
 
 
@@ -63,15 +62,14 @@ class _Document:
                 for label, share in zip(model.classes, output, strict=False)
             )
             is_stop = not (line.opens or tree.is_leaf[line.node])
-            return {"id": f"{line.node}{'-stop' * is_stop}", "score": score, "recordCount": samples}, "".join(
-                shares
-            )
+            name = f"{line.node}{'-stop' * is_stop}"
+            return {"id": name, "score": score, "recordCount": samples}, "".join(shares)
 
         nodes = self._syntax.nodes(branches.lines(nested=True), describe)
         return self._answering("TreeModel", self._outputs(None), [nodes])
 
     def _regression_model(self) -> str:
-        """It only hands on what the formula has computed."""
+        """Write a RegressionModel that only passes on what the formula has computed."""
         outputs, classes = self._formula.outputs(), self._model.classes
         categories: list[dict[str, Label]] = [{"targetCategory": label} for label in classes] or [{}]
         tables = [
@@ -86,34 +84,26 @@ class _Document:
         return self._answering("RegressionModel", self._outputs(outputs), tables)
 
     def _outputs(self, computed: Sequence[Name] | None) -> list[str]:
-        """Those of a tree, unless they have been `computed`."""
+        """Write the output fields, from the `computed` values or else from the TreeModel's own results."""
         syntax, formula, positive = self._syntax, self._formula, self._model.target.positive_index
-
-        def field(name: Name, kind: str, expression: str | None, **own: Label) -> str:
-            if expression is None:
-                return element("OutputField", name=name.text, **typed(kind), **own)
-            return element(
-                "OutputField", expression, name=name.text, **typed(kind), feature="transformedValue"
-            )
 
         fields, classes = [], self._model.classes
         if computed:
             prediction = formula.prediction(computed)
         else:
             own = syntax.fresh(f"predicted_{self._model.target.name}")
-            fields.append(field(own, self._label_type, None, feature="predictedValue"))
+            fields.append(_output_field(own, self._label_type, None, feature="predictedValue"))
             prediction = formula.answered(syntax.value(own))
-        fields.append(field(syntax.fresh("prediction"), self._label_type, prediction))
+        fields.append(_output_field(syntax.fresh("prediction"), self._label_type, prediction))
         names = [syntax.fresh(f"probability_{label}") for label in classes]
         for at, (name, label) in enumerate(zip(names, classes, strict=True)):
             value = syntax.value(computed[at]) if computed else None
-            fields.append(field(name, "double", value, feature="probability", value=label))
+            fields.append(_output_field(name, "double", value, feature="probability", value=label))
         if positive is not None:
             risk = syntax.fresh("risk")
-            fields.append(field(risk, "double", formula.answered(syntax.value(names[positive]))))
-            fields += [
-                field(syntax.fresh(name), "string", said) for name, said in formula.verdicts(risk).items()
-            ]
+            fields.append(_output_field(risk, "double", formula.answered(syntax.value(names[positive]))))
+            for label, expression in formula.verdicts(risk).items():
+                fields.append(_output_field(syntax.fresh(label), "string", expression))
         return fields
 
     def _answering(self, tag: str, outputs: list[str], body: list[str]) -> str:
@@ -124,19 +114,19 @@ class _Document:
     def _chain(self, answering: str) -> str:
         models, schema = [], self._schema(False)
         for name, nodes in self._syntax.trees.items():
-            output = element(
-                "OutputField",
-                name=name.text,
-                **typed("double"),
-                feature="predictedValue",
-                isFinalResult=False,
-            )
-            models.append(
-                block("TreeModel", schema, element("Output", output), nodes, functionName="regression")
-            )
+            output = _output_field(name, "double", None, feature="predictedValue", isFinalResult=False)
+            parts = schema, element("Output", output), nodes
+            models.append(block("TreeModel", *parts, functionName="regression"))
         segments = (
             block("Segment", element("True"), model, id=at)
             for at, model in enumerate([*models, answering], 1)
         )
         chain = block("Segmentation", *segments, multipleModelMethod="modelChain")
         return block("MiningModel", self._schema(True), chain, functionName=self._function)
+
+
+def _output_field(name: Name, kind: str, expression: str | None, **own: Label) -> str:
+    """Write an output that `expression` computes, or else one that the attributes in `own` describe."""
+    if expression is None:
+        return element("OutputField", name=name.text, **typed(kind), **own)
+    return element("OutputField", expression, name=name.text, **typed(kind), feature="transformedValue")

@@ -24,7 +24,6 @@ _SPACE = "[" + "".join(f"\\u{ord(char):04x}" for char in SPACES) + "]*"
 _ISO_DATE = r"\A[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([T ].*)?\z"
 _NO_DATE = "0000-01-01"
 _MOST_NESTED = 50
-_FUNCTIONS = {"+": "sum", "-": "-", "*": "*", "/": "/", "exp": "exp", "max": "max"}
 _OPERATORS = {
     "<": "lessThan",
     "<=": "lessOrEqual",
@@ -39,7 +38,7 @@ _OPERATORS = {
 
 
 class PmmlSyntax(Syntax):
-    """A tree becomes a segment with one output. What is defined after the first may read them."""
+    """A tree becomes a segment with one output, which fields defined after the first tree may read."""
 
     def __init__(self, taken: Iterable[str]) -> None:
         self._taken = set(taken)
@@ -49,7 +48,7 @@ class PmmlSyntax(Syntax):
         self.predicate = cache(self._predicate)
 
     def fresh(self, label: str) -> Name:
-        """Inputs, derived fields and outputs all share one set of names."""
+        """Return an unused name. Inputs, derived fields and outputs all share one namespace."""
         while label in self._taken:
             label = f"model_{label}"
         self._taken.add(label)
@@ -75,7 +74,7 @@ class PmmlSyntax(Syntax):
     def call(self, function: str, *arguments: str) -> str:
         if function in ("+", "max") and len(arguments) == 1:
             return arguments[0]
-        return _apply("+" if function == "+" and len(arguments) == 2 else _FUNCTIONS[function], *arguments)
+        return _apply("sum" if function == "+" and len(arguments) != 2 else function, *arguments)
 
     def choose(self, choices: Sequence[tuple[Predicate, str]], otherwise: str) -> str:
         for when, then in reversed(choices):
@@ -84,7 +83,7 @@ class PmmlSyntax(Syntax):
         return otherwise
 
     def _holds(self, predicate: Predicate) -> str:
-        """Never missing, since evaluators differ on `or` of a missing value."""
+        """Write a predicate that is never missing, since evaluators differ on `or` of a missing value."""
         if not isinstance(predicate, Test):
             parts = map(self._holds, predicate.parts)
             return _apply(predicate.by, *parts) if predicate.parts else self.value(predicate == ALWAYS)
@@ -99,7 +98,7 @@ class PmmlSyntax(Syntax):
         return self.value(name)
 
     def nodes(self, lines: Sequence[Line], describe: Callable[[Line], tuple[dict[str, Label], str]]) -> str:
-        """`describe` gives a node's attributes, and what follows its predicate."""
+        """Write a tree's nodes. `describe` gives a node's attributes, and what follows its predicate."""
         written = []
         for line, next_level in zip(lines, [*(line.level for line in lines[1:]), 0], strict=True):
             attributes, content = describe(line)
@@ -111,11 +110,7 @@ class PmmlSyntax(Syntax):
 
     def _predicate(self, predicate: Predicate) -> str:
         if not isinstance(predicate, Test):
-            if not predicate.parts:
-                return element("True" if predicate == ALWAYS else "False")
-            return element(
-                "CompoundPredicate", *map(self.predicate, predicate.parts), booleanOperator=predicate.by
-            )
+            return _compound(predicate.by, [self.predicate(part) for part in predicate.parts])
         field, operator, operand = predicate.subject.text, _OPERATORS[predicate.operator], predicate.operand
         if isinstance(operand, Name):
             raise TypeError("A node's predicate compares with constants only.")
@@ -131,17 +126,13 @@ class PmmlSyntax(Syntax):
         ]
         if not is_in:
             parts.append(element("SimplePredicate", field=field, operator="isNotMissing"))
-        return (
-            element("CompoundPredicate", *parts, booleanOperator="or" if is_in else "and")
-            if len(parts) > 1
-            else parts[0]
-        )
+        return _compound("or" if is_in else "and", parts)
 
     def number(self, column: Column) -> Name:
         return self._days(column) if column.type == "date" else Name(column.name)
 
     def _days(self, column: Column) -> Name:
-        """From ISO text by arithmetic, since pypmml takes every value of a date field for missing."""
+        """Compute days from ISO text by arithmetic, since pypmml reads every date field as missing."""
         text, value, call = self.text(column), self.value, self.call
         is_iso = _apply("if", _apply("matches", value(text), value(_ISO_DATE)), value(text), value(_NO_DATE))
         iso = self.define(
@@ -167,10 +158,8 @@ class PmmlSyntax(Syntax):
             value(-719_469.0),
         )
         infinity = element("Constant", "INF", dataType="double")
-        return self.define(
-            column.name,
-            self.choose([(Test(text, "is null"), value(None)), (Test(iso, "=", _NO_DATE), infinity)], days),
-        )
+        exceptions = [(Test(text, "is null"), value(None)), (Test(iso, "=", _NO_DATE), infinity)]
+        return self.define(column.name, self.choose(exceptions, days))
 
     def is_infinite(self, number: Name) -> Predicate:
         return any_of([Test(number, "<", -sys.float_info.max), Test(number, ">", sys.float_info.max)])
@@ -192,9 +181,8 @@ class PmmlSyntax(Syntax):
         return expression
 
     def replace(self, text: str, old: str, new: str) -> str:
-        return self._replace(
-            text, "()" + _escaped(old), f"$1{new}"
-        )  # pypmml reads an empty constant as missing.
+        # The empty group keeps the replacement from being empty, which pypmml would read as missing.
+        return self._replace(text, "()" + _escaped(old), f"$1{new}")
 
     def lower(self, text: str) -> str:
         return _apply("lowercase", text)
@@ -209,8 +197,14 @@ class PmmlSyntax(Syntax):
         return _apply("replace", text, self.value(pattern), self.value(replacement))
 
 
+def _compound(operator: str, parts: list[str]) -> str:
+    if not parts:
+        return element("True" if operator == "and" else "False")
+    return element("CompoundPredicate", *parts, booleanOperator=operator) if len(parts) > 1 else parts[0]
+
+
 def _escaped(text: str) -> str:
-    """For a regular expression."""
+    """Escape text for a regular expression."""
     return "".join(f"\\x{{{ord(char):x}}}" for char in text)
 
 

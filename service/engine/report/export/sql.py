@@ -1,4 +1,4 @@
-"""Expressions in SQL. Each defined value is a column, added in the first step that has all it needs."""
+"""A model as one SELECT. Each defined value is a column, added in the first step that has all it needs."""
 
 import math
 import re
@@ -11,7 +11,6 @@ from service.engine.model import Model
 from service.engine.options import Label
 from service.engine.report.export.dialects import DIALECTS, Dialect
 from service.engine.report.export.formula import Formula
-from service.engine.report.export.options import ExportOptions
 from service.engine.report.export.syntax import (
     ALWAYS,
     NEVER,
@@ -26,22 +25,23 @@ from service.engine.report.export.syntax import (
 SOURCE = "t"
 
 _DEFINED = re.compile(r"wt(\d{1,9})_")
+_ANSWER_COLUMNS = 4  # prediction, risk, decision and grade
 _LONG = 10_000  # characters of an expression
-_GROUP = 50  # of terms that are joined, which counts toward a database's limit of depth or of arguments
+_BATCH = 50  # of terms that are joined, which counts toward a database's limit of depth or of arguments
 
 
 class SqlSyntax(Syntax):
     def __init__(self, dialect: Dialect) -> None:
-        self._dialect = dialect
+        self.dialect = dialect
         self._step_of: dict[int, int] = {}
         self.steps: defaultdict[int, list[str]] = defaultdict(list)
         self.holds = cache(self._holds)
         self._string, self._double = cache(dialect.string), cache(dialect.double)
 
     def quoted(self, name: str) -> str:
-        quote = self._dialect.quote
-        if "\0" in name or not name or ("${" in name and not self._dialect.nests_with):
-            raise not_exportable(f"{self._dialect.title} cannot have the name {name!r}. Rename it.")
+        quote = self.dialect.quote
+        if "\0" in name or not name or ("${" in name and not self.dialect.nests_with):
+            raise not_exportable(f"{self.dialect.title} cannot have the name {name!r}. Rename it.")
         return quote + name.replace(quote, quote * 2) + quote
 
     def define(self, label: str, expression: str, is_text: bool = False) -> Name:
@@ -52,7 +52,7 @@ class SqlSyntax(Syntax):
         self._step_of[number] = step
         name = Name(f"wt{number}_" + re.sub(r"[\W\U00010000-\U0010ffff]", "", label)[:16])
         if len(expression) > _LONG:
-            expression = self._dialect.long.format(expression)
+            expression = self.dialect.long.format(expression)
         self.steps[step].append(f"{expression} AS {self.value(name)}")
         return name
 
@@ -67,7 +67,7 @@ class SqlSyntax(Syntax):
                 raise not_exportable(f"SQL text cannot hold the NUL character in {value!r}.")
             return self._string(value)
         if isinstance(value, float):
-            return self._double(value) if math.isfinite(value) else "-" * (value < 0) + self._dialect.infinity
+            return self._double(value) if math.isfinite(value) else "-" * (value < 0) + self.dialect.infinity
         return "NULL" if value is None else str(value).upper()
 
     def call(self, function: str, *arguments: str) -> str:
@@ -76,9 +76,9 @@ class SqlSyntax(Syntax):
         if len(arguments) == 1:
             return arguments[0]
         if function == "max":
-            if len(arguments) > _GROUP:
-                return self.call("max", *(self.call("max", *group) for group in _groups(arguments)))
-            return f"{self._dialect.greatest}({', '.join(arguments)})"
+            if len(arguments) > _BATCH:
+                return self.call("max", *(self.call("max", *batch) for batch in _batches(arguments)))
+            return f"{self.dialect.greatest}({', '.join(arguments)})"
         # Only a product's first factor is ever a product, so it needs no brackets, which would pile up.
         joined = f"\n    {function} " if function == "+" and len(arguments) > 2 else f" {function} "
         return joined.join(arguments) if function == "*" else f"({joined.join(arguments)})"
@@ -90,10 +90,10 @@ class SqlSyntax(Syntax):
     def tree(self, lines: Sequence[Line], answers: Sequence[Label]) -> str:
         if not lines[0].opens:
             return self.value(answers[lines[0].node])
-        if (deepest := max(line.level for line in lines)) > self._dialect.most_levels:
+        if (deepest := max(line.level for line in lines)) > self.dialect.most_levels:
             raise not_exportable(
-                f"This tree is so large that its CASE nests {deepest} deep, and {self._dialect.title} can be "
-                f"relied on for {self._dialect.most_levels}. Train a smaller tree, or use another `dialect`."
+                f"This tree is so large that its CASE nests {deepest} deep, and {self.dialect.title} can be "
+                f"relied on for {self.dialect.most_levels}. Train a smaller tree, or use another `dialect`."
             )
         written, is_first = ["CASE"], True
         for level, when, node, opens in lines[1:]:
@@ -119,28 +119,28 @@ class SqlSyntax(Syntax):
             for part in predicate.parts
         ]
         join = f" {predicate.by.upper()} ".join
-        while len(parts) > _GROUP:
-            parts = [f"({join(group)})" for group in _groups(parts)]
+        while len(parts) > _BATCH:
+            parts = [f"({join(batch)})" for batch in _batches(parts)]
         return join(parts)
 
     def _compared(self, value: float | str | Name) -> str:
-        """A whole number needs no type beside a double."""
+        """Write a comparison's operand. A whole number needs no type beside a double."""
         is_whole = isinstance(value, float) and value % 1 == 0 and abs(value) < 2**31
         return self.value(int(value) if is_whole and isinstance(value, float) else value)
 
     def number(self, column: Column) -> Name:
-        template = self._dialect.days if column.type == "date" else self._dialect.number
+        template = self.dialect.days if column.type == "date" else self.dialect.number
         return self.define(column.name, template.format(f"{SOURCE}.{self.quoted(column.name)}"))
 
     def is_infinite(self, number: Name) -> Predicate:
-        return Test(number, "in", (-math.inf, math.inf)) if self._dialect.infinity else NEVER
+        return Test(number, "in", (-math.inf, math.inf)) if self.dialect.infinity else NEVER
 
     def text(self, column: Column) -> Name:
-        trimmed = self._dialect.text.format(f"{SOURCE}.{self.quoted(column.name)}")
+        trimmed = self.dialect.text.format(f"{SOURCE}.{self.quoted(column.name)}")
         return self.define(column.name, f"NULLIF({trimmed}, '')")
 
     def translate(self, text: Name, characters: dict[str, str]) -> str:
-        expression, template = self.value(text), self._dialect.translate
+        expression, template = self.value(text), self.dialect.translate
         if template:
             return template.format(
                 expression, *(self.value("".join(side)) for side in (characters, characters.values()))
@@ -150,7 +150,7 @@ class SqlSyntax(Syntax):
         return expression
 
     def replace(self, text: str, old: str, new: str) -> str:
-        if text.startswith("REPLACE(" * _GROUP):
+        if text.startswith("REPLACE(" * _BATCH):
             text = self.value(self.define("text", text))
         return f"REPLACE({text}, {self.value(old)}, {self.value(new)})"
 
@@ -158,7 +158,7 @@ class SqlSyntax(Syntax):
         return f"LOWER({text})"
 
     def without_end(self, text: str, characters: str) -> str:
-        return self._dialect.without_end.format(text, characters)
+        return self.dialect.without_end.format(text, characters)
 
     def without_zeros(self, text: Name) -> str:
         name = self.value(text)
@@ -166,32 +166,31 @@ class SqlSyntax(Syntax):
         return f"CASE WHEN {name} LIKE '%.%0' AND {name} NOT LIKE '%.%.%' THEN {shortened} ELSE {name} END"
 
 
-def _groups(parts: Sequence[str]) -> list[Sequence[str]]:
-    return [parts[start : start + _GROUP] for start in range(0, len(parts), _GROUP)]
+def _batches(parts: Sequence[str]) -> list[Sequence[str]]:
+    return [parts[start : start + _BATCH] for start in range(0, len(parts), _BATCH)]
 
 
-def to_sql(model: Model, options: ExportOptions) -> str:
-    dialect = DIALECTS[options.dialect or "sqlite"]
-    syntax = SqlSyntax(dialect)
+def to_sql(model: Model, dialect: str | None, table: str | None, keep: list[str] | None) -> str:
+    syntax = SqlSyntax(DIALECTS[dialect or "sqlite"])
     formula = Formula(model, syntax)
-    nulls = {"risk": dialect.double_type, "decision": dialect.text_type}
+    nulls = {"risk": syntax.dialect.double_type, "decision": syntax.dialect.text_type}
     answers = {"prediction": ""} | {name: f"CAST(NULL AS {kind})" for name, kind in nulls.items()}
     answers |= _answers(model, formula, syntax)
-    _check_columns(model, [model.columns[feature].name for feature in formula.inputs.names], syntax, dialect)
+    _check_columns(model, [model.columns[feature].name for feature in formula.inputs.names], syntax)
 
     # New columns come first, since SQLite takes the first of two with one name, as in a table scored before.
-    source = ".".join(map(syntax.quoted, (options.table or "records").split(".")))
+    source = ".".join(map(syntax.quoted, (table or "records").split(".")))
     steps = []
     for number, columns in sorted(syntax.steps.items()):
         select = _select([*columns, f"{SOURCE}.*"], source)
-        steps.append(f"wt_step{number} AS (\n  {select} {dialect.fence}".rstrip() + "\n)")
+        steps.append(f"wt_step{number} AS (\n  {select} {syntax.dialect.fence}".rstrip() + "\n)")
         source = f"wt_step{number}"
-    kept = [f"{SOURCE}.{syntax.quoted(name)}" for name in options.keep] if options.keep else [f"{SOURCE}.*"]
+    kept = [f"{SOURCE}.{syntax.quoted(name)}" for name in keep] if keep else [f"{SOURCE}.*"]
     columns = [f"{answer} AS {name}" for name, answer in answers.items()] + kept
     if not steps:
         return _select(columns, source) + "\n"
     preamble = "WITH " + ",\n".join(steps) + "\n"
-    if dialect.nests_with:
+    if syntax.dialect.nests_with:
         return _select(columns, f"(\n{preamble}SELECT * FROM {source}\n)") + "\n"
     return preamble + _select(columns, source) + "\n"
 
@@ -213,32 +212,24 @@ def _answers(model: Model, formula: Formula, syntax: SqlSyntax) -> dict[str, str
 
 
 def _plain_answers(model: Model, formula: Formula, syntax: SqlSyntax) -> tuple[str, Name | None]:
-    """Each leaf's own prediction and risk, as a person would write them."""
-    lines, output, positive = (
-        formula.trees[0].lines(),
-        formula.trees[0].tree.output,
-        model.target.positive_index,
-    )
-    classes = model.classes
+    """Write the prediction and the risk each as one CASE over the leaves, as a person would."""
+    lines, output = formula.trees[0].lines(), formula.trees[0].tree.output
+    classes, positive = model.classes, model.target.positive_index
+
+    def define(label: str, answers: Sequence[Label]) -> Name:
+        return syntax.define(label, formula.answered(syntax.tree(lines, answers)))
+
     labels = [classes[at] for at in model.predictor.labels(output)] if classes else output[:, 0].tolist()
-    prediction = syntax.value(syntax.define("prediction", formula.answered(syntax.tree(lines, labels))))
-    if positive is None:
-        return prediction, None
-    return prediction, syntax.define(
-        "risk", formula.answered(syntax.tree(lines, output[:, positive].tolist()))
-    )
+    prediction = syntax.value(define("prediction", labels))
+    return prediction, None if positive is None else define("risk", output[:, positive].tolist())
 
 
-def _check_columns(model: Model, read: list[str], syntax: SqlSyntax, dialect: Dialect) -> None:
-    seen: dict[str | bytes, str] = {}
+def _check_columns(model: Model, read: list[str], syntax: SqlSyntax) -> None:
+    dialect, seen = syntax.dialect, dict[str | bytes, str]()
     for name in read:
         if (other := seen.setdefault(dialect.same_name(name), name)) != name:
             raise not_exportable(f"{dialect.title} takes `{other}` and `{name}` for one column. Rename one.")
-    needed = (
-        len(model.columns)
-        + sum(map(len, syntax.steps.values()))
-        + len(("prediction", "risk", "decision", "grade"))
-    )
+    needed = len(model.columns) + sum(map(len, syntax.steps.values())) + _ANSWER_COLUMNS
     if needed > dialect.most_columns:
         raise not_exportable(
             f"The query would need {needed:,} columns, and {dialect.title} allows {dialect.most_columns:,}. "

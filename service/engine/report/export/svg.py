@@ -7,12 +7,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
+from service.engine.explain.schemas import Language
 from service.engine.model import Model
 from service.engine.report.display import DisplayTree
 from service.engine.report.export.markup import block, element, text_of
-from service.engine.report.export.options import ExportOptions
 from service.engine.report.export.text import Captions
 from service.engine.tree.conditions import children_of
 from service.printable import printable
@@ -37,20 +35,20 @@ class _Box(NamedTuple):
     condition: list[str]
     figures: list[str]
     notes: list[str]
-    title: str  # all of it, where the box has cut something short
+    title: str  # the whole text, for a tooltip
 
 
-def to_svg(model: Model, options: ExportOptions) -> str:
-    return _Picture(DisplayTree(model), options).draw()
+def to_svg(model: Model, max_depth: int | None, language: Language | None) -> str:
+    return _Picture(DisplayTree(model), max_depth, language).draw()
 
 
 class _Picture:
-    def __init__(self, shown: DisplayTree, options: ExportOptions) -> None:
-        self._shown, self._tree = shown, shown.tree
-        self._nodes = shown.nodes(options.max_depth, _MOST_NODES)
-        self._captions = Captions(shown, options.language)
+    def __init__(self, display: DisplayTree, max_depth: int | None, language: Language | None) -> None:
+        self._display, self._tree = display, display.tree
+        self._nodes = display.nodes(max_depth, _MOST_NODES)
+        self._captions = Captions(display, language)
         self._children = {
-            node: range(0) if self._tree.depths[node] == options.max_depth else children_of(self._tree, node)
+            node: range(0) if self._tree.depths[node] == max_depth else children_of(self._tree, node)
             for node in self._nodes
         }
         self._boxes = {node: self._box(node) for node in self._nodes}
@@ -59,10 +57,9 @@ class _Picture:
         }
         self._tops = tops(self._nodes, self._children, self._heights, _DOWN)
         # The bad outcome, or else the commonest class, comes first in each bar.
-        ranked = np.argsort(-self._tree.output[0], kind="stable").tolist() if shown.model.classes else []
-        self._classes = sorted(ranked, key=lambda at: at != shown.model.target.positive_index)[
-            : len(_COLOURS)
-        ]
+        target, shares = display.model.target, self._tree.output[0]
+        order = sorted(range(len(target.classes)), key=lambda at: (at != target.positive_index, -shares[at]))
+        self._classes = order[: len(_COLOURS)]
         self._values = self._tree.output[:, 0].min(), self._tree.output[:, 0].max()
 
     def _box(self, node: int) -> _Box:
@@ -104,12 +101,12 @@ class _Picture:
         )
 
     def _heading(self, width: int) -> tuple[list[str], int]:
-        """The heading and the key to the colours, and their height."""
+        """Draw the heading and the key to the colours, and return them with their height."""
         lines = [line for text in self._captions.heading() for line in wrapped(text, width / _SIZE, 4)]
         parts = [_text(line, 0, row * _LINE, _INK) for row, line in enumerate(lines)]
         x, y = 0, len(lines) * _LINE + 4
         for at, colour in zip(self._classes, _COLOURS, strict=False):
-            (label,) = wrapped(printable(str(self._shown.model.classes[at])), _INNER / _SIZE, 1)
+            (label,) = wrapped(printable(str(self._display.model.classes[at])), _INNER / _SIZE, 1)
             needed = math.ceil(width_of(label) * _SIZE) + 2 * _LINE
             x, y = (0, y + _LINE) if x + needed > width else (x, y)
             parts += [
@@ -123,7 +120,7 @@ class _Picture:
         return int(self._tree.depths[node]) * (_WIDTH + _ACROSS)
 
     def _edge(self, node: int) -> str:
-        """The more rows take a branch, the thicker it is."""
+        """Draw the branch to a node. The more rows take it, the thicker it is."""
         parent, samples = self._tree.parents[node], self._tree.nodes["samples"]
         start, end = (self._tops[each] + self._heights[each] // 2 for each in (parent, node))
         left = self._left(node)
@@ -134,10 +131,9 @@ class _Picture:
 
     def _node(self, node: int) -> str:
         box, height, is_leaf = self._boxes[node], self._heights[node], bool(self._tree.is_leaf[node])
-        fill = _FILLS[self._shown.decision(node)] if is_leaf else "#fff"
-        lines = [(line, _INK) for line in box.condition] + [
-            (line, _FAINT) for line in box.figures + box.notes
-        ]
+        fill = _FILLS[self._display.decision(node)] if is_leaf else "#fff"
+        lines = [(line, _INK) for line in box.condition]
+        lines += [(line, _FAINT) for line in box.figures + box.notes]
         return element(
             "g",
             element("title", text_of(box.title)),
@@ -152,19 +148,16 @@ class _Picture:
         )
 
     def _bar(self, node: int, y: int) -> list[str]:
-        """The classes' probabilities; or where the value lies between the tree's lowest and highest."""
+        """Draw the classes' probabilities, or where the value lies between the tree's lowest and highest."""
         output, (low, high) = self._tree.output[node], self._values
         shares = output[self._classes] if self._classes else [(output[0] - low) / ((high - low) or 1)]
         colours = _COLOURS if self._classes else _COLOURS[4:]
         parts, x = [element("rect", x=_PAD, y=y, width=_INNER, height=_BAR, fill=_OTHER_CLASSES)], float(_PAD)
         for share, colour in zip(shares, colours, strict=False):
             if share > 0:
-                parts.append(
-                    element(
-                        "rect", x=f"{x:.1f}", y=y, width=f"{share * _INNER:.1f}", height=_BAR, fill=colour
-                    )
-                )
-                x += share * _INNER
+                width = share * _INNER
+                parts += [element("rect", x=f"{x:.1f}", y=y, width=f"{width:.1f}", height=_BAR, fill=colour)]
+                x += width
         return parts
 
 
@@ -173,7 +166,7 @@ def _text(line: str, x: int, top: int, colour: str) -> str:
 
 
 def width_of(text: str) -> float:
-    """In ems, and no less than in the usual sans-serif fonts, of which DejaVu Sans is the widest."""
+    """Estimate a width in ems, with no font to measure. It allows for DejaVu Sans, the widest usual font."""
     return sum(map(_width_of_char, text))
 
 
@@ -188,7 +181,7 @@ def _width_of_char(char: str) -> float:
 
 
 def wrapped(text: str, ems: float, most: int) -> list[str]:
-    """At most so many lines. What does not fit gives way to an ellipsis."""
+    """Wrap text into at most `most` lines. What does not fit gives way to an ellipsis."""
     if width_of(text) <= ems:
         return [text]
     lines = [""]
@@ -207,7 +200,7 @@ def wrapped(text: str, ems: float, most: int) -> list[str]:
 def tops(
     nodes: Sequence[int], children: Mapping[int, range], heights: Mapping[int, int], gap: int
 ) -> dict[int, int]:
-    """Each box's top. `nodes` lists parents first. A subtree has a band to itself, so nothing can overlap."""
+    """Return each box's top. `nodes` lists parents first. A subtree has its own band, so none overlap."""
     band: dict[int, int] = {}  # a subtree's height
     own: dict[int, int] = {}  # the top of the box, within its band
     first: dict[int, int] = {}  # the top of its first child's band, within its own

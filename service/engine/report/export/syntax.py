@@ -1,4 +1,4 @@
-"""What a language must be able to say in order to compute a model's answer."""
+"""The predicates of an exported model, and the `Syntax` that SQL and PMML each implement."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ SPACES = "".join(char for char in map(chr, range(0x3001)) if char.isspace())
 
 @dataclass(frozen=True)
 class Name:
-    """Of a value that has been defined."""
+    """The name of a value that `Syntax.define` has defined."""
 
     text: str
 
@@ -68,7 +68,7 @@ def not_exportable(detail: str) -> Invalid:
 
 
 class Line(NamedTuple):
-    """One of a nested list of choices, of which the first that holds is taken. The last is ALWAYS."""
+    """A choice in a nested list. The first that holds at a level is taken, and the last is ALWAYS."""
 
     level: int
     when: Predicate
@@ -77,7 +77,7 @@ class Line(NamedTuple):
 
 
 class Syntax(ABC):
-    """Every `str` that is taken or returned here is an expression, but for labels and characters."""
+    """Every `str` that is taken or returned here is an expression, except for labels and characters."""
 
     @abstractmethod
     def define(self, label: str, expression: str, is_text: bool = False) -> Name:
@@ -85,36 +85,36 @@ class Syntax(ABC):
 
     @abstractmethod
     def reuse(self, expression: str) -> str:
-        """For a number that recurs. There may be too many of these for some languages to name."""
+        """Mark a number that recurs. A language names it only if it can afford very many names."""
 
     @abstractmethod
     def value(self, value: Label | Name | None) -> str: ...
 
     @abstractmethod
     def call(self, function: Literal["+", "-", "*", "/", "exp", "max"], *arguments: str) -> str:
-        """From left to right, which decides how a sum is rounded."""
+        """Apply a function from left to right, an order that decides how a sum is rounded."""
 
     @abstractmethod
     def choose(self, choices: Sequence[tuple[Predicate, str]], otherwise: str) -> str: ...
 
     @abstractmethod
     def tree(self, lines: Sequence[Line], answers: Sequence[Label]) -> str:
-        """`answers` has an entry for each node that a line names."""
+        """Write nested choices. `answers` has an entry for each node that a line names."""
 
     @abstractmethod
     def number(self, column: Column) -> Name:
-        """An input's number, or its days since 1970. Infinite where it is neither."""
+        """Define an input's number, or its days since 1970. It is infinite where the cell is neither."""
 
     @abstractmethod
     def is_infinite(self, number: Name) -> Predicate: ...
 
     @abstractmethod
     def text(self, column: Column) -> Name:
-        """An input as text, without the space around it; null if that leaves nothing."""
+        """Define an input's text without the space around it. It is null if that leaves nothing."""
 
     @abstractmethod
     def translate(self, text: Name, characters: dict[str, str]) -> str:
-        """Each of these characters becomes one other."""
+        """Replace each of these characters by one other."""
 
     @abstractmethod
     def replace(self, text: str, old: str, new: str) -> str: ...
@@ -127,4 +127,4 @@ class Syntax(ABC):
 
     @abstractmethod
     def without_zeros(self, text: Name) -> str:
-        """Where the text is a decimal number, without the zeros and the point that it does not need."""
+        """Where the text is a decimal number, drop the trailing zeros and point that it does not need."""

@@ -1,11 +1,10 @@
-"""A tree as indented lines, one a node."""
+"""A tree as indented lines of text, and the captions that it shares with the picture."""
 
 import numpy as np
 
 from service.engine.explain.schemas import Language
 from service.engine.model import Model
 from service.engine.report.display import DisplayTree
-from service.engine.report.export.options import ExportOptions
 from service.engine.tree.nodes import FRACTIONAL, STOP
 from service.printable import printable
 
@@ -33,18 +32,18 @@ _CHINESE = {
 }
 
 
-def to_text(model: Model, options: ExportOptions) -> str:
-    shown = DisplayTree(model)
-    nodes, captions = shown.nodes(options.max_depth, _MOST_NODES), Captions(shown, options.language)
+def to_text(model: Model, max_depth: int | None, language: Language | None) -> str:
+    display = DisplayTree(model)
+    nodes, captions = display.nodes(max_depth, _MOST_NODES), Captions(display, language)
     lines = [*captions.heading(), ""]
     for node in nodes:
-        depth = int(shown.tree.depths[node])
+        depth = int(display.tree.depths[node])
         indent = "|  " * min(depth, _MOST_INDENTS) + f"({depth}) " * (depth > _MOST_INDENTS)
         figures = ", ".join([captions.size(node), captions.estimate(node)])
         line = f"{indent}#{node} {captions.condition(node)}: {figures}"
         if verdict := captions.verdict(node):
             line += " -> " + ", ".join(verdict)
-        is_cut_off = depth == options.max_depth and not shown.tree.is_leaf[node]
+        is_cut_off = depth == max_depth and not display.tree.is_leaf[node]
         if notes := [captions.hidden(node)] if is_cut_off else captions.routes(node):
             line += f" [{'; '.join(notes)}]"
         lines.append(line)
@@ -52,17 +51,17 @@ def to_text(model: Model, options: ExportOptions) -> str:
 
 
 class Captions:
-    def __init__(self, shown: DisplayTree, language: Language | None) -> None:
-        self._shown, self._words = shown, _CHINESE if language == "zh" else {}
-        self._sizes = np.ones(len(shown.tree.nodes), np.int64)
+    def __init__(self, display: DisplayTree, language: Language | None) -> None:
+        self._display, self._words = display, _CHINESE if language == "zh" else {}
+        self._sizes = np.ones(len(display.tree.nodes), np.int64)
         for node in range(len(self._sizes) - 1, 0, -1):
-            self._sizes[shown.tree.parents[node]] += self._sizes[node]
+            self._sizes[display.tree.parents[node]] += self._sizes[node]
 
     def _say(self, phrase: str, *values: object) -> str:
         return printable(self._words.get(phrase, phrase).format(*values))
 
     def heading(self) -> list[str]:
-        model, fidelity = self._shown.model, self._shown.fidelity
+        model, fidelity = self._display.model, self._display.fidelity
         leaves = sum(tree.n_leaves for tree in model.predictor.trees)
         lines = [self._say("{}: {}, {} leaves", model.target.name, model.training.algorithm, f"{leaves:,}")]
         if model.target.positive_class is not None:
@@ -73,32 +72,32 @@ class Captions:
         return lines
 
     def condition(self, node: int) -> str:
-        return printable(self._shown.condition(node)) if node else self._say("all rows")
+        return printable(self._display.condition(node)) if node else self._say("all rows")
 
     def size(self, node: int) -> str:
-        return "n = " + f"{self._shown.tree.nodes['samples'][node]:,.2f}".rstrip("0").rstrip(".")
+        return "n = " + f"{self._display.tree.nodes['samples'][node]:,.2f}".rstrip("0").rstrip(".")
 
     def estimate(self, node: int) -> str:
-        output, risk = self._shown.tree.output[node], self._shown.risk(node)
+        output, risk = self._display.tree.output[node], self._display.risk(node)
         if risk is not None:
             return self._say("risk {}", f"{risk:.1%}")
-        if not self._shown.model.target.classes:
+        if not self._display.model.target.classes:
             return f"{output[0]:,.0f}" if 1e5 <= abs(output[0]) < 1e15 else f"{output[0]:,.6g}"
-        return printable(f"{self._shown.prediction(node)} {output[self._shown.labels[node]]:.1%}")
+        return printable(f"{self._display.prediction(node)} {output[self._display.labels[node]]:.1%}")
 
     def verdict(self, node: int) -> list[str]:
-        """A leaf's class and decision, where the estimate is a risk."""
-        if not self._shown.tree.is_leaf[node] or self._shown.risk(node) is None:
+        """Return a leaf's class and decision, if its estimate is a risk."""
+        if not self._display.tree.is_leaf[node] or self._display.risk(node) is None:
             return []
-        decision = self._shown.decision(node)
-        return [printable(str(self._shown.prediction(node))), *([self._say(decision)] if decision else [])]
+        decision = self._display.decision(node)
+        return [printable(str(self._display.prediction(node))), *([self._say(decision)] if decision else [])]
 
     def hidden(self, node: int) -> str:
         return self._say("{} nodes below are not shown", f"{self._sizes[node] - 1:,}")
 
     def routes(self, node: int) -> list[str]:
-        """Where the values go that none of the children's conditions name."""
-        tree, columns = self._shown.tree, self._shown.model.columns
+        """Say where the values go that none of the children's conditions name."""
+        tree, columns = self._display.tree, self._display.model.columns
         first_child, _, first, n_tests, missing, unseen = tree.nodes[node].item()[:6]
         if not n_tests:
             return []
@@ -108,9 +107,8 @@ class Captions:
         for route in dict.fromkeys(routes.values()):
             values = ", ".join(self._say(name) for name in routes if routes[name] == route)
             if route in (FRACTIONAL, STOP):
-                notes.append(
-                    self._say("{}: stop here" if route == STOP else "{}: blend the branches", values)
-                )
+                phrase = "{}: stop here" if route == STOP else "{}: blend the branches"
+                notes.append(self._say(phrase, values))
             elif surrogates:
                 notes.append(self._say("{}: go to #{}", values, first_child + route))
         return notes
