@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 import pandas as pd
 import polars as pl
 import xgboost
@@ -10,19 +9,13 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from benchmarks.harness import BUDGET, QUICK, compare, report, seconds
-from benchmarks.tables import Table, table
+from benchmarks.tables import staircase, table
 from service.engine import train
 
 N_TRAINING, N_ROWS = (5_000, 200_000) if QUICK else (50_000, 1_000_000)
 BOOSTING = {"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1}
 DEPTH_8, FULL = {"max_depth": 8, "pruning": "none"}, {"pruning": "none"}
 MIXED = partial(table, n_columns=20, n_categorical=10, missing=0.05)
-
-
-def steps_alone(n_rows):
-    """With no other column to split on, a few thousand rows make a tree of the full depth."""
-    steps = np.arange(n_rows) * 7 % 1501
-    return Table(steps[:, None].astype(float), steps % 2)
 
 
 # One tree each: its table, how many times fewer rows that has, its algorithm, and the parameters.
@@ -37,7 +30,7 @@ TREES = {
     "10,000 levels": (partial(table, n_columns=5, n_categorical=1, levels=10_000), 1, "cart", DEPTH_8),
     "95% missing": (partial(table, n_columns=20, missing=0.95), 2, "cart", DEPTH_8),
     "grown to purity": (partial(table, n_columns=20), 2, "cart", FULL),
-    "1,500 levels deep": (steps_alone, 20, "cart", FULL),
+    "1,500 levels deep": (partial(staircase, n_steps=1500, n_columns=1), 20, "cart", FULL),
 }
 
 

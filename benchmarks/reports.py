@@ -4,7 +4,6 @@ import pickle
 import sys
 from contextlib import ExitStack
 from functools import partial
-from io import BytesIO
 from itertools import islice
 from tempfile import TemporaryDirectory
 
@@ -16,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier, export_graphviz, export_text
 from xgboost import Booster, XGBClassifier
 
 from benchmarks.harness import QUICK, alone, report, seconds
-from benchmarks.tables import table
+from benchmarks.tables import as_parquet, staircase, table
 from service.engine import Model, train
 from service.engine.report.drift import drift
 from service.engine.report.edits import Edit, edited
@@ -47,11 +46,10 @@ def loans(rows, columns=20):
     return frame.head(rows), frame.tail(rows)
 
 
-def staircase(levels):
-    """The classes alternate along one column, so each split parts one row from the rest."""
-    steps = np.arange(levels + 1)
-    frame = pl.DataFrame({"x0": steps, "y": steps % 2}).with_columns(branch=0, amount=1.0)
-    return frame, frame.with_columns(x0=steps + 0.25)
+def deep_pair(depth):
+    """Two tables alike, on which a full tree parts one row from the rest at each level."""
+    frame = pl.DataFrame(staircase(depth + 1, depth, n_columns=1).frame()).with_columns(branch=0, amount=1.0)
+    return frame, frame.with_columns(pl.col("x0") + 0.25)
 
 
 def with_levels(frames, levels):
@@ -67,7 +65,7 @@ def cases():
     yield "1,000 rows", loans(1000), {"params": SHALLOW}, tree
     yield f"{rows:,} rows", loans(rows), {"params": SHALLOW}, tree
     yield f"a pure tree of {fewer:,} rows", loans(fewer), {"params": FULL}, deep
-    yield f"{1500 // SCALE:,} levels deep", staircase(1500 // SCALE), {"params": FULL}, deep
+    yield f"{1500 // SCALE:,} levels deep", deep_pair(1500 // SCALE), {"params": FULL}, deep
     boosted = {"algorithm": "gbdt", "params": boosting | {"early_stopping": False}}
     yield "100 boosted trees", loans(fewer), boosted, XGBClassifier(**boosting)
     yield f"{fewer // 10:,} categories", with_levels(loans(fewer), fewer // 10), {"params": SHALLOW}, None
@@ -176,11 +174,6 @@ def requests(http, frames, options):
         "import": partial(post, "/models/copy/import", content=get("export")),
         **{f"export {format}": partial(get, "export", format=format) for format in FORMATS},
     }
-
-
-def as_parquet(frame):
-    frame.write_parquet(file := BytesIO(), compression="lz4")
-    return file.getvalue()
 
 
 def over_http(case, direct, frames, options, servers):

@@ -3,7 +3,6 @@
 whytree checks a key, applies a policy and explains; the peer does none of these.
 """
 
-import io
 import json
 import pickle
 import re
@@ -24,7 +23,7 @@ from sklearn.datasets import make_classification
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.harness import QUICK, compare, report
-from benchmarks.tables import table
+from benchmarks.tables import as_parquet, table
 from benchmarks.training import grid_searches
 from service.engine import train
 from tests import calls
@@ -119,8 +118,7 @@ def whytree(frame, *arguments, **settings):
 
 
 def upload_of(server, frame):
-    frame.write_parquet(file := io.BytesIO(), compression="uncompressed")
-    return upload(server.http, file.getvalue())
+    return upload(server.http, as_parquet(frame, "uncompressed"))
 
 
 def predictions(server, other, frame, records):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
 from itertools import compress
 
 import numpy as np
@@ -84,8 +85,16 @@ def in_order(n_rows):
     return Table(values, (2 * np.sin(9 * values[:, 0]) + noise > 0).astype(int))
 
 
-def staircase(n_rows, n_steps):
-    """The class alternates with a column's value, so a full tree peels off one value at each level."""
-    values = table(n_rows, 5).values
-    values[:, 0] = steps = np.random.default_rng(1).permutation(n_rows) % (n_steps + 1)
+def staircase(n_rows, n_steps, n_columns=5):
+    """The class alternates with a column's value, so a full tree peels off one value at each level.
+
+    The first `n_steps + 1` rows have every value, so they alone make a tree of the full depth.
+    """
+    values = table(n_rows, n_columns).values
+    values[:, 0] = steps = np.resize(np.random.default_rng(1).permutation(n_steps + 1), n_rows)
     return Table(values, steps % 2, bins=2 * n_steps)
+
+
+def as_parquet(frame, compression="lz4"):
+    frame.write_parquet(file := BytesIO(), compression=compression)
+    return file.getvalue()

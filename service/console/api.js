@@ -35,7 +35,7 @@ export const post = (address, body) => json("POST", address, { body: JSON.string
 export const put = (address, body) => json("PUT", address, { body: JSON.stringify(body) });
 export const remove = (address) => send("DELETE", address);
 
-/** Every page of a list. */
+/** Fetches every page of a list. */
 export async function getAll(address) {
   const items = [];
   let cursor = null;
@@ -53,7 +53,7 @@ export function upload(file, query, onProgress) {
   return json("POST", withQuery("datasets", query), { body, onProgress });
 }
 
-/** A plain link could not carry the key. */
+/** Saves a response as a file, since a plain link could not carry the key. */
 export async function download(address, query, name) {
   const href = URL.createObjectURL(await send("GET", withQuery(address, query)));
   Object.assign(document.createElement("a"), { href, download: name }).click();
@@ -62,7 +62,7 @@ export async function download(address, query, name) {
 
 const json = async (...request) => JSON.parse(await (await send(...request)).text());
 
-// XMLHttpRequest, since `fetch` cannot report an upload's progress.
+// This uses XMLHttpRequest, since `fetch` cannot report an upload's progress.
 function send(method, address, { body, onProgress, secret = sessionStorage.getItem(STORED) } = {}) {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();

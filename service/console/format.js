@@ -1,4 +1,4 @@
-// Figures as people read them. One that is unknown is a dash.
+// Numbers formatted for people. An unknown one is a dash.
 
 import { locale, t } from "./language.js";
 
@@ -36,5 +36,5 @@ export const plainPercent = numbers({ style: "percent", maximumFractionDigits: 1
 const moments = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "short" });
 export const moment = (text) => moments.format(new Date(text));
 
-/** A value of a record, unrounded. */
+/** Formats a record's value, without rounding it. */
 export const literal = (value) => (value == null ? t("(missing)") : String(value));

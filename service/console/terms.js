@@ -5,7 +5,7 @@ import { badge } from "./parts/layout.js";
 
 const named = (names) => (code) => names[code] ?? code;
 
-/** From each code's name and kind of badge. */
+/** Makes a function that shows a code as a badge, from each code's name and kind of badge. */
 const badged = (codes) => (code) => badge(...(codes[code] ?? [code]));
 
 export const DECISIONS = {

@@ -1,4 +1,4 @@
-// The model card. Warnings come first, since they decide whether the figures can be trusted.
+// The model card. Warnings come first, since they decide whether the metrics can be trusted.
 
 import { modelPage, path } from "../address.js";
 import { download } from "../api.js";

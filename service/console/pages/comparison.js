@@ -1,4 +1,4 @@
-// Two versions on the same rows: their figures, the cases on which they differ, and their settings.
+// Two versions on the same rows: their metrics, the cases on which they differ, and their settings.
 
 import { path } from "../address.js";
 import { getAll } from "../api.js";

@@ -53,7 +53,7 @@ function chooser(card, { cutoffs: curve, decisions }, dataset) {
     const policy = { ...card.policy, review: review.risk, decline: decline.risk };
     if (review.isValid() && decline.isValid()) await revise(card, { policy }, "cutoffs", { dataset });
   }
-  // No form: Enter after a number must show its effect, not make a version.
+  // This is no form, because Enter after a number must show its effect, not make a version.
   const saving = action(t("Save as a new version"), save, { class: "primary" });
   const rough = t("Read off the curve, before unfamiliar records are sent to review.");
   return [
@@ -74,7 +74,7 @@ function chooser(card, { cutoffs: curve, decisions }, dataset) {
   ];
 }
 
-/** A risk, as a number to type and a slider along the curve's points. */
+/** Makes the controls for one cut-off: a number to type, and a slider along the curve's points. */
 function cutoff(label, curve, initial, onChange) {
   const typed = numberInput({ min: 0, max: 100, placeholder: t("None") });
   const slider = h("input", {
@@ -112,14 +112,14 @@ function cutoff(label, curve, initial, onChange) {
 
 const tidy = (value) => Number(value.toPrecision(15));
 
-/** A short number that is at most `risk`, and still above the point before it. */
+/** Gives a short number that is at most `risk`, and still above the point before it. */
 function roundCutoff(before, risk) {
   if (risk == null) return null;
   const rounded = Array.from({ length: 12 }, (_, at) => Math.floor(risk * 10 ** (at + 3)) / 10 ** (at + 3));
   return rounded.find((value) => before < value && value <= risk) ?? risk;
 }
 
-/** The three decisions, from the four points of the curve that bound them. */
+/** Summarises the three decisions, from the four points of the curve that bound them. */
 function zonesOf(bounds) {
   const bad = (point) => point.approval_rate * (point.bad_rate ?? 0);
   return Object.keys(DECISIONS).map((decision, at) => {

@@ -32,7 +32,7 @@ export async function jobPage(_, id) {
   const progress = later(async (place) => {
     const result = await follow(job, place);
     if (!result) return notice("info", t("The job was cancelled."));
-    // In place of this page in the history, or Back would only lead forward again.
+    // The result replaces this page in the history, or Back would only lead forward again.
     if (job.kind === "train" && isCurrent()) location.replace(modelPage(result.model));
     return notice("good", t("The job has finished."), " ", modelLink(result));
   });

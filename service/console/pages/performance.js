@@ -23,7 +23,7 @@ export async function performanceTab(card, { dataset }) {
 }
 
 function results({ metrics, bands, cutoffs }, classes) {
-  const hasCurves = metrics.auc != null; // It takes both outcomes.
+  const hasCurves = metrics.auc != null; // The curves need rows of both outcomes.
   return [
     panel(null, metricTiles(metrics)),
     hasCurves &&

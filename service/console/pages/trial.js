@@ -21,7 +21,7 @@ export async function trialTab(card) {
   );
 }
 
-/** For a key that may predict, but may neither list models nor read their trees. */
+/** This page is for a key that may predict, but may neither list models nor read their trees. */
 export async function trialPage({ model }) {
   const name = input({ name: "model", value: model, required: true, placeholder: "credit" });
   const load = async () =>

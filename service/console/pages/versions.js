@@ -28,7 +28,7 @@ export async function versionsTab({ name }) {
   ];
 }
 
-/** The version that was live before this one. A move back undoes those since, so a second goes further back. */
+/** Finds the version that was live before this one. A rollback undoes later moves, so a second goes further. */
 function rollBackTarget(moves) {
   const released = [];
   for (const { alias, version } of moves.toReversed()) {

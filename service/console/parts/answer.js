@@ -105,7 +105,7 @@ export const approximate = (fidelity) =>
     ),
   );
 
-/** Each path, step by step. */
+/** Lists each path's steps. */
 export function route({ explanation, probabilities }) {
   if (!explanation?.paths) return null;
   const { paths, rule, omitted_weight } = explanation;

@@ -7,7 +7,7 @@ const MARGIN = { left: 62, right: 20, top: 22, bottom: 46 };
 
 export const shareAxis = (title, most = 1) => ({ title, most, format: plainPercent });
 
-/** Axes from zero. `draw` gets the two scales, and gives the marks. `onPick` gets the x of a click. */
+/** Draws a plot whose axes start at zero. `draw` maps the two scales to marks. `onPick` gets a click's x. */
 export function plot({ label, x, y, width = 560, height = 320, onPick }, draw) {
   const [across, up] = [ticks(x.most), ticks(y.most)];
   const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
@@ -55,7 +55,7 @@ function marks(toX, toY, top) {
   };
 }
 
-/** Round values from zero to `most` or just past it. */
+/** Gives round tick values from zero to `most` or just past it. */
 function ticks(most) {
   const rough = (most || 1) / 5;
   const unit = 10 ** Math.floor(Math.log10(rough));
@@ -63,7 +63,7 @@ function ticks(most) {
   return Array.from({ length: Math.ceil((most || 1) / step - 1e-9) + 1 }, (_, at) => at * step);
 }
 
-/** Pairs of a kind of line and its name. */
+/** Draws a legend from pairs of a kind of line and its name. */
 export const legend = (...series) =>
   h(
     "div.legend",
@@ -72,14 +72,14 @@ export const legend = (...series) =>
 
 const swatch = (kind) => svg("svg", { viewBox: "0 0 26 8" }, svg(`polyline.${kind}`, { points: "0,4 26,4" }));
 
-/** A bar from zero to `value`, in a track from `low` to `high`. */
+/** Draws a bar from zero to `value`, in a track from `low` to `high`. */
 export function meter(value, high, low = 0, kind = "first") {
   const at = (point) => ((point - low) / (high - low || 1)) * 100;
   const style = { left: `${at(Math.min(value, 0))}%`, width: `${Math.abs(at(value) - at(0))}%` };
   return h("span.meter", h(`span.${kind}`, { style }));
 }
 
-/** Pairs of a name and a value, as labelled bars. */
+/** Draws pairs of a name and a value as labelled bars. */
 export function bars(pairs, format, kindOf = () => "first") {
   const values = pairs.map(([, value]) => value);
   const [low, high] = [Math.min(0, ...values), Math.max(0, ...values)];

@@ -18,7 +18,7 @@ export const datasetName = (dataset) => dataset.name ?? dataset.id;
 export const datasetOptions = (datasets) =>
   datasets.map((dataset) => [dataset.id, `${datasetName(dataset)} · ${moment(dataset.created_at)}`]);
 
-/** A choice of dataset, the version's own at first, and under it what `show` makes of the evaluation. */
+/** Offers a choice of dataset, at first the version's own, above what `show` makes of the evaluation. */
 export async function evaluated(card, { dataset, against }, show, ...fields) {
   const datasets = await getAll("datasets");
   const own = card.lineage.validation_dataset ?? card.lineage.dataset;

@@ -17,7 +17,7 @@ export const input = (attributes) => h("input", { autocomplete: "off", ...attrib
 
 export const numberInput = (attributes) => input({ type: "number", step: "any", ...attributes });
 
-/** What a number input holds, or null if it is blank. */
+/** Gives what a number input holds, or null if it is blank. */
 export const numberIn = (control) => (control.value === "" ? null : control.valueAsNumber);
 
 /** `options` are pairs of a value and its text. */
@@ -99,7 +99,7 @@ export const periodFields = ({ from, to }) => [
   field(t("To"), input({ type: "date", name: "to", value: to })),
 ];
 
-/** Those days as the API takes them: `until` is not included. */
+/** Converts a period's days to the API's bounds, of which `until` is exclusive. */
 export const periodOf = ({ from, to }) => ({
   since: from && new Date(`${from}T00:00`).toISOString(),
   until: to && new Date(`${to}T24:00`).toISOString(),

@@ -15,10 +15,10 @@ export const hint = (...text) => h("p.hint", text);
 
 export const empty = (...content) => h("div.empty", content);
 
-/** `kind` gives it a colour and a sign: good, warn, bad or info. */
+/** `kind` gives the badge a colour and a sign: good, warn, bad or info. */
 export const badge = (text, kind = "plain") => h(`span.badge.${kind}`, text);
 
-/** Pairs of a name and a value. Those without a value are left out. */
+/** Lists pairs of a name and a value. Those without a value are left out. */
 export const facts = (pairs) =>
   h(
     "dl.facts",

@@ -1,4 +1,4 @@
-// Which figures judge each kind of model.
+// Which metrics judge each kind of model.
 
 import { amount, percent, score } from "../format.js";
 import { t } from "../language.js";
@@ -16,7 +16,7 @@ const METRICS = [
   ["log_loss", t("Log loss"), score],
 ].map(([key, name, format]) => ({ key, name, format }));
 
-/** The most telling first. */
+/** Gives the metrics that are present, the most telling first. */
 export const metricsIn = (figures) => METRICS.filter(({ key }) => figures && key in figures);
 
 export function metricTiles(figures) {

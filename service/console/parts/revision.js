@@ -3,7 +3,7 @@
 import { go, modelPage, path, visit } from "../address.js";
 import { post } from "../api.js";
 
-/** Then shows the new version on that tab. */
+/** Saves the revision, and then shows the new version on that tab. */
 export async function revise(card, changes, tab, query) {
   const isCurrent = visit();
   const { model } = await post(path`models/${card.model}/revise`, changes);

@@ -20,7 +20,7 @@ export function table(columns, items) {
   return growing(columns, from(0));
 }
 
-/** One of the API's lists. `none` is shown if it is empty. */
+/** Shows one of the API's lists as a table. `none` is shown if it is empty. */
 export async function listing(columns, address, query, none) {
   async function from(cursor) {
     const { items, next } = await get(address, { ...query, cursor });

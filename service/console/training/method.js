@@ -9,7 +9,7 @@ import { ALGORITHMS } from "../terms.js";
 const SINGLE = ["cart", "c4.5", "id3"];
 const ENSEMBLES = ["random_forest", "gbdt"];
 
-// Each with the algorithms that take it.
+// Each parameter is listed with the algorithms that take it.
 const LIMITS = [
   ["max_depth", t("Maximum depth"), [...SINGLE, ...ENSEMBLES]],
   ["max_leaf_nodes", t("Most leaves"), ["cart", ...ENSEMBLES]],

@@ -8,7 +8,7 @@ import { badge } from "../parts/layout.js";
 import { decisionBadge } from "../terms.js";
 import { BOX, GAP } from "./outline.js";
 
-/** The one figure that a box shows for this kind of model: its name, its value in some rows, and its format. */
+/** Gives the one statistic that a box shows for this kind of model: its name, its accessor and its format. */
 export function measureOf({ classes }) {
   if (classes.length === 2)
     return { name: t("Bad rate"), of: (rows) => rows.bad_rate, format: percent, isClass: true };
@@ -67,7 +67,7 @@ function tag({ is_leaf, decision, prediction }, isClass) {
 const middle = (node) => node.y + BOX.height / 2;
 const fork = (node) => node.x + BOX.width + GAP.across * 0.6;
 
-// Path data. However many children a node has, they share one trunk.
+// These give SVG path data. However many children a node has, they share one trunk.
 export const trunk = (node) =>
   `M${node.x + BOX.width} ${middle(node)}H${fork(node)}M${fork(node)} ${middle(node.children[0])}V${middle(node.children.at(-1))}`;
 

@@ -5,7 +5,7 @@ import { route, verdict } from "../parts/answer.js";
 import { hasTree, loadRules } from "./loading.js";
 import { TreeView } from "./view.js";
 
-/** Gives a function that shows an answer of this version. Without a card there is no tree to light. */
+/** Gives a function that shows an answer of this version. Without a card there is no tree to highlight. */
 export async function explainer(card) {
   const { rules, caveats } = card && hasTree(card) ? await loadRules(card) : {};
   return (answer, ...more) => {

@@ -7,11 +7,11 @@ import { approximate } from "../parts/answer.js";
 import { notice } from "../parts/notices.js";
 
 const MOST_LEAVES = 10_000;
-const TOP_LEVELS = { cart: 12, "c4.5": 6, id3: 4 }; // A many-way tree widens faster.
+const TOP_LEVELS = { cart: 12, "c4.5": 6, id3: 4 }; // A multiway tree widens faster.
 
 export const hasTree = (card) => card.n_trees === 1 || card.summary_tree != null;
 
-/** The rules, and what the reader must know about them. A huge tree comes without its depths. */
+/** Fetches the rules, and the caveats that go with them. A huge tree comes without its deeper nodes. */
 export async function loadRules(card) {
   const max_depth = card.n_leaves > MOST_LEAVES ? TOP_LEVELS[card.algorithm] : null;
   const rules = await get(path`models/${card.model}/rules`, { max_depth });

@@ -8,7 +8,7 @@ const TAG = 90; // room for a leaf's decision, to the right of its box
 const FIRST_VIEW = { depth: 3, ends: 12 };
 
 export class Outline {
-  /** `rules` come depth first. */
+  /** `rules` must be in depth-first order. */
   constructor(rules) {
     this.nodes = new Map();
     for (const rule of rules) {
@@ -23,7 +23,7 @@ export class Outline {
     for (const node of this.nodes.values()) node.isOpen = isOpen && node.children.length > 0;
   }
 
-  /** As much as one screen holds, from the top down. */
+  /** Opens as many nodes as one screen holds, from the top down. */
   openTop() {
     this.openAll(false);
     let ends = 1;

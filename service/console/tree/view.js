@@ -46,7 +46,7 @@ export class TreeView {
     this.onSelect(node.rule);
   }
 
-  /** The node stays where it is on the screen, and the rest makes room. */
+  /** The toggled node stays where it is on the screen, and the rest makes room. */
   toggle(node) {
     if (!node.children.length) return;
     const before = node.y;
@@ -57,12 +57,12 @@ export class TreeView {
     this.select(node);
   }
 
-  /** From too far out to read, comes close to the selected node. */
+  /** Zooms in on the selected node, if the view is too far out to read. */
   approach() {
     if (this.#zoom < ZOOM.overview) this.#frame(ZOOM.legible);
   }
 
-  /** In or out by so many steps, about the middle of the view. */
+  /** Zooms in or out by so many steps, about the middle of the view. */
   zoom(steps) {
     const { scrollLeft, scrollTop, clientWidth, clientHeight } = this.port;
     const before = this.#zoom;
@@ -125,7 +125,7 @@ export class TreeView {
     ).observe(this.port);
   }
 
-  /** The whole tree if that zoom allows it, and otherwise what is around the selected node. */
+  /** Shows the whole tree if that zoom allows it, and otherwise what is around the selected node. */
   #frame(leastZoom) {
     const { port, outline, selected } = this;
     this.#scale(

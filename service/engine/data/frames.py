@@ -99,7 +99,7 @@ def map_columns(function: Callable[[Item], Result], columns: Iterable[Item], hei
 def require_columns(
     needed: Iterable[tuple[str | None, str | None]], names: Sequence[str], inputs: Container[str] = ()
 ) -> None:
-    """Raise unless `names` has every `needed` column, which comes after the option that names it, if any."""
+    """Raise unless `names` has every column. `needed` pairs the option that names one, if any, with it."""
     present = set(names)
     for field, name in needed:
         if name is not None and name not in present:

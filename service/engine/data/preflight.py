@@ -3,18 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+from service.engine.data import checks
 from service.engine.data.categories import canonical_text
-from service.engine.data.checks import (
-    NO_OPTIONS,
-    check_classes,
-    check_column,
-    check_order,
-    declared_task,
-    declared_type,
-    input_names,
-    is_asked_for,
-    no_inputs,
-)
 from service.engine.data.column import Column
 from service.engine.data.notice import Notice, quoted
 from service.engine.data.profile import ColumnProfile, Profile
@@ -32,7 +22,7 @@ def check_options(options: TrainOptions, found: Profile, may_lack: Collection[st
     Any check that depends on which rows training drops is left to training.
     """
     columns = {column.name: column for column in found.columns}
-    names = input_names(options, list(columns), found.rows, may_lack)
+    names = checks.input_names(options, list(columns), found.rows, may_lack)
     target = columns[options.target]
     if (labelled := found.rows - target.missing) < 2:
         raise too_few_rows(labelled, found.rows, options)
@@ -42,15 +32,15 @@ def check_options(options: TrainOptions, found: Profile, may_lack: Collection[st
     keeps_labels = not options.exclude_labels and not weighs_zero
     faults = {notice.feature: notice for notice in found.warnings if notice.code == "mixed_column"}
     for name in names:
-        if (asked := options.columns.get(name)) and (declared := declared_type(asked)):
-            check_column(name, asked, declared)
+        if (asked := options.columns.get(name)) and (declared := checks.declared_type(asked)):
+            checks.check_column(name, asked, declared)
     if keeps_labels and not target.missing:
         _check_inputs(options, [columns[name] for name in names], faults, found.warnings)
     if keeps_labels and target.name not in faults:
         return _check_target(options, target)
     if options.policy and options.positive_class is None:
-        check_classes(options, 2)
-    return declared_task(options)
+        checks.check_classes(options, 2)
+    return checks.declared_task(options)
 
 
 def _check_inputs(
@@ -62,41 +52,41 @@ def _check_inputs(
     left_out = {notice.feature for notice in warnings if notice.code.endswith("_ignored")}
     used = 0
     for column in inputs:
-        asked = options.columns.get(column.name, NO_OPTIONS)
-        declared = declared_type(asked)
-        if is_asked_for(column.name, options) or column.name not in left_out:
+        asked = options.columns.get(column.name, checks.NO_OPTIONS)
+        declared = checks.declared_type(asked)
+        if checks.is_asked_for(column.name, options) or column.name not in left_out:
             used += 1
-            check_column(column.name, asked, declared or column.type)
+            checks.check_column(column.name, asked, declared or column.type)
             if column.name in faults and declared in (None, "numeric"):
                 raise Invalid("mixed_column", faults[column.name].detail, field=column.name)
             if options.holdout.column is None:  # A level may be new in the later rows.
                 _check_order(column, asked)
     if not used:
-        raise no_inputs(options, [column.name for column in inputs])
+        raise checks.no_inputs(options, [column.name for column in inputs])
 
 
 def _check_order(column: ColumnProfile, asked: ColumnOptions) -> None:
     if asked.order is not None and column.type == "categorical":
         fields: dict[str, Any] = {"type": column.type, "levels": list(map(canonical_text, asked.order))}
         ordered = Column(**asked.model_dump() | fields, name=column.name)
-        check_order(ordered, [str(frequent.value) for frequent in column.top])
+        checks.check_order(ordered, [str(frequent.value) for frequent in column.top])
 
 
 def _check_target(options: TrainOptions, target: ColumnProfile) -> str | None:
     values = [frequent.value for frequent in target.top]
     is_listed = len(values) == target.distinct
     has_fractions = any(isinstance(value, float) for value in values)
-    task = declared_task(options)
+    task = checks.declared_task(options)
     if task is None and target.type == "numeric" and target.distinct:
         task = task_of_numbers(target.distinct, values)
     if task == "regression":
-        check_classes(options, 0)
+        checks.check_classes(options, 0)
         _check_numbers(target, "invalid_value", "a target of regression")
-    elif target.type != "date" and not options.columns.get(target.name, NO_OPTIONS).case_sensitive:
+    elif target.type != "date" and not options.columns.get(target.name, checks.NO_OPTIONS).case_sensitive:
         if target.distinct == 1:
             raise one_class(target.name, values[0])
         if target.distinct:
-            check_classes(options, target.distinct)
+            checks.check_classes(options, target.distinct)
         if is_listed and not has_fractions:
             _check_labels(options, Target(name=target.name, task="classification", classes=sorted(values)))
     return task or ("classification" if target.type == "categorical" else None)

@@ -132,7 +132,7 @@ class JsonWriter:
         """Return how many of the grades' lower bounds each row's risk reaches."""
         if not self._grades.names:
             return repeat(0)
-        return iter(self._grades.bands(batch.outputs[:, self._positive]).tolist())
+        return list(self._grades.bands(batch.outputs[:, self._positive]).tolist())
 
     def _verdict(self, label: int, decision: int, band: int, outputs: Sequence[Any]) -> dict[str, Any]:
         """Return the members of an answer that say what the model concluded."""

@@ -9,19 +9,12 @@ from itertools import islice
 
 import polars as pl
 
-from service.engine.files import scanning
+from service.engine.files import layout, scanning
 from service.engine.files.inference import type_of_cell, with_plain_type
 from service.engine.files.layout import (
-    HEAD_ROWS,
     TAIL_ROWS,
     Header,
     Row,
-    data_rows,
-    filled,
-    find_header,
-    first_note,
-    is_data,
-    named_frame,
 )
 from service.engine.files.settings import Delimiter, Limits, Reading, ReadOptions, no_rows
 from service.engine.files.text import Buffer, line_at
@@ -58,7 +51,7 @@ class _Head:
 
 def read_delimited(data: Buffer, options: ReadOptions, limits: Limits) -> tuple[pl.DataFrame, Reading]:
     head = _best_head(data, options)
-    limits.check_columns(len(filled(max(head.rows, key=len, default=[]))))
+    limits.check_columns(len(layout.filled(max(head.rows, key=len, default=[]))))
     header = _header(data, head, options)
     width, start = len(header.names), _line_start(data, head.lines[header.body])
     limits.check_columns(width)
@@ -66,14 +59,14 @@ def read_delimited(data: Buffer, options: ReadOptions, limits: Limits) -> tuple[
         _split(data, _line_start(data, header.line), start, head.delimiter, width, is_header=True)
     stop, notes = _end_of_rows(data, start, head.rows[header.body :], head.delimiter, width)
     parts = _split(data, start, stop, head.delimiter, width)
-    columns, skipped = data_rows(scanning.read_columns(parts), header)
+    columns, skipped = layout.data_rows(scanning.read_columns(parts), header)
     if columns[0].is_empty():
         raise no_rows()
     if width == 1 and not options.delimiter:
         _check_undivided(head.rows)
     skipped["empty_rows"] += sum(part.blank_lines for part in parts)
     reading = Reading(format="csv", delimiter=head.delimiter, footer_rows=notes, **skipped)
-    return named_frame(header.names, [with_plain_type(cells) for cells in columns]), reading
+    return layout.named_frame(header.names, [with_plain_type(cells) for cells in columns]), reading
 
 
 def _best_head(data: Buffer, options: ReadOptions) -> _Head:
@@ -95,7 +88,7 @@ def _best_head(data: Buffer, options: ReadOptions) -> _Head:
 def _head(text: bytes, delimiter: Delimiter, first_line: int = 1) -> _Head:
     lines = io.TextIOWrapper(io.BytesIO(text), "utf-8", "replace", newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    found = [(row, first_line + reader.line_num) for row in islice(reader, HEAD_ROWS)]
+    found = [(row, first_line + reader.line_num) for row in islice(reader, layout.HEAD_ROWS)]
     return _Head(delimiter, [row for row, _ in found], [first_line, *(line for _, line in found)])
 
 
@@ -107,7 +100,7 @@ def _header(data: Buffer, head: _Head, options: ReadOptions) -> Header:
         above = _head(line_above, head.delimiter).rows
     elif _has_row_names(data, head) and options.header_line != 0:
         rows = [["", *rows[0]], *rows[1:]]
-    header = find_header(above + rows, [lines[0] - 1] * len(above) + lines, options.header_line)
+    header = layout.find_header(above + rows, [lines[0] - 1] * len(above) + lines, options.header_line)
     names = header.names or [f"column_{at + 1}" for at in range(head.usual[1])]
     width = max((position for position, name in enumerate(names, 1) if name), default=1)
     return header._replace(names=names[:width], body=header.body - len(above))
@@ -119,7 +112,7 @@ def _has_row_names(data: Buffer, head: _Head) -> bool:
     Without R's quotes, a comma file may rather have a decimal comma in each row.
     """
     names, *rows = [row for row in head.rows if row] or [[]]
-    if not rows or not all(names) or head.usual[1] != len(names) + 1 or not is_data(rows[0], rows[1:]):
+    if not rows or not all(names) or head.usual[1] != len(names) + 1 or not layout.is_data(rows[0], rows[1:]):
         return False
     is_quoted = data.find(b'"', start := _line_start(data, head.lines[1]), start + 1) >= 0
     are_names = len({row[0] for row in rows}) == len(rows) and any(row[-1] for row in rows)
@@ -138,8 +131,8 @@ def _end_of_rows(
     # A line with an odd number of quotes is part of a longer row, and so is no note.
     del lines[: max((at for at, line in enumerate(lines) if line.count(b'"') % 2), default=0)]
     tail: list[Row] = [_head(line, delimiter).rows[0] for line in lines]
-    first = first_note(tail, head, width)
-    return len(data) - sum(map(len, lines[first:])), sum(map(bool, map(filled, tail[first:])))
+    first = layout.first_note(tail, head, width)
+    return len(data) - sum(map(len, lines[first:])), sum(map(bool, map(layout.filled, tail[first:])))
 
 
 def _split(

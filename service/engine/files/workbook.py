@@ -14,17 +14,11 @@ from xml.etree.ElementTree import ParseError
 import polars as pl
 import python_calamine as calamine
 
+from service.engine.files import layout
 from service.engine.files.cells import series_of
 from service.engine.files.inference import with_plain_type, with_whole_type
 from service.engine.files.layout import (
-    HEAD_ROWS,
-    TAIL_ROWS,
     Row,
-    data_rows,
-    filled,
-    find_header,
-    first_note,
-    named_frame,
 )
 from service.engine.files.settings import Limits, Reading, ReadOptions, damaged
 from service.errors import Invalid
@@ -62,24 +56,24 @@ def read_workbook(data: bytes, options: ReadOptions, limits: Limits) -> tuple[pl
         if isinstance(error, _FAULTS) or type(error).__name__ == "PanicException":
             raise damaged("XLSX" if is_zip else "XLS", error) from None
         raise
-    head = _texts(rows[: (options.header_line or 0) + HEAD_ROWS])
-    header = find_header(head, range(1, len(head) + 1), options.header_line)
-    width = max(len(filled(row)) for row in head)
-    tail = _texts(rows[max(header.body, len(rows) - TAIL_ROWS) :])
-    notes = tail[first_note(tail, head[header.body :], width) :]
+    head = _texts(rows[: (options.header_line or 0) + layout.HEAD_ROWS])
+    header = layout.find_header(head, range(1, len(head) + 1), options.header_line)
+    width = max(len(layout.filled(row)) for row in head)
+    tail = _texts(rows[max(header.body, len(rows) - layout.TAIL_ROWS) :])
+    notes = tail[layout.first_note(tail, head[header.body :], width) :]
     body = rows[header.body : len(rows) - len(notes)]
     names = header.names or [""] * len(head[0])
     columns = [_column(name, [row[at] for row in body]) for at, name in enumerate(names)]
-    columns, skipped = data_rows(columns, header)
+    columns, skipped = layout.data_rows(columns, header)
     _check_computed(uncomputed, header.line or 1, header.body + len(body) - skipped["total_row"])
     reading = Reading(
         format="xlsx" if is_zip else "xls",
         sheet=sheet,
         sheets=book.sheet_names,
-        footer_rows=sum(map(bool, map(filled, notes))),
+        footer_rows=sum(map(bool, map(layout.filled, notes))),
         **skipped,
     )
-    return named_frame(names, [with_plain_type(cells) for cells in columns]), reading
+    return layout.named_frame(names, [with_plain_type(cells) for cells in columns]), reading
 
 
 def _choose_sheet(book: calamine.CalamineWorkbook, wanted: str | None, limits: Limits) -> tuple[str, Cells]:

@@ -99,7 +99,7 @@ class Model:
         return summarised_validation(self.options, self.grouping, self.evaluation.metrics)
 
     def predict(self, frame: Any) -> Array:
-        """Labels or values, for a polars or pandas DataFrame or a dict of arrays."""
+        """Return labels or values, for a polars or pandas DataFrame or a dict of arrays."""
         if not self.target.classes:
             return self._outputs(self.predictor, frame)[:, 0]
         if labeller := self.predictor.labeller:
@@ -107,7 +107,7 @@ class Model:
         return self._labels.take(self.predictor.labels(self._outputs(self.predictor, frame)))
 
     def predict_proba(self, frame: Any) -> Array:
-        """A column for each of `classes`."""
+        """Return the probabilities, in a column for each of `classes`."""
         if not self.target.classes:
             raise Invalid("no_classes", "A regression model has no probabilities. Use `predict`.")
         return self._outputs(self.predictor, frame)

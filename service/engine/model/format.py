@@ -48,7 +48,7 @@ class _File(Options):
     columns: list[Column] = Field(min_length=1)
     options: TrainOptions
     training: Training
-    evidence: StoredEvaluation | None
+    evidence: StoredEvaluation | None  # `Model.evaluation`
     grouping: Grouping = Grouping()
     link: Link
     base: list[float]

@@ -106,7 +106,7 @@ def test_a_name_may_be_merged_over_two_header_rows():
     assert read(data, header_line=2) == table()
 
 
-def test_a_first_loan_with_a_stray_cell_is_no_header(saved):
+def test_a_first_loan_with_an_unreadable_cell_is_no_header(saved):
     rows = [["L9", "cook", "unknown", "tbd", "good"], *ROWS]
     assert read_table(saved([NAMES, *rows]))[0].height == 7
 

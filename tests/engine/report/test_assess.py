@@ -25,7 +25,7 @@ def parts(model, frame):
         {"algorithm": "gbdt", "params": {"n_estimators": 10}},
     ],
 )
-def test_the_cards_figures_are_those_of_the_rows(keywords):
+def test_the_cards_metrics_are_those_of_the_rows(keywords):
     model = fit(**keywords)
     metrics = model.card()["metrics"]
     assert (metrics["measured_on"], metrics["in_sample"], metrics["training"]["in_sample"]) == (
@@ -52,12 +52,12 @@ def test_regression_has_errors_and_no_ranking():
     assert "auc" not in metrics
 
 
-def test_without_held_out_rows_the_figures_are_marked():
+def test_without_held_out_rows_the_metrics_are_marked():
     metrics = fit(validation="none").card()["metrics"]
     assert (metrics["measured_on"], metrics["in_sample"], metrics["rows"]) == ("training", True, 3000)
 
 
-def test_folds_give_the_figures_of_the_out_of_fold_outputs():
+def test_folds_give_the_metrics_of_the_out_of_fold_outputs():
     model = fit(validation="none")
     train, _ = parts(model, loans())
     risk = np.random.default_rng(0).random(len(train))
@@ -66,7 +66,7 @@ def test_folds_give_the_figures_of_the_out_of_fold_outputs():
     assert metrics["auc"] == pytest.approx(oracle.roc_auc_score(train.y == 0, risk))
 
 
-def test_a_forest_has_out_of_bag_figures_and_its_evidence_is_saved():
+def test_a_forest_has_out_of_bag_metrics_and_its_evaluation_is_saved():
     metrics = forest().card()["metrics"]
     assert metrics["out_of_bag"]["auc"] < metrics["training"]["auc"]
     assert Model.from_json(forest().to_json()).evaluation == forest().evaluation

@@ -59,7 +59,7 @@ def test_an_edit_that_changes_nothing_gives_the_trained_tree(keywords):
         np.testing.assert_allclose(new.nodes[field], old.nodes[field], atol=1e-9)
 
 
-def test_a_blend_follows_the_rows_with_a_value_at_the_new_cut():
+def test_fractional_routing_follows_the_rows_with_a_value_at_the_new_threshold():
     before = fit(algorithm="c4.5", params={"max_depth": 3, "pruning": "none"}, validation="none")
     known = loans()["income"].drop_nulls()
     assert rules_of(edit(before, {"node": 0, "threshold": 6000}))[1].samples == pytest.approx(
@@ -76,7 +76,7 @@ def test_pruning_equals_growing_less():
     assert edit(tree(), {"node": 0, "prune": True}).card()["n_leaves"] == 1
 
 
-def test_cross_validated_figures_do_not_survive_an_edit():
+def test_cross_validated_metrics_do_not_survive_an_edit():
     card = edit(fit(validation={"folds": 2}), {"node": 1, "prune": True}).card()
     assert card["metrics"]["in_sample"]
     assert "in-sample" in card["warnings"][-1]["detail"]

@@ -26,7 +26,7 @@ def decisions_of(model):
     )
 
 
-def test_the_own_dataset_gives_the_cards_figures():
+def test_the_own_dataset_gives_the_cards_metrics():
     card, found = dict(tree().evaluation.metrics), run(tree(), loans())
     assert not found.in_sample
     for key in ("auc", "ks", "brier", "rows", "measured_on", "in_sample"):
@@ -49,7 +49,7 @@ def test_rows_that_are_alike_by_chance_are_not_taken_for_training_rows():
     assert not run(fit(coarse[0]), coarse[1]).in_sample
 
 
-def test_an_amount_weights_every_figure():
+def test_an_amount_weights_every_metric():
     frame = NEW.with_columns(amount=pl.when(pl.col("job") == "temp").then(0).otherwise("amount"))
     found = run(tree(), frame, amount="amount")
     expected = oracle.roc_auc_score(IS_BAD, risk_of(tree()), sample_weight=frame["amount"])
@@ -136,7 +136,7 @@ def test_swap_sets_are_the_rows_that_two_models_decide_differently():
     assert all(group.against["auc"] < group.metrics["auc"] for group in found.groups)
 
 
-def test_many_classes_and_regression_have_their_own_figures():
+def test_many_classes_and_regression_have_their_own_metrics():
     kinds, losses = run(tree("kind"), against=tree("kind")), run(tree("loss"), against=tree("loss"))
     assert kinds.metrics["accuracy"] == pytest.approx(
         (tree("kind").predict(NEW) == NEW["kind"].to_numpy()).mean()

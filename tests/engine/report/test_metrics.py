@@ -43,7 +43,7 @@ def test_ks_equals_scipy_with_whole_weights_as_repeats(seed):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("seed", range(3))
-def test_class_figures_equal_scikit_learn(seed, n_classes, weighted):
+def test_class_metrics_equal_scikit_learn(seed, n_classes, weighted):
     outcomes = random_outcomes(seed, n_classes, weighted)
     found, weights = compute_metrics(outcomes), {"sample_weight": outcomes.weight}
     labels, chances = (outcomes.actual, outcomes.predicted), (outcomes.actual, outcomes.outputs)

@@ -25,7 +25,7 @@ def matching(rule, frame):
 
 
 @pytest.mark.parametrize("model", [tree, forest])
-def test_each_rules_figures_are_those_of_the_rows_that_its_text_matches(model):
+def test_each_rules_metrics_are_those_of_the_rows_that_its_text_matches(model):
     model = model()
     found = rules(model, ALL)
     parts = [

@@ -33,7 +33,7 @@ _WORDS = re.compile(r"[!-~]+ ?|. ?", re.DOTALL)  # Chinese may break between any
 
 class _Box(NamedTuple):
     condition: list[str]
-    figures: list[str]
+    stats: list[str]
     notes: list[str]
     title: str  # the whole text, for a tooltip
 
@@ -65,15 +65,15 @@ class _Picture:
     def _box(self, node: int) -> _Box:
         captions, ems = self._captions, _INNER / _SIZE
         condition = captions.condition(node)
-        figures = [f"#{node}", captions.size(node), captions.estimate(node)]
+        stats = [f"#{node}", captions.size(node), captions.estimate(node)]
         verdict = ["→ " + ", ".join(words)] if (words := captions.verdict(node)) else []
         is_cut_off = not (self._children[node] or self._tree.is_leaf[node])
         notes = [captions.hidden(node)] if is_cut_off else captions.routes(node)
         return _Box(
             wrapped(condition, ems, 4),
-            [line for text in [" · ".join(figures), *verdict] for line in wrapped(text, ems, 2)],
+            [line for text in [" · ".join(stats), *verdict] for line in wrapped(text, ems, 2)],
             wrapped("; ".join(notes), ems, 3) if notes else [],
-            "\n".join([condition, *figures, *verdict, *notes]),
+            "\n".join([condition, *stats, *verdict, *notes]),
         )
 
     def draw(self) -> str:
@@ -133,7 +133,7 @@ class _Picture:
         box, height, is_leaf = self._boxes[node], self._heights[node], bool(self._tree.is_leaf[node])
         fill = _FILLS[self._display.decision(node)] if is_leaf else "#fff"
         lines = [(line, _INK) for line in box.condition]
-        lines += [(line, _FAINT) for line in box.figures + box.notes]
+        lines += [(line, _FAINT) for line in box.stats + box.notes]
         return element(
             "g",
             element("title", text_of(box.title)),

@@ -39,8 +39,8 @@ def to_text(model: Model, max_depth: int | None, language: Language | None) -> s
     for node in nodes:
         depth = int(display.tree.depths[node])
         indent = "|  " * min(depth, _MOST_INDENTS) + f"({depth}) " * (depth > _MOST_INDENTS)
-        figures = ", ".join([captions.size(node), captions.estimate(node)])
-        line = f"{indent}#{node} {captions.condition(node)}: {figures}"
+        stats = ", ".join([captions.size(node), captions.estimate(node)])
+        line = f"{indent}#{node} {captions.condition(node)}: {stats}"
         if verdict := captions.verdict(node):
             line += " -> " + ", ".join(verdict)
         is_cut_off = depth == max_depth and not display.tree.is_leaf[node]

@@ -44,7 +44,7 @@ def test_gives_the_models_answers(warehouse, case):
     assert_same_answers(model, frame, warehouse(model, frame))
 
 
-def test_a_blend_is_the_same_to_the_last_bit(warehouse):
+def test_fractional_routing_is_the_same_to_the_last_bit(warehouse):
     model, frame = shaped("blend", 0, depth=6, leaf_rate=0.05)
     assert model.predictor.trees[0].n_leaves > 200
     assert [row["risk"] for row in warehouse(model, frame)] == model.predict_proba(frame)[:, 0].tolist()
@@ -128,7 +128,7 @@ def test_the_bushiest_tree_that_sqlite_is_promised_runs_there():
 
 
 @pytest.mark.parametrize("warehouse", ["sqlite"], indirect=True)
-def test_the_deepest_blend_runs_and_a_deeper_one_is_refused(warehouse):
+def test_the_deepest_fractional_tree_runs_and_a_deeper_one_is_refused(warehouse):
     model = model_of([chain(200, missing=FRACTIONAL)], [numeric("x", high=200)], POLICY)
     frame = pl.DataFrame({"x": [None, 3.0, 500.0]})
     assert_same_answers(model, frame, warehouse(model, frame))

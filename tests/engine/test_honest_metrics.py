@@ -1,4 +1,4 @@
-"""No figure flatters."""
+"""A model's metrics never overstate how well it does on new rows."""
 
 import numpy as np
 import polars as pl
