@@ -91,7 +91,7 @@ def staircase(n_rows, n_steps, n_columns=5):
     The first `n_steps + 1` rows have every value, so they alone make a tree of the full depth.
     """
     values = table(n_rows, n_columns).values
-    values[:, 0] = steps = np.resize(np.random.default_rng(1).permutation(n_steps + 1), n_rows)
+    values[:, 0] = steps = np.arange(n_rows) % (n_steps + 1)
     return Table(values, steps % 2, bins=2 * n_steps)
 
 
