@@ -73,8 +73,8 @@ def test_paths_are_the_ones_that_made_the_prediction(shape):
             assert [path["weight"] for path in found] == pytest.approx(sorted(ends.values())[::-1][:16])
             assert sum(path["weight"] for path in found) + omitted == pytest.approx(1)
             if not omitted:
-                blend = sum(path["weight"] * path["leaf"]["estimate"] for path in found)
-                assert blend == pytest.approx(answer["risk"])
+                weighted = sum(path["weight"] * path["leaf"]["estimate"] for path in found)
+                assert weighted == pytest.approx(answer["risk"])
             for path in found:
                 assert path["weight"] == pytest.approx(ends[path["leaf"]["node"]])
                 check_steps(path, record, tree)
@@ -192,7 +192,7 @@ def test_a_very_deep_path_has_a_short_rule():
     assert (explanation["rule"], len(explanation["paths"][0]["steps"])) == ("1498 < x <= 1499", 1500)
 
 
-def test_a_tree_in_which_everything_blends_gives_sixteen_paths():
+def test_a_tree_in_which_all_routing_is_fractional_gives_sixteen_paths():
     model = model_of([chain(1500, missing=FRACTIONAL)], [numeric("x")])
     explanation = model.explain({"x": None})["explanation"]
     assert (explanation["rule"], len(explanation["paths"])) == ("x is missing", 16)
