@@ -86,11 +86,12 @@ def boosting(name, **shape):
     (model, peer), arrays = boosted(data), new.frame()
     other = HistGradientBoostingClassifier(max_depth=6, max_leaf_nodes=None, early_stopping=False)
     other.set_params(categorical_features=list(data.categorical) or None).fit(data.values, data.y)
+    narrow = new.values.astype("f4")  # XGBoost is at its fastest in place, on its own type of number.
     compare(
         f"Predict {len(new.y):,} x {len(new.names)}, 100 boosted trees, {name}",
         lambda: model.predict_proba(arrays),
         {
-            "XGBoost": lambda: peer.predict_proba(new.values),
+            "XGBoost": lambda: peer.get_booster().inplace_predict(narrow),
             "scikit-learn": lambda: other.predict_proba(new.values),
         },
     )

@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from service.engine.data.blocks import Blocks
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, encode_table, parse_columns
 from service.engine.data.frames import Table, few_records
@@ -117,15 +116,10 @@ class Model:
             rows, errors = self._encoder.encode_all(records)
             if not errors:  # Otherwise the table's own reading names the fault.
                 return predictor.outputs(rows)
-        table, required = Table(frame), [column.required for column in self.columns]
-        blocks = Blocks(parse_columns(self.columns, table), required, predictor.features)
-
-        def load(part: slice) -> Array:
-            block = blocks.read(part)
-            # A fault raises there, and its cell is named.
-            return encode_table(self.columns, frame)[part].T[predictor.features] if block is None else block
-
-        return predictor.outputs_by_block(table.height, load)
+        required = [column.required for column in self.columns]
+        outputs = predictor.column_outputs(parse_columns(self.columns, Table(frame)), required)
+        # If a cell is at fault, `encode_table` raises the error that names it.
+        return predictor.outputs(encode_table(self.columns, frame)) if outputs is None else outputs
 
     @cached_property
     def _encoder(self) -> RecordEncoder:

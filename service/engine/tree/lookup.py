@@ -2,28 +2,35 @@
 
 A value is first reduced to a code: a plain number, a null, or one of the keys that its feature's tests list.
 A node's table has the next node for each code, and is filled by asking `branch`. Where the code is not enough
-(surrogates, blends, many ranges, too many keys) the table names the node itself, and `follow` takes over.
+(surrogates, fractional routes, many ranges or keys) the table names the node itself, and `follow` takes over.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
 
-from service.engine.jit import Array, allocating_kernel, inlined, kernel
+from service.engine.jit import Array, allocating_kernel, inlined, kernel, subroutine
+from service.engine.jit.intrinsics import prefetch
 from service.engine.tree.nodes import Tree, spans, starts
 from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, first_score, follow
 from service.engine.tree.routing import VIA_SPECIAL, VIA_VALUE, branch
 
-_NUMBER, _NUMBER_ABOVE, _NULL, _FIRST_KEY = range(4)
+NUMBER, ABOVE, NULL, FIRST_KEY = range(4)
+# Kernels read a table in place: they can take no list of arrays of several layouts, and stacking a wide table
+# takes longer than predicting it. `sources` has these fields for each column, with `Lookup.features` first.
+_ADDRESS, _STRIDE, _IS_REQUIRED = range(3)  # A stride is in floats.
+
 _MOST_KEYS = 1 << 15
 _MOST_ENTRIES = 1 << 25
-# Rows in flight: few, so that they stay in the cache; or many, where it is the trees that do not fit. Neither
-# is a power of two, at which features would compete for the same cache lines.
+# A batch has few rows, so that they stay in the cache; or many, where it is the trees that do not fit.
+# Neither is a power of two, at which features would compete for the same cache lines.
 _FEW_ROWS, _MANY_ROWS = 136, 4104
 _CACHE_BYTES = 1 << 20
 
-# `offset` is where the feature's values start among those in flight; `table` is the node's first entry.
+# `offset` is where the feature's values start in a batch; `table` is the node's first entry.
 _STEP = np.dtype([("threshold", "f8"), ("offset", "u4"), ("table", "u4")], align=True)
 
 
@@ -33,8 +40,8 @@ class Lookup(NamedTuple):
     first_keys: Array  # for each of `features`, and one past the last
     steps: Array
     table: Array
-    sweeps: Array  # for each tree: the depth of a typical path, and of the longest
-    n_rows: int  # in flight at once
+    sweeps: Array  # (trees, 2), from `_sweeps`
+    n_rows: int  # in a batch
 
 
 def build_lookup(trees: Sequence[Tree], packed: Packed) -> Lookup:
@@ -43,11 +50,11 @@ def build_lookup(trees: Sequence[Tree], packed: Packed) -> Lookup:
     tested = positions[packed.nodes["first_test"][inner]]
     keys, n_keys = _keys(packed, positions, np.bincount(tested, minlength=len(features)))
     widths = np.ones(len(packed.nodes), np.int64)
-    widths[inner] = _FIRST_KEY + n_keys[tested]
+    widths[inner] = FIRST_KEY + n_keys[tested]
     steps = np.zeros(len(packed.nodes), _STEP)
     n_rows = _FEW_ROWS if steps.nbytes < _CACHE_BYTES else _MANY_ROWS
     steps["threshold"], steps["table"] = np.inf, starts(widths)
-    steps["offset"] = len(features) * n_rows  # A leaf reads a spare feature, whose code is always _NUMBER.
+    steps["offset"] = len(features) * n_rows  # A leaf reads a spare feature, whose code is always NUMBER.
     steps["offset"][inner] = tested * n_rows
     table = np.repeat(np.arange(len(widths), dtype=np.uint32), widths)
     sweeps = np.array([_sweeps(tree) for tree in trees], np.int64)
@@ -58,14 +65,14 @@ def build_lookup(trees: Sequence[Tree], packed: Packed) -> Lookup:
 
 
 def _sweeps(tree: Tree) -> tuple[int, int]:
-    """A sweep of all rows costs less than setting finished ones aside, until many have finished."""
+    """Return the levels through which all rows move, and the depth. Dropping finished rows pays only late."""
     depths, samples = tree.depths[tree.is_leaf], tree.nodes["samples"][tree.is_leaf]
     mean, longest = depths @ samples / max(samples.sum(), 1), depths.max()
     return longest if longest <= 1.5 * mean + 2 else int(mean), longest
 
 
 def _keys(packed: Packed, positions: Array, n_nodes: Array) -> tuple[Array, Array]:
-    """Each feature's distinct keys. The features with the largest tables go without, to bound the memory."""
+    """Return each feature's keys, and their number. To bound memory, those with huge tables get none."""
     listed = packed.cases["value"][spans(packed.tests["first_case"], packed.tests["n_keys"])]
     distinct = np.unique(listed)
     pairs = np.repeat(positions, packed.tests["n_keys"]) * len(distinct) + np.searchsorted(distinct, listed)
@@ -80,6 +87,7 @@ def _keys(packed: Packed, positions: Array, n_nodes: Array) -> tuple[Array, Arra
 
 @kernel
 def _fill(packed: Packed, lookup: Lookup, probe: Array) -> None:
+    """Fill the thresholds and the table. `probe` is a row of nulls."""
     for index in range(len(packed.nodes)):
         node, step = packed.nodes[index], lookup.steps[index]
         if node.n_children == 0:
@@ -90,71 +98,126 @@ def _fill(packed: Packed, lookup: Lookup, probe: Array) -> None:
         if test.n_ranges:
             step.threshold = packed.cases[test.first_case + test.n_keys].value
         too_fine = test.n_ranges > 2 or test.n_keys > last - first
-        for code in range(_NULL if too_fine else _NUMBER, _FIRST_KEY + last - first):
-            if code < _FIRST_KEY:
+        for code in range(NULL if too_fine else NUMBER, FIRST_KEY + last - first):
+            if code < FIRST_KEY:
                 probe[test.feature] = (-np.inf, np.inf, np.nan)[code]
             else:
-                probe[test.feature] = lookup.keys[first + code - _FIRST_KEY]
+                probe[test.feature] = lookup.keys[first + code - FIRST_KEY]
             route, via, _ = branch(packed.nodes, packed.tests, packed.cases, index, probe)
             if route >= 0 and (node.n_tests == 1 or via in (VIA_VALUE, VIA_SPECIAL)):
                 lookup.table[step.table + code] = node.first_child + route
 
 
-class _Flight(NamedTuple):
-    """The rows in flight. `values` and `codes` hold `n_rows` entries a feature."""
+class _Batch(NamedTuple):
+    """Scratch space for the rows that walk together."""
 
-    values: Array
-    codes: Array
-    at: Array  # each row's node
-    moving: Array
+    columns: Array  # (features + 1, n_rows)
+    values: Array  # a flat view of `columns`
+    codes: Array  # one for each value
+    nodes: Array  # where each row is
+    active: Array  # the rows that are not yet at a leaf
+    row: Array  # for `follow`
+    visits: Array
 
 
 @allocating_kernel
-def predict_block(packed: Packed, lookup: Lookup, block: Array, outputs: Array) -> None:
-    """`block` has a row for each of `lookup.features`, and a column for each row of the zeroed `outputs`."""
-    size, places = (len(lookup.features) + 1) * lookup.n_rows, np.empty((2, lookup.n_rows), np.uint32)
-    flight = _Flight(np.empty(size), np.empty(size, np.uint16), places[0], places[1])
-    for i in range(size - lookup.n_rows, size):
-        flight.values[i], flight.codes[i] = 0.0, _NUMBER
-    row = np.zeros(lookup.features[-1] + 1 if len(lookup.features) else 0)
-    _predict(packed, lookup, block, outputs, flight, row, np.empty(packed.most_visits, VISIT))
+def predict_by_lookup(packed: Packed, lookup: Lookup, sources: Array, first_row: int, outputs: Array) -> bool:
+    """Fill the zeroed `outputs` (n, outputs) for the rows from `first_row` on. Return as `read_rows` does."""
+    features, n_rows = lookup.features, lookup.n_rows
+    columns, places = np.empty((len(features) + 1, n_rows)), np.empty((2, n_rows), np.uint32)
+    row, visits = np.empty(features[-1] + 1 if len(features) else 0), np.empty(packed.most_visits, VISIT)
+    codes = np.empty(columns.size, np.uint16)
+    batch = _Batch(columns, columns.reshape(-1), codes, places[0], places[1], row, visits)
+    return _walk(packed, lookup, sources, first_row, outputs, batch)
 
 
-@kernel
-def _predict(
-    packed: Packed, lookup: Lookup, block: Array, outputs: Array, flight: _Flight, row: Array, visits: Array
-) -> None:
+@subroutine
+def _walk(packed: Packed, lookup: Lookup, sources: Array, first: int, outputs: Array, batch: _Batch) -> bool:
+    row, visits = batch.row, batch.visits
+    is_valid = True
     for start in range(0, len(outputs), lookup.n_rows):
         scores = outputs[start : start + lookup.n_rows]
-        for position in range(len(lookup.features)):
-            _load(lookup, position, block[position, start : start + len(scores)], flight)
+        is_valid &= read_rows(sources, first + start, len(scores), batch.columns)
+        _encode(lookup, len(scores), batch)
         for tree in range(len(packed.roots)):
-            _descend(lookup, packed.roots[tree], lookup.sweeps[tree], len(scores), flight)
-            for i in flight.moving[: _add_leaves(packed, lookup, tree, flight, scores)]:
+            _descend(lookup, packed.roots[tree], lookup.sweeps[tree], len(scores), batch)
+            for i in batch.active[: _add_leaves(packed, lookup, tree, batch, scores)]:
                 for position in range(len(lookup.features)):
-                    row[lookup.features[position]] = block[position, start + i]
-                count = follow(packed, int(np.int64(flight.at[i])), row, visits)
+                    row[lookup.features[position]] = _cells(sources[position], first + start + i)[0]
+                count = follow(packed, int(np.int64(batch.nodes[i])), row, visits)
                 add_ends(packed, tree, visits, count, scores[i])
         for i in range(len(scores)):
             apply_link(packed, scores[i])
+    return is_valid
+
+
+def _pointer(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.float64)(types.int64), emit
+
+
+_floats_at: Callable[[int], Array] = intrinsic(_pointer)
+
+
+@subroutine
+def read_rows(sources: Array, first_row: int, count: int, values: Array) -> bool:
+    """Copy `count` rows into `values` (features + 1, count or more). Any further sources share its last row.
+
+    Return False if a cell is infinite, or is null and required.
+    """
+    is_faulty, n_across = False, 0
+    for k in range(len(sources)):
+        source, stride = _cells(sources[k], first_row), sources[k, _STRIDE]
+        cells, start = values[min(k, len(values) - 1)], 0
+        if stride != 1:
+            start = n_across = count - count % 8
+        for i in range(start, count):
+            cells[np.uint64(i)] = value = source[i * stride]
+            is_faulty |= abs(value) == np.inf
+        for i in range(count if sources[k, _IS_REQUIRED] else 0):
+            is_faulty |= np.isnan(source[i * stride])
+    # Strided sources are most often the columns of one matrix, so they are read across, 8 rows at a time.
+    for start in range(0, n_across, 8):
+        for k in range(len(sources)):
+            source, stride = _cells(sources[k], first_row + start), sources[k, _STRIDE]
+            if stride != 1:
+                # Eight neighbours share a row's cache line, so each of them fetches a different row ahead.
+                ahead = sources[k, _ADDRESS] + 8 * (first_row + start + 32 + k % 8) * stride
+                prefetch(values, (ahead - np.int64(values.ctypes.data)) >> 3)
+                cells, largest = values[min(k, len(values) - 1)], 0.0
+                for i in range(8):
+                    cells[np.uint64(start + i)] = value = source[i * stride]
+                    largest = abs(value) if abs(value) > largest else largest
+                is_faulty |= largest == np.inf
+    return not is_faulty
 
 
 @inlined
-def _load(lookup: Lookup, position: int, given: Array, flight: _Flight) -> None:
-    values, codes = flight.values[position * lookup.n_rows :], flight.codes[position * lookup.n_rows :]
-    for i in range(len(given)):
-        values[i] = given[i]
-        codes[i] = _NULL if np.isnan(given[i]) else _NUMBER
-    keys = lookup.keys[lookup.first_keys[position] : lookup.first_keys[position + 1]]
-    for i in range(len(given) if len(keys) else 0):
-        key = _find(keys, given[i])
-        if key >= 0:
-            values[i], codes[i] = np.nan, _FIRST_KEY + key
+def _cells(source: Array, first_row: int) -> Array:
+    return _floats_at(source[_ADDRESS] + 8 * first_row * source[_STRIDE])
 
 
 @inlined
-def _find(keys: Array, value: float) -> int:
-    """A key's position, or -1. Most often the keys are all the levels, each at its own position."""
+def _encode(lookup: Lookup, count: int, batch: _Batch) -> None:
+    """Give each value its code. A key's value becomes NaN, so that it is above no threshold."""
+    for position in range(len(lookup.features)):
+        values, codes = batch.values[position * lookup.n_rows :], batch.codes[position * lookup.n_rows :]
+        for i in range(count):
+            codes[i] = NULL if np.isnan(values[i]) else NUMBER
+        keys = lookup.keys[lookup.first_keys[position] : lookup.first_keys[position + 1]]
+        for i in range(count if len(keys) else 0):
+            key = find_key(keys, values[i])
+            if key >= 0:
+                values[i], codes[i] = np.nan, FIRST_KEY + key
+    for i in range(count):
+        batch.codes[len(lookup.features) * lookup.n_rows + i] = NUMBER
+
+
+@inlined
+def find_key(keys: Array, value: float) -> int:
+    """Return a key's position, or -1. Most often the keys are all the levels, each at its own position."""
     if 0 <= value < len(keys) and keys[int(value)] == value:
         return int(value)
     low, size = 0, len(keys)
@@ -165,40 +228,40 @@ def _find(keys: Array, value: float) -> int:
 
 
 @inlined
-def _next(lookup: Lookup, flight: _Flight, i: np.uint64) -> np.uint32:
-    step = lookup.steps[flight.at[i]]
+def _next(lookup: Lookup, batch: _Batch, i: np.uint64) -> np.uint32:
+    step = lookup.steps[batch.nodes[i]]
     place = step.offset + i
-    above = np.uint64(flight.values[place] > step.threshold)
-    return np.uint32(lookup.table[step.table + flight.codes[place] + above])
+    above = np.uint64(batch.values[place] > step.threshold)
+    return np.uint32(lookup.table[step.table + batch.codes[place] + above])
 
 
 @inlined
-def _descend(lookup: Lookup, root: int, sweeps: Array, count: int, flight: _Flight) -> None:
+def _descend(lookup: Lookup, root: int, sweeps: Array, count: int, batch: _Batch) -> None:
     """Rows move a level at a time with no branch on their values, so the processor overlaps their loads."""
-    at, moving = flight.at, flight.moving
+    at, active = batch.nodes, batch.active
     for i in range(count):
-        at[i], moving[i] = root, i
+        at[i], active[i] = root, i
     for _ in range(sweeps[0]):
         for i in range(count):
-            at[i] = _next(lookup, flight, np.uint64(i))
+            at[i] = _next(lookup, batch, np.uint64(i))
     while count and sweeps[0] < sweeps[1]:
         still = np.uint64(0)
-        for i in moving[:count]:
-            node = _next(lookup, flight, np.uint64(i))
-            moving[still] = i
+        for i in active[:count]:
+            node = _next(lookup, batch, np.uint64(i))
+            active[still] = i
             still += np.uint64(node != at[i])
             at[i] = node
         count = int(np.int64(still))
 
 
 @inlined
-def _add_leaves(packed: Packed, lookup: Lookup, tree: int, flight: _Flight, scores: Array) -> int:
-    """Add the outputs of the rows that reached a leaf. List the others in `moving`, and count them."""
+def _add_leaves(packed: Packed, lookup: Lookup, tree: int, batch: _Batch, scores: Array) -> int:
+    """Add the outputs of the rows that reached a leaf. List the others in `active`, and count them."""
     first, stuck, spare = first_score(packed, tree), 0, len(lookup.features) * lookup.n_rows
     for i in range(len(scores)):
-        node = flight.at[i]
+        node = batch.nodes[i]
         if lookup.steps[node].offset != spare:
-            flight.moving[stuck] = i
+            batch.active[stuck] = i
             stuck += 1
         elif packed.output.shape[1] == 1:
             scores[i, first] += packed.output[node, 0]

@@ -1,19 +1,22 @@
 """From encoded rows to outputs, for one tree or an ensemble."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from service.engine.data.frames import map_columns
 from service.engine.jit import Array, Bound, in_threads, kernel
-from service.engine.tree.lookup import build_lookup, predict_block
+from service.engine.tree.binned import BATCH_ROWS, build_binned, predict_binned
+from service.engine.tree.lookup import Lookup, build_lookup, predict_by_lookup
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import Link, Packed, choose, pack
 
-_BLOCK_VALUES = 1 << 18  # A block of rows stays in the cache,
-_BLOCK_VISITS = 1 << 19  # and is short enough to share out among threads.
-_FEWEST_ROWS = 1088  # Each block costs a few calls from Python.
+_TASK_VISITS = 1 << 19  # A thread's task reads about this many values and trees, so work is shared evenly.
+_FEWEST_ROWS = 1088  # A smaller task would not repay its calls from Python.
+_FEWEST_BINNED = 128  # A smaller batch is quicker to walk.
+_ROWS_TO_REPAY_BINS = 8192  # Until this many have been predicted, building the binned layout would not pay.
 
 
 class Predictor:
@@ -33,6 +36,7 @@ class Predictor:
         self.base = np.zeros(trees[0].output.shape[1]) if base is None else np.array(base, float, ndmin=1)
         self.costs = None if costs is None else np.array(costs, float, order="C")
         self.n_outputs = 2 if link == "logit" else len(self.base)
+        self._n_predicted = 0
 
     @property
     def is_ensemble(self) -> bool:
@@ -50,38 +54,75 @@ class Predictor:
 
     @cached_property
     def labeller(self) -> "Predictor | None":
-        """One whose single output is the position of the class, if each row ends at just one node."""
+        """A quicker predictor, whose one output is the class's position, if each row ends at one node."""
         tree = self.trees[0]
         if self.is_ensemble or tree.is_fractional.any():
             return None
         return Predictor([tree.with_output(self.labels(tree.output)[:, None].astype(float))])
 
     @cached_property
-    def _predict_block(self) -> tuple[Bound, int]:
-        """And the rows in a block."""
-        lookup = build_lookup(self.trees, self.packed)
-        size = min(_BLOCK_VALUES // (len(self.features) + 1), _BLOCK_VISITS // len(self.trees))
-        return Bound(predict_block, self.packed, lookup), max(size, _FEWEST_ROWS, lookup.n_rows)
+    def _lookup(self) -> Lookup:
+        return build_lookup(self.trees, self.packed)
+
+    @cached_property
+    def _by_lookup(self) -> tuple[Bound, int]:
+        """The kernel that walks the trees, and the number of rows in a thread's task."""
+        size = max(_TASK_VISITS // (len(self.trees) + len(self.features)), _FEWEST_ROWS, self._lookup.n_rows)
+        return Bound(predict_by_lookup, self.packed, self._lookup), size
+
+    @cached_property
+    def _by_bins(self) -> tuple[Bound, int]:
+        """The kernel and task size of the binned layout, or of the walk if that suits the trees better."""
+        if len(self.trees) > 1 and (binned := build_binned(self.packed, self._lookup)):
+            size = max(self._by_lookup[1] // BATCH_ROWS, 1) * BATCH_ROWS
+            return Bound(predict_binned, self.packed, self._lookup, binned), size
+        return self._by_lookup
+
+    @cached_property
+    def _terms(self) -> Array:
+        """Each feature as (1, feature), so that one product locates a matrix's columns."""
+        return np.column_stack([np.ones(len(self.features), np.int64), self.features])
 
     def outputs(self, rows: Array) -> Array:
-        """Class probabilities, or one column of values, for an (n, inputs) matrix in any layout."""
-        return self.outputs_by_block(len(rows), lambda part: rows[part].T[self.features])
+        """Return class probabilities, or one column of values, for an (n, inputs) matrix in any layout."""
+        rows = _as_floats(rows)
+        if len(self.features) and rows.shape[1] <= self.features.item(-1):
+            raise IndexError("The rows lack an input that the trees read.")
+        sources = self._terms.dot([(rows.ctypes.data, rows.strides[0] // 8, 0), (rows.strides[1], 0, 0)])
+        return self._predict(sources, len(rows), rows)[0]
 
-    def outputs_by_block(self, n_rows: int, load: Callable[[slice], Array]) -> Array:
-        """`load` gives some of the rows' values, with a row for each of `features`."""
-        (predict_block, size), outputs = self._predict_block, np.zeros((n_rows, self.n_outputs))
+    def column_outputs(self, columns: Sequence[Array], required: Sequence[bool]) -> Array | None:
+        """Return `outputs` for an array of each input, or None if `read_rows` finds a cell at fault."""
+        columns = map_columns(_as_floats, columns, len(columns[0]))
+        addresses, strides = [own.ctypes.data for own in columns], [own.strides[0] // 8 for own in columns]
+        sources = np.array([addresses, strides, required], np.int64).T
+        used_first = np.append(self.features, np.delete(np.arange(len(columns)), self.features))
+        outputs, is_valid = self._predict(sources.take(used_first, axis=0), len(columns[0]), columns)
+        return outputs if is_valid else None
 
-        def predict(part: slice) -> None:
-            predict_block(np.ascontiguousarray(load(part), np.float64), outputs[part])
+    def _predict(self, sources: Array, n_rows: int, memory: object) -> tuple[Array, bool]:
+        self._n_predicted += n_rows
+        is_bulk = n_rows >= _FEWEST_BINNED and self._n_predicted >= _ROWS_TO_REPAY_BINS
+        predict, size = self._by_bins if is_bulk else self._by_lookup
+        outputs = np.zeros((n_rows, self.n_outputs))
+        if n_rows <= size:
+            return outputs, predict(sources, 0, outputs)
 
-        in_threads(predict, (slice(start, start + size) for start in range(0, n_rows, size)))
-        return outputs
+        # A task can outlive an interrupted caller, so it holds the `memory` that `sources` point into.
+        def task(start: int, _: object = memory) -> bool:
+            return bool(predict(sources, start, outputs[start : start + size]))
+
+        return outputs, all(in_threads(task, range(0, n_rows, size)))
 
     def labels(self, outputs: Array) -> Array:
-        """The position of each row's predicted class."""
+        """Return the position of each row's predicted class."""
         labels = np.empty(len(outputs), np.int64)
         _choose_all(self.packed.costs, np.ascontiguousarray(outputs), labels)
         return labels
+
+
+def _as_floats(values: Array) -> Array:
+    return np.asarray(values, np.float64) if values.flags.aligned else values.astype(np.float64)
 
 
 @kernel

@@ -49,6 +49,21 @@ def test_neither_the_batch_nor_its_layout_changes_a_bit():
     assert predictor.outputs(rows[:0]).shape == (0, 2)
 
 
+def test_only_a_matrixs_own_memory_is_read():
+    predictor = Predictor([random_tree(0)])
+    unaligned = np.zeros(ROWS.nbytes + 1, np.uint8)[1:].view(float).reshape(ROWS.shape)
+    unaligned[:] = ROWS
+    for rows in (
+        unaligned,
+        ROWS.astype(np.float32),
+        ROWS.astype(">f8"),
+        np.broadcast_to(ROWS[0], ROWS.shape),
+    ):
+        assert np.array_equal(predictor.outputs(rows), predictor.outputs(np.array(rows, float, order="C")))
+    with pytest.raises(IndexError):
+        predictor.outputs(ROWS[:, :1])
+
+
 @pytest.mark.parametrize("limit", ["_MOST_KEYS", "_MOST_ENTRIES", "_CACHE_BYTES"])
 def test_a_model_too_large_for_the_usual_layout_gives_the_same_answers(monkeypatch, limit):
     trees = [random_tree(seed) for seed in range(8)]
