@@ -93,7 +93,8 @@ class Predictor:
 
     def column_outputs(self, columns: Sequence[Array], required: Sequence[bool]) -> Array | None:
         """Return `outputs` for an array of each input, or None if `read_rows` finds a cell at fault."""
-        columns = map_columns(_as_floats, columns, len(columns[0]))
+        if not all(own.dtype == np.float64 and own.flags.aligned for own in columns):
+            columns = map_columns(_as_floats, columns, len(columns[0]))
         addresses, strides = [own.ctypes.data for own in columns], [own.strides[0] // 8 for own in columns]
         sources = np.array([addresses, strides, required], np.int64).T
         used_first = np.append(self.features, np.delete(np.arange(len(columns)), self.features))
