@@ -12,12 +12,12 @@ from service.engine.tree.packed import shares
 from service.engine.tree.routing import branch
 
 _ROWS, _WEIGHT, _TOTAL = range(3)
-_BLOCK = 32_768
-_MOST_BLOCKS = 4  # Not the number of threads, which must not change how sums are rounded.
+_SHARD_ROWS = 32_768
+_MOST_SHARDS = 4  # Not the number of threads, which must not change how sums are rounded.
 
 
 class NodeCounts(NamedTuple):
-    """Each is as in `Tree`."""
+    """The fields mean what those of `Tree` and its nodes do."""
 
     samples: Array
     weight: Array
@@ -26,20 +26,20 @@ class NodeCounts(NamedTuple):
 
 
 def count_rows(tree: Tree, sample: Sample) -> NodeCounts:
-    """A row that blends is shared out as in prediction: by the weights that the tree already has."""
+    """Fractional routing shares a row out as in prediction: by the weights that the tree already has."""
     n_classes = tree.counts.shape[1]
-    n_blocks = min(len(sample) // _BLOCK + 1, _MOST_BLOCKS)
-    blocks = np.zeros((n_blocks, len(tree.nodes), max(n_classes, 1), 3))
+    n_shards = min(len(sample) // _SHARD_ROWS + 1, _MOST_SHARDS)
+    sums = np.zeros((n_shards, len(tree.nodes), max(n_classes, 1), 3))
     routing = tree.nodes, tree.tests, tree.cases, shares(tree)
     # Transposed, one row or one column has the same layout as many, so the kernel compiles once.
     rows = np.ascontiguousarray(sample.values.T), as_doubles(sample.y), weights_of(sample)
 
-    def count(block: int) -> None:
-        start, stop = (edge * len(sample) // n_blocks for edge in (block, block + 1))
-        _count(routing, rows, start, stop, n_classes > 0, np.empty((len(tree.nodes), 2)), blocks[block])
+    def count(shard: int) -> None:
+        start, stop = (edge * len(sample) // n_shards for edge in (shard, shard + 1))
+        _count(routing, rows, start, stop, n_classes > 0, np.empty((len(tree.nodes), 2)), sums[shard])
 
-    in_threads(count, range(n_blocks))
-    counts, weights, totals = (blocks[..., part].sum(axis=0) for part in (_ROWS, _WEIGHT, _TOTAL))
+    in_threads(count, range(n_shards))
+    counts, weights, totals = (sums[..., part].sum(axis=0) for part in (_ROWS, _WEIGHT, _TOTAL))
     by_class = np.ascontiguousarray(counts[:, :n_classes])
     return NodeCounts(counts.sum(axis=1), weights.sum(axis=1), by_class, weights if n_classes else totals)
 
