@@ -1,5 +1,6 @@
 """Forests and boosting beside LightGBM, XGBoost, YDF and scikit-learn: seconds to train, and held-out AUC."""
 
+import subprocess
 import sys
 
 import lightgbm
@@ -19,6 +20,15 @@ SHAPES = {
     "100,000 x 20": (100_000, {"n_columns": 20}),
     "10,000 x 500": (10_000, {"n_columns": 500}),
     "100,000 x 30, 24 categorical": (100_000, {"n_columns": 30, "n_categorical": 24}),
+}
+BOOSTED_SHAPES = {
+    "100,000 x 20, 10% missing": (100_000, {"n_columns": 20, "missing": 0.1}),
+    "250,000 x 47, 35 categorical, 5% missing": (
+        250_000,
+        {"n_columns": 47, "n_categorical": 35, "missing": 0.05},
+    ),
+    "1,000,000 x 20": (1_000_000, {"n_columns": 20}),
+    "2,000 x 20": (2_000, {"n_columns": 20}),
 }
 FOREST_DEPTH, BOOSTED_DEPTH = 12, 6
 
@@ -93,10 +103,22 @@ def timed(learn, seen, held):
     return seconds(lambda: made.append(learn(seen))), roc_auc_score(held.y, made[-1](held))
 
 
+def beside_a_busy_process():
+    """A trainer shares its cores with the API, and threads that spin while they wait would collapse there."""
+    seen = table(100_000, 20)
+    idle = seconds(lambda: our_boosting(seen))
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            taken = seconds(lambda: our_boosting(seen), budget=4)
+        finally:
+            busy.kill()
+    report("gbdt, 100,000 x 20, with one core taken", taken, {"whytree when idle": idle})
+
+
 def main(names):
     for name in names:
         learn, peers = CONTESTS[name]
-        for shape, (n_rows, settings) in SHAPES.items():
+        for shape, (n_rows, settings) in (SHAPES | BOOSTED_SHAPES if name == "gbdt" else SHAPES).items():
             seen, held = table(n_rows + 50_000, **settings).split(n_rows)
             time, auc = timed(learn, seen, held)
             theirs = {peer: timed(other, seen, held) for peer, other in peers.items()}
@@ -105,6 +127,8 @@ def main(names):
                 time,
                 {f"{peer} (AUC {own:.4f})": time for peer, (time, own) in theirs.items()},
             )
+    if "gbdt" in names:
+        beside_a_busy_process()
 
 
 if __name__ == "__main__":
