@@ -7,9 +7,9 @@ import numpy as np
 
 from service.engine.jit import Array
 from service.engine.learn import losses
+from service.engine.learn.grower.gradients import Objective
 from service.engine.learn.grower.grower import check_size
 from service.engine.learn.grower.sharded import ShardedGrower
-from service.engine.learn.grower.shards import Objective
 from service.engine.learn.grower.state import MSE
 from service.engine.learn.problem import Fit, Report, TrainingProblem
 from service.engine.model.card import Tuning

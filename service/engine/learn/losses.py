@@ -36,21 +36,16 @@ def as_scores(logs: Array) -> Array:
     return logs[1:] - logs[:1] if len(logs) == 2 else logs
 
 
-def predictions(scores: Array, n_classes: int) -> Array:
-    """Laid out as the scores are."""
-    if not n_classes:
-        return scores
-    if n_classes == 2:
-        with np.errstate(over="ignore"):
-            return np.asarray(1 / (1 + np.exp(-scores)))
-    odds = np.exp(scores - scores.max(axis=0))
-    return np.asarray(odds / odds.sum(axis=0))
-
-
 def outputs(scores: Array, n_classes: int) -> Array:
-    """Laid out as a predictor's are."""
-    predicted = predictions(scores, n_classes)
-    return np.column_stack([1 - predicted[0], predicted[0]] if n_classes == 2 else list(predicted))
+    """From `scores` (trees of a round, rows) to what a predictor gives: (rows, classes), or one column."""
+    if n_classes == 2:
+        both = np.empty((scores.shape[1], 2))
+        with np.errstate(over="ignore"):
+            np.reciprocal(1 + np.exp(-scores[0]), out=both[:, 1])
+        np.subtract(1, both[:, 1], out=both[:, 0])
+        return both
+    odds = np.exp(scores - scores.max(axis=0)) if n_classes else scores
+    return np.ascontiguousarray((odds / odds.sum(axis=0) if n_classes else odds).T)
 
 
 def calibrating_shift(scores: Array, y: Array, weight: Array, n_classes: int) -> Array:

@@ -56,26 +56,6 @@ def build_histogram(
 
 
 @inlined
-def first_bins(features: Array) -> tuple[int, int, int, int]:
-    """Where TOGETHER features start in a histogram. A loop can keep a tuple in registers."""
-    first, second, third, fourth = features[0], features[1], features[2], features[3]
-    return (
-        first.first_bin & INDEX,
-        second.first_bin & INDEX,
-        third.first_bin & INDEX,
-        fourth.first_bin & INDEX,
-    )
-
-
-@inlined
-def are_binned_together(features: Array) -> bool:
-    n_binned = 0
-    for i in range(len(features)):
-        n_binned += features[i].is_binned
-    return n_binned == TOGETHER
-
-
-@inlined
 def bins_of(features: Array) -> slice:
     """The part of a histogram that some adjacent features have."""
     return slice(features[0].first_bin, features[-1].first_bin + features[-1].n_bins)
@@ -95,8 +75,11 @@ def update_histograms(
     histogram, ids, stats = histograms[small.slot], ids_of(rows, small), stats_of(rows, small)
     own = flat(histogram[bins_of(features)])
     fill(own, 0.0)
-    if criterion == MSE and are_binned_together(features):
-        firsts = first_bins(features)
+    n_binned = 0
+    for i in range(len(features)):
+        n_binned += features[i].is_binned
+    if criterion == MSE and n_binned == TOGETHER:
+        firsts = features[0].first_bin, features[1].first_bin, features[2].first_bin, features[3].first_bin
         for i in range(len(ids)):
             row, sums = ids[i], (1.0, stats[i].weight, stats[i].weight * stats[i].target, 0.0)
             for column in range(TOGETHER):

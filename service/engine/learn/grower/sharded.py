@@ -14,39 +14,18 @@ from service.engine.jit.team import Team
 from service.engine.jit.threads import free_threads
 from service.engine.learn.grower import nodes, state
 from service.engine.learn.grower.binning import HIGHEST, LOWEST, MISSING, MOST_BINS
-from service.engine.learn.grower.criteria import Scan, fill, mse_beats, purity_of
+from service.engine.learn.grower.criteria import Scan, add, fill, mse_beats, purity_of
 from service.engine.learn.grower.dataset import Dataset
+from service.engine.learn.grower.gradients import GRADIENT, HESSIAN, Objective, Units, as_floats
 from service.engine.learn.grower.grower import check_size
-from service.engine.learn.grower.histogram import POOL_BYTES, Codes, codes_of_bins, empty_histograms, flat
-from service.engine.learn.grower.shards import (
-    GRADIENT,
-    HESSIAN,
-    JOB,
-    SQUARES,
-    TOTAL,
-    Histograms,
-    Objective,
-    Shards,
-    Units,
-    histogram_of,
-)
+from service.engine.learn.grower.histogram import POOL_BYTES, Codes, bins_of, codes_of_bins, flat
+from service.engine.learn.grower.shards import SQUARES, TOTAL, Histograms, Shards, histogram_of
 from service.engine.learn.grower.sorting import MOST_DIGITS
 from service.engine.learn.grower.split.categorical import Placement, credibility, discount, find_subset
 from service.engine.learn.grower.split.numeric import Bins, find_threshold, gain_to_beat, scan_bins
 from service.engine.learn.grower.split.write import write_binary
-from service.engine.learn.grower.state import (
-    NO_GAIN,
-    NO_SLOT,
-    NO_THRESHOLD,
-    ROWS,
-    SUMS,
-    WEIGHT,
-    Batch,
-    GrowerParams,
-    OpenNode,
-    TreeBuffers,
-)
-from service.engine.tree.nodes import Tree, starts
+from service.engine.learn.grower.state import NO_GAIN, ROWS, SUMS, WEIGHT, Batch, GrowerParams, TreeBuffers
+from service.engine.tree.nodes import Tree
 
 _THREADS_FROM = 40_000  # values
 _MOST_SLOTS = 256
@@ -67,56 +46,46 @@ class ShardedGrower:
     """Grows one tree after another in the same memory, and adds each one's outputs to the scores."""
 
     def __init__(self, data: Dataset, params: GrowerParams, objective: Objective, population: Array) -> None:
-        """`population` (rows,) has the weights that nodes are counted with."""
-        n_bins = np.maximum(data.features["n_bins"], data.features["n_codes"])
-        self._data, self._params = data.with_features(n_bins=n_bins, first_bin=starts(n_bins)), params
         self._n_threads = free_threads() if data.values.size >= _THREADS_FROM else 1
-        self._shards = Shards(self._data, objective, population, self._n_threads)
-        n_slots = min(max(POOL_BYTES // (16 * int(n_bins.sum())), 4), _MOST_SLOTS)
-        # Half the slots are kept free for the children of a round.
-        params["splits_per_round"] = min(params["splits_per_round"], n_slots // 4)
-        params["most_cases"], self._most_new = data.most_cases(2), 2 * int(params["splits_per_round"])
-        shape = n_slots + (self._shards.count - 1) * self._most_new, int(n_bins.sum()) + 2, 2
-        self._histograms = Histograms(
-            empty_histograms(shape, np.int64), np.zeros(self._most_new, JOB), n_slots
-        )
-        self._batch = state.make_batch(self._most_new, len(n_bins), len(data.codes))
+        self._shards, self._params = Shards(data, objective, population, self._n_threads), params
+        n_slots = min(max(POOL_BYTES // (16 * self._shards.n_bins), 4), _MOST_SLOTS)
+        self._most_new = 2 * min(int(params["splits_per_round"]), n_slots // 4)  # They have half the slots.
+        params["most_cases"] = data.most_cases(2)
+        self._histograms = self._shards.histograms(n_slots, self._most_new)
+        self._batch = state.make_batch(self._most_new, len(data.features), len(data.codes))
         self._tree = state.make_buffers(params, 256, SUMS + 1, 0, n_slots)
-        self._team = Team(self._n_threads, max(self._shards.n_histogram_tasks, self._most_new))
+        most_tasks = max(self._shards.n_histogram_tasks, self._shards.n_blocks, self._most_new)
+        self._team = Team(self._n_threads, most_tasks)
         self._bind()
 
     def _bind(self) -> None:
-        data, params, tree, histograms = self._data, self._params, self._tree, self._histograms
+        data, params, tree, histograms = self._shards.data, self._params, self._tree, self._histograms
+        size, scratches = max(int(data.features["n_bins"].max()), len(data.features)), []
+        for _ in range(self._n_threads):
+            running, order = np.empty((2, MOST_BINS), np.int64), np.empty(2 * size + MOST_DIGITS, np.int64)
+            codes = Codes(np.empty((size, 3)), np.empty(size, np.int64))
+            scratches.append((_Scratch(np.empty((size, 3)), running, np.empty(3), codes, order),))
         shared = data, params, tree, self._batch, histograms
-        scratches = [(self._scratch(),) for _ in range(self._n_threads)]
-        search = Stage(search_job, *shared, self._shards.units, self._shards.count, by_thread=scratches)
+        own = Stage(search_job, *shared, by_thread=scratches), Stage(split_nodes, *shared)
         self._search, self._split, self._gradients, self._partition, self._build, self._add_leaves = bind(
-            search, Stage(split_nodes, *shared), *self._shards.stages(params, tree, histograms)
+            *own, *self._shards.stages(params, tree, histograms)
         )
-
-    def _scratch(self) -> _Scratch:
-        size = max(int(self._data.features["n_bins"].max()), len(self._data.features))
-        codes, order = (
-            Codes(np.empty((size, 3)), np.empty(size, np.int64)),
-            np.empty(2 * size + MOST_DIGITS, np.int64),
-        )
-        return _Scratch(np.empty((size, 3)), np.empty((2, MOST_BINS), np.int64), np.empty(3), codes, order)
 
     def start_round(self, seed: int) -> None:
         """Draw the round's sample of rows, and compute their gradients from the scores as they are now."""
         self._params["seed"] = seed
-        self._team.run(self._gradients, self._shards.count)
+        self._team.run(self._gradients, self._shards.n_blocks)
 
     def grow(self, tree_of_round: int, seed: int, learning_rate: float) -> Tree:
         self._params["tree_of_round"], self._params["seed"] = tree_of_round, seed
         state.clear(self._tree)
-        progress, n_shards = self._tree.progress, self._shards.count
+        progress = self._tree.progress
         while True:
             self._make_room()
             self._split()
             if progress["first"] == progress["last"]:
                 return self._finish(learning_rate)
-            self._team.run(self._partition, n_shards)
+            self._team.run(self._partition, self._shards.n_blocks)
             if n_jobs := int(progress["n_jobs"]):
                 self._team.run(self._build, self._shards.n_histogram_tasks)
                 self._team.run(self._search, n_jobs)
@@ -135,7 +104,7 @@ class ShardedGrower:
         written, opened, sums = tree.nodes[:n_nodes], tree.open_nodes[:n_nodes], tree.sums[:n_nodes]
         steps = sums[:, SUMS] / (sums[:, WEIGHT] + self._params["l2"] + (sums[:, ROWS] == 0))
         opened["output"] = learning_rate * np.minimum(np.maximum(steps, opened["floor"]), opened["ceiling"])
-        self._team.run(self._add_leaves, self._shards.count)
+        self._team.run(self._add_leaves, self._shards.n_blocks)
         written["samples"], written["weight"] = self._shards.leaf_counts(n_nodes)
         counts, totals = tree.counts[:n_nodes], tree.totals[:n_nodes]
         nodes.sum_upward(written, counts, totals)
@@ -179,8 +148,8 @@ def split_nodes(
         nodes.bound_children(params, tree, index, data.features[parent.feature].sign)
         small = left + (sums[left, ROWS] > sums[left + 1, ROWS])
         large = 2 * left + 1 - small
-        if opened[large].is_open and parent.slot != NO_SLOT:
-            opened[large].slot, parent.slot = parent.slot, NO_SLOT
+        if opened[large].is_open and parent.slot != state.NO_SLOT:
+            opened[large].slot, parent.slot = parent.slot, state.NO_SLOT
             _add_job(tree, jobs, small, large)
             continue
         nodes.release_slot(tree, parent)
@@ -204,100 +173,59 @@ def search_job(
     tree: TreeBuffers,
     batch: Batch,
     histograms: Histograms,
-    units: Units,
-    n_shards: int,
     scratch: _Scratch,
     job: int,
 ) -> None:
     """Merge the job's histograms, and find the best split of each of its nodes. One with none is closed."""
-    built, derived = histograms.jobs[job].built, histograms.jobs[job].derived
-    merged = flat(histogram_of(histograms, tree, job, 0))
-    for shard in range(1, n_shards):
-        _add_whole(merged, flat(histogram_of(histograms, tree, job, shard)), 1)
+    built, derived, units = histograms.jobs[job].built, histograms.jobs[job].derived, histograms.units
+    merged = flat(histogram_of(histograms, tree, job, 0)[: bins_of(data.features).stop])
+    for shard in range(1, histograms.n_shards):
+        add(merged, flat(histogram_of(histograms, tree, job, shard)), 1)
     if derived >= 0:
-        _add_whole(flat(histograms.bins[tree.open_nodes[derived].slot]), merged, -1)
+        add(flat(histograms.bins[tree.open_nodes[derived].slot])[: len(merged)], merged, -1)
     for turn in range(1 + (derived >= 0)):
         index = derived if turn else built
         node, total, at = tree.open_nodes[index], tree.sums[index], index - tree.progress.first
         histogram, splits, sides = histograms.bins[node.slot], batch.splits[at], batch.code_sides[at]
         _open(params, node, units, histogram, total)
-        node.feature = -1
         while node.is_open and node.feature < 0 and node.n_tried < len(splits):
             nodes.draw_features(node, params.n_drawn, splits, scratch.order)
             to_beat = NO_GAIN
             for column in range(len(splits)):
-                best, feature = splits[column], data.features[column]
-                best.gain, best.score, best.to_beat, best.at, best.rank = (
-                    NO_GAIN,
-                    NO_GAIN,
-                    to_beat,
-                    -1,
-                    NO_THRESHOLD,
-                )
+                best = splits[column]
+                best.gain, best.score, best.to_beat = NO_GAIN, NO_GAIN, to_beat
                 if best.is_drawn:
-                    scan = Scan(params, node, feature, best, total, scratch.left, total[:0])
-                    bins = histogram[feature.first_bin : feature.first_bin + feature.n_bins]
-                    _search_feature(
-                        scan, units, bins, data.bounds[column], sides[feature.first_code :], scratch
-                    )
+                    scan = Scan(params, node, data.features[column], best, total, scratch.left, total[:0])
+                    _search_feature(scan, units, histogram, data.bounds[column], sides, scratch)
                     to_beat = max(to_beat, best.score)
             node.feature = nodes.best_feature(splits, node.tolerance)
         node.is_open = node.feature >= 0
         if node.is_open:
-            feature = data.features[node.feature]
-            bins = histogram[feature.first_bin : feature.first_bin + feature.n_bins]
-            _settle(
-                node,
-                feature,
-                splits[node.feature],
-                units,
-                bins,
-                data.bounds[node.feature],
-                sides[feature.first_code :],
-            )
+            _settle(data, node, splits[node.feature], units, histogram, sides)
 
 
 @inlined
-def _add_whole(sums: Array, other: Array, times: int) -> None:
-    for i in range(len(sums)):
-        sums[i] += times * other[i]
-
-
-@inlined
-def _as_floats(units: Units, gradient: int, hessian: int) -> tuple[float, float, float]:
-    """A bin's ROWS, WEIGHT and SUMS."""
-    rows = hessian & (1 << units.count_bits) - 1
-    return float(rows), (hessian >> units.count_bits) * units.hessian, gradient * units.gradient
-
-
-@inlined
-def _open(params: GrowerParams, node: OpenNode, units: Units, histogram: Array, total: Array) -> None:
-    total[ROWS], total[WEIGHT], total[SUMS] = _as_floats(
-        units, histogram[TOTAL, GRADIENT], histogram[TOTAL, HESSIAN]
-    )
+def _open(params: GrowerParams, node: state.OpenNode, units: Units, histogram: Array, total: Array) -> None:
+    rows, weight, amount = as_floats(units, histogram[TOTAL, GRADIENT], histogram[TOTAL, HESSIAN])
     squares = histogram[SQUARES, GRADIENT] * units.square * units.gradient * units.gradient
-    spread = squares - total[SUMS] ** 2 / total[ROWS]
-    node.noise, node.tolerance = (
-        spread / total[WEIGHT],
-        nodes.ROUNDING * squares * total[ROWS] / total[WEIGHT],
-    )
-    node.is_open = spread > _PURE * squares and nodes.is_large_enough(
-        params, node.depth, total[ROWS], total[WEIGHT]
-    )
+    total[ROWS], total[WEIGHT], total[SUMS], spread = rows, weight, amount, squares - amount**2 / rows
+    node.noise, node.tolerance, node.feature = spread / weight, nodes.ROUNDING * squares * rows / weight, -1
+    node.is_open = spread > _PURE * squares and nodes.is_large_enough(params, node.depth, rows, weight)
 
 
 @inlined
 def _search_feature(
-    scan: Scan, units: Units, bins: Array, bounds: Array, sides: Array, scratch: _Scratch
+    scan: Scan, units: Units, histogram: Array, bounds: Array, sides: Array, scratch: _Scratch
 ) -> None:
-    feature, sums = scan.feature, scratch.sums[: len(bins)]
+    feature, sums = scan.feature, scratch.sums[: scan.feature.n_bins]
+    bins, scan.best.at, scan.best.rank = histogram[feature.first_bin :][: len(sums)], -1, state.NO_THRESHOLD
     if feature.is_ordered and feature.n_codes == 1 and not _could_win(scan, units, bins, scratch.running):
         return
     for i in range(len(bins)):
-        sums[i, ROWS], sums[i, WEIGHT], sums[i, SUMS] = _as_floats(units, bins[i, GRADIENT], bins[i, HESSIAN])
+        sums[i, ROWS], sums[i, WEIGHT], sums[i, SUMS] = as_floats(units, bins[i, GRADIENT], bins[i, HESSIAN])
     count = codes_of_bins(sums[: feature.n_codes], 0.0, scratch.codes)
     codes = Codes(scratch.codes.sums[:count], scratch.codes.ranks[:count])
-    placement = Placement(sides[: feature.n_codes], scratch.order)
+    placement = Placement(sides[feature.first_code :][: feature.n_codes], scratch.order)
     fill(placement.sides, state.ABSENT)
     if feature.is_ordered:
         find_threshold(scan, codes, placement, scan_bins, Bins(sums[feature.n_codes :], 0.0, bounds), None)
@@ -320,7 +248,7 @@ def _could_win(scan: Scan, units: Units, bins: Array, running: Array) -> bool:
     for nulls_right in range(1 + (bins[MISSING, HESSIAN] > 0)):
         gradient, hessian = nulls_right * bins[MISSING, GRADIENT], nulls_right * bins[MISSING, HESSIAN]
         for i in range(len(bins)):
-            rows, weight, amount = _as_floats(
+            rows, weight, amount = as_floats(
                 units, running[GRADIENT, i] - gradient, running[HESSIAN, i] - hessian
             )
             beats = mse_beats(bar, amount, weight + l2, all_amount - amount, all_weight - weight + l2)
@@ -330,19 +258,19 @@ def _could_win(scan: Scan, units: Units, bins: Array, running: Array) -> bool:
 
 @inlined
 def _settle(
-    node: OpenNode, feature: Any, best: Any, units: Units, bins: Array, bounds: Array, sides: Array
+    data: Dataset, node: state.OpenNode, best: Any, units: Units, histogram: Array, sides: Array
 ) -> None:
     """Sum the split's left side. Its threshold moves to the middle edge of the empty bins after it: rows
     outside the round's sample may be in those, and each bin must go to one side whole."""
-    if best.rank != NO_THRESHOLD:
-        following = best.rank + 1
+    feature, bounds, left = data.features[node.feature], data.bounds[node.feature], node.left_sums
+    bins, following, gradient, hessian = histogram[feature.first_bin :], best.rank + 1, 0, 0
+    if best.rank != state.NO_THRESHOLD:
         while not bins[following, HESSIAN]:
             following += 1
         best.rank = (best.rank + following - 1) // 2
-        at = best.rank - feature.n_codes
-        best.low, best.high = bounds[HIGHEST, at], bounds[LOWEST, at + 1]
-    gradient = hessian = 0
-    for rank in range(min(len(bins), best.rank + 1)):
-        if rank >= feature.n_codes or sides[rank] == 0:
+        best.low = bounds[HIGHEST, best.rank - feature.n_codes]
+        best.high = bounds[LOWEST, best.rank - feature.n_codes + 1]
+    for rank in range(min(feature.n_bins, following)):
+        if rank >= feature.n_codes or sides[feature.first_code + rank] == 0:
             gradient, hessian = gradient + bins[rank, GRADIENT], hessian + bins[rank, HESSIAN]
-    node.left_sums[ROWS], node.left_sums[WEIGHT], node.left_sums[SUMS] = _as_floats(units, gradient, hessian)
+    left[ROWS], left[WEIGHT], left[SUMS] = as_floats(units, gradient, hessian)
