@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+from llvmlite.binding import Linkage
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -59,20 +60,23 @@ def _compile(function: Function, **options: Any) -> Function:
     # numba checks only a function's own file for changes. It names cache files after the function,
     # so a digest in the name keeps a caller from going stale when a callee in another file changes.
     function.__qualname__ += f"_{source_digest(function.__module__)}"
-    dispatcher = numba.njit(nogil=True, **_OPTIONS, **options)(function)
+    dispatcher = numba.njit(nogil=True, pipeline_class=_Compiler, **_OPTIONS, **options)(function)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
 
 def _link(function: Function, **options: Any) -> Function:
-    register_jitable(_nrt=False, pipeline_class=_SubroutineCompiler, **_OPTIONS, **options)(function)
+    register_jitable(_nrt=False, pipeline_class=_Compiler, **_OPTIONS, **options)(function)
     return function
 
 
-class _SubroutineCompiler(Compiler):  # type: ignore[misc]
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.state.library = _SubroutineLibrary(self.state.targetctx.codegen(), "subroutine")
+class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        """Private to the kernel, a subroutine is passed only those parts of a bundle that it reads."""
+        for function in self._final_module.functions:
+            if function.name.startswith("_ZN7service") and function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal
+        super()._optimize_final_module()
 
 
 class _SubroutineLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -81,11 +85,26 @@ class _SubroutineLibrary(JITCodeLibrary):  # type: ignore[misc]
 
     codegen = SimpleNamespace(set_env=lambda name, environment: None)
 
+    def add_ir_module(self, module: Any) -> None:
+        """A subroutine stays a function apart, so that its loops have all the registers."""
+        for function in module.functions:
+            if function.blocks and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         pass
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _Compiler(Compiler):  # type: ignore[misc]
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        kind = _SubroutineLibrary if self.state.flags.no_cpython_wrapper else _KernelLibrary
+        self.state.library = kind(self.state.targetctx.codegen(), "whytree")
+        self.state.library.enable_object_caching()
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
