@@ -1,6 +1,7 @@
 """Boosting's gradients as whole numbers, which add up to the same bits in any order, on any number of shards.
 
-A row, like a histogram's bin, is two int64: the negative gradient, and the hessian above a count of rows.
+A histogram's bin is two int64: the negative gradient, and the hessian above a count of rows. A row keeps its
+two whole numbers as float32, which halves the time that a large table spends on fetching them.
 """
 
 import math
@@ -92,8 +93,7 @@ def compute_gradients(
             if objective.subsample < 1:
                 own *= np.int64(mixed(seed, first + i) >> np.uint64(11)) < drawn_below
             gradients[2 * i + GRADIENT] = np.rint(own * residual * per_gradient)
-            whole = max(int(np.rint(own * hessian * per_hessian)), 1)
-            gradients[2 * i + HESSIAN] = whole << units.count_bits | 1 if own > 0 else 0
+            gradients[2 * i + HESSIAN] = max(np.rint(own * hessian * per_hessian), 1.0 * (own > 0))
 
 
 @inlined

@@ -123,10 +123,11 @@ class Grower:
 
     def _shares(self) -> Array:
         """Each thread's features, and then all. A presorted column is about thrice a binned one's work."""
-        features = self._data.features
-        costs = np.cumsum(np.where(features["is_binned"] | (features["default_row"] != NO_DEFAULT), 1, 3))
-        edges = np.searchsorted(costs, np.linspace(0, costs[-1], self._n_threads + 1), "right")
-        return np.array([*pairwise(edges), (0, len(features))])
+        features, edges = self._data.features, []
+        if self._n_threads > 1:
+            costs = np.cumsum(np.where(features["is_binned"] | (features["default_row"] != NO_DEFAULT), 1, 3))
+            edges = costs.searchsorted(np.linspace(0, costs[-1], self._n_threads + 1), "right").tolist()
+        return np.array([*pairwise(edges or (0, len(features))), (0, len(features))])
 
     def _scratch(self, thread: int) -> tuple[Scratch, Array | None]:
         n_sums, n_positions = self._tree.sums.shape[1], len(self._rows.sides)

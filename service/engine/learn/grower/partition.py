@@ -3,7 +3,7 @@
 Each node's rows are adjacent, at a span of positions, which keeps a deep node in the processor's cache.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from service.engine.tree.nodes import FRACTIONAL
 from service.engine.tree.routing import branch
 
 STAT = record_type(weight=float, target=float)
-UNKNOWN = -9  # in a table of sides, the place of a rank that no row has shown yet
+_UNKNOWN = -9  # in a table of sides, the place of a rank that no row has shown yet
 
 
 class DataPartition(NamedTuple):
@@ -78,24 +78,19 @@ def side_of(data: Dataset, tree: TreeBuffers, index: int, row: int) -> int:
     return route(tree.nodes, tree.tests, tree.cases, data.values, index, int(np.int64(row)))
 
 
-@inlined
-def first_compared(feature: Any, node: OpenNode) -> int:
-    """Ranks from this on are compared with the threshold's. For any other, one row's side stands for all."""
-    return int(feature.n_codes if node.rank != NO_THRESHOLD else INDEX)
-
-
 @subroutine
 def mark_sides(data: Dataset, tree: TreeBuffers, rows: DataPartition, space: SortSpace, index: int) -> None:
     """Fill the node's span of `rows.sides`."""
     node, column = tree.open_nodes[index], feature_of(tree, index)
     feature, threshold, sides = data.features[column], node.rank, rows.sides[node.start : node.end]
-    first = first_compared(feature, node)
+    # Ranks from `first` on are compared with the threshold's. For any other, one row's side stands for all.
+    first = feature.n_codes if threshold != NO_THRESHOLD else INDEX
     if feature.is_binned:
         ids, bins, known = ids_of(rows, node), data.bins[column], space.counts
         for rank in range(feature.n_bins):
-            known[rank] = rank > threshold if rank >= first else UNKNOWN
+            known[rank] = rank > threshold if rank >= first else _UNKNOWN
         for i in range(len(ids)):
-            if known[bins[ids[i]]] == UNKNOWN:
+            if known[bins[ids[i]]] == _UNKNOWN:
                 known[bins[ids[i]]] = side_of(data, tree, index, ids[i])
             sides[i] = known[bins[ids[i]]]
         return

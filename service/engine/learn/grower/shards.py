@@ -13,12 +13,11 @@ from service.engine.jit import Array, array_view, inlined, subroutine
 from service.engine.jit.intrinsics import add_vector
 from service.engine.jit.stages import Stage
 from service.engine.learn.grower import gradients, state
-from service.engine.learn.grower.binning import MOST_BINS, code_of
+from service.engine.learn.grower.binning import MISSING, MOST_BINS, code_of
 from service.engine.learn.grower.criteria import fill
 from service.engine.learn.grower.dataset import Dataset
 from service.engine.learn.grower.gradients import GRADIENT, HESSIAN, Objective, Units
 from service.engine.learn.grower.histogram import TOGETHER, empty_histograms, flat
-from service.engine.learn.grower.partition import UNKNOWN, first_compared, side_of
 from service.engine.learn.grower.sorting import INDEX
 from service.engine.learn.grower.state import GrowerParams, TreeBuffers
 from service.engine.tree.nodes import starts
@@ -81,7 +80,7 @@ class Shards:
             np.arange(self.n_blocks + 1) * n_rows // self.n_blocks,
             np.empty((2, n_rows), np.uint32),
             np.empty((self.n_blocks, 0), _SPAN),
-            np.empty((*objective.scores.shape, 2), np.int64),
+            np.empty((*objective.scores.shape, 2), np.float32),
             np.ceil(population[: n_rows * is_weighted] / self._weight_unit).astype(np.int64),
         )
 
@@ -155,8 +154,8 @@ def _rank_of(record: Any, bins: Array, values: Array, row: int) -> int:
 
 
 @subroutine
-def partition_block(data: Dataset, tree: TreeBuffers, rows: Rows, known: Array, block: int) -> None:
-    """Give the new nodes their rows. `known` (bins,) is working space, for the side of each bin."""
+def partition_block(data: Dataset, tree: TreeBuffers, rows: Rows, sides: Array, block: int) -> None:
+    """Give the new nodes their rows. `sides` (bins,) is working space."""
     spans, first = rows.spans[block], tree.progress.first
     if first == 0:
         spans[0].start, spans[0].end = rows.starts[block], rows.starts[block + 1]
@@ -171,20 +170,32 @@ def partition_block(data: Dataset, tree: TreeBuffers, rows: Rows, known: Array, 
             data.bins[node.feature],
             data.values[node.feature],
         )
-        compared, threshold = first_compared(feature, node), node.rank
-        for rank in range(feature.n_bins):
-            known[rank] = rank > threshold if rank >= compared else UNKNOWN
+        _list_sides(data, tree, index, sides)
         moved, last, n_right = rows.ids[~node.depth & 1, spans[index].start :], len(ids) - 1, 0
         for i in range(len(ids)):  # To spare a branch, a row is written at both ends, and one end advances.
             row = ids[i]
-            rank = _rank_of(feature, bins, values, row)
-            if known[rank] == UNKNOWN:
-                known[rank] = side_of(data, tree, index, row)
-            side = known[rank]
+            side = sides[_rank_of(feature, bins, values, row)]
             moved[np.uint64(i - n_right)] = moved[np.uint64(last - n_right)] = row
             n_right += side
         spans[child].start, spans[child + 1].end = spans[index].start, spans[index].end
         spans[child].end = spans[child + 1].start = spans[index].end - n_right
+
+
+@inlined
+def _list_sides(data: Dataset, tree: TreeBuffers, index: int, sides: Array) -> None:
+    """The child that the node's test gives each bin of its feature."""
+    node, threshold, test = (
+        tree.nodes[index],
+        tree.open_nodes[index].rank,
+        tree.tests[tree.nodes[index].first_test],
+    )
+    feature = data.features[test.feature]
+    codes = data.codes[feature.first_code :][: feature.n_codes]
+    for rank in range(feature.n_bins):
+        sides[rank] = rank > threshold if rank >= feature.n_codes else node.unseen
+    sides[MISSING] = node.missing
+    for case in tree.cases[test.first_case :][: test.n_keys if feature.n_codes > 1 else 0]:
+        sides[code_of(case.value, feature.is_ordered, codes)] = case.child
 
 
 class Sample(NamedTuple):
@@ -218,9 +229,7 @@ def build_histograms(
     for turn in range(n_blocks):
         for job in range(n_jobs):
             ids = _ids_of(tree, rows, shard * n_blocks + turn, histograms.jobs[job].built)
-            totals = _gather(
-                ids, rows.gradients[params.tree_of_round], 1 / histograms.units.square, sample, job
-            )
+            totals = _gather(ids, rows.gradients[params.tree_of_round], histograms.units, sample, job)
             if group == 0:
                 histogram = histogram_of(histograms, tree, job, shard)
                 fill(flat(histogram[: 0 if turn else _FIRST_BIN]), 0)
@@ -240,18 +249,17 @@ def build_histograms(
                         _unbundle(data.features, columns[i], histogram)
 
 
-@inlined
-def _gather(
-    ids: Array, given: Array, per_square: float, sample: Sample, job: int
-) -> tuple[int, int, int, int]:
-    """Copy those of a job's rows that are in the sample. Returns their TOTAL and SQUARES bins."""
+@subroutine
+def _gather(ids: Array, given: Array, units: Units, sample: Sample, job: int) -> tuple[int, int, int, int]:
+    """Copy those of a job's rows that are in the sample, as bins. Returns their TOTAL and SQUARES bins."""
     end, kept = np.uint64(sample.starts[job]), sample.gradients
     for i in range(len(ids)):
-        gradient, hessian = given[ids[i], GRADIENT], given[ids[i], HESSIAN]
-        sample.ids[end], kept[end, GRADIENT], kept[end, HESSIAN] = ids[i], gradient, hessian
-        end += np.uint64(hessian & 1)
-    sample.starts[job + 1] = end
-    kept, gradient, hessian, squares = kept[sample.starts[job] : sample.starts[job + 1]], 0, 0, 0
+        gradient, hessian = np.int64(given[ids[i], GRADIENT]), np.int64(given[ids[i], HESSIAN])
+        sample.ids[end], kept[end, GRADIENT] = ids[i], gradient
+        kept[end, HESSIAN] = hessian << units.count_bits | 1
+        end += np.uint64(hessian > 0)
+    sample.starts[job + 1], per_square = end, 1 / units.square
+    kept, gradient, hessian, squares = sample.gradients[sample.starts[job] : sample.starts[job + 1]], 0, 0, 0
     for i in range(len(kept)):
         gradient, hessian = gradient + kept[i, GRADIENT], hessian + kept[i, HESSIAN]
         squares += int(np.ceil(float(kept[i, GRADIENT]) ** 2 * per_square))
