@@ -37,4 +37,8 @@ def compile_all() -> None:
         model = train(frame, **options)
         model.predict(frame)
         list(score(model, frame, ScoreOptions()))
+    boosted = train(
+        frame, target="status", algorithm="gbdt", params={"n_estimators": 20, "early_stopping": False}
+    )
+    boosted.predict(pl.concat([frame] * 4))  # Many rows of many shallow trees have a loop of their own.
     edited(train(frame, **OPTIONS), [Edit(node=1, prune=True)], frame)
