@@ -1,11 +1,16 @@
-"""A kernel is compiled again whenever code that it could use has changed, and otherwise never."""
+"""The cache of kernels, and stages that a team of threads runs."""
 
 import subprocess
 import sys
+from concurrent.futures import wait
 
+import numpy as np
 import pytest
 
+from service.engine.jit import subroutine
 from service.engine.jit.compile import source_digest
+from service.engine.jit.stages import Stage, bind
+from service.engine.jit.team import Team
 
 IMPORTS = [
     "from service.engine.package.middle import LIMIT",
@@ -50,3 +55,52 @@ print([event.data["dispatcher"] for _, event in recorder.buffer])
 """
     runs = [subprocess.run([sys.executable, "-c", code], capture_output=True, text=True) for _ in range(2)]
     assert runs[1].stdout == "[]\n", runs[1].stderr
+
+
+@subroutine
+def count_runs(runs, by_thread, task):
+    for _ in range(task % 7 * 3_000):
+        by_thread[1] = np.sqrt(by_thread[1] + 1)
+    by_thread[0] += 1
+    runs[task] += 1
+    if runs[task] < 0:
+        raise ValueError("refused")
+
+
+def team_and_stage(runs, n_threads):
+    by_thread = np.zeros((n_threads, 2))
+    (stage,) = bind(Stage(count_runs, runs, by_thread=[(own,) for own in by_thread]))
+    return Team(n_threads, len(runs)), stage, by_thread
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 5])
+def test_a_team_runs_each_task_once_before_it_returns(n_threads):
+    runs, expected = np.zeros((2, 40), np.int64)
+    team, stage, by_thread = team_and_stage(runs, n_threads)
+    for n_tasks in np.random.default_rng(0).integers(0, 41, 300).tolist():
+        team.run(stage, n_tasks)
+        expected[:n_tasks] += 1
+        assert runs.tolist() == expected.tolist()
+    assert by_thread[:, 0].sum() == expected.sum()
+    assert by_thread[1:, 0].any() == (n_threads > 1)
+
+
+@pytest.mark.parametrize("task", [0, 20, 39])
+def test_a_task_that_raises_stops_the_team(task):
+    runs = np.where(np.arange(40) == task, -9, 0)
+    team, stage, _ = team_and_stage(runs, 2)
+    with pytest.raises(ValueError, match="refused"):
+        team.run(stage, 40)
+
+
+def test_an_idle_team_uses_no_core():
+    team, stage, _ = team_and_stage(np.zeros(40, np.int64), 2)
+    team.run(stage, 40)
+    assert not wait(team._helpers.values(), timeout=30).not_done
+
+
+def test_a_default_training_compiles_only_its_own_splitter():
+    code = "from service.engine import warm_up; from service.engine.jit import stages; warm_up()"
+    code += "; print(sorted(key[0].__name__ for key in stages._compiled))"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert run.stdout == "['advance', 'choose_binary', 'partition_in_two', 'search_binary']\n", run.stderr
