@@ -116,6 +116,7 @@ class _Booster:
         return losses.mean_loss(self.scores[:, rows], y, weight, problem.n_classes)
 
     def fit(self, n_rounds: int, scores: Array) -> Fit:
+        del self._grower  # Its memory goes before the outputs take theirs.
         problem, n_classes = self._problem, self._problem.n_classes
         shift = np.zeros(len(scores))
         if problem.class_weight is not None:  # Class weights skew the odds, and risk must be a real rate.
