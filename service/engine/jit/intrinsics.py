@@ -111,6 +111,11 @@ def _compare_and_swap(_: Any, array: Any, index: Any, old: Any, new: Any) -> Any
     return types.boolean(array, index, types.int64, types.int64), emit
 
 
+def _count_ones(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, arguments: builder.ctpop(*arguments)
+
+
+count_ones: Callable[[int], int] = intrinsic(_count_ones)
 prefetch: Callable[[Array, Any], None] = intrinsic(_prefetch)
 add_vector: Callable[[Array, Any, tuple[Any, ...]], None] = intrinsic(_add_vector)  # from a flat index on
 compare_and_swap: Callable[[Array, int, int, int], bool] = intrinsic(_compare_and_swap)

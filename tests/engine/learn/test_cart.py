@@ -8,6 +8,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from service.engine.data.encoding import encode_table
 from service.engine.learn.grower.dataset import build_dataset
+from service.engine.learn.grower.partition import PACKED_FROM
 from service.engine.learn.grower.presort import NO_DEFAULT
 from tests.engine.learn.tables import (
     COLUMNS,
@@ -114,14 +115,15 @@ def test_class_weights_split_as_the_same_weights_on_rows_do(criterion):
     assert shape_of(by_class) == shape_of(grow(weighted, params={"criterion": criterion}, weight="w"))
 
 
-def test_large_nodes_split_as_their_distinct_rows_do():
-    rng, n_rows = np.random.default_rng(0), 500_001
+def test_nodes_so_large_that_their_moves_are_packed_split_as_their_distinct_rows_do():
+    rng, n_rows = np.random.default_rng(0), 2 * PACKED_FROM + 500_001
     values = rng.integers(0, 300, (n_rows, 2))
     y = (values.sum(axis=1) + rng.integers(-100, 100, n_rows) > 300).astype(int)
     counts = np.bincount((values[:, 0] * 300 + values[:, 1]) * 2 + y)
     *distinct, labels = np.unravel_index(np.arange(len(counts)), (300, 300, 2))
     merged = grow(as_frame(np.column_stack(distinct), labels, w=counts), params={"max_depth": 3}, weight="w")
     whole = grow(as_frame(values, y), params={"max_depth": 3})
+    assert tree_of(whole).nodes["samples"][1:3].min() >= PACKED_FROM
     assert shape_of(whole) == shape_of(merged)
     assert tree_of(whole).totals.tolist() == tree_of(merged).totals.tolist()
 
