@@ -113,9 +113,8 @@ def try_split(scan: Scan, sign: float, at: int, whole: float) -> bool:
         terms += term(params.criterion, total[k] - left[k], scan.xlogx)
     right = purity(params, total[WEIGHT] - left[WEIGHT], terms, scan.xlogx)
     gain = purity_of(params, left, scan.xlogx) + right - whole
-    if gain > scan.best.gain + scan.node.tolerance and is_allowed(
-        scan, sign, left[ROWS], left[WEIGHT], left[-1]
-    ):
+    is_better = gain > scan.best.gain + scan.node.tolerance
+    if is_better and is_allowed(scan, sign, left[ROWS], left[WEIGHT], left[-1]):
         record_split(scan, gain, at, left[WEIGHT])
         return True
     return False

@@ -116,9 +116,8 @@ def _try_binning(data: Dataset, index: int, codes: Array, max_bins: int | None) 
     if len(codes) + len(edges) > MOST_BINS:
         return False
     feature["is_binned"], feature["n_bins"] = True, len(codes) + len(edges)
-    feature["has_missing"] = fill_bins(
-        values, feature["is_ordered"], codes, edges, data.bins[index], data.bounds[index]
-    )
+    bins, bounds = data.bins[index], data.bounds[index]
+    feature["has_missing"] = fill_bins(values, feature["is_ordered"], codes, edges, bins, bounds)
     return True
 
 

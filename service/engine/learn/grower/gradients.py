@@ -45,9 +45,8 @@ def units_for(objective: Objective) -> Units:
         residual = _RESIDUAL_ROOM * np.abs(objective.y - objective.scores).max() or 1.0
     gradient = unit_for(residual * weight.sum(), 61)
     hessian = unit_for(weight.sum() / (4 if objective.n_classes else 1), 62 - count_bits)
-    return Units(
-        gradient, hessian, unit_for((residual / gradient) ** 2 * (weight**2).sum(), 61), count_bits, residual
-    )
+    square = unit_for((residual / gradient) ** 2 * (weight**2).sum(), 61)
+    return Units(gradient, hessian, square, count_bits, residual)
 
 
 def unit_for(total: float, bits: int) -> float:

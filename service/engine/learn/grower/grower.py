@@ -146,9 +146,8 @@ class Grower:
         old, needed = self._rows, int(self._tree.progress["positions_needed"])
         self._tree = state.enlarged(self._tree, *room_needed(self._params, self._tree.progress))
         if needed >= len(old.sides):
-            self._rows = make_partition(
-                needed * 3 // 2, np.empty((len(old.entries), needed * 3 // 2), np.int64)
-            )
+            size = needed * 3 // 2
+            self._rows = make_partition(size, np.empty((len(old.entries), size), np.int64))
             for array, kept in zip(self._rows, old, strict=True):
                 array[..., : kept.shape[-1]] = kept
 

@@ -46,10 +46,8 @@ def build_histogram(
     """Add rows `ids` (n,), with `stats` (n,), to `histogram` (bins, sums) by a column's `bins` (rows,)."""
     if criterion == MSE:
         for i in range(len(ids)):
-            weight = stats[i].weight
-            add_vector(
-                histogram, bins[ids[i]] * BIN_WIDTH, (1.0, weight, weight * (stats[i].target - pivot), 0.0)
-            )
+            sums = 1.0, stats[i].weight, stats[i].weight * (stats[i].target - pivot), 0.0
+            add_vector(histogram, bins[ids[i]] * BIN_WIDTH, sums)
     else:
         for i in range(len(ids)):
             add_row(criterion, histogram, bins[ids[i]], stats[i], pivot)

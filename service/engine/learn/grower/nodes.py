@@ -126,12 +126,10 @@ def feature_of(tree: TreeBuffers, index: int) -> int:
 def bound_children(params: GrowerParams, tree: TreeBuffers, index: int, sign: float) -> None:
     """Below a monotone threshold, one side stays under the middle of the two means, and the other over it."""
     if sign and tree.open_nodes[index].rank != NO_THRESHOLD:
-        first, middle = tree.nodes[index].first_child, 0.0
+        first, nodes, middle = tree.nodes[index].first_child, tree.open_nodes, 0.0
         for child in range(first, first + 2):
-            middle += bounded_mean(
-                params, tree.open_nodes[child], tree.sums[child, WEIGHT], tree.sums[child, -1]
-            )
-        tree.open_nodes[first + (sign < 0)].ceiling = tree.open_nodes[first + (sign > 0)].floor = middle / 2
+            middle += bounded_mean(params, nodes[child], tree.sums[child, WEIGHT], tree.sums[child, -1])
+        nodes[first + (sign < 0)].ceiling = nodes[first + (sign > 0)].floor = middle / 2
 
 
 @inlined

@@ -66,10 +66,9 @@ class ShardedGrower:
             codes = Codes(np.empty((size, 3)), np.empty(size, np.int64))
             scratches.append((_Scratch(np.empty((size, 3)), running, np.empty(3), codes, order),))
         shared = data, params, tree, self._batch, histograms
-        own = Stage(search_job, *shared, by_thread=scratches), Stage(split_nodes, *shared)
-        self._search, self._split, self._gradients, self._partition, self._build, self._add_leaves = bind(
-            *own, *self._shards.stages(params, tree, histograms)
-        )
+        search, split = Stage(search_job, *shared, by_thread=scratches), Stage(split_nodes, *shared)
+        stages = bind(search, split, *self._shards.stages(params, tree, histograms))
+        self._search, self._split, self._gradients, self._partition, self._build, self._add_leaves = stages
 
     def start_round(self, seed: int) -> None:
         """Draw the round's sample of rows, and compute their gradients from the scores as they are now."""
@@ -121,42 +120,45 @@ def split_nodes(
     data: Dataset, params: GrowerParams, tree: TreeBuffers, batch: Batch, histograms: Histograms, _: int
 ) -> None:
     """Queue the splits that the last search found. Then make the next new nodes, and list their jobs."""
-    progress, opened, jobs = tree.progress, tree.open_nodes, histograms.jobs
+    progress, jobs = tree.progress, histograms.jobs
     for index in range(progress.first, progress.last):
-        node, at = opened[index], index - progress.first
-        if node.is_open and nodes.queue_split(params, tree, index, batch.splits[at, node.feature]):
-            write_binary(
-                data, tree, index, node.feature, batch.splits[at, node.feature], batch.code_sides[at]
-            )
+        node, splits = tree.open_nodes[index], batch.splits[index - progress.first]
+        sides = batch.code_sides[index - progress.first]
+        if node.is_open and nodes.queue_split(params, tree, index, splits[node.feature]):
+            write_binary(data, tree, index, node.feature, splits[node.feature], sides)
+        # A queued node keeps its histogram if a child may need it, and the next round has slots enough.
         if not node.arity or node.depth + 1 == params.max_depth or progress.n_free < len(jobs):
             nodes.release_slot(tree, node)
     progress.first, progress.n_jobs = progress.n_nodes, 0
     if not progress.n_nodes:
         nodes.add_root(params, tree)
         _add_job(tree, jobs, 0, -1)
-    while progress.n_queued and progress.n_nodes - progress.first < len(jobs):
-        if progress.n_leaves == params.max_leaves:
-            break
-        left, index = progress.n_nodes, nodes.split_next(params, tree)
-        parent, sums = opened[index], tree.sums
-        for child in range(left, left + 2):
-            for k in range(SUMS + 1):
-                sums[child, k] = parent.left_sums[k] if child == left else sums[index, k] - sums[left, k]
-            opened[child].is_open = progress.n_leaves != params.max_leaves and nodes.is_large_enough(
-                params, parent.depth + 1, sums[child, ROWS], sums[child, WEIGHT]
-            )
-        nodes.bound_children(params, tree, index, data.features[parent.feature].sign)
-        small = left + (sums[left, ROWS] > sums[left + 1, ROWS])
-        large = 2 * left + 1 - small
-        if opened[large].is_open and parent.slot != state.NO_SLOT:
-            opened[large].slot, parent.slot = parent.slot, state.NO_SLOT
-            _add_job(tree, jobs, small, large)
-            continue
-        nodes.release_slot(tree, parent)
-        for child in range(left, left + 2):
-            if opened[child].is_open:
-                _add_job(tree, jobs, child, -1)
+    for _ in range(len(jobs) // 2):
+        if progress.n_queued and progress.n_leaves != params.max_leaves:
+            _init_children(data, params, tree, jobs, nodes.split_next(params, tree))
     progress.last = progress.n_nodes
+
+
+@inlined
+def _init_children(data: Dataset, params: GrowerParams, tree: TreeBuffers, jobs: Array, index: int) -> None:
+    """The larger child takes over its parent's histogram, if that was kept. Otherwise both are built."""
+    opened, sums, left = tree.open_nodes, tree.sums, tree.progress.n_nodes - 2
+    parent, has_room = opened[index], tree.progress.n_leaves != params.max_leaves
+    for child in range(left, left + 2):
+        for k in range(SUMS + 1):
+            sums[child, k] = parent.left_sums[k] if child == left else sums[index, k] - sums[left, k]
+        rows, weight = sums[child, ROWS], sums[child, WEIGHT]
+        opened[child].is_open = has_room and nodes.is_large_enough(params, parent.depth + 1, rows, weight)
+    nodes.bound_children(params, tree, index, data.features[parent.feature].sign)
+    small, large = (left + 1, left) if sums[left, ROWS] > sums[left + 1, ROWS] else (left, left + 1)
+    if opened[large].is_open and parent.slot != state.NO_SLOT:
+        opened[large].slot, parent.slot = parent.slot, state.NO_SLOT
+        _add_job(tree, jobs, small, large)
+        return
+    nodes.release_slot(tree, parent)
+    for child in range(left, left + 2):
+        if opened[child].is_open:
+            _add_job(tree, jobs, child, -1)
 
 
 @inlined
@@ -248,9 +250,8 @@ def _could_win(scan: Scan, units: Units, bins: Array, running: Array) -> bool:
     for nulls_right in range(1 + (bins[MISSING, HESSIAN] > 0)):
         gradient, hessian = nulls_right * bins[MISSING, GRADIENT], nulls_right * bins[MISSING, HESSIAN]
         for i in range(len(bins)):
-            rows, weight, amount = as_floats(
-                units, running[GRADIENT, i] - gradient, running[HESSIAN, i] - hessian
-            )
+            left = running[GRADIENT, i] - gradient, running[HESSIAN, i] - hessian
+            rows, weight, amount = as_floats(units, *left)
             beats = mse_beats(bar, amount, weight + l2, all_amount - amount, all_weight - weight + l2)
             n_winners += beats & (rows >= least) & (all_rows - rows >= least)
     return n_winners > 0

@@ -132,10 +132,9 @@ def _plan_columns(data: Dataset, n_tasks: int) -> Columns:
     for bundle, (feature, partner, _, _) in zip(bundles, bundled, strict=True):
         bundle[:] = data.bins[feature] * np.uint8(n_bins[partner]) + data.bins[partner]
     columns = np.array(bundled + plain[::-1], _COLUMN)
-    edges = np.linspace(
-        0, math.ceil(len(columns) / TOGETHER), max(n_tasks, len(columns) // _MOST_COLUMNS) + 1
-    )
-    return Columns(columns, bundles, np.unique(np.minimum(edges.astype(np.int64) * TOGETHER, len(columns))))
+    n_tasks, n_passes = max(n_tasks, len(columns) // _MOST_COLUMNS), math.ceil(len(columns) / TOGETHER)
+    groups = np.arange(n_tasks + 1) * n_passes // n_tasks * TOGETHER
+    return Columns(columns, bundles, np.unique(np.minimum(groups, len(columns))))
 
 
 @array_view
@@ -147,10 +146,7 @@ def _ids_of(tree: TreeBuffers, rows: Rows, block: int, index: int) -> Array:
 @inlined
 def _rank_of(record: Any, bins: Array, values: Array, row: int) -> int:
     """A category with too many levels for a byte is read from its values."""
-    return (
-        int(np.int64(bins[row]) if record.n_bins <= MOST_BINS else code_of(values[row], False, values))
-        & INDEX
-    )
+    return (int(bins[row]) if record.n_bins <= MOST_BINS else code_of(values[row], False, values)) & INDEX
 
 
 @subroutine
@@ -165,11 +161,8 @@ def partition_block(data: Dataset, tree: TreeBuffers, rows: Rows, sides: Array, 
     for child in range(first, tree.progress.last, 2):
         index = tree.open_nodes[child].parent
         node, ids = tree.open_nodes[index], _ids_of(tree, rows, block, index)
-        feature, bins, values = (
-            data.features[node.feature],
-            data.bins[node.feature],
-            data.values[node.feature],
-        )
+        feature = data.features[node.feature]
+        bins, values = data.bins[node.feature], data.values[node.feature]
         _list_sides(data, tree, index, sides)
         moved, last, n_right = rows.ids[~node.depth & 1, spans[index].start :], len(ids) - 1, 0
         for i in range(len(ids)):  # To spare a branch, a row is written at both ends, and one end advances.
@@ -184,12 +177,8 @@ def partition_block(data: Dataset, tree: TreeBuffers, rows: Rows, sides: Array, 
 @inlined
 def _list_sides(data: Dataset, tree: TreeBuffers, index: int, sides: Array) -> None:
     """The child that the node's test gives each bin of its feature."""
-    node, threshold, test = (
-        tree.nodes[index],
-        tree.open_nodes[index].rank,
-        tree.tests[tree.nodes[index].first_test],
-    )
-    feature = data.features[test.feature]
+    node, test = tree.nodes[index], tree.tests[tree.nodes[index].first_test]
+    feature, threshold = data.features[test.feature], tree.open_nodes[index].rank
     codes = data.codes[feature.first_code :][: feature.n_codes]
     for rank in range(feature.n_bins):
         sides[rank] = rank > threshold if rank >= feature.n_codes else node.unseen
@@ -235,11 +224,9 @@ def build_histograms(
                 fill(flat(histogram[: 0 if turn else _FIRST_BIN]), 0)
                 add_vector(histogram, TOTAL, totals)
         for start in range(first, last, TOGETHER):
+            columns = plan.columns[start : min(start + TOGETHER, last)]
             for job in range(n_jobs):
-                histogram, columns = (
-                    histogram_of(histograms, tree, job, shard),
-                    plan.columns[start:last][:TOGETHER],
-                )
+                histogram = histogram_of(histograms, tree, job, shard)
                 for i in range(0 if turn else len(columns)):
                     fill(flat(histogram[columns[i].first_bin :][: columns[i].n_bins]), 0)
                 own = slice(sample.starts[job], sample.starts[job + 1])
@@ -254,7 +241,7 @@ def _gather(ids: Array, given: Array, units: Units, sample: Sample, job: int) ->
     """Copy those of a job's rows that are in the sample, as bins. Returns their TOTAL and SQUARES bins."""
     end, kept = np.uint64(sample.starts[job]), sample.gradients
     for i in range(len(ids)):
-        gradient, hessian = np.int64(given[ids[i], GRADIENT]), np.int64(given[ids[i], HESSIAN])
+        gradient, hessian = int(np.int64(given[ids[i], GRADIENT])), int(np.int64(given[ids[i], HESSIAN]))
         sample.ids[end], kept[end, GRADIENT] = ids[i], gradient
         kept[end, HESSIAN] = hessian << units.count_bits | 1
         end += np.uint64(hessian > 0)
@@ -288,21 +275,15 @@ def _add_rows(
     data: Dataset, plan: Columns, at: int, count: int, ids: Array, sums: Array, histogram: Array
 ) -> None:
     """Add rows `ids` (n,), with `sums` (n, 2), to the bins of `count` columns."""
-    columns = plan.columns[at:]
-    if count == TOGETHER and columns[TOGETHER - 1].n_bins <= MOST_BINS:
-        a, b, c, d = (
-            _pass(data, plan, at, histogram),
-            _pass(data, plan, at + 1, histogram),
-            _pass(data, plan, at + 2, histogram),
-            _pass(data, plan, at + 3, histogram),
-        )
-        return _add_together((a, b, c, d), ids, flat(sums))
-    for k in range(count):
-        (bins, own), values = _pass(data, plan, at + k, histogram), data.values[columns[k].feature]
+    if count == TOGETHER and plan.columns[at + TOGETHER - 1].n_bins <= MOST_BINS:
+        first = _pass(data, plan, at, histogram), _pass(data, plan, at + 1, histogram)
+        second = _pass(data, plan, at + 2, histogram), _pass(data, plan, at + 3, histogram)
+        return _add_together(first + second, ids, flat(sums))
+    for k in range(at, at + count):
+        column, (bins, own) = plan.columns[k], _pass(data, plan, k, histogram)
         for i in range(len(ids)):
-            add_vector(
-                own, 2 * _rank_of(columns[k], bins, values, ids[i]), (sums[i, GRADIENT], sums[i, HESSIAN])
-            )
+            rank = _rank_of(column, bins, data.values[column.feature], ids[i])
+            add_vector(own, 2 * rank, (sums[i, GRADIENT], sums[i, HESSIAN]))
     return None
 
 

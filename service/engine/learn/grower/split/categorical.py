@@ -12,7 +12,7 @@ from service.engine.learn.grower.binning import MISSING
 from service.engine.learn.grower.criteria import Scan, add, fill, multiway_gain, purity_of, try_split
 from service.engine.learn.grower.histogram import Codes
 from service.engine.learn.grower.sorting import INDEX, order_key, sort_order
-from service.engine.learn.grower.state import NO_GAIN, ROWS, SUMS, WEIGHT
+from service.engine.learn.grower.state import ABSENT, NO_GAIN, ROWS, SUMS, WEIGHT
 
 _MOST_EXHAUSTIVE = 12  # codes; more would take exponential time
 _POWER_STEPS = 8
@@ -177,9 +177,8 @@ def find_level_split(
         at = scan.best.at
         middle = (effects[ranks[order[at] & INDEX]] + effects[ranks[order[at + 1] & INDEX]]) / 2
         for code in range(MISSING + 1, len(effects)):
-            placement.sides[code] = (
-                effects[code] > middle if placement.sides[code] < 0 else placement.sides[code]
-            )
+            if placement.sides[code] == ABSENT:
+                placement.sides[code] = effects[code] > middle
     return discount(scan, credible if len(ranks) == 2 else at_root[-1])
 
 

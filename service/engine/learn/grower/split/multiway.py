@@ -104,9 +104,8 @@ def _best_ratio(splits: Array, features: Array, n_rows: float, per_bit: float) -
     for column in range(len(features)):
         all_many_valued &= _is_many_valued(features[column], n_rows)
     for column in range(len(features)):
-        if splits[column].gain > NO_GAIN and (
-            all_many_valued or not _is_many_valued(features[column], n_rows)
-        ):
+        is_averaged = all_many_valued or not _is_many_valued(features[column], n_rows)
+        if is_averaged and splits[column].gain > NO_GAIN:
             summed, count = summed + splits[column].gain, count + 1
     chosen, ratio = -1, 0.0
     for column in range(len(features) if count else 0):

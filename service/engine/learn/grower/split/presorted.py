@@ -149,11 +149,8 @@ def _scan_by_mse(scan: Scan, entries: Array, stats: Array, blocks: Array) -> Non
     for block in range(len(blocks) + 1):
         weight, amount, first, last = next_weight, next_amount, block * BLOCK, len(entries) - 1
         if block < len(blocks):
-            lowest, highest, last = (
-                amount - blocks[block, _FALL],
-                amount + blocks[block, _RISE],
-                first + BLOCK,
-            )
+            lowest, highest = amount - blocks[block, _FALL], amount + blocks[block, _RISE]
+            last = first + BLOCK
             next_weight, next_amount = weight + blocks[block, _BLOCK_WEIGHT], highest - blocks[block, _FALL]
             most, other_most = max(-lowest, highest), max(whole_amount - lowest, highest - whole_amount)
             other_weight = max(whole_weight - next_weight, 1e-300)
@@ -250,12 +247,8 @@ def scan_by_classes(
     """Moving a row changes one class's term on each side, so many classes cost no more than two.
     C4.5 gives a `spacing`: the column's values, the row at each position, and the least weight of a side."""
     params, best, left, total, xlogx = scan.params, scan.best, scan.left, scan.total, scan.xlogx
-    criterion, whole, terms, other_terms = (
-        params.criterion,
-        purity_of(params, total, xlogx),
-        classes[0],
-        classes[1],
-    )
+    criterion, whole = params.criterion, purity_of(params, total, xlogx)
+    terms, other_terms = classes[0], classes[1]
     weight, summed, other_summed, afresh_below = left[WEIGHT], 0.0, 0.0, 2 * total[WEIGHT]
     for i in range(len(entries) - 1):
         if total[WEIGHT] - weight < afresh_below:
@@ -278,19 +271,12 @@ def scan_by_classes(
             continue
         if spacing is not None:
             values, ids, least_weight = spacing
-            if min(weight, other_weight) < least_weight:
-                continue
-            if (
-                values[ids[entries[i] & INDEX]] + scan.feature.least_gap
-                >= values[ids[entries[i + 1] & INDEX]]
-            ):
+            low, high = values[ids[entries[i] & INDEX]], values[ids[entries[i + 1] & INDEX]]
+            if min(weight, other_weight) < least_weight or low + scan.feature.least_gap >= high:
                 continue
             best.n_thresholds += 1
-        gain = (
-            purity(params, weight, summed, xlogx) + purity(params, other_weight, other_summed, xlogx) - whole
-        )
-        if gain > best.gain + scan.node.tolerance and is_allowed(
-            scan, scan.feature.sign, left[ROWS] + i + 1, weight, left[-1]
-        ):
-            record_split(scan, gain, i, weight)
+        both = purity(params, weight, summed, xlogx) + purity(params, other_weight, other_summed, xlogx)
+        is_better = both - whole > best.gain + scan.node.tolerance
+        if is_better and is_allowed(scan, scan.feature.sign, left[ROWS] + i + 1, weight, left[-1]):
+            record_split(scan, both - whole, i, weight)
     left[ROWS], left[WEIGHT] = left[ROWS] + len(entries) - 1, weight

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from service.engine.jit import Array, inlined, subroutine
+from service.engine.learn.grower import state
 from service.engine.learn.grower.binning import MISSING
 from service.engine.learn.grower.criteria import Scan, add, copy, fill
 from service.engine.learn.grower.dataset import Dataset
@@ -40,24 +41,14 @@ from service.engine.learn.grower.split.presorted import (
     sum_blocks,
 )
 from service.engine.learn.grower.split.write import write_binary
-from service.engine.learn.grower.state import (
-    ABSENT,
-    MSE,
-    NO_GAIN,
-    NO_SLOT,
-    NO_THRESHOLD,
-    ROWS,
-    Batch,
-    GrowerParams,
-    TreeBuffers,
-)
+from service.engine.learn.grower.state import Batch, GrowerParams, TreeBuffers
 
 
 class Search(NamedTuple):
     """What the threads share."""
 
     params: GrowerParams
-    progress: Any
+    progress: state.Progress
     nodes: Array  # as `TreeBuffers.open_nodes`
     sums: Array  # (nodes, sums)
     batch: Batch
@@ -101,44 +92,48 @@ def search_nodes(
 ) -> None:
     """Fill `search.batch` for the task's features. Siblings take a few features at a time, which first
     `follow` their parent's split, and are then searched by `find_split` while they are still in the cache."""
-    nodes, params, first = search.nodes, search.params, search.progress.first
-    first_feature, last_feature = search.shares[task, 0], search.shares[task, 1]
+    nodes, first, first_feature = search.nodes, search.progress.first, search.shares[task, 0]
     while first < search.progress.last:
-        last, parent = first + 1, nodes[nodes[first].parent]
+        last = first + 1
         while last < search.progress.last and nodes[last].parent == nodes[first].parent:
             last += 1
-        for start in range(first_feature, last_feature, TOGETHER):
-            stop = min(start + TOGETHER, last_feature)
+        for start in range(first_feature, search.shares[task, 1], TOGETHER):
+            stop = min(start + TOGETHER, search.shares[task, 1])
             if nodes[first].is_stale and not len(data.ranks):
-                children = nodes[first : first + (parent.arity if first else 1)]
-                update_histograms(
-                    data, params.criterion, rows, children, slice(start, stop), search.histograms
-                )
-                for column in range(start, stop):
-                    if data.features[column].is_binned:
-                        continue
-                    if first:
-                        follow(rows.entries[column], rows, scratch.sort, parent, children)
-                    elif not params.is_in_place:
-                        select_entries(
-                            data.entries[column], rows.moved, rows.entries[column, : parent.end + 1]
-                        )
+                _update_columns(follow, data, rows, search, scratch.sort, first, slice(start, stop))
             for index in range(first, last):
                 splits = search.batch.splits[index - search.progress.first]
                 for column in range(start, stop if nodes[index].is_open else start):
                     best, feature = splits[column], data.features[column]
-                    best.gain = best.score = best.to_beat = NO_GAIN
+                    best.gain = best.score = best.to_beat = state.NO_GAIN
                     if index and column > first_feature:  # The card shows all the root's splits.
                         best.to_beat = max(splits[column - 1].to_beat, splits[column - 1].score)
                     if best.is_drawn and not (feature.is_left_out and index):
                         total, left = scratch.vectors[0], scratch.vectors[1]
-                        scan = Scan(params, nodes[index], feature, best, total, left, search.xlogx)
+                        scan = Scan(search.params, nodes[index], feature, best, total, left, search.xlogx)
                         found = _gather(data, rows, search, scratch, scan, index, column)
                         if _has_two_values(found):
                             find_split(scan, found, classes)
                     if feature.is_left_out:
-                        best.score = NO_GAIN
+                        best.score = state.NO_GAIN
         first = last
+
+
+@inlined
+def _update_columns(
+    follow: Any, data: Dataset, rows: DataPartition, search: Search, space: SortSpace, first: int, own: slice
+) -> None:
+    """Give the siblings from node `first` on their histograms and their entries, in their `own` columns."""
+    parent = search.nodes[search.nodes[first].parent]
+    children = search.nodes[first : first + (parent.arity if first else 1)]
+    update_histograms(data, search.params.criterion, rows, children, own, search.histograms)
+    for column in range(own.start, own.stop):
+        if data.features[column].is_binned:
+            continue
+        if first:
+            follow(rows.entries[column], rows, space, parent, children)
+        elif not search.params.is_in_place:
+            select_entries(data.entries[column], rows.moved, rows.entries[column, : parent.end + 1])
 
 
 @inlined
@@ -150,11 +145,11 @@ def _gather(
     stats, sums, bins = rows.stats[node.depth & 1], scratch.vectors[2:], scratch.histogram[: feature.n_bins]
     entries, shift, gap, first = scratch.order[:0], 0.0, NO_GAP, 0
     copy(scan.total, search.sums[index])
-    best.at, best.rank, best.n_thresholds, best.n_missing = -1, NO_THRESHOLD, 0, 0
+    best.at, best.rank, best.n_thresholds, best.n_missing = -1, state.NO_THRESHOLD, 0, 0
     if feature.is_binned:
-        if node.slot != NO_SLOT:
+        if node.slot != state.NO_SLOT:
             bins = search.histograms[node.slot][feature.first_bin : feature.first_bin + feature.n_bins]
-            shift = node.pivot if params.criterion == MSE else 0.0
+            shift = node.pivot if params.criterion == state.MSE else 0.0
         else:
             fill(flat(bins), 0.0)
             ids = ids_of(rows, node)
@@ -170,10 +165,10 @@ def _gather(
     has_branch = params.learns_missing or (params.is_fractional and feature.null_is_code)
     if not has_branch and count and codes.ranks[0] == MISSING:
         add(scan.total, codes.sums[0], -1.0)
-        first, best.n_missing = 1, int(codes.sums[0, ROWS])
+        first, best.n_missing = 1, int(codes.sums[0, state.ROWS])
     first_code, last_code = feature.first_code, feature.first_code + feature.n_codes
     sides = search.batch.code_sides[index - search.progress.first, first_code:last_code]
-    fill(sides, ABSENT)
+    fill(sides, state.ABSENT)
     return NodeColumn(
         Codes(codes.sums[first:count], codes.ranks[first:count]),
         Bins(bins, shift, data.bounds[column]),
@@ -210,10 +205,8 @@ def _add_default(
 
 @inlined
 def _has_two_values(column: NodeColumn) -> bool:
-    entries = column.entries.entries
-    n_ranks = (
-        len(column.codes.ranks) + len(column.bins.sums) + (column.entries.gap != NO_GAP) + (len(entries) > 0)
-    )
+    entries, has_default = column.entries.entries, column.entries.gap != NO_GAP
+    n_ranks = len(column.codes.ranks) + len(column.bins.sums) + has_default + (len(entries) > 0)
     return bool(n_ranks > 1 or (len(entries) > 0 and entries[0] >> 32 != entries[-1] >> 32))
 
 

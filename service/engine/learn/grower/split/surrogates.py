@@ -54,11 +54,8 @@ def _add_surrogates(
     _, left, right = placed
     tie = _TIE * (left + right)
     for column in range(len(splits)):
-        feature, best, entries = (
-            data.features[column],
-            splits[column],
-            rows.entries[column, node.start : node.end],
-        )
+        feature, best = data.features[column], splits[column]
+        entries = rows.entries[column, node.start : node.end]
         own_sides = sides[feature.first_code : feature.first_code + feature.n_codes]
         best.score = _agreement(entries, leans, placed, tie, own_sides, best) if column != primary else 0.0
         if column != primary and best.rank != NO_THRESHOLD:
