@@ -18,6 +18,7 @@ from service.errors import Invalid
 Cells: TypeAlias = "pl.Series | Array"
 
 _FEW_ROWS = 64
+_MOST_TASKS = 128  # A thread's task costs microseconds, so those of a wide table take several columns.
 
 
 class Table:
@@ -91,9 +92,11 @@ def take(cells: Cells, rows: Array) -> Cells:
     return cells if len(rows) == len(cells) else cells[rows]
 
 
-def map_columns(function: Callable[[Item], Result], columns: Iterable[Item], height: int) -> list[Result]:
+def map_columns(function: Callable[[Item], Result], columns: Sequence[Item], height: int) -> list[Result]:
     """Apply a function to each column, in threads if the columns are long enough to repay it."""
-    return in_threads(function, columns) if height > 20_000 else list(map(function, columns))
+    size = len(columns) // _MOST_TASKS + 1 if height > 20_000 else len(columns) + 1
+    tasks = (columns[start : start + size] for start in range(0, len(columns), size))
+    return [result for done in in_threads(lambda task: list(map(function, task)), tasks) for result in done]
 
 
 def require_columns(

@@ -19,12 +19,13 @@ from service.engine.explain.reasons import (
     UNFAMILIAR_INPUT,
     Reasons,
     ReasonTables,
+    Trace,
     choose_reasons,
     new_trace,
 )
-from service.engine.explain.shap import Preorder, preorder_layout, shap_values, workspace
+from service.engine.explain.shap import Preorder, Workspace, preorder_layout, shap_values, workspace
 from service.engine.explain.warnings import Limits, is_all_null, limits_of, mark_guarded, mark_unfamiliar
-from service.engine.jit import Array, Bound, allocating_kernel, in_threads, inlined
+from service.engine.jit import Array, Bound, allocating_kernel, in_threads, inlined, subroutine
 from service.engine.options import Policy
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, choose, follow
@@ -79,9 +80,18 @@ def examine(packed: Packed, tables: ModelTables, rows: Array, result: BatchResul
     """Fill `result` for `rows`, which is (rows, inputs)."""
     n_inputs, visits = rows.shape[1], np.empty(packed.most_visits, VISIT)
     work, trace = workspace(packed.depth, n_inputs), new_trace(visits, n_inputs, len(packed.roots))
-    spare, most = np.empty(n_inputs), result.reasons.shape[1]
+    _examine_rows(packed, tables, rows, result, work, trace, np.empty(n_inputs))
+
+
+@subroutine
+def _examine_rows(
+    packed: Packed, tables: ModelTables, rows: Array, result: BatchResult, work: Workspace, trace: Trace, spare: Array
+) -> None:
+    """This loop is apart from the allocations, where numba would count references for every row."""
+    most = result.reasons.shape[1]
     for i, row in enumerate(rows):
-        count = int(_predict(packed, tables, row, visits, result, i))  # A forced review is the first reason.
+        # A forced review is the first reason.
+        count = int(_predict(packed, tables, row, trace.visits, result, i))
         output = tables.positive if tables.positive >= 0 else result.labels[i]
         shap = result.contributions[i] if result.contributions.shape[1] else spare
         if most or result.contributions.shape[1]:
