@@ -11,7 +11,7 @@ from service import jsontext
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, decode, encode_table
 from service.engine.files.cells import series_of
-from service.engine.files.numbers import marks_shown, read_number
+from service.engine.files.numbers import NumberColumn, read_number
 from service.errors import Invalid
 
 COLUMNS = [
@@ -84,7 +84,7 @@ def test_junk_is_read_or_refused_alike_in_a_record_and_a_table(column, batches):
         values = [it for it in values if isinstance(it, str) or abs(it) <= 1e308 or not column.levels] or [""]
         table = encode_table([column], {"x": values}, errors)
         texts = series_of("x", values).cast(pl.String)
-        shows_commas = column.decimal == "," and "," in marks_shown(texts)
+        shows_commas = column.decimal == "," and "," in NumberColumn(texts).marks()
         for row, value in enumerate(values):
             code = read(value, column)
             if code is None and shows_commas and isinstance(value, str) and row not in errors:

@@ -1,14 +1,13 @@
 """Checks of training options. Each runs both on a dataset's profile, before a job, and in training."""
 
 from collections.abc import Collection, Iterable, Sequence
-from datetime import date
 
 from service.engine.data.categories import canonical_text, normalized_key
 from service.engine.data.column import Column
 from service.engine.data.frames import require_columns
 from service.engine.data.notice import listed
 from service.engine.data.parsing import UNSEEN, parse
-from service.engine.files.dates import days_of
+from service.engine.files.dates import FIRST_DAY, LAST_DAY
 from service.engine.files.inference import ColumnType
 from service.engine.options import ColumnOptions, TrainOptions
 from service.errors import Invalid
@@ -93,7 +92,7 @@ def check_column(name: str, asked: ColumnOptions, settled: ColumnType) -> None:
     if asked.range and asked.range[0] > asked.range[1]:
         raise _misplaced(name, "range", "its lower end is above its upper end")
     bounds = asked.range or ()
-    if settled == "date" and not all(days_of(date.min) <= day <= days_of(date.max) for day in bounds):
+    if settled == "date" and not all(FIRST_DAY <= day <= LAST_DAY for day in bounds):
         why = "it is a date, whose range is in days since 1970, and these are off the calendar"
         raise _misplaced(name, "range", why)
     if settled == "categorical" and asked.order is None:

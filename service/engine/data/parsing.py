@@ -19,7 +19,7 @@ from service.engine.data.notice import quoted
 from service.engine.files.cells import UNREADABLE, factorize, half_width, is_marker, is_null, python_value
 from service.engine.files.dates import days_of, is_date, read_date, read_dates
 from service.engine.files.inference import LARGEST_EXACT, ColumnType, InferredColumn, infer_text_column
-from service.engine.files.numbers import marks_shown, read_number, read_numbers, reads_two_ways
+from service.engine.files.numbers import NumberColumn, read_number, reads_two_ways
 from service.engine.jit import Array, kernel
 from service.errors import Invalid
 
@@ -151,8 +151,8 @@ def parse_cells(cells: Cells, column: Column) -> Array:
     if not isinstance(cells, pl.Series):
         return cells if column.type == "numeric" else parse_distinct(*distinct_cells(cells), column)
     if column.type == "numeric" and cells.dtype == pl.String:
-        numbers = read_numbers(cells, column.decimal)
-        if column.decimal == "," and "," not in marks_shown(cells):  # Nothing here says what a point means.
+        numbers = (texts := NumberColumn(cells)).values(column.decimal)
+        if column.decimal == "," and "," not in texts.marks():  # Nothing here says what a point means.
             numbers[(reads_two_ways(cells) & cells.str.contains("[.．]")).to_numpy()] = UNREADABLE
         return numbers
     if column.type == "numeric" and cells.dtype.is_numeric():

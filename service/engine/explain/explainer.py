@@ -85,7 +85,13 @@ def examine(packed: Packed, tables: ModelTables, rows: Array, result: BatchResul
 
 @subroutine
 def _examine_rows(
-    packed: Packed, tables: ModelTables, rows: Array, result: BatchResult, work: Workspace, trace: Trace, spare: Array
+    packed: Packed,
+    tables: ModelTables,
+    rows: Array,
+    result: BatchResult,
+    work: Workspace,
+    trace: Trace,
+    spare: Array,
 ) -> None:
     """This loop is apart from the allocations, where numba would count references for every row."""
     most = result.reasons.shape[1]

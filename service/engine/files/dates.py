@@ -12,6 +12,7 @@ FIRST_YEAR = 1969  # Two digits mean one of the hundred years from this one, as 
 _FIRST_YEAR_OF_BIRTHS = 1930  # as Excel has it
 
 _EPOCH = date(1970, 1, 1)
+FIRST_DAY, LAST_DAY = (date.min - _EPOCH).days, (date.max - _EPOCH).days
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:length]: at + 1 for at, name in enumerate(_MONTH_NAMES.split()) for length in (3, 4, 9)}
 

@@ -11,11 +11,7 @@ import polars as pl
 
 from service.engine.files import layout, scanning
 from service.engine.files.inference import type_of_cell, with_plain_type
-from service.engine.files.layout import (
-    TAIL_ROWS,
-    Header,
-    Row,
-)
+from service.engine.files.layout import TAIL_ROWS, Header, Row
 from service.engine.files.settings import Delimiter, Limits, Reading, ReadOptions, no_rows
 from service.engine.files.text import Buffer, line_at
 from service.errors import Invalid

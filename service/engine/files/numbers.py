@@ -100,10 +100,6 @@ def read_numbers(texts: pl.Series, decimal: Mark = ".") -> Array:
     return NumberColumn(texts).values(decimal)
 
 
-def marks_shown(texts: pl.Series) -> set[Mark]:
-    return NumberColumn(texts).marks()
-
-
 def _read_others(texts: pl.Series, decimal: Mark) -> Array:
     """Parse the cells that are not plain: by polars if their form is common, and else one by one."""
     numbers = _cast(texts if decimal == "." else _with_points(texts))

@@ -17,9 +17,7 @@ import python_calamine as calamine
 from service.engine.files import layout
 from service.engine.files.cells import series_of
 from service.engine.files.inference import with_plain_type, with_whole_type
-from service.engine.files.layout import (
-    Row,
-)
+from service.engine.files.layout import Row
 from service.engine.files.settings import Limits, Reading, ReadOptions, damaged
 from service.errors import Invalid
 

@@ -9,6 +9,7 @@ import numpy as np
 from service.engine.jit import Array, allocating_kernel, kernel, subroutine
 from service.engine.learn.grower.nodes import SLACK
 from service.engine.learn.problem import TrainingProblem
+from service.engine.tree.estimates import class_impurities, remeasured
 from service.engine.tree.nodes import FRACTIONAL, Tree
 from service.engine.tree.routing import branch
 
@@ -19,17 +20,17 @@ class _Pruning(NamedTuple):
     nodes: Array
     tests: Array
     cases: Array
-    values: Array
+    values: Array  # (inputs, rows)
     y: Array
-    population: Array
+    row_weight: Array
     class_weight: Array
     confidence: float
     z: float
-    # For each node, of the rows that now reach it:
-    counts: Array
-    totals: Array
-    weights: Array
-    errors: Array  # of its subtree, once that is pruned
+    # These describe the rows that now reach each node.
+    counts: Array  # (nodes, classes)
+    totals: Array  # (nodes, classes)
+    weights: Array  # (nodes,)
+    errors: Array  # (nodes,) of its subtree, once that is pruned
 
 
 def error_based(problem: TrainingProblem, tree: Tree) -> Tree:
@@ -51,39 +52,42 @@ def error_based(problem: TrainingProblem, tree: Tree) -> Tree:
     _prune(pruning, problem.rows.copy())
     pruning.nodes["samples"], pruning.nodes["weight"] = pruning.counts.sum(axis=1), pruning.totals.sum(axis=1)
     pruned = replace(tree, nodes=pruning.nodes, counts=pruning.counts, totals=pruning.totals)
-    return pruned.collapsed(pruned.is_leaf)
+    pruned = pruned.collapsed(pruned.is_leaf)
+    impurities = class_impurities(pruned, problem.params["criterion"], problem.class_weight)
+    is_raised = ~np.isclose(pruned.nodes["impurity"], impurities, rtol=1e-9, atol=1e-12)
+    return remeasured(pruned, impurities, is_raised, problem.class_weight)
 
 
 @allocating_kernel
 def _prune(pruning: _Pruning, rows: Array) -> None:
-    """`shares` are the parts of the rows that reach a node, which is met before and after its children."""
+    """Visit each node before and after its children. `shares` are the fractions of `rows` that reach it."""
     nodes, counts, totals = pruning.nodes, pruning.counts, pruning.totals
     errors, weights = pruning.errors, pruning.weights
-    sizes, blends = np.zeros(len(nodes), np.int64), np.zeros(len(nodes), np.bool_)
+    sizes, fractional = np.zeros(len(nodes), np.int64), np.zeros(len(nodes), np.bool_)
     stack = [(0, rows, np.ones(len(rows)), False)]
     while stack:
         index, rows, shares, is_after = stack.pop()
         node = nodes[index]
         if not is_after:
-            counts[index], totals[index], sizes[index], blends[index] = 0, 0, len(rows), False
+            counts[index], totals[index], sizes[index], fractional[index] = 0, 0, len(rows), False
             errors[index], weights[index] = _as_leaf(pruning, rows, shares, counts[index], totals[index])
             if node.n_children:
                 stack.append((index, rows, shares, True))
-                blends[index] = _send_down(pruning, index, rows, shares, bool(np.bool_(False)), stack)
+                fractional[index] = _send_down(pruning, index, rows, shares, bool(np.bool_(False)), stack)
             continue
         as_it_is, heaviest = 0.0, node.first_child
         for child in range(node.first_child, node.first_child + node.n_children):
             as_it_is += errors[child]
-            blends[index] |= blends[child]
+            fractional[index] |= fractional[child]
             if weights[child] >= weights[heaviest] - SLACK:
                 heaviest = child
-        # Unless rows are blended, the child's own stay where they are, and only its siblings' need be sent.
-        start = 0 if blends[index] else sizes[node.first_child : heaviest].sum()
-        end = 0 if blends[index] else start + sizes[heaviest]
+        # Without fractional rows, the child's own stay where they are, so only its siblings' are sent.
+        start = 0 if fractional[index] else sizes[node.first_child : heaviest].sum()
+        end = 0 if fractional[index] else start + sizes[heaviest]
         sent = np.concatenate((rows[:start], rows[end:])), np.concatenate((shares[:start], shares[end:]))
-        raised = _errors_through(pruning, heaviest, sent[0], sent[1], not blends[index])
+        raised = _errors_through(pruning, heaviest, sent[0], sent[1], not fractional[index])
         if errors[index] <= min(as_it_is, raised) + _ALLOWANCE:
-            node.n_children, blends[index] = 0, False
+            node.n_children, fractional[index] = 0, False
         elif raised <= as_it_is + _ALLOWANCE:
             nodes[index] = nodes[heaviest]
             stack.append((index, rows, shares, False))
@@ -93,7 +97,7 @@ def _prune(pruning: _Pruning, rows: Array) -> None:
 
 @allocating_kernel
 def _errors_through(pruning: _Pruning, top: int, rows: Array, shares: Array, adds: bool) -> float:
-    """If it `adds`, the rows join those that the subtree has."""
+    """Estimate the errors of the subtree at `top` on `rows`, and with `adds` on its own rows too."""
     counts, totals = np.zeros(len(pruning.class_weight)), np.empty(len(pruning.class_weight))
     errors, stack = 0.0, [(int(np.int64(top)), rows, shares, False)]
     while stack:
@@ -118,64 +122,65 @@ def _send_down(
     adds: bool,
     stack: list[tuple[int, Array, Array, bool]],
 ) -> bool:
-    """Blended rows follow the others that are here now, in equal parts if there are none. Where no row is
-    blended, the rows are put in order of child, in place. Returns whether any was."""
+    """Push each child's rows on the stack, and return whether any row was routed fractionally.
+
+    Such a row is shared out as the others are, or equally. Without any, the rows are partitioned in place.
+    """
     node = pruning.nodes[index]
     routes, ends = np.empty(len(rows), np.int64), np.zeros(node.n_children + 1, np.int64)
     parts = pruning.weights[node.first_child : node.first_child + node.n_children] * adds
-    n_blended = _route(pruning, index, rows, shares, routes, ends, parts)
+    n_shared = _route(pruning, index, rows, shares, routes, ends, parts)
     known = parts.sum()
     for child in range(node.n_children):
         part = parts[child] / known if known > SLACK else 1 / node.n_children
         parts[child] = part if part > SLACK else 0.0
-        ends[child + 1] += ends[child] + (n_blended if parts[child] else 0)
-    new_rows, new_shares = (np.empty(ends[-1], np.int64), np.empty(ends[-1])) if n_blended else (rows, shares)
-    rows, shares = (rows, shares) if n_blended else (rows.copy(), shares.copy())
+        ends[child + 1] += ends[child] + (n_shared if parts[child] else 0)
+    new_rows, new_shares = (np.empty(ends[-1], np.int64), np.empty(ends[-1])) if n_shared else (rows, shares)
+    rows, shares = (rows, shares) if n_shared else (rows.copy(), shares.copy())
     for child in range(node.n_children):
         own = slice(ends[child], ends[child + 1])
         stack.append((node.first_child + child, new_rows[own], new_shares[own], False))
     for i in range(len(rows)):
-        is_blended = routes[i] == FRACTIONAL
-        for child in range(0 if is_blended else routes[i], node.n_children if is_blended else routes[i] + 1):
-            if parts[child] or not is_blended:
+        is_shared = routes[i] == FRACTIONAL
+        for child in range(0 if is_shared else routes[i], node.n_children if is_shared else routes[i] + 1):
+            if parts[child] or not is_shared:
                 new_rows[ends[child]] = rows[i]
-                new_shares[ends[child]] = shares[i] * parts[child] if is_blended else shares[i]
+                new_shares[ends[child]] = shares[i] * parts[child] if is_shared else shares[i]
                 ends[child] += 1
-    return n_blended > 0
+    return n_shared > 0
 
 
 @subroutine
 def _route(
     pruning: _Pruning, index: int, rows: Array, shares: Array, routes: Array, sizes: Array, parts: Array
 ) -> int:
-    """No training row stops at a node: a many-way test lists every level that training has."""
-    n_blended = 0
+    """Fill `routes` (rows,), add each child's rows to `sizes[1:]` and its weight to `parts`, and count the
+    fractional rows. No row stops at a node, since a multiway test lists every training level."""
+    n_shared = 0
     for i in range(len(rows)):
         row = rows[i]
         routes[i], _, _ = branch(pruning.nodes, pruning.tests, pruning.cases, index, pruning.values[:, row])
         if routes[i] == FRACTIONAL:
-            n_blended += 1
+            n_shared += 1
         else:
-            weight = shares[i] * pruning.population[row] * pruning.class_weight[pruning.y[row]]
+            weight = shares[i] * pruning.row_weight[row] * pruning.class_weight[pruning.y[row]]
             sizes[routes[i] + 1] += 1
             parts[routes[i]] += weight
-    return n_blended
+    return n_shared
 
 
 @subroutine
 def _as_leaf(
     pruning: _Pruning, rows: Array, shares: Array, counts: Array, totals: Array
 ) -> tuple[float, float]:
-    """Add the rows to the leaf's figures. Returns its estimated errors, and its weight."""
+    """Add the rows to a leaf's `counts` and `totals` (classes,). Return its estimated errors and weight."""
     for i in range(len(rows)):
         counts[pruning.y[rows[i]]] += shares[i]
-        totals[pruning.y[rows[i]]] += shares[i] * pruning.population[rows[i]]
+        totals[pruning.y[rows[i]]] += shares[i] * pruning.row_weight[rows[i]]
     weight = right = 0.0
     for k in range(len(totals)):
-        weight, right = (
-            weight + totals[k] * pruning.class_weight[k],
-            max(right, totals[k] * pruning.class_weight[k]),
-        )
+        own = totals[k] * pruning.class_weight[k]
+        weight, right = weight + own, max(right, own)
     if weight < SLACK:
         return 0.0, weight
     return estimated_errors(weight, weight - right, pruning.confidence, pruning.z), weight

@@ -1,15 +1,15 @@
-"""How wrong outputs are. Boosting's scores have a row for each tree of a round."""
+"""Loss functions, and boosting's raw scores, which are (trees of a round, rows)."""
 
 import numpy as np
 
 from service.engine.jit import Array
-from service.engine.tree.counts import NodeCounts
+from service.engine.tree.nodes import Tree
 
 _CALIBRATING_STEPS = 50
 
 
 def summed_error(outputs: Array, y: Array, weight: Array) -> float:
-    """Of each row's Brier score, or the square of its miss. With two classes, just one of them counts."""
+    """Sum the rows' weighted Brier scores or squared errors. Of two classes, only one is counted."""
     if outputs.shape[1] <= 2:
         errors = (outputs[:, -1] - y) ** 2
     else:
@@ -17,10 +17,10 @@ def summed_error(outputs: Array, y: Array, weight: Array) -> float:
     return float((weight * errors).sum())  # BLAS would round a long product by its number of threads.
 
 
-def node_errors(held: NodeCounts, output: Array, centre: Array) -> Array:
-    """The same, summed over the rows that each node holds, less the error of answering `centre` to them."""
+def node_errors(held: Tree, output: Array, centre: Array) -> Array:
+    """Return the `summed_error` of each node's `output` on its `held` rows, less that of `centre`."""
     shift = output - centre
-    errors = shift * (held.weight[:, None] * (shift + 2 * centre) - 2 * held.totals)
+    errors = shift * (held.nodes["weight"][:, None] * (shift + 2 * centre) - 2 * held.totals)
     return np.asarray(errors.sum(axis=-1) / (2 if len(centre) == 2 else 1))
 
 
@@ -32,12 +32,12 @@ def first_scores(y: Array, weight: Array, n_classes: int) -> Array:
 
 
 def as_scores(logs: Array) -> Array:
-    """From a log-probability for each class."""
+    """Turn each class's log-probability into raw scores. Two classes share one, the log-odds."""
     return logs[1:] - logs[:1] if len(logs) == 2 else logs
 
 
 def outputs(scores: Array, n_classes: int) -> Array:
-    """From `scores` (trees of a round, rows) to what a predictor gives: (rows, classes), or one column."""
+    """Apply the link to raw scores, giving (rows, classes) or one column, as a predictor does."""
     if n_classes == 2:
         both = np.empty((scores.shape[1], 2))
         with np.errstate(over="ignore"):
@@ -49,7 +49,7 @@ def outputs(scores: Array, n_classes: int) -> Array:
 
 
 def calibrating_shift(scores: Array, y: Array, weight: Array, n_classes: int) -> Array:
-    """What to add to the scores for each class's mean probability to be its share of the weight."""
+    """Find the shift of the scores that makes each class's mean probability its share of the weight."""
     wanted, shift = first_scores(y, weight, n_classes), np.zeros(len(scores))
     for _ in range(_CALIBRATING_STEPS):
         means = np.average(outputs(scores + shift[:, None], n_classes), axis=0, weights=weight)
@@ -61,7 +61,7 @@ def calibrating_shift(scores: Array, y: Array, weight: Array, n_classes: int) ->
 
 
 def mean_loss(scores: Array, y: Array, weight: Array, n_classes: int) -> float:
-    """Log loss, or squared error."""
+    """Return the log loss, or for regression the mean squared error."""
     if not n_classes:
         return float(np.average((scores[0] - y) ** 2, weights=weight))
     of_truth = outputs(scores, n_classes)[np.arange(len(y)), y.astype(np.intp)]

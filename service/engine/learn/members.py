@@ -1,4 +1,4 @@
-"""What the trees of an ensemble need beyond growth: a leaf for every row, those they did not see included."""
+"""Finish a tree that was grown on some of the rows: find the leaves of the others, and count them all."""
 
 from typing import NamedTuple
 
@@ -12,28 +12,24 @@ from service.engine.learn.grower.state import Targets
 from service.engine.tree.nodes import Tree
 from service.engine.tree.routing import branch
 
-_FEW_LEVELS = 64  # those whose sides are remembered at each node
+_FEW_LEVELS = 64  # A node caches the side that each of the first so many levels takes.
 _UNKNOWN = -1
 
 
-class _Sieve(NamedTuple):
-    rows: Array
-    spare: Array
-    spans: Array  # of `rows`, for each node
-    level_sides: Array
+class _Partition(NamedTuple):
+    rows: Array  # (n,) in the order of their nodes
+    spare: Array  # (n,) those that go right, while a node is split
+    spans: Array  # (nodes, 2): each node's start and end in `rows`
+    level_sides: Array  # (_FEW_LEVELS,)
 
 
-def route_the_rest(tree: Tree, values: Array, targets: Targets) -> None:
+def route_unseen_rows(tree: Tree, values: Array, targets: Targets) -> None:
     """Fill in `targets.leaves` for the rows of weight 0. The tree has two-way splits that place every row."""
     rows = np.flatnonzero(targets.weight == 0)
     if len(rows):
-        sieve = _Sieve(
-            rows,
-            np.empty_like(rows),
-            np.empty((len(tree.nodes), 2), np.int64),
-            np.empty(_FEW_LEVELS, np.int64),
-        )
-        _sift(tree.nodes, tree.tests, tree.cases, values, sieve, targets.leaves)
+        spans, level_sides = np.empty((len(tree.nodes), 2), np.int64), np.empty(_FEW_LEVELS, np.int64)
+        partition = _Partition(rows, np.empty_like(rows), spans, level_sides)
+        _partition_rows(tree.nodes, tree.tests, tree.cases, values, partition, targets.leaves)
 
 
 def count_all(tree: Tree, targets: Targets, weight: Array) -> None:
@@ -49,6 +45,7 @@ def count_all(tree: Tree, targets: Targets, weight: Array) -> None:
 
 @kernel
 def _count(targets: Targets, weight: Array, sums: Array) -> None:
+    """Add each row's count, weight and weighted target to its leaf in `sums` (nodes, classes or 1, 3)."""
     for row in range(len(weight)):
         end, k = targets.leaves[row] & INDEX, int(targets.y[row]) & INDEX if sums.shape[1] > 1 else 0
         sums[end, k, 0] += weight[row] > 0
@@ -57,12 +54,15 @@ def _count(targets: Targets, weight: Array, sums: Array) -> None:
 
 
 @kernel
-def _sift(nodes: Array, tests: Array, cases: Array, values: Array, sieve: _Sieve, leaves: Array) -> None:
-    """Node by node, which reads each column in order. A walk for each row would keep missing the cache."""
-    sieve.spans[0, 0], sieve.spans[0, 1] = 0, len(sieve.rows)
+def _partition_rows(
+    nodes: Array, tests: Array, cases: Array, values: Array, partition: _Partition, leaves: Array
+) -> None:
+    """Fill `leaves` (rows,) node by node, which reads each column of `values` (inputs, rows) in order.
+    A walk for each row would keep missing the cache."""
+    partition.spans[0, 0], partition.spans[0, 1] = 0, len(partition.rows)
     for index in range(len(nodes)):
-        node, start, end = nodes[index], sieve.spans[index, 0], sieve.spans[index, 1]
-        rows, n_right = sieve.rows[start:end], 0
+        node, start, end = nodes[index], partition.spans[index, 0], partition.spans[index, 1]
+        rows, n_right = partition.rows[start:end], 0
         if node.n_children == 0:
             for row in rows:
                 leaves[row & INDEX] = index
@@ -70,24 +70,24 @@ def _sift(nodes: Array, tests: Array, cases: Array, values: Array, sieve: _Sieve
         test = tests[node.first_test]
         column, threshold = values[test.feature], cases[test.first_case].value
         is_plain = test.n_keys == 0 and test.n_ranges == 2
-        n_remembered = 0 if test.n_ranges else _FEW_LEVELS
-        fill(sieve.level_sides[:n_remembered], _UNKNOWN)
+        n_cached = 0 if test.n_ranges else _FEW_LEVELS
+        fill(partition.level_sides[:n_cached], _UNKNOWN)
         for i in range(len(rows)):
             row = rows[i] & INDEX
             value = column[row]
             if is_plain and not np.isnan(value):
                 side = int(value > threshold)
             else:
-                is_remembered = n_remembered > 0 and 0 <= value < n_remembered
-                side = sieve.level_sides[int(value) & INDEX] if is_remembered else _UNKNOWN
+                is_cached = n_cached > 0 and 0 <= value < n_cached
+                side = partition.level_sides[int(value) & INDEX] if is_cached else _UNKNOWN
                 if side == _UNKNOWN:
                     side = branch(nodes, tests, cases, index, values[:, row])[0]
-                    if is_remembered:
-                        sieve.level_sides[int(value)] = side
-            rows[(i - n_right) & INDEX] = sieve.spare[n_right & INDEX] = row
+                    if is_cached:
+                        partition.level_sides[int(value)] = side
+            rows[(i - n_right) & INDEX] = partition.spare[n_right & INDEX] = row
             n_right += side
         for i in range(n_right):
-            rows[len(rows) - n_right + i] = sieve.spare[i]
+            rows[len(rows) - n_right + i] = partition.spare[i]
         left = node.first_child
-        sieve.spans[left, 0], sieve.spans[left, 1] = start, end - n_right
-        sieve.spans[left + 1, 0], sieve.spans[left + 1, 1] = end - n_right, end
+        partition.spans[left, 0], partition.spans[left, 1] = start, end - n_right
+        partition.spans[left + 1, 0], partition.spans[left + 1, 1] = end - n_right, end

@@ -31,7 +31,7 @@ _UNLIMITED = 2**31
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """What an algorithm makes of a problem."""
+    """An algorithm's result: the predictor, and what the card says of how it was chosen."""
 
     predictor: Predictor
     chosen: dict[str, Any] = field(default_factory=dict)  # parameters that it settled itself
@@ -52,7 +52,7 @@ class TrainingProblem:
     params: dict[str, Any]  # all that the algorithm takes; None for no limit, or for a choice still to make
     weight: Array  # of each row of the sample; 0 for one that is held out
     costs: Array | None  # [actual, predicted], class weights included
-    is_last: bool = False  # Nothing else will need the dataset.
+    is_last: bool = False  # True if no later tree needs the dataset, so that this one may reorder it
 
     @property
     def n_classes(self) -> int:
@@ -81,7 +81,7 @@ class TrainingProblem:
         return replace(self, weight=weight, is_last=False)
 
     def folds(self, most: int, seed_offset: int) -> list[Array]:
-        """The rows of each fold. There are fewer folds if there are fewer groups, or rows."""
+        """Return the rows of each fold. There are fewer folds if there are fewer groups, or rows."""
         rows, groups = self.rows, self.groups
         seed = self.params["random_state"] + seed_offset
         folds = assign_folds(self.sample.y[rows], self.n_classes > 0, most, seed, groups)
@@ -100,7 +100,7 @@ class TrainingProblem:
         return None if groups is None else np.unique(groups[self.rows], return_inverse=True)[1]
 
     def leaving_out(self, marked: Array) -> Self:
-        """No split may use the marked inputs."""
+        """Return a problem in which no split may use the marked inputs."""
         return replace(self, data=self.data.with_features(is_left_out=marked))
 
     def with_params(self, **params: Any) -> Self:
@@ -112,7 +112,7 @@ class TrainingProblem:
         return Sample(values, self.sample.y[rows], self.weight[rows], self.sample.rows[rows], groups)
 
     def targets(self, weight: Array | None = None) -> Targets:
-        """An ensemble gives each tree's own weights, and needs the leaves that rows end in."""
+        """Return the grower's targets. Given an ensemble member's `weight`, they record each row's leaf."""
         y, leaves = self.sample.y, np.empty(0 if weight is None else len(weight), np.int32)
         weight = self.weight if weight is None else weight
         factors = self.in_rows if self.splitter is C45 else self.class_weight
@@ -122,14 +122,14 @@ class TrainingProblem:
 
     @cached_property
     def in_rows(self) -> Array:
-        """Class weights for the methods that read weight as a number of rows. The unit of costs is no
-        evidence, nor can weights make the rows fewer than they are."""
+        """Class weights for C4.5 and the prunings that read weight as a number of rows. They are scaled so
+        that the total is the rows' weight or their number, whichever is more, in any unit of cost."""
         factors = np.ones(self.n_classes) if self.class_weight is None else self.class_weight
         totals = np.bincount(self.sample.y.astype(np.intp), self.weight, self.n_classes)
         return np.asarray(factors * (max(totals.sum(), len(self.rows)) / (totals * factors).sum()))
 
     def grow(self, settings: GrowerParams, report: Report | None = None, is_last: bool = False) -> GrownTree:
-        """One tree, on the rows' own targets and weights."""
+        """Grow one tree on the rows' own targets and weights."""
         targets, settings["has_label_bits"] = self.targets(), self.data.has_label_bits
         if self.data.has_label_bits:
             weights = (1, 1) if self.class_weight is None else self.class_weight
@@ -168,8 +168,10 @@ class TrainingProblem:
         return state.make_params(**fields | overrides)
 
 
-def in_turn(work: Callable[[int], Result], items: Sequence[int], report: Report) -> Iterator[Result]:
-    """Results in order, from all the cores, reporting the share that is done from the caller's own thread."""
+def map_with_progress(
+    work: Callable[[int], Result], items: Sequence[int], report: Report
+) -> Iterator[Result]:
+    """Map `work` over the cores. Yield the results in order, and report progress in the caller's thread."""
     for done, result in enumerate(as_ready(work, items), 1):
         yield result
         report(done / len(items))

@@ -1,4 +1,4 @@
-"""Which inputs cannot be told from noise. An input shows its worth alone, or beside the others in a tree."""
+"""Feature selection: test each input against noise, first alone and then beside the others in a tree."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -25,44 +25,46 @@ _FEWEST_CLUSTERS = 40  # in a fold. Rows of one group are not independent, but a
 
 
 def find_noise(problem: TrainingProblem, trees: Callable[[], Iterable[tuple[Tree, Array]]]) -> Array:
-    """Marks those inputs. `trees` gives each fold's tree, with the rows that it did not see."""
-    p_values, design_effect = _alone(problem)
+    """Mark the inputs that fail every test. `trees` gives each fold's tree, with its held-out rows."""
+    p_values, design_effect = _marginal_tests(problem)
     doubted = np.flatnonzero(~_discoveries(p_values)).tolist() if problem.n_classes else []
     found = map_columns(
-        lambda feature: _in_extremes(problem, feature, design_effect), doubted, len(problem.rows)
+        lambda feature: _tail_test(problem, feature, design_effect), doubted, len(problem.rows)
     )
     p_values[doubted] = np.minimum(p_values[doubted], found)
     is_doubted = ~_discoveries(p_values)
     sums = np.zeros((2, len(p_values)))
     for tree, held in trees() if is_doubted.any() else ():
         if is_doubted[tree.tests["feature"]].any():
-            sums += _in_tree(tree, problem.subset(held[systematic_sample(len(held), _MOST_ROWS)]), is_doubted)
+            sums += _score_test(
+                tree, problem.subset(held[systematic_sample(len(held), _MOST_ROWS)]), is_doubted
+            )
     for feature in np.flatnonzero(sums[1]).tolist():
-        p_value = _FOLDS_OVERLAP * _above(sums[0, feature] / math.sqrt(sums[1, feature]))
+        p_value = _FOLDS_OVERLAP * _normal_tail(sums[0, feature] / math.sqrt(sums[1, feature]))
         p_values[feature] = min(p_values[feature], p_value)
     return np.asarray(~_discoveries(p_values))
 
 
 def _discoveries(p_values: Array) -> Array:
-    """Benjamini and Hochberg (1995)."""
+    """Mark the p-values that pass at the false discovery rate (Benjamini and Hochberg 1995)."""
     ascending = np.sort(p_values)
     passing = ascending[ascending <= _FALSE_DISCOVERIES * np.arange(1, len(p_values) + 1) / len(p_values)]
     return np.asarray(p_values <= passing.max(initial=-1))
 
 
-def _above(z: float) -> float:
+def _normal_tail(z: float) -> float:
     return math.erfc(z / math.sqrt(2)) / 2
 
 
-def _chi_squared_above(value: float, degrees: int) -> float:
-    """Wilson and Hilferty's (1931) approximation."""
+def _chi_squared_tail(value: float, degrees: int) -> float:
+    """Approximate the upper tail of chi-squared, as Wilson and Hilferty (1931) do."""
     variance = 2 / (9 * degrees)
-    return _above((math.cbrt(value / degrees) - 1 + variance) / math.sqrt(variance))
+    return _normal_tail((math.cbrt(value / degrees) - 1 + variance) / math.sqrt(variance))
 
 
-def _alone(problem: TrainingProblem) -> tuple[Array, float]:
-    """Each input's p-value, by two chi-squared tests: of any difference among its bins, and of a trend.
-    And the design effect: how many of these rows say as much as one independent row."""
+def _marginal_tests(problem: TrainingProblem) -> tuple[Array, float]:
+    """Return each input's p-value by two chi-squared tests, of any difference among its bins and of a trend.
+    Also return the design effect: how many of these rows say as much as one independent row."""
     places = systematic_sample(len(problem.rows), _MOST_ROWS)
     rows = problem.rows[places]
     y, weight = problem.sample.y[rows], problem.weight[rows]
@@ -88,21 +90,21 @@ def _alone(problem: TrainingProblem) -> tuple[Array, float]:
         sizes, sums, is_ordered = sizes[filled], sums[:, filled], filled < n_ordered
         if len(filled) < 2:
             return 1.0
-        found = _chi_squared_above((sums**2 / sizes).sum() * degrees / unit, degrees * (len(filled) - 1))
+        found = _chi_squared_tail((sums**2 / sizes).sum() * degrees / unit, degrees * (len(filled) - 1))
         if is_ordered.sum() < 3:
             return found
         own = sizes * is_ordered
         ranks = (np.cumsum(own) - own / 2 - own.sum() / 2) * is_ordered
         trend = ((sums * ranks).sum(axis=1) ** 2).sum() / (own * ranks**2).sum()
-        return 2 * min(found, _chi_squared_above(trend * degrees / unit, degrees))
+        return 2 * min(found, _chi_squared_tail(trend * degrees / unit, degrees))
 
     p_values = np.array(list(map(p_value, problem.data.values, problem.columns)))
     return p_values, max(unit * len(rows) / len(residuals), 1.0)
 
 
-def _in_extremes(problem: TrainingProblem, feature: int, design_effect: float) -> float:
-    """A p-value for a few rows that are mostly of one class, which is too few for chi-squared: the highest
-    or lowest values, or those of one level or code. It is Chernoff's bound, times the number of tries."""
+def _tail_test(problem: TrainingProblem, feature: int, design_effect: float) -> float:
+    """Test sets of rows too small for chi-squared, the extreme values or one level or code, for being mostly
+    of one class. The p-value is Chernoff's bound, times the number of sets that were tried."""
     column, values = problem.columns[feature], problem.data.values[feature][problem.rows]
     y = problem.sample.y[problem.rows].astype(np.intp)
     edges: list[float] = []
@@ -112,9 +114,8 @@ def _in_extremes(problem: TrainingProblem, feature: int, design_effect: float) -
         edges = np.unique(ordinary[np.append(sizes - 1, -sizes - 1)]).tolist()
     bins, n_ordered = _bins(values, column, edges)
     n_bins = max(bins.max() + 1, n_ordered)
-    counts = np.bincount(bins * problem.n_classes + y, minlength=n_bins * problem.n_classes).reshape(
-        n_bins, -1
-    )
+    cells = bins * problem.n_classes + y
+    counts = np.bincount(cells, minlength=n_bins * problem.n_classes).reshape(n_bins, -1)
     ordered, rates = counts[:n_ordered], counts.sum(axis=0) / len(y)
     sets = np.vstack([ordered.cumsum(axis=0)[:-1], ordered[::-1].cumsum(axis=0)[:-1], counts[n_ordered:]])
     sets, rates = sets[sets.any(axis=1)][:, rates > 0], rates[rates > 0]
@@ -127,7 +128,7 @@ def _in_extremes(problem: TrainingProblem, feature: int, design_effect: float) -
 
 
 def _bins(values: Array, column: Column, edges: list[float]) -> tuple[Array, int]:
-    """Levels or ranges, then missing and special codes; and how many of the bins are in order."""
+    """Return each value's bin, and the number of ordered bins. Nulls and special codes come after those."""
     if column.type == "categorical":
         return np.fmin(values, len(column.levels)).astype(np.intp), len(column.levels) * column.is_ordered
     bins, n_ordered = np.searchsorted(edges, values), len(edges) + 1
@@ -148,19 +149,21 @@ class _Rows(NamedTuple):
     closes: Array  # for each place in `order`, whether it ends a cluster
 
 
-class _Work(NamedTuple):
+class _Scratch(NamedTuple):
     is_doubted: Array  # (inputs,)
-    doubted: Array  # those that the tree tests
+    doubted: Array  # the doubted inputs that the tree tests
     stack: Array  # (nodes, 2): a node, and the share of the row that is there
     without: Array  # (outputs,)
-    last_row: Array  # (inputs,) that was answered without it
-    cluster: Array  # (inputs,) the sum so far
+    last_row: Array  # (inputs,) the last row that was predicted without each
+    cluster: Array  # (inputs,) the statistic's sum over the current cluster
 
 
-def _in_tree(tree: Tree, held: Sample, is_doubted: Array) -> Array:
-    """Each input's score, and its variance. A row is answered with the input, and again without it, spread
-    over the branches of its splits. If the input is noise, the difference between the two answers is
-    unrelated to the error of the second. The score is the sum of their products."""
+def _score_test(tree: Tree, held: Sample, is_doubted: Array) -> Array:
+    """Return a score test's statistic and variance for each input, as (2, inputs).
+
+    A row is predicted with the input, and again with it marginalised out. If it is noise, the difference is
+    unrelated to the second prediction's error. The statistic is the sum of their products.
+    """
     n_rows, n_features = held.values.shape
     order, closes = np.arange(n_rows), np.ones(n_rows, np.bool_)
     if held.groups is not None:
@@ -168,7 +171,7 @@ def _in_tree(tree: Tree, held: Sample, is_doubted: Array) -> Array:
         closes[:-1] = np.diff(held.groups[order]) != 0
         closes[:: max(n_rows // _FEWEST_CLUSTERS, 20)] = True
     rows = _Rows(np.ascontiguousarray(held.values.T), held.y, weights_of(held), order, closes)
-    work = _Work(
+    work = _Scratch(
         is_doubted,
         np.intersect1d(np.flatnonzero(is_doubted), tree.tests["feature"]),
         np.empty((len(tree.nodes), 2)),
@@ -182,7 +185,7 @@ def _in_tree(tree: Tree, held: Sample, is_doubted: Array) -> Array:
 
 
 @kernel
-def _score(tree: _Tree, rows: _Rows, work: _Work, sums: Array) -> None:
+def _score(tree: _Tree, rows: _Rows, work: _Scratch, sums: Array) -> None:
     nodes, tests, cases, _, output = tree
     for place, i in enumerate(rows.order):
         row, leaf, node = rows.values[:, i], 0, 0
@@ -192,7 +195,7 @@ def _score(tree: _Tree, rows: _Rows, work: _Work, sums: Array) -> None:
             feature = tests[nodes[node].first_test].feature
             if work.is_doubted[feature] and work.last_row[feature] != i:
                 work.last_row[feature] = i
-                _answer_without(tree, feature, node, row, work)
+                _predict_without(tree, feature, node, row, work)
                 for k, guess in enumerate(work.without):
                     truth = rows.y[i] if len(work.without) == 1 else 1.0 * (rows.y[i] == k)
                     work.cluster[feature] += rows.weight[i] * (truth - guess) * (output[leaf, k] - guess)
@@ -204,7 +207,8 @@ def _score(tree: _Tree, rows: _Rows, work: _Work, sums: Array) -> None:
 
 
 @inlined
-def _answer_without(tree: _Tree, feature: int, start: int, row: Array, work: _Work) -> None:
+def _predict_without(tree: _Tree, feature: int, start: int, row: Array, work: _Scratch) -> None:
+    """Fill `work.without` with the output below `start`, averaged over the splits on `feature`."""
     (nodes, tests, cases, parts, output), stack, count = tree, work.stack, 1
     stack[0, 0], stack[0, 1] = start, 1.0
     for k in range(len(work.without)):

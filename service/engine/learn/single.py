@@ -1,12 +1,11 @@
-"""One tree: grown, pruned, and given its outputs."""
+"""Fit a single tree: grow it, prune it, and estimate its outputs."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from service.engine.jit import Array
-from service.engine.learn import complexity, pruning, tuning
+from service.engine.learn import pruning, tuning
 from service.engine.learn.error_based import error_based
 from service.engine.learn.grower.grower import C45, GrownTree
 from service.engine.learn.grower.split.multiway import c45_threshold
@@ -15,8 +14,8 @@ from service.engine.learn.grower.state import NO_GAIN, NO_THRESHOLD, WEIGHT, Spl
 from service.engine.learn.losses import node_errors
 from service.engine.learn.problem import Fit, Report, TrainingProblem
 from service.engine.model.card import PruningStep, RootSplit, Tuning
-from service.engine.tree.counts import count_rows, recounted
-from service.engine.tree.estimates import class_impurities, estimated, finally_estimated, remeasured
+from service.engine.tree.counts import recounted
+from service.engine.tree.estimates import estimated, finally_estimated
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
 
@@ -26,15 +25,27 @@ _MOST_ROOT_SPLITS = 20
 
 
 def fit_tree(problem: TrainingProblem, report: Report) -> Fit:
-    return _PRUNINGS[problem.params["pruning"]](problem, report)
+    method = problem.params["pruning"]
+    if method == "cost_complexity":
+        return _cost_complexity(problem, report)
+    if method == "reduced_error":
+        return _reduced_error(problem, report)
+    grown, tree = _grow(problem, report)
+    if method == "pessimistic":
+        tree = tree.collapsed(pruning.pessimistic(tree, tree.totals * problem.in_rows))
+    elif method == "mdl":
+        tree = tree.collapsed(pruning.mdl(tree, tree.totals * problem.in_rows, len(problem.columns)))
+    elif method == "error_based":
+        tree = error_based(problem, tree)
+    return _finished(problem, grown, tree)
 
 
 def _grow(problem: TrainingProblem, report: Report) -> tuple[GrownTree, Tree]:
     grown = problem.grow(problem.grower_params(), report, problem.is_last)
-    return grown, _tidied(problem, grown, grown.tree.is_leaf)
+    return grown, _collapsed(problem, grown, grown.tree.is_leaf)
 
 
-def _tidied(problem: TrainingProblem, grown: GrownTree, to_leaves: Array) -> Tree:
+def _collapsed(problem: TrainingProblem, grown: GrownTree, to_leaves: Array) -> Tree:
     if problem.splitter is C45:
         to_leaves = to_leaves | pruning.useless(grown.tree, grown.tree.totals * problem.in_rows)
     return grown.tree.collapsed(to_leaves)
@@ -45,34 +56,11 @@ def _finished(problem: TrainingProblem, grown: GrownTree, tree: Tree) -> Fit:
     return Fit(Predictor([tree], costs=problem.costs), root_splits=_root_splits(problem, grown))
 
 
-def _unpruned(problem: TrainingProblem, report: Report) -> Fit:
-    return _finished(problem, *_grow(problem, report))
-
-
-def _pessimistic(problem: TrainingProblem, report: Report) -> Fit:
-    grown, tree = _grow(problem, report)
-    return _finished(problem, grown, tree.collapsed(pruning.pessimistic(tree, tree.totals * problem.in_rows)))
-
-
-def _mdl(problem: TrainingProblem, report: Report) -> Fit:
-    grown, tree = _grow(problem, report)
-    to_leaves = pruning.mdl(tree, tree.totals * problem.in_rows, len(problem.columns))
-    return _finished(problem, grown, tree.collapsed(to_leaves))
-
-
-def _error_based(problem: TrainingProblem, report: Report) -> Fit:
-    grown, tree = _grow(problem, report)
-    pruned = error_based(problem, tree)
-    impurities = class_impurities(pruned, problem.params["criterion"], problem.class_weight)
-    is_raised = ~np.isclose(pruned.nodes["impurity"], impurities, rtol=1e-9, atol=1e-12)
-    return _finished(problem, grown, remeasured(pruned, impurities, is_raised, problem.class_weight))
-
-
 def _reduced_error(problem: TrainingProblem, report: Report) -> Fit:
-    """Quinlan (1987). The tree that is left is then counted on all the training rows."""
+    """Prune on held-out rows (Quinlan 1987), and then count all the training rows in what is left."""
     rows, held = problem.rows, problem.held_out(_PRUNING_SHARE, 2)
     grown, tree = _grow(problem.without(held), report)
-    counted, output = count_rows(tree, problem.subset(held)), estimated(tree, problem.signs).output
+    counted, output = recounted(tree, problem.subset(held)), estimated(tree, problem.signs).output
     if problem.n_classes:
         costs = 1 - np.eye(problem.n_classes) if problem.costs is None else problem.costs
         errors = (counted.totals * costs.T[(output @ costs).argmin(axis=1)]).sum(axis=1)
@@ -87,15 +75,17 @@ def _cost_complexity(problem: TrainingProblem, report: Report) -> Fit:
     if ccp_alpha is None and len(problem.rows) > 1 and (problem.groups is None or problem.groups.any()):
         return _self_tuned(problem, report)
     grown = problem.grow(problem.grower_params(), report, problem.is_last)
-    alphas = complexity.critical_alphas(grown, complexity.savings(grown))
-    fit = _finished(problem, grown, _tidied(problem, grown, alphas <= complexity.bars(ccp_alpha or 0)))
+    alphas = pruning.critical_alphas(grown, pruning.impurity_decreases(grown))
+    fit = _finished(
+        problem, grown, _collapsed(problem, grown, alphas <= pruning.alpha_cutoffs(ccp_alpha or 0))
+    )
     return replace(fit, pruning_path=_path(grown, alphas))
 
 
 def _self_tuned(problem: TrainingProblem, report: Report) -> Fit:
     problem, choice = tuning.choose(problem, lambda done: report(0.9 * done))
     grown, alphas = tuning.grow_regularised(problem, choice.trial.leaf_size)
-    steps = complexity.steps(alphas)
+    steps = pruning.path_alphas(alphas)
     ccp_alpha = float(steps[steps <= choice.ccp_alpha][-1])
     settled = {
         "ccp_alpha": ccp_alpha,
@@ -103,9 +93,10 @@ def _self_tuned(problem: TrainingProblem, report: Report) -> Fit:
         "shrinkage": choice.trial.shrinkages[choice.shrinkage_at],
     }
     chosen = {name: value for name, value in settled.items() if problem.params.get(name, 1) is None}
-    tree = _tidied(problem, grown, alphas <= complexity.bars(choice.ccp_alpha))
+    tree = _collapsed(problem, grown, alphas <= pruning.alpha_cutoffs(choice.ccp_alpha))
     measure = {0: "mean squared error", 2: "Brier score and AUC"}.get(problem.n_classes, "Brier score")
-    errors, _, _ = choice.trial.figures(np.array([choice.ccp_alpha]))
+    left_out = np.flatnonzero(problem.data.features["is_left_out"])
+    errors, _, _ = choice.trial.metrics(np.array([choice.ccp_alpha]))
     return replace(
         _finished(problem.with_params(**chosen), grown, tree),
         chosen=chosen,
@@ -113,28 +104,26 @@ def _self_tuned(problem: TrainingProblem, report: Report) -> Fit:
             chosen=chosen,
             method=f"{measure}, in {len(choice.trial.folds)}-fold cross-validation",
             error=errors[choice.shrinkage_at, 0],
-            left_out=[
-                problem.columns[at].name for at in np.flatnonzero(problem.data.features["is_left_out"])
-            ],
+            left_out=[problem.columns[at].name for at in left_out],
         ),
         pruning_path=_path(grown, alphas, choice),
     )
 
 
 def _path(grown: GrownTree, alphas: Array, choice: tuning.Choice | None = None) -> list[PruningStep]:
-    nodes, steps = grown.tree.nodes, complexity.steps(alphas)
-    shown = np.unique(np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int))
-    amounts = np.column_stack([nodes["n_children"] - 1, complexity.savings(grown)])
-    added, saved = complexity.sum_over_kept(alphas, amounts, steps[shown]).T
+    nodes, steps = grown.tree.nodes, pruning.path_alphas(alphas)
+    listed = np.unique(np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int))
+    amounts = np.column_stack([nodes["n_children"] - 1, pruning.impurity_decreases(grown)])
+    added, saved = pruning.sum_over_kept(alphas, amounts, steps[listed]).T
     columns = {
-        "ccp_alpha": steps[shown],
+        "ccp_alpha": steps[listed],
         "n_leaves": added.round().astype(int) + 1,
         "impurity": np.maximum(nodes["impurity"][0] - saved, 0),
     }
     if choice:
         # Each step's tree is tried at the geometric middle of the alphas that give it.
-        middles = np.append(np.sqrt(steps[:-1] * steps[1:]), np.inf)[shown]
-        errors, auc, _ = (figure[choice.shrinkage_at] for figure in choice.trial.figures(middles))
+        middles = np.append(np.sqrt(steps[:-1] * steps[1:]), np.inf)[listed]
+        errors, auc, _ = (metric[choice.shrinkage_at] for metric in choice.trial.metrics(middles))
         columns |= {"cv_error": errors} | ({} if np.isnan(auc).any() else {"cv_auc": auc})
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [PruningStep(**dict(zip(columns, row, strict=True))) for row in rows]
@@ -160,17 +149,6 @@ def _root_splits(problem: TrainingProblem, grown: GrownTree) -> list[RootSplit]:
 def _threshold(problem: TrainingProblem, index: int, split: SplitInfo) -> float | None:
     if problem.columns[index].type != "numeric" or split["rank"] == NO_THRESHOLD:
         return None
-    is_c45 = problem.splitter is C45
-    return (
-        c45_threshold(problem.data, index, split) if is_c45 else shortest_decimal(split["low"], split["high"])
-    )
-
-
-_PRUNINGS: dict[str, Callable[[TrainingProblem, Report], Fit]] = {
-    "none": _unpruned,
-    "cost_complexity": _cost_complexity,
-    "error_based": _error_based,
-    "pessimistic": _pessimistic,
-    "reduced_error": _reduced_error,
-    "mdl": _mdl,
-}
+    if problem.splitter is C45:
+        return c45_threshold(problem.data, index, split)
+    return shortest_decimal(split["low"], split["high"])

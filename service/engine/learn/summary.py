@@ -1,4 +1,4 @@
-"""A shallow tree that mimics an ensemble, for people to read, and how well it does so."""
+"""The summary tree: a shallow surrogate of an ensemble, for people to read, and its fidelity."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from service.engine.jit import Array
 from service.engine.learn.grower.grower import BINARY, Grower
 from service.engine.learn.grower.nodes import sum_upward
 from service.engine.learn.grower.state import GINI, MSE, Targets
-from service.engine.learn.members import count_all, route_the_rest
+from service.engine.learn.members import count_all, route_unseen_rows
 from service.engine.learn.problem import Fit, TrainingProblem
 from service.engine.model import Summary
 from service.engine.tree.estimates import estimated
@@ -20,43 +20,38 @@ _DEPTH = 4
 _LEAST_SHARE = 0.005  # of the rows, in a leaf
 
 
-def summarise(problem: TrainingProblem, made: Fit, validation: Sample | None) -> Summary:
+def summarise(problem: TrainingProblem, result: Fit, validation: Sample | None) -> Summary:
     """Without validation rows, a fifth of the training rows is kept from the tree, to measure it on."""
-    assert made.fitted is not None
+    assert result.fitted is not None
     # A forest remembers its own rows. The trees that did not see one answer as it would for a new record.
-    outputs = (
-        made.fitted
-        if made.out_of_bag is None
-        else np.where(np.isnan(made.out_of_bag), made.fitted, made.out_of_bag)
-    )
+    outputs = result.fitted
+    if result.out_of_bag is not None:
+        outputs = np.where(np.isnan(result.out_of_bag), outputs, result.out_of_bag)
     positive = problem.target.positive_index
-    shown = slice(None) if positive is None else slice(positive, positive + 1)
+    mimicked = slice(None) if positive is None else slice(positive, positive + 1)
     if validation is None:
         held = problem.held_out(0.2, 3, by_class=False)
-        tree, leaves = _mimic(problem, problem.without(held).weight, outputs[:, shown], shown)
-        leaves, truth, weight = leaves[held], outputs[held, shown], problem.weight[held]
+        tree, leaves = _mimic(problem, problem.without(held).weight, outputs[:, mimicked], mimicked)
+        leaves, truth, weight = leaves[held], outputs[held, mimicked], problem.weight[held]
     else:
-        tree, _ = _mimic(problem, problem.weight, outputs[:, shown], shown)
+        tree, _ = _mimic(problem, problem.weight, outputs[:, mimicked], mimicked)
         leaves, weight = end_nodes(tree, validation.values), weights_of(validation)
-        truth = made.predictor.outputs(validation.values)[:, shown]
+        truth = result.predictor.outputs(validation.values)[:, mimicked]
     return Summary(tree.collapsed(tree.is_leaf), _r_squared(tree.output[leaves], truth, weight))
 
 
-def _mimic(problem: TrainingProblem, weight: Array, outputs: Array, shown: slice) -> tuple[Tree, Array]:
-    """With many classes it is split on the likeliest class, and answers with mean probabilities."""
+def _mimic(problem: TrainingProblem, weight: Array, outputs: Array, mimicked: slice) -> tuple[Tree, Array]:
+    """Return a tree fitted to `outputs`, and each row's leaf. Many classes are split by the likeliest."""
     n_classes = outputs.shape[1] if outputs.shape[1] > 1 else 0
     y = outputs.argmax(axis=1).astype(float) if n_classes else outputs[:, 0].copy()
-    targets, signs = Targets(y, weight, weight, np.empty(len(y), np.int32)), problem.signs[:, shown].copy()
+    targets, signs = Targets(y, weight, weight, np.empty(len(y), np.int32)), problem.signs[:, mimicked].copy()
     params = {"max_depth": _DEPTH, "min_samples_leaf": _LEAST_SHARE, "random_state": 0}
     settings = replace(problem, params=params).grower_params(
         criterion=GINI if n_classes else MSE, scale=1, subtracts=False
     )
-    tree = (
-        Grower(problem.data.with_features(sign=signs[:, -1]), BINARY, settings, targets, n_classes)
-        .grow()
-        .tree
-    )
-    route_the_rest(tree, problem.data.values, targets)
+    data = problem.data.with_features(sign=signs[:, -1])
+    tree = Grower(data, BINARY, settings, targets, n_classes).grow().tree
+    route_unseen_rows(tree, problem.data.values, targets)
     for k, own in enumerate(outputs.T):
         tree.totals[:, k] = np.bincount(targets.leaves, weight * own, len(tree.nodes))
     sum_upward(tree.nodes, tree.counts, tree.totals)

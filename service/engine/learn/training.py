@@ -1,19 +1,20 @@
-"""From a table to a finished model."""
+"""Train a model: prepare the table, fit the algorithm, and assess the result."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from service.engine.data.preparation import Prepared, prepare
-from service.engine.data.sample import Sample, weights_of
-from service.engine.learn import guards
-from service.engine.learn.algorithms import ALGORITHMS, Algorithm
+from service.engine.data.sample import Sample, as_doubles, weights_of
+from service.engine.learn import diagnostics
+from service.engine.learn.boosting import fit_boosted
+from service.engine.learn.forest import fit_forest
 from service.engine.learn.grower.dataset import build_dataset
-from service.engine.learn.grower.grower import C45, ID3, SURROGATES
-from service.engine.learn.permutation import permutation_importances
-from service.engine.learn.problem import Report, TrainingProblem, in_turn
+from service.engine.learn.grower.grower import BINARY, C45, ID3, SURROGATES, Splitter
+from service.engine.learn.problem import Fit, Report, TrainingProblem, map_with_progress
+from service.engine.learn.single import fit_tree
 from service.engine.learn.summary import summarise
 from service.engine.model import Model
 from service.engine.model.card import Training
@@ -27,6 +28,21 @@ from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 
 Progress: TypeAlias = Callable[[float, str], None]
+
+
+class Algorithm(NamedTuple):
+    splitter: Splitter
+    fit: Callable[[TrainingProblem, Report], Fit]
+
+
+# Each algorithm's parameters are in `engine/params.py`.
+ALGORITHMS = {
+    "cart": Algorithm(BINARY, fit_tree),
+    "c4.5": Algorithm(C45, fit_tree),
+    "id3": Algorithm(ID3, fit_tree),
+    "random_forest": Algorithm(BINARY, fit_forest),
+    "gbdt": Algorithm(BINARY, fit_boosted),
+}
 
 
 def train(
@@ -62,33 +78,33 @@ def fit(
     stage("preparing", 0, 0.1)
     prepared, algorithm = prepare(frame, options, validation_frame, inherited), ALGORITHMS[options.algorithm]
     del frame, validation_frame  # A job's table is as large as the sample that was made of it.
-    problem = _pose(prepared, options, algorithm)
+    problem = _build_problem(prepared, options, algorithm)
     out_of_fold, start = None, 0.1
-    trials: list[tuple[Sample, Any]] = [] if prepared.validation is None else [(prepared.validation, None)]
+    held_out: list[tuple[Sample, Any]] = [] if prepared.validation is None else [(prepared.validation, None)]
     if prepared.folds:
         start += 0.8 * prepared.folds / (prepared.folds + 1)
-        out_of_fold, trials = _cross_validate(
+        out_of_fold, held_out = _cross_validate(
             problem, algorithm, prepared.folds, stage("validating", 0.1, start)
         )
-    made = algorithm.fit(replace(problem, is_last=True), stage("training", start, 0.9))
+    result = algorithm.fit(replace(problem, is_last=True), stage("training", start, 0.9))
     stage("assessing", 0.9, 1)
-    predictor, is_ensemble = made.predictor, made.fitted is not None
+    predictor, is_ensemble = result.predictor, result.fitted is not None
     names = [column.name for column in problem.columns]
     shares = importances(predictor.trees, names, problem.class_weight)
-    trials = [(sample, own or predictor) for sample, own in trials]
+    held_out = [(sample, own or predictor) for sample, own in held_out]
+    permuted = None
+    if is_ensemble and held_out:
+        permuted = diagnostics.permutation_importances(problem, held_out, shares)
     training = Training(
         algorithm=options.algorithm,
-        params=problem.params | made.chosen,
+        params=problem.params | result.chosen,
         importances=shares,
-        permutation_importances=permutation_importances(problem, trials, shares)
-        if is_ensemble and trials
-        else None,
-        warnings=prepared.warnings + guards.leakage(problem, shares) + guards.single_leaf(predictor),
-        tuning=made.tuning,
-        pruning_path=made.pruning_path,
-        root_splits=made.root_splits,
+        permutation_importances=permuted,
+        tuning=result.tuning,
+        pruning_path=result.pruning_path,
+        root_splits=result.root_splits,
     )
-    summary = summarise(problem, made, prepared.validation) if is_ensemble else None
+    summary = summarise(problem, result, prepared.validation) if is_ensemble else None
     model = Model(
         prepared.columns, prepared.target, predictor, options, training, None, summary, prepared.grouping
     )
@@ -97,22 +113,24 @@ def fit(
         prepared.train,
         prepared.validation,
         out_of_fold,
-        out_of_bag=made.out_of_bag,
-        fitted=made.fitted,
+        out_of_bag=result.out_of_bag,
+        fitted=result.fitted,
     )
     model = replace(model, evaluation=evaluation)
     warnings = [
-        *training.warnings,
-        *guards.in_sample(evaluation),
-        *guards.unlike_labelled(model, prepared.unlabelled),
+        *prepared.warnings,
+        *diagnostics.leakage(problem, shares),
+        *diagnostics.single_leaf(predictor),
+        *diagnostics.in_sample(evaluation),
+        *diagnostics.unlike_labelled(model, prepared.unlabelled),
     ]
     return replace(model, training=training.model_copy(update={"warnings": warnings}))
 
 
-def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> TrainingProblem:
+def _build_problem(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> TrainingProblem:
     target, columns = prepared.target, prepared.columns
     # A read-only array is another type to numba, and would have the whole grower compiled again.
-    sample = replace(prepared.train, y=np.require(prepared.train.y, float, ["C", "W"]))
+    sample = replace(prepared.train, y=as_doubles(prepared.train.y))
     params, weight = resolve_params(options, bool(target.classes), len(sample)), weights_of(sample)
     costs = cost_matrix(params, target, sample.y, weight)
     splitter = SURROGATES if params.get("missing") == "surrogate" else algorithm.splitter
@@ -132,20 +150,18 @@ def _pose(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> Tr
 def _cross_validate(
     problem: TrainingProblem, algorithm: Algorithm, n_folds: int, report: Report
 ) -> tuple[OutOfFold, list[tuple[Sample, Predictor]]]:
-    """Each row's outputs from a model that made all its choices without it; and each fold's trial."""
+    """Return each row's out-of-fold outputs, and each fold's rows with the predictor that left them out."""
     folds, n_rows = problem.folds(n_folds, 0), len(problem.sample)
     found = OutOfFold(np.empty((n_rows, problem.n_classes or 1)), np.empty(n_rows))
 
     def try_fold(fold: int) -> tuple[Sample, Predictor]:
         held = folds[fold]
-        sample, predictor = (
-            problem.subset(held),
-            algorithm.fit(problem.without(held), lambda _: None).predictor,
-        )
+        sample = problem.subset(held)
+        predictor = algorithm.fit(problem.without(held), lambda _: None).predictor
         found.outputs[held], found.folds[held] = predictor.outputs(sample.values), fold
         return sample, predictor
 
-    return found, list(in_turn(try_fold, range(len(folds)), report))
+    return found, list(map_with_progress(try_fold, range(len(folds)), report))
 
 
 def warm_up() -> None:

@@ -1,4 +1,4 @@
-"""Choose a tree's leaf size, shrinkage and pruning by cross-validation. Every fold shares the one sort."""
+"""Choose a tree's leaf size, shrinkage and pruning by cross-validation. All folds share one dataset."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ import numpy as np
 
 from service.engine.data.sample import Sample, weights_of
 from service.engine.jit import Array, kernel
-from service.engine.learn import complexity
+from service.engine.learn import pruning
 from service.engine.learn.grower.grower import GrownTree
 from service.engine.learn.grower.state import MSE, WEIGHT
 from service.engine.learn.losses import node_errors, summed_error
-from service.engine.learn.problem import Report, TrainingProblem, in_turn
+from service.engine.learn.problem import Report, TrainingProblem, map_with_progress
 from service.engine.learn.relevance import find_noise
-from service.engine.tree.counts import count_rows
+from service.engine.tree.counts import recounted
 from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
 
@@ -39,13 +39,13 @@ class _Fold(NamedTuple):
     alphas: Array
     totals: Array
     risks: Array  # (shrinkages, nodes)
-    errors: Array  # likewise, less the root's answer's error on the same rows
+    errors: Array  # (shrinkages, nodes), less the error of the root's output on the same rows
     at_root: float
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Held-out figures for one leaf size."""
+    """The cross-validation of one leaf size."""
 
     problem: TrainingProblem
     leaf_size: int | float
@@ -53,11 +53,14 @@ class Trial:
     folds: list[_Fold]
     trees: list[tuple[Tree, Array]]  # each fold's, with its held-out rows
 
-    def figures(self, ccp_alphas: Array) -> tuple[Array, Array, Array]:
-        """Error, AUC (NaN without two classes) and leaves; each by shrinkage and `ccp_alpha`."""
-        sums, bars = np.zeros((4, len(self.shrinkages), len(ccp_alphas))), complexity.bars(ccp_alphas)
+    def metrics(self, ccp_alphas: Array) -> tuple[Array, Array, Array]:
+        """Return the error, the AUC (NaN without two classes) and the leaves, as (shrinkages, alphas)."""
+        sums, cutoffs = (
+            np.zeros((4, len(self.shrinkages), len(ccp_alphas))),
+            pruning.alpha_cutoffs(ccp_alphas),
+        )
         for fold in self.folds:
-            _add_figures(fold, np.argsort(fold.risks), bars, sums)
+            _add_metrics(fold, np.argsort(fold.risks), cutoffs, sums)
             sums[_ERROR] += fold.at_root
         with np.errstate(invalid="ignore"):
             auc = sums[_CONCORDANT] / sums[_PAIRS]
@@ -65,12 +68,12 @@ class Trial:
 
     @cached_property
     def best(self) -> "Choice":
-        """Error alone would give up ranking that costs it next to nothing, so the two count alike. A score is
-        averaged with its neighbours', since the very best of many noisy scores is mostly luck."""
+        """Choose by error and AUC alike, since error alone would give up ranking for next to nothing.
+        Each score is averaged with its neighbours', since the best of many noisy scores is mostly luck."""
         n_rows, top = len(self.problem.rows), max(max(fold.alphas.max() for fold in self.folds), 1e-300)
         n_steps = int(np.log(40 * n_rows) / np.log(_ALPHA_RATIO))
         grid = np.concatenate([[0], top * _ALPHA_RATIO ** np.arange(-n_steps, 1.0), [np.inf]])
-        errors, auc, leaves = self.figures(grid)
+        errors, auc, leaves = self.metrics(grid)
         left = errors / (errors[0, -1] or 1)
         misranked = np.where(np.isnan(auc), left, 2 * (1 - auc))
         scores = np.log(left + 1e-9) + np.log(misranked + 1e-9) + _LEAF_COST * leaves / n_rows
@@ -92,16 +95,16 @@ class Choice(NamedTuple):
     error_left: float
 
     def pruned_trees(self) -> Iterator[tuple[Tree, Array]]:
-        """Each fold's, with its held-out rows."""
+        """Yield each fold's tree, pruned as chosen, with its held-out rows."""
         trial = self.trial
         for fold, (tree, held) in zip(trial.folds, trial.trees, strict=True):
-            tree = tree.collapsed(fold.alphas <= complexity.bars(self.ccp_alpha))
+            tree = tree.collapsed(fold.alphas <= pruning.alpha_cutoffs(self.ccp_alpha))
             yield estimated(tree, trial.problem.signs, trial.shrinkages[self.shrinkage_at]), held
 
 
 def choose(problem: TrainingProblem, report: Report) -> tuple[TrainingProblem, Choice]:
-    """The usual leaf size is tried first, and then the other that its result points to. The first trial
-    also shows which inputs are noise, and the problem that is returned leaves those out."""
+    """Try the usual leaf size, and then a smaller or a larger one, as its result suggests. The first trial
+    also shows which inputs are noise, and the returned problem leaves those out."""
     given = problem.params.get("min_samples_leaf", 1)
     first = _trial(problem, given or _USUAL_LEAF, lambda done: report(done / (1 if given else 2))).best
     if problem.is_binary:
@@ -109,25 +112,24 @@ def choose(problem: TrainingProblem, report: Report) -> tuple[TrainingProblem, C
     if given:
         return problem, first
     wants_small = first.error_left < _CLEAR_SIGNAL or len(problem.rows) < 4 * _LARGE_LEAF
-    second = _trial(
-        problem, _SMALL_LEAF if wants_small else _LARGE_LEAF, lambda done: report((1 + done) / 2)
-    ).best
+    leaf_size = _SMALL_LEAF if wants_small else _LARGE_LEAF
+    second = _trial(problem, leaf_size, lambda done: report((1 + done) / 2)).best
     return problem, min(first, second, key=lambda choice: (choice.score, -choice.trial.leaf_size))
 
 
 def grow_regularised(problem: TrainingProblem, leaf_size: int | float) -> tuple[GrownTree, Array]:
-    """A tree, and its critical alphas. CART's splits are chosen and pruned by their likely gain on
-    new rows: less than on these, for a small side or a category of many levels."""
+    """Return a tree and its critical alphas. CART's splits are chosen and pruned by their regularised gain,
+    which discounts a small child or a category of many levels."""
     settings = problem.with_params(min_samples_leaf=leaf_size).grower_params()
     if not problem.is_binary:
         grown = problem.grow(settings)
-        return grown, complexity.critical_alphas(grown, complexity.savings(grown))
+        return grown, pruning.critical_alphas(grown, pruning.impurity_decreases(grown))
     settings["is_regularised"] = True
     settings["orders_at_root"] = problem.n_classes <= 2 and settings["n_drawn"] == len(problem.columns)
     if problem.n_classes == 2 and settings["criterion"] == MSE and settings["min_leaf"] >= _USUAL_LEAF:
         settings["l2"] = _PRIOR_ROWS * problem.targets().weight.sum() / len(problem.rows)
     grown = problem.grow(settings)
-    return grown, complexity.critical_alphas(grown, np.maximum(grown.scores, 0) / grown.sums[0, WEIGHT])
+    return grown, pruning.critical_alphas(grown, np.maximum(grown.scores, 0) / grown.sums[0, WEIGHT])
 
 
 def _trial(problem: TrainingProblem, leaf_size: int | float, report: Report) -> Trial:
@@ -139,7 +141,7 @@ def _trial(problem: TrainingProblem, leaf_size: int | float, report: Report) -> 
         held = folds[fold]
         return _fold(problem.without(held), problem.subset(held), leaf_size, shrinkages)
 
-    results, trees = zip(*in_turn(try_fold, range(len(folds)), report), strict=True)
+    results, trees = zip(*map_with_progress(try_fold, range(len(folds)), report), strict=True)
     return Trial(problem, leaf_size, shrinkages, list(results), list(zip(trees, folds, strict=True)))
 
 
@@ -147,23 +149,25 @@ def _fold(
     problem: TrainingProblem, held: Sample, leaf_size: int | float, shrinkages: tuple[float, ...]
 ) -> tuple[_Fold, Tree]:
     grown, alphas = grow_regularised(problem, leaf_size)
-    counted = count_rows(grown.tree, held)
+    counted = recounted(grown.tree, held)
     outputs = np.stack([estimated(grown.tree, problem.signs, shrinkage).output for shrinkage in shrinkages])
     at_root = summed_error(np.tile(outputs[0, 0], (len(held), 1)), held.y, weights_of(held))
     errors = node_errors(counted, outputs, outputs[0, 0])
-    return _Fold(
-        grown.tree.parents, alphas, counted.totals.copy(), outputs[..., -1].copy(), errors, at_root
-    ), grown.tree
+    fold = _Fold(grown.tree.parents, alphas, counted.totals.copy(), outputs[..., -1].copy(), errors, at_root)
+    return fold, grown.tree
 
 
 @kernel
-def _add_figures(fold: _Fold, orders: Array, bars: Array, sums: Array) -> None:
+def _add_metrics(fold: _Fold, orders: Array, cutoffs: Array, sums: Array) -> None:
+    """Add to `sums` (4, shrinkages, cutoffs). `orders` (shrinkages, nodes) lists the nodes by risk."""
     for at in range(len(orders)):
-        for step in range(len(bars)):
+        for step in range(len(cutoffs)):
             good = bad = tied_good = tied_bad = concordant = 0.0
             last_risk = -np.inf
             for node in orders[at]:
-                if fold.alphas[node] > bars[step] or (node and fold.alphas[fold.parents[node]] <= bars[step]):
+                if fold.alphas[node] > cutoffs[step] or (
+                    node and fold.alphas[fold.parents[node]] <= cutoffs[step]
+                ):
                     continue
                 sums[_ERROR, at, step] += fold.errors[at, node]
                 sums[_LEAVES, at, step] += 1
@@ -172,11 +176,7 @@ def _add_figures(fold: _Fold, orders: Array, bars: Array, sums: Array) -> None:
                         tied_good, tied_bad, last_risk = 0.0, 0.0, fold.risks[at, node]
                     own_good, own_bad = fold.totals[node, 0], fold.totals[node, 1]
                     concordant += own_bad * (good + (own_good - tied_good) / 2) + own_good * tied_bad / 2
-                    good, bad, tied_good, tied_bad = (
-                        good + own_good,
-                        bad + own_bad,
-                        tied_good + own_good,
-                        tied_bad + own_bad,
-                    )
+                    good, bad = good + own_good, bad + own_bad
+                    tied_good, tied_bad = tied_good + own_good, tied_bad + own_bad
             sums[_CONCORDANT, at, step] += concordant
             sums[_PAIRS, at, step] += good * bad

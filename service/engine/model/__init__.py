@@ -1,7 +1,7 @@
 """A trained model: an immutable object that holds everything on which an answer depends."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -201,7 +201,7 @@ class Model:
         return Interface(self.columns, self.target, self.options.policy, advises and bool(self.classes))
 
     def to_json(self) -> bytes:
-        return write_model(**{part.name: getattr(self, part.name) for part in fields(self)})
+        return write_model(self)
 
     @classmethod
     def from_json(cls, content: bytes) -> "Model":

@@ -1,8 +1,7 @@
 """The model file: JSON that holds data and no code, and is checked on every load."""
 
-from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -14,23 +13,18 @@ from service.engine.data.column import Column
 from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
 from service.engine.explain.explainer import Summary
+from service.engine.files.dates import FIRST_DAY, LAST_DAY
 from service.engine.model.card import StoredEvaluation, Training
 from service.engine.options import Options, TrainOptions
-from service.engine.tree.document import (
-    FIRST_DAY,
-    LARGEST,
-    LAST_DAY,
-    TreeChecks,
-    damaged,
-    from_document,
-    require,
-    to_document,
-)
+from service.engine.tree.document import LARGEST, TreeChecks, damaged, from_document, require, to_document
 from service.engine.tree.estimates import observed
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import Link
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid, TooLarge
+
+if TYPE_CHECKING:
+    from service.engine.model import Model
 
 FORMAT = 2
 _CURE = "Send a model's `json` export."
@@ -58,25 +52,17 @@ class _File(Options):
     lineage: dict[str, Any] | None = None  # The service adds it to an export, and reads it at an import.
 
 
-def write_model(
-    columns: Sequence[Column],
-    target: Target,
-    predictor: Predictor,
-    options: TrainOptions,
-    training: Training,
-    evaluation: StoredEvaluation | None,
-    summary: Summary | None,
-    grouping: Grouping,
-) -> bytes:
+def write_model(model: "Model") -> bytes:
+    columns, predictor, summary = model.columns, model.predictor, model.summary
     _limit(len(columns), MAX_COLUMNS, "columns")  # A table may have more, and the file could not be read.
     document = {
         "format": FORMAT,
-        "target": target,
+        "target": model.target,
         "columns": list(columns),
-        "options": options,
-        "training": training,
-        "evidence": evaluation,
-        "grouping": grouping,
+        "options": model.options,
+        "training": model.training,
+        "evidence": model.evaluation,
+        "grouping": model.grouping,
         "link": predictor.link,
         "base": predictor.base,
         "costs": predictor.costs,

@@ -16,7 +16,7 @@ from service.engine.jit import Array, kernel
 from service.engine.model import Model
 from service.engine.model.card import Result
 from service.engine.report.metrics import Outcomes, outcomes_of
-from service.engine.tree.counts import count_rows
+from service.engine.tree.counts import recounted
 
 Verdict = Literal["stable", "too_few_rows", "moderate", "major"]
 
@@ -143,7 +143,7 @@ def _leaf_shift(model: Model, sample: Sample) -> Shift:
         return np.append(weight[kept], rest if rest > weight[0] * 1e-9 else 0)
 
     labels = [*(f"node {leaf}" for leaf in kept), "(other)"]
-    return _measure(labels, binned(before), binned(count_rows(tree, sample).weight), len(sample))
+    return _measure(labels, binned(before), binned(recounted(tree, sample).nodes["weight"]), len(sample))
 
 
 def _input_shift(column: Column, before: list[int], now: list[int], rows: int, used: bool) -> InputShift:

@@ -18,7 +18,7 @@ from service.engine.options import Label, Options
 from service.engine.report.assess import assess, training_split
 from service.engine.tree.conditions import cases_of, children_of
 from service.engine.tree.costs import class_weights
-from service.engine.tree.counts import count_rows, recounted
+from service.engine.tree.counts import recounted
 from service.engine.tree.estimates import (
     against_monotone,
     class_impurities,
@@ -140,7 +140,7 @@ def _recounted(tree: Tree, train: Sample) -> Tree:
         stopping = nodes.copy()
         for route in routes:
             stopping[route][(nodes[route] == FRACTIONAL) & (tree.depths >= depth)] = STOP
-        known = count_rows(replace(tree, nodes=stopping), train).weight
+        known = recounted(replace(tree, nodes=stopping), train).nodes["weight"]
         nodes["weight"][tree.depths > depth] = known[tree.depths > depth]
         if np.isclose(known[tree.is_leaf].sum(), known[0], rtol=1e-13, atol=0):
             break  # No row is routed fractionally further down.
@@ -169,9 +169,7 @@ def _check_outcome(model: Model, tree: Tree, moved: list[int], splitting: Array)
 def _variances(tree: Tree, train: Sample) -> Array:
     centred = train.y - tree.totals[0, 0] / tree.nodes["weight"][0]
     weight = np.where(tree.nodes["weight"] > 0, tree.nodes["weight"], 1)
-    mean, square = (
-        count_rows(tree, replace(train, y=y)).totals[:, 0] / weight for y in (centred, centred**2)
-    )
+    mean, square = (recounted(tree, replace(train, y=y)).totals[:, 0] / weight for y in (centred, centred**2))
     return np.asarray(np.maximum(square - mean**2, 0))
 
 

@@ -1,84 +1,51 @@
 """Count the rows that reach each node of a tree."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from service.engine.data.sample import Sample, as_doubles, weights_of
 from service.engine.jit import Array, in_threads, kernel
-from service.engine.tree.nodes import FRACTIONAL, Tree
-from service.engine.tree.packed import shares
-from service.engine.tree.routing import branch
+from service.engine.tree.nodes import Tree
+from service.engine.tree.packed import VISIT, Packed, follow
+from service.engine.tree.predictor import Predictor
 
 _ROWS, _WEIGHT, _TOTAL = range(3)
 _SHARD_ROWS = 32_768
 _MOST_SHARDS = 4  # Not the number of threads, which must not change how sums are rounded.
 
 
-class NodeCounts(NamedTuple):
-    """The fields mean what those of `Tree` and its nodes do."""
+def recounted(tree: Tree, sample: Sample) -> Tree:
+    """Return the same splits and outputs, with the counts of these rows.
 
-    samples: Array
-    weight: Array
-    counts: Array
-    totals: Array
-
-
-def count_rows(tree: Tree, sample: Sample) -> NodeCounts:
-    """Fractional routing shares a row out as in prediction: by the weights that the tree already has."""
-    n_classes = tree.counts.shape[1]
+    Fractional routing shares a row out as in prediction: by the weights that the tree already has.
+    """
+    n_classes, packed = tree.counts.shape[1], Predictor([tree]).packed
     n_shards = min(len(sample) // _SHARD_ROWS + 1, _MOST_SHARDS)
     sums = np.zeros((n_shards, len(tree.nodes), max(n_classes, 1), 3))
-    routing = tree.nodes, tree.tests, tree.cases, shares(tree)
     # Transposed, one row or one column has the same layout as many, so the kernel compiles once.
     rows = np.ascontiguousarray(sample.values.T), as_doubles(sample.y), weights_of(sample)
 
     def count(shard: int) -> None:
         start, stop = (edge * len(sample) // n_shards for edge in (shard, shard + 1))
-        _count(routing, rows, start, stop, n_classes > 0, np.empty((len(tree.nodes), 2)), sums[shard])
+        _count(packed, rows, start, stop, np.empty(packed.most_visits, VISIT), sums[shard])
 
     in_threads(count, range(n_shards))
     counts, weights, totals = (sums[..., part].sum(axis=0) for part in (_ROWS, _WEIGHT, _TOTAL))
-    by_class = np.ascontiguousarray(counts[:, :n_classes])
-    return NodeCounts(counts.sum(axis=1), weights.sum(axis=1), by_class, weights if n_classes else totals)
-
-
-def recounted(tree: Tree, sample: Sample) -> Tree:
-    """The same splits and outputs, with the counts of these rows."""
-    counted, nodes = count_rows(tree, sample), tree.nodes.copy()
-    nodes["samples"], nodes["weight"] = counted.samples, counted.weight
-    return replace(tree, nodes=nodes, counts=counted.counts, totals=counted.totals)
+    nodes, by_class = tree.nodes.copy(), np.ascontiguousarray(counts[:, :n_classes])
+    nodes["samples"], nodes["weight"] = counts.sum(axis=1), weights.sum(axis=1)
+    return replace(tree, nodes=nodes, counts=by_class, totals=weights if n_classes else totals)
 
 
 @kernel
 def _count(
-    routing: tuple[Array, Array, Array, Array],
-    rows: tuple[Array, Array, Array],
-    start: int,
-    stop: int,
-    by_class: bool,
-    pending: Array,
-    sums: Array,
+    packed: Packed, rows: tuple[Array, ...], start: int, stop: int, visits: Array, sums: Array
 ) -> None:
-    """Fill `sums[node, class]`. `pending` is a stack of nodes, each with its share of the row."""
-    (nodes, tests, cases, parts), (columns, y, weight) = routing, rows
+    """Add to `sums` (nodes, classes or 1, 3). `rows` has the values (inputs, rows), targets and weights."""
+    columns, y, weight = rows
     for i in range(start, stop):
-        row, label = columns[:, i], int(y[i]) if by_class else 0
-        pending[0, 0], pending[0, 1], n_pending = 0, 1.0, 1
-        while n_pending:
-            n_pending -= 1
-            node, share, route = int(pending[n_pending, 0]), pending[n_pending, 1], 0
-            while route >= 0:
-                sums[node, label, _ROWS] += share
-                sums[node, label, _WEIGHT] += share * weight[i]
-                sums[node, label, _TOTAL] += share * weight[i] * y[i]
-                if nodes[node].n_children == 0:
-                    break
-                route, _, _ = branch(nodes, tests, cases, node, row)
-                if route >= 0:
-                    node = nodes[node].first_child + route
-            first = nodes[node].first_child
-            for child in range(first, first + nodes[node].n_children if route == FRACTIONAL else first):
-                pending[n_pending, 0], pending[n_pending, 1] = child, share * parts[child]
-                n_pending += parts[child] > 0
+        label = int(y[i]) if sums.shape[1] > 1 else 0
+        for visit in visits[: follow(packed, packed.roots[0], columns[:, i], visits)]:
+            sums[visit.node, label, _ROWS] += visit.weight
+            sums[visit.node, label, _WEIGHT] += visit.weight * weight[i]
+            sums[visit.node, label, _TOTAL] += visit.weight * weight[i] * y[i]

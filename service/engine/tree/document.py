@@ -5,18 +5,18 @@ Kernels check no index, so a tree that was read must pass `TreeChecks` before an
 
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date
 from typing import Any
 
 import numpy as np
 
 from service.engine.data.column import Column
+from service.engine.files.dates import FIRST_DAY, LAST_DAY
 from service.engine.jit import Array
 from service.engine.tree.nodes import CASE, NODE, STOP, TEST, Tree, spans, starts
 from service.errors import Invalid
 
 LARGEST = 1e250  # Sums over every node and tree stay finite.
-FIRST_DAY, LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
+
 
 _NODE_FIELDS = [name for name in NODE.names or () if name != "first_test"]
 _TEST_FIELDS = ["feature", "n_keys", "n_ranges"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from service.engine.data.sample import Sample
-from service.engine.tree.counts import count_rows, recounted
+from service.engine.tree.counts import recounted
 from tests.engine.random_trees import SHAPES, ends_of, random_rows, random_tree
 
 
@@ -30,7 +30,7 @@ def test_counts_equal_a_plain_walk(shape, n_classes):
     np.testing.assert_allclose(counted.totals, reach * sample.weight @ y)
 
 
-def test_blocks_count_every_row_once():
+def test_shards_count_every_row_once():
     sample = random_sample(100_003, 2)
-    counted = count_rows(random_tree(0, "binary"), sample)
+    counted = recounted(random_tree(0, "binary"), sample)
     assert counted.counts[0].tolist() == np.bincount(sample.y.astype(int)).tolist()

@@ -1,23 +1,28 @@
-"""What a person should check before they trust a model."""
+"""Diagnostics for the card of a new model: warnings, and permutation importances."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from service.engine.data.notice import Notice, listed
-from service.engine.data.sample import Sample
+from service.engine.data.sample import Sample, weights_of
 from service.engine.jit import Array
-from service.engine.learn import complexity
+from service.engine.learn import pruning
 from service.engine.learn.grower.dataset import build_dataset
 from service.engine.learn.grower.grower import BINARY
+from service.engine.learn.losses import summed_error
 from service.engine.learn.problem import TrainingProblem
 from service.engine.model import Model
 from service.engine.model.card import StoredEvaluation
 from service.engine.report.drift import drift_of_rows
+from service.engine.tree.estimates import ranked
 from service.engine.tree.predictor import Predictor
 
 _SUSPECT_FROM = 0.15  # of the model's gain
 _LEAK_FROM = 0.95  # of the target's impurity
 _FEWEST_ROWS, _MOST_ROWS = 50, 20_000
-_LEAVES = 16
+_LEAVES = 16  # of the tree that tests one feature for leakage
+_PERMUTED_FEATURES, _PERMUTED_ROWS = 50, 5_000  # at most
 
 
 def single_leaf(predictor: Predictor) -> list[Notice]:
@@ -68,7 +73,7 @@ def leakage(problem: TrainingProblem, importances: dict[str, float]) -> list[Not
 
 
 def _share_explained(problem: TrainingProblem, index: int) -> float:
-    """The share of the target's impurity that a small tree on this column alone removes."""
+    """Return the share of the target's impurity that a small tree on this column alone removes."""
     every = slice(None, None, len(problem.sample) // _MOST_ROWS + 1)
     whole, columns = problem.sample, [problem.columns[index].model_copy(update={"monotone": None})]
     y, weight = np.ascontiguousarray(whole.y[every]), np.ascontiguousarray(problem.weight[every])
@@ -82,4 +87,29 @@ def _share_explained(problem: TrainingProblem, index: int) -> float:
     data = build_dataset(sample.values, columns)
     alone = TrainingProblem(columns, problem.target, sample, data, BINARY, params, weight, None)
     grown = alone.grow(alone.grower_params(is_regularised=True))
-    return float(complexity.savings(grown).sum() / (grown.tree.nodes["impurity"][0] or 1))
+    return float(pruning.impurity_decreases(grown).sum() / (grown.tree.nodes["impurity"][0] or 1))
+
+
+def permutation_importances(
+    problem: TrainingProblem, held_out: Sequence[tuple[Sample, Predictor]], by_gain: dict[str, float]
+) -> dict[str, float]:
+    """Measure the rise in Brier score or mean squared error when a feature is shuffled (Breiman 2001).
+
+    Unlike gain, it does not favour features with many values. No predictor has seen its `held_out` rows.
+    """
+    names = list(by_gain)[:_PERMUTED_FEATURES]
+    positions = {column.name: index for index, column in enumerate(problem.columns)}
+    random = np.random.default_rng(problem.params["random_state"])
+    rises, total = np.zeros(len(names)), 0.0
+    for sample, predictor in held_out:
+        rows = random.permutation(len(sample))[: _PERMUTED_ROWS // len(held_out)]
+        values, y, weight = np.asfortranarray(sample.values[rows]), sample.y[rows], weights_of(sample)[rows]
+        before = summed_error(predictor.outputs(values), y, weight)
+        for at, name in enumerate(names):
+            column = values[:, positions[name]]
+            kept = column.copy()
+            random.shuffle(column)
+            rises[at] += summed_error(predictor.outputs(values), y, weight) - before
+            column[:] = kept
+        total += weight.sum()
+    return ranked(names, rises / total)
