@@ -6,9 +6,9 @@ import numpy as np
 
 from service.engine.data.sample import Sample, as_doubles, weights_of
 from service.engine.jit import Array, in_threads, kernel
-from service.engine.tree.nodes import Tree
-from service.engine.tree.packed import VISIT, Packed, follow
-from service.engine.tree.predictor import Predictor
+from service.engine.tree.nodes import FRACTIONAL, Tree
+from service.engine.tree.packed import shares
+from service.engine.tree.routing import branch
 
 _ROWS, _WEIGHT, _TOTAL = range(3)
 _SHARD_ROWS = 32_768
@@ -20,7 +20,7 @@ def recounted(tree: Tree, sample: Sample) -> Tree:
 
     Fractional routing shares a row out as in prediction: by the weights that the tree already has.
     """
-    n_classes, packed = tree.counts.shape[1], Predictor([tree]).packed
+    n_classes, routing = tree.counts.shape[1], (tree.nodes, tree.tests, tree.cases, shares(tree))
     n_shards = min(len(sample) // _SHARD_ROWS + 1, _MOST_SHARDS)
     sums = np.zeros((n_shards, len(tree.nodes), max(n_classes, 1), 3))
     # Transposed, one row or one column has the same layout as many, so the kernel compiles once.
@@ -28,7 +28,7 @@ def recounted(tree: Tree, sample: Sample) -> Tree:
 
     def count(shard: int) -> None:
         start, stop = (edge * len(sample) // n_shards for edge in (shard, shard + 1))
-        _count(packed, rows, start, stop, np.empty(packed.most_visits, VISIT), sums[shard])
+        _count(routing, rows, start, stop, np.empty((len(tree.nodes), 2)), sums[shard])
 
     in_threads(count, range(n_shards))
     counts, weights, totals = (sums[..., part].sum(axis=0) for part in (_ROWS, _WEIGHT, _TOTAL))
@@ -39,13 +39,34 @@ def recounted(tree: Tree, sample: Sample) -> Tree:
 
 @kernel
 def _count(
-    packed: Packed, rows: tuple[Array, ...], start: int, stop: int, visits: Array, sums: Array
+    routing: tuple[Array, Array, Array, Array],
+    rows: tuple[Array, Array, Array],
+    start: int,
+    stop: int,
+    pending: Array,
+    sums: Array,
 ) -> None:
-    """Add to `sums` (nodes, classes or 1, 3). `rows` has the values (inputs, rows), targets and weights."""
-    columns, y, weight = rows
+    """Add to `sums` (nodes, classes or 1, 3). `pending` (nodes, 2) stacks nodes with their share of the row.
+
+    Packing the tree for `follow`, in place of this walk, would make a default training 6% slower.
+    """
+    (nodes, tests, cases, parts), (columns, y, weight) = routing, rows
     for i in range(start, stop):
-        label = int(y[i]) if sums.shape[1] > 1 else 0
-        for visit in visits[: follow(packed, packed.roots[0], columns[:, i], visits)]:
-            sums[visit.node, label, _ROWS] += visit.weight
-            sums[visit.node, label, _WEIGHT] += visit.weight * weight[i]
-            sums[visit.node, label, _TOTAL] += visit.weight * weight[i] * y[i]
+        row, label = columns[:, i], int(y[i]) if sums.shape[1] > 1 else 0
+        pending[0, 0], pending[0, 1], n_pending = 0, 1.0, 1
+        while n_pending:
+            n_pending -= 1
+            node, share, route = int(pending[n_pending, 0]), pending[n_pending, 1], 0
+            while route >= 0:
+                sums[node, label, _ROWS] += share
+                sums[node, label, _WEIGHT] += share * weight[i]
+                sums[node, label, _TOTAL] += share * weight[i] * y[i]
+                if nodes[node].n_children == 0:
+                    break
+                route, _, _ = branch(nodes, tests, cases, node, row)
+                if route >= 0:
+                    node = nodes[node].first_child + route
+            first = nodes[node].first_child
+            for child in range(first, first + nodes[node].n_children if route == FRACTIONAL else first):
+                pending[n_pending, 0], pending[n_pending, 1] = child, share * parts[child]
+                n_pending += parts[child] > 0

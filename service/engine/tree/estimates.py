@@ -31,9 +31,9 @@ def observed(tree: Tree) -> Array:
         return np.asarray(tree.totals / tree.nodes["weight"][:, None])
 
 
-def estimated(tree: Tree, signs: Array, shrinkage: float = 0.0, means: Array | None = None) -> Tree:
-    """Set the outputs to `means` (by default the observed ones), shrunk and then bounded by `signs`."""
-    means = observed(tree) if means is None else means
+def estimated(tree: Tree, signs: Array, shrinkage: float = 0.0) -> Tree:
+    """Set the outputs to the observed means, shrunk and then bounded by `signs`."""
+    means = observed(tree)
     output = np.zeros_like(means)
     _shrink(tree.nodes, means, float(shrinkage), output)
     if signs.any():
