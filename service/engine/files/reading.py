@@ -14,10 +14,9 @@ from service.engine.files.delimited import read_delimited
 from service.engine.files.inference import infer_text_column, with_plain_type
 from service.engine.files.layout import named_frame
 from service.engine.files.numbers import read_number
-from service.engine.files.records import read_records
 from service.engine.files.settings import Format, Limits, Reading, ReadOptions, damaged, no_rows
 from service.engine.files.text import Buffer, to_utf8
-from service.engine.files.typed_formats import read_parquet, read_sas
+from service.engine.files.typed_formats import read_parquet, read_records, read_sas
 from service.engine.files.workbook import read_workbook
 from service.errors import Invalid
 

@@ -1,20 +1,26 @@
-"""Read Parquet and SAS files, whose columns come with names and types."""
+"""Read Parquet, SAS and JSON files, whose values come with names and types."""
 
 import io
 import os
+import re
+from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
+from pydantic_core import from_json
 
+from service.engine.files.cells import keys_of, series_of
 from service.engine.files.dtypes import unsupported, with_standard_dtype
 from service.engine.files.inference import with_whole_type
 from service.engine.files.layout import clean_names, named_frame
-from service.engine.files.settings import Limits, Reading, damaged, no_rows
+from service.engine.files.settings import Format, Limits, Reading, damaged, no_rows
 from service.errors import Invalid
 
-# Without this, polars panics at a zone that is no whole hour from UTC, such as +05:30. `normalized` reads it.
+# Without this, polars panics at a zone that is no whole hour from UTC, such as +05:30.
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 _FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+_JSON_PLACE = re.compile(r" at line (\d+) column (\d+)")
 
 
 def read_parquet(data: bytes, limits: Limits) -> pl.DataFrame:
@@ -92,3 +98,52 @@ def read_sas(data: bytes, encoding: str | None, limits: Limits) -> tuple[pl.Data
 def _column(cells: pl.Series) -> pl.Series:
     """SAS has only doubles and text, and its missing text is blank."""
     return cells.replace("", None) if cells.dtype == pl.String else with_whole_type(cells)
+
+
+def read_records(data: bytes, form: Format, limits: Limits) -> pl.DataFrame:
+    """Read JSON or JSON Lines. polars would turn a true among numbers into 1, and round a long id."""
+    records = list(_lines(data)) if form == "jsonl" else _rows_of(_parsed(data))
+    keys = keys_of(records)
+    if not keys:
+        raise no_rows()
+    limits.check_shape(len(records), len(keys))
+    return named_frame(
+        clean_names(keys), [series_of(key, [record.get(key) for record in records]) for key in keys]
+    )
+
+
+def _lines(data: bytes) -> Iterator[Any]:
+    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), "utf-8"), 1):
+        if line.strip():
+            yield _parsed(line.rstrip(), number)
+
+
+def _rows_of(document: Any) -> list[Any]:
+    """Find the rows in a list of rows, an object around one such list, or a lone row."""
+    if isinstance(document, list):
+        return document
+    values = document.values() if isinstance(document, dict) else ()
+    lists = [value for value in values if isinstance(value, list)]
+    return lists[0] if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]) else [document]
+
+
+def _parsed(text: bytes | str, line: int | None = None) -> Any:
+    try:
+        return from_json(text)
+    except ValueError as error:
+        place = _JSON_PLACE.search(str(error))
+        line = line or (int(place[1]) if place else None)
+        cause = _JSON_PLACE.sub(r" at column \2", str(error))
+        cause = cause.replace("recursion limit exceeded", "nested too deeply")
+        advice = "Send a list of flat objects, or one object a line."
+        if place and _is_comment(text, int(place[1]), int(place[2])):
+            advice = "A comment starts there, and JSON has none. Remove it."
+        elif line == 1 and text[:20].lstrip()[:1] not in (b"[", b"{", "[", "{"):
+            advice = "Remove whatever stands before the first bracket, and after the last."
+        detail = f"Line {line} is not valid JSON: {cause}. {advice}"
+        raise Invalid("invalid_json", detail, line=line) from None
+
+
+def _is_comment(text: bytes | str, line: int, column: int) -> bool:
+    lines = (text.encode() if isinstance(text, str) else text).split(b"\n", line)
+    return lines[min(line, len(lines)) - 1].startswith((b"//", b"/*", b"#"), column - 1)
