@@ -2,15 +2,17 @@
 
 import subprocess
 import sys
+import threading
 from concurrent.futures import wait
 
 import numpy as np
 import pytest
 
-from service.engine.jit import subroutine
-from service.engine.jit.compile import source_digest
+from service.engine.jit import in_threads, stages, subroutine, thread_count
+from service.engine.jit.compile import _Cache, source_digest
 from service.engine.jit.stages import Stage, bind
 from service.engine.jit.team import Team
+from service.engine.jit.threads import in_background
 
 IMPORTS = [
     "from service.engine.package.middle import LIMIT",
@@ -104,3 +106,37 @@ def test_a_default_training_compiles_only_its_own_splitter():
     code += "; print(sorted(key[0].__name__ for key in stages._compiled))"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.stdout == "['advance', 'choose_binary', 'partition_in_two', 'search_binary']\n", run.stderr
+
+
+@subroutine
+def double(values, task):
+    values[task] *= 2
+
+
+@pytest.mark.parametrize("executable", ["/no/such/python", "", "false"])
+def test_stages_are_compiled_here_if_no_other_process_can_help(monkeypatch, tmp_path, executable):
+    monkeypatch.setattr(sys, "executable", executable)
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    monkeypatch.setattr(stages, "_compiled", set())
+    monkeypatch.setattr(_Cache, "holds", lambda *_: False)
+    runs = np.zeros(1, np.int64)
+    for stage in bind(Stage(count_runs, runs, np.zeros(2)), Stage(double, runs)):
+        stage()
+    assert runs.tolist() == [2]
+
+
+def test_a_helper_holds_up_no_other_work():
+    release = threading.Event()
+    held = [in_background(release.wait) for _ in range(thread_count())]
+    try:
+        assert in_threads(abs, [-1, -2, -3]) == [1, 2, 3]
+        assert not any(helper.done() for helper in held)
+    finally:
+        release.set()
+
+
+def test_a_digest_is_of_the_source_as_it_was_imported(monkeypatch):
+    asked = []
+    monkeypatch.setattr("service.engine.jit.compile.source_digest", asked.append)
+    subroutine(lambda: None)
+    assert asked == [__name__]

@@ -66,6 +66,7 @@ def _compile(function: Function, **options: Any) -> Function:
 
 
 def _link(function: Function, **options: Any) -> Function:
+    source_digest(function.__module__)  # A stage is compiled late, and by then its file may have changed.
     register_jitable(_nrt=False, pipeline_class=_Compiler, **_OPTIONS, **options)(function)
     return function
 

@@ -9,7 +9,8 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from concurrent.futures import wait
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from service.engine.jit.compile import Array, kernel
-from service.engine.jit.threads import thread_count
+from service.engine.jit.threads import in_background, thread_count
 
 CLOSURE_BYTES = 4096  # for the address of a function, and then its arguments
 
+_COMPILE_SECONDS = 120  # after which the other process is given up
 _WORD = ir.IntType(64)
 _ENTRY_TYPES = (types.int64, types.int64)  # the address of a closure, and a task
 _compiled: set[tuple[Any, ...]] = set()
@@ -31,7 +33,8 @@ _compiling = threading.Lock()
 
 class Stage:
     """A subroutine with all its arguments but the last, which is the number of a task.
-    `by_thread` has further arguments for each thread that may run it, such as working space."""
+    `by_thread` has further arguments for each thread that may run it, such as working space.
+    It must not run before `bind` has filled its closures."""
 
     def __init__(
         self, function: Callable[..., None], *shared: Any, by_thread: Sequence[tuple[Any, ...]] = ((),)
@@ -65,14 +68,11 @@ def _compile_side_by_side(stages: list[Stage]) -> None:
     if len(missing) < 2 or thread_count() == 1:
         return
     command = [sys.executable, "-c", f"import {__name__} as stages; stages._compile_from_input()"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
-    ) as other:
-        assert other.stdin
-        with other.stdin:
-            pickle.dump(missing[1:], other.stdin)
-        _binder(missing[0][0]).compile(missing[0][1])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "PYTHONSAFEPATH": "1"}
+    start = partial(subprocess.run, command, env=environment, capture_output=True, timeout=_COMPILE_SECONDS)
+    other = in_background(partial(start, input=pickle.dumps(missing[1:])))
+    _binder(missing[0][0]).compile(missing[0][1])
+    wait([other])
 
 
 def _compile_from_input() -> None:

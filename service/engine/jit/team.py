@@ -19,13 +19,15 @@ from service.engine.jit.threads import in_background
 _STAGE, _N_TASKS, _N_THREADS, _FIRST_TASK = range(4)  # places on the board
 _DONE, _POSTED, _TAKEN = range(3)  # the states of a task
 _IDLE_LOOKS = 2_000  # before a helper sleeps; about a third of a millisecond
-_WAITING_LOOKS = 40_000  # before the caller sleeps; about a tenth of one
+_WAITING_LOOKS = 40_000  # before the caller sleeps; about a tenth of a millisecond
 _NAP = 2e-5  # seconds
 
 _yield_core = types.ExternalFunction("sched_yield", types.int32())
 
 
 class Team:
+    """The calling thread and its helpers, with a board on which the caller posts tasks."""
+
     def __init__(self, n_threads: int, most_tasks: int) -> None:
         self._board = np.zeros(_FIRST_TASK + most_tasks, np.int64)
         self._board[_N_THREADS] = n_threads
@@ -46,7 +48,8 @@ class Team:
                     helper.result()  # A task that raised would never be done.
                 is_done = _await_tasks(self._board, 1)
         except BaseException:
-            wait(filter(None, self._helpers.values()))  # The stage's arrays must outlive its tasks.
+            # The stage's arrays must outlive its tasks.
+            wait([helper for helper in self._helpers.values() if helper and not helper.cancel()])
             raise
 
 

@@ -37,17 +37,18 @@ def as_ready(function: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     work = list(items)
     if len(work) < 2 or free_threads() == 1:
         return map(function, work)
-    return _pool(os.getpid(), thread_count()).map(function, work)
+    return _pool(os.getpid(), thread_count(), "whytree").map(function, work)
 
 
 def in_background(function: Callable[[], Result]) -> Future[Result]:
-    return _pool(os.getpid(), thread_count()).submit(function)
+    """It runs in a pool apart, so that a long job holds up no `in_threads`."""
+    return _pool(os.getpid(), thread_count(), "whytree-background").submit(function)
 
 
 @cache
-def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """Keyed by process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="whytree")
+def _pool(process: int, threads: int, name: str) -> ThreadPoolExecutor:
+    """A pool is keyed by process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, thread_name_prefix=name)
 
 
 def free_threads() -> int:

@@ -92,3 +92,24 @@ def test_a_round_that_draws_no_row_adds_nothing():
     frame = {"x": [1.0, 2.0, 3.0], "y": [0.5, 1.5, 4.0]}
     model = grow(frame, "gbdt", FIXED | {"subsample": 1e-9, "l2_regularization": 0})
     assert model.predict(frame).tolist() == [2.0] * 3
+
+
+def shops_table(seed, n_rows):
+    """`shop` has an effect, and `branch` has none."""
+    rng, effects = np.random.default_rng(seed), np.random.default_rng(0).normal(size=100)
+    x, shop, branch = rng.normal(size=n_rows), rng.integers(0, 100, n_rows), rng.integers(0, 300, n_rows)
+    levels = {"shop": [f"s{own}" for own in shop], "branch": [f"b{own}" for own in branch]}
+    return levels | {"x": x, "y": x + effects[shop] + rng.normal(0, 0.3, n_rows)}
+
+
+def test_a_category_of_noise_hardly_harms_the_default_for_few_rows():
+    frame, new = shops_table(1, 4_000), shops_table(2, 4_000)
+    with_it, without = (grow(frame, "gbdt", ignore=ignored).predict(new) for ignored in ([], ["branch"]))
+    assert (with_it - new["y"]).std() < 1.1 * (without - new["y"]).std()
+
+
+def test_a_few_huge_targets_do_not_hide_a_category():
+    frame, is_huge = shops_table(1, 4_000), np.arange(4_000) < 40
+    frame |= {"y": frame["y"] + 1e8 * is_huge, "kind": is_huge}
+    model = grow(frame, "gbdt", FIXED | {"n_estimators": 60, "learning_rate": 0.5, "max_depth": 3})
+    assert (model.predict(frame) - frame["y"])[~is_huge].std() < 0.35

@@ -1,7 +1,8 @@
 """Boosting's gradients as whole numbers, which add up to the same bits in any order, on any number of shards.
 
-A histogram's bin is two int64: the negative gradient, and the hessian above a count of rows. A row keeps its
-two whole numbers as float32, which halves the time that a large table spends on fetching them.
+A histogram's bin is two int64: the negative gradient, and the hessian above a count of rows. A row's own two
+numbers are rounded to the 24 bits of a float32, which halves the time that a large table takes to fetch them.
+A hessian of 0 marks a row as outside the round's sample, so any other row's is at least 1.
 """
 
 import math
@@ -35,6 +36,7 @@ class Units(NamedTuple):
     gradient: float
     hessian: float
     square: float  # in squares of the gradient's unit
+    fraction: float  # of that unit. A second sum keeps what each square has beyond a whole number of them.
     count_bits: int
     largest_residual: float
 
@@ -46,7 +48,7 @@ def units_for(objective: Objective) -> Units:
     gradient = unit_for(residual * weight.sum(), 61)
     hessian = unit_for(weight.sum() / (4 if objective.n_classes else 1), 62 - count_bits)
     square = unit_for((residual / gradient) ** 2 * (weight**2).sum(), 61)
-    return Units(gradient, hessian, square, count_bits, residual)
+    return Units(gradient, hessian, square, unit_for(len(weight), 61), count_bits, residual)
 
 
 def unit_for(total: float, bits: int) -> float:
@@ -81,10 +83,12 @@ def compute_gradients(
         _log_sum_exp(objective.scores, part, normaliser[: len(y)], predicted)
     for k in range(n_trees):
         scores, gradients, label = objective.scores[k][part], flat(out[k][part]), k if n_trees > 1 else 1
-        for i in range(len(y) if n_trees > 1 else 0):
-            predicted[i] = _exp(scores[i] - normaliser[i])
-        for i in range(len(y) if objective.n_classes == 2 else 0):
-            predicted[i] = 1 / (1 + _exp(-scores[i]))
+        if n_trees > 1:
+            for i in range(len(y)):
+                predicted[i] = _exp(scores[i] - normaliser[i])
+        elif objective.n_classes:
+            for i in range(len(y)):
+                predicted[i] = 1 / (1 + _exp(-scores[i]))
         for i in range(len(y)):
             own, residual, hessian = weight[i], min(max(y[i] - scores[i], -limit), limit), 1.0
             if objective.n_classes:

@@ -101,7 +101,7 @@ class ShardedGrower:
     def _finish(self, learning_rate: float) -> Tree:
         tree, progress, n_nodes = self._tree, self._tree.progress, self._tree.progress["n_nodes"]
         written, opened, sums = tree.nodes[:n_nodes], tree.open_nodes[:n_nodes], tree.sums[:n_nodes]
-        steps = sums[:, SUMS] / (sums[:, WEIGHT] + self._params["l2"] + (sums[:, ROWS] == 0))
+        steps = sums[:, SUMS] / np.maximum(sums[:, WEIGHT] + self._params["l2"], self._params["min_weight"])
         opened["output"] = learning_rate * np.minimum(np.maximum(steps, opened["floor"]), opened["ceiling"])
         self._team.run(self._add_leaves, self._shards.n_blocks)
         written["samples"], written["weight"] = self._shards.leaf_counts(n_nodes)
@@ -209,7 +209,8 @@ def search_job(
 @inlined
 def _open(params: GrowerParams, node: state.OpenNode, units: Units, histogram: Array, total: Array) -> None:
     rows, weight, amount = as_floats(units, histogram[TOTAL, GRADIENT], histogram[TOTAL, HESSIAN])
-    squares = histogram[SQUARES, GRADIENT] * units.square * units.gradient * units.gradient
+    squares = histogram[SQUARES, 0] + histogram[SQUARES, 1] * units.fraction
+    squares *= units.square * units.gradient * units.gradient
     total[ROWS], total[WEIGHT], total[SUMS], spread = rows, weight, amount, squares - amount**2 / rows
     node.noise, node.tolerance, node.feature = spread / weight, nodes.ROUNDING * squares * rows / weight, -1
     node.is_open = spread > _PURE * squares and nodes.is_large_enough(params, node.depth, rows, weight)
@@ -231,9 +232,11 @@ def _search_feature(
     fill(placement.sides, state.ABSENT)
     if feature.is_ordered:
         find_threshold(scan, codes, placement, scan_bins, Bins(sums[feature.n_codes :], 0.0, bounds), None)
-    elif count > 1:
+        return
+    credible = credibility(scan, codes) if count > 1 else 0.0
+    if credible:  # Levels that differ only by chance offer no split, so the node may draw other features.
         find_subset(scan, codes, placement, None)
-        discount(scan, credibility(scan, codes))
+        discount(scan, credible)
 
 
 @subroutine

@@ -99,7 +99,7 @@ class Shards:
         tables = [(np.empty(data.features["n_bins"].max(), np.int8),) for _ in self._threads]
         ends = len(histograms.jobs) + 1
         samples = [
-            (Sample(np.empty(size, np.uint32), np.empty((size, 2), np.int64), np.zeros(ends, np.int64)),)
+            (Gathered(np.empty(size, np.uint32), np.empty((size, 2), np.int64), np.zeros(ends, np.int64)),)
             for _ in self._threads
         ]
         computing = objective, params, histograms.units, rows.starts, rows.gradients
@@ -187,7 +187,7 @@ def _list_sides(data: Dataset, tree: TreeBuffers, index: int, sides: Array) -> N
         sides[code_of(case.value, feature.is_ordered, codes)] = case.child
 
 
-class Sample(NamedTuple):
+class Gathered(NamedTuple):
     """One thread's working space: a block's rows that are in the round's sample, job by job."""
 
     ids: Array  # (rows,)
@@ -209,7 +209,7 @@ def build_histograms(
     rows: Rows,
     plan: Columns,
     histograms: Histograms,
-    sample: Sample,
+    sample: Gathered,
     task: int,
 ) -> None:
     """Do every job for one shard and one group of columns. A few columns at a time serve all the jobs."""
@@ -220,24 +220,26 @@ def build_histograms(
             ids = _ids_of(tree, rows, shard * n_blocks + turn, histograms.jobs[job].built)
             totals = _gather(ids, rows.gradients[params.tree_of_round], histograms.units, sample, job)
             if group == 0:
-                histogram = histogram_of(histograms, tree, job, shard)
-                fill(flat(histogram[: 0 if turn else _FIRST_BIN]), 0)
-                add_vector(histogram, TOTAL, totals)
+                first_bins = flat(histogram_of(histograms, tree, job, shard)[:_FIRST_BIN])
+                if turn == 0:
+                    fill(first_bins, 0)
+                add_vector(first_bins, 0, totals)
         for start in range(first, last, TOGETHER):
             columns = plan.columns[start : min(start + TOGETHER, last)]
             for job in range(n_jobs):
                 histogram = histogram_of(histograms, tree, job, shard)
-                for i in range(0 if turn else len(columns)):
-                    fill(flat(histogram[columns[i].first_bin :][: columns[i].n_bins]), 0)
+                for column in columns:
+                    if turn == 0:
+                        fill(flat(histogram[column.first_bin :][: column.n_bins]), 0)
                 own = slice(sample.starts[job], sample.starts[job + 1])
                 _add_rows(data, plan, start, len(columns), sample.ids[own], sample.gradients[own], histogram)
-                for i in range(len(columns) if turn == n_blocks - 1 else 0):
-                    if columns[i].partner >= 0:
-                        _unbundle(data.features, columns[i], histogram)
+                for column in columns:
+                    if turn == n_blocks - 1 and column.partner >= 0:
+                        _unbundle(data.features, column, histogram)
 
 
 @subroutine
-def _gather(ids: Array, given: Array, units: Units, sample: Sample, job: int) -> tuple[int, int, int, int]:
+def _gather(ids: Array, given: Array, units: Units, sample: Gathered, job: int) -> tuple[int, int, int, int]:
     """Copy those of a job's rows that are in the sample, as bins. Returns their TOTAL and SQUARES bins."""
     end, kept = np.uint64(sample.starts[job]), sample.gradients
     for i in range(len(ids)):
@@ -245,12 +247,15 @@ def _gather(ids: Array, given: Array, units: Units, sample: Sample, job: int) ->
         sample.ids[end], kept[end, GRADIENT] = ids[i], gradient
         kept[end, HESSIAN] = hessian << units.count_bits | 1
         end += np.uint64(hessian > 0)
-    sample.starts[job + 1], per_square = end, 1 / units.square
-    kept, gradient, hessian, squares = sample.gradients[sample.starts[job] : sample.starts[job + 1]], 0, 0, 0
+    sample.starts[job + 1], per_square, per_fraction = end, 1 / units.square, 1 / units.fraction
+    gradient = hessian = squares = fractions = 0
+    kept = kept[sample.starts[job] : sample.starts[job + 1]]
     for i in range(len(kept)):
         gradient, hessian = gradient + kept[i, GRADIENT], hessian + kept[i, HESSIAN]
-        squares += int(np.ceil(float(kept[i, GRADIENT]) ** 2 * per_square))
-    return gradient, hessian, squares, 0
+        square = float(kept[i, GRADIENT]) ** 2 * per_square
+        squares += int(square)
+        fractions += int(np.ceil((square - int(square)) * per_fraction))
+    return gradient, hessian, squares, fractions
 
 
 @inlined
@@ -311,6 +316,7 @@ def add_leaves(params: GrowerParams, tree: TreeBuffers, rows: Rows, scores: Arra
         for i in range(len(ids)):
             own[ids[i]] += output
         samples = weight = 0 if len(population) else len(ids)
-        for i in range(len(ids) if len(population) else 0):
-            samples, weight = samples + (population[ids[i]] > 0), weight + population[ids[i]]
+        if len(population):
+            for row in ids:
+                samples, weight = samples + (population[row] > 0), weight + population[row]
         rows.spans[block, index].samples, rows.spans[block, index].weight = samples, weight
