@@ -28,6 +28,7 @@ BOOSTED_SHAPES = {
         {"n_columns": 47, "n_categorical": 35, "missing": 0.05},
     ),
     "1,000,000 x 20": (1_000_000, {"n_columns": 20}),
+    "3,000,000 x 13": (3_000_000, {"n_columns": 13}),
     "2,000 x 20": (2_000, {"n_columns": 20}),
 }
 FOREST_DEPTH, BOOSTED_DEPTH = 12, 6
