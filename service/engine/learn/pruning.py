@@ -101,9 +101,9 @@ def critical_alphas(grown: GrownTree, saved: Array) -> Array:
     tree = grown.tree
     # Empty branches cost nothing: they hold no rows to overfit.
     n_filled = np.bincount(tree.parents[1:], tree.nodes["samples"][1:] > 0, len(saved))
-    return _critical_alphas(
-        tree.parents, saved.copy(), np.where(tree.is_leaf, 0, np.maximum(n_filled - 1, 1.0))
-    )
+    added, alphas = np.where(tree.is_leaf, 0, np.maximum(n_filled - 1, 1.0)), np.full(len(saved), -1.0)
+    _critical_alphas(tree.parents, saved.copy(), added, np.arange(len(saved)), alphas)
+    return alphas
 
 
 def alpha_cutoffs(ccp_alphas: Array | float) -> Array:
@@ -125,12 +125,12 @@ def sum_over_kept(alphas: Array, amounts: Array, ccp_alphas: Array) -> Array:
 
 
 @allocating_kernel
-def _critical_alphas(parents: Array, saved: Array, added: Array) -> Array:
+def _critical_alphas(parents: Array, saved: Array, added: Array, leader: Array, alphas: Array) -> None:
     """Find the weakest links in n log n. `saved` and `added` (nodes,) are each split's impurity and leaves.
 
     A split that saves more per leaf than its parent is pruned together with it, so the two are merged.
+    `leader` (nodes,) follows the merges, and `alphas` (nodes,) receives the result.
     """
-    alphas, leader = np.full(len(parents), -1.0), np.arange(len(parents))
     heap = [(-saved[node] / added[node], node, added[node]) for node in range(len(parents)) if added[node]]
     heapq.heapify(heap)
     while heap:
@@ -150,4 +150,3 @@ def _critical_alphas(parents: Array, saved: Array, added: Array) -> Array:
             heapq.heappush(heap, (-saved[above] / added[above], above, added[above]))
     for node in range(len(parents)):
         alphas[node] = alphas[leader[node]]
-    return alphas
