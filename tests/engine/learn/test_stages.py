@@ -77,7 +77,7 @@ def test_a_partition_keeps_the_order_of_rows_and_of_a_presorted_column():
 
 def histogram_of_a_child(values, columns, objective, n_threads):
     """The merged histogram of the rows whose first column is null or above its fourth value."""
-    shards = Shards(build_dataset(values, columns, 255), objective, objective.weight, n_threads)
+    shards = Shards(build_dataset(values, columns, 255), objective, objective.weight, 2, n_threads)
     params, histograms = state.make_params(), shards.histograms(n_slots=1, most_jobs=1)
     tree = state.make_buffers(params, 8, 3, 0, 1)
     gradients, partition, build, _ = bind(*shards.stages(params, tree, histograms))

@@ -75,7 +75,7 @@ class Grower:
         n_leaves = state.most_leaves(params, n_rows)
         size = min(max(_MOST_SPLITS // (len(features) + len(data.codes)), 2), 4_096, 2 * n_leaves)
         params["splits_per_round"] = min(params["splits_per_round"], size // 2)
-        size = min(size, 2 * int(params["splits_per_round"]) + 14)
+        size = min(size, 2 * int(params["splits_per_round"]) + 14)  # A multiway split has more children.
         self._batch = state.make_batch(size, len(features), len(data.codes))
         n_sums = state.SUMS + (1 if params["criterion"] == state.MSE else n_classes)
         shape = int(features["n_bins"].sum()), max(n_sums, BIN_WIDTH)

@@ -47,7 +47,8 @@ class ShardedGrower:
 
     def __init__(self, data: Dataset, params: GrowerParams, objective: Objective, population: Array) -> None:
         self._n_threads = free_threads() if data.values.size >= _THREADS_FROM else 1
-        self._shards, self._params = Shards(data, objective, population, self._n_threads), params
+        self._params, n_leaves = params, state.most_leaves(params, len(population))
+        self._shards = Shards(data, objective, population, n_leaves, self._n_threads)
         n_slots = min(max(POOL_BYTES // (16 * self._shards.n_bins), 4), _MOST_SLOTS)
         self._most_new = 2 * min(int(params["splits_per_round"]), n_slots // 4)  # They have half the slots.
         params["most_cases"] = data.most_cases(2)

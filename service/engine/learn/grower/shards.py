@@ -64,14 +64,17 @@ class Columns(NamedTuple):
 class Shards:
     """Dense shards of one dataset, as stages whose tasks threads can share."""
 
-    def __init__(self, data: Dataset, objective: Objective, population: Array, n_threads: int) -> None:
-        """`population` (rows,) has the weights that nodes are counted with."""
+    def __init__(
+        self, data: Dataset, objective: Objective, population: Array, n_leaves: int, n_threads: int
+    ) -> None:
+        """`population` (rows,) has the weights that nodes are counted with. A tree has up to `n_leaves`."""
         n_rows, n_bins = len(objective.y), np.maximum(data.features["n_bins"], data.features["n_codes"])
         self.data = data.with_features(n_bins=n_bins, first_bin=_FIRST_BIN + starts(n_bins))
         self._objective, self._threads = objective, range(n_threads)
         self._count = max(min(n_rows // _LEAST_SHARD, n_threads), 1)
         self._columns = _plan_columns(self.data, math.ceil(n_threads / self._count))
-        self.n_blocks = self._count * math.ceil(n_rows / self._count / _MOST_BLOCK)
+        # Every block keeps a span for every node, so the blocks of a tree that may be huge are longer.
+        self.n_blocks = self._count * math.ceil(n_rows / self._count / max(_MOST_BLOCK, 16 * n_leaves))
         self.n_histogram_tasks = self._count * (len(self._columns.groups) - 1)
         self.n_bins = int((self._columns.columns["first_bin"] + self._columns.columns["n_bins"]).max())
         is_weighted = (population != 1).any()
