@@ -1,4 +1,4 @@
-"""Processor instructions that numba does not emit by itself: prefetches, atomics and short vectors.
+"""Processor instructions that numba does not emit by itself: prefetches, pointers, atomics and short vectors.
 
 numba vectorises long loops only. A histogram's bin, and the points of a Shapley value's quadrature, are a few
 numbers each, where a loop's set-up costs more than its work. Each lane rounds as a plain number does.
@@ -115,6 +115,14 @@ def _count_ones(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, arguments: builder.ctpop(*arguments)
 
 
+def _floats_at(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.float64)(types.int64), emit
+
+
+floats_at: Callable[[int], Array] = intrinsic(_floats_at)  # a pointer, which is indexed with no check
 count_ones: Callable[[int], int] = intrinsic(_count_ones)
 prefetch: Callable[[Array, Any], None] = intrinsic(_prefetch)
 add_vector: Callable[[Array, Any, tuple[Any, ...]], None] = intrinsic(_add_vector)  # from a flat index on

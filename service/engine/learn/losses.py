@@ -44,8 +44,10 @@ def outputs(scores: Array, n_classes: int) -> Array:
             np.reciprocal(1 + np.exp(-scores[0]), out=both[:, 1])
         np.subtract(1, both[:, 1], out=both[:, 0])
         return both
-    odds = np.exp(scores - scores.max(axis=0)) if n_classes else scores
-    return np.ascontiguousarray((odds / odds.sum(axis=0) if n_classes else odds).T)
+    if not n_classes:
+        return np.ascontiguousarray(scores.T)
+    odds = np.exp(scores - scores.max(axis=0))
+    return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
 
 
 def calibrating_shift(scores: Array, y: Array, weight: Array, n_classes: int) -> Array:

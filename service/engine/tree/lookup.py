@@ -5,15 +5,13 @@ A node's table has the next node for each code, and is filled by asking `branch`
 (surrogates, fractional routes, many ranges or keys) the table names the node itself, and `follow` takes over.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from service.engine.jit import Array, allocating_kernel, inlined, kernel, subroutine
-from service.engine.jit.intrinsics import prefetch
+from service.engine.jit.intrinsics import floats_at, prefetch
 from service.engine.tree.nodes import Tree, spans, starts
 from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, first_score, follow
 from service.engine.tree.routing import VIA_SPECIAL, VIA_VALUE, branch
@@ -151,16 +149,6 @@ def _walk(packed: Packed, lookup: Lookup, sources: Array, first: int, outputs: A
     return is_valid
 
 
-def _pointer(_: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(types.float64)(types.int64), emit
-
-
-_floats_at: Callable[[int], Array] = intrinsic(_pointer)
-
-
 @subroutine
 def read_rows(sources: Array, first_row: int, count: int, values: Array) -> bool:
     """Copy `count` rows into `values` (features + 1, count or more). Any further sources share its last row.
@@ -196,7 +184,7 @@ def read_rows(sources: Array, first_row: int, count: int, values: Array) -> bool
 
 @inlined
 def _cells(source: Array, first_row: int) -> Array:
-    return _floats_at(source[_ADDRESS] + 8 * first_row * source[_STRIDE])
+    return floats_at(source[_ADDRESS] + 8 * first_row * source[_STRIDE])
 
 
 @inlined

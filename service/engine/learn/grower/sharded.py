@@ -182,7 +182,7 @@ def search_job(
     """Merge the job's histograms, and find the best split of each of its nodes. One with none is closed."""
     built, derived, units = histograms.jobs[job].built, histograms.jobs[job].derived, histograms.units
     merged = flat(histogram_of(histograms, tree, job, 0)[: bins_of(data.features).stop])
-    for shard in range(1, histograms.n_shards):
+    for shard in range(1, histograms.n_shards):  # The factors are integers, so that no sum becomes a float.
         add(merged, flat(histogram_of(histograms, tree, job, shard)), 1)
     if derived >= 0:
         add(flat(histograms.bins[tree.open_nodes[derived].slot])[: len(merged)], merged, -1)

@@ -221,12 +221,13 @@ def build_histograms(
     for turn in range(n_blocks):
         for job in range(n_jobs):
             ids = _ids_of(tree, rows, shard * n_blocks + turn, histograms.jobs[job].built)
-            totals = _gather(ids, rows.gradients[params.tree_of_round], histograms.units, sample, job)
+            _gather(ids, rows.gradients[params.tree_of_round], histograms.units, sample, job)
             if group == 0:
+                gathered = sample.gradients[sample.starts[job] : sample.starts[job + 1]]
                 first_bins = flat(histogram_of(histograms, tree, job, shard)[:_FIRST_BIN])
                 if turn == 0:
                     fill(first_bins, 0)
-                add_vector(first_bins, 0, totals)
+                add_vector(first_bins, 0, _totals(gathered, histograms.units))
         for start in range(first, last, TOGETHER):
             columns = plan.columns[start : min(start + TOGETHER, last)]
             for job in range(n_jobs):
@@ -242,17 +243,22 @@ def build_histograms(
 
 
 @subroutine
-def _gather(ids: Array, given: Array, units: Units, sample: Gathered, job: int) -> tuple[int, int, int, int]:
-    """Copy those of a job's rows that are in the sample, as bins. Returns their TOTAL and SQUARES bins."""
+def _gather(ids: Array, given: Array, units: Units, sample: Gathered, job: int) -> None:
+    """Copy those of a job's rows that are in the sample, as bins."""
     end, kept = np.uint64(sample.starts[job]), sample.gradients
     for i in range(len(ids)):
         gradient, hessian = int(np.int64(given[ids[i], GRADIENT])), int(np.int64(given[ids[i], HESSIAN]))
         sample.ids[end], kept[end, GRADIENT] = ids[i], gradient
         kept[end, HESSIAN] = hessian << units.count_bits | 1
         end += np.uint64(hessian > 0)
-    sample.starts[job + 1], per_square, per_fraction = end, 1 / units.square, 1 / units.fraction
+    sample.starts[job + 1] = end
+
+
+@subroutine
+def _totals(kept: Array, units: Units) -> tuple[int, int, int, int]:
+    """The TOTAL and SQUARES bins of the rows that were `kept` (n, 2)."""
+    per_square, per_fraction = 1 / units.square, 1 / units.fraction
     gradient = hessian = squares = fractions = 0
-    kept = kept[sample.starts[job] : sample.starts[job + 1]]
     for i in range(len(kept)):
         gradient, hessian = gradient + kept[i, GRADIENT], hessian + kept[i, HESSIAN]
         square = float(kept[i, GRADIENT]) ** 2 * per_square
