@@ -34,7 +34,7 @@ Factor = Annotated[StrictFloat, Field(ge=1e-9, le=1e9)]
 Cost = Annotated[StrictFloat, Field(ge=0, le=1e9)]
 Task = Literal["classification", "regression"]
 Direction = Literal["low", "high"]
-Algorithm = Literal["cart", "c4.5", "id3", "random_forest", "gbdt"]
+Algorithm = Literal["cart", "c4.5", "id3", "random_forest", "gbdt", "scorecard"]
 Pruning = Literal["none", "cost_complexity", "error_based", "pessimistic", "reduced_error", "mdl"]
 
 
@@ -147,6 +147,10 @@ class Params(_TakesNumPy):
     subsample: Fraction | None = None
     l2_regularization: Amount | None = None
     early_stopping: StrictBool | None = None
+    teacher: Literal["gbdt", "none"] | None = None
+    base_score: Annotated[StrictInt, Field(ge=-100_000, le=100_000)] | None = None
+    base_odds: Annotated[StrictFloat, Field(ge=1e-6, le=1e6)] | None = None
+    pdo: Annotated[StrictFloat, Field(ge=1, le=10_000)] | None = None
     random_state: Annotated[StrictInt, Field(ge=0, lt=2**32)] = 0
 
     @model_serializer(mode="wrap")

@@ -157,6 +157,13 @@ class Tuning(CardPart):
     left_out: list[str] = Field(default=[], description="Inputs that could not be told from noise.")
 
 
+class FeatureGroup(CardPart):
+    """These inputs carry nearly the same information."""
+
+    features: list[str] = Field(min_length=2, description="The most important first.")
+    importance: float = Field(description="The sum of their `importances`.")
+
+
 class Training(CardPart):
     algorithm: Algorithm
     params: dict[str, Any] = Field(description="Every parameter, as resolved.")
@@ -166,6 +173,7 @@ class Training(CardPart):
     permutation_importances: dict[str, float] | None = Field(
         default=None, description="The rise in validation error when a feature's values are shuffled."
     )
+    feature_groups: list[FeatureGroup] = []
     warnings: list[Notice] = []
     tuning: Tuning | None = None
     pruning_path: list[PruningStep] | None = None
