@@ -1,5 +1,7 @@
 """What a training request may say: the keywords of `train` and the body of `POST /train`."""
 
+import operator
+from collections import Counter
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -75,11 +77,45 @@ class ColumnOptions(ColumnTexts):
     case_sensitive: bool = False
 
 
+class Rule(Options):
+    id: str = Field(min_length=1, max_length=64)
+    when: str = Field(min_length=1, description="A condition, such as `age < 18`.")
+    then: Literal["decline", "review", "approve", "watch"]
+    reason: Wording | None = Field(default=None, description="Its `code` is by default the rule's `id`.")
+    unknown: Literal["review", "pass"] = Field(
+        default="review", description="With `pass`, a record may be approved though the rule is unknown."
+    )
+
+    @model_validator(mode="after")
+    def _can_be_shown(self) -> Self:
+        if ";" in self.id or not self.id.isprintable():  # A scored file lists ids with semicolons.
+            raise ValueError("an `id` must be printable, and have no semicolon")
+        if self.then in ("decline", "review") and not (
+            self.reason and (self.reason.code or self.reason.text)
+        ):
+            raise ValueError(f"a `{self.then}` rule needs a `reason`, with a `code`, a `text` or both")
+        return self
+
+
+Rules = Annotated[list[Rule], Field(max_length=200)]
+Kept = Annotated[list[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=100)]
+
+
 class Policy(Options):
     review: Share | None = None
     decline: Share | None = None
     grades: dict[str, Share] = {}
     unfamiliar: Literal["review", "score"] = "review"
+    rules: Rules = Field(default=[], exclude_if=operator.not_)
+    keep: Kept = Field(default=[], exclude_if=operator.not_, description="Further fields to record.")
+
+    @field_validator("rules")
+    @classmethod
+    def _ids_differ(cls, rules: list[Rule]) -> list[Rule]:
+        for id, count in Counter(rule.id for rule in rules).items():
+            if count > 1:
+                raise ValueError(f"{count} rules have the id `{id}`")
+        return rules
 
     @model_validator(mode="after")
     def _review_comes_first(self) -> Self:
@@ -97,6 +133,8 @@ class PolicyChange(Options):
     decline: Share | None = None
     grades: dict[str, Share] | None = None
     unfamiliar: Literal["review", "score"] | None = None
+    rules: Rules | None = Field(default=None, description="They replace all the earlier rules.")
+    keep: Kept | None = None
 
 
 class Validation(Options):
@@ -234,6 +272,8 @@ def _cure(kind: type[BaseModel], path: list[str]) -> str:
         "validation": Validation,
         "columns.NAME": ColumnOptions,
     }
+    if path[:2] == ["policy", "rules"]:
+        kind, path = Wording if "reason" in path[2:-1] else Rule, path[-1:]
     places = {field.alias or name: "" for name, field in kind.model_fields.items()}
     for home, options in homes.items():
         if home.partition(".")[0] in kind.model_fields:

@@ -27,7 +27,7 @@ def test_a_reload_keeps_every_bit(tmp_path):
 
 def test_the_file_shows_each_nodes_working():
     document = json.loads(SMALL)
-    assert document["format"] == 2
+    assert document["format"] == 3
     assert document["trees"][0]["nodes"]["impurity"] == chain(2).nodes["impurity"].tolist()
 
 

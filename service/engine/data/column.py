@@ -18,6 +18,8 @@ class Column(ColumnOptions):
     type: ColumnType
     levels: list[str] = Field(default_factory=list)  # in `order`, or else sorted as numbers or as text
     variants: dict[str, str] = Field(default_factory=dict)  # a merged variant's key to its level's key
+    # True for a field that only `watch` rules read. It is null where it is absent or unreadable.
+    optional: bool = Field(default=False, exclude=True)
 
     # How the training text was written. This settles a later "1,234" or "03/04/2024".
     decimal: Mark = "."

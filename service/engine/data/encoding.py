@@ -1,7 +1,7 @@
 """Encode records and tables as the float rows that trees read, and decode single values."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -34,6 +34,14 @@ class _Codes(dict[Any, float]):
         return parse(value, self._column)
 
 
+def _getter(columns: Sequence[Column]) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
+    """Return a function that gives a record's cells. The optional columns must be the last."""
+    needed = [column.name for column in columns if not column.optional]
+    optional = [column.name for column in columns[len(needed) :]]
+    get = itemgetter(*needed) if len(needed) > 1 else lambda record: tuple(record[name] for name in needed)
+    return (lambda record: (*get(record), *map(record.get, optional))) if optional else get
+
+
 class RecordEncoder:
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = columns
@@ -41,8 +49,8 @@ class RecordEncoder:
             (column.name, None if column.type == "numeric" else column.indexes, column) for column in columns
         ]
         self._required = [(index, column) for index, column in enumerate(columns) if column.required]
-        self.names = names = [column.name for column in columns]
-        self._cells = itemgetter(*names) if len(names) > 1 else lambda record: (record[names[0]],)
+        self.names = [column.name for column in columns]
+        self._cells = _getter(columns)
         self._named = [
             (index, _Codes(column)) for index, column in enumerate(columns) if column.type != "numeric"
         ]
@@ -90,16 +98,21 @@ class RecordEncoder:
             elif kind is str and value in known:
                 row.append(known[value])
                 continue
-            if absent == "error" and name not in record:
+            if absent == "error" and name not in record and not column.optional:
                 raise self._absent(record)
-            row.append(parse(value, column))
+            try:
+                row.append(parse(value, column))
+            except Invalid:
+                if not column.optional:
+                    raise
+                row.append(math.nan)
         for index, column in self._required:
             if math.isnan(row[index]):
                 raise _null_in_required(column)
         return row
 
     def _absent(self, record: Mapping[str, Any]) -> Invalid:
-        names = dict.fromkeys(column.name for column in self._columns)
+        names = dict.fromkeys(column.name for column in self._columns if not column.optional)
         first, *others = (name for name in names if name not in record)
         near = near_spelling(first, (key for key in record if key not in names))
         detail = f"The record has no `{first}`" + (f", but it has `{near}`." if near else ".")
@@ -148,9 +161,24 @@ def _faults(values: Array, column: Column) -> Array:
 
 
 def parse_columns(columns: Sequence[Column], table: Table) -> list[Array]:
-    names = [column.name for column in columns]
-    require_columns(((None, name) for name in names), table.names, set(names))
-    return map_columns(lambda column: parse_cells(table[column.name], column), columns, table.height)
+    require_fields(columns, table.names)
+    return map_columns(lambda column: _parse_column(column, table), columns, table.height)
+
+
+def require_fields(columns: Sequence[Column], names: Sequence[str]) -> None:
+    """Raise unless a table with these column names has all the columns that are not optional."""
+    needed = [(None, column.name) for column in columns if not column.optional]
+    require_columns(needed, names, {column.name for column in columns})
+
+
+def _parse_column(column: Column, table: Table) -> Array:
+    if not column.optional:
+        return parse_cells(table[column.name], column)
+    try:
+        values = parse_cells(table[column.name], column)
+    except Invalid:
+        return np.full(table.height, np.nan)
+    return np.where(np.isinf(values), np.nan, values)
 
 
 def stack(sources: Sequence[Array], rows: Array) -> Array:

@@ -59,15 +59,19 @@ _PERIOD = (
     r"|\d\d年\d\d?月(?:\d\d?日)?"
 )
 
-LOG_ANSWERS = ("model", "prediction", "risk", "decision", "grade")
+LOG_ANSWERS = ("model", "prediction", "risk", "decision", "grade", "score", "decided_by", "rules")
 LOG_COLUMNS = ("decision_id", "created_at", "reference", "asked", *LOG_ANSWERS, "reasons")
-_SCORED = re.compile(r"prediction|risk|probability_.+|decision|grade|rule|reason_\d+|warnings|error")
+_SCORED = re.compile(
+    r"prediction|risk|probability_.+|decision|grade|score|decided_by|rules?|reason_\d+|warnings|error"
+)
 
 
 def answer_columns(names: Sequence[str]) -> dict[str, Notice]:
     """Find the columns that a decision export or a scored file added. Elsewhere `grade` is an input."""
     present = set(names)
-    logged = [own for name in LOG_COLUMNS if (own := _as_logged(name, present)) in present]
+    # An export without `decided_by` has no `score` or `rules` of whytree's either.
+    known = [name for name in LOG_COLUMNS if "decided_by" in present or name not in ("score", "rules")]
+    logged = [own for name in known if (own := _as_logged(name, present)) in present]
     is_log = len(logged) >= 4 and not present.isdisjoint(("decision_id", "asked", "reasons"))
     scored = []
     if present >= {"prediction", "warnings"} or present >= {"prediction", "reason_1"}:

@@ -20,8 +20,9 @@ from service.engine.data.parsing import distinct_cells, infer_column, parse, par
 from service.engine.data.statistics import describe_levels, describe_numbers
 from service.engine.files.cells import systematic_sample
 from service.engine.files.dates import first_year_of
+from service.engine.files.inference import InferredColumn
 from service.engine.jit import Array
-from service.engine.options import TrainOptions
+from service.engine.options import ColumnOptions, TrainOptions
 
 _CODE = re.compile(r"-[1-9]|-?9{2,}[0-9]?")
 
@@ -45,10 +46,14 @@ class RawInput:
 def read_input(name: str, cells: Cells, options: TrainOptions) -> RawInput | Notice:
     """Parse a column as an input, or return a notice of why it is left out."""
     asked = options.columns.get(name, NO_OPTIONS)
-    declared = declared_type(asked)
-    parsed = infer_column(cells, declared)
+    parsed = infer_column(cells, declared_type(asked))
     if not is_asked_for(name, options) and (reason := reason_to_leave_out(name, cells, parsed)):
         return reason
+    return raw_input(name, cells, parsed, asked)
+
+
+def raw_input(name: str, cells: Cells, parsed: InferredColumn, asked: ColumnOptions) -> RawInput:
+    declared = declared_type(asked)
     check_column(name, asked, parsed.type)
     fields = {option: getattr(asked, option) for option in asked.model_fields_set}
     fields |= {"name": name, "type": parsed.type, "decimal": parsed.decimal, "day_first": parsed.day_first}

@@ -14,6 +14,7 @@ from service.engine.data.frames import Table, map_columns, take
 from service.engine.data.holdout import check_inherited_date, held_rows, validation_for
 from service.engine.data.inputs import RawInput, describe, read_input, with_levels
 from service.engine.data.notice import Notice, listed
+from service.engine.data.other_columns import other_columns
 from service.engine.data.parsing import cell_error
 from service.engine.data.repeats import Grouping, copies_in, find_groups, grouping_notices, groups_of
 from service.engine.data.sample import LabelledRows, Sample, read_labels, too_few_rows, wanted_rows
@@ -36,6 +37,7 @@ class Prepared:
     grouping: Grouping
     unlabelled: Array  # some of the rows that have no label, encoded
     warnings: list[Notice]
+    other_columns: list[Column]
 
 
 def prepare(
@@ -75,9 +77,8 @@ def prepare(
         notices += rare_classes(target, (validation or train).y)
     others = _others(rows, labels.rows)
     _, values = _readable(columns, table, others[systematic_sample(len(others), _MOST_UNLABELLED)])
-    return Prepared(
-        columns, target, train, validation, plan.folds if plan else None, grouping, values, notices
-    )
+    folds, unread = plan.folds if plan else None, other_columns(table, options, [c.name for c in columns])
+    return Prepared(columns, target, train, validation, folds, grouping, values, notices, unread)
 
 
 def labelled(columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
@@ -133,7 +134,8 @@ def _readable(columns: Sequence[Column], table: Table, rows: Array) -> tuple[Arr
     """Return those of `rows` that the model would answer, and their encoded values."""
     if not len(rows):
         return rows, np.empty((0, len(columns)))
-    cells = {column.name: take(table[column.name], rows) for column in columns}
+    present = set(table.names)
+    cells = {column.name: take(table[column.name], rows) for column in columns if column.name in present}
     values, errors = encode_readable(columns, cells)
     return np.delete(rows, list(errors)), values
 

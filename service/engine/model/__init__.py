@@ -56,6 +56,7 @@ class Model:
     evaluation: StoredEvaluation | None = None
     summary: Summary | None = None
     grouping: Grouping = field(default_factory=Grouping)
+    other_columns: Sequence[Column] = ()  # those of the training table that are no inputs
 
     def __repr__(self) -> str:
         return f"<Model: {self.training.algorithm} for {self.target.name!r}, {self.n_nodes:,} nodes>"

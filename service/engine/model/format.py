@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from service.engine.data.checks import MAX_CLASSES
 from service.engine.data.column import Column
+from service.engine.data.other_columns import MOST_OTHER_COLUMNS
 from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
 from service.engine.explain.explainer import Summary
@@ -26,7 +27,7 @@ from service.errors import Invalid, TooLarge
 if TYPE_CHECKING:
     from service.engine.model import Model
 
-FORMAT = 2
+FORMAT = 3
 _CURE = "Send a model's `json` export."
 MAX_COLUMNS, MAX_TREES, MAX_NODES = 5_000, 5_000, 5_000_000
 
@@ -40,6 +41,7 @@ class _File(Options):
     format: int
     target: Target
     columns: list[Column] = Field(min_length=1)
+    other_columns: list[Column] = []
     options: TrainOptions
     training: Training
     evidence: StoredEvaluation | None  # `Model.evaluation`
@@ -59,6 +61,7 @@ def write_model(model: "Model") -> bytes:
         "format": FORMAT,
         "target": model.target,
         "columns": list(columns),
+        "other_columns": [column.model_dump(exclude_defaults=True) for column in model.other_columns],
         "options": model.options,
         "training": model.training,
         "evidence": model.evaluation,
@@ -79,7 +82,7 @@ def read_model(content: bytes) -> dict[str, Any]:
     """Parse and validate a model file, and return the fields of its `Model`."""
     file = _parse(content)
     _check_target(file)
-    _check_columns(file.columns)
+    _check_columns(file.columns, file.other_columns)
     checks, n_classes = TreeChecks(file.columns), len(file.target.classes)
     trees = _trees(file.trees)
     n_counted = 0 if file.link in ("logit", "softmax") else n_classes
@@ -97,7 +100,8 @@ def read_model(content: bytes) -> dict[str, Any]:
         n_nodes = len((summary.tree if summary else trees[0]).nodes)
         n_bins = [len(column.counts) for column in file.columns]
         require(evaluation.fits(n_nodes, n_classes, n_bins), "its figures suit no such tree")
-    fields = {name: getattr(file, name) for name in ("columns", "target", "options", "training", "grouping")}
+    as_stored = "columns", "other_columns", "target", "options", "training", "grouping"
+    fields = {name: getattr(file, name) for name in as_stored}
     return fields | {"predictor": predictor, "summary": summary, "evaluation": evaluation}
 
 
@@ -168,11 +172,13 @@ def _check_target(file: _File) -> None:
         require(np.abs(file.costs) <= LARGEST, "a cost is too large")
 
 
-def _check_columns(columns: list[Column]) -> None:
-    _limit(len(columns), MAX_COLUMNS, "columns")
+def _check_columns(inputs: list[Column], others: list[Column]) -> None:
+    _limit(len(inputs), MAX_COLUMNS, "columns")
+    _limit(len(others), MOST_OTHER_COLUMNS, "other columns")
+    columns = inputs + others
     require(len({column.name for column in columns}) == len(columns), "two columns have one name")
-    for column in columns:
-        if not _is_consistent(column):
+    for at, column in enumerate(columns):
+        if not _is_consistent(column) or (at < len(inputs) and not _has_counts(column)):
             raise damaged(f"the column `{column.name}` contradicts itself")
 
 
@@ -180,15 +186,17 @@ def _is_consistent(column: Column) -> bool:
     seen = [value for value in (column.low, *column.percentiles, column.high) if value is not None]
     numbers = [*seen, *column.edges, *column.special, *(column.range or ())]
     is_category = column.type == "categorical"
-    n_bins = 2 + (len(column.levels) if is_category else len(column.edges) + len(column.special))
     return (
         all(a <= b for run in (seen, column.edges, column.range or ()) for a, b in pairwise(run))
         and len(set(column.levels)) == len(column.levels)
         and not (numbers if is_category else column.levels)
         and (column.type != "date" or all(FIRST_DAY <= day <= LAST_DAY for day in numbers))
-        and len(column.counts) == n_bins
-        and any(column.counts)
-        and all(0 <= count < 2**48 for count in column.counts)
+        and not column.optional
         and 0 <= (column.decimals or 0) <= 330
         and 0 <= column.missing_rate <= 1
     )
+
+
+def _has_counts(column: Column) -> bool:
+    counts, n_bins = column.counts, 2 + len(column.levels) + len(column.edges) + len(column.special)
+    return len(counts) == n_bins and any(counts) and all(0 <= count < 2**48 for count in counts)
