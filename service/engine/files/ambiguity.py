@@ -19,16 +19,16 @@ from service.engine.files.dates import (
 from service.engine.files.inference import infer_text_column, likely_type
 from service.engine.files.layout import named_frame
 from service.engine.files.numbers import Mark, NumberColumn, read_numbers
-from service.engine.files.settings import Reading, ReadOptions
+from service.engine.files.settings import Reading, ReadOptions, Verbatim
 from service.engine.jit import Array, in_threads
 from service.errors import Invalid
 
 
 def resolve_ambiguities(
-    frame: pl.DataFrame, options: ReadOptions, reading: Reading
+    frame: pl.DataFrame, options: ReadOptions, reading: Reading, verbatim: Verbatim = lambda name: False
 ) -> tuple[pl.DataFrame, Reading]:
     columns = {cells.name: cells.alias("") for cells in frame.get_columns()}
-    texts = [name for name, cells in columns.items() if cells.dtype == pl.String]
+    texts = [name for name, cells in columns.items() if cells.dtype == pl.String and not verbatim(name)]
     likely = dict(zip(texts, in_threads(lambda name: likely_type(columns[name]), texts), strict=True))
     numbers = [name for name in texts if likely[name] == "numeric"]
     seen = dict(zip(numbers, in_threads(lambda name: _marks_and_rows(columns[name]), numbers), strict=True))

@@ -12,7 +12,7 @@ import polars as pl
 from service.engine.files import layout, scanning
 from service.engine.files.inference import type_of_cell, with_plain_type
 from service.engine.files.layout import TAIL_ROWS, Header, Row
-from service.engine.files.settings import Delimiter, Limits, Reading, ReadOptions, no_rows
+from service.engine.files.settings import Delimiter, Limits, Reading, ReadOptions, Verbatim, no_rows
 from service.engine.files.text import Buffer, line_at
 from service.errors import Invalid
 
@@ -45,7 +45,9 @@ class _Head:
         return sum(type_of_cell(cell) == "numeric" for row in self.rows for cell in row)
 
 
-def read_delimited(data: Buffer, options: ReadOptions, limits: Limits) -> tuple[pl.DataFrame, Reading]:
+def read_delimited(
+    data: Buffer, options: ReadOptions, limits: Limits, verbatim: Verbatim
+) -> tuple[pl.DataFrame, Reading]:
     head = _best_head(data, options)
     limits.check_columns(len(layout.filled(max(head.rows, key=len, default=[]))))
     header = _header(data, head, options)
@@ -55,14 +57,18 @@ def read_delimited(data: Buffer, options: ReadOptions, limits: Limits) -> tuple[
         _split(data, _line_start(data, header.line), start, head.delimiter, width, is_header=True)
     stop, notes = _end_of_rows(data, start, head.rows[header.body :], head.delimiter, width)
     parts = _split(data, start, stop, head.delimiter, width)
-    columns, skipped = layout.data_rows(scanning.read_columns(parts), header)
+    columns, skipped = layout.data_rows(
+        scanning.read_columns(parts, list(map(verbatim, header.names))), header
+    )
     if columns[0].is_empty():
         raise no_rows()
     if width == 1 and not options.delimiter:
         _check_undivided(head.rows)
     skipped["empty_rows"] += sum(part.blank_lines for part in parts)
     reading = Reading(format="csv", delimiter=head.delimiter, footer_rows=notes, **skipped)
-    return layout.named_frame(header.names, [with_plain_type(cells) for cells in columns]), reading
+    named = zip(header.names, columns, strict=True)
+    columns = [cells if verbatim(name) else with_plain_type(cells) for name, cells in named]
+    return layout.named_frame(header.names, columns), reading
 
 
 def _best_head(data: Buffer, options: ReadOptions) -> _Head:

@@ -14,7 +14,7 @@ from service.engine.files.delimited import read_delimited
 from service.engine.files.inference import infer_text_column, with_plain_type
 from service.engine.files.layout import named_frame
 from service.engine.files.numbers import read_number
-from service.engine.files.settings import Format, Limits, Reading, ReadOptions, damaged, no_rows
+from service.engine.files.settings import Format, Limits, Reading, ReadOptions, Verbatim, damaged, no_rows
 from service.engine.files.text import Buffer, to_utf8
 from service.engine.files.typed_formats import read_parquet, read_records, read_sas
 from service.engine.files.workbook import read_workbook
@@ -67,14 +67,20 @@ _PREAMBLE = re.compile(
 
 
 def read_table(
-    source: Path | bytes, options: ReadOptions | None = None, limits: Limits | None = None
+    source: Path | bytes,
+    options: ReadOptions | None = None,
+    limits: Limits | None = None,
+    verbatim: Verbatim = lambda name: False,
 ) -> tuple[pl.DataFrame, Reading]:
-    """Read a file. Plain numbers and booleans come typed, and other cells as unambiguous text."""
+    """Read a file. Plain numbers and booleans come typed, and other cells as unambiguous text.
+
+    A `verbatim` column keeps its text as it was written, and its times of day: an id 1.10 is not 1.1.
+    """
     options, limits = options or ReadOptions(), limits or Limits()
     data = _mapped(source) if isinstance(source, Path) else source
     limits.check_size(len(data), "The file")
     is_packed = data[:2] == b"\x1f\x8b"
-    frame, reading = _read(_unpacked(data[:], limits) if is_packed else data, options, limits)
+    frame, reading = _read(_unpacked(data[:], limits) if is_packed else data, options, limits, verbatim)
     if frame.is_empty():
         raise no_rows()
     for option, formats in _APPLIES_TO.items():
@@ -84,7 +90,7 @@ def read_table(
     if options.missing:
         frame = named_frame(frame.columns, [_with_nulls(cells.alias(""), options) for cells in frame])
     told = {"compression": "gzip" if is_packed else None, "missing": options.missing}
-    return resolve_ambiguities(frame, options, reading.model_copy(update=told))
+    return resolve_ambiguities(frame, options, reading.model_copy(update=told), verbatim)
 
 
 def _mapped(path: Path) -> Buffer:
@@ -93,19 +99,21 @@ def _mapped(path: Path) -> Buffer:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else file.read()
 
 
-def _read(data: Buffer, options: ReadOptions, limits: Limits) -> tuple[pl.DataFrame, Reading]:
+def _read(
+    data: Buffer, options: ReadOptions, limits: Limits, verbatim: Verbatim
+) -> tuple[pl.DataFrame, Reading]:
     form = options.format or binary_format(data[:_HEAD_BYTES])
     if form in ("xlsx", "xls"):
         return read_workbook(data[:], options, limits)
     if form == "parquet":
-        return read_parquet(data[:], limits), Reading(format=form)
+        return read_parquet(data[:], limits, verbatim), Reading(format=form)
     if form == "sas7bdat":
         return read_sas(data[:], options.encoding, limits)
     data, encoding = to_utf8(data, options.encoding)
     form = form or text_format(data)
     if form != "csv":
         return read_records(data[:], form, limits), Reading(format=form, encoding=encoding)
-    frame, reading = read_delimited(data, options, limits)
+    frame, reading = read_delimited(data, options, limits, verbatim)
     return frame, reading.model_copy(update={"encoding": encoding})
 
 

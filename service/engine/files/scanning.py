@@ -65,7 +65,7 @@ def split(data: Buffer, start: int, stop: int, delimiter: str, width: int) -> li
     return parts
 
 
-def read_columns(parts: list[Part]) -> list[pl.Series]:
+def read_columns(parts: list[Part], are_texts: list[bool]) -> list[pl.Series]:
     """Type each column. One that may need the file's decimal mark stays text. An empty cell is null."""
     width, ends = parts[0].starts.shape[1] - 2, np.cumsum([len(part.starts) for part in parts]).tolist()
     values, seen = np.empty((width, ends[-1])), np.zeros((len(parts), width), np.uint8)
@@ -78,7 +78,9 @@ def read_columns(parts: list[Part]) -> list[pl.Series]:
 
     in_threads(read_numbers, range(len(parts)))
     forms = np.bitwise_or.reduce(seen).tolist()
-    dtypes = list(map(_dtype, forms))
+    dtypes = [
+        pl.String() if is_text else _dtype(form) for form, is_text in zip(forms, are_texts, strict=True)
+    ]
     rest = [at for at in range(width) if dtypes[at] == pl.String or forms[at] & ~_READ_BY_KERNEL]
     chunks = zip(*in_threads(lambda part: _texts(part, np.array(rest, np.intp)), parts), strict=True)
     texts: dict[int, pl.Series] = dict(zip(rest, map(pl.concat, chunks), strict=True))

@@ -1,5 +1,6 @@
 """What a caller may say about a file, the limits on it, and the account of how it was read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -11,6 +12,7 @@ from service.errors import Invalid, TooLarge
 
 Format: TypeAlias = Literal["csv", "xlsx", "xls", "parquet", "json", "jsonl", "sas7bdat"]
 Delimiter: TypeAlias = Literal[",", ";", "\t", "|", " ", "\x01"]
+Verbatim: TypeAlias = Callable[[str], bool]  # by its name, whether a column is to stay as it was written
 
 _SIGNS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "point": "."}
 _SIGNS |= {"space": " ", "soh": "\x01"}

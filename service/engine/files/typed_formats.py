@@ -13,7 +13,7 @@ from service.engine.files.cells import keys_of, series_of
 from service.engine.files.dtypes import unsupported, with_standard_dtype
 from service.engine.files.inference import with_whole_type
 from service.engine.files.layout import clean_names, named_frame
-from service.engine.files.settings import Format, Limits, Reading, damaged, no_rows
+from service.engine.files.settings import Format, Limits, Reading, Verbatim, damaged, no_rows
 from service.errors import Invalid
 
 # Without this, polars panics at a zone that is no whole hour from UTC, such as +05:30.
@@ -23,14 +23,18 @@ _FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 _JSON_PLACE = re.compile(r" at line (\d+) column (\d+)")
 
 
-def read_parquet(data: bytes, limits: Limits) -> pl.DataFrame:
+def read_parquet(data: bytes, limits: Limits, verbatim: Verbatim) -> pl.DataFrame:
     try:
         frame = _within(limits, _scan(data))
     except _FAULTS as error:
         raise _too_precise(data) or damaged("Parquet", error) from None
-    return named_frame(
-        clean_names(frame.columns), [with_standard_dtype(cells) for cells in frame.get_columns()]
+    columns = (
+        cells.dt.to_string()
+        if cells.dtype == pl.Datetime and verbatim(cells.name)
+        else with_standard_dtype(cells)
+        for cells in frame.get_columns()
     )
+    return named_frame(clean_names(frame.columns), list(columns))
 
 
 def _scan(data: bytes) -> pl.LazyFrame:
