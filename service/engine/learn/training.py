@@ -10,6 +10,7 @@ from service.engine.data.preparation import Prepared, prepare
 from service.engine.data.sample import Sample, as_doubles, weights_of
 from service.engine.learn import diagnostics
 from service.engine.learn.boosting import fit_boosted
+from service.engine.learn.correlation import feature_groups
 from service.engine.learn.forest import fit_forest
 from service.engine.learn.grower.dataset import build_dataset
 from service.engine.learn.grower.grower import BINARY, C45, ID3, SURROGATES, Splitter
@@ -100,13 +101,22 @@ def fit(
         params=problem.params | result.chosen,
         importances=shares,
         permutation_importances=permuted,
+        feature_groups=feature_groups(problem, shares),
         tuning=result.tuning,
         pruning_path=result.pruning_path,
         root_splits=result.root_splits,
     )
     summary = summarise(problem, result, prepared.validation) if is_ensemble else None
     model = Model(
-        prepared.columns, prepared.target, predictor, options, training, None, summary, prepared.grouping
+        prepared.columns,
+        prepared.target,
+        predictor,
+        options,
+        training,
+        None,
+        summary,
+        prepared.grouping,
+        other_columns=prepared.other_columns,
     )
     evaluation = assess(
         model,
