@@ -17,9 +17,10 @@ import numpy as np
 from service.engine.data.column import Column
 from service.engine.explain.policy import cutoffs, reviews_unfamiliar
 from service.engine.explain.profiles import riskier_end
-from service.engine.explain.reasons import ReasonTables, direction_in_text
+from service.engine.explain.reasons import ReasonTables
 from service.engine.explain.schemas import Budget
 from service.engine.explain.warnings import Limits, is_unfamiliar, mark_guarded
+from service.engine.explain.wording import direction_in_text
 from service.engine.jit import Array, kernel
 from service.engine.options import Policy
 from service.engine.tree.conditions import Condition, children_of, decided, tests_of, undecided

@@ -17,7 +17,6 @@ from service.engine.explain.reasons import (
     MAX_PLACES,
     NO_REASON,
     UNFAMILIAR_INPUT,
-    Reasons,
     ReasonTables,
     Trace,
     choose_reasons,
@@ -25,6 +24,7 @@ from service.engine.explain.reasons import (
 )
 from service.engine.explain.shap import Preorder, Workspace, preorder_layout, shap_values, workspace
 from service.engine.explain.warnings import Limits, is_all_null, limits_of, mark_guarded, mark_unfamiliar
+from service.engine.explain.wording import Reasons
 from service.engine.jit import Array, Bound, allocating_kernel, in_threads, inlined, subroutine
 from service.engine.options import Policy
 from service.engine.tree.nodes import Tree
@@ -151,6 +151,7 @@ class Explainer:
         policy: Policy | None,
         summary: Summary | None,
         profiles: Profiles,
+        groups: Sequence[Sequence[str]] = (),
     ) -> None:
         self.columns, self.target, self.policy = columns, target, policy
         self.predictor, self.summary = predictor, summary
@@ -158,7 +159,7 @@ class Explainer:
         packed = predictor.packed
         visits = len(packed.roots) * packed.most_visits, len(packed.nodes)  # without contributions, and with
         self._chunk_rows = [_CHUNK_VISITS // (count + len(columns)) + 1 for count in visits]
-        self.reasons = Reasons(columns, target, packed, profiles)
+        self.reasons = Reasons(columns, target, packed, profiles, groups, policy.rules if policy else ())
         self._tables = ModelTables(
             limits_of(columns),
             self.reasons.tables,

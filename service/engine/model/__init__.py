@@ -17,8 +17,8 @@ from service.engine.data.target import Target
 from service.engine.explain.explainer import Explainer, Summary
 from service.engine.explain.json_writer import JsonAnswer, JsonWriter
 from service.engine.explain.profiles import Profiles, build_profiles, direction_of
-from service.engine.explain.reasons import says_otherwise
 from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions
+from service.engine.explain.wording import says_otherwise
 from service.engine.jit import Array
 from service.engine.model.card import (
     Card,
@@ -75,8 +75,10 @@ class Model:
 
     @cached_property
     def explainer(self) -> Explainer:
-        policy = self.options.policy
-        return Explainer(self.columns, self.target, self.predictor, policy, self.summary, self._profiles)
+        policy, groups = self.options.policy, [group.features for group in self.training.feature_groups]
+        return Explainer(
+            self.columns, self.target, self.predictor, policy, self.summary, self._profiles, groups
+        )
 
     @cached_property
     def _profiles(self) -> Profiles:

@@ -12,12 +12,14 @@ from service.engine.data.encoding import decode
 from service.engine.data.holdout import DEFAULT_FOLDS
 from service.engine.data.notice import Notice
 from service.engine.data.repeats import Grouping
-from service.engine.explain.reasons import says_otherwise
 from service.engine.explain.schemas import Value
+from service.engine.explain.wording import says_otherwise
 from service.engine.files.inference import ColumnType
 from service.engine.options import Algorithm, ColumnOptions, Direction, Label, Policy, TrainOptions
 
-MeasuredOn = Literal["validation", "cross_validation", "out_of_bag", "training", "all", "dataset"]
+MeasuredOn = Literal[
+    "validation", "cross_validation", "out_of_bag", "training", "all", "dataset", "decisions"
+]
 
 
 class Result(BaseModel):

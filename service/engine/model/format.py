@@ -83,6 +83,7 @@ def read_model(content: bytes) -> dict[str, Any]:
     file = _parse(content)
     _check_target(file)
     _check_columns(file.columns, file.other_columns)
+    _check_groups(file)
     checks, n_classes = TreeChecks(file.columns), len(file.target.classes)
     trees = _trees(file.trees)
     n_counted = 0 if file.link in ("logit", "softmax") else n_classes
@@ -170,6 +171,12 @@ def _check_target(file: _File) -> None:
     if file.costs is not None:
         require(n and [len(row) for row in file.costs] == [n] * n, "`costs` do not suit the classes")
         require(np.abs(file.costs) <= LARGEST, "a cost is too large")
+
+
+def _check_groups(file: _File) -> None:
+    grouped = [name for group in file.training.feature_groups for name in group.features]
+    inputs = {column.name for column in file.columns}
+    require(len(inputs.intersection(grouped)) == len(grouped), "`feature_groups` are not of different inputs")
 
 
 def _check_columns(inputs: list[Column], others: list[Column]) -> None:
