@@ -9,6 +9,7 @@ from service.engine.options import TrainOptions
 from service.errors import Invalid
 
 TUNED_LEAVES = 64
+TUNED_BOOSTING = ("max_depth", "l2_regularization")
 
 
 class _Accepted(NamedTuple):
@@ -116,6 +117,10 @@ def resolve_params(options: TrainOptions, is_classes: bool, n_rows: int) -> dict
         del params["class_weight"], params["costs"]
     if params.get("early_stopping") and n_rows < _FEW_ROWS:
         params |= {name: value for name, value in _FOR_FEW_ROWS.items() if name not in _given(options)}
+    if params.get("early_stopping"):  # Training chooses these. They go unnamed, since a null lifts a limit.
+        params = {
+            name: params[name] for name in params if name not in TUNED_BOOSTING or name in _given(options)
+        }
     if params.get("criterion", "") is None:
         params["criterion"] = "gini" if is_classes else "squared_error"
     return params

@@ -1,7 +1,9 @@
 """Gradient boosting (Friedman 2001) with second-order steps (Chen and Guestrin 2016)."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +13,10 @@ from service.engine.learn.grower.gradients import Objective
 from service.engine.learn.grower.grower import check_size
 from service.engine.learn.grower.sharded import ShardedGrower
 from service.engine.learn.grower.state import MSE
-from service.engine.learn.problem import Fit, Report, TrainingProblem
+from service.engine.learn.problem import Fit, Report, TrainingProblem, map_with_progress
 from service.engine.model.card import Tuning
 from service.engine.model.format import MAX_TREES
+from service.engine.params import TUNED_BOOSTING
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import Link
 from service.engine.tree.predictor import Predictor
@@ -23,38 +26,64 @@ _ROUNDS, _ROUNDS_WITH_STOPPING = 100, 1_000
 _PATIENCE = 2.0  # rounds without a better loss, times the learning rate
 _REFIT_BELOW = 50_000  # rows; with fewer, those that were held out are worth a second fit
 _LEAST_WEIGHT = 1e-3  # of a leaf's hessians
+_CANDIDATES = ((2, 3.0), (4, 3.0), (6, 3.0), (6, 30.0))  # of `max_depth` and `l2_regularization`
+TRIAL_RATE = 0.3  # Candidates are compared at this learning rate, which ranks them as a lower one does.
+_MORE_ROUNDS = 1.2  # A refit has a quarter more rows than a trial, and so overfits later.
+
+
+class Stopped(NamedTuple):
+    """A booster's best round."""
+
+    n_rounds: int
+    loss: float
+    scores: Array
 
 
 def fit_boosted(problem: TrainingProblem, report: Report) -> Fit:
-    most = _most_rounds(problem)
+    most, is_small = _most_rounds(problem), len(problem.rows) < _REFIT_BELOW
     if not problem.params["early_stopping"]:
         return _fit_rounds(problem, most, report)
-    is_small = len(problem.rows) < _REFIT_BELOW
-    held = problem.held_out(0.2 if is_small else 0.1, 2)
+    held, candidates = problem.held_out(0.2 if is_small else 0.1, 2), _candidates(problem)
     if not len(held):
-        return _fit_rounds(problem, min(most, _ROUNDS), report)
-    booster = _Booster(problem, problem.without(held))
-    best, least, scores = 0, np.inf, booster.scores
-    patience = _PATIENCE / problem.params["learning_rate"]
-    for done in booster.rounds(most):
-        loss = booster.loss(held)
-        if loss < least:
-            best, least, scores = done, loss, booster.scores.copy()
-        elif done - best >= patience:
-            break
-        report(max(done / most, done / (done + 5 * patience)) / (1 + is_small))
-    fit = (
-        _fit_rounds(problem, best, lambda done: report((1 + done) / 2))
-        if is_small
-        else booster.fit(best, scores)
-    )
+        fit = _fit_rounds(problem.with_params(**candidates[0]), min(most, _ROUNDS), report)
+        return replace(fit, chosen=candidates[0] | fit.chosen)
+    chosen, n_rounds, loss = candidates[0], 0, 0.0
+    if is_small or len(candidates) > 1:
+        chosen, n_rounds, loss = _choose(problem, candidates, held, most, lambda done: report(done / 2))
+    problem = problem.with_params(**chosen)
+    if is_small:
+        fit = _fit_rounds(problem, n_rounds, lambda done: report((1 + done) / 2))
+    else:
+        booster = Booster(problem, problem.without(held))
+        n_rounds, loss, scores = booster.stop_early(held, most, lambda done: report((1 + done) / 2))
+        fit = booster.fit(n_rounds, scores)
     measure = "log loss" if problem.n_classes else "mean squared error"
     method = f"early stopping, by {measure} on {len(held):,} of the training rows"
-    return replace(
-        fit,
-        chosen={"n_estimators": best},
-        tuning=Tuning(chosen={"n_estimators": best}, method=method, error=least),
-    )
+    chosen |= {"n_estimators": n_rounds}
+    return replace(fit, chosen=chosen, tuning=Tuning(chosen=chosen, method=method, error=loss))
+
+
+def _candidates(problem: TrainingProblem) -> list[dict[str, Any]]:
+    """Return the distinct choices of the parameters that were left out, the simplest first."""
+    pairs = [zip(TUNED_BOOSTING, values, strict=True) for values in _CANDIDATES]
+    choices = [tuple(pair for pair in own if pair[0] not in problem.params) for own in pairs]
+    return list(map(dict, dict.fromkeys(choices)))
+
+
+def _choose(
+    problem: TrainingProblem, candidates: list[dict[str, Any]], held: Array, most: int, report: Report
+) -> tuple[dict[str, Any], int, float]:
+    """Return the candidate with the least loss on the `held` rows, the rounds for a refit, and that loss."""
+    rate = problem.params["learning_rate"]
+    haste = max(TRIAL_RATE / rate, 1) if len(candidates) > 1 else 1
+
+    def try_candidate(at: int) -> tuple[float, int, int]:
+        own = problem.with_params(**candidates[at], learning_rate=rate * haste)
+        stopped = Booster(own, own.without(held), keeps_trees=False).stop_early(held, math.ceil(most / haste))
+        return stopped.loss, at, stopped.n_rounds
+
+    loss, at, n_rounds = min(map_with_progress(try_candidate, range(len(candidates)), report))
+    return candidates[at], min(round(n_rounds * haste * _MORE_ROUNDS), most) if haste > 1 else n_rounds, loss
 
 
 def _most_rounds(problem: TrainingProblem) -> int:
@@ -70,16 +99,17 @@ def _most_rounds(problem: TrainingProblem) -> int:
 
 
 def _fit_rounds(problem: TrainingProblem, n_rounds: int, report: Report) -> Fit:
-    booster = _Booster(problem, problem)
+    booster = Booster(problem, problem)
     for done in booster.rounds(n_rounds):
         report(done / n_rounds)
     return booster.fit(n_rounds, booster.scores)
 
 
-class _Booster:
+class Booster:
     """Learns from the rows of `fitted`, and keeps a score for every row of the sample."""
 
-    def __init__(self, problem: TrainingProblem, fitted: TrainingProblem) -> None:
+    def __init__(self, problem: TrainingProblem, fitted: TrainingProblem, keeps_trees: bool = True) -> None:
+        self._keeps_trees = keeps_trees
         self._problem, y, params = problem, problem.sample.y, problem.params
         # Regularisation counts rows, whatever unit the weights are in.
         weight = fitted.targets().weight
@@ -104,16 +134,25 @@ class _Booster:
             sample_seed, *seeds = random.integers(2**63, size=1 + len(self.scores))
             self._grower.start_round(sample_seed)
             for number, seed in enumerate(seeds):
-                self._trees.append(self._grower.grow(number, seed, params["learning_rate"]))
-                check_size(n_nodes := n_nodes + len(self._trees[-1].nodes))
+                self._grower.grow(number, seed, params["learning_rate"])
+                if self._keeps_trees:
+                    self._trees.append(self._grower.last_tree())
+                    check_size(n_nodes := n_nodes + len(self._trees[-1].nodes))
             yield done
 
-    def loss(self, rows: Array) -> float:
-        problem, y = self._problem, self._problem.sample.y[rows]
-        weight = problem.weight[rows] * (
-            1 if problem.class_weight is None else problem.class_weight[y.astype(np.intp)]
-        )
-        return losses.mean_loss(self.scores[:, rows], y, weight, problem.n_classes)
+    def stop_early(self, held: Array, most: int, report: Report = lambda _: None) -> Stopped:
+        """Boost until the loss on the `held` rows has stopped falling."""
+        problem, best = self._problem, Stopped(0, np.inf, self.scores)
+        y, weight = problem.sample.y[held], problem.targets().weight[held]
+        weight, patience = weight / weight.sum(), _PATIENCE / problem.params["learning_rate"]
+        for done in self.rounds(most):
+            loss = losses.mean_loss(self.scores.take(held, axis=1), y, weight, problem.n_classes)
+            if loss < best.loss:
+                best = Stopped(done, loss, self.scores.copy())
+            elif done - best.n_rounds >= patience:
+                break
+            report(max(done / most, done / (done + 5 * patience)))
+        return best
 
     def fit(self, n_rounds: int, scores: Array) -> Fit:
         del self._grower  # Its memory goes before the outputs take theirs.

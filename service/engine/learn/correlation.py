@@ -128,4 +128,6 @@ def _correlation_ratios(levels: Array, ranks: Array, sums: Array, ratios: Array)
     for feature in range(len(ratios)):
         explained = 1 - (1 - ratios[feature]) * (n_rows - 1) / max(n_rows - n_levels, 1)
         # Rows that are alone in their level are explained whatever their rank, and prove nothing.
-        ratios[feature] = np.sqrt(explained) if explained * (n_rows - 2 * n_levels) > _LEAST_Z**2 else 0.0
+        ratios[feature] = (
+            np.sqrt(explained) if explained * max(n_rows - 2 * n_levels, 0) > _LEAST_Z**2 else 0.0
+        )

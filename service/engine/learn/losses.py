@@ -62,9 +62,12 @@ def calibrating_shift(scores: Array, y: Array, weight: Array, n_classes: int) ->
     return shift
 
 
-def mean_loss(scores: Array, y: Array, weight: Array, n_classes: int) -> float:
-    """Return the log loss, or for regression the mean squared error."""
+def mean_loss(scores: Array, y: Array, shares: Array, n_classes: int) -> float:
+    """Return the log loss, or for regression the mean squared error. The rows' `shares` add up to 1."""
     if not n_classes:
-        return float(np.average((scores[0] - y) ** 2, weights=weight))
-    of_truth = outputs(scores, n_classes)[np.arange(len(y)), y.astype(np.intp)]
-    return float(np.average(-np.log(np.maximum(of_truth, 1e-300)), weights=weight))
+        errors = (scores[0] - y) ** 2
+    elif n_classes == 2:
+        errors = np.log1p(np.exp(np.minimum(scores[0] * (1 - 2 * y), 700)))
+    else:
+        errors = -np.log(np.maximum(outputs(scores, n_classes)[np.arange(len(y)), y.astype(np.intp)], 1e-300))
+    return float((shares * errors).sum())

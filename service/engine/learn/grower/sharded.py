@@ -76,7 +76,7 @@ class ShardedGrower:
         self._params["seed"] = seed
         self._team.run(self._gradients, self._shards.n_blocks)
 
-    def grow(self, tree_of_round: int, seed: int, learning_rate: float) -> Tree:
+    def grow(self, tree_of_round: int, seed: int, learning_rate: float) -> None:
         self._params["tree_of_round"], self._params["seed"] = tree_of_round, seed
         state.clear(self._tree)
         progress = self._tree.progress
@@ -84,7 +84,7 @@ class ShardedGrower:
             self._make_room()
             self._split()
             if progress["first"] == progress["last"]:
-                return self._finish(learning_rate)
+                return self._add_outputs(learning_rate)
             self._team.run(self._partition, self._shards.n_blocks)
             if n_jobs := int(progress["n_jobs"]):
                 self._team.run(self._build, self._shards.n_histogram_tasks)
@@ -99,18 +99,24 @@ class ShardedGrower:
             self._tree = state.enlarged(tree, n_nodes, n_nodes, n_cases)
             self._bind()
 
-    def _finish(self, learning_rate: float) -> Tree:
-        tree, progress, n_nodes = self._tree, self._tree.progress, self._tree.progress["n_nodes"]
-        written, opened, sums = tree.nodes[:n_nodes], tree.open_nodes[:n_nodes], tree.sums[:n_nodes]
+    def _add_outputs(self, learning_rate: float) -> None:
+        n_nodes = self._tree.progress["n_nodes"]
+        opened, sums = self._tree.open_nodes[:n_nodes], self._tree.sums[:n_nodes]
         steps = sums[:, SUMS] / np.maximum(sums[:, WEIGHT] + self._params["l2"], self._params["min_weight"])
         opened["output"] = learning_rate * np.minimum(np.maximum(steps, opened["floor"]), opened["ceiling"])
+        self._steps = steps
         self._team.run(self._add_leaves, self._shards.n_blocks)
+
+    def last_tree(self) -> Tree:
+        """Copy out the tree that was just grown, once. A booster whose scores alone matter need not ask."""
+        tree, progress, n_nodes = self._tree, self._tree.progress, self._tree.progress["n_nodes"]
+        written, opened, sums = tree.nodes[:n_nodes], tree.open_nodes[:n_nodes], tree.sums[:n_nodes]
         written["samples"], written["weight"] = self._shards.leaf_counts(n_nodes)
         counts, totals = tree.counts[:n_nodes], tree.totals[:n_nodes]
         nodes.sum_upward(written, counts, totals)
         # Importances weigh a gain by the node's weight, and this one was for each unit of hessian.
         written["gain"] *= sums[:, WEIGHT] / written["weight"]
-        totals[:, 0] = steps * written["weight"]
+        totals[:, 0] = self._steps * written["weight"]
         tests, cases = tree.tests[: progress["n_tests"]], tree.cases[: progress["n_cases"]]
         grown = Tree(written, tests, cases, counts, totals, opened["output"][:, None])
         return grown.collapsed(grown.is_leaf)
