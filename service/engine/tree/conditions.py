@@ -19,8 +19,8 @@ class Condition:
 
     low: float = -math.inf
     high: float = math.inf
-    accepted: frozenset[float] = frozenset()  # levels or special codes outside the range
-    rejected: frozenset[float] = frozenset()  # levels or special codes inside it
+    accepted: frozenset[float] = frozenset()  # levels or special codes that are named
+    rejected: frozenset[float] = frozenset()  # levels or special codes inside the range
     missing: bool = False
     partly: bool = False
 
@@ -75,7 +75,8 @@ def decided(tree: Tree, test: int, child: int) -> tuple[int, Condition]:
     for high, to in ranges.tolist():
         if to == child:
             inside = frozenset(key for key, _ in keys.tolist() if low < key <= high)
-            return feature, Condition(low, high, own - inside, inside - own)
+            # A rule's `<` or `>` is unknown for a special code, so a code within a bound is named too.
+            return feature, Condition(low, high, own - inside if len(ranges) == 1 else own, inside - own)
         low = high
     return feature, Condition(NOTHING.low, NOTHING.high, own)
 

@@ -50,7 +50,8 @@ class Inputs:
             bounds.append(Test(name, "not in", self._values(feature, condition.rejected)))
         in_range = all_of(bounds or [Test(name, "is not null")]) if condition.has_range else NEVER
         is_null = Test(name, "is null") if condition.missing else NEVER
-        return any_of([in_range, among(name, self._values(feature, condition.accepted)), is_null])
+        others = (code for code in condition.accepted if not condition.low < code <= condition.high)
+        return any_of([in_range, among(name, self._values(feature, others)), is_null])
 
     def _values(self, feature: int, codes: Iterable[float]) -> tuple[float | str, ...]:
         column = self._columns[feature]
