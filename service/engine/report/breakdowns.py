@@ -1,6 +1,6 @@
-"""The tables of an evaluation: by risk band, by cut-off, by two models' decisions, and by a column."""
+"""The tables of an evaluation: by risk band, cut-off and rule, by two models' decisions, and by a column."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,10 +12,11 @@ from service.engine.data.column import Column
 from service.engine.data.frames import Table, take
 from service.engine.data.parsing import distinct_cells, infer_column, parse_distinct, refuse_unreadable
 from service.engine.explain.policy import APPROVE, DECISIONS
+from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
-from service.engine.model.card import Result
-from service.engine.options import Label
+from service.engine.model.card import Measured, Result
+from service.engine.options import Label, Rule
 from service.engine.report.metrics import Outcomes, quantile_edges, ratio
 from service.errors import Invalid
 
@@ -113,6 +114,24 @@ class Swap(RowSet):
     against: Label
 
 
+class Comparison(Result):
+    """The other model on the same rows. To accept is to approve or, with no policy, to predict good."""
+
+    metrics: Measured
+    swaps: list[Swap] | None = None
+    swap_in: RowSet | None = Field(default=None, description="Accepted by this model alone.")
+    swap_out: RowSet | None = Field(default=None, description="Accepted by the other model alone.")
+
+
+class RuleHits(RowSet):
+    """The rows that one of the policy's rules matches."""
+
+    id: str
+    then: str
+    only: RowSet = Field(description="The hits that no other rule has, `watch` rules aside.")
+    unknown_rows: int | None = Field(default=None, description="Rows on which it is neither true nor false.")
+
+
 class Verdicts(NamedTuple):
     """Each row's decision or, without a policy, its predicted class."""
 
@@ -133,6 +152,36 @@ def row_set(outcomes: Outcomes, members: Array) -> RowSet:
     bad, labelled = weight[actual == outcomes.positive].sum(), weight[~np.isnan(actual)].sum()
     bad_rate = None if outcomes.positive is None else ratio(bad, labelled)
     return RowSet(rows=len(weight), share=weight.sum() / outcomes.total_weight, bad_rate=bad_rate)
+
+
+def by_decision(outcomes: Outcomes, decisions: Array) -> dict[Decision, RowSet]:
+    return {name: row_set(outcomes, decisions == at) for at, name in enumerate(DECISIONS)}
+
+
+def funnel(
+    outcomes: Outcomes, rules: Sequence[Rule], hits: Array, unknown: Array | None = None
+) -> list[RuleHits]:
+    """Summarise each rule's hits. `hits` and `unknown` are boolean (rows, rules)."""
+    decides = np.array([rule.then != "watch" for rule in rules], np.bool_)
+    n_deciding = np.count_nonzero(hits[:, decides], axis=1)
+    found = []
+    for at, rule in enumerate(rules):
+        members = np.flatnonzero(hits[:, at])
+        only = row_set(outcomes, members[n_deciding[members] == decides[at]])
+        n_unknown = None if unknown is None else int(unknown[:, at].sum())
+        figures = dict(row_set(outcomes, members))
+        found.append(RuleHits(id=rule.id, then=rule.then, only=only, unknown_rows=n_unknown, **figures))
+    return found
+
+
+def compare(outcomes: Outcomes, ours: Verdicts, theirs: Verdicts, their_metrics: Measured) -> Comparison:
+    is_risk = outcomes.positive is not None
+    return Comparison(
+        metrics=their_metrics,
+        swaps=swaps(outcomes, ours, theirs) if outcomes.classes else None,
+        swap_in=row_set(outcomes, ours.accepted & ~theirs.accepted) if is_risk else None,
+        swap_out=row_set(outcomes, theirs.accepted & ~ours.accepted) if is_risk else None,
+    )
 
 
 def swaps(outcomes: Outcomes, ours: Verdicts, theirs: Verdicts) -> list[Swap]:

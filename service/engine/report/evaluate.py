@@ -12,7 +12,7 @@ from service.engine.data.frames import Table, require_columns
 from service.engine.data.holdout import later_rows
 from service.engine.data.preparation import check_readable, labelled, unlabelled
 from service.engine.data.sample import Sample, weights_of
-from service.engine.explain.policy import DECISIONS, decisions_of
+from service.engine.explain.policy import decisions_of
 from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
@@ -24,16 +24,17 @@ from service.engine.report.breakdowns import (
     Cutoff,
     Period,
     RowSet,
-    Swap,
+    RuleHits,
     Verdicts,
     amounts,
     bands,
+    by_decision,
+    compare,
     cutoffs,
-    row_set,
     rows_by_value,
-    swaps,
     verdicts_of,
 )
+from service.engine.report.breakdowns import Comparison as Comparison
 from service.engine.report.metrics import Outcomes, compute_metrics, outcomes_of
 from service.errors import Invalid
 
@@ -62,16 +63,8 @@ class Group(Result):
     in_sample: bool
     unlabelled_rows: int = 0
     metrics: Figures
+    decisions: dict[Decision, RowSet] | None = Field(default=None, description="Shares are of the group.")
     against: Figures | None = None
-
-
-class Comparison(Result):
-    """The other model on the same rows. To accept is to approve or, with no policy, to predict good."""
-
-    metrics: Measured
-    swaps: list[Swap] | None = None
-    swap_in: RowSet | None = Field(default=None, description="Accepted by this model alone.")
-    swap_out: RowSet | None = Field(default=None, description="Accepted by the other model alone.")
 
 
 class Evaluation(Result):
@@ -84,6 +77,7 @@ class Evaluation(Result):
     bands: list[Band] | None = None
     cutoffs: list[Cutoff] | None = None
     decisions: dict[Decision, RowSet] | None = Field(default=None, description="Under the model's policy.")
+    rules: list[RuleHits] | None = Field(default=None, description="The funnel of the policy's rules.")
     groups: list[Group] | None = None
     against: Comparison | None = None
 
@@ -96,6 +90,7 @@ class _Judged(NamedTuple):
     verdicts: Verdicts
     metrics: Measured
     learned: Array  # marks the rows that are, or may be, training rows
+    has_policy: bool
 
 
 def check_evaluation(
@@ -137,7 +132,6 @@ def evaluate(
     theirs = _judge_other(against, frame, its_sample, on) if against else None
     progress(0.8, "measuring")
     outcomes, is_risk = ours.outcomes, model.target.positive_class is not None
-    decided = {name: row_set(outcomes, ours.verdicts.positions == at) for at, name in enumerate(DECISIONS)}
     parts = None if options.by is None else rows_by_value(table, sample.rows, options.by, options.period)
     return Evaluation(
         metrics=ours.metrics,
@@ -146,9 +140,9 @@ def evaluate(
         amount=options.amount,
         bands=bands(outcomes.labelled) if is_risk else None,
         cutoffs=cutoffs(outcomes) if is_risk else None,
-        decisions=decided if model.options.policy else None,
+        decisions=by_decision(outcomes, ours.verdicts.positions) if model.options.policy else None,
         groups=None if parts is None else [_group(*part, ours, theirs) for part in parts],
-        against=_compare(ours, theirs) if theirs else None,
+        against=compare(outcomes, ours.verdicts, theirs.verdicts, theirs.metrics) if theirs else None,
     )
 
 
@@ -220,7 +214,7 @@ def _judge(model: Model, sample: Sample, split: _Split | None, on: MeasuredOn) -
     outcomes = outcomes_of(model, sample, outputs, folds)
     decisions = decisions_of(policy, outcomes.score, found.unfamiliar) if policy and found else None
     metrics = Measured(measured_on=on, in_sample=bool(learned.any()), **compute_metrics(outcomes.labelled))
-    return _Judged(outcomes, verdicts_of(model, outcomes, decisions), metrics, learned)
+    return _Judged(outcomes, verdicts_of(model, outcomes, decisions), metrics, learned, policy is not None)
 
 
 def _judge_other(other: Model, frame: Any, sample: Sample, on: MeasuredOn) -> _Judged:
@@ -238,16 +232,6 @@ def _group(value: str | None, members: Array, ours: _Judged, theirs: _Judged | N
         in_sample=bool(ours.learned[members].any()),
         unlabelled_rows=len(members) - len(outcomes.labelled.weight),
         metrics=compute_metrics(outcomes.labelled),
+        decisions=by_decision(outcomes, ours.verdicts.positions[members]) if ours.has_policy else None,
         against=compute_metrics(theirs.outcomes[members].labelled) if theirs else None,
-    )
-
-
-def _compare(ours: _Judged, theirs: _Judged) -> Comparison:
-    outcomes, ours_accepts, theirs_accepts = ours.outcomes, ours.verdicts.accepted, theirs.verdicts.accepted
-    is_risk = outcomes.positive is not None
-    return Comparison(
-        metrics=theirs.metrics,
-        swaps=swaps(outcomes, ours.verdicts, theirs.verdicts) if outcomes.classes else None,
-        swap_in=row_set(outcomes, ours_accepts & ~theirs_accepts) if is_risk else None,
-        swap_out=row_set(outcomes, theirs_accepts & ~ours_accepts) if is_risk else None,
     )
