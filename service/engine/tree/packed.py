@@ -1,8 +1,8 @@
 """All of a model's trees in one set of arrays, and the steps that take one row from them to its answer."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -23,6 +23,40 @@ VISIT = np.dtype(
 )
 
 
+class Scale(NamedTuple):
+    """How a scorecard's points give a risk: `base_odds` good to 1 bad at `base_score`, and twice that for
+    each `pdo` points more."""
+
+    base_score: float
+    base_odds: float
+    pdo: float  # 0 in `NO_SCALE`
+    positive: int  # the class whose probability is the risk
+
+
+NO_SCALE = Scale(0.0, 0.0, 0.0, 0)
+
+
+def scale_of(params: Mapping[str, Any], positive: int) -> Scale:
+    return Scale(float(params["base_score"]), float(params["base_odds"]), float(params["pdo"]), positive)
+
+
+@inlined
+def risk_of(scale: Scale, score: float) -> float:
+    return 1 / (1 + scale.base_odds * math.pow(2.0, (score - scale.base_score) / scale.pdo))
+
+
+@inlined
+def log_odds_per_unit(scale: Scale) -> float:
+    """Return what one unit of a `logit` model's score adds to the log-odds of the second class."""
+    return (1 - 2 * scale.positive) * math.log(2) / scale.pdo if scale.pdo else 1.0
+
+
+def log_odds_of(scale: Scale, score: float) -> float:
+    """Return the log-odds of the second class, for a `logit` model's score."""
+    at_base = (1 - 2 * scale.positive) * math.log(scale.base_odds) if scale.pdo else 0.0
+    return at_base + (score - scale.base_score) * log_odds_per_unit(scale)
+
+
 class Packed(NamedTuple):
     nodes: Array
     tests: Array
@@ -34,9 +68,10 @@ class Packed(NamedTuple):
     link: int
     depth: int
     most_visits: int  # by one row to one tree
+    scale: Scale
 
 
-def pack(trees: Sequence[Tree], link: Link, base: Array, costs: Array | None) -> Packed:
+def pack(trees: Sequence[Tree], link: Link, base: Array, costs: Array | None, scale: Scale) -> Packed:
     sizes = np.array([(len(tree.nodes), len(tree.tests), len(tree.cases)) for tree in trees])
     roots, first_tests, first_cases = (starts(size) for size in sizes.T)
     nodes = np.zeros(sizes[:, 0].sum(), _NODE)
@@ -62,6 +97,7 @@ def pack(trees: Sequence[Tree], link: Link, base: Array, costs: Array | None) ->
         get_args(Link).index(link),
         depth,
         int(sizes[:, 0].max()) if is_fractional else depth + 1,
+        scale,
     )
 
 
@@ -136,7 +172,10 @@ def apply_link(packed: Packed, scores: Array) -> None:
     divisor = len(packed.roots) if packed.link == MEAN else 1
     for k in range(len(packed.base)):
         scores[k] = packed.base[k] + scores[k] / divisor
-    if packed.link == LOGIT:
+    if packed.scale.pdo:
+        risk = risk_of(packed.scale, scores[0])
+        scores[packed.scale.positive], scores[1 - packed.scale.positive] = risk, 1 - risk
+    elif packed.link == LOGIT:
         scores[1] = 1 / (1 + math.exp(-scores[0]))
         scores[0] = 1 - scores[1]
     elif packed.link == SOFTMAX:

@@ -11,7 +11,8 @@ from service.engine.jit import Array, Bound, in_threads, kernel
 from service.engine.tree.binned import BATCH_ROWS, build_binned, predict_binned
 from service.engine.tree.lookup import Lookup, build_lookup, predict_by_lookup
 from service.engine.tree.nodes import Tree
-from service.engine.tree.packed import Link, Packed, choose, pack
+from service.engine.tree.packed import NO_SCALE, Link, Packed, Scale, choose, pack
+from service.engine.tree.scorecard import PointsTable, Scorecard
 
 _TASK_VISITS = 1 << 19  # A thread's task reads about this many values and trees, so work is shared evenly.
 _FEWEST_ROWS = 1088  # A smaller task would not repay its calls from Python.
@@ -21,7 +22,8 @@ _ROWS_TO_REPAY_BINS = 8192  # Until this many have been predicted, building the 
 
 class Predictor:
     """Scores are `base` plus the sum of the trees' outputs, or plus their mean. With `logit` the one score is
-    the log-odds of the second class; with `softmax`, tree t adds to the score of class t % len(base).
+    the log-odds of the second class, or with a `scale`, a scorecard's points. With `softmax`, tree t adds to
+    the score of class t % len(base).
     `costs[actual, predicted]` picks the class of least expected cost in place of the likeliest."""
 
     def __init__(
@@ -30,9 +32,10 @@ class Predictor:
         link: Link = "identity",
         base: ArrayLike | None = None,
         costs: ArrayLike | None = None,
+        scale: Scale | None = None,
     ) -> None:
         self.trees = tuple(trees)
-        self.link = link
+        self.link, self.scale = link, scale
         self.base = np.zeros(trees[0].output.shape[1]) if base is None else np.array(base, float, ndmin=1)
         self.costs = None if costs is None else np.array(costs, float, order="C")
         self.n_outputs = 2 if link == "logit" else len(self.base)
@@ -45,7 +48,14 @@ class Predictor:
 
     @cached_property
     def packed(self) -> Packed:
-        return pack(self.trees, self.link, self.base, self.costs)
+        return pack(self.trees, self.link, self.base, self.costs, self.scale or NO_SCALE)
+
+    @cached_property
+    def scorecard(self) -> Scorecard | None:
+        if self.scale is None:
+            return None
+        tables = [PointsTable(tree) for tree in self.trees if len(tree.tests)]
+        return Scorecard(self.scale, int(self.base[0]), tables)
 
     @cached_property
     def features(self) -> Array:
