@@ -108,9 +108,13 @@ def finally_estimated(tree: Tree, columns: Sequence[Column], target: Target, shr
     signs = directions(columns, target)
     if not signs.any() or tree.n_leaves > MOST_LEAVES:
         return estimated(tree, signs, shrinkage)
-    tree, watched = estimated(tree, 0 * signs, shrinkage), target.positive_index or 0
+    return made_monotone(estimated(tree, 0 * signs, shrinkage), signs, target.positive_index or 0)
+
+
+def made_monotone(tree: Tree, signs: Array, watched: int) -> Tree:
+    """Pool, in place, the leaves' outputs that violate `signs`. The tree has `MOST_LEAVES` at most."""
     weight = np.maximum(tree.nodes["weight"][tree.is_leaf], 1e-30)  # An edit can leave a leaf empty.
-    precedes = _partial_order(tree, signs[:, watched])
+    precedes = partial_order(tree, signs[:, watched])
     tree.output[tree.is_leaf] = _pooled(tree.output[tree.is_leaf], watched, weight, precedes)
     return tree
 
@@ -134,7 +138,7 @@ def _pooled(output: Array, watched: int, weight: Array, precedes: Array) -> Arra
     return output
 
 
-def _partial_order(tree: Tree, signs: Array) -> Array:
+def partial_order(tree: Tree, signs: Array) -> Array:
     """Return (leaves, leaves), where [i, j] means that leaf j's output must be at least leaf i's.
 
     That is so if a change to one monotone feature, in its rising direction, can move a row from i to j.
