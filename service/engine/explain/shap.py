@@ -13,7 +13,7 @@ import numpy as np
 from service.engine.jit import Array, allocating_kernel, inlined, kernel
 from service.engine.jit.intrinsics import LANES, load, spread, store
 from service.engine.tree.nodes import FRACTIONAL
-from service.engine.tree.packed import LOGIT, MEAN, SOFTMAX, Packed
+from service.engine.tree.packed import LOGIT, MEAN, SOFTMAX, Packed, log_odds_of, log_odds_per_unit
 from service.engine.tree.routing import branch
 
 # A stack frame is a split whose subtrees are being summed. `cover` is its feature's cover above the split.
@@ -74,7 +74,7 @@ def trees_of_output(packed: Packed, output: int) -> tuple[range, int, float]:
     if packed.link == SOFTMAX:
         return range(output, n_trees, len(packed.base)), 0, 1.0
     if packed.link == LOGIT:
-        return range(n_trees), 0, 1.0 if output == 1 else -1.0
+        return range(n_trees), 0, (2 * output - 1) * log_odds_per_unit(packed.scale)
     return range(n_trees), output, 1 / n_trees if packed.link == MEAN else 1.0
 
 
@@ -168,7 +168,7 @@ def expected_value(packed: Packed, output: int) -> float:
     trees, _, scale = trees_of_output(packed, output)
     total = float(np.cumsum(node_means(packed, output)[packed.roots[trees]])[-1])
     if packed.link == LOGIT:
-        return float(scale * (packed.base[0] + total))
+        return (2 * output - 1) * log_odds_of(packed.scale, float(packed.base[0] + total))
     return float(packed.base[output] + scale * total)
 
 

@@ -16,12 +16,13 @@ from service.engine.data.target import Target
 from service.engine.explain.explainer import Summary
 from service.engine.files.dates import FIRST_DAY, LAST_DAY
 from service.engine.model.card import StoredEvaluation, Training
-from service.engine.options import Options, TrainOptions
+from service.engine.options import Options, Params, TrainOptions
 from service.engine.tree.document import LARGEST, TreeChecks, damaged, from_document, require, to_document
 from service.engine.tree.estimates import observed
 from service.engine.tree.nodes import Tree
-from service.engine.tree.packed import Link
+from service.engine.tree.packed import Link, Scale, scale_of
 from service.engine.tree.predictor import Predictor
+from service.engine.tree.scorecard import check_tables
 from service.errors import Invalid, TooLarge
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def read_model(content: bytes) -> dict[str, Any]:
     n_counted = 0 if file.link in ("logit", "softmax") else n_classes
     for tree in trees:
         checks.check(tree, max(n_counted, 1), n_counted)
-    predictor = Predictor(trees, file.link, file.base, file.costs)
+    predictor = Predictor(trees, file.link, file.base, file.costs, _scale(file, trees))
     if not predictor.is_ensemble:  # Editing a tree reads its totals.
         require(not (np.abs(observed(trees[0])) > LARGEST).any(), "a node's totals are beyond its weight")
     summary = file.summary and Summary(from_document(file.summary.tree), file.summary.fidelity)
@@ -153,6 +154,18 @@ def _trees(texts: list[msgspec.Raw]) -> list[Tree]:
         n_nodes += len(trees[-1].nodes)
         _limit(n_nodes, MAX_NODES, "nodes")
     return trees
+
+
+def _scale(file: _File, trees: list[Tree]) -> Scale | None:
+    if file.training.algorithm != "scorecard":
+        return None
+    require(file.link == "logit", "a scorecard's link is not `logit`")
+    check_tables(trees, file.base[0], file.columns)
+    try:
+        params = Params(**{name: file.training.params[name] for name in ("base_score", "base_odds", "pdo")})
+        return scale_of(params.given, file.target.positive_index or 0)
+    except (KeyError, TypeError, ValidationError):
+        raise damaged("a scorecard lacks its `base_score`, `base_odds` or `pdo`") from None
 
 
 def _check_target(file: _File) -> None:
