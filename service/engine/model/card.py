@@ -104,6 +104,7 @@ class StoredEvaluation(Result):
 
     metrics: Metrics
     fingerprint: Fingerprint
+    earlier: list[Fingerprint] = []  # of the rows that it learned before its last update, oldest first
     scores: ScoreHistogram
     # Both count the display tree's nodes. A summary tree's own counts are not of real outcomes.
     validation_nodes: StoredCounts | None = None
@@ -166,6 +167,30 @@ class FeatureGroup(CardPart):
     importance: float = Field(description="The sum of their `importances`.")
 
 
+class Change(CardPart):
+    """One thing that an update moved, or held still."""
+
+    kind: Literal["keep", "regrown", "split", "pruned", "rate", "effect", "added", "held", "levels", "range"]
+    detail: str = Field(description="What moved and why, in a sentence.")
+    node: int | None = Field(default=None, description="As numbered in the new version's rules.")
+    rule: str | None = Field(default=None, description="The rows that it concerns.")
+    feature: str | None = None
+    before: float | None = None
+    after: float | None = None
+    rows: int | None = Field(default=None, description="The new rows behind it.")
+
+
+class Update(CardPart):
+    """How this version came from an earlier one and new rows."""
+
+    number: int = Field(ge=1, description="Of updates since it was trained.")
+    keep: float = Field(ge=0, le=1, description="The weight left to the rows that the earlier one knew.")
+    rows: int = Field(description="The new rows that it learned from.")
+    unlabelled_rows: int
+    previous_metrics: Figures = Field(description="The earlier version's, on the rows of `metrics`.")
+    flipped: float | None = Field(description="The share of new rows whose cut-off decision or class moved.")
+
+
 class Training(CardPart):
     algorithm: Algorithm
     params: dict[str, Any] = Field(description="Every parameter, as resolved.")
@@ -180,6 +205,8 @@ class Training(CardPart):
     tuning: Tuning | None = None
     pruning_path: list[PruningStep] | None = None
     root_splits: list[RootSplit] | None = None
+    update: Update | None = None
+    changes: list[Change] | None = Field(default=None, description="What the update moved, and why.")
 
 
 class Input(ColumnOptions):
