@@ -102,10 +102,14 @@ def _parse(text: str) -> Written:
     except UnexpectedInput as error:
         is_end = getattr(getattr(error, "token", None), "type", None) == "$END"
         start = len(text) if is_end else error.pos_in_stream or 0
-        raise _Fault(start + 1, _unexpected(text[start:], parser.accepts())) from None  # type: ignore[no-untyped-call]
+        raise _Fault(start + 1, _unexpected(text[:start], text[start:])) from None
 
 
-def _unexpected(rest: str, accepted: set[str]) -> str:
+def _unexpected(before: str, rest: str) -> str:
+    # The parser that failed has already taken some steps for the wrong token, so a new one is asked.
+    parser: Any = _PARSER.parse_interactive(before)
+    parser.exhaust_lexer()
+    accepted = parser.accepts()
     *others, last = (words for kind, words in _EXPECTED.items() if kind in accepted)
     expected = f"expected {', '.join(others)} or {last}" if others else f"expected {last}"
     if not rest:
