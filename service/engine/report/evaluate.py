@@ -101,6 +101,10 @@ def check_evaluation(
     needed = [("by", options.by), ("amount", options.amount), (None, model.target.name)]
     needed += [(None, column.name) for column in (*model.columns, *other.columns)]
     require_columns(needed, names, [column.name for column in model.columns])
+    check_comparable(model, other)
+
+
+def check_comparable(model: Model, other: Model) -> None:
     if (other.classes, other.target.positive_class) != (model.classes, model.target.positive_class):
         detail = "`against` has other classes or another positive class, so the two cannot be compared."
         raise Invalid("not_comparable", detail, field="against")
