@@ -62,6 +62,11 @@ _ACCEPTED = {
             "early_stopping": True,
         },
     ),
+    "scorecard": _Accepted(
+        {name: value for name, value in _ANY.items() if name != "max_depth"}
+        | {"min_samples_leaf": None, "max_bins": 10, "base_score": 600, "base_odds": 50.0, "pdo": 20.0},
+        criteria=(),
+    ),
 }
 
 # On few rows boosting overfits soon, and does better to go on for longer with trees that differ more.
@@ -142,7 +147,7 @@ def _check_regression(options: TrainOptions, params: dict[str, Any]) -> None:
 
 def _check_monotone(options: TrainOptions, accepted: _Accepted, params: dict[str, Any]) -> None:
     for name, column in options.columns.items():
-        if column.monotone and (not accepted.is_binary or params["missing"] != "learned"):
+        if column.monotone and (not accepted.is_binary or params.get("missing") == "surrogate"):
             detail = (
                 f"`monotone` on `{name}` cannot be guaranteed by `c4.5` or `id3`, nor with `surrogate` "
                 "missing values. Use `cart`, `random_forest` or `gbdt` with `missing: learned`."

@@ -15,6 +15,7 @@ from service.engine.learn.forest import fit_forest
 from service.engine.learn.grower.dataset import build_dataset
 from service.engine.learn.grower.grower import BINARY, C45, ID3, SURROGATES, Splitter
 from service.engine.learn.problem import Fit, Report, TrainingProblem, map_with_progress
+from service.engine.learn.scorecard import FINE_BINS, fit_scorecard
 from service.engine.learn.single import fit_tree
 from service.engine.learn.summary import summarise
 from service.engine.model import Model
@@ -43,6 +44,7 @@ ALGORITHMS = {
     "id3": Algorithm(ID3, fit_tree),
     "random_forest": Algorithm(BINARY, fit_forest),
     "gbdt": Algorithm(BINARY, fit_boosted),
+    "scorecard": Algorithm(BINARY, fit_scorecard),
 }
 
 
@@ -150,9 +152,9 @@ def _build_problem(prepared: Prepared, options: TrainOptions, algorithm: Algorit
     )
     has_label_bits = splitter not in (C45, ID3) and len(target.classes) == 2 and sample.weight is None
     labels = sample.y if has_label_bits else None
-    data = build_dataset(
-        sample.values, seen_as, params.get("max_bins"), splitter in (C45, SURROGATES), labels
-    )
+    # A scorecard's `max_bins` limits its tables, which are merged from finer bins.
+    max_bins = FINE_BINS if options.algorithm == "scorecard" else params.get("max_bins")
+    data = build_dataset(sample.values, seen_as, max_bins, splitter in (C45, SURROGATES), labels)
     data.features["sign"] = directions(columns, target)[:, -1]
     return TrainingProblem(columns, target, sample, data, splitter, params, weight, costs)
 
