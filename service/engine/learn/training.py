@@ -69,28 +69,40 @@ def fit(
     progress: Progress | None = None,
     inherited: Inherited | None = None,
 ) -> Model:
-    def stage(name: str, start: float, end: float) -> Report:
-        def report(done: float) -> None:
-            if progress:
-                progress(start + (end - start) * done, name)
-
-        report(0)
-        return report
-
     check_params(options)
-    stage("preparing", 0, 0.1)
+    stage(progress, "preparing", 0, 0.1)
     prepared, algorithm = prepare(frame, options, validation_frame, inherited), ALGORITHMS[options.algorithm]
     del frame, validation_frame  # A job's table is as large as the sample that was made of it.
-    problem = _build_problem(prepared, options, algorithm)
+    return fit_prepared(prepared, build_problem(prepared, options, algorithm), options, algorithm, progress)[
+        0
+    ]
+
+
+def stage(progress: Progress | None, name: str, start: float, end: float) -> Report:
+    def report(done: float) -> None:
+        if progress:
+            progress(start + (end - start) * done, name)
+
+    report(0)
+    return report
+
+
+def fit_prepared(
+    prepared: Prepared,
+    problem: TrainingProblem,
+    options: TrainOptions,
+    algorithm: Algorithm,
+    progress: Progress | None,
+) -> tuple[Model, Fit]:
     out_of_fold, start = None, 0.1
     held_out: list[tuple[Sample, Any]] = [] if prepared.validation is None else [(prepared.validation, None)]
     if prepared.folds:
         start += 0.8 * prepared.folds / (prepared.folds + 1)
         out_of_fold, held_out = _cross_validate(
-            problem, algorithm, prepared.folds, stage("validating", 0.1, start)
+            problem, algorithm, prepared.folds, stage(progress, "validating", 0.1, start)
         )
-    result = algorithm.fit(replace(problem, is_last=True), stage("training", start, 0.9))
-    stage("assessing", 0.9, 1)
+    result = algorithm.fit(replace(problem, is_last=True), stage(progress, "training", start, 0.9))
+    stage(progress, "assessing", 0.9, 1)
     predictor, is_ensemble = result.predictor, result.fitted is not None
     names = [column.name for column in problem.columns]
     shares = importances(predictor.trees, names, problem.class_weight)
@@ -136,10 +148,10 @@ def fit(
         *diagnostics.in_sample(evaluation),
         *diagnostics.unlike_labelled(model, prepared.unlabelled),
     ]
-    return replace(model, training=training.model_copy(update={"warnings": warnings}))
+    return replace(model, training=training.model_copy(update={"warnings": warnings})), result
 
 
-def _build_problem(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> TrainingProblem:
+def build_problem(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> TrainingProblem:
     target, columns = prepared.target, prepared.columns
     # A read-only array is another type to numba, and would have the whole grower compiled again.
     sample = replace(prepared.train, y=as_doubles(prepared.train.y))
