@@ -20,6 +20,7 @@ import psycopg
 ADMIN_KEY = "an-admin-key-for-tests"
 POSTGRES_USER = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root.
 ROOT = Path(__file__).parents[1]
+PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 
 def free_port():
@@ -135,7 +136,7 @@ class Worker:
             name: text for name, text in os.environ.items() if not name.startswith("WHYTREE_")
         }
         self.environment |= {f"WHYTREE_{name.upper()}": str(value) for name, value in self.settings.items()}
-        self.environment["PYTHONPATH"] = str(ROOT)
+        self.environment["PYTHONPATH"] = PYTHONPATH
 
     def __enter__(self):
         return self.start()

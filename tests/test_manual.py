@@ -25,7 +25,7 @@ from tests import reference
 from tests.calls import new_key, train, upload
 from tests.loans import run
 from tests.manual import blocks
-from tests.servers import ADMIN_KEY, ROOT
+from tests.servers import ADMIN_KEY, PYTHONPATH, ROOT
 
 READMES = ["README.md", "README.zh.md"]
 PAGES = [*READMES, *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
@@ -60,7 +60,7 @@ def variables(shared_server):
         "DATASET": dataset,
         "JOB": run(server.http, "demo", "score", dataset)["id"],
         "KEY_ID": new_key(server, "predict")[0],
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": PYTHONPATH,
         "COLUMNS": "120",
         "no_proxy": "*",
     }
