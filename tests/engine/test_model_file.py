@@ -50,7 +50,7 @@ def changed(content, path, value):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (["format"], 3, "Upgrade whytree"),
+        (["format"], 4, "Upgrade whytree"),
         (["format"], "1", "no `format`"),
         (["trees", 0, "nodes", "first_child", 2], 0, "out of place"),
         (["trees", 0, "nodes", "first_child", 2], 4, "out of place"),

@@ -1,236 +1,107 @@
 """Counterfactuals: the fewest changes to mutable features that reach approval, then the least movement.
 
-A best-first search down the tree. Each test that is passed can only narrow what a feature may be, so a
-search state's cost never falls, and the first one that the model confirms is the cheapest.
+The model's own search knows no rules. If its best plan breaks one, that plan's possibilities are divided at
+the rule's values, and each part is searched again. A part costs no less than the whole, so the first plan
+that passes every rule is the cheapest.
 """
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from functools import lru_cache, partial
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from itertools import count, pairwise
+from typing import Protocol
 
 import numpy as np
 
+from service.engine.conditions.evaluator import TRUE, UNKNOWN
 from service.engine.data.column import Column
-from service.engine.explain.policy import cutoffs, reviews_unfamiliar
-from service.engine.explain.profiles import riskier_end
-from service.engine.explain.reasons import ReasonTables
+from service.engine.explain.batch import BatchResult
+from service.engine.explain.moves import Mover, Plan, Query
+from service.engine.explain.rulebook import Rulebook
 from service.engine.explain.schemas import Budget
-from service.engine.explain.warnings import Limits, is_unfamiliar, mark_guarded
-from service.engine.explain.wording import direction_in_text
-from service.engine.jit import Array, kernel
-from service.engine.options import Policy
-from service.engine.tree.conditions import Condition, children_of, decided, tests_of, undecided
-from service.engine.tree.nodes import FRACTIONAL, STOP, Tree
-from service.engine.tree.packed import shares
+from service.engine.explain.warnings import Limits, mark_guarded
+from service.engine.jit import Array
+from service.engine.tree.conditions import NOTHING, Condition
+from service.engine.tree.nodes import UNSEEN_LEVEL
 
-_ROUNDING = 1e-9  # Under fractional routing, a risk and its bound are summed in different orders.
-_EXACT = Context(prec=1000)
-_DIGITS = 6  # A move keeps this many digits of the column's width, if training values are not rounded.
+Goal = Callable[[list[float]], bool]
+
+_SEARCH_STEPS = 20  # Starting a search, and checking its result, take about as long as this many steps.
 
 
-class _Move(NamedTuple):
-    distance: float  # in training percentiles, from 0 to 1. It is 1 where two values have no order
-    to: float
-
-
-class _State(NamedTuple):
-    conditions: dict[int, Condition]
-    moves: dict[int, _Move]
-    pending: tuple[tuple[int, float], ...]  # nodes to pass, and their weights under fractional routing
-    least_risk: float
-
-
-class _Query(NamedTuple):
-    row: Sequence[float]
-    allowed: dict[int, Condition]  # what each feature that may change may become
+class Search(Protocol):
+    def cheapest(self, query: Query, start: Plan, is_goal: Goal, budget: Budget) -> Plan | None: ...
 
 
 class Counterfactuals:
     def __init__(
         self,
-        tree: Tree,
-        columns: Sequence[Column],
-        tables: ReasonTables,
+        search: Search,
+        mover: Mover,
         limits: Limits,
-        positive: int,
-        policy: Policy | None,
+        book: Rulebook,
+        examine: Callable[[Array], BatchResult],
     ) -> None:
-        self._tree, self._columns, self._tables, self._limits = tree, columns, tables, limits
-        self._review, self._reviews_unfamiliar = cutoffs(policy)[0], reviews_unfamiliar(policy)
-        self._riskier_ends = {
-            feature: riskier_end(tables.profiles, feature, column)
-            for feature, column in enumerate(columns)
-            if column.mutable
-        }
-        self._shares = shares(tree)
-        self._risks = tree.output[:, positive].copy()
-        self._least = self._risks.copy()
-        _propagate_minimum(tree.nodes, self._least)
-        self._decided = lru_cache(1 << 14)(partial(decided, tree))
-        self._undecided = lru_cache(1 << 14)(partial(undecided, tree))
+        self._search, self._mover, self._limits, self._book, self._examine = (
+            search,
+            mover,
+            limits,
+            book,
+            examine,
+        )
 
-    def find(
-        self, row: Sequence[float], is_goal: Callable[[list[float]], bool], is_advice: bool, budget: Budget
-    ) -> list[float] | None:
-        """Return the changed row, if there is one. `is_advice` says that the goal is a lower risk."""
-        mutable = [feature for feature in self._riskier_ends if not math.isnan(row[feature])]
-        query = _Query(row, {feature: self._allowed(feature, row[feature], is_advice) for feature in mutable})
-        start: _State | None = _State({}, {}, ((0, 1.0),), self._least.item(0))
+    def find(self, row: list[float], is_goal: Goal, is_advice: bool, budget: Budget) -> list[float] | None:
+        """Return the changed row, if there is one. `is_goal` judges a row by the model, without the rules."""
+        query, order = self._mover.query(row, is_advice), count()
+        start: Plan | None = Plan({}, {})
         mark_guarded(self._limits, np.array(row), is_warned := np.zeros(len(row), np.bool_))
         for feature in np.flatnonzero(is_warned).tolist():  # These must change, whichever path is taken.
-            start = start and self._narrow(start, query, feature, Condition())
-        order, tried = count(1), set()
-        queue = [(0, 0.0, 0, start)] if start else []
+            start = start and self._mover.narrow(start, query, feature, Condition())
+        queue: list[tuple[tuple[int, float], int, Plan, Plan, frozenset[tuple[int, int]]]] = []
+
+        def search(part: Plan | None, divided: frozenset[tuple[int, int]]) -> None:
+            if part and (best := self._search.cheapest(query, part, is_goal, budget)):
+                heapq.heappush(queue, (best.cost, -next(order), best, part, divided))
+
+        search(start, frozenset())
         while queue:
-            *_, state = heapq.heappop(queue)
-            if state.pending:
-                budget.spend(len(children_of(self._tree, state.pending[-1][0])) or 1)
-                for on in self._continuations(state, query):
-                    if on.least_risk < self._review + _ROUNDING:
-                        distance = sum(move.distance for move in on.moves.values())
-                        heapq.heappush(queue, (len(on.moves), distance, -next(order), on))
-            elif (moves := frozenset(state.moves.items())) not in tried:
-                tried.add(moves)
-                changed = [state.moves[j].to if j in state.moves else value for j, value in enumerate(row)]
-                if is_goal(changed):
-                    return changed
+            *_, best, part, divided = heapq.heappop(queue)
+            if not (broken := self._broken(changed := query.changed(best))):
+                return changed
+            # Once all of a rule's mutable features are divided, it is broken throughout the part.
+            choices = (
+                [(rule, at) for at in self._mutable(rule, query) if (rule, at) not in divided]
+                for rule in broken
+            )
+            for rule, feature in min(choices, key=len)[:1]:
+                for cell in self._cells(rule, feature):
+                    budget.spend(_SEARCH_STEPS)
+                    search(self._mover.narrow(part, query, feature, cell, False), divided | {(rule, feature)})
         return None
 
-    def _allowed(self, feature: int, value: float, is_advice: bool) -> Condition:
-        """Return what the value may become.
+    def _broken(self, row: list[float]) -> list[int]:
+        """Return the rules that keep this row from approval."""
+        if not self._book.rules:
+            return []
+        truths = self._examine(np.array([row])).truths[0]
+        bars = (self._book.is_adverse & (truths == TRUE)) | (self._book.must_be_known & (truths == UNKNOWN))
+        return list(np.flatnonzero(bars).tolist())
 
-        A few leaves may reward a lower income. So advice goes only in the direction that is safer on the
-        whole, and that the lender's own settings and words do not contradict.
-        """
-        column, above, below = self._columns[feature], Condition(low=value), Condition(high=value)
-        if value in column.special or (column.type == "categorical" and value < 0):
-            return Condition()
-        if isinstance(column.mutable, str):
-            return above if column.mutable == "up" else below
-        if not is_advice:
-            return Condition()
-        if not column.is_ordered:
-            (risks,) = self._tables.profiles.at(feature, np.arange(len(column.levels)))
-            riskier = np.flatnonzero(risks > risks[int(value)] + self._tables.noise)
-            return Condition(rejected=frozenset(riskier.tolist()))
-        safer = {"low": above, "high": below, None: Condition()}
-        stated = None if column.monotone else column.direction
-        return safer[self._riskier_ends[feature]] & safer[stated] & safer[direction_in_text(column)]
+    def _mutable(self, rule: int, query: Query) -> list[int]:
+        return sorted({test.feature for test in self._book.tests[rule]} & query.allowed.keys())
 
-    def _continuations(self, state: _State, query: _Query) -> Iterator[_State]:
-        """Extend the state past its next node, by each route that the row can be made to take."""
-        node = state.pending[-1][0]
-        tests, n_children = tests_of(self._tree, node), len(children_of(self._tree, node))
-        if not n_children:
-            yield self._take(state, STOP)
-            return
-        left_open: _State | None = state
-        for test in tests:
-            for child in range(n_children):
-                if left_open and (narrowed := self._narrow(left_open, query, *self._decided(test, child))):
-                    yield self._take(narrowed, child)
-            left_open = left_open and self._narrow(left_open, query, *self._undecided(test))
-        if left_open:
-            is_null = math.isnan(query.row[self._tree.tests["feature"][tests[0]]])
-            yield self._take(left_open, int(self._tree.nodes["missing" if is_null else "unseen"][node]))
-
-    def _take(self, state: _State, route: int) -> _State:
-        (node, weight), children = state.pending[-1], children_of(self._tree, state.pending[-1][0])
-        if route == STOP:
-            ahead, risk = [], weight * self._risks.item(node)
-        else:
-            is_spread = route == FRACTIONAL
-            parts = [(c, self._shares.item(c)) for c in children] if is_spread else [(children[route], 1.0)]
-            ahead = [(child, weight * share) for child, share in parts if share]
-            risk = sum(share * self._least.item(child) for child, share in ahead)
-        least_risk = state.least_risk - weight * self._least.item(node) + risk
-        return _State(state.conditions, state.moves, (*state.pending[:-1], *ahead), least_risk)
-
-    def _narrow(self, state: _State, query: _Query, feature: int, condition: Condition) -> _State | None:
-        """Return the state with one more condition, or None if no allowed change meets it."""
-        value, column = query.row[feature], self._columns[feature]
-        if feature not in query.allowed:
-            return state if self._may_stay(feature, value, condition) else None
-        condition &= state.conditions.get(feature, condition)
-        conditions = {**state.conditions, feature: condition}
-        if self._may_stay(feature, value, condition):
-            return state._replace(conditions=conditions)
-        move = _nearest(column, value, condition & query.allowed[feature])
-        return move and state._replace(conditions=conditions, moves={**state.moves, feature: move})
-
-    def _may_stay(self, feature: int, value: float, condition: Condition) -> bool:
-        """A value must also raise no warning on the new path, or the approval would become a review."""
-        column, limit = self._columns[feature], self._limits.familiar[feature]
-        is_warned = value in column.unseen_special if value in column.special else is_unfamiliar(limit, value)
-        return condition.admits(value) and not (self._reviews_unfamiliar and is_warned)
+    def _cells(self, rule: int, feature: int) -> Iterator[Condition]:
+        values = {
+            value for test in self._book.tests[rule] if test.feature == feature for value in test.values
+        }
+        return _cells(self._book.fields[feature], values)
 
 
-@kernel
-def _propagate_minimum(nodes: Array, risks: Array) -> None:
-    """Give each node the least risk at or below it."""
-    for index in range(len(nodes) - 1, -1, -1):
-        for child in range(nodes[index].first_child, nodes[index].first_child + nodes[index].n_children):
-            risks[index] = min(risks[index], risks[child])
-
-
-def _nearest(column: Column, value: float, condition: Condition) -> _Move | None:
-    """Return the least move into the condition: to a known level, or a number that is no special code."""
-    if column.type == "categorical":
-        return _nearest_level(column, value, condition)
-    if not condition.has_range or not column.percentiles:
-        return None
-    is_code = value in column.special
-    origin = column.percentiles[len(column.percentiles) // 2] if is_code else value
-    to = _nearest_number(column, origin, condition)
-    if to is None:
-        return None
-    before, after = np.interp([origin, to], column.percentiles, np.linspace(0, 1, len(column.percentiles)))
-    return _Move(1.0 if is_code else abs(float(after - before)), to)
-
-
-def _nearest_level(column: Column, value: float, condition: Condition) -> _Move | None:
-    options = range(len(column.levels)) if condition.has_range else sorted(map(int, condition.accepted))
-    levels = [level for level in options if condition.admits(level)]
-    if not levels:
-        return None
-    if column.order is None or value < 0:
-        return _Move(1.0, float(max(levels, key=column.counts.__getitem__) if column.counts else levels[0]))
-    counts = np.array(column.counts[: len(column.levels)] or [1] * len(column.levels))
-    middles = (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
-    to = min(levels, key=lambda level: abs(middles[level] - middles[int(value)]))
-    return _Move(abs(float(middles[to] - middles[int(value)])), float(to))
-
-
-def _nearest_number(column: Column, origin: float, condition: Condition) -> float | None:
-    least, most = column.range or (column.percentiles[0], column.percentiles[-1])
-    low, high = max(least, math.nextafter(condition.low, math.inf)), min(most, condition.high)
-    if low > high:
-        return None
-    start = min(max(origin, low), high)
-    for decimals in _precisions(column):
-        options = [_round(start, decimals, mode, column.special) for mode in (ROUND_FLOOR, ROUND_CEILING)]
-        if inside := [option for option in options if low <= option <= high]:
-            return min(inside, key=lambda option: abs(option - origin))
-    return start if column.decimals is None and start not in column.special else None
-
-
-def _precisions(column: Column) -> range:
-    if column.decimals is not None:
-        return range(column.decimals, column.decimals + 1)
-    half_width = column.percentiles[-1] / 2 - column.percentiles[0] / 2
-    first = _DIGITS - 1 - Decimal(half_width).adjusted()
-    return range(first, first + 12)
-
-
-def _round(value: float, decimals: int, mode: str, codes: list[float]) -> float:
-    """Round the number as it is written, and step on past any special code."""
-    unit = Decimal(1).scaleb(-decimals)
-    rounded = Decimal(repr(value)).quantize(unit, mode, _EXACT)
-    for _ in codes:
-        if float(rounded) in codes:
-            rounded += unit if mode == ROUND_CEILING else -unit
-    return float(rounded) + 0.0
+def _cells(column: Column, values: set[float]) -> Iterator[Condition]:
+    """Divide a column's values into sets that no comparison with these `values` tells apart."""
+    is_category = column.type == "categorical"
+    keys = frozenset(values | {UNSEEN_LEVEL} if is_category else column.special)
+    yield from (Condition(NOTHING.low, NOTHING.high, frozenset([key])) for key in sorted(keys))
+    bounds = set() if is_category else values | {math.nextafter(value, -math.inf) for value in values}
+    for low, high in pairwise([-math.inf, *sorted(bounds), math.inf]):
+        yield Condition(low, high, rejected=keys)

@@ -3,15 +3,29 @@
 import json
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from service.engine.conditions.evaluator import UNKNOWN
 from service.engine.data.column import Column
 from service.engine.data.target import Target
+from service.engine.explain.batch import BatchResult, Decisions
 from service.engine.explain.counterfactual import Counterfactuals
+from service.engine.explain.moves import Mover
+from service.engine.explain.overrides import apply_rules, rule_tables
 from service.engine.explain.paths import Paths
-from service.engine.explain.policy import APPROVE, cutoffs, decide, reviews_unfamiliar
+from service.engine.explain.points import points_lost
+from service.engine.explain.points_search import PointsSearch
+from service.engine.explain.policy import (
+    APPROVE,
+    BY_CUTOFF,
+    BY_WARNING,
+    Cutoffs,
+    cutoffs_of,
+    decide,
+    is_warned,
+)
 from service.engine.explain.profiles import Profiles
 from service.engine.explain.reasons import (
     MAX_PLACES,
@@ -22,8 +36,17 @@ from service.engine.explain.reasons import (
     choose_reasons,
     new_trace,
 )
+from service.engine.explain.rulebook import Rulebook
 from service.engine.explain.shap import Preorder, Workspace, preorder_layout, shap_values, workspace
-from service.engine.explain.warnings import Limits, is_all_null, limits_of, mark_guarded, mark_unfamiliar
+from service.engine.explain.tree_search import TreeSearch
+from service.engine.explain.warnings import (
+    Limits,
+    is_all_null,
+    limits_of,
+    mark_guarded,
+    mark_unfamiliar,
+    warnings_of,
+)
 from service.engine.explain.wording import Reasons
 from service.engine.jit import Array, Bound, allocating_kernel, in_threads, inlined, subroutine
 from service.engine.options import Policy
@@ -42,23 +65,11 @@ class ModelTables(NamedTuple):
     reasons: ReasonTables
     layout: Preorder
     n_outputs: int
-    positive: int  # the class whose probability is the risk; -1 without one
-    review: float
-    decline: float
-    reviews_unfamiliar: bool
-
-
-class BatchResult(NamedTuple):
-    """Each array has a row for each row examined."""
-
-    outputs: Array
-    labels: Array  # positions in the classes
-    decisions: Array  # positions in `DECISIONS`; `approve` without a policy
-    unfamiliar: Array  # a flag for each feature that raises a warning, and a last one for `all_missing`
-    contributions: Array  # to the risk, the predicted class or the value; no columns unless asked for
-    reasons: Array  # positions in `Reasons.codes`, padded with NO_REASON
-    amounts: Array  # the reasons' contributions; NaN for a fallback
-    reason_keys: Array  # each reason with its place in the list, as `Reasons.template` takes it
+    cutoffs: Cutoffs
+    n_rules: int
+    n_scores: int  # 1 for a scorecard, and otherwise 0
+    n_tables: int
+    points_lost: Array  # (nodes,), or empty without any table
 
 
 def _empty_result(n: int, tables: ModelTables, max_reasons: int, contributions: bool) -> BatchResult:
@@ -66,7 +77,11 @@ def _empty_result(n: int, tables: ModelTables, max_reasons: int, contributions: 
     return BatchResult(
         np.zeros((n, tables.n_outputs)),
         np.empty(n, np.int64),
+        np.empty((n, tables.n_scores), np.int64),
+        np.empty((n, tables.n_tables), np.int64),
         np.empty(n, np.int64),
+        np.empty(n, np.int64),
+        np.empty((n, tables.n_rules), np.int8),
         np.zeros((n, n_features + 1), np.bool_),
         np.empty((n, n_features * contributions)),
         np.empty((n, max_reasons), np.int64),
@@ -98,20 +113,32 @@ def _examine_rows(
     for i, row in enumerate(rows):
         # A forced review is the first reason.
         count = int(_predict(packed, tables, row, trace.visits, result, i))
-        output = tables.positive if tables.positive >= 0 else result.labels[i]
+        output = tables.cutoffs.positive if tables.cutoffs.positive >= 0 else result.labels[i]
         shap = result.contributions[i] if result.contributions.shape[1] else spare
-        if most or result.contributions.shape[1]:
+        if (most and not tables.n_scores) or result.contributions.shape[1]:
             shap_values(packed, tables.layout, output, row, work, shap)
         if most:
+            if tables.n_scores:
+                _losses(packed, tables.points_lost, result.bins[i], spare)
+            amounts = spare if tables.n_scores else shap
             trace.reasons[0], trace.amounts[0] = UNFAMILIAR_INPUT, np.nan
             estimate, is_adverse = result.outputs[i, output], result.decisions[i] != APPROVE
             count = choose_reasons(
-                packed, tables.reasons, output, estimate, row, shap, trace, count, most, is_adverse
+                packed, tables.reasons, output, estimate, row, amounts, trace, count, most, is_adverse
             )
         for place in range(most):
             result.reasons[i, place] = trace.reasons[place] if place < count else NO_REASON
             result.amounts[i, place] = trace.amounts[place] if place < count else np.nan
             result.reason_keys[i, place] = result.reasons[i, place] * MAX_PLACES + place
+
+
+@inlined
+def _losses(packed: Packed, points_lost: Array, bins: Array, losses: Array) -> None:
+    """Write the points that each input lost in a scorecard to `losses`, which is (inputs,)."""
+    for feature in range(len(losses)):
+        losses[feature] = 0.0
+    for table, node in enumerate(bins):
+        losses[packed.tests[table].feature] = points_lost[node]
 
 
 @inlined
@@ -124,15 +151,19 @@ def _predict(
         count = follow(packed, root, row, visits)
         add_ends(packed, tree, visits, count, outputs)
         mark_unfamiliar(packed, tables.limits.familiar, visits[:count], row, unfamiliar)
+        if tables.n_tables:
+            result.bins[i, tree] = visits[count - 1].node
+    if tables.n_scores:
+        result.scores[i, 0] = int(packed.base[0] + outputs[0])
     mark_guarded(tables.limits, row, unfamiliar)
     unfamiliar[len(row)] = is_all_null(row)
     apply_link(packed, outputs)
     result.labels[i] = choose(packed.costs, outputs)
-    risk, warned = outputs[tables.positive], False
-    for flag in unfamiliar:
-        warned |= flag
-    result.decisions[i] = decide(tables.review, tables.decline, risk, warned and tables.reviews_unfamiliar)
-    return bool(result.decisions[i] != decide(tables.review, tables.decline, risk, False))
+    cutoffs = tables.cutoffs
+    result.decisions[i] = decide(cutoffs, outputs[cutoffs.positive], is_warned(cutoffs, unfamiliar))
+    is_forced = result.decisions[i] != decide(cutoffs, outputs[cutoffs.positive], False)
+    result.decided_by[i] = BY_WARNING if is_forced else BY_CUTOFF
+    return bool(is_forced)
 
 
 class Summary(NamedTuple):
@@ -151,25 +182,31 @@ class Explainer:
         policy: Policy | None,
         summary: Summary | None,
         profiles: Profiles,
+        rulebook: Rulebook,
         groups: Sequence[Sequence[str]] = (),
     ) -> None:
         self.columns, self.target, self.policy = columns, target, policy
-        self.predictor, self.summary = predictor, summary
+        self.predictor, self.summary, self.rulebook = predictor, summary, rulebook
         self.class_keys = [label if isinstance(label, str) else json.dumps(label) for label in target.classes]
-        packed = predictor.packed
+        packed, card = predictor.packed, predictor.scorecard
         visits = len(packed.roots) * packed.most_visits, len(packed.nodes)  # without contributions, and with
         self._chunk_rows = [_CHUNK_VISITS // (count + len(columns)) + 1 for count in visits]
-        self.reasons = Reasons(columns, target, packed, profiles, groups, policy.rules if policy else ())
+        self.reasons = Reasons(columns, target, packed, profiles, groups, rulebook.rules)
         self._tables = ModelTables(
             limits_of(columns),
             self.reasons.tables,
             preorder_layout(packed, len(predictor.features)),
             predictor.n_outputs,
-            -1 if target.positive_index is None else target.positive_index,
-            *cutoffs(policy),
-            reviews_unfamiliar(policy),
+            cutoffs_of(policy, target.positive_index),
+            len(rulebook.rules),
+            int(card is not None),
+            len(card.tables) if card else 0,
+            points_lost(predictor),
         )
         self._examine = Bound(examine, packed, self._tables)
+        self._apply_rules = Bound(
+            apply_rules, rule_tables(rulebook, self.reasons.tables.codes, self._tables.cutoffs)
+        )
 
     @cached_property
     def paths(self) -> Paths:
@@ -183,35 +220,69 @@ class Explainer:
 
     @cached_property
     def counterfactuals(self) -> Counterfactuals:
-        if self.predictor.is_ensemble or not self.class_keys:
-            detail = "A counterfactual needs a single tree that predicts classes. Ask for `reasons`."
+        card = self.predictor.scorecard
+        if (self.predictor.is_ensemble and not card) or not self.class_keys:
+            detail = (
+                "A counterfactual needs a scorecard, or one tree that predicts classes. Ask for `reasons`."
+            )
         elif not any(column.mutable for column in self.columns):
             detail = (
                 "A counterfactual needs a feature that it may change. Revise the model with a `mutable` one."
             )
         else:
-            tables = self._tables
-            return Counterfactuals(
-                self.predictor.trees[0],
-                self.columns,
-                self.reasons.tables,
-                tables.limits,
-                tables.positive,
-                self.policy,
+            limits, cutoffs = self._tables.limits, self._tables.cutoffs
+            mover = Mover(self.columns, self.reasons.tables, limits, cutoffs.reviews_unfamiliar)
+            search = (
+                PointsSearch(card, self.predictor.packed, mover, cutoffs)
+                if card
+                else TreeSearch(self.predictor.trees[0], mover, cutoffs.positive, cutoffs.review)
             )
+            return Counterfactuals(search, mover, limits, self.rulebook, self.examine)
         raise Invalid("no_counterfactual", detail, field="explain")
 
-    def examine(self, rows: Array, max_reasons: int = 0, contributions: bool = False) -> BatchResult:
-        """Return the numbers behind the answers to encoded rows. One record is a batch of one."""
+    def examine(
+        self, rows: Array, max_reasons: int = 0, contributions: bool = False, rules: bool = True
+    ) -> BatchResult:
+        """Return the numbers behind the answers to `rows`, which encode the rulebook's `fields`.
+
+        One record is a batch of one. Without `rules`, the rows need only the model's inputs.
+        """
         result = _empty_result(len(rows), self._tables, max_reasons, contributions)
         size = self._chunk_rows[bool(max_reasons or contributions)]
+        applies = rules and self._tables.n_rules > 0
+        if rows.shape[1] < len(self.rulebook.fields if applies else self.columns):  # Kernels check no index.
+            raise ValueError("The rows lack some of the model's fields.")
 
         def fill(start: int) -> None:
             part = BatchResult._make(array[start : start + size] for array in result)
-            self._examine(np.array(rows[start : start + size], float, order="C"), part)
+            self._fill(rows[start : start + size], part, applies)
 
         if len(rows) <= size:
-            self._examine(np.array(rows, float, order="C"), result)
+            self._fill(rows, result, applies)
         else:
             in_threads(fill, range(0, len(rows), size))
         return result
+
+    def _fill(self, rows: Array, result: BatchResult, rules: bool) -> None:
+        inputs = np.array(rows[:, : len(self.columns)], float, order="C")
+        self._examine(inputs, result)
+        if rules:
+            self._apply_rules(
+                inputs if inputs.shape == rows.shape else np.array(rows, float, order="C"), result
+            )
+
+    def decide(self, rows: Array, risks: Array | None = None) -> Decisions:
+        """Apply the policy to encoded rows. Any `risks`, such as those out of fold, replace the model's."""
+        found = self.examine(rows)
+        if risks is not None:
+            found.outputs[:, self._tables.cutoffs.positive] = risks
+            self._apply_rules(np.array(rows, float, order="C"), found)
+        return Decisions(found.decisions, found.decided_by, found.truths)
+
+    def warnings(self, rows: Array, batch: BatchResult, i: int) -> list[dict[str, Any]]:
+        """Return the warnings of one of the rows that were examined."""
+        found, book = warnings_of(self.columns, rows[i], batch.unfamiliar[i]), self.rulebook
+        unknown = (
+            np.flatnonzero((batch.truths[i] == UNKNOWN) & book.must_be_known).tolist() if book.rules else ()
+        )
+        return found + [book.unknown_warning(rule, rows[i]) for rule in unknown]

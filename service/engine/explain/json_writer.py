@@ -1,40 +1,46 @@
 """From records to answers, as JSON text. One record is a batch of one.
 
 Records with the same paths, prediction, decision and grade share one skeleton, which has all of their answers
-but the numbers, the reasons, the counterfactual and the warnings.
+but the numbers, the rules, the reasons, the counterfactual and the warnings.
 """
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import repeat
+from itertools import compress, repeat
 from operator import attrgetter, mod
 from typing import Any, NamedTuple, get_args
 
 import msgspec
 import numpy as np
 
+from service.engine.conditions.evaluator import TRUE, UNKNOWN
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, decode, value_as_read
 from service.engine.data.target import Target
-from service.engine.explain.explainer import BatchResult, Explainer
+from service.engine.explain.batch import BatchResult
+from service.engine.explain.explainer import Explainer
 from service.engine.explain.paths import MAX_PATHS
-from service.engine.explain.policy import APPROVE, DECISIONS, Grades
+from service.engine.explain.points import PointsLines
+from service.engine.explain.points_search import passes
+from service.engine.explain.policy import APPROVE, DECIDED_BY, DECISIONS, Grades, cutoffs_of
 from service.engine.explain.profiles import build_profiles
+from service.engine.explain.rulebook import Rulebook
 from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions, Language
 from service.engine.explain.shap import expected_value
 from service.engine.explain.templates import SLOT, BoundedCache, Renderer, format_string, placeholder, to_json
-from service.engine.explain.warnings import warnings_of
 from service.engine.jit import Array
-from service.engine.options import Policy
+from service.engine.options import Policy, TrainOptions
 from service.engine.tree.nodes import CASE, NODE, TEST, Tree
 from service.engine.tree.predictor import Predictor
 from service.errors import WhytreeError
 
 Record = Mapping[str, Any]
 
-_TREE_PARTS, _ENSEMBLE_PARTS = ["rule", "paths", "reasons"], ["reasons"]
-_format, _decision = attrgetter("format"), attrgetter("decision")
+_TREE_PARTS, _ENSEMBLE_PARTS = ["rule", "paths", "reasons"], ["points", "reasons"]
+_POINTS_PARTS = "points", "paths"  # A scorecard's points are its path.
+_format, _decision, _decided_by = attrgetter("format"), attrgetter("decision"), attrgetter("decided_by")
+_text, _ids, _is_warned = attrgetter("text"), attrgetter("ids"), attrgetter("is_warned")
 
 
 class JsonAnswer(msgspec.Struct, gc=False):
@@ -42,6 +48,16 @@ class JsonAnswer(msgspec.Struct, gc=False):
 
     text: bytes | memoryview
     decision: str | None
+    decided_by: str | None = None
+    rules: tuple[str, ...] = ()  # the ids of those that matched
+
+
+class _Matches(NamedTuple):
+    """The rules that a record matched."""
+
+    ids: tuple[str, ...]
+    text: bytes
+    is_warned: bool  # whether another is unknown, and so bars approval
 
 
 class _Request(NamedTuple):
@@ -51,8 +67,11 @@ class _Request(NamedTuple):
 
 
 class _Skeleton(NamedTuple):
-    format: bytes  # with slots for each reason, any counterfactual, and the warnings
+    format: (
+        bytes  # with slots for any score, rules and points, each reason, any counterfactual, and the warnings
+    )
     decision: str | None
+    decided_by: str | None
     cost: int  # in steps
 
 
@@ -62,12 +81,16 @@ class JsonWriter:
     def __init__(self, explainer: Explainer) -> None:
         columns, target, policy = explainer.columns, explainer.target, explainer.policy
         self._explainer, self._columns, self._target, self._policy = explainer, columns, target, policy
-        self._encoder, self._renderer = RecordEncoder(columns), Renderer(columns)
+        self._rules, fields = explainer.rulebook.rules, explainer.rulebook.fields
+        self._encoder, self._renderer = RecordEncoder(fields), Renderer(columns)
+        self._matches = lru_cache(1 << 12)(self._matches_of)
         self._grades = Grades(policy)
         self._positive, predictor = target.positive_index, explainer.predictor
+        self._card = predictor.scorecard
+        self._points = self._card and PointsLines(self._card, columns)
         self._default_parts = frozenset(_ENSEMBLE_PARTS if predictor.is_ensemble else _TREE_PARTS)
-        self._first_amount = len(columns) + predictor.n_outputs
-        self._outputs = [placeholder(index) for index in range(len(columns), self._first_amount)]
+        self._first_amount = len(fields) + predictor.n_outputs
+        self._outputs = [placeholder(index) for index in range(len(fields), self._first_amount)]
         self._reasons = {
             language: lru_cache(1 << 14)(partial(explainer.reasons.template, self._first_amount, language))
             for language in get_args(Language)
@@ -80,30 +103,59 @@ class JsonWriter:
     ) -> list[JsonAnswer | WhytreeError]:
         """Return each record's answer or error. If a `model` name is given, each answer opens with it."""
         parts = self._default_parts if options.explain is True else frozenset(options.explain or ())
-        n_reasons = min(options.max_reasons, len(self._columns) + 1) if "reasons" in parts else 0
+        n_reasons = (
+            min(options.max_reasons, len(self._columns) + len(self._rules) + 1) if "reasons" in parts else 0
+        )
         rows, errors = self._encoder.encode_all(records, options.absent)
         if errors:
             records = [record for place, record in enumerate(records) if place not in errors]
         batch = self._explainer.examine(rows, n_reasons, "contributions" in parts)
         skeletons = self._look_up(_Request(model, parts, n_reasons), rows, batch, budget)
 
-        slots: list[Iterable[bytes]]
-        slots = [map(self._reasons[options.language], batch.reason_keys.ravel().tolist())] * n_reasons
+        slots: list[Iterable[bytes]] = [map(b"%d".__mod__, batch.scores[:, 0].tolist())] if self._card else []
+        matches: list[_Matches] = []
+        if self._rules:
+            matches = list(map(self._matches, map(bytes, batch.truths)))
+            slots.append(map(_text, matches))
+        if self._points and "rule" in parts:
+            slots.append(self._points.rules(batch.bins))
+        if self._points and not parts.isdisjoint(_POINTS_PARTS):
+            slots.append(self._points.lines(batch.bins))
+        slots += [map(self._reasons[options.language], batch.reason_keys.ravel().tolist())] * n_reasons
         if "counterfactual" in parts:
-            slots.append(map(self._counterfactual, records, rows.tolist(), batch.labels, repeat(budget)))
-        slots.append(self._warnings(rows, batch.unfamiliar))
+            slots.append(
+                map(
+                    self._counterfactual,
+                    records,
+                    rows.tolist(),
+                    batch.labels,
+                    batch.decisions,
+                    repeat(budget),
+                )
+            )
+        slots.append(self._warnings(rows, batch, matches))
         templates = map(mod, map(_format, skeletons), zip(*slots, strict=True))
         values = np.concatenate((rows, batch.outputs, batch.amounts, batch.contributions), axis=1)
         texts = self._renderer.render(templates, values, records)
-        results: list[JsonAnswer | WhytreeError] = list(map(JsonAnswer, texts, map(_decision, skeletons)))
+        verdicts = (
+            map(_decision, skeletons),
+            map(_decided_by, skeletons),
+            map(_ids, matches) if matches else repeat(()),
+        )
+        results: list[JsonAnswer | WhytreeError] = list(map(JsonAnswer, texts, *verdicts))
         for place, error in errors.items():
             results.insert(place, error)
         return results
 
     def _look_up(self, request: _Request, rows: Array, batch: BatchResult, budget: Budget) -> list[_Skeleton]:
-        has_paths = "rule" in request.parts or "paths" in request.parts
+        has_paths = ("rule" in request.parts or "paths" in request.parts) and not self._card
         hashes = self._explainer.paths.hashes(rows).tolist() if has_paths else repeat(0)
-        verdicts = batch.labels.tolist(), batch.decisions.tolist(), self._bands(batch)
+        verdicts = (
+            batch.labels.tolist(),
+            batch.decisions.tolist(),
+            batch.decided_by.tolist(),
+            self._bands(batch),
+        )
         skeletons: list[_Skeleton] = []
         for key in zip(hashes, repeat(request), *verdicts, strict=False):
             if not (skeleton := self._skeletons.get(key)):
@@ -113,9 +165,17 @@ class JsonWriter:
             skeletons.append(skeleton)
         return skeletons
 
-    def _skeleton(self, row: Array, request: _Request, label: int, decision: int, band: int) -> _Skeleton:
+    def _skeleton(
+        self, row: Array, request: _Request, label: int, decision: int, decided_by: int, band: int
+    ) -> _Skeleton:
         answer: dict[str, Any] = {"model": request.model} if request.model else {}
         answer |= self._verdict(label, decision, band, self._outputs)
+        if self._card:
+            answer["score"] = SLOT
+        if self._policy:
+            answer["decided_by"] = DECIDED_BY[decided_by]
+        if self._rules:
+            answer["rules"] = SLOT
         output = label if self._positive is None else self._positive
         explanation, cost = self._path_members(row, request.parts, output)
         if "reasons" in request.parts:
@@ -126,7 +186,14 @@ class JsonWriter:
             explanation["counterfactual"] = SLOT
         if explanation:
             answer["explanation"] = explanation
-        return _Skeleton(format_string(answer | {"warnings": SLOT}), answer.get("decision"), cost)
+        text = format_string(answer | {"warnings": SLOT})
+        return _Skeleton(text, answer.get("decision"), answer.get("decided_by"), cost)
+
+    def _matches_of(self, truths: bytes) -> _Matches:
+        ids = tuple(rule.id for rule, truth in zip(self._rules, truths, strict=True) if truth == TRUE)
+        return _Matches(
+            ids, to_json(ids), UNKNOWN in compress(truths, self._explainer.rulebook.must_be_known)
+        )
 
     def _bands(self, batch: BatchResult) -> Iterable[int]:
         """Return how many of the grades' lower bounds each row's risk reaches."""
@@ -151,6 +218,12 @@ class JsonWriter:
     def _path_members(self, row: Array, parts: frozenset[str], output: int) -> tuple[dict[str, Any], int]:
         """Return the members of an explanation that follow from the row's paths, and their cost in steps."""
         members: dict[str, Any] = {}
+        if self._card:
+            if "rule" in parts:
+                members["rule"] = SLOT
+            if not parts.isdisjoint(_POINTS_PARTS):
+                members.update(base_points=self._card.base_points, points=[SLOT])
+            return members, 0
         if parts.isdisjoint(("rule", "paths")):
             return members, 0
         paths, cost = self._explainer.paths, 0
@@ -175,31 +248,37 @@ class JsonWriter:
         }
         return msgspec.Raw(to_json(contributions))
 
-    def _warnings(self, rows: Array, unfamiliar: Array) -> list[bytes]:
+    def _warnings(self, rows: Array, batch: BatchResult, matches: list[_Matches]) -> list[bytes]:
         texts = [b"[]"] * len(rows)
-        for i in set(unfamiliar.nonzero()[0].tolist()):
-            texts[i] = to_json(warnings_of(self._columns, rows[i], unfamiliar[i]))
+        warned = set(batch.unfamiliar.nonzero()[0].tolist())
+        if matches:
+            warned.update(compress(range(len(rows)), map(_is_warned, matches)))
+        for i in warned:
+            texts[i] = to_json(self._explainer.warnings(rows, batch, i))
         return texts
 
-    def _counterfactual(self, record: Record, row: list[float], label: int, budget: Budget) -> bytes:
+    def _counterfactual(
+        self, record: Record, row: list[float], label: int, decision: int, budget: Budget
+    ) -> bytes:
         def is_goal(changed: list[float]) -> bool:
-            batch = self._explainer.examine(np.array([changed]))
+            batch = self._explainer.examine(np.array([changed]), rules=False)
             return bool(batch.decisions[0] == APPROVE if self._policy else batch.labels[0] != label)
 
-        is_advice = bool(self._policy) or label == self._positive
-        changed = self._explainer.counterfactuals.find(row, is_goal, is_advice, budget)
+        search, is_advice = self._explainer.counterfactuals, bool(self._policy) or label == self._positive
+        changed = (
+            row if self._policy and decision == APPROVE else search.find(row, is_goal, is_advice, budget)
+        )
         if changed is None:
             return b"null"
         changes = [
             {"feature": column.name, "from": value_as_read(column, old, record), "to": decode(column, new)}
-            for column, old, new in zip(self._columns, row, changed, strict=True)
+            for column, old, new in zip(self._columns, row, changed, strict=False)
             if old != new and not math.isnan(old)
         ]
         batch = self._explainer.examine(np.array([changed]))
         verdict = self._verdict(batch.labels.item(), batch.decisions.item(), 0, batch.outputs[0].tolist())
-        return to_json(
-            {"changes": changes} | {key: verdict.get(key) for key in ("prediction", "risk", "decision")}
-        )
+        shown = {key: verdict.get(key) for key in ("prediction", "risk", "decision")}
+        return to_json({"changes": changes} | shown | ({"score": batch.scores.item()} if self._card else {}))
 
 
 def warm_up() -> None:
@@ -211,8 +290,11 @@ def warm_up() -> None:
     tree = Tree(nodes, tests, cases, counts, counts, counts / nodes["weight"][:, None])
     column = Column(name="x", type="numeric", mutable=True, percentiles=[0, 1])
     target = Target(name="y", task="classification", classes=[0, 1], positive_class=1)
-    policy, predictor = Policy(decline=0.5), Predictor([tree])
+    policy = Policy(decline=0.5)
+    predictor, rulebook = Predictor([tree]), Rulebook(TrainOptions(target="y", policy=policy), [column], [])
     profiles = build_profiles(predictor, [column], target)
-    explainer = Explainer([column], target, predictor, policy, None, profiles)
+    explainer = Explainer([column], target, predictor, policy, None, profiles, rulebook)
     options = ExplainOptions(explain=["paths", "reasons", "contributions", "counterfactual"])
     JsonWriter(explainer).write([{"x": 1}], options, Budget(MAX_STEPS))
+    explainer.decide(np.ones((1, 1)), np.zeros(1))  # This runs the rules' kernel, and needs no parser.
+    passes(predictor.packed, cutoffs_of(policy, 1), np.zeros(2))

@@ -1,16 +1,27 @@
 """From a risk to a decision and a grade."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.engine.explain.schemas import Decision
+from service.engine.explain.schemas import DecidedBy, Decision
 from service.engine.jit import Array, inlined
 from service.engine.options import Policy
 
 DECISIONS: tuple[Decision, ...] = ("approve", "review", "decline")
 APPROVE, REVIEW, DECLINE = range(3)
+DECIDED_BY: tuple[DecidedBy, ...] = ("cutoff", "rule", "warning")
+BY_CUTOFF, BY_RULE, BY_WARNING = range(3)
+
+
+class Cutoffs(NamedTuple):
+    """What a kernel needs of a policy besides its rules."""
+
+    review: float
+    decline: float
+    reviews_unfamiliar: bool
+    positive: int  # the class whose probability is the risk; -1 without one
 
 
 def cutoffs(policy: Policy | None) -> tuple[float, float]:
@@ -24,19 +35,32 @@ def reviews_unfamiliar(policy: Policy | None) -> bool:
 
 
 @inlined
-def decide(review: float, decline: float, risk: Any, must_review: Any) -> Any:
+def decide(bounds: Cutoffs, risk: Any, must_review: Any) -> Any:
     """Return a position in `DECISIONS`. `risk` and `must_review` are one row's, or arrays for many rows."""
-    return np.maximum(DECLINE * (risk >= decline), REVIEW * ((risk >= review) | must_review))
+    return np.maximum(DECLINE * (risk >= bounds.decline), REVIEW * ((risk >= bounds.review) | must_review))
+
+
+@inlined
+def is_warned(bounds: Cutoffs, unfamiliar: Array) -> bool:
+    """Return whether a row's flags for warnings keep it from approval."""
+    warned = False
+    for flag in unfamiliar:
+        warned |= flag
+    return warned and bounds.reviews_unfamiliar
+
+
+def cutoffs_of(policy: Policy | None, positive: int | None = None) -> Cutoffs:
+    return Cutoffs(*cutoffs(policy), reviews_unfamiliar(policy), -1 if positive is None else positive)
 
 
 def decision_of(policy: Policy, risk: float) -> Decision:
-    """Return the decision on a record that raises no warning."""
-    return DECISIONS[int(decide(*cutoffs(policy), risk, False))]
+    """Return the decision on a record that raises no warning and matches no rule."""
+    return DECISIONS[int(decide(cutoffs_of(policy), risk, False))]
 
 
 def decisions_of(policy: Policy, risks: Array, unfamiliar: Array) -> Array:
     """Return positions in `DECISIONS`. `unfamiliar` has each row's flags for warnings."""
-    return np.asarray(decide(*cutoffs(policy), risks, unfamiliar.any(axis=1) & reviews_unfamiliar(policy)))
+    return np.asarray(decide(cutoffs_of(policy), risks, unfamiliar.any(axis=1) & reviews_unfamiliar(policy)))
 
 
 class Grades:

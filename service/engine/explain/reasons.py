@@ -94,7 +94,8 @@ def choose_reasons(
             totals[groups[feature]] = 0.0
         elif at_best == NO_REASON:
             at_best = feature
-    while count > 1 and amounts[count - 1] < max(floor, _LEAST_SHARE * amounts[first]):
+    share = 0.0 if packed.scale.pdo else _LEAST_SHARE  # Each whole point that a scorecard takes is material.
+    while count > 1 and amounts[count - 1] < max(floor, share * amounts[first]):
         count -= 1
     if count == 0 and at_best != NO_REASON:
         reasons[0], amounts[0], count = at_best * N_STATES + BEST, totals[groups[at_best]], 1
@@ -109,7 +110,7 @@ def choose_reasons(
 @inlined
 def _least_material(packed: Packed, estimate: float) -> float:
     if packed.link in (LOGIT, SOFTMAX):
-        return _LEAST_SHARE
+        return 0.0 if packed.scale.pdo else _LEAST_SHARE
     return min(_LEAST_PROBABILITY, _LEAST_SHARE * estimate) if packed.output.shape[1] > 1 else 0.0
 
 

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 
+from service.engine.conditions.syntax import written_name
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.explain.schemas import Value
@@ -27,22 +28,23 @@ def comparison(column: Column, low: float, high: float) -> dict[str, Value | Non
 
 
 def clauses_of(condition: Condition, column: Column) -> list[str]:
+    name = written_name(column.name)
     parts = [_range(condition, column)] if condition.has_range else []
     if condition.accepted:
-        parts.append(f"{column.name} in {_listed(condition.accepted, column)}")
+        parts.append(f"{name} in {_listed(condition.accepted, column)}")
     if condition.missing:
-        parts.append(f"{column.name} is missing")
+        parts.append(f"{name} is missing")
     return parts or ["false"]
 
 
 def _range(condition: Condition, column: Column) -> str:
-    test = comparison(column, condition.low, condition.high)
-    excluded = [f"{column.name} not in {_listed(condition.rejected, column)}"] if condition.rejected else []
+    name, test = written_name(column.name), comparison(column, condition.low, condition.high)
+    excluded = [f"{name} not in {_listed(condition.rejected, column)}"] if condition.rejected else []
     if test["operator"] == "is present":
-        return excluded[0] if excluded else f"{column.name} is present"
+        return excluded[0] if excluded else f"{name} is present"
     if test["operator"] == "between":
-        return " and ".join([f"{test['low']} < {column.name} <= {test['high']}", *excluded])
-    return " and ".join([f"{column.name} {test['operator']} {test['threshold']}", *excluded])
+        return " and ".join([f"{test['low']} < {name} <= {test['high']}", *excluded])
+    return " and ".join([f"{name} {test['operator']} {test['threshold']}", *excluded])
 
 
 def _listed(keys: Iterable[float], column: Column) -> str:

@@ -8,9 +8,10 @@ from service.engine.data.notice import Notice
 from service.engine.options import Direction, Label, Options
 from service.errors import TooLarge
 
-Part: TypeAlias = Literal["rule", "paths", "reasons", "contributions", "counterfactual"]
+Part: TypeAlias = Literal["rule", "paths", "points", "reasons", "contributions", "counterfactual"]
 Language: TypeAlias = Literal["en", "zh"]
 Decision: TypeAlias = Literal["approve", "review", "decline"]
+DecidedBy: TypeAlias = Literal["cutoff", "rule", "warning"]
 Via: TypeAlias = Literal["value", "missing", "special", "unseen", "surrogate", "fractional"]
 Value: TypeAlias = int | float | str
 
@@ -40,7 +41,8 @@ class Budget:
 
 class ExplainOptions(Options):
     explain: StrictBool | list[Part] = Field(
-        default=True, description="`true` is `rule`, `paths` and `reasons`; for an ensemble, `reasons`."
+        default=True,
+        description="`true` is `reasons`, with a tree's `rule` and `paths` or a scorecard's `points`.",
     )
     language: Language = Field(default="en", description="The language of the reasons' texts.")
     max_reasons: Annotated[StrictInt, Field(ge=1, le=100)] = 4
@@ -63,7 +65,9 @@ class Step(Options):
     note: Literal["empty_branch", "no_branch"] | None = Field(
         None, description="No training row went this way, so the answer is that of the step's own node."
     )
-    samples: int | float = Field(description="Training rows that are left after this step.")
+    samples: int | float = Field(
+        description="Training rows left after this step. An update discounts earlier ones."
+    )
     estimate: float = Field(description="The risk, value or predicted class's probability after this step.")
 
 
@@ -87,7 +91,17 @@ class GivenReason(Options):
     direction: Direction | None = Field(
         None, description="`low` if a higher ordinary value is safer for this record, `high` if a lower one."
     )
-    contribution: float | None = Field(description="Null for a reason that does not rest on a contribution.")
+    contribution: float | None = Field(
+        description="The contribution, or a scorecard's lost points. Null for a reason that rests on neither."
+    )
+
+
+class PointsLine(Options):
+    feature: str
+    value: Value | None
+    bin: str = Field(description="The bin's condition, which is true of the record.")
+    points: int
+    max_points: int = Field(description="Those of the best ordinary bin, or this bin's if they are more.")
 
 
 class Contributions(Options):
@@ -107,6 +121,7 @@ class Counterfactual(Options):
     prediction: Label
     risk: float | None
     decision: Decision | None
+    score: int | None = None
 
 
 class Explanation(Options):
@@ -115,6 +130,8 @@ class Explanation(Options):
     omitted_weight: float | None = Field(None, description="The weight of the paths past the 16 heaviest.")
     approximate: bool | None = Field(None, description="`rule` and `paths` are those of the summary tree.")
     fidelity: float | None = Field(None, description="The summary tree's R² against the ensemble.")
+    base_points: int | None = None
+    points: list[PointsLine] | None = Field(None, description="With `base_points`, they add up to `score`.")
     reasons: list[GivenReason] | None = None
     contributions: Contributions | None = None
     counterfactual: Counterfactual | None = Field(None, description="Null if no change reaches the goal.")
@@ -126,5 +143,8 @@ class Answer(Options):
     risk: float | None = Field(None, description="The probability of the positive class.")
     decision: Decision | None = None
     grade: str | None = None
+    score: int | None = Field(None, description="A scorecard's points. More are safer.")
+    decided_by: DecidedBy | None = None
+    rules: list[str] | None = Field(None, description="The ids of the rules that matched, `watch` ones too.")
     explanation: Explanation | None = None
     warnings: list[Notice]

@@ -110,7 +110,7 @@ def is_all_null(row: Array) -> bool:
     return known == len(row)
 
 
-def warnings_of(columns: Sequence[Column], row: Sequence[float], unfamiliar: Array) -> list[dict[str, Any]]:
+def warnings_of(columns: Sequence[Column], row: Array, unfamiliar: Array) -> list[dict[str, Any]]:
     """`unfamiliar` has a flag for each column, and a last one for a record of nulls."""
     return [
         _warning(columns[feature], row[feature]) if feature < len(columns) else dict(_ALL_MISSING)

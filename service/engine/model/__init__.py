@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from service.engine.data.target import Target
 from service.engine.explain.explainer import Explainer, Summary
 from service.engine.explain.json_writer import JsonAnswer, JsonWriter
 from service.engine.explain.profiles import Profiles, build_profiles, direction_of
+from service.engine.explain.rulebook import Rulebook
 from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions
 from service.engine.explain.wording import says_otherwise
 from service.engine.jit import Array
@@ -35,8 +37,10 @@ from service.engine.model.card import (
 )
 from service.engine.model.compatibility import Interface
 from service.engine.model.format import read_model, write_model
+from service.engine.model.points import printed
 from service.engine.model.revision import revise
 from service.engine.options import ColumnTexts, Direction, Label, Policy, PolicyChange, TrainOptions, parse
+from service.engine.tree.document import damaged
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid, WhytreeError
 
@@ -58,6 +62,10 @@ class Model:
     grouping: Grouping = field(default_factory=Grouping)
     other_columns: Sequence[Column] = ()  # those of the training table that are no inputs
 
+    def __post_init__(self) -> None:
+        if self.options.policy and self.options.policy.rules:
+            _ = self.rulebook  # This raises the fault of a rule that does not suit the columns.
+
     def __repr__(self) -> str:
         return f"<Model: {self.training.algorithm} for {self.target.name!r}, {self.n_nodes:,} nodes>"
 
@@ -74,10 +82,32 @@ class Model:
         return sum(len(tree.nodes) for tree in self.predictor.trees)
 
     @cached_property
+    def rulebook(self) -> Rulebook:
+        return Rulebook(self.options, self.columns, self.other_columns)
+
+    @property
+    def fields(self) -> Sequence[Column]:
+        """The columns that a decision reads: the inputs, and then those that only rules read."""
+        return self.rulebook.fields
+
+    @property
+    def recorded(self) -> list[str]:
+        """The names of the fields that a decision's record holds."""
+        kept = self.options.policy.keep if self.options.policy else []
+        return list(dict.fromkeys([*(column.name for column in self.fields), *kept]))
+
+    @cached_property
     def explainer(self) -> Explainer:
         policy, groups = self.options.policy, [group.features for group in self.training.feature_groups]
         return Explainer(
-            self.columns, self.target, self.predictor, policy, self.summary, self._profiles, groups
+            self.columns,
+            self.target,
+            self.predictor,
+            policy,
+            self.summary,
+            self._profiles,
+            self.rulebook,
+            groups,
         )
 
     @cached_property
@@ -162,8 +192,11 @@ class Model:
         return JsonWriter(self.explainer)
 
     def card(self) -> dict[str, Any]:
-        trees, summary = self.predictor.trees, self.summary
-        warnings = self.training.warnings + unused_texts(self.columns, self._directions)
+        trees, card = self.predictor.trees, self.predictor.scorecard
+        summary = None if card else self.summary
+        warnings = (
+            self.training.warnings + unused_texts(self.columns, self._directions) + self.rulebook.notices()
+        )
         return Card(
             **dict(self.training.model_copy(update={"warnings": warnings})),
             task=self.target.task,
@@ -178,15 +211,18 @@ class Model:
             validation=self.validation,
             metrics=self.evaluation.metrics if self.evaluation else None,
             summary_tree=summary and SummaryTree(n_leaves=summary.tree.n_leaves, fidelity=summary.fidelity),
+            scorecard=printed(card, self.columns) if card else None,
         ).model_dump(mode="json")
 
     def schema(self) -> dict[str, Any]:
-        example = {column.name: typical_value(column) for column in self.columns}
+        example = {column.name: typical_value(column) for column in self.columns} | self.rulebook.example()
         return Schema(inputs=self._inputs(), example=example).model_dump(mode="json")
 
     def _inputs(self) -> list[Input]:
         used = set(self.predictor.features.tolist())
-        return [input_of(column, at in used, self._directions[at]) for at, column in enumerate(self.columns)]
+        used.update(test.feature for tests in self.rulebook.tests for test in tests)
+        pairs = enumerate(zip_longest(self.fields, self._directions))
+        return [input_of(column, at in used, way, at >= len(self.columns)) for at, (column, way) in pairs]
 
     def revised(
         self,
@@ -200,15 +236,20 @@ class Model:
 
     @property
     def interface(self) -> Interface:
-        advises = not self.predictor.is_ensemble and any(column.mutable for column in self.columns)
-        return Interface(self.columns, self.target, self.options.policy, advises and bool(self.classes))
+        is_exact = not self.predictor.is_ensemble or self.predictor.scorecard is not None
+        advises = is_exact and any(column.mutable for column in self.columns)
+        return Interface(self.fields, self.target, self.options.policy, advises and bool(self.classes))
 
     def to_json(self) -> bytes:
         return write_model(self)
 
     @classmethod
     def from_json(cls, content: bytes) -> "Model":
-        return cls(**read_model(content))
+        fields = read_model(content)
+        try:
+            return cls(**fields)
+        except Invalid as error:
+            raise damaged(error.detail.rstrip(".")) from None
 
     def save(self, path: str | Path) -> None:
         Path(path).write_bytes(self.to_json())

@@ -1,6 +1,7 @@
 """The model card and its parts: what training found, the stored evaluation, and the inputs."""
 
 from collections.abc import Sequence
+from operator import not_
 from typing import Any, Literal, NotRequired
 
 import numpy as np
@@ -15,6 +16,7 @@ from service.engine.data.repeats import Grouping
 from service.engine.explain.schemas import Value
 from service.engine.explain.wording import says_otherwise
 from service.engine.files.inference import ColumnType
+from service.engine.model.points import PrintedScorecard
 from service.engine.options import Algorithm, ColumnOptions, Direction, Label, Policy, TrainOptions
 
 MeasuredOn = Literal[
@@ -212,7 +214,11 @@ class Training(CardPart):
 class Input(ColumnOptions):
     name: str
     type: ColumnType
-    used: bool = Field(description="Whether any tree reads it. A record must have it either way.")
+    used: bool = Field(description="Whether any tree or rule reads it. A record must have it either way.")
+    rules_only: bool = Field(False, exclude_if=not_, description="It is no input of the trees.")
+    optional: bool = Field(
+        False, exclude_if=not_, description="A record may lack it: only `watch` rules read it."
+    )
     levels: list[str] | None = None
     low: Value | None = Field(None, description="The least value in the training rows.")
     high: Value | None = None
@@ -254,6 +260,7 @@ class Card(Training):
     validation: ValidationSummary | None = None
     metrics: Metrics | None
     summary_tree: SummaryTree | None
+    scorecard: PrintedScorecard | None = Field(default=None, exclude_if=not_)
 
 
 def summarised_validation(options: TrainOptions, grouping: Grouping, metrics: Metrics) -> ValidationSummary:
@@ -288,13 +295,15 @@ def unused_texts(columns: Sequence[Column], directions: Sequence[Direction | Non
     ]
 
 
-def input_of(column: Column, used: bool, direction: Direction | None) -> Input:
+def input_of(column: Column, used: bool, direction: Direction | None, rules_only: bool) -> Input:
     low, high = (None if bound is None else decode(column, bound) for bound in (column.low, column.high))
     return Input(
         **{name: getattr(column, name) for name in ColumnOptions.model_fields if name != "direction"},
         direction=direction,
         name=column.name,
         used=used,
+        rules_only=rules_only,
+        optional=column.optional,
         levels=column.levels if column.type == "categorical" else None,
         low=low,
         high=high,

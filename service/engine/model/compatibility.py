@@ -13,7 +13,7 @@ _MARKS = {".": "point", ",": "comma"}
 
 
 class Interface(NamedTuple):
-    columns: Sequence[Column]
+    columns: Sequence[Column]  # with the fields that only rules read
     target: Target
     policy: Policy | None
     has_counterfactuals: bool
@@ -21,18 +21,16 @@ class Interface(NamedTuple):
     def breaking_changes(self, older: "Interface") -> list[str]:
         """List what would break the callers of `older` if this version answered them instead."""
         before = {column.name: column for column in older.columns}
-        changes = [
-            text for column in self.columns for text in _input_changes(before.get(column.name), column)
-        ]
+        needed = [column for column in self.columns if not column.optional]
+        changes = [text for column in needed for text in _input_changes(before.get(column.name), column)]
         ranged = {column.name for column in self.columns if column.range}
         unchecked = [column.name for column in older.columns if column.range and column.name not in ranged]
         changes += [f"It does not check the `range` of `{name}`." for name in unchecked]
         changes += _target_changes(older.target, self.target)
         changes += _policy_changes(older.policy, self.policy) if older.policy else []
         if older.has_counterfactuals and not self.has_counterfactuals:
-            changes.append(
-                "It refuses to give a `counterfactual`, which needs one tree and a `mutable` input."
-            )
+            needs = "one tree or a scorecard, and a `mutable` input"
+            changes.append(f"It refuses to give a `counterfactual`, which needs {needs}.")
         return changes
 
 
@@ -40,6 +38,8 @@ def _input_changes(older: Column | None, newer: Column) -> Iterator[str]:
     name = f"`{newer.name}`"
     if older is None:
         yield f"It adds the input {name}."
+    elif older.optional:
+        yield f"It needs {name}, which only `watch` rules read before."
     elif older.type != newer.type:
         yield f"It reads {name} as {newer.type}, not {older.type}."
     else:
@@ -64,9 +64,15 @@ def _policy_changes(older: Policy, newer: Policy | None) -> Iterator[str]:
     for cutoff in ("review", "decline"):
         if getattr(older, cutoff) is not None and getattr(newer, cutoff) is None:
             yield f"Its policy has no `{cutoff}` cut-off."
+    if (enforced := _enforced(older)) and not _enforced(newer):
+        yield f"Its policy has no rules that review or decline, and had {listed(enforced)}."
     before, after = Grades(older).names, Grades(newer).names
     if before and before != after:
         yield f"Its `grades` are {listed(after) or 'gone'}, and were {listed(before)}."
+
+
+def _enforced(policy: Policy) -> list[str]:
+    return [rule.id for rule in policy.rules if rule.then in ("review", "decline")]
 
 
 def _target_changes(older: Target, newer: Target) -> list[str]:

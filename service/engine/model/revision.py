@@ -7,6 +7,7 @@ from service.engine.data.checks import check_column
 from service.engine.data.column import Column
 from service.engine.data.notice import near_spelling
 from service.engine.data.target import Target
+from service.engine.explain.rulebook import parsed_rules
 from service.engine.options import (
     ColumnOptions,
     ColumnTexts,
@@ -73,8 +74,12 @@ def _check_policy(target: Target, options: TrainOptions) -> None:
 def resolve(asked: Mapping[str, Any], base: "Model | None") -> tuple[TrainOptions, Inherited]:
     """Return a training request's options, with those that it inherits from `base`."""
     if base is None:
-        return parse(TrainOptions, asked), Inherited()
-    options = inherit(asked, base.with_fixed_directions().options)
+        options = parse(TrainOptions, asked)
+    else:
+        options = inherit(asked, base.with_fixed_directions().options)
+    parsed_rules(options.policy)  # A rule that cannot be parsed is refused before any job starts.
+    if base is None:
+        return options, Inherited()
     columns = [*(column.name for column in base.columns), *base.options.ignore, *base.options.columns]
     named = {*asked.get("columns", ()), *asked.get("ignore", ())}
     return options, Inherited(

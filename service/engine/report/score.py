@@ -1,17 +1,18 @@
 """Score every row of a table. A row that cannot be read gets an `error`, and the rest go on."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
 from typing import IO, Any, Literal
 
 import numpy as np
 import polars as pl
 from pydantic import Field
 
-from service.engine.data.encoding import encode_readable
+from service.engine.conditions.evaluator import TRUE, UNKNOWN
+from service.engine.data.encoding import encode_readable, require_fields
 from service.engine.data.frames import as_frame, require_columns
-from service.engine.explain.explainer import BatchResult
-from service.engine.explain.policy import DECISIONS, Grades
-from service.engine.explain.warnings import warnings_of
+from service.engine.explain.batch import BatchResult
+from service.engine.explain.policy import DECIDED_BY, DECISIONS, Grades
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Options
@@ -28,9 +29,8 @@ class ScoreOptions(Options):
 
 def check_scoring(model: Model, options: ScoreOptions, names: Sequence[str]) -> None:
     """Raise the errors that the table's column names already show."""
-    inputs = [column.name for column in model.columns]
     require_columns([("keep", name) for name in options.keep], names)
-    require_columns([(None, name) for name in inputs], names, inputs)
+    require_fields(model.fields, names)
 
 
 def score(
@@ -42,7 +42,7 @@ def score(
     """Yield the rows' answers in order, in one batch or more. `polars.concat` makes one frame of them."""
     table = frame if isinstance(frame, pl.DataFrame) else as_frame(frame)
     check_scoring(model, options, table.columns)
-    width = len(model.columns) + len(model.classes) + options.max_reasons
+    width = len(model.fields) + len(model.classes) + options.max_reasons
     size = max(min(_BATCH_CELLS // width, _BATCH_VISITS // model.n_nodes), 256)
     for start in range(0, max(table.height, 1), size):
         progress(start / max(table.height, 1), "scoring")
@@ -73,7 +73,7 @@ def _with_kept(answers: pl.DataFrame, batch: pl.DataFrame, keep: list[str]) -> p
 
 
 def _answers(model: Model, batch: pl.DataFrame, max_reasons: int) -> pl.DataFrame:
-    rows, errors = encode_readable(model.columns, batch)
+    rows, errors = encode_readable(model.fields, batch)
     rows = np.ascontiguousarray(rows)
     found = model.explainer.examine(rows, max_reasons)
     columns = _verdicts(model, found)
@@ -81,7 +81,7 @@ def _answers(model: Model, batch: pl.DataFrame, max_reasons: int) -> pl.DataFram
         columns["rule"] = _texts(*model.explainer.paths.rules(rows))
     codes = model.explainer.reasons.codes.tolist()
     columns |= {f"reason_{place + 1}": _texts(codes, found.reasons[:, place]) for place in range(max_reasons)}
-    columns["warnings"] = _warnings(model, rows, found.unfamiliar)
+    columns["warnings"] = _warnings(model, rows, found)
     if errors:
         answered = np.delete(np.arange(batch.height), list(errors))
         columns = {name: _sparse(batch.height, answered, cells) for name, cells in columns.items()}
@@ -106,27 +106,50 @@ def _verdicts(model: Model, found: BatchResult) -> dict[str, pl.Series]:
     if policy and policy.grades:
         grades = Grades(policy)
         columns["grade"] = _texts(grades.by_band, grades.bands(risk))
+    if model.predictor.scorecard:
+        columns["score"] = pl.Series(found.scores[:, 0])
+    if policy:
+        columns["decided_by"] = _texts(DECIDED_BY, found.decided_by)
+    if policy and policy.rules:
+        ids, matched = [rule.id for rule in policy.rules], found.truths == TRUE
+        firsts, places = _distinct(matched)
+        columns["rules"] = _texts(["; ".join(compress(ids, own)) or None for own in matched[firsts]], places)
     return columns
 
 
-def _warnings(model: Model, rows: Array, unfamiliar: Array) -> pl.Series:
+def _warnings(model: Model, rows: Array, found: BatchResult) -> pl.Series:
     """Write texts such as `unseen_category:channel; out_of_range:income`, once for rows that are alike."""
-    warned = np.flatnonzero(unfamiliar.any(axis=1))
-    flags = unfamiliar[warned]
-    values, coded = rows[warned], [at for at, column in enumerate(model.columns) if column.unseen_special]
-    is_code = [np.isin(values[:, at], model.columns[at].special) for at in coded]
-    kinds = np.packbits(np.column_stack([flags, flags[:, :-1] & np.isnan(values), *is_code]), axis=1)
-    _, firsts, places = np.unique(
-        kinds.view(f"V{kinds.shape[1]}").ravel(), return_index=True, return_inverse=True
-    )
+    flags = np.column_stack([found.unfamiliar, (found.truths == UNKNOWN) & model.rulebook.must_be_known])
+    warned = np.flatnonzero(flags.any(axis=1))
+    flags, values = flags[warned], rows[warned]
+    # A warning's code and feature depend on which of the values behind it are nulls, codes or new levels.
+    is_named = np.zeros(values.shape, np.bool_)
+    is_named[:, : len(model.columns)] = flags[:, : len(model.columns)]
+    odd = [(at, column.special) for at, column in enumerate(model.columns) if column.unseen_special]
+    for test in dict.fromkeys(test for tests in model.rulebook.tests for test in tests):
+        is_named[:, test.feature] = True
+        odd += [(test.feature, list(test.unknown))] if test.unknown else []
+    is_odd = [np.isin(values[:, at], codes) for at, codes in odd]
+    firsts, places = _distinct(np.column_stack([flags, is_named & np.isnan(values), *is_odd]))
     texts = [
         "; ".join(
-            ":".join(filter(None, [warning["code"], warning["feature"]]))
-            for warning in warnings_of(model.columns, rows[row], unfamiliar[row])
+            dict.fromkeys(
+                ":".join(filter(None, [warning["code"], warning["feature"]]))
+                for warning in model.explainer.warnings(rows, found, row)
+            )
         )
         for row in warned[firsts]
     ]
     return _sparse(len(rows), warned, _texts(texts, places))
+
+
+def _distinct(flags: Array) -> tuple[Array, Array]:
+    """Return the first row with each pattern of flags, and the position of each row's pattern among those."""
+    packed = np.ascontiguousarray(np.packbits(flags, axis=1))
+    _, firsts, places = np.unique(
+        packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
+    )
+    return firsts, places
 
 
 def _texts(texts: Sequence[str | None], places: Array) -> pl.Series:

@@ -58,7 +58,7 @@ def on_table(older: Model, newer: Model, frame: pl.DataFrame, what: str) -> Tria
 
 def _compare(older: Model, newer: Model, source: Source, what: str, encode: _Encoder) -> Trial | None:
     """Compare decisions on the rows that the older version answers. Return None if it answers none."""
-    before, after = (_decisions(model, *encode(model.columns)) for model in (older, newer))
+    before, after = (_decisions(model, *encode(model.fields)) for model in (older, newer))
     before, after = before[before != _ERROR], after[before != _ERROR]
     if not len(before):
         return None

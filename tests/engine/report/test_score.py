@@ -34,7 +34,7 @@ def test_each_row_is_what_predict_answers(case):
             assert filled == {"error": answer.detail}
             continue
         explanation, warnings = answer["explanation"], answer["warnings"]
-        expected = {key: answer.get(key) for key in ("prediction", "risk", "decision", "grade")}
+        expected = {key: answer.get(key) for key in ("prediction", "risk", "decision", "grade", "decided_by")}
         expected |= {f"reason_{at}": reason["code"] for at, reason in enumerate(explanation["reasons"], 1)}
         if len(model.classes) > 2:
             expected |= {
@@ -74,7 +74,7 @@ def test_kept_cells_come_back_intact_and_formulas_stay_text():
 
 
 def test_no_rows_give_the_headings_alone():
-    expected = b"prediction,risk,decision,grade,rule,reason_1,warnings,error\n"
+    expected = b"prediction,risk,decision,grade,decided_by,rule,reason_1,warnings,error\n"
     assert written(tree(), NEW.clear(), "csv", max_reasons=1) == expected
 
 
