@@ -1,13 +1,18 @@
 """Models around the seeded trees, and records for them."""
 
 import math
+from dataclasses import replace
+
+import numpy as np
 
 from service.engine.data.encoding import decode
 from service.engine.data.target import Target
 from service.engine.model import Model, Summary
 from service.engine.model.card import Training
 from service.engine.options import TrainOptions
+from service.engine.tree.packed import scale_of
 from service.engine.tree.predictor import Predictor
+from service.engine.tree.scorecard import PointsTable
 from tests.engine.random_trees import COLUMNS, random_rows, random_tree
 
 CLASSES = {0: [], 2: ["bad", "good"], 3: [1, 2, 3]}
@@ -50,6 +55,26 @@ def random_ensemble(kind, seed=0, policy=None):
     trees = [random_tree([seed, index], n_classes=counted, depth=3) for index in range(6)]
     summary = Summary(random_tree(seed, "binary", n_classes=0), 0.8)
     return model_of(trees, COLUMNS, policy, link, base, n_classes, summary)
+
+
+def random_scorecard(seed, columns=COLUMNS, policy=None):
+    """A table for each column, with points from -30 to 30."""
+    rng, trees = np.random.default_rng(seed), []
+    for feature, column in enumerate(columns):
+        if column.levels:
+            table = PointsTable.of_levels(feature, rng.permutation([0, 1, *[1] * (len(column.levels) - 2)]))
+        else:
+            table = PointsTable.of_ranges(feature, sorted(rng.choice([1, 3, 6, 8], 3, False)), column.special)
+        tree = table.tree
+        tree.output[1:, 0] = rng.integers(-30, 31, len(tree.nodes) - 1)
+        tree.nodes["samples"] = tree.nodes["weight"] = [10 * len(tree.nodes[1:]), *[10] * len(tree.nodes[1:])]
+        trees.append(tree)
+    params = {"base_score": 600, "base_odds": 50.0, "pdo": 20.0}
+    return replace(
+        model_of(trees, columns, policy, "logit", [600], 2),
+        predictor=Predictor(trees, "logit", [600], scale=scale_of(params, 0)),
+        training=Training(algorithm="scorecard", params=params),
+    )
 
 
 def record_of(row, columns=COLUMNS):

@@ -29,6 +29,9 @@ def other_columns(table: Table, options: TrainOptions, inputs: Collection[str]) 
     for name in [name for name in table.names if name not in taken][:MOST_OTHER_COLUMNS]:
         with suppress(Invalid):  # An ignored column may hold anything.
             columns.append(_described(name, table[name], options))
+    for name, asked in options.columns.items():  # A `based_on` version's settings outlive their column.
+        if name not in table.names and declared_type(asked):
+            columns.append(_described(name, pl.Series([], dtype=pl.String), options))
     return [column for column in columns if column]
 
 

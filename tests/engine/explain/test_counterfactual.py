@@ -1,11 +1,20 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 
 from service.engine.explain.schemas import ExplainOptions
+from service.engine.tree.predictor import Predictor
 from service.errors import Invalid, TooLarge
-from tests.engine.random_models import model_of, random_ensemble, random_model, random_records
+from tests.engine.explain.policies import random_rules
+from tests.engine.random_models import (
+    model_of,
+    random_ensemble,
+    random_model,
+    random_records,
+    random_scorecard,
+)
 from tests.engine.random_trees import SHAPES, average_risk, categorical, chain, numeric, random_tree
 
 COLUMNS = (
@@ -27,6 +36,8 @@ def least_cost(model, row):
     rows[:, np.isnan(row)] = np.nan
     found = model.explainer.examine(rows)
     reached = found.decisions == 0 if model.options.policy else found.labels != found.labels[0]
+    if not reached[0]:  # No advice aims at an `approve` rule.
+        reached &= model.explainer.examine(rows, rules=False).decisions == 0
     if model.options.policy or found.labels[0] == model.target.positive_index:
         reached &= is_advisable(model, row, rows)
     reached &= ~(rows[:, 0] < row[0])
@@ -35,8 +46,10 @@ def least_cost(model, row):
 
 def is_advisable(model, row, rows):
     """No job that is riskier on average, and no move of the score towards its riskier end."""
-    tree = model.predictor.trees[0]
-    jobs = np.array([average_risk(tree, 1, level) for level in range(4)])
+    if card := model.predictor.scorecard:
+        jobs = -card.tables[1].points[card.tables[1].level_bins(4)]
+    else:
+        jobs = np.array([average_risk(model.predictor.trees[0], 1, level) for level in range(4)])
     fine = (
         np.ones(len(rows), bool)
         if not row[1] >= 0
@@ -55,13 +68,22 @@ def cost(row, changed):
     return len(moves), round(sum(moves), 9)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_every_counterfactual_is_confirmed_and_least(shape):
+@pytest.mark.parametrize("n_rules", [0, 4])
+@pytest.mark.parametrize("shape", [*SHAPES, "scorecard"])
+def test_every_counterfactual_is_confirmed_and_least(shape, n_rules):
     sizes = set()
     for seed in range(9):
         policy = [{"decline": 0.35}, {"review": 0.45, "unfamiliar": "score"}, None][seed % 3]
-        model = random_model(seed, shape, COLUMNS, policy)
-        for row, record in random_records(seed, 8, COLUMNS):
+        if n_rules:
+            policy = (policy or {"review": 0.6}) | {"rules": random_rules(seed, COLUMNS, n_rules)[0]}
+        if shape == "scorecard":
+            policy = policy and policy | {"review": 1 / (1 + 50 * 2 ** (seed / 2)), "decline": None}
+            model = random_scorecard(seed, COLUMNS, policy)
+            costs = Predictor(model.predictor.trees, "logit", [600], [[0, 50], [1, 0]], model.predictor.scale)
+            model = replace(model, predictor=costs)
+        else:
+            model = random_model(seed, shape, COLUMNS, policy)
+        for row, record in random_records(seed, 8 + 2 * n_rules, COLUMNS):
             found, least = counterfactual_of(model, record), least_cost(model, row)
             assert (found is None) == (least is None)
             if found:
@@ -74,6 +96,21 @@ def test_every_counterfactual_is_confirmed_and_least(shape):
                 assert cost(row, np.array(list(changed.values()), float)) == least
                 sizes.add(len(found["changes"]))
     assert sizes >= {0, 1, 2}
+
+
+def test_a_change_passes_every_rule_and_aims_at_no_approve_rule():
+    def advice(x, *rules, **others):
+        rules = [{"id": when, "when": when, "then": then, "reason": {"code": "K"}} for when, then in rules]
+        model = one_cut(numeric("x", mutable=True), 4, "high").revised({"rules": rules})
+        found = counterfactual_of(model, {"x": x} | others)
+        return found and [change["to"] for change in found["changes"]]
+
+    assert advice(1, ("x < 7", "decline"), ("x == 7", "review"), ("x == 8", "watch")) == [8]
+    assert advice(1, ("x == 2", "approve")) == [5]
+    assert advice(2, ("x == 2", "approve")) == []
+    assert advice(1, ("age < 18 and x < 9", "decline"), age=17) == [9]
+    assert advice(1, ("age < 18 and x < 9", "decline"), age=None) == [9]
+    assert advice(1, ("age < 18", "decline"), age=17) is None
 
 
 def one_cut(column, threshold, good_side):
