@@ -199,3 +199,18 @@ def test_short_and_long_tables_of_any_types_are_read_as_their_records_are(n):
     odd = {"income": packed["f1"], "score": packed["f2"], "debt": arrays["debt"][::-1].copy()[::-1]}
     for frame in (text, typed, plain, plain.astype("category"), plain.convert_dtypes(), arrays, arrays | odd):
         assert model.predict_proba(frame).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("n_held", "bad_rate", "is_warned"),
+    [(100, 0.6, False), (19, 0.6, True), (100, 0.45, False), (100, 0.3, True), (0, 0, True)],
+)
+def test_the_card_warns_of_declining_leaves_that_held_out_rows_do_not_confirm(n_held, bad_rate, is_warned):
+    def frame(n, rate):
+        return {"x": [0] * n + [1] * 100, "y": [int(row < rate * n) for row in range(n)] + [0] * 100}
+
+    validation = {"dataset": frame(n_held, bad_rate)} if n_held else "none"
+    settings = {"positive_class": 1, "params": {"max_depth": 1}, "policy": {"decline": 0.5}}
+    model = train(frame(100, 0.7), target="y", validation=validation, **settings)
+    for own, expected in [(model, is_warned), (model.revised({"decline": 0.9}), False)]:
+        assert ("unvalidated_leaves" in [warning["code"] for warning in own.card()["warnings"]]) == expected

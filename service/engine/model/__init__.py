@@ -13,6 +13,7 @@ import numpy as np
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, encode_table, parse_columns
 from service.engine.data.frames import Table, few_records
+from service.engine.data.notice import Notice
 from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
 from service.engine.explain.explainer import Explainer, Summary
@@ -33,12 +34,12 @@ from service.engine.model.card import (
     input_of,
     summarised_validation,
     typical_value,
-    unused_texts,
 )
 from service.engine.model.compatibility import Interface
 from service.engine.model.format import read_model, write_model
 from service.engine.model.points import printed
 from service.engine.model.revision import revise
+from service.engine.model.warnings import unused_texts, unvalidated_leaves
 from service.engine.options import ColumnTexts, Direction, Label, Policy, PolicyChange, TrainOptions, parse
 from service.engine.tree.document import damaged
 from service.engine.tree.predictor import Predictor
@@ -194,11 +195,8 @@ class Model:
     def card(self) -> dict[str, Any]:
         trees, card = self.predictor.trees, self.predictor.scorecard
         summary = None if card else self.summary
-        warnings = (
-            self.training.warnings + unused_texts(self.columns, self._directions) + self.rulebook.notices()
-        )
         return Card(
-            **dict(self.training.model_copy(update={"warnings": warnings})),
+            **dict(self.training.model_copy(update={"warnings": self._warnings()})),
             task=self.target.task,
             target=self.target.name,
             classes=self.target.classes,
@@ -213,6 +211,16 @@ class Model:
             summary_tree=summary and SummaryTree(n_leaves=summary.tree.n_leaves, fidelity=summary.fidelity),
             scorecard=printed(card, self.columns) if card else None,
         ).model_dump(mode="json")
+
+    def _warnings(self) -> list[Notice]:
+        found = (
+            self.training.warnings + unused_texts(self.columns, self._directions) + self.rulebook.notices()
+        )
+        policy, positive = self.options.policy, self.target.positive_index or 0
+        if policy and policy.decline is not None and self.evaluation and not self.predictor.is_ensemble:
+            held = self.evaluation.validation_nodes
+            found += unvalidated_leaves(self.predictor.trees[0], positive, policy.decline, held)
+        return found
 
     def schema(self) -> dict[str, Any]:
         example = {column.name: typical_value(column) for column in self.columns} | self.rulebook.example()

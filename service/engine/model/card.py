@@ -1,6 +1,5 @@
 """The model card and its parts: what training found, the stored evaluation, and the inputs."""
 
-from collections.abc import Sequence
 from operator import not_
 from typing import Any, Literal, NotRequired
 
@@ -14,7 +13,6 @@ from service.engine.data.holdout import DEFAULT_FOLDS
 from service.engine.data.notice import Notice
 from service.engine.data.repeats import Grouping
 from service.engine.explain.schemas import Value
-from service.engine.explain.wording import says_otherwise
 from service.engine.files.inference import ColumnType
 from service.engine.model.points import PrintedScorecard
 from service.engine.options import Algorithm, ColumnOptions, Direction, Label, Policy, TrainOptions
@@ -111,6 +109,7 @@ class StoredEvaluation(Result):
     # Both count the display tree's nodes. A summary tree's own counts are not of real outcomes.
     validation_nodes: StoredCounts | None = None
     summary_nodes: StoredCounts | None = None
+    validation_bins: list[StoredCounts] | None = None  # for each of a scorecard's tables
     # Each column's `counts` for the population that weighted rows stand for.
     weighted_counts: list[list[NonNegativeInt]] | None = None
     out_of_fold: str | None = None  # from `OutOfFold.packed`
@@ -144,7 +143,7 @@ class RootSplit(CardPart):
 class PruningStep(CardPart):
     """This tree results from any `ccp_alpha` from this step's up to the next step's."""
 
-    ccp_alpha: float
+    ccp_alpha: float | None = Field(description="Null in a self-tuned `cart`, which no `ccp_alpha` gives.")
     n_leaves: int
     impurity: float
     cv_error: float | None = Field(
@@ -279,20 +278,6 @@ def summarised_validation(options: TrainOptions, grouping: Grouping, metrics: Me
             **dict(grouping),
         }
     )
-
-
-def unused_texts(columns: Sequence[Column], directions: Sequence[Direction | None]) -> list[Notice]:
-    """Warn of each `reason` whose text contradicts its column's direction."""
-    return [
-        Notice(
-            code="reason_contradicted",
-            feature=column.name,
-            detail=f"The `reason` of `{column.name}` is not given, since its `direction` is {direction} "
-            "and its text says the opposite. Move it to `reason.low` or `reason.high`.",
-        )
-        for column, direction in zip(columns, directions, strict=True)
-        if says_otherwise(column, direction)
-    ]
 
 
 def input_of(column: Column, used: bool, direction: Direction | None, rules_only: bool) -> Input:

@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 
 
 _FOR_ANY_ALGORITHM = ("class_weight", "costs", "random_state")
-_PRUNING = {"pruning", "ccp_alpha", "confidence"}  # These make one choice, so any of them resets all.
+_PRUNING = {
+    "pruning",
+    "ccp_alpha",
+    "confidence",
+    "teacher",
+}  # These make one choice, so any of them resets all.
 _MOST_RISE = 0.15  # in the share of rows that an inherited date holds out
 
 

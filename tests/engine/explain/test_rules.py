@@ -61,7 +61,7 @@ def test_answers_follow_the_definition():
                 assert codes(answer) == first + (codes(before) if by_risk == decision else [])
             assert all(own["contribution"] is None for own in answer["explanation"]["reasons"][: len(first)])
             seen.add((by_risk, decision, source))
-    assert len(seen) == 14  # Every way to a decision was met.
+    assert len(seen) == 15  # Every way to a decision was met.
 
 
 @pytest.mark.parametrize("seed", range(8))

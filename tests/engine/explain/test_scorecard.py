@@ -1,6 +1,7 @@
 """A scorecard's answers, on seeded tables of points."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,9 +10,11 @@ import pytest
 from service.engine.explain.schemas import Answer, ExplainOptions
 from service.engine.model import Model
 from service.engine.report.score import ScoreOptions, score
+from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 from tests.engine.explain.test_groups import grouped
 from tests.engine.random_models import random_records, random_scorecard
+from tests.engine.random_trees import numeric
 from tests.engine.report.loans import fit, loans
 
 POLICY = {"review": 0.02, "decline": 0.04}
@@ -34,7 +37,8 @@ def test_the_printed_points_add_up_to_the_score_which_gives_the_risk(seed):
     assert scored["score"].to_list() == [answer["score"] for answer in answers]
     for record, answer in zip(records, answers, strict=True):
         Answer.model_validate(answer)
-        assert set(explanation := answer["explanation"]) == {"base_points", "points", "reasons"}
+        explanation = answer["explanation"]
+        assert set(explanation) == {"base_points", "points", "reasons"}
         lines = explanation["points"]
         assert type(answer["score"]) is int
         assert answer["score"] == card["base_points"] + sum(line["points"] for line in lines)
@@ -83,15 +87,17 @@ def test_a_trained_scorecard_shows_no_summary_tree():
     assert model.card()["summary_tree"] is None
     parts = ["rule", "paths", "contributions"]
     for answer in model.answer(loans().head(20).to_dicts(), ExplainOptions(explain=parts)):
-        assert set(found := answer["explanation"]) == {"rule", "base_points", "points", "contributions"}
+        found = answer["explanation"]
+        assert set(found) == {"rule", "base_points", "points", "contributions"}
         assert found["rule"] == " and ".join(line["bin"] for line in found["points"])
         log_odds = found["contributions"]["base"] + sum(found["contributions"]["features"].values())
         assert 1 / (1 + np.exp(-log_odds)) == pytest.approx(answer["risk"])
 
 
 def test_a_scorecard_that_kept_no_input_still_answers():
-    frame = {"x": [1, 2] * 100, "status": ["bad", "bad", "good", "good"] * 50}
-    model = fit(frame, algorithm="scorecard", params={}, ignore=[], columns={"x": {"mutable": True}})
+    model = random_scorecard(0, [numeric("x", mutable=True)], {"decline": 0.01})
+    leaf = model.predictor.trees[0].collapsed(np.ones(9, bool))
+    model = replace(model, predictor=Predictor([leaf], "logit", [600], scale=model.predictor.scale))
     answer = model.explain({"x": 1}, explain=["rule", "points", "reasons", "counterfactual"])
     found = answer["explanation"]
     assert (found["rule"], found["points"], found["base_points"]) == ("true", [], answer["score"])
