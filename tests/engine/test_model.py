@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from numba.core.event import install_recorder
 
+from service.engine import train
 from service.engine.explain import explainer
 from service.engine.explain.json_writer import warm_up
 from service.engine.explain.schemas import Answer, ExplainOptions

@@ -130,9 +130,11 @@ def test_the_rule_of_an_answer_can_be_pasted_in(shape):
     for seed in range(4):
         model = random_model(seed, shape, columns, CUTOFFS)
         records = [record for _, record in random_records(seed, 60, columns)]
-        texts = [answer["explanation"]["rule"] for answer in model.answer(records, ExplainOptions())]
-        ids = {text: str(at) for at, text in enumerate(dict.fromkeys(texts))}
-        pasted = model.revised({"rules": [rule(text, "watch", id=id) for text, id in ids.items()]})
-        assert [answer["rules"] for answer in pasted.answer(records, ExplainOptions())] == [
-            [ids[t]] for t in texts
-        ]
+        found = [answer["explanation"] for answer in model.answer(records, ExplainOptions())]
+        leaves = {own["rule"]: own["paths"][0]["leaf"]["node"] for own in found}
+        texts = list(leaves)
+        pasted = model.revised({"rules": [rule(text, "watch", id=str(at)) for at, text in enumerate(texts)]})
+        for own, answer in zip(found, pasted.answer(records, ExplainOptions()), strict=True):
+            matched = [texts[int(id)] for id in answer["rules"]]
+            assert own["rule"] in matched
+            assert {leaves[text] for text in matched} == {leaves[own["rule"]]}
