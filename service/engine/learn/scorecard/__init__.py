@@ -1,14 +1,25 @@
-"""Learn a scorecard: a table of whole points for each input."""
+"""Learn a scorecard: bin each input finely, boost a sum of their effects, and merge each into a table."""
+
+import math
+from functools import partial
 
 import numpy as np
 
+from service.engine.data.frames import map_columns
+from service.engine.files.cells import systematic_sample
+from service.engine.learn.correlation import find_groups
 from service.engine.learn.problem import Fit, Report, TrainingProblem
+from service.engine.learn.scorecard.boosting import Booster
+from service.engine.learn.scorecard.fine import FINE_BINS, FineBins, bin_finely
+from service.engine.learn.scorecard.term import Term
+from service.engine.tree.additive import ROWS, BinnedRows
 from service.engine.tree.packed import scale_of
-from service.engine.tree.refit import fit_points
-from service.engine.tree.scorecard import PointsTable
+from service.engine.tree.refit import FEWEST_ROWS, least_rows, rare_bins, whole_points
 from service.errors import Invalid
 
-FINE_BINS = 64
+__all__ = ["FINE_BINS", "fit_scorecard"]
+
+_SAMPLED_ROWS = 30_000  # that choose the fine bins
 
 
 def fit_scorecard(problem: TrainingProblem, report: Report) -> Fit:
@@ -18,13 +29,47 @@ def fit_scorecard(problem: TrainingProblem, report: Report) -> Fit:
             "Use `cart` or `gbdt`, or leave classes out with `exclude_labels`."
         )
         raise Invalid("invalid_option", detail, field="algorithm")
-    tables = []
-    for feature, column in enumerate(problem.columns):
-        if column.type == "categorical":
-            tables.append(PointsTable.of_levels(feature, np.arange(min(len(column.levels), 10))))
-        else:
-            tables.append(PointsTable.of_ranges(feature, column.edges[1::2], column.special))
+    asked, n_rows = problem.params["min_samples_leaf"], len(problem.rows)
+    least = math.ceil(asked * n_rows) if isinstance(asked, float) else asked or least_rows(n_rows)
+    rows, terms = _prepare(problem, least)
+    booster = Booster(rows, terms)
+    booster.fit(partial(find_groups, problem), report)
+    tables, values, bins = [], [], np.empty((len(booster.kept), n_rows), np.uint16)
+    for into, feature in zip(bins, booster.kept, strict=True):
+        term = terms[feature]
+        table, places = term.fine.table(feature, booster.merge(feature, problem.params["max_bins"]))
+        tables.append(table)
+        values.append(np.zeros(len(table.points)))
+        values[-1][places] = term.values - term.mean(term.values)
+        places.astype(np.uint16).take(rows.bins[feature], out=into)
+    rows = BinnedRows(bins, [len(own) for own in values], rows.y, rows.weight)
+    are_rare = [rare_bins(table, rows.counts(at)[ROWS], least) for at, table in enumerate(tables)]
     scale = scale_of(problem.params, problem.target.positive_index)
-    predictor = fit_points(tables, problem.subset(problem.rows), scale, problem.costs)
-    report(1)
-    return Fit(predictor, fitted=predictor.outputs(problem.sample.values))
+    predictor = whole_points(tables, values, are_rare, rows, scale, problem.costs)
+    return Fit(predictor, {"min_samples_leaf": least}, fitted=predictor.outputs(problem.sample.values))
+
+
+def _prepare(problem: TrainingProblem, least: int) -> tuple[BinnedRows, list[Term]]:
+    """Class weights and costs play no part: they would move only the base points, and risk is a real rate."""
+    kept, features = problem.rows, range(len(problem.columns))
+    bins, sampled = (
+        np.empty((len(features), len(kept)), np.uint16),
+        systematic_sample(len(kept), _SAMPLED_ROWS),
+    )
+
+    def bin_input(feature: int) -> FineBins:
+        values = problem.data.values[feature]
+        values = values if len(kept) == len(values) else values[kept]
+        return bin_finely(
+            problem.columns[feature], values, values[sampled], min(least, FEWEST_ROWS), bins[feature]
+        )
+
+    fine = map_columns(bin_input, features, len(kept))
+    rows = BinnedRows(bins, [own.size for own in fine], problem.sample.y[kept], problem.weight[kept])
+    groups = problem.groups
+
+    def term(feature: int) -> Term:
+        design_effect = 1.0 if groups is None else rows.design_effect(feature, groups)
+        return Term(fine[feature], rows.counts(feature), least, problem.signs[feature, -1], design_effect)
+
+    return rows, map_columns(term, features, len(kept))

@@ -1,0 +1,101 @@
+"""Boost a scorecard: in each round, every input in turn is fitted to what the others leave unexplained."""
+
+import heapq
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from service.engine.jit import Array, in_threads
+from service.engine.learn.problem import Report
+from service.engine.learn.scorecard.term import Proposal, Term
+from service.engine.tree.additive import BinnedRows
+
+_MOST_ROUNDS, _CHOOSING_ROUNDS = 12, 5
+_SETTLED = 0.1  # the chi-squared of a round's largest step
+_LONGEST_STEP, _MOST_STEPS = 1.0, 8  # A longer Newton step may overshoot, so it is taken in parts.
+_EVIDENCE = 1.0  # that any input needs
+_LEAST_VARIANCE = 0.0005  # of the log-odds that an input adds. Less would be under one point in 20 to double.
+_CLEARLY_BETTER = 8.0  # the further evidence that an input needs if a near copy of it is kept
+_THREADS_FROM = 10_000  # rows
+
+
+class Booster:
+    def __init__(self, rows: BinnedRows, terms: list[Term]) -> None:
+        self._rows, self._terms = rows, terms
+        self._usable = [feature for feature, term in enumerate(terms) if term.is_usable]
+        self._similar: dict[int, list[int]] = {}
+        self.kept: list[int] = []  # in the order in which they came in
+
+    def fit(self, find_groups: Callable[[list[int]], list[list[int]]], report: Report) -> None:
+        for done in range(_MOST_ROUNDS):
+            before = list(self.kept)
+            largest = max((self._refit(feature) for feature in reversed(before)), default=0.0)
+            if done < _CHOOSING_ROUNDS:
+                queue = self._candidates()
+                if not done:
+                    groups = find_groups([feature for _, feature in queue])
+                    self._similar = {feature: group for group in groups for feature in group}
+                self._admit(queue)
+            report((done + 1) / _MOST_ROUNDS)
+            if self.kept == before and largest < _SETTLED:
+                break
+
+    def merge(self, feature: int, most_bins: int) -> Array:
+        """Fit an input once more, as a table. Return the bin of each of its ordinary fine bins."""
+        bins, values = self._terms[feature].merged(self._propose(feature), most_bins)
+        self._move(feature, values)
+        return bins
+
+    def _candidates(self) -> list[tuple[float, int]]:
+        """List the inputs that are not kept, each after its negated evidence, strongest first."""
+        others = sorted(set(self._usable) - set(self.kept))
+        spread = in_threads if len(self._rows.y) >= _THREADS_FROM else map
+        proposals = spread(self._propose, others)
+        return sorted((-own.evidence, feature) for own, feature in zip(proposals, others, strict=True))
+
+    def _admit(self, queue: list[tuple[float, int]]) -> None:
+        """Take the best first. Evidence seldom grows as others come in, so only the top is measured again."""
+        while queue and -queue[0][0] > _EVIDENCE:
+            _, feature = heapq.heappop(queue)
+            proposal = self._propose(feature)
+            if queue and proposal.evidence < -queue[0][0]:
+                heapq.heappush(queue, (-proposal.evidence, feature))
+            elif self._is_worth_keeping(feature, proposal):
+                self.kept.append(feature)
+                self._step(feature, proposal)
+
+    def _refit(self, feature: int) -> float:
+        """Return the chi-squared of the step."""
+        proposal, values = self._propose(feature), self._terms[feature].values
+        if self._is_worth_keeping(feature, proposal):
+            self._step(feature, proposal)
+        else:
+            self.kept.remove(feature)
+            self._move(feature, np.full(len(values), np.average(values, weights=proposal.precision)))
+        return float((proposal.precision * (self._terms[feature].values - values) ** 2).sum())
+
+    def _is_worth_keeping(self, feature: int, proposal: Proposal) -> bool:
+        """The fewer inputs are kept, the likelier any one is to be noise, and the more it must show."""
+        n_kept = len(self.kept) + (feature not in self.kept)
+        needed = _EVIDENCE + 2 * math.log(len(self._usable) / n_kept)
+        needed += _LEAST_VARIANCE * proposal.precision.sum()
+        similar = self._similar.get(feature, [])
+        first = next((other for other in self.kept if other in similar), feature)
+        return bool(proposal.evidence > needed + _CLEARLY_BETTER * (first != feature))
+
+    def _step(self, feature: int, proposal: Proposal) -> None:
+        for _ in range(_MOST_STEPS):
+            values = self._terms[feature].values
+            longest = np.abs(proposal.values - values).max()
+            self._move(feature, values + (proposal.values - values) / max(longest / _LONGEST_STEP, 1))
+            if longest <= _LONGEST_STEP:
+                break
+            proposal = self._propose(feature)
+
+    def _propose(self, feature: int) -> Proposal:
+        return self._terms[feature].propose(self._rows.histogram(feature))
+
+    def _move(self, feature: int, values: Array) -> None:
+        self._rows.add(feature, values - self._terms[feature].values)
+        self._terms[feature].values = values

@@ -1,0 +1,77 @@
+"""An input's fine bins, which are far more than a table has: ranges between short decimals, or levels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.engine.data.column import Column
+from service.engine.jit import Array, inlined, kernel
+from service.engine.learn.grower.binning import HIGHEST, LOWEST, MOST_BINS, fill_bins, find_edges
+from service.engine.learn.grower.split.write import shortest_decimal
+from service.engine.tree.scorecard import PointsTable
+
+FINE_BINS = 100
+_MOST_LEVELS = 60_000  # so that a bin fits in 16 bits
+
+
+@dataclass(frozen=True, eq=False)
+class FineBins:
+    """The further bins come first: nulls, then each special code, or else all the rare levels."""
+
+    column: Column
+    n_further: int
+    cuts: Array  # the top of each ordered bin but the last
+    levels: Array  # the level in each ordinary bin of a category with no order
+
+    @property
+    def size(self) -> int:
+        return self.n_further + (len(self.cuts) + 1 if self.column.is_ordered else len(self.levels))
+
+    def table(self, feature: int, merged: Array) -> tuple[PointsTable, Array]:
+        """Return the table into whose bins the ordinary ones are `merged`, and each fine bin's place."""
+        column, n_merged = self.column, int(merged.max()) + 1
+        if column.type != "categorical":
+            table = PointsTable.of_ranges(feature, self.cuts[np.diff(merged) > 0], column.special)
+        elif column.is_ordered:
+            table = PointsTable.of_levels(feature, merged[self.cuts.searchsorted(range(len(column.levels)))])
+        else:
+            bins = np.full(len(column.levels), -1)
+            bins[self.levels] = merged
+            table = PointsTable.of_levels(feature, bins)
+        further = [len(table.points) - 1, *range(n_merged, n_merged + self.n_further - 1)]
+        return table, np.append(further, merged)
+
+
+def bin_finely(column: Column, values: Array, sampled: Array, fewest: int, bins: Array) -> FineBins:
+    """Fill `bins` (rows,). The `sampled` values give the cuts, and a level needs the `fewest` rows."""
+    if not column.is_ordered:
+        codes = np.fmax(values + 1, 0).astype(np.intp)  # A null is 0.
+        counts = np.bincount(codes, minlength=len(column.levels) + 1)[1:]
+        levels = np.flatnonzero(counts >= max(fewest, len(values) / _MOST_LEVELS))
+        places = np.append(0, np.ones(len(counts))).astype(np.uint16)
+        places[levels + 1] = 2 + np.arange(len(levels))
+        places.take(codes, out=bins)
+        return FineBins(column, 2, np.empty(0), levels)
+    codes, bounds = np.array([np.nan, *sorted(column.special)]), np.empty((2, MOST_BINS))
+    edges = find_edges(sampled, codes, FINE_BINS)
+    fill_bins(sampled, True, codes, edges, np.empty(len(sampled), np.uint8), bounds)
+    cuts, as_bytes = np.empty(max(len(edges) - 1, 0)), np.empty(len(values), np.uint8)
+    _short_cuts(bounds, cuts)
+    fill_bins(values, True, codes, cuts, as_bytes, bounds)
+    bins[:] = as_bytes
+    return FineBins(column, len(codes), cuts, np.empty(0, np.intp))
+
+
+@kernel
+def _short_cuts(bounds: Array, cuts: Array) -> None:
+    """A cut may move to the middle of either bin to lose digits, but a bin of one value stays as it is."""
+    for at in range(len(cuts)):
+        low, high = bounds[HIGHEST, at], bounds[LOWEST, at + 1]
+        if bounds[LOWEST, at] < low and high < bounds[HIGHEST, at + 1]:
+            low, high = _middle(bounds, at), _middle(bounds, at + 1)
+        cuts[at] = shortest_decimal(low, high)
+
+
+@inlined
+def _middle(bounds: Array, at: int) -> float:
+    return float(bounds[LOWEST, at] / 2 + bounds[HIGHEST, at] / 2)
