@@ -2,10 +2,60 @@
 
 import json
 import operator
+from dataclasses import replace
 
 from service.engine.data.encoding import decode
+from service.engine.explain.schemas import ExplainOptions
+from service.engine.options import Policy
+from tests.engine.random_trees import categorical, numeric
 
 SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+SEVERITY = ["approve", "review", "decline"]
+FURTHER = [
+    categorical("grade", ["C", "B", "A"], order=["C", "B", "A"]),
+    numeric("申请 次数", special=[-1, 4]),
+]
+
+
+def with_policy(model, policy):
+    return replace(model, options=model.options.model_copy(update={"policy": Policy(**policy)}))
+
+
+def random_policy(draw, columns):
+    """Some fields of a policy, and a function for each of its rules."""
+    texts, oracles = zip(
+        *(random_condition(draw, columns, 2) for _ in range(draw.randint(1, 5))), strict=True
+    )
+    rules = [
+        {
+            "id": f"r{at}",
+            "when": text,
+            "then": draw.choice([*SEVERITY, "watch"]),
+            "unknown": draw.choice(["review", "pass"]),
+            "reason": {"code": f"K{at}"},
+        }
+        for at, text in enumerate(texts)
+    ]
+    return {"rules": rules, "unfamiliar": draw.choice(["review", "score"])}, oracles
+
+
+def expected_decisions(model, records, oracles):
+    """Each record's decision and what gives it, from the risk and the warnings that it has without rules."""
+    policy, found = model.options.policy, []
+    bare = with_policy(model, policy.model_dump() | {"rules": []})
+    for record, answer in zip(records, bare.answer(records, ExplainOptions(explain=False)), strict=True):
+        truths = [(rule, oracle(record)) for rule, oracle in zip(policy.rules, oracles, strict=True)]
+        matched = [SEVERITY.index(rule.then) for rule, truth in truths if truth and rule.then != "watch"]
+        level = 0 if 0 in matched else (answer["risk"] >= policy.review) + (answer["risk"] >= policy.decline)
+        is_warned = (answer["warnings"] and policy.unfamiliar == "review") or any(
+            truth is None and rule.then in ("review", "decline") and rule.unknown != "pass"
+            for rule, truth in truths
+        )
+        level, cause = (1, "warning") if is_warned and not level else (level, "cutoff")
+        if matched and max(matched) >= level:
+            level, cause = max(matched), "rule"
+        found.append((SEVERITY[level], cause))
+    return found
 
 
 def random_condition(draw, columns, depth=3):

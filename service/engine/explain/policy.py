@@ -58,11 +58,6 @@ def decision_of(policy: Policy, risk: float) -> Decision:
     return DECISIONS[int(decide(cutoffs_of(policy), risk, False))]
 
 
-def decisions_of(policy: Policy, risks: Array, unfamiliar: Array) -> Array:
-    """Return positions in `DECISIONS`. `unfamiliar` has each row's flags for warnings."""
-    return np.asarray(decide(cutoffs_of(policy), risks, unfamiliar.any(axis=1) & reviews_unfamiliar(policy)))
-
-
 class Grades:
     """A policy's grades, from the least risky up."""
 

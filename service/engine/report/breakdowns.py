@@ -42,13 +42,23 @@ class Band(Result):
 
 
 class Cutoff(Result):
-    """What declining every row with `risk >= cutoff` would do. The two last fields are a point of the ROC."""
+    """What declining every row with `risk >= cutoff` would do, beside any rules of the policy.
 
-    cutoff: float | None = Field(description="Null in the last entry, which approves every row.")
+    The two last fields are a point of the model's own ROC, so they leave the rules out.
+    """
+
+    cutoff: float | None = Field(description="Null in the last entry, which declines no row for its risk.")
     approval_rate: float
     bad_rate: float | None = Field(description="Among the approved that have a label.")
     bad_declined: float | None = Field(description="The true positive rate.")
     good_declined: float | None = Field(description="The false positive rate.")
+
+
+class Ruled(NamedTuple):
+    """Masks of the rows whose approval does not depend on the cut-offs."""
+
+    barred: Array  # by a rule that is true, or unknown
+    approved: Array  # by a rule, unless they are barred too
 
 
 def bands(outcomes: Outcomes) -> list[Band]:
@@ -76,22 +86,32 @@ def bands(outcomes: Outcomes) -> list[Band]:
     return found[::-1]
 
 
-def cutoffs(outcomes: Outcomes) -> list[Cutoff]:
-    """Return the curve from approving no row to all: at each distinct risk, or evenly if there are many."""
+def cutoffs(outcomes: Outcomes, ruled: Ruled | None = None) -> list[Cutoff]:
+    """Return the curve from the strictest cut-off to none: at each distinct risk, or evenly among many."""
     (risks, others, all_bad), known = outcomes.by_risk, outcomes.labelled.by_risk
     below = np.append(np.searchsorted(known.risks, risks), len(known.risks))
     good, bad = (np.append(0, np.cumsum(side))[below] for side in known[1:])  # approved at each cut-off
     approved = np.append(0, np.cumsum(others + all_bad))
+    passed, passed_good, passed_bad = _passed(outcomes, ruled) if ruled else (approved, good, bad)
     return [
         Cutoff(
             cutoff=risks[at] if at < len(risks) else None,
-            approval_rate=approved[at] / approved[-1],
-            bad_rate=ratio(bad[at], good[at] + bad[at]),
+            approval_rate=passed[at] / approved[-1],
+            bad_rate=ratio(passed_bad[at], passed_good[at] + passed_bad[at]),
             bad_declined=ratio(bad[-1] - bad[at], bad[-1]),
             good_declined=ratio(good[-1] - good[at], good[-1]),
         )
         for at in _spread(approved)
     ]
+
+
+def _passed(outcomes: Outcomes, ruled: Ruled) -> list[Array]:
+    """Return the weight that each cut-off approves under the rules: of all rows, the good and the bad."""
+    risks = outcomes.by_risk.risks
+    first = np.where(ruled.approved, 0, np.searchsorted(risks, outcomes.score) + 1)
+    weight = outcomes.weight * ~ruled.barred
+    sides = (True, ~outcomes.is_bad & ~np.isnan(outcomes.actual), outcomes.is_bad)
+    return [np.cumsum(np.bincount(first, weight * side, len(risks) + 1)) for side in sides]
 
 
 def _spread(rising: Array) -> Array:

@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from pydantic import Field, model_validator
 
+from service.engine.conditions.evaluator import TRUE, UNKNOWN
 from service.engine.data.encoding import parse_columns, stack
 from service.engine.data.frames import Table, require_columns
 from service.engine.data.holdout import later_rows
 from service.engine.data.preparation import check_readable, labelled, unlabelled
 from service.engine.data.sample import Sample, weights_of
-from service.engine.explain.policy import decisions_of
 from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
@@ -24,6 +24,7 @@ from service.engine.report.breakdowns import (
     Cutoff,
     Period,
     RowSet,
+    Ruled,
     RuleHits,
     Verdicts,
     amounts,
@@ -31,6 +32,7 @@ from service.engine.report.breakdowns import (
     by_decision,
     compare,
     cutoffs,
+    funnel,
     rows_by_value,
     verdicts_of,
 )
@@ -49,6 +51,7 @@ class EvaluateOptions(Options):
     amount: str | None = Field(
         default=None, description="A column, such as exposure, that weights every figure."
     )
+    rules: bool = Field(default=True, description="False leaves out the rules of both versions' policies.")
 
     @model_validator(mode="after")
     def _period_has_a_date(self) -> Self:
@@ -90,7 +93,7 @@ class _Judged(NamedTuple):
     verdicts: Verdicts
     metrics: Measured
     learned: Array  # marks the rows that are, or may be, training rows
-    has_policy: bool
+    truths: Array | None  # (rows, rules); None without a policy
 
 
 def check_evaluation(
@@ -101,6 +104,13 @@ def check_evaluation(
     needed = [("by", options.by), ("amount", options.amount), (None, model.target.name)]
     needed += [(None, column.name) for column in (*model.columns, *other.columns)]
     require_columns(needed, names, [column.name for column in model.columns])
+    for own in (model, other) if options.rules else ():
+        if lacking := [field.name for field in own.fields if not field.optional and field.name not in names]:
+            detail = (
+                f"A rule reads `{lacking[0]}`, which the table lacks. Add that column, "
+                'or set "rules": false to judge the model and its cut-offs alone.'
+            )
+            raise Invalid("unknown_column", detail, field=lacking[0])
     check_comparable(model, other)
 
 
@@ -119,6 +129,8 @@ def evaluate(
 ) -> Evaluation:
     table = Table(frame)
     check_evaluation(model, options, table.names, against)
+    if not options.rules:
+        model, against = _without_rules(model), against and _without_rules(against)
     progress(0.0, "reading")
     split = training_split(model, frame)
     sample, on = _subset(model, frame, split, options.subset)
@@ -128,14 +140,16 @@ def evaluate(
         weight = weights_of(sample) * amounts(table, sample.rows, options.amount, np.isnan(sample.y))
         sample = _part(replace(sample, weight=weight), weight > 0)
     progress(0.4, "scoring")
+    if len(model.fields) > len(model.columns):
+        sample = _part(*_read_again(model, table, sample))
     if against:
-        values = stack(parse_columns(against.columns, table), sample.rows)
-        is_read = check_readable(against.columns, table, replace(sample, values=values))
-        sample, its_sample = _part(sample, is_read), _part(replace(sample, values=values), is_read)
+        its_sample, is_read = _read_again(against, table, sample)
+        sample, its_sample = _part(sample, is_read), _part(its_sample, is_read)
     ours = _judge(model, sample, split, on)
     theirs = _judge_other(against, frame, its_sample, on) if against else None
     progress(0.8, "measuring")
     outcomes, is_risk = ours.outcomes, model.target.positive_class is not None
+    rules, ruled = _under_rules(model, ours)
     parts = None if options.by is None else rows_by_value(table, sample.rows, options.by, options.period)
     return Evaluation(
         metrics=ours.metrics,
@@ -143,11 +157,23 @@ def evaluate(
         unlabelled_rows=len(others),
         amount=options.amount,
         bands=bands(outcomes.labelled) if is_risk else None,
-        cutoffs=cutoffs(outcomes) if is_risk else None,
+        cutoffs=cutoffs(outcomes, ruled) if is_risk else None,
         decisions=by_decision(outcomes, ours.verdicts.positions) if model.options.policy else None,
+        rules=rules,
         groups=None if parts is None else [_group(*part, ours, theirs) for part in parts],
         against=compare(outcomes, ours.verdicts, theirs.verdicts, theirs.metrics) if theirs else None,
     )
+
+
+def _without_rules(model: Model) -> Model:
+    policy = model.options.policy and model.options.policy.model_copy(update={"rules": []})
+    return replace(model, options=model.options.model_copy(update={"policy": policy}))
+
+
+def _read_again(model: Model, table: Table, sample: Sample) -> tuple[Sample, Array]:
+    """Encode the same rows by all of a model's fields, and mark those that could be read."""
+    sample = replace(sample, values=stack(parse_columns(model.fields, table), sample.rows))
+    return sample, check_readable(model.fields, table, sample)
 
 
 def _subset(model: Model, frame: Any, split: _Split | None, subset: str | None) -> tuple[Sample, MeasuredOn]:
@@ -203,8 +229,8 @@ def _part(sample: Sample, marked: Array) -> Sample:
 
 
 def _judge(model: Model, sample: Sample, split: _Split | None, on: MeasuredOn) -> _Judged:
-    policy = model.options.policy
-    found = model.explainer.examine(sample.values) if policy else None
+    fields, sample = sample.values, replace(sample, values=sample.values[:, : len(model.columns)])
+    found = model.explainer.examine(fields) if model.options.policy else None
     outputs, folds = found.outputs if found else model.predictor.outputs(sample.values), None
     learned = (
         np.isin(sample.rows, split[0].rows)
@@ -216,9 +242,10 @@ def _judge(model: Model, sample: Sample, split: _Split | None, on: MeasuredOn) -
         outputs[learned], folds[learned] = held.outputs[places], held.folds[places]
         learned = np.zeros_like(learned)
     outcomes = outcomes_of(model, sample, outputs, folds)
-    decisions = decisions_of(policy, outcomes.score, found.unfamiliar) if policy and found else None
+    decided = found if found is None or folds is None else model.explainer.decide(fields, outcomes.score)
+    decisions, truths = (decided.decisions, decided.truths) if decided else (None, None)
     metrics = Measured(measured_on=on, in_sample=bool(learned.any()), **compute_metrics(outcomes.labelled))
-    return _Judged(outcomes, verdicts_of(model, outcomes, decisions), metrics, learned, policy is not None)
+    return _Judged(outcomes, verdicts_of(model, outcomes, decisions), metrics, learned, truths)
 
 
 def _judge_other(other: Model, frame: Any, sample: Sample, on: MeasuredOn) -> _Judged:
@@ -226,6 +253,16 @@ def _judge_other(other: Model, frame: Any, sample: Sample, on: MeasuredOn) -> _J
     split = training_split(other, frame)
     has_folds = split and other.evaluation and other.evaluation.out_of_fold
     return _judge(other, sample, split, "cross_validation" if has_folds and on != "training" else "dataset")
+
+
+def _under_rules(model: Model, judged: _Judged) -> tuple[list[RuleHits] | None, Ruled | None]:
+    book = model.rulebook
+    if judged.truths is None or not book.rules:
+        return None, None
+    hits, unknown = judged.truths == TRUE, judged.truths == UNKNOWN
+    barred = hits[:, book.is_adverse].any(axis=1) | unknown[:, book.must_be_known].any(axis=1)
+    approved = hits[:, [rule.then == "approve" for rule in book.rules]].any(axis=1)
+    return funnel(judged.outcomes, book.rules, hits, unknown), Ruled(barred, approved)
 
 
 def _group(value: str | None, members: Array, ours: _Judged, theirs: _Judged | None) -> Group:
@@ -236,6 +273,8 @@ def _group(value: str | None, members: Array, ours: _Judged, theirs: _Judged | N
         in_sample=bool(ours.learned[members].any()),
         unlabelled_rows=len(members) - len(outcomes.labelled.weight),
         metrics=compute_metrics(outcomes.labelled),
-        decisions=by_decision(outcomes, ours.verdicts.positions[members]) if ours.has_policy else None,
+        decisions=by_decision(outcomes, ours.verdicts.positions[members])
+        if ours.truths is not None
+        else None,
         against=compute_metrics(theirs.outcomes[members].labelled) if theirs else None,
     )

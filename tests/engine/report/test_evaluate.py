@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,7 +8,8 @@ from sklearn import metrics as oracle
 from service.engine.explain.schemas import ExplainOptions
 from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.errors import Invalid
-from tests.engine.report.loans import fit, forest, loans, tree
+from tests.engine.random_rules import with_policy
+from tests.engine.report.loans import POLICY, fit, forest, loans, tree
 
 NEW = loans(1, 1500)
 IS_BAD = (NEW["status"] == "bad").to_numpy()
@@ -165,3 +168,71 @@ def test_bad_options_say_what_is_wrong(options, message):
 def test_models_of_different_outcomes_are_not_compared():
     with pytest.raises(Invalid, match="cannot be compared"):
         run(tree(), against=tree("kind"))
+
+
+RULES = [
+    {"id": "poor", "when": "income < 2500", "then": "decline", "reason": {"code": "K1"}},
+    {"id": "large", "when": "amount > 4000", "then": "review", "reason": {"code": "K2"}},
+    {"id": "safe", "when": "debt < 0.2", "then": "approve"},
+    {"id": "trial", "when": "job == 'temp' or apps > 3", "then": "watch"},
+]
+
+
+def ruled(**cutoffs):
+    return with_policy(tree(), {"unfamiliar": "score", "rules": RULES} | (cutoffs or POLICY))
+
+
+def test_the_funnel_counts_each_rules_hits_and_those_that_only_it_has():
+    hits = NEW.select(pl.sql_expr(rule["when"].partition(" or")[0]).alias(rule["id"]) for rule in RULES)
+    hits = hits.fill_null(False).to_numpy()
+    found = run(ruled()).rules
+    assert [(rule.id, rule.then) for rule in found] == [(rule["id"], rule["then"]) for rule in RULES]
+    for at, rule in enumerate(found):
+        alone = hits[:, at] & ~hits[:, [other for other in range(3) if other != at]].any(axis=1)
+        for figures, rows in (rule, hits[:, at]), (rule.only, alone):
+            expected = rows.sum(), rows.mean(), IS_BAD[rows].mean()
+            assert (figures.rows, figures.share, figures.bad_rate) == pytest.approx(expected)
+    assert [rule.unknown_rows for rule in found] == [NEW["income"].null_count(), 0, 0, (~hits[:, 3]).sum()]
+
+
+def test_decisions_groups_and_swaps_follow_the_rules():
+    found, ours, theirs = run(ruled(), against=tree(), by="job"), decisions_of(ruled()), decisions_of(tree())
+    assert {name: own.rows for name, own in found.decisions.items()} == Counter(ours)
+    assert {(swap.model, swap.against): swap.rows for swap in found.against.swaps} == Counter(
+        zip(ours, theirs, strict=True)
+    )
+    assert found.against.swap_in.rows and found.against.swap_out.rows
+    assert run(tree(), against=ruled()).against.swap_out == found.against.swap_in
+    for group in found.groups:
+        approved = ours[(NEW["job"] == group.value).to_numpy()] == "approve"
+        assert group.decisions["approve"].share == pytest.approx(approved.mean())
+    assert found.metrics == run(tree()).metrics
+
+
+def test_each_cutoffs_approvals_are_what_it_would_give_beside_the_rules():
+    frame = NEW.with_columns(pl.when(pl.col("debt") < 0.9).then("status"))
+    for point, alone in zip(run(ruled(), frame).cutoffs, run(tree(), frame).cutoffs, strict=True):
+        approved = run(ruled(decline=point.cutoff or 1), frame).decisions["approve"]
+        assert (point.approval_rate, point.bad_rate) == pytest.approx((approved.share, approved.bad_rate))
+        assert (point.bad_declined, point.good_declined) == (alone.bad_declined, alone.good_declined)
+
+
+def test_rules_decide_beside_out_of_fold_risks():
+    plain = fit(validation={"folds": 2}, policy={"decline": 0.3, "unfamiliar": "score"})
+    watched = with_policy(plain, {"decline": 0.3, "unfamiliar": "score", "rules": RULES[3:]})
+    assert (
+        run(watched, loans()).decisions
+        == run(plain, loans()).decisions
+        != run(plain, loans(), subset="train").decisions
+    )
+    found = run(with_policy(plain, {"decline": 1, "rules": RULES[:1]}), loans())
+    assert found.decisions["decline"].rows == (loans()["income"] < 2500).sum() and not found.in_sample
+
+
+def test_a_table_needs_the_fields_of_the_deciding_rules_unless_they_are_left_out():
+    with pytest.raises(Invalid, match="A rule reads `amount`"):
+        run(tree(), NEW.drop("amount"), against=ruled())
+    with pytest.raises(Invalid, match="`amount` in row 1 is 'n'"):
+        run(ruled(), NEW.with_columns(amount=pl.lit("n")))
+    bare = with_policy(tree(), POLICY | {"unfamiliar": "score"})
+    assert run(ruled(), NEW.drop("amount"), rules=False) == run(bare)
