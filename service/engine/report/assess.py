@@ -21,7 +21,7 @@ from service.engine.model.card import (
     ScoreHistogram,
     StoredEvaluation,
 )
-from service.engine.report.display import DisplayTree, counts_of
+from service.engine.report.display import DisplayTree, bin_counts, counts_of
 from service.engine.report.drift import input_counts, score_shares
 from service.engine.report.metrics import (
     Outcomes,
@@ -89,7 +89,7 @@ def assess(
     """
     display, is_single = DisplayTree(model), not model.predictor.is_ensemble
     found: _Found = {}
-    held = None
+    held, card = None, model.predictor.scorecard
     if validation is not None:
         held = recounted(display.tree, validation) if is_single or model.summary else None
         found["validation"] = counted_outcomes(model, validation, held), len(validation)
@@ -109,6 +109,7 @@ def assess(
         scores=_histogram(typical),
         validation_nodes=counts_of(held) if held else None,
         summary_nodes=display.count(train) if model.summary else None,
+        validation_bins=bin_counts(card, validation) if card and validation else None,
         weighted_counts=None if train.weight is None else input_counts(model.columns, train),
         out_of_fold=out_of_fold.packed() if out_of_fold else None,
     )

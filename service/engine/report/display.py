@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from service.engine.data.column import Column
 from service.engine.data.sample import Sample
 from service.engine.explain.policy import decision_of
 from service.engine.explain.rules import clauses_of
@@ -16,6 +17,7 @@ from service.engine.options import Label
 from service.engine.tree.conditions import Condition, Conditions, children_of, entry_condition
 from service.engine.tree.counts import recounted
 from service.engine.tree.nodes import Tree
+from service.engine.tree.scorecard import PointsTable, Scorecard
 from service.errors import Invalid, TooLarge
 
 
@@ -65,7 +67,7 @@ class DisplayTree:
         return None if positive is None else float(self.tree.output.item(node, positive))
 
     def decision(self, node: int) -> Decision | None:
-        """Return the node's decision for a record that raises no warning."""
+        """Return the node's decision for a record that raises no warning and matches no rule."""
         policy, risk = self.model.options.policy, self.risk(node)
         return None if policy is None or risk is None else decision_of(policy, risk)
 
@@ -106,3 +108,19 @@ class DisplayTree:
 def counts_of(tree: Tree) -> StoredCounts:
     samples, weight = (tree.nodes[field].tolist() for field in ("samples", "weight"))
     return StoredCounts(samples=samples, weight=weight, totals=tree.totals.tolist())
+
+
+def bin_text(condition: Condition, column: Column) -> str:
+    return " or ".join(clauses_of(condition, column))
+
+
+def bin_counts(card: Scorecard, sample: Sample) -> list[StoredCounts]:
+    """Count a sample's rows of each class in every table."""
+    trees = (replace(table.tree, counts=np.zeros((len(table.tree.nodes), 2))) for table in card.tables)
+    return [counts_of(recounted(tree, sample)) for tree in trees]
+
+
+def training_counts(table: PointsTable) -> StoredCounts:
+    """Return the table's own counts by class. Its tree keeps only the second class's weight."""
+    weight, second = table.tree.nodes["weight"], table.tree.totals[:, 0]
+    return counts_of(replace(table.tree, totals=np.column_stack([np.maximum(weight - second, 0), second])))

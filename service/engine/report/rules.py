@@ -1,48 +1,33 @@
-"""Every node of a tree as a rule, with how it fared in training and in validation."""
+"""Every node of a tree, and every bin of a scorecard, as a rule with its training and validation rates."""
 
-import math
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import polars as pl
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from service.engine.data.encoding import decode
 from service.engine.data.preparation import labelled
+from service.engine.data.sample import Sample
 from service.engine.explain.rules import describe
 from service.engine.explain.schemas import Decision
 from service.engine.model import Model
 from service.engine.model.card import Result, StoredCounts
 from service.engine.options import Label, Options
 from service.engine.report.assess import has_training_rows, training_split
-from service.engine.report.display import DisplayTree
-from service.engine.report.metrics import ratio
+from service.engine.report.display import DisplayTree, bin_counts, bin_text, training_counts
+from service.engine.report.observed import Flag, Observed, flags_of, observed
 from service.engine.report.spreadsheet import to_csv
 from service.engine.tree.conditions import Conditions, cases_of, merge
-from service.errors import Invalid
-
-Flag = Literal["few_validation_rows", "rate_differs", "reversed"]
+from service.engine.tree.document import require
+from service.engine.tree.scorecard import Scorecard
 
 _MOST_NODES = 100_000
-_FEW_ROWS = 20
-_Z = 2.5758  # Chance alone passes this once in 100.
-_LEAST_CHANGE = 0.1  # With enough rows any difference is significant, so it must also be this large.
-_CLEAR_LIFT = 1.25
 
 
 class RulesOptions(Options):
     max_depth: int | None = Field(default=None, ge=0, description="Leave out the deeper nodes.")
-
-
-class Observed(Result):
-    """The real outcomes of the rows that reach a node. Rates are weighted, and null without rows."""
-
-    samples: float
-    hit_rate: float | None = Field(default=None, description="The share of all rows that reach the node.")
-    bad_rate: float | None = None
-    lift: float | None = Field(default=None, description="The bad rate over that of all rows.")
-    mean: float | None = Field(default=None, description="Of the target, in regression.")
-    class_shares: list[float] | None = Field(default=None, description="In the order of `classes`.")
 
 
 class Rule(Observed):
@@ -66,8 +51,17 @@ class Rule(Observed):
     flags: list[Flag] = Field(description="How the rule fails to hold up in validation.")
 
 
+class Bin(Observed):
+    """A line of a scorecard. Its own counts and rates are those of the training rows."""
+
+    feature: str
+    rule: str
+    points: int
+    validation: Observed | None
+    flags: list[Flag]
+
+
 _NOT_IN_CSV = {*Observed.model_fields, "validation", "clauses", "takes_missing"}
-_CSV_FIELDS = [name for name in Rule.model_fields if name not in _NOT_IN_CSV]
 
 
 class Rules(Result):
@@ -76,21 +70,25 @@ class Rules(Result):
     in_sample: bool = Field(description="The `validation` figures are of a table that has training rows.")
     approximate: bool = Field(description="These are an ensemble's summary tree's rules, not its own.")
     fidelity: float | None
+    bins: list[Bin] | None = Field(default=None, description="A scorecard's own rules, which are exact.")
 
 
 def rules(model: Model, options: RulesOptions, frame: Any = None) -> Rules:
     """List the nodes as rules. A labelled `frame` takes the place of the validation rows."""
     display = DisplayTree(model)
     nodes = display.nodes(options.max_depth, _MOST_NODES)
-    held, in_sample = _held_out(display, frame)
+    sample, in_sample = (None, False) if frame is None else _held_out(model, frame)
+    stored = model.evaluation.validation_nodes if model.evaluation else None
+    held = stored if sample is None else display.count(sample)
     items = [_rule(display, path, held) for path in _paths(display, nodes)]
-    fidelity = display.fidelity
+    fidelity, card = display.fidelity, model.predictor.scorecard
     return Rules(
         items=items,
         classes=model.classes,
         in_sample=in_sample,
         approximate=fidelity is not None,
         fidelity=fidelity,
+        bins=list(_bins(display, card, sample)) if card else None,
     )
 
 
@@ -114,22 +112,44 @@ def _paths(display: DisplayTree, nodes: list[int]) -> Iterator[_Path]:
         yield above[-1]
 
 
-def _held_out(display: DisplayTree, frame: Any) -> tuple[StoredCounts | None, bool]:
-    model = display.model
-    if frame is None:
-        return model.evaluation.validation_nodes if model.evaluation else None, False
+def _held_out(model: Model, frame: Any) -> tuple[Sample, bool]:
+    """Return the rows of a table that validate the model, and whether they include training rows."""
     if own := training_split(model, frame):
-        return display.count(own[1] or own[0]), own[1] is None
+        return own[1] or own[0], own[1] is None
     sample = labelled(model.columns, model.target, model.options, frame)
-    return display.count(sample), has_training_rows(model, sample)
+    return sample, has_training_rows(model, sample)
+
+
+def _bins(display: DisplayTree, card: Scorecard, sample: Sample | None) -> Iterator[Bin]:
+    model = display.model
+    stored = model.evaluation.validation_bins if model.evaluation else None
+    held = stored if sample is None else bin_counts(card, sample)
+    sizes = [len(table.tree.nodes) for table in card.tables]
+    require(
+        not held or (len(held) == len(sizes) and all(map(StoredCounts.fits, held, sizes, repeat(2)))),
+        "its counts of validation rows do not fit its tables",
+    )
+    for at, table in enumerate(card.tables):
+        column, training = model.columns[table.feature], training_counts(table)
+        for node, (condition, points) in enumerate(zip(table.conditions, table.points, strict=True), 1):
+            trained = observed(model, training, node) or Observed(samples=0)
+            validated = observed(model, held[at] if held else None, node)
+            yield Bin(
+                **vars(trained),
+                feature=column.name,
+                rule=bin_text(condition, column),
+                points=points,
+                validation=validated,
+                flags=flags_of(display, node, trained, validated),
+            )
 
 
 def _rule(display: DisplayTree, path: _Path, held: StoredCounts | None) -> Rule:
     model, tree, node = display.model, display.tree, path.node
-    trained = _observed(model, display.training, node) or Observed(samples=tree.nodes["samples"][node])
-    validated = _observed(model, held, node)
+    trained = observed(model, display.training, node) or Observed(samples=tree.nodes["samples"][node])
+    validated = observed(model, held, node)
     feature, threshold = (None, None) if tree.is_leaf[node] else _split(display, node)
-    clauses, is_judged = display.clauses(path.step), trained.hit_rate and trained.samples
+    clauses = display.clauses(path.step)
     return Rule(
         **vars(trained),
         node=node,
@@ -147,7 +167,7 @@ def _rule(display: DisplayTree, path: _Path, held: StoredCounts | None) -> Rule:
         risk=display.risk(node),
         decision=display.decision(node),
         validation=validated,
-        flags=_flags(display, node, trained, validated) if validated and is_judged else [],
+        flags=flags_of(display, node, trained, validated),
     )
 
 
@@ -157,85 +177,25 @@ def _split(display: DisplayTree, node: int) -> tuple[str, Label | None]:
     return column.name, decode(column, ranges["value"].item(0)) if len(ranges) == 2 else None
 
 
-def _observed(model: Model, counts: StoredCounts | None, node: int) -> Observed | None:
-    if counts is None:
-        return None
-    try:
-        return Observed(**_rates(model, counts, node))
-    except (ZeroDivisionError, ValidationError):  # Only a file that was edited by hand gives no finite rate.
-        detail = (
-            f"The model's counts at node {node} contradict each other. Import an export that is unchanged."
-        )
-        raise Invalid("inconsistent_counts", detail) from None
-
-
-def _rates(model: Model, counts: StoredCounts, node: int) -> dict[str, Any]:
-    weight, positive = counts.weight[node], model.target.positive_index
-    fields: dict[str, Any] = {"samples": counts.samples[node], "hit_rate": weight / counts.weight[0]}
-    if weight:
-        means = [total / weight for total in counts.totals[node]]
-        fields |= {"class_shares": means} if model.target.classes else {"mean": means[0]}
-        if positive is not None:
-            overall = counts.totals[0][positive] / counts.weight[0]
-            fields |= {"bad_rate": means[positive], "lift": ratio(means[positive], overall)}
-    return fields
-
-
-def _flags(display: DisplayTree, node: int, trained: Observed, validated: Observed) -> list[Flag]:
-    if validated.samples < _FEW_ROWS:
-        return ["few_validation_rows"]
-    before, now, deviation, scale = _compared(display, node, trained, validated)
-    noise = deviation * math.sqrt(1 / trained.samples + 1 / validated.samples)
-    flags: list[Flag] = []
-    if abs(now - before) > max(_Z * noise, _LEAST_CHANGE * scale):
-        flags.append("rate_differs")
-    if (
-        trained.lift is not None
-        and validated.lift is not None
-        and before * validated.samples >= 5 * trained.lift
-    ):
-        # With under five bad rows expected at the overall rate, either side of it is an accident.
-        rose, fell = trained.lift >= _CLEAR_LIFT, trained.lift <= 1 / _CLEAR_LIFT
-        if (rose and validated.lift <= 1) or (fell and validated.lift >= 1):
-            flags.append("reversed")
-    return flags
-
-
-def _compared(
-    display: DisplayTree, node: int, trained: Observed, validated: Observed
-) -> tuple[float, float, float, float]:
-    """Return the rate or mean in training and in validation, one row's deviation, and a change's scale."""
-    if trained.class_shares and validated.class_shares:
-        positive = display.model.target.positive_index
-        watched = display.labels[node] if positive is None else positive
-        before, now = trained.class_shares[watched], validated.class_shares[watched]
-        pooled = (before * trained.samples + now * validated.samples) / (trained.samples + validated.samples)
-        return before, now, math.sqrt(max(pooled * (1 - pooled), 0)), before
-    # A small leaf's own variance is too low, so the model's error is a floor.
-    error = display.model.evaluation.metrics.get("rmse", 0.0) if display.model.evaluation else 0.0
-    deviation = max(math.sqrt(max(display.tree.nodes["impurity"][node], 0)), error)
-    return trained.mean or 0.0, validated.mean or 0.0, deviation, deviation
-
-
 def rules_csv(found: Rules) -> bytes:
-    """Write a row for each rule, without the columns that this kind of model leaves empty."""
-    rows = []
-    for rule in found.items:
-        row = {name: getattr(rule, name) for name in _CSV_FIELDS}
-        row |= {
-            "flags": " ".join(rule.flags),
-            "threshold": None if rule.threshold is None else str(rule.threshold),
-        }
+    """Write a row for each rule, or a scorecard's bin, without the columns that the model leaves empty."""
+    rows, listed = [], found.bins or found.items
+    names = [name for name in type(listed[0]).model_fields if name not in _NOT_IN_CSV]
+    is_approximate = found.approximate and not found.bins
+    for rule in listed:
+        row = {name: getattr(rule, name) for name in names} | {"flags": " ".join(rule.flags)}
+        if row.get("threshold") is not None:
+            row["threshold"] = str(row["threshold"])
         row |= _cells(rule, "", found.classes) | _cells(rule.validation, "validation_", found.classes)
-        rows.append(row | ({"approximate": True, "fidelity": found.fidelity} if found.approximate else {}))
+        rows.append(row | ({"approximate": True, "fidelity": found.fidelity} if is_approximate else {}))
     frame = pl.DataFrame(rows, infer_schema_length=None)
     return to_csv(frame.select(pl.exclude(pl.Null)))
 
 
-def _cells(observed: Observed | None, prefix: str, classes: list[Label]) -> dict[str, Any]:
-    if observed is None:
+def _cells(rates: Observed | None, prefix: str, classes: list[Label]) -> dict[str, Any]:
+    if rates is None:
         return {}
-    cells = {name: getattr(observed, name) for name in Observed.model_fields}
+    cells = {name: getattr(rates, name) for name in Observed.model_fields}
     shares = cells.pop("class_shares")
     if len(classes) > 2 and shares:
         cells |= {f"share_{label}": share for label, share in zip(classes, shares, strict=True)}

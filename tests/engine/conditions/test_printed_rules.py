@@ -24,6 +24,7 @@ TRAININGS = {
     "c4.5": {"algorithm": "c4.5"},
     "id3": {"algorithm": "id3", "params": {"max_depth": 3}},
     "random_forest": {"algorithm": "random_forest", "params": {"n_estimators": 5}},
+    "scorecard": {"algorithm": "scorecard"},
     "gbdt": {"algorithm": "gbdt", "params": {"n_estimators": 10}},
 }
 
@@ -101,6 +102,7 @@ def awkward_loans(n=1200):
 def trained(name):
     frame = awkward_loans()
     columns = {"征信 分": {"special": [-9999, -1, 9999, 555.5]}, "grade": {"order": list("CBA")}}
+    columns["opened.at"] = {"type": "date"}
     keywords = {"target": "status", "positive_class": "bad", "columns": columns, "validation": "none"}
     model = train(frame, **keywords, **TRAININGS[name])
     unseen = frame.head(40).with_columns(pl.lit("new").alias("job`"), pl.lit(555.5).alias("征信 分"))
@@ -113,3 +115,13 @@ def test_of_every_algorithm(name):
     assert DisplayTree(model).tree.n_leaves > 4
     assert_listed_rules_parse_back(model, rows)
     assert_answers_rules_parse_back(model, rows)
+
+
+def test_of_a_scorecards_bins():
+    model, rows = trained("scorecard")
+    card, bins = model.predictor.scorecard, rules(model, RulesOptions()).bins
+    found = matches([each.rule for each in bins], model, rows)
+    own = [table.bins_of(rows) == at for table in card.tables for at in range(len(table.points))]
+    assert len(card.tables) == 6
+    assert (found == own).all()
+    assert ([each.points for each in bins] @ found + card.base_points == card.scores(rows)).all()

@@ -48,3 +48,8 @@ def tree(target="status"):
 @cache
 def forest():
     return fit(algorithm="random_forest", params={"n_estimators": 20, "min_samples_leaf": 5})
+
+
+@cache
+def scorecard():
+    return fit(algorithm="scorecard", params={})

@@ -5,12 +5,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from service.engine import Model
 from service.engine.data.preparation import split
 from service.engine.report.rules import RulesOptions, rules, rules_csv
 from service.errors import TooLarge
 from tests.engine.random_models import model_of, random_model
 from tests.engine.random_trees import SHAPES, chain, numeric
-from tests.engine.report.loans import fit, forest, loans, tree
+from tests.engine.report.loans import fit, forest, loans, scorecard, tree
 
 ALL = RulesOptions()
 
@@ -107,3 +108,19 @@ def test_a_condition_comes_as_clauses_too_but_not_in_the_csv():
         assert rule.takes_missing == rule.clauses[-1].endswith(" is missing")
     assert any(rule.takes_missing and len(rule.clauses) == 2 for rule in found.items)
     assert {"clauses", "takes_missing"}.isdisjoint(next(csv.reader(io.StringIO(rules_csv(found).decode()))))
+
+
+def test_a_scorecards_bins_have_the_rates_of_the_rows_that_their_text_matches():
+    model = Model.from_json(scorecard().to_json())
+    sides = split(model.columns, model.target, model.options, model.grouping, loans())
+    trained, held = (loans()[side.rows] for side in sides)
+    found, later = rules(model, ALL), rules(model, ALL, loans(1))
+    for own, other in zip(found.bins, later.bins, strict=True):
+        for rates, frame in (own, trained), (own.validation, held), (other.validation, loans(1)):
+            is_bad = matching(own.rule, frame)["status"] == "bad"
+            assert (rates.samples, rates.bad_rate) == (len(is_bad), pytest.approx(is_bad.mean()))
+    rows = list(csv.DictReader(io.StringIO(rules_csv(found).decode("utf-8-sig"))))
+    assert [(row["rule"], int(row["points"])) for row in rows] == [
+        (own.rule, own.points) for own in found.bins
+    ]
+    assert found.approximate and "approximate" not in rows[0]

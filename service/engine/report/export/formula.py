@@ -1,14 +1,14 @@
 """A model's answer as expressions. They keep the order of the predictor's arithmetic, so ties fall alike."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from service.engine.explain.policy import Grades, cutoffs, reviews_unfamiliar
+from service.engine.explain.policy import cutoffs, reviews_unfamiliar
 from service.engine.explain.warnings import is_guarded
 from service.engine.model import Model
+from service.engine.report.cut_scores import last_bad_score, last_score_at
 from service.engine.report.export.branches import Branches
 from service.engine.report.export.inputs import Inputs
 from service.engine.report.export.syntax import (
@@ -21,41 +21,47 @@ from service.engine.report.export.syntax import (
     Test,
     all_of,
     any_of,
+    fails,
     not_exportable,
 )
 from service.engine.tree.conditions import children_of
 from service.engine.tree.nodes import FRACTIONAL, STOP
-from service.engine.tree.packed import shares
+from service.engine.tree.packed import Scale, shares
 from service.errors import TooLarge
 
 _MOST_TESTS = 500_000
 _MOST_DEPTH = 200
 _TERMS = 200  # of one sum. With `_MOST_DEPTH` this stays inside SQLite's expression depth of 1,000.
-_LARGEST_EXPONENT = 700.0  # Databases raise an error where `exp` overflows or underflows.
+_LARGEST_EXPONENT = 700.0  # Databases raise an error where a power overflows or underflows.
 
 
 class Formula:
     def __init__(self, model: Model, syntax: Syntax) -> None:
         _check_size(model)
         self._model, self._syntax = model, syntax
-        required = [feature for feature, column in enumerate(model.columns) if column.required]
-        reviews = reviews_unfamiliar(model.options.policy)
-        self._guarded = [at for at, column in enumerate(model.columns) if reviews and is_guarded(column)]
-        used = sorted({*model.predictor.features.tolist(), *required, *self._guarded})
-        self.inputs = Inputs(syntax, model.columns, range(len(model.columns)) if self._needs_all else used)
+        book, reviews = model.rulebook, reviews_unfamiliar(model.options.policy)
+        self.guarded = [at for at, column in enumerate(model.columns) if reviews and is_guarded(column)]
+        used = {*model.predictor.features.tolist(), *self.guarded}
+        used.update(at for at, column in enumerate(model.fields) if column.required)
+        used.update(range(len(model.columns)) if self.needs_all else ())
+        for rule, tests in zip(book.rules, book.tests, strict=True):
+            used.update(test.feature for test in tests if rule.then != "watch")
+        self.inputs = Inputs(syntax, model.fields, sorted(used))
         self.trees = [Branches(tree, self.inputs) for tree in model.predictor.trees]
         self.is_plain = not model.predictor.is_ensemble and self.trees[0].is_fractional == NEVER
         refused = self.inputs.are_refused()
-        self._is_answered = ALWAYS if refused == NEVER else Test(self._flag("refused", refused), "=", 0.0)
+        self._is_answered = ALWAYS if refused == NEVER else fails(self.flag("refused", refused))
 
     @cached_property
-    def _needs_all(self) -> bool:
+    def needs_all(self) -> bool:
         """Whether a record of nulls is sent to review for that alone, so that unused inputs matter too."""
-        if not reviews_unfamiliar(self._model.options.policy):
+        model, policy = self._model, self._model.options.policy
+        if not reviews_unfamiliar(policy):
             return False
-        found = self._model.explainer.examine(np.full((1, len(self._model.columns)), np.nan))
-        risk = found.outputs[0, self._model.target.positive_index]
-        return bool(risk < cutoffs(self._model.options.policy)[0] and not found.unfamiliar[0, :-1].any())
+        found = model.explainer.examine(np.full((1, len(model.fields)), np.nan))
+        may_pass = found.outputs[0, model.target.positive_index] < cutoffs(policy)[0]
+        may_pass |= any(rule.then == "approve" for rule in model.rulebook.rules)
+        return bool(may_pass and not found.unfamiliar[0, :-1].any())
 
     def answered(self, expression: str) -> str:
         """Wrap an expression so that it is null in a row that the model would refuse."""
@@ -64,6 +70,8 @@ class Formula:
     def outputs(self) -> list[Name]:
         """Define each class's probability, or for regression the value."""
         predictor = self._model.predictor
+        if predictor.scale:
+            return self._scaled(predictor.scale)
         define, call, value = self._syntax.define, self._syntax.call, self._syntax.value
         one, scores = value(1.0), []
         for index, base in enumerate(predictor.base.tolist()):
@@ -84,13 +92,31 @@ class Formula:
             return scores
         return [define("probability", self._when(Test(own, ">", 1.0), one, value(own))) for own in scores]
 
+    @cached_property
+    def points(self) -> Name:
+        """Define a scorecard's whole points."""
+        syntax, base = self._syntax, int(self._model.predictor.base[0])
+        terms = [syntax.tree(own.lines(), own.tree.output[:, 0].astype(int).tolist()) for own in self.trees]
+        return syntax.define("score", self.answered(self.sum("sum", [syntax.value(base), *terms])))
+
+    def _scaled(self, scale: Scale) -> list[Name]:
+        define, call, value = self._syntax.define, self._syntax.call, self._syntax.value
+        doublings = call("/", call("-", value(self.points), value(scale.base_score)), value(scale.pdo))
+        odds = call("*", value(scale.base_odds), call("pow", value(2.0), self._limited(doublings)))
+        risk = define("probability", call("/", value(1.0), call("+", value(1.0), odds)))
+        other = define("probability", call("-", value(1.0), value(risk)))
+        return [other, risk] if scale.positive else [risk, other]
+
     def _exp(self, exponent: str) -> str:
+        return self._syntax.call("exp", self._limited(exponent))
+
+    def _limited(self, exponent: str) -> str:
         syntax, name = self._syntax, self._syntax.define("exponent", exponent)
         limits: list[tuple[Predicate, str]] = [
             (Test(name, ">", _LARGEST_EXPONENT), syntax.value(_LARGEST_EXPONENT)),
             (Test(name, "<", -_LARGEST_EXPONENT), syntax.value(-_LARGEST_EXPONENT)),
         ]
-        return syntax.call("exp", syntax.choose(limits, syntax.value(name)))
+        return syntax.choose(limits, syntax.value(name))
 
     def _score(self, index: int) -> str:
         syntax, predictor = self._syntax, self._model.predictor
@@ -98,7 +124,7 @@ class Formula:
         trees = self.trees[index :: len(predictor.base)] if is_softmax else self.trees
         outputs = [branches.tree.output[:, 0 if is_softmax else index].tolist() for branches in trees]
         pairs = list(zip(trees, outputs, strict=True))
-        direct = self._sum("sum", [syntax.tree(self._lines[branches], output) for branches, output in pairs])
+        direct = self.sum("sum", [syntax.tree(self._lines[branches], output) for branches, output in pairs])
         if self._fractional == NEVER:
             return direct
         terms = [
@@ -107,7 +133,7 @@ class Formula:
             for node, weight in self._ends[branches]
             if output[node]
         ]
-        return self._when(self._fractional, self._sum("blend", terms, self._fractional), direct)
+        return self._when(self._fractional, self.sum("blend", terms, self._fractional), direct)
 
     @cached_property
     def _lines(self) -> dict[Branches, list[Line]]:
@@ -116,7 +142,7 @@ class Formula:
     @cached_property
     def _fractional(self) -> Predicate:
         fractional = any_of(branches.is_fractional for branches in self.trees)
-        return NEVER if fractional == NEVER else Test(self._flag("blends", fractional), "=", 1.0)
+        return NEVER if fractional == NEVER else self.flag("blends", fractional)
 
     @cached_property
     def _ends(self) -> dict[Branches, list[tuple[int, str]]]:
@@ -130,7 +156,7 @@ class Formula:
             if branches.tree.is_leaf[node]:
                 yield node, weight
             elif (stops := branches.takes(node, STOP)) != NEVER:
-                yield node, syntax.call("*", weight, self._indicator(stops))
+                yield node, syntax.call("*", weight, self.indicator(stops))
             for route, child in enumerate(children_of(branches.tree, node)):
                 ways = [
                     (branches.takes(node, route), one),
@@ -139,7 +165,7 @@ class Formula:
                 share = syntax.choose(ways, zero)
                 queue.append((child, syntax.reuse(syntax.call("*", weight, share) if node else share)))
 
-    def _sum(self, label: str, terms: Sequence[str], only: Predicate = ALWAYS) -> str:
+    def sum(self, label: str, terms: Sequence[str], only: Predicate = ALWAYS) -> str:
         """Add the terms in order. A long sum is defined in parts, each of which starts from the last."""
         syntax, carried = self._syntax, list[str]()
         for start in range(0, len(terms), _TERMS):
@@ -154,6 +180,10 @@ class Formula:
         syntax, costs, classes = self._syntax, self._model.predictor.costs, self._model.classes
         if not classes:
             return syntax.value(outputs[0])
+        if card := self._model.predictor.scorecard:
+            is_bad = Test(self.points, "<=", float(last_bad_score(card, self._model.predictor)))
+            bad, good = (syntax.value(classes[at]) for at in (card.scale.positive, 1 - card.scale.positive))
+            return self.answered(syntax.choose([(is_bad, bad)], good))
         if costs is not None:
             outputs = [self._expected_cost(outputs, column) for column in costs.T.tolist()]
         choices = []
@@ -167,59 +197,17 @@ class Formula:
         terms = [syntax.call("*", syntax.value(share), syntax.value(cost)) for share, cost in pairs]
         return syntax.define("cost", syntax.call("+", *terms))
 
-    def verdicts(self, risk: Name) -> dict[str, str]:
-        """Return expressions for the `decision` and the `grade`, where the model has them."""
-        syntax, policy = self._syntax, self._model.options.policy
-        if policy is None:
-            return {}
-        review, decline = cutoffs(policy)
-        declines = Test(risk, ">=", decline) if decline < math.inf else NEVER
-        reviews = any_of([Test(risk, ">=", review) if review < decline else NEVER, self._is_unfamiliar()])
-        choices = [(declines, syntax.value("decline")), (reviews, syntax.value("review"))]
-        verdicts = {"decision": self.answered(syntax.choose(choices, syntax.value("approve")))}
-        if policy.grades:
-            grades = Grades(policy)
-            pairs = zip(grades.bounds.tolist(), grades.names, strict=True)
-            choices = [(Test(risk, ">=", bound), syntax.value(grade)) for bound, grade in pairs]
-            verdicts["grade"] = syntax.choose(choices[::-1], syntax.value(None))
-        return verdicts
+    def reaches(self, risk: Name, bound: float) -> Predicate:
+        """Return the predicate that the risk is `bound` or more."""
+        if card := self._model.predictor.scorecard:
+            return Test(self.points, "<=", float(last_score_at(card, bound)))
+        return Test(risk, ">=", bound)
 
-    def _is_unfamiliar(self) -> Predicate:
-        """Return the predicate that a row raises a warning: on its paths, off them, or for being all null."""
-        if not reviews_unfamiliar(self._model.options.policy):
-            return NEVER
-        syntax, names = self._syntax, self.inputs.names
-        all_null = all_of(Test(name, "is null") for name in names.values()) if self._needs_all else NEVER
-        anywhere = any_of([all_null, *map(self.inputs.is_warned_anywhere, self._guarded)])
-        faults = {at: self.inputs.is_unfamiliar(at) for at in self._model.predictor.features.tolist()}
-        terms = [term for tree in self.trees for term in self._guard_terms(tree, tree.guards(faults))]
-        if not terms:
-            return anywhere
-        has_any = Test(self._flag("odd", any_of(faults.values())), "=", 1.0)
-        met = self._when(has_any, self._sum("unfamiliar", terms, has_any), syntax.value(0.0))
-        return any_of([Test(syntax.define("unfamiliar", met), ">", 0.0), anywhere])
+    def flag(self, label: str, predicate: Predicate) -> Test:
+        """Compute a predicate once, as 1 or 0, and return the test for 1."""
+        return Test(self._syntax.define(label, self.indicator(predicate)), "=", 1.0)
 
-    def _guard_terms(self, branches: Branches, guards: dict[int, Predicate]) -> Iterator[str]:
-        """Yield terms of which one is above zero if the row reaches a node and sets off its guard."""
-        syntax, tree = self._syntax, branches.tree
-        if branches.is_fractional == NEVER:
-            if guards:
-                yield syntax.tree(branches.lines(guards), [0.0] * len(tree.nodes) + [1.0])
-            return
-        parts = shares(tree)
-        for node, guard in guards.items():
-            path = [guard]
-            while node:
-                parent = int(tree.parents[node])
-                fractional = branches.takes(parent, FRACTIONAL) if parts[node] else NEVER
-                path.append(any_of([branches.takes(parent, node - children_of(tree, parent)[0]), fractional]))
-                node = parent
-            yield self._indicator(all_of(path))
-
-    def _flag(self, label: str, predicate: Predicate) -> Name:
-        return self._syntax.define(label, self._indicator(predicate))
-
-    def _indicator(self, predicate: Predicate) -> str:
+    def indicator(self, predicate: Predicate) -> str:
         return self._syntax.choose([(predicate, self._syntax.value(1.0))], self._syntax.value(0.0))
 
     def _when(self, predicate: Predicate, then: str, otherwise: str) -> str:

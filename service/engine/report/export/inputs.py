@@ -8,16 +8,22 @@ import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import product
+from typing import cast
 
+from service.engine.conditions.syntax import ORDERINGS
+from service.engine.conditions.syntax import Test as RuleTest
 from service.engine.data.categories import FULL_STOPS, are_numbers, key_of, normalized_key
 from service.engine.data.column import Column
+from service.engine.data.parsing import UNSEEN
 from service.engine.explain.warnings import familiar_range, is_rarely_null
 from service.engine.files.cells import BLANKS, MARKERS
 from service.engine.report.export.syntax import (
     NEVER,
     Name,
+    Operator,
     Predicate,
     Syntax,
     Test,
@@ -26,7 +32,7 @@ from service.engine.report.export.syntax import (
     any_of,
     not_exportable,
 )
-from service.engine.tree.conditions import Condition
+from service.engine.tree.conditions import NOTHING, Condition
 
 _SIGMA, _GAP = "\ufdd0\ufdd1"  # Unicode sets these aside for a program's own use, so no text has them.
 _MOST_SIGMAS = 10
@@ -52,6 +58,17 @@ class Inputs:
         is_null = Test(name, "is null") if condition.missing else NEVER
         others = (code for code in condition.accepted if not condition.low < code <= condition.high)
         return any_of([in_range, among(name, self._values(feature, others)), is_null])
+
+    def is_true(self, test: RuleTest) -> Predicate:
+        """Return the predicate that a test in a rule is true, and so neither false nor unknown."""
+        feature, operator, values = test.feature, test.operator, test.values
+        if operator in ("is missing", "in"):
+            return self.meets(feature, replace(NOTHING, accepted=frozenset(values), missing=operator != "in"))
+        excluded = frozenset([*test.unknown, *(values if operator == "not in" else ())])
+        bounds = (
+            [Test(self.names[feature], cast(Operator, operator), values[0])] if operator in ORDERINGS else []
+        )
+        return all_of([*bounds, self.meets(feature, Condition(rejected=excluded))])
 
     def _values(self, feature: int, codes: Iterable[float]) -> tuple[float | str, ...]:
         column = self._columns[feature]
@@ -89,7 +106,7 @@ class Inputs:
 
 
 def key_at(column: Column, code: float) -> str:
-    return key_of(column.levels[int(code)], column.case_sensitive)
+    return unseen_key(column) if code == UNSEEN else key_of(column.levels[int(code)], column.case_sensitive)
 
 
 def unseen_key(column: Column) -> str:

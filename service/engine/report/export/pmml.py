@@ -8,6 +8,7 @@ from service.engine.report.export.formula import Formula
 from service.engine.report.export.markup import block, element
 from service.engine.report.export.pmml_syntax import PmmlSyntax, type_of, typed
 from service.engine.report.export.syntax import Line, Name
+from service.engine.report.export.verdicts import verdicts
 
 _TYPES = {"numeric": "double", "date": "string", "categorical": "string"}
 
@@ -19,9 +20,9 @@ def to_pmml(model: Model) -> str:
 class _Document:
     def __init__(self, model: Model) -> None:
         self._model, self._function = model, model.target.task
-        self._syntax = PmmlSyntax([model.target.name, *(column.name for column in model.columns)])
+        self._syntax = PmmlSyntax([model.target.name, *(column.name for column in model.fields)])
         self._formula = Formula(model, self._syntax)
-        self._read = [model.columns[feature] for feature in self._formula.inputs.names]
+        self._read = [model.fields[feature] for feature in self._formula.inputs.names]
         self._label_type = type_of(model.classes) if model.classes else "double"
 
     def write(self) -> str:
@@ -102,8 +103,10 @@ class _Document:
         if positive is not None:
             risk = syntax.fresh("risk")
             fields.append(_output_field(risk, "double", formula.answered(syntax.value(names[positive]))))
-            for label, expression in formula.verdicts(risk).items():
+            for label, expression in verdicts(self._model, formula, syntax, risk).items():
                 fields.append(_output_field(syntax.fresh(label), "string", expression))
+        if self._model.predictor.scorecard:
+            fields.append(_output_field(syntax.fresh("score"), "integer", syntax.value(formula.points)))
         return fields
 
     def _answering(self, tag: str, outputs: list[str], body: list[str]) -> str:

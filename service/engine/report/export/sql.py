@@ -21,11 +21,13 @@ from service.engine.report.export.syntax import (
     Test,
     not_exportable,
 )
+from service.engine.report.export.verdicts import verdicts
 
 SOURCE = "t"
 
 _DEFINED = re.compile(r"wt(\d{1,9})_")
-_ANSWER_COLUMNS = 4  # prediction, risk, decision and grade
+_FUNCTIONS = {"exp": "EXP", "pow": "POWER"}
+_ANSWER_COLUMNS = 6  # prediction, risk, decision, grade, decided_by and score
 _LONG = 10_000  # characters of an expression
 _BATCH = 50  # of terms that are joined, which counts toward a database's limit of depth or of arguments
 
@@ -71,8 +73,8 @@ class SqlSyntax(Syntax):
         return "NULL" if value is None else str(value).upper()
 
     def call(self, function: str, *arguments: str) -> str:
-        if function == "exp":
-            return f"EXP({arguments[0]})"
+        if function in _FUNCTIONS:
+            return f"{_FUNCTIONS[function]}({', '.join(arguments)})"
         if len(arguments) == 1:
             return arguments[0]
         if function == "max":
@@ -176,7 +178,7 @@ def to_sql(model: Model, dialect: str | None, table: str | None, keep: list[str]
     nulls = {"risk": syntax.dialect.double_type, "decision": syntax.dialect.text_type}
     answers = {"prediction": ""} | {name: f"CAST(NULL AS {kind})" for name, kind in nulls.items()}
     answers |= _answers(model, formula, syntax)
-    _check_columns(model, [model.columns[feature].name for feature in formula.inputs.names], syntax)
+    _check_columns(model, [model.fields[feature].name for feature in formula.inputs.names], syntax)
 
     # New columns come first, since SQLite takes the first of two with one name, as in a table scored before.
     source = ".".join(map(syntax.quoted, (table or "records").split(".")))
@@ -208,7 +210,8 @@ def _answers(model: Model, formula: Formula, syntax: SqlSyntax) -> dict[str, str
         prediction, risk = formula.prediction(outputs), None if positive is None else outputs[positive]
     if risk is None:
         return {"prediction": prediction}
-    return {"prediction": prediction, "risk": syntax.value(risk), **formula.verdicts(risk)}
+    answers = {"prediction": prediction, "risk": syntax.value(risk), **verdicts(model, formula, syntax, risk)}
+    return answers | ({"score": syntax.value(formula.points)} if model.predictor.scorecard else {})
 
 
 def _plain_answers(model: Model, formula: Formula, syntax: SqlSyntax) -> tuple[str, Name | None]:
@@ -229,7 +232,7 @@ def _check_columns(model: Model, read: list[str], syntax: SqlSyntax) -> None:
     for name in read:
         if (other := seen.setdefault(dialect.same_name(name), name)) != name:
             raise not_exportable(f"{dialect.title} takes `{other}` and `{name}` for one column. Rename one.")
-    needed = len(model.columns) + sum(map(len, syntax.steps.values())) + _ANSWER_COLUMNS
+    needed = len(model.fields) + sum(map(len, syntax.steps.values())) + _ANSWER_COLUMNS
     if needed > dialect.most_columns:
         raise not_exportable(
             f"The query would need {needed:,} columns, and {dialect.title} allows {dialect.most_columns:,}. "

@@ -1,34 +1,37 @@
-"""A picture of a tree. It has no styles or script, so a page under a strict content policy can hold it."""
+"""A picture of a tree."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from service.engine.explain.schemas import Language
 from service.engine.model import Model
 from service.engine.report.display import DisplayTree
+from service.engine.report.export.drawing import (
+    COLOURS,
+    EDGE,
+    FAINT,
+    INK,
+    LINE,
+    SIZE,
+    page,
+    paragraphs,
+    text_at,
+    width_of,
+    wrapped,
+)
 from service.engine.report.export.markup import block, element, text_of
+from service.engine.report.export.points import PointsSheet
+from service.engine.report.export.points_svg import draw_points
 from service.engine.report.export.text import Captions
 from service.engine.tree.conditions import children_of
 from service.printable import printable
 
 _MOST_NODES = 20_000
-_WIDTH, _ACROSS, _DOWN, _PAD, _MARGIN = 236, 36, 8, 8, 16
-_SIZE, _LINE, _BAR = 12, 16, 6
+_WIDTH, _ACROSS, _DOWN, _PAD, _BAR = 236, 36, 8, 8, 6
 _INNER = _WIDTH - 2 * _PAD
-_FONTS = (
-    "'Noto Sans', 'Helvetica Neue', Arial, 'Noto Sans CJK SC', 'PingFang SC', 'Microsoft YaHei', sans-serif"
-)
-_INK, _FAINT, _EDGE = "#1c2430", "#566171", "#a9b3c1"
-# Okabe and Ito's colours, which people with colour blindness can tell apart.
-_COLOURS = ["#d55e00", "#56b4e9", "#009e73", "#e69f00", "#0072b2", "#cc79a7", "#f0e442", "#000000"]
 _OTHER_CLASSES = "#b8bec7"
 _FILLS = {"approve": "#e9f6ee", "review": "#fff6dc", "decline": "#fde9e2", None: "#f1f4f8"}
-
-_WORDS = re.compile(r"[!-~]+ ?|. ?", re.DOTALL)  # Chinese may break between any two characters.
 
 
 class _Box(NamedTuple):
@@ -39,6 +42,8 @@ class _Box(NamedTuple):
 
 
 def to_svg(model: Model, max_depth: int | None, language: Language | None) -> str:
+    if card := model.predictor.scorecard:
+        return draw_points(PointsSheet(model, card, language))
     return _Picture(DisplayTree(model), max_depth, language).draw()
 
 
@@ -53,17 +58,17 @@ class _Picture:
         }
         self._boxes = {node: self._box(node) for node in self._nodes}
         self._heights = {
-            node: sum(map(len, box[:3])) * _LINE + _BAR + 2 * _PAD for node, box in self._boxes.items()
+            node: sum(map(len, box[:3])) * LINE + _BAR + 2 * _PAD for node, box in self._boxes.items()
         }
         self._tops = tops(self._nodes, self._children, self._heights, _DOWN)
         # The bad outcome, or else the commonest class, comes first in each bar.
         target, shares = display.model.target, self._tree.output[0]
         order = sorted(range(len(target.classes)), key=lambda at: (at != target.positive_index, -shares[at]))
-        self._classes = order[: len(_COLOURS)]
+        self._classes = order[: len(COLOURS)]
         self._values = self._tree.output[:, 0].min(), self._tree.output[:, 0].max()
 
     def _box(self, node: int) -> _Box:
-        captions, ems = self._captions, _INNER / _SIZE
+        captions, ems = self._captions, _INNER / SIZE
         condition = captions.condition(node)
         stats = [f"#{node}", captions.size(node), captions.estimate(node)]
         verdict = ["→ " + ", ".join(words)] if (words := captions.verdict(node)) else []
@@ -81,40 +86,24 @@ class _Picture:
         width = max(int(depth + 1) * (_WIDTH + _ACROSS) - _ACROSS, 2 * _WIDTH)
         heading, top = self._heading(width)
         bottom = max(self._tops[node] + self._heights[node] for node in self._nodes)
-        edges = element("g", *(self._edge(node) for node in self._nodes[1:]), fill="none", stroke=_EDGE)
-        tree = block(
-            "g", edges, *map(self._node, self._nodes), transform=f"translate({_MARGIN} {_MARGIN + top})"
-        )
-        size = {"width": width + 2 * _MARGIN, "height": top + bottom + 2 * _MARGIN}
-        return block(
-            "svg",
-            element("title", text_of(self._captions.heading()[0])),
-            element("rect", fill="#fff", **size),
-            element("g", *heading, transform=f"translate({_MARGIN} {_MARGIN})"),
-            tree,
-            xmlns="http://www.w3.org/2000/svg",
-            viewBox=f"0 0 {size['width']} {size['height']}",
-            font_family=_FONTS,
-            font_size=_SIZE,
-            fill=_INK,
-            **size,
-        )
+        edges = element("g", *(self._edge(node) for node in self._nodes[1:]), fill="none", stroke=EDGE)
+        tree = block("g", edges, *map(self._node, self._nodes), transform=f"translate(0 {top})")
+        return page(self._captions.heading()[0], width, top + bottom, *heading, tree)
 
     def _heading(self, width: int) -> tuple[list[str], int]:
         """Draw the heading and the key to the colours, and return them with their height."""
-        lines = [line for text in self._captions.heading() for line in wrapped(text, width / _SIZE, 4)]
-        parts = [_text(line, 0, row * _LINE, _INK) for row, line in enumerate(lines)]
-        x, y = 0, len(lines) * _LINE + 4
-        for at, colour in zip(self._classes, _COLOURS, strict=False):
-            (label,) = wrapped(printable(str(self._display.model.classes[at])), _INNER / _SIZE, 1)
-            needed = math.ceil(width_of(label) * _SIZE) + 2 * _LINE
-            x, y = (0, y + _LINE) if x + needed > width else (x, y)
+        parts = paragraphs(self._captions.heading(), width)
+        x, y = 0, len(parts) * LINE + 4
+        for at, colour in zip(self._classes, COLOURS, strict=False):
+            (label,) = wrapped(printable(str(self._display.model.classes[at])), _INNER / SIZE, 1)
+            needed = math.ceil(width_of(label) * SIZE) + 2 * LINE
+            x, y = (0, y + LINE) if x + needed > width else (x, y)
             parts += [
                 element("rect", x=x, y=y + 3, width=10, height=10, fill=colour),
-                _text(label, x + 14, y, _INK),
+                text_at(label, x + 14, y, INK),
             ]
             x += needed
-        return parts, y + _LINE * bool(self._classes) + _DOWN
+        return parts, y + LINE * bool(self._classes) + _DOWN
 
     def _left(self, node: int) -> int:
         return int(self._tree.depths[node]) * (_WIDTH + _ACROSS)
@@ -132,13 +121,13 @@ class _Picture:
     def _node(self, node: int) -> str:
         box, height, is_leaf = self._boxes[node], self._heights[node], bool(self._tree.is_leaf[node])
         fill = _FILLS[self._display.decision(node)] if is_leaf else "#fff"
-        lines = [(line, _INK) for line in box.condition]
-        lines += [(line, _FAINT) for line in box.stats + box.notes]
+        lines = [(line, INK) for line in box.condition]
+        lines += [(line, FAINT) for line in box.stats + box.notes]
         return element(
             "g",
             element("title", text_of(box.title)),
-            element("rect", width=_WIDTH, height=height, rx=5, fill=fill, stroke=_EDGE),
-            *(_text(line, _PAD, _PAD - 3 + row * _LINE, colour) for row, (line, colour) in enumerate(lines)),
+            element("rect", width=_WIDTH, height=height, rx=5, fill=fill, stroke=EDGE),
+            *(text_at(line, _PAD, _PAD - 3 + row * LINE, colour) for row, (line, colour) in enumerate(lines)),
             *self._bar(node, height - _PAD - _BAR),
             id=f"node-{node}",
             data_node=node,
@@ -151,7 +140,7 @@ class _Picture:
         """Draw the classes' probabilities, or where the value lies between the tree's lowest and highest."""
         output, (low, high) = self._tree.output[node], self._values
         shares = output[self._classes] if self._classes else [(output[0] - low) / ((high - low) or 1)]
-        colours = _COLOURS if self._classes else _COLOURS[4:]
+        colours = COLOURS if self._classes else COLOURS[4:]
         parts, x = [element("rect", x=_PAD, y=y, width=_INNER, height=_BAR, fill=_OTHER_CLASSES)], float(_PAD)
         for share, colour in zip(shares, colours, strict=False):
             if share > 0:
@@ -159,42 +148,6 @@ class _Picture:
                 parts += [element("rect", x=f"{x:.1f}", y=y, width=f"{width:.1f}", height=_BAR, fill=colour)]
                 x += width
         return parts
-
-
-def _text(line: str, x: int, top: int, colour: str) -> str:
-    return element("text", text_of(line), x=x, y=top + _SIZE, fill=colour)
-
-
-def width_of(text: str) -> float:
-    """Estimate a width in ems, with no font to measure. It allows for DejaVu Sans, the widest usual font."""
-    return sum(map(_width_of_char, text))
-
-
-@lru_cache(maxsize=4096)
-def _width_of_char(char: str) -> float:
-    if not char.isascii():
-        is_pictogram = unicodedata.category(char) == "So"
-        return 1.3 if is_pictogram else 1.0 if unicodedata.east_asian_width(char) in "WF" else 0.9
-    if char in " .,:;'|ijl!()[]ftrI/\\-":
-        return 0.41
-    return 1.0 if char in "MWmw@%" else 0.84 if char.isupper() or char in "<=>+#&~^" else 0.64
-
-
-def wrapped(text: str, ems: float, most: int) -> list[str]:
-    """Wrap text into at most `most` lines. What does not fit gives way to an ellipsis."""
-    if width_of(text) <= ems:
-        return [text]
-    lines = [""]
-    for word in _WORDS.finditer(text):
-        for piece in [word[0]] if width_of(word[0]) <= ems else word[0]:
-            if width_of(lines[-1] + piece.rstrip()) > ems:
-                if len(lines) == most:
-                    while width_of(lines[-1]) > ems - 1:
-                        lines[-1] = lines[-1][:-1]
-                    return [*lines[:-1], lines[-1].rstrip() + "…"]
-                lines.append("")
-            lines[-1] += piece
-    return lines
 
 
 def tops(

@@ -63,6 +63,11 @@ def among(subject: Name, values: Iterable[float | str]) -> Predicate:
     return Test(subject, "in", listed) if listed else NEVER
 
 
+def fails(flag: Test) -> Test:
+    """Negate the test of a flag, which is 1 or 0 and never null."""
+    return Test(flag.subject, "=", 0.0)
+
+
 def not_exportable(detail: str) -> Invalid:
     return Invalid("not_exportable", detail, field="format")
 
@@ -91,7 +96,7 @@ class Syntax(ABC):
     def value(self, value: Label | Name | None) -> str: ...
 
     @abstractmethod
-    def call(self, function: Literal["+", "-", "*", "/", "exp", "max"], *arguments: str) -> str:
+    def call(self, function: Literal["+", "-", "*", "/", "exp", "pow", "max"], *arguments: str) -> str:
         """Apply a function from left to right, an order that decides how a sum is rounded."""
 
     @abstractmethod

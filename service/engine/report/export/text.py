@@ -1,38 +1,23 @@
-"""A tree as indented lines of text, and the captions that it shares with the picture."""
+"""A tree or a scorecard as lines of text, and a tree's captions, which the picture shares."""
 
 import numpy as np
+from rich.cells import cell_len
 
 from service.engine.explain.schemas import Language
 from service.engine.model import Model
 from service.engine.report.display import DisplayTree
+from service.engine.report.export.points import PointsSheet
+from service.engine.report.export.words import APPROXIMATE, Words
 from service.engine.tree.nodes import FRACTIONAL, STOP
 from service.printable import printable
 
 _MOST_NODES = 200_000
 _MOST_INDENTS = 40  # Past this a line states its depth, or the text would grow with the depth squared.
 
-_CHINESE = {
-    "all rows": "全部样本",
-    "risk {}": "风险 {}",
-    "approve": "通过",
-    "review": "复核",
-    "decline": "拒绝",
-    "{} nodes below are not shown": "未显示下方 {} 个节点",
-    "{}: {}, {} leaves": "{}：{}，{} 个叶节点",
-    "Risk is the probability of {}.": "风险即“{}”的概率。",
-    "Approximate: this summary tree is not the model, which has {} trees. Its fidelity (R²) is {}.": (
-        "近似结果：此摘要树并非模型本身，模型共有 {} 棵树。保真度（R²）为 {}。"
-    ),
-    "missing": "缺失值",
-    "other levels": "其他取值",
-    "{}: blend the branches": "{}：按比例分到各分支",
-    "{}: stop here": "{}：止于此节点",
-    "{}: go to #{}": "{}：转到 #{}",
-    "if unknown, use {}": "未知时改用 {}",
-}
-
 
 def to_text(model: Model, max_depth: int | None, language: Language | None) -> str:
+    if card := model.predictor.scorecard:
+        return _points_text(PointsSheet(model, card, language))
     display = DisplayTree(model)
     nodes, captions = display.nodes(max_depth, _MOST_NODES), Captions(display, language)
     lines = [*captions.heading(), ""]
@@ -50,26 +35,40 @@ def to_text(model: Model, max_depth: int | None, language: Language | None) -> s
     return "\n".join(lines) + "\n"
 
 
+def _points_text(sheet: PointsSheet) -> str:
+    """The bin's condition comes last, since it alone can be of any length."""
+    rows = [sheet.titles, *(line.cells for table in sheet.tables for line in table.lines)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def aligned(cells: list[str]) -> str:
+        condition, *numbers = cells
+        padded = (
+            " " * (width - cell_len(cell)) + cell for cell, width in zip(numbers, widths[1:], strict=True)
+        )
+        return "  ".join([*padded, condition])
+
+    lines = sheet.heading()
+    for table in sheet.tables:
+        lines += ["", table.title, aligned(sheet.titles), *(aligned(line.cells) for line in table.lines)]
+    return "\n".join(lines) + "\n"
+
+
 class Captions:
     def __init__(self, display: DisplayTree, language: Language | None) -> None:
-        self._display, self._words = display, _CHINESE if language == "zh" else {}
+        self._display, self._words = display, Words(language)
+        self._say = self._words.say
         self._sizes = np.ones(len(display.tree.nodes), np.int64)
         for node in range(len(self._sizes) - 1, 0, -1):
             self._sizes[display.tree.parents[node]] += self._sizes[node]
-
-    def _say(self, phrase: str, *values: object) -> str:
-        return printable(self._words.get(phrase, phrase).format(*values))
 
     def heading(self) -> list[str]:
         model, fidelity = self._display.model, self._display.fidelity
         leaves = sum(tree.n_leaves for tree in model.predictor.trees)
         lines = [self._say("{}: {}, {} leaves", model.target.name, model.training.algorithm, f"{leaves:,}")]
-        if model.target.positive_class is not None:
-            lines.append(self._say("Risk is the probability of {}.", model.target.positive_class))
+        lines += self._words.risk(model)
         if fidelity is not None:
-            phrase = next(phrase for phrase in _CHINESE if phrase.startswith("Approximate"))
-            lines.append(self._say(phrase, len(model.predictor.trees), f"{fidelity:.3f}"))
-        return lines
+            lines.append(self._say(APPROXIMATE, len(model.predictor.trees), f"{fidelity:.3f}"))
+        return lines + self._words.rules(model)
 
     def condition(self, node: int) -> str:
         return printable(self._display.condition(node)) if node else self._say("all rows")

@@ -1,8 +1,12 @@
 """Models and tables on which an export must give the answers of `/predict`."""
 
 import math
+import random
 import unicodedata
+from dataclasses import replace
+from datetime import date
 from functools import cache, partial
+from itertools import product
 from typing import get_args
 
 import numpy as np
@@ -17,7 +21,9 @@ from service.engine.tree.predictor import Predictor
 from service.errors import WhytreeError
 from tests import reference
 from tests.engine.random_models import ENSEMBLES, model_of, random_ensemble, random_model, random_records
+from tests.engine.random_rules import FURTHER, expected_decisions, random_policy, with_policy
 from tests.engine.random_trees import COLUMNS, SHAPES, categorical, chain, numeric, random_tree
+from tests.engine.report.loans import fit, loans
 
 POLICY = {"review": 0.55, "decline": 0.6, "grades": {"A": 0.4, "B'": 0.5, "C": 0.6}}
 # Nulls surprise in some of these, and a range leaves out some of the random values.
@@ -29,8 +35,10 @@ WARY = [
 ]
 
 
-def random_table(n=150):
-    records = [record for _, record in random_records(7, n)] + [dict.fromkeys(c.name for c in COLUMNS)]
+def random_table(n=150, columns=COLUMNS):
+    records = [record for _, record in random_records(7, n, columns)] + [
+        dict.fromkeys(c.name for c in columns)
+    ]
     frame = pl.DataFrame(records, infer_schema_length=None)
     return frame.with_columns(pl.col("opened").str.to_date(), pl.col("income").cast(pl.Float64))
 
@@ -180,6 +188,61 @@ def clashing_names():
 
 
 @cache
+def ruled(seed):
+    """Random rules before a tree or an ensemble, a table, and each rule's truth as a function of a record."""
+    plain = ensemble("boosted")[0] if seed % 4 == 3 else shaped(list(SHAPES)[seed % 5], seed, depth=2)[0]
+    policy, oracles = random_policy(random.Random(seed), [*COLUMNS, *FURTHER])
+    model = with_policy(replace(plain, other_columns=FURTHER), POLICY | policy)
+    return model, random_table(60, [*COLUMNS, *FURTHER]), oracles
+
+
+def rule(when, then="decline", **fields):
+    return {"id": when[:60], "when": when, "then": then, "reason": {"code": "K"}, **fields}
+
+
+def new_fields():
+    """Fields that take their types from the rules. The table lacks the one that is only watched."""
+    rules = [
+        rule("listed == true"),
+        rule('channel in ["Web", "门店"] and since >= 2024-02-29', "review"),
+        rule("card == 110101199001011234 or note is present", unknown="pass"),
+        rule("apps > 3", "watch"),
+    ]
+    rows = product(["Y", "否", "timeout", None], ["WEB", "app", None], [date(2024, 2, 28), date(2024, 2, 29)])
+    frame = pl.DataFrame(list(rows), ["listed", "channel", "since"], orient="row").with_columns(
+        x=0.0,
+        card=110101199001011234 + pl.int_range(pl.len()) % 5,
+        note=pl.when(pl.int_range(pl.len()) % 7 == 1).then(pl.lit("late")),
+    )
+    return model_of([chain(1)], [numeric("x")], {"decline": 0.99, "rules": rules}), frame
+
+
+def rules_at_their_limits():
+    nested = "".join(f"x == {at} or x > {at + 1} and (" for at in range(0, 40, 2)) + "x < 45" + ")" * 20
+    long = " or ".join(f"x == {at}" for at in range(1, 1000, 2))
+    policy = {"decline": 0.99, "unfamiliar": "score", "rules": [rule(nested), rule(long, "review")]}
+    frame = pl.DataFrame({"x": [None, *range(50), 999]}, {"x": pl.Float64})
+    return model_of([chain(1)], [numeric("x")], policy), frame
+
+
+def approved_with_no_inputs():
+    """A record of nulls has too high a risk, so only the rule brings its warning to bear."""
+    policy = {"decline": 0.01, "rules": [rule("staff == 1", "approve")]}
+    frame = pl.DataFrame({"x": [None, None, 1.0, None], "y": [None, 1.0, None, None], "staff": [1, 1, 1, 0]})
+    return model_of([chain(1)], [numeric("x"), numeric("y")], policy), frame
+
+
+def scorecard(**params):
+    """Each cut-off and grade is the very risk of some rows."""
+    frame = loans()
+    model = fit(algorithm="scorecard", params=params, policy=None)
+    table = frame.head(200).select(column.name for column in model.columns)
+    low, review, decline = np.sort(model.predict_proba(table)[:, 0])[[40, 100, 160]].tolist()
+    grades = {"A": 0, "B": low, "C": math.nextafter(review, 1), "D": 1}
+    return with_policy(model, {"review": review, "decline": decline, "grades": grades}), table
+
+
+@cache
 def trained(name, algorithm, missing=None):
     frame, keywords = reference.dataset(name)
     params = {"n_estimators": 5, "max_depth": 5} if algorithm in ("random_forest", "gbdt") else {}
@@ -214,6 +277,10 @@ SYNTHETIC = {
     "whole numbers": partial(typed_levels, ["1", "10"], [1, 10, 100, None]),
     "floats": partial(typed_levels, ["1", "2.5", "10"], [1.0, 2.5, 10.0, 3.0, None]),
     **{build.__name__: build for build in (many_trees, deep, hard_numbers, dates, one_leaf)},
+    **{build.__name__: build for build in (new_fields, rules_at_their_limits, approved_with_no_inputs)},
+    "scorecard": scorecard,
+    "scorecard on a coarse scale": partial(scorecard, base_score=-3, base_odds=1, pdo=1.5),
+    "scorecard with costs": partial(scorecard, costs={"bad": 3, "good": 1}),
     "warned off the paths": warned_off_the_paths,
     **{f"required {shape}": partial(required, shape) for shape in ("binary", "blend")},
 }
@@ -221,6 +288,7 @@ REFERENCE = {
     f"{name} {algorithm} {missing or ''}".strip(): partial(trained, name, algorithm, missing)
     for name in ("credit_data", "vote", "soybean")
     for algorithm, missing in [*((each, None) for each in get_args(Algorithm)), ("cart", "surrogate")]
+    if (name, algorithm) != ("soybean", "scorecard")
 }
 CASES = SYNTHETIC | REFERENCE
 
@@ -229,9 +297,22 @@ def assert_same_answers(model, frame, rows):
     """`rows` are dicts. Where the model refuses a record, they must be null."""
     answers = model.answer(frame.to_dicts(), ExplainOptions(explain=False))
     assert len(rows) == len(answers)
+    keys = ["prediction", "risk", "decision", "grade"]
+    keys += ["decided_by"] * bool(model.rulebook.rules) + ["score"] * bool(model.predictor.scorecard)
     for record, answer, row in zip(frame.iter_rows(named=True), answers, rows, strict=True):
         expected = {} if isinstance(answer, WhytreeError) else answer
-        for key in ("prediction", "risk", "decision", "grade"):
+        for key in keys:
             value = expected.get(key)
             close = pytest.approx(value, rel=1e-12, abs=1e-15) if isinstance(value, float) else value
             assert row.get(key) == close, (key, record, row.get(key), value)
+
+
+def assert_ruled_alike(run, seeds):
+    """`run` gives an export's rows. They must have the decisions that plain Python works out."""
+    met = set()
+    for seed in seeds:
+        model, frame, oracles = ruled(seed)
+        expected = expected_decisions(model, frame.cast({pl.Date: pl.String}).to_dicts(), oracles)
+        assert [(row["decision"], row["decided_by"]) for row in run(model, frame)] == expected, seed
+        met.update(expected)
+    assert len(met) == 7

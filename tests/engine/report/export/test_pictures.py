@@ -4,16 +4,19 @@ import re
 from itertools import combinations
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from service.engine import Model
 from service.engine.report.export import export
-from service.engine.report.export.svg import width_of, wrapped
+from service.engine.report.export.drawing import width_of, wrapped
 from service.errors import Invalid
 from tests.engine.random_models import model_of, random_ensemble, random_model
+from tests.engine.random_rules import with_policy
 from tests.engine.random_trees import SHAPES, categorical, chain, numeric
-from tests.engine.report.export.cases import fan
-from tests.engine.report.loans import forest, tree
+from tests.engine.report.export.cases import fan, rule
+from tests.engine.report.loans import POLICY, forest, loans, scorecard, tree
+from tests.engine.report.test_rules import matching
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -88,7 +91,7 @@ def test_users_text_stays_text_and_there_is_no_style_or_script():
     written = "".join(each.text for each in root.iter(f"{SVG}text"))
     assert "</text><script>" in written
     assert "小程序" in written
-    assert r'#2 <img src=x>\n\x01 in ["小程序"]' in text(model)
+    assert r'#2 `<img src=x>\n\x01` in ["小程序"]' in text(model)
 
 
 @pytest.mark.parametrize("line", ["WWWW" * 30, "近六个月贷款审批查询次数" * 9, "a b " * 90, "😀" * 80])
@@ -114,6 +117,42 @@ def test_a_tree_1499_deep_is_written_and_drawn_whole_or_to_a_depth():
     assert len(boxes(picture(model))) == 2999
     assert sorted(boxes(picture(model, max_depth=1))) == [0, 1, 2]
     assert "2,996 nodes below are not shown" in text(model, max_depth=1)
+
+
+def test_a_scorecards_printed_table_gives_the_score_the_risk_and_the_decision():
+    model, frame = scorecard(), loans().head(300).with_row_index()
+    printed = text(model)
+    scores = np.full(len(frame), int(re.search(r"Score = (-?\d+)", printed)[1]))
+    for points, condition in re.findall(r"^ *([-+]?\d+) +[\d,]+ +\S+  (.*)$", printed, re.M):
+        scores[matching(condition, frame)["index"]] += int(points)
+    decline, review = map(int, re.findall(r"at a score of (\d+) or less", printed))
+    assert "Risk = 1 / (1 + 50 x 2^((score - 600) / 20))." in printed
+    for score, record in zip(scores.tolist(), frame.to_dicts(), strict=True):
+        answer = model.explain(record, explain=False)
+        assert (answer["score"], answer["risk"]) == (
+            score,
+            pytest.approx(1 / (1 + 50 * 2 ** ((score - 600) / 20))),
+        )
+        if answer["decided_by"] == "cutoff":
+            assert (
+                answer["decision"] == ["approve", "review", "decline"][(score <= review) + (score <= decline)]
+            )
+
+
+def test_a_scorecards_picture_has_every_line_of_its_text():
+    drawn = picture(scorecard(), language="zh").findall(".//*[@data-bin]")
+    lines = {tuple(line.split(None, 3)) for line in text(scorecard(), language="zh").splitlines()}
+    assert len(drawn) == sum(len(table.points) for table in scorecard().predictor.scorecard.tables)
+    for group in drawn:
+        condition, *figures = (each.text for each in group.iter(f"{SVG}text"))
+        assert (*figures, condition) in lines
+
+
+@pytest.mark.parametrize("model", [tree, scorecard])
+def test_the_heading_lists_the_rules(model):
+    ruled = with_policy(model(), POLICY | {"rules": [rule("note == '<b>'", id="K")]})
+    assert "Rule K (decline): note == '<b>'" in text(ruled)
+    assert "规则 K（拒绝）：note == '<b>'" in "".join(picture(ruled, language="zh").itertext())
 
 
 def test_json_is_the_model_file():

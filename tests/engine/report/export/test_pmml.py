@@ -6,7 +6,14 @@ import pytest
 
 from service.engine.report.export import export
 from service.errors import Invalid
-from tests.engine.report.export.cases import CASES, assert_same_answers, clashing_names, shaped, spellings
+from tests.engine.report.export.cases import (
+    CASES,
+    assert_ruled_alike,
+    assert_same_answers,
+    clashing_names,
+    shaped,
+    spellings,
+)
 
 PMML = "{http://www.dmg.org/PMML-4_4}"
 
@@ -29,6 +36,10 @@ def evaluate():
 def test_gives_the_models_answers(evaluate, case):
     model, frame = CASES[case]()
     assert_same_answers(model, frame, evaluate(model, frame))
+
+
+def test_random_rules_give_the_decisions_of_plain_python(evaluate):
+    assert_ruled_alike(evaluate, range(24))
 
 
 def test_an_output_gives_way_to_an_input_of_its_name(evaluate):

@@ -13,7 +13,15 @@ from service.errors import Invalid
 from tests.engine.random_models import model_of, random_model
 from tests.engine.random_trees import chain, numeric, random_tree
 from tests.engine.report.export import warehouses
-from tests.engine.report.export.cases import CASES, POLICY, assert_same_answers, clashing_names, fan, shaped
+from tests.engine.report.export.cases import (
+    CASES,
+    POLICY,
+    assert_ruled_alike,
+    assert_same_answers,
+    clashing_names,
+    fan,
+    shaped,
+)
 
 SLOW = [
     pytest.param(name, marks=pytest.mark.soak) for name in ("mysql", "spark", "hive text", "hive parquet")
@@ -42,6 +50,14 @@ def warehouse(request, tmp_path_factory):
 def test_gives_the_models_answers(warehouse, case):
     model, frame = CASES[case]()
     assert_same_answers(model, frame, warehouse(model, frame))
+
+
+def test_random_rules_give_the_decisions_of_plain_python(warehouse):
+    assert_ruled_alike(warehouse, range(24))
+
+
+def test_a_score_is_a_whole_number(warehouse):
+    assert {type(row["score"]) for row in warehouse(*CASES["scorecard"]())} == {int}
 
 
 def test_fractional_routing_is_the_same_to_the_last_bit(warehouse):
