@@ -157,14 +157,22 @@ def training_split(model: Model, frame: Any) -> tuple[Sample, Sample | None] | N
 
 
 def has_training_rows(model: Model, sample: Sample) -> bool:
-    """Whether another table repeats a tenth or more of the training rows, in any order."""
-    probes = model.evaluation.fingerprint.probes if model.evaluation else []
-    if not probes:
+    """Whether a table repeats a tenth or more of the rows of the training or an update, in any order."""
+    known = [*model.evaluation.earlier, model.evaluation.fingerprint] if model.evaluation else []
+    if not (probes := [own.probes for own in known if own.probes]):
         return False
+    hashes = sorted_hashes(sample)
+    return any(count_found(own, hashes) >= len(own) / 10 for own in probes)
+
+
+def sorted_hashes(sample: Sample) -> Array:
     blocks = (slice(start, start + _HASHED * 8) for start in range(0, len(sample), _HASHED * 8))
-    hashes = np.concatenate([_hashes(sample.values[block], sample.y[block]) for block in blocks])
-    hashes.sort()  # `isin` would first find the distinct ones, which takes fifty times as long.
-    return bool((hashes.take(hashes.searchsorted(probes), mode="clip") == probes).mean() >= 0.1)
+    return np.sort(np.concatenate([_hashes(sample.values[block], sample.y[block]) for block in blocks]))
+
+
+def count_found(probes: list[int], hashes: Array) -> int:
+    """`isin` would first find the distinct hashes, which takes fifty times as long."""
+    return int(np.count_nonzero(hashes.take(hashes.searchsorted(probes), mode="clip") == probes))
 
 
 def _hashes(values: Array, y: Array) -> Array:
