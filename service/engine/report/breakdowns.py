@@ -17,7 +17,9 @@ from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Measured, Result
 from service.engine.options import Label, Rule
+from service.engine.report.cut_scores import score_of
 from service.engine.report.metrics import Outcomes, quantile_edges, ratio
+from service.engine.tree.packed import Scale
 from service.errors import Invalid
 
 _MOST_CUTOFFS = 200
@@ -33,6 +35,7 @@ class Band(Result):
 
     low: float
     high: float
+    scores: tuple[int, int] | None = Field(default=None, description="A scorecard's lowest and highest.")
     rows: int
     share: float
     mean_risk: float
@@ -48,6 +51,7 @@ class Cutoff(Result):
     """
 
     cutoff: float | None = Field(description="Null in the last entry, which declines no row for its risk.")
+    score: int | None = Field(default=None, description="The highest that it declines, for a scorecard.")
     approval_rate: float
     bad_rate: float | None = Field(description="Among the approved that have a label.")
     bad_declined: float | None = Field(description="The true positive rate.")
@@ -61,7 +65,7 @@ class Ruled(NamedTuple):
     approved: Array  # by a rule, unless they are barred too
 
 
-def bands(outcomes: Outcomes) -> list[Band]:
+def bands(outcomes: Outcomes, scale: Scale | None = None) -> list[Band]:
     """Divide the rows into up to ten bands, the riskiest first."""
     risks, good, bad = outcomes.by_risk
     edges = quantile_edges(risks, good + bad)
@@ -75,6 +79,7 @@ def bands(outcomes: Outcomes) -> list[Band]:
         band = Band(
             low=risks[start],
             high=risks[end - 1],
+            scores=(score_of(scale, risks[end - 1]), score_of(scale, risks[start])) if scale else None,
             rows=count,
             share=weight.sum() / all_weight,
             mean_risk=np.average(risks[start:end], weights=weight),
@@ -86,7 +91,7 @@ def bands(outcomes: Outcomes) -> list[Band]:
     return found[::-1]
 
 
-def cutoffs(outcomes: Outcomes, ruled: Ruled | None = None) -> list[Cutoff]:
+def cutoffs(outcomes: Outcomes, ruled: Ruled | None = None, scale: Scale | None = None) -> list[Cutoff]:
     """Return the curve from the strictest cut-off to none: at each distinct risk, or evenly among many."""
     (risks, others, all_bad), known = outcomes.by_risk, outcomes.labelled.by_risk
     below = np.append(np.searchsorted(known.risks, risks), len(known.risks))
@@ -96,6 +101,7 @@ def cutoffs(outcomes: Outcomes, ruled: Ruled | None = None) -> list[Cutoff]:
     return [
         Cutoff(
             cutoff=risks[at] if at < len(risks) else None,
+            score=score_of(scale, risks[at]) if scale and at < len(risks) else None,
             approval_rate=passed[at] / approved[-1],
             bad_rate=ratio(passed_bad[at], passed_good[at] + passed_bad[at]),
             bad_declined=ratio(bad[-1] - bad[at], bad[-1]),

@@ -1,5 +1,6 @@
 """A scorecard's cut-offs, as scores. A query that compares whole points cannot round to the other side."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 
@@ -15,6 +16,12 @@ def score_range(card: Scorecard) -> range:
     """Return the scores from the lowest that a record can get to the highest."""
     low, high = (sum(int(end(table.points)) for table in card.tables) for end in (np.min, np.max))
     return range(card.base_points + low, card.base_points + high + 1)
+
+
+def score_of(scale: Scale, risk: float) -> int:
+    """Return the score that gave this risk."""
+    odds = max(1 - risk, 1e-16) / max(risk, 1e-300)
+    return round(scale.base_score + scale.pdo * math.log2(odds / scale.base_odds))
 
 
 def last_score_at(card: Scorecard, cutoff: float) -> int:

@@ -9,7 +9,7 @@ from service.engine.explain.schemas import ExplainOptions
 from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.errors import Invalid
 from tests.engine.random_rules import with_policy
-from tests.engine.report.loans import POLICY, fit, forest, loans, tree
+from tests.engine.report.loans import POLICY, fit, forest, loans, scorecard, tree
 
 NEW = loans(1, 1500)
 IS_BAD = (NEW["status"] == "bad").to_numpy()
@@ -236,3 +236,14 @@ def test_a_table_needs_the_fields_of_the_deciding_rules_unless_they_are_left_out
         run(ruled(), NEW.with_columns(amount=pl.lit("n")))
     bare = with_policy(tree(), POLICY | {"unfamiliar": "score"})
     assert run(ruled(), NEW.drop("amount"), rules=False) == run(bare)
+
+
+def test_a_scorecards_bands_and_cutoffs_are_in_points_too():
+    found = run(scorecard())
+    scores = np.array(
+        [answer["score"] for answer in scorecard().answer(NEW.to_dicts(), ExplainOptions(explain=False))]
+    )
+    for band in found.bands:
+        assert band.rows == ((scores >= band.scores[0]) & (scores <= band.scores[1])).sum()
+    for point in found.cutoffs[:-1]:
+        assert point.approval_rate == pytest.approx((scores > point.score).mean())
