@@ -77,7 +77,7 @@ class ColumnOptions(ColumnTexts):
     case_sensitive: bool = False
 
 
-class Rule(Options):
+class PolicyRule(Options):
     id: str = Field(min_length=1, max_length=64)
     when: str = Field(min_length=1, description="A condition, such as `age < 18`.")
     then: Literal["decline", "review", "approve", "watch"]
@@ -97,7 +97,7 @@ class Rule(Options):
         return self
 
 
-Rules = Annotated[list[Rule], Field(max_length=200)]
+Rules = Annotated[list[PolicyRule], Field(max_length=200)]
 Kept = Annotated[list[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=100)]
 
 
@@ -111,7 +111,7 @@ class Policy(Options):
 
     @field_validator("rules")
     @classmethod
-    def _ids_differ(cls, rules: list[Rule]) -> list[Rule]:
+    def _ids_differ(cls, rules: list[PolicyRule]) -> list[PolicyRule]:
         for id, count in Counter(rule.id for rule in rules).items():
             if count > 1:
                 raise ValueError(f"{count} rules have the id `{id}`")
@@ -273,7 +273,7 @@ def _cure(kind: type[BaseModel], path: list[str]) -> str:
         "columns.NAME": ColumnOptions,
     }
     if path[:2] == ["policy", "rules"]:
-        kind, path = Wording if "reason" in path[2:-1] else Rule, path[-1:]
+        kind, path = Wording if "reason" in path[2:-1] else PolicyRule, path[-1:]
     places = {field.alias or name: "" for name, field in kind.model_fields.items()}
     for home, options in homes.items():
         if home.partition(".")[0] in kind.model_fields:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,7 +13,7 @@ from service.engine.data.frames import Cells, Table
 from service.engine.data.inputs import raw_input, with_levels
 from service.engine.data.parsing import infer_column
 from service.engine.files.cells import systematic_sample
-from service.engine.options import TrainOptions
+from service.engine.options import ColumnOptions, TrainOptions
 from service.errors import Invalid
 
 MOST_OTHER_COLUMNS = 5_000
@@ -46,12 +45,21 @@ def _described(name: str, cells: Cells, options: TrainOptions) -> Column | None:
     source = raw_input(name, sample, infer_column(sample, declared_type(asked)), asked)
     if source.distinct is None:
         return Column(**source.fields)
-    is_personal = name == options.holdout.group or may_be_repeated_id(name)
-    if asked.order is None and (is_personal or len(source.distinct) > min(_MOST_LEVELS, len(sample) / 2 + 1)):
+    if asked.order is None and not keeps_levels(name, len(source.distinct) - 1, len(sample), options):
         return Column(**source.fields)
-    distinct = pl.Series(cells).unique(maintain_order=True)
-    whole = raw_input(name, distinct, infer_column(distinct, "categorical"), asked)
-    fields: dict[str, Any] = with_levels(whole, np.arange(len(distinct))).fields
+    column = with_all_levels(name, pl.Series(cells).unique(maintain_order=True), asked)
+    return column if asked.order or len(column.levels) <= _MOST_LEVELS else Column(**source.fields)
+
+
+def keeps_levels(name: str, n_levels: int, n_cells: int, options: TrainOptions) -> bool:
+    """Whether a column that is no input is a plain category, and not one of names or ids."""
+    is_id = name == options.holdout.group or may_be_repeated_id(name)
+    return not is_id and n_levels <= min(_MOST_LEVELS, n_cells / 2)
+
+
+def with_all_levels(name: str, distinct: pl.Series, asked: ColumnOptions) -> Column:
+    source = raw_input(name, distinct, infer_column(distinct, "categorical"), asked)
+    fields = with_levels(source, np.arange(len(distinct))).fields
     if fields["levels"] in (["false"], ["true"]):
-        fields |= {"levels": ["false", "true"]}
-    return Column(**(fields if asked.order or len(fields["levels"]) <= _MOST_LEVELS else source.fields))
+        fields["levels"] = ["false", "true"]
+    return Column(**fields)

@@ -10,7 +10,7 @@ class BatchResult(NamedTuple):
 
     outputs: Array
     labels: Array  # positions in the classes
-    scores: Array  # (rows, 1) a scorecard's points. It has no column for another model, and nor has `bins`
+    scores: Array  # (rows, 1) a scorecard's points. For another model it is empty, as `bins` is
     bins: Array  # the node that the row reaches in each of a scorecard's tables
     decisions: Array  # positions in `DECISIONS`; `approve` without a policy
     decided_by: Array  # positions in `DECIDED_BY`

@@ -56,6 +56,7 @@ from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 
 _CHUNK_VISITS = 1 << 20  # A thread takes a batch in chunks of a few milliseconds of work.
+_UNUSED = np.empty((0, 0), np.int64)
 
 
 class ModelTables(NamedTuple):
@@ -77,8 +78,8 @@ def _empty_result(n: int, tables: ModelTables, max_reasons: int, contributions: 
     return BatchResult(
         np.zeros((n, tables.n_outputs)),
         np.empty(n, np.int64),
-        np.empty((n, tables.n_scores), np.int64),
-        np.empty((n, tables.n_tables), np.int64),
+        np.empty((n, 1), np.int64) if tables.n_scores else _UNUSED,
+        np.empty((n, tables.n_tables), np.int64) if tables.n_scores else _UNUSED,
         np.empty(n, np.int64),
         np.empty(n, np.int64),
         np.empty((n, tables.n_rules), np.int8),
@@ -264,12 +265,10 @@ class Explainer:
         return result
 
     def _fill(self, rows: Array, result: BatchResult, rules: bool) -> None:
-        inputs = np.array(rows[:, : len(self.columns)], float, order="C")
-        self._examine(inputs, result)
+        own, n_inputs = np.array(rows, float, order="C"), len(self.columns)
+        self._examine(own if own.shape[1] == n_inputs else own[:, :n_inputs].copy(), result)
         if rules:
-            self._apply_rules(
-                inputs if inputs.shape == rows.shape else np.array(rows, float, order="C"), result
-            )
+            self._apply_rules(own, result)
 
     def decide(self, rows: Array, risks: Array | None = None) -> Decisions:
         """Apply the policy to encoded rows. Any `risks`, such as those out of fold, replace the model's."""

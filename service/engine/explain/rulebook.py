@@ -16,7 +16,7 @@ from service.engine.data.encoding import decode
 from service.engine.data.notice import Notice, near_spelling
 from service.engine.explain.schemas import Value
 from service.engine.jit import Array
-from service.engine.options import Policy, Rule, TrainOptions
+from service.engine.options import PolicyRule, TrainOptions
 from service.errors import Invalid
 
 MOST_CHARACTERS = 200_000
@@ -24,28 +24,29 @@ MOST_CHARACTERS = 200_000
 _parse = lru_cache(256)(parse)  # Training and revising make a model several times over.
 
 
-def parsed_rules(policy: Policy | None) -> list[Parsed]:
+def parsed_rules(options: TrainOptions) -> list[Parsed]:
     """Parse each rule's condition, and raise the faults that show without any table."""
-    rules = policy.rules if policy else []
+    rules = options.policy.rules if options.policy else []
     if sum(len(rule.when) for rule in rules) > MOST_CHARACTERS:
         detail = (
             f"A policy's conditions may have {MOST_CHARACTERS:,} characters in all. "
             "Look a long list up in your backend, and send the result as a field."
         )
         raise Invalid("invalid_option", detail, field="policy.rules")
-    return [_parse(rule.when, f"policy.rules.{at}.when") for at, rule in enumerate(rules)]
+    parsed = [_parse(rule.when, f"policy.rules.{at}.when") for at, rule in enumerate(rules)]
+    for condition in parsed:
+        if options.target in condition.names:
+            detail = f"`{condition.field}` reads the target `{options.target}`, which no new record has."
+            raise Invalid("invalid_condition", detail, field=condition.field)
+    return parsed
 
 
 class Rulebook:
     """`fields` are the inputs, then what the deciding rules read besides, then what only `watch` rules do."""
 
     def __init__(self, options: TrainOptions, inputs: Sequence[Column], others: Sequence[Column]) -> None:
-        self.rules: Sequence[Rule] = options.policy.rules if options.policy else ()
-        parsed = parsed_rules(options.policy)
-        for condition in parsed:
-            if options.target in condition.names:
-                detail = f"`{condition.field}` reads the target `{options.target}`, which no new record has."
-                raise Invalid("invalid_condition", detail, field=condition.field)
+        self.rules: Sequence[PolicyRule] = options.policy.rules if options.policy else ()
+        parsed = parsed_rules(options)
         self._n_inputs = len(inputs)
         self._known = known = {column.name: column for column in (*inputs, *others)}
         pairs = list(zip(self.rules, parsed, strict=True))

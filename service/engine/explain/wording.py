@@ -25,7 +25,7 @@ from service.engine.explain.schemas import Language
 from service.engine.explain.templates import placeholder, to_json
 from service.engine.explain.warnings import padded
 from service.engine.jit import Array
-from service.engine.options import Direction, Rule, Wording
+from service.engine.options import Direction, PolicyRule, Wording
 from service.engine.tree.packed import Packed
 
 _DIRECTIONS: dict[int, Direction] = {LOW: "low", HIGH: "high"}
@@ -67,7 +67,7 @@ class Reasons:
         packed: Packed,
         profiles: Profiles,
         groups: Iterable[Sequence[str]],
-        rules: Sequence[Rule],
+        rules: Sequence[PolicyRule],
     ) -> None:
         self._columns, self._rules = columns, rules
         self._kind = "risk" if len(target.classes) == 2 else "class" if target.classes else "value"

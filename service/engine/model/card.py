@@ -168,7 +168,7 @@ class FeatureGroup(CardPart):
     importance: float = Field(description="The sum of their `importances`.")
 
 
-class Change(CardPart):
+class ModelChange(CardPart):
     """One thing that an update moved, or held still."""
 
     kind: Literal["keep", "regrown", "split", "pruned", "rate", "effect", "added", "held", "levels", "range"]
@@ -207,7 +207,7 @@ class Training(CardPart):
     pruning_path: list[PruningStep] | None = None
     root_splits: list[RootSplit] | None = None
     update: Update | None = None
-    changes: list[Change] | None = Field(default=None, description="What the update moved, and why.")
+    changes: list[ModelChange] | None = Field(default=None, description="What the update moved, and why.")
 
 
 class Input(ColumnOptions):

@@ -82,7 +82,7 @@ def resolve(asked: Mapping[str, Any], base: "Model | None") -> tuple[TrainOption
         options = parse(TrainOptions, asked)
     else:
         options = inherit(asked, base.with_fixed_directions().options)
-    parsed_rules(options.policy)  # A rule that cannot be parsed is refused before any job starts.
+    parsed_rules(options)  # A rule that cannot be parsed is refused before any job starts.
     if base is None:
         return options, Inherited()
     columns = [*(column.name for column in base.columns), *base.options.ignore, *base.options.columns]

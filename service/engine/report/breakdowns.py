@@ -16,7 +16,7 @@ from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Measured, Result
-from service.engine.options import Label, Rule
+from service.engine.options import Label, PolicyRule
 from service.engine.report.cut_scores import score_of
 from service.engine.report.metrics import Outcomes, quantile_edges, ratio
 from service.engine.tree.packed import Scale
@@ -185,7 +185,7 @@ def by_decision(outcomes: Outcomes, decisions: Array) -> dict[Decision, RowSet]:
 
 
 def funnel(
-    outcomes: Outcomes, rules: Sequence[Rule], hits: Array, unknown: Array | None = None
+    outcomes: Outcomes, rules: Sequence[PolicyRule], hits: Array, unknown: Array | None = None
 ) -> list[RuleHits]:
     """Summarise each rule's hits. `hits` and `unknown` are boolean (rows, rules)."""
     decides = np.array([rule.then != "watch" for rule in rules], np.bool_)

@@ -8,7 +8,10 @@ import polars as pl
 import pytest
 
 from service.engine import train
+from service.engine.data.profile import profile
 from service.engine.model import Model
+from service.engine.model.preflight import check_rules
+from service.engine.options import TrainOptions
 from service.engine.report import trial
 from service.engine.report.score import ScoreOptions, score
 from service.errors import Invalid
@@ -187,3 +190,13 @@ def test_the_release_check_sees_what_rules_change():
         assert tried.after["decline"] == pytest.approx(declined, abs=0.01)
         assert tried.surprises()
     assert not trial.on_table(stored(), watching, table().drop("bureau"), "rows").surprises()
+
+
+def test_a_level_is_checked_against_a_datasets_profile():
+    def check(when):
+        policy = {"decline": 0.3, "rules": [rule(when)]}
+        check_rules(TrainOptions(target="status", policy=policy), profile(table()))
+
+    check('job == "TEMP" or branch in [1, 17] or customer_id == "X9" or name == "Ann" or age < 18')
+    with pytest.raises(Invalid, match="character 23: `channel` never had"):
+        check('age < 18 or channel = "shop"')
