@@ -30,7 +30,7 @@ class Prior(NamedTuple):
 
 def least_rows(n_rows: int) -> int:
     """Return the rows that a bin needs by default. As rows grow, it is more of them but a smaller share."""
-    return max(min(max(FEWEST_ROWS, math.isqrt(n_rows)), n_rows // 5), 1)
+    return max(min(max(FEWEST_ROWS, math.isqrt(n_rows) // 2), n_rows // 5), 1)
 
 
 def rare_bins(table: PointsTable, rows: Array, least: int) -> Array:

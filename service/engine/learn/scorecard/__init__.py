@@ -13,7 +13,7 @@ from service.engine.learn.scorecard.boosting import Booster
 from service.engine.learn.scorecard.fine import FINE_BINS, FineBins, bin_finely
 from service.engine.learn.scorecard.term import Term
 from service.engine.tree.additive import ROWS, BinnedRows
-from service.engine.tree.packed import scale_of
+from service.engine.tree.packed import log_odds_per_unit, scale_of
 from service.engine.tree.refit import FEWEST_ROWS, least_rows, rare_bins, whole_points
 from service.errors import Invalid
 
@@ -34,17 +34,18 @@ def fit_scorecard(problem: TrainingProblem, report: Report) -> Fit:
     rows, terms = _prepare(problem, least)
     booster = Booster(rows, terms)
     booster.fit(partial(find_groups, problem), report)
+    scale = scale_of(problem.params, problem.target.positive_index)
     tables, values, bins = [], [], np.empty((len(booster.kept), n_rows), np.uint16)
     for into, feature in zip(bins, booster.kept, strict=True):
         term = terms[feature]
-        table, places = term.fine.table(feature, booster.merge(feature, problem.params["max_bins"]))
+        merged = booster.merge(feature, problem.params["max_bins"], log_odds_per_unit(scale))
+        table, places = term.fine.table(feature, merged)
         tables.append(table)
         values.append(np.zeros(len(table.points)))
         values[-1][places] = term.values - term.mean(term.values)
         places.astype(np.uint16).take(rows.bins[feature], out=into)
     rows = BinnedRows(bins, [len(own) for own in values], rows.y, rows.weight)
     are_rare = [rare_bins(table, rows.counts(at)[ROWS], least) for at, table in enumerate(tables)]
-    scale = scale_of(problem.params, problem.target.positive_index)
     predictor = whole_points(tables, values, are_rare, rows, scale, problem.costs)
     return Fit(predictor, {"min_samples_leaf": least}, fitted=predictor.outputs(problem.sample.values))
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from service.engine.jit import Array, in_threads
 from service.engine.learn.problem import Report
+from service.engine.learn.scorecard.merging import LEAST_VARIANCE
 from service.engine.learn.scorecard.term import Proposal, Term
 from service.engine.tree.additive import BinnedRows
 
 _MOST_ROUNDS, _CHOOSING_ROUNDS = 12, 5
 _SETTLED = 0.1  # the chi-squared of a round's largest step
 _LONGEST_STEP, _MOST_STEPS = 1.0, 8  # A longer Newton step may overshoot, so it is taken in parts.
-_EVIDENCE = 1.0  # that any input needs
-_LEAST_VARIANCE = 0.0005  # of the log-odds that an input adds. Less would be under one point in 20 to double.
+# The evidence that an input needs. Noise reaches it once in 25, and half as often for each 1 more.
+_EVIDENCE = 0.5
 _CLEARLY_BETTER = 8.0  # the further evidence that an input needs if a near copy of it is kept
 _THREADS_FROM = 10_000  # rows
 
@@ -41,9 +42,9 @@ class Booster:
             if self.kept == before and largest < _SETTLED:
                 break
 
-    def merge(self, feature: int, most_bins: int) -> Array:
+    def merge(self, feature: int, most_bins: int, point: float) -> Array:
         """Fit an input once more, as a table. Return the bin of each of its ordinary fine bins."""
-        bins, values = self._terms[feature].merged(self._propose(feature), most_bins)
+        bins, values = self._terms[feature].merged(self._propose(feature), most_bins, point)
         self._move(feature, values)
         return bins
 
@@ -76,10 +77,10 @@ class Booster:
         return float((proposal.precision * (self._terms[feature].values - values) ** 2).sum())
 
     def _is_worth_keeping(self, feature: int, proposal: Proposal) -> bool:
-        """The fewer inputs are kept, the likelier any one is to be noise, and the more it must show."""
+        """The fewer inputs are kept, the more each must show, as in Benjamini and Hochberg (1995)."""
         n_kept = len(self.kept) + (feature not in self.kept)
-        needed = _EVIDENCE + 2 * math.log(len(self._usable) / n_kept)
-        needed += _LEAST_VARIANCE * proposal.precision.sum()
+        needed = _EVIDENCE + math.log2(len(self._usable) / n_kept)
+        needed += LEAST_VARIANCE * proposal.precision.sum()
         similar = self._similar.get(feature, [])
         first = next((other for other in self.kept if other in similar), feature)
         return bool(proposal.evidence > needed + _CLEARLY_BETTER * (first != feature))

@@ -10,7 +10,7 @@ from service.engine.learn.grower.binning import HIGHEST, LOWEST, MOST_BINS, fill
 from service.engine.learn.grower.split.write import shortest_decimal
 from service.engine.tree.scorecard import PointsTable
 
-FINE_BINS = 100
+FINE_BINS = 200
 _MOST_LEVELS = 60_000  # so that a bin fits in 16 bits
 
 
@@ -26,6 +26,14 @@ class FineBins:
     @property
     def size(self) -> int:
         return self.n_further + (len(self.cuts) + 1 if self.column.is_ordered else len(self.levels))
+
+    def digits(self) -> Array:
+        """Return how long each cut between ordinary bins is to read. A last digit of 5 counts as half."""
+        if self.column.type != "numeric":
+            return np.zeros(self.size - self.n_further - 1)
+        sizes = np.maximum(np.abs(self.cuts), 1e-300)
+        multiples = np.outer(sizes / 10 ** np.floor(np.log10(sizes)), [1, 2, 10, 20, 100, 200])
+        return np.asarray((np.abs(multiples - multiples.round()) > 1e-6).sum(axis=1) / 2)
 
     def table(self, feature: int, merged: Array) -> tuple[PointsTable, Array]:
         """Return the table into whose bins the ordinary ones are `merged`, and each fine bin's place."""

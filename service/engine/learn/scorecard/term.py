@@ -57,8 +57,11 @@ class Term:
         evidence += set_apart(estimates, precision, ~self.is_rare[: ordinary.start], values)
         return Proposal(values, evidence, estimates, precision)
 
-    def merged(self, proposal: Proposal, most_bins: int) -> tuple[Array, Array]:
-        """Return the table's bin for each ordinary fine bin, and every fine bin's value once merged."""
+    def merged(self, proposal: Proposal, most_bins: int, point: float) -> tuple[Array, Array]:
+        """Return the table's bin for each ordinary fine bin, and every fine bin's value once merged.
+
+        A `point` is so much log-odds. Bins that would have the same points are one bin.
+        """
         values, rows = proposal.values.copy(), self._counts[ROWS, self._ordinary]
         own, precision = values[self._ordinary], proposal.precision[self._ordinary]
         order = np.arange(len(own))
@@ -66,12 +69,13 @@ class Term:
             straighten(proposal.estimates[self._ordinary], precision, own)
         else:
             order = np.argsort(own, kind="stable")
-        bins = np.empty(len(own), np.intp)
-        bins[order] = merge(own[order], precision[order], rows[order], self._least_rows, most_bins)
+        bins, limits = np.empty(len(own), np.intp), (self._least_rows, most_bins)
+        bins[order] = merge(own[order], precision[order], rows[order], self.fine.digits(), *limits)
         means = np.bincount(bins, precision * own) / np.bincount(bins, precision)
         own[:] = means[bins]
-        values[self.is_rare] = self.mean(values)
-        return bins, values
+        values[self.is_rare] = mean = self.mean(values)
+        differs = np.diff(np.rint((means - mean) / point)) != 0
+        return np.append(0, differs.cumsum())[bins], values
 
     def mean(self, values: Array) -> float:
         weight = self._counts[WEIGHT] * ~self.is_rare
