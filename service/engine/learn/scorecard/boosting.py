@@ -17,7 +17,8 @@ _SETTLED = 0.1  # the chi-squared of a round's largest step
 _LONGEST_STEP, _MOST_STEPS = 1.0, 8  # A longer Newton step may overshoot, so it is taken in parts.
 # The evidence that an input needs. Noise reaches it once in 25, and half as often for each 1 more.
 _EVIDENCE = 0.5
-_CLEARLY_BETTER = 8.0  # the further evidence that an input needs if a near copy of it is kept
+# The further evidence that an input needs against a near copy: to replace it, or to be kept beside it.
+_TO_REPLACE, _TO_REPLACE_TYPICAL, _TO_JOIN = 2.0, 6.0, 8.0
 _THREADS_FROM = 10_000  # rows
 
 
@@ -25,18 +26,23 @@ class Booster:
     def __init__(self, rows: BinnedRows, terms: list[Term]) -> None:
         self._rows, self._terms = rows, terms
         self._usable = [feature for feature, term in enumerate(terms) if term.is_usable]
+        self._n_tests = len(self._usable)  # A group of near copies is one test.
         self._similar: dict[int, list[int]] = {}
         self.kept: list[int] = []  # in the order in which they came in
 
     def fit(self, find_groups: Callable[[list[int]], list[list[int]]], report: Report) -> None:
+        """`find_groups` groups the near copies among some inputs, each with its most typical member first."""
         for done in range(_MOST_ROUNDS):
             before = list(self.kept)
             largest = max((self._refit(feature) for feature in reversed(before)), default=0.0)
             if done < _CHOOSING_ROUNDS:
+                for feature in [feature for feature in self.kept if feature in self._similar]:
+                    self._try_copies(feature)
                 queue = self._candidates()
                 if not done:
                     groups = find_groups([feature for _, feature in queue])
                     self._similar = {feature: group for group in groups for feature in group}
+                    self._n_tests -= len(self._similar) - len(groups)
                 self._admit(queue)
             report((done + 1) / _MOST_ROUNDS)
             if self.kept == before and largest < _SETTLED:
@@ -73,17 +79,31 @@ class Booster:
             self._step(feature, proposal)
         else:
             self.kept.remove(feature)
-            self._move(feature, np.full(len(values), np.average(values, weights=proposal.precision)))
+            self._clear(feature, proposal)
         return float((proposal.precision * (self._terms[feature].values - values) ** 2).sum())
+
+    def _try_copies(self, feature: int) -> None:
+        """Once the other inputs are in, another member of its group may prove clearly better than this one."""
+        self._clear(feature, self._propose(feature))
+        group = self._similar[feature]
+        proposals = {own: self._propose(own) for own in group if own == feature or own not in self.kept}
+        leads = {feature: _TO_REPLACE, group[0]: _TO_REPLACE_TYPICAL}
+        best = max(proposals, key=lambda own: proposals[own].evidence + leads.get(own, 0))
+        self.kept[self.kept.index(feature)] = best
+        self._step(best, proposals[best])
+
+    def _clear(self, feature: int, proposal: Proposal) -> None:
+        values = self._terms[feature].values
+        self._move(feature, np.full(len(values), np.average(values, weights=proposal.precision)))
 
     def _is_worth_keeping(self, feature: int, proposal: Proposal) -> bool:
         """The fewer inputs are kept, the more each must show, as in Benjamini and Hochberg (1995)."""
         n_kept = len(self.kept) + (feature not in self.kept)
-        needed = _EVIDENCE + math.log2(len(self._usable) / n_kept)
+        needed = _EVIDENCE + math.log2(max(self._n_tests / n_kept, 1))
         needed += LEAST_VARIANCE * proposal.precision.sum()
         similar = self._similar.get(feature, [])
         first = next((other for other in self.kept if other in similar), feature)
-        return bool(proposal.evidence > needed + _CLEARLY_BETTER * (first != feature))
+        return bool(proposal.evidence > needed + _TO_JOIN * (first != feature))
 
     def _step(self, feature: int, proposal: Proposal) -> None:
         for _ in range(_MOST_STEPS):

@@ -53,7 +53,9 @@ def _find_runs(values: Array, turns: Array, signs: Array) -> int:
     return n_runs
 
 
-def merge(values: Array, precision: Array, rows: Array, digits: Array, least_rows: int, most_bins: int) -> Array:
+def merge(
+    values: Array, precision: Array, rows: Array, digits: Array, least_rows: int, most_bins: int
+) -> Array:
     """Return the bin that each of the `values` joins. Neighbours merge, with the least squared error.
 
     `digits` has the length of the cut in each gap between the values.
