@@ -13,7 +13,7 @@ SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.g
 SEVERITY = ["approve", "review", "decline"]
 FURTHER = [
     categorical("grade", ["C", "B", "A"], order=["C", "B", "A"]),
-    numeric("申请 次数", special=[-1, 4]),
+    numeric("申请次数", special=[-1, 4]),
 ]
 
 
