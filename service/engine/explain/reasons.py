@@ -89,7 +89,7 @@ def choose_reasons(
             break
         pending[feature] = 0.0
         state = _diagnose(packed, tables, output, floor, row, feature, trace)
-        if state != BEST:
+        if state != BEST or packed.scale.pdo:  # Lost points prove a better bin, however few rows it has.
             count = _add(tables.codes, feature * N_STATES + state, amount, first, count, trace)
             totals[groups[feature]] = 0.0
         elif at_best == NO_REASON:

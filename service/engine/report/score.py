@@ -1,7 +1,7 @@
 """Score every row of a table. A row that cannot be read gets an `error`, and the rest go on."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import IO, Any, Literal
 
 import numpy as np
@@ -125,11 +125,11 @@ def _warnings(model: Model, rows: Array, found: BatchResult) -> pl.Series:
     # A warning's code and feature depend on which of the values behind it are nulls, codes or new levels.
     is_named = np.zeros(values.shape, np.bool_)
     is_named[:, : len(model.columns)] = flags[:, : len(model.columns)]
-    odd = [(at, column.special) for at, column in enumerate(model.columns) if column.unseen_special]
-    for test in dict.fromkeys(test for tests in model.rulebook.tests for test in tests):
-        is_named[:, test.feature] = True
-        odd += [(test.feature, list(test.unknown))] if test.unknown else []
-    is_odd = [np.isin(values[:, at], codes) for at, codes in odd]
+    odd = {(at, tuple(column.special)) for at, column in enumerate(model.columns) if column.unseen_special}
+    for test in chain.from_iterable(model.rulebook.tests):
+        odd.add((test.feature, test.unknown))
+    is_named[:, [at for at, _ in odd]] = True
+    is_odd = [np.isin(values[:, at], codes) for at, codes in odd if codes]
     firsts, places = _distinct(np.column_stack([flags, is_named & np.isnan(values), *is_odd]))
     texts = [
         "; ".join(

@@ -86,4 +86,5 @@ def constant_risk_warnings(model: Model) -> list[str]:
     varies = any(np.ptp(tree.output, axis=0).any() for tree in model.predictor.trees)
     if model.options.policy is None or varies:
         return []
-    return ["It gives every applicant the same risk, and so the same decision."]
+    outcome = "only its rules tell them apart" if model.options.policy.rules else "the same decision"
+    return [f"It gives every applicant the same risk, and so {outcome}."]

@@ -123,3 +123,11 @@ def test_a_file_that_is_no_scorecard_is_refused(damage):
     damage(document)
     with pytest.raises(Invalid, match="damaged"):
         Model.from_json(json.dumps(document).encode())
+
+
+def test_points_lost_against_a_bin_of_very_few_rows_are_a_reason():
+    model = random_scorecard(0, [numeric("x", percentiles=[0, *[10] * 100]), numeric("y")])
+    model.predictor.trees[0].output[1:, 0] = [0, 40, 0, 0, 0]
+    model.predictor.trees[1].output[1:, 0] = [9, 0, 0, 0, 0]
+    reasons = model.explain({"x": 10, "y": 10})["explanation"]["reasons"]
+    assert [(reason["feature"], reason["contribution"]) for reason in reasons] == [("x", 40), ("y", 9)]
