@@ -116,7 +116,7 @@ def test_a_level_is_the_same_in_any_spelling_and_names_come_back_as_written():
     for name in ("月收入(元)", "a b", "<b>x</b>", "it's"):
         model = fitted({name: [1, 2], "y": ["bad", "good"]}, columns={name: {"type": "categorical"}})
         first, *others = (model.explain({name: value}) for value in (1, 1.0, "1"))
-        assert (others, first["explanation"]["rule"]) == ([first, first], f'{name} in ["1"]')
+        assert (others, first["explanation"]["rule"]) == ([first, first], f'`{name}` in ["1"]')
 
 
 @pytest.mark.parametrize("algorithm", ["c4.5", "id3"])
