@@ -26,6 +26,7 @@ class Prior(NamedTuple):
     precision: Array  # in the unit of `BinnedRows.histogram`
     is_rare: Array  # Such a bin is given the average.
     sign: float  # 1 if the ordinary bins' values may only rise, -1 if only fall, and otherwise 0
+    gradient: Array | float = 0.0  # the rows' gradient that the mean already allows for
 
 
 def least_rows(n_rows: int) -> int:
@@ -57,15 +58,18 @@ def fit_points(
 ) -> Predictor:
     """Find the likeliest values, by Newton steps on one table at a time, and round them."""
     rows = rows.afresh()
-    values = [np.zeros(size) for size in rows.sizes]
+    values = [np.array(prior.mean, float) for prior in priors]
+    for at, own in enumerate(values):
+        rows.add(at, own)
     weights = [rows.counts(at)[WEIGHT] + 1e-9 / rows.unit for at in range(len(tables))]
     for _ in range(_MOST_ROUNDS):
         largest = 0.0
         rows.calibrate()
         for at, (table, prior, old) in enumerate(zip(tables, priors, values, strict=True)):
             gradient, hessian = rows.histogram(at)
+            gradient += prior.precision * (prior.mean - old) - prior.gradient
             hessian += prior.precision
-            new = old + ((gradient + prior.precision * (prior.mean - old)) / hessian).clip(-1, 1)
+            new = old + (gradient / hessian).clip(-1, 1)
             pool_violators(new[: table.n_ordinary], hessian[: table.n_ordinary], prior.sign)
             new[prior.is_rare] = np.average(new, weights=weights[at] * ~prior.is_rare)
             rows.add(at, new - old)

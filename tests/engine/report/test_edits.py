@@ -79,7 +79,7 @@ def test_pruning_equals_growing_less():
 def test_cross_validated_metrics_do_not_survive_an_edit():
     card = edit(fit(validation={"folds": 2}), {"node": 1, "prune": True}).card()
     assert card["metrics"]["in_sample"]
-    assert "in-sample" in card["warnings"][-1]["detail"]
+    assert "in-sample" in next(own for own in card["warnings"] if own["code"] == "edited")["detail"]
 
 
 def test_a_cut_that_strands_a_node_below_it_is_noted():

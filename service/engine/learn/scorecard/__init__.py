@@ -59,7 +59,7 @@ def _groups(problem: TrainingProblem, features: list[int]) -> list[list[int]]:
     )
     for group in groups:
         alike = similarities(
-            problem.data.values[np.ix_(group, rows)], [problem.columns[own] for own in group]
+            problem.data.values[np.ix_(np.array(group), rows)], [problem.columns[own] for own in group]
         )
         group.insert(0, group.pop(alike.sum(axis=1).round(6).argmax()))
     return groups

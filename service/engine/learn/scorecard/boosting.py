@@ -83,7 +83,7 @@ class Booster:
         return float((proposal.precision * (self._terms[feature].values - values) ** 2).sum())
 
     def _try_copies(self, feature: int) -> None:
-        """Once the other inputs are in, another member of its group may prove clearly better than this one."""
+        """Once the other inputs are in, another member of its group may prove clearly better."""
         self._clear(feature, self._propose(feature))
         group = self._similar[feature]
         proposals = {own: self._propose(own) for own in group if own == feature or own not in self.kept}
