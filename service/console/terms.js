@@ -39,6 +39,7 @@ export const ALGORITHMS = {
   id3: "ID3",
   random_forest: t("Random forest"),
   gbdt: t("Gradient boosting"),
+  scorecard: t("Scorecard"),
 };
 
 export const TYPES = { numeric: t("Number"), categorical: t("Category"), date: t("Date") };
@@ -65,9 +66,23 @@ export const jobName = named({
   evaluate: t("Evaluation"),
   score: t("Scoring"),
   erase: t("Erasure"),
+  update: t("Update"),
+  performance: t("Live performance"),
+  dataset: t("Dataset from the log"),
 });
 
-export const originName = named({ trained: t("Trained"), revised: t("Revised"), imported: t("Imported") });
+export const originName = named({
+  trained: t("Trained"),
+  revised: t("Revised"),
+  updated: t("Updated"),
+  imported: t("Imported"),
+});
+
+export const deciderName = named({
+  cutoff: t("Cut-offs"),
+  rule: t("A policy rule"),
+  warning: t("A warning"),
+});
 
 export const stageName = named({
   queued: t("Waiting for a trainer"),
@@ -124,6 +139,7 @@ const WARNINGS = {
   merged_levels: t("Spellings merged."),
   missing_target: t("Rows without an outcome."),
   mixed_column: t("Text among numbers."),
+  new_rule_field: t("New field for a rule."),
   out_of_range: t("Out of range."),
   positive_class_assumed: t("Bad outcome assumed."),
   probable_date: t("Probably dates."),
@@ -131,9 +147,11 @@ const WARNINGS = {
   rare_class: t("Rare class."),
   reason_contradicted: t("Reason text withheld."),
   repeated_id: t("Repeated ids."),
+  rule_unknown: t("A rule could not be checked."),
   single_leaf: t("No split found."),
   unexpected_missing: t("Unexpected missing value."),
   unlabelled_differ: t("Rows without an outcome differ."),
   unseen_category: t("New category."),
   unseen_special: t("New special code."),
+  unvalidated_leaves: t("Declining leaves not validated."),
 };

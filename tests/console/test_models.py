@@ -4,11 +4,13 @@ import pytest
 
 from tests.calls import POLICY, ok, train
 from tests.console.loans import MARKUP
+from tests.console.visitor import TRAINING_MS
 
 KINDS = {
     "many classes, many-way": {"target": "employment", "algorithm": "id3", "params": {"max_depth": 2}},
     "regression": {"target": MARKUP, "params": {"max_depth": 3}, "validation": {"fraction": 0.2}},
     "ensemble": {"algorithm": "gbdt", "params": {"n_estimators": 5}, **POLICY},
+    "scorecard": {"algorithm": "scorecard", "params": {}, **POLICY},
     "one leaf": {"params": {"ccp_alpha": 1.0}, "validation": {"fraction": 0.2}},
 }
 
@@ -20,10 +22,10 @@ def test_every_tab_shows_every_kind_of_model(visit, sqlite_server, loans, name, 
     reader = visit(locale="zh-CN")
     reader.open(f"#/models/{name}:2")
     tabs = reader.page.locator(".tabs a").evaluate_all("links => links.map(link => link.hash)")
-    assert len(tabs) == (8 if kind in ("ensemble", "one leaf") else 7)
+    assert len(tabs) == (8 if kind in ("ensemble", "scorecard", "one leaf") else 7)
     for tab in tabs:
         reader.open(f"{tab}?dataset={loans}")
-        if tab.endswith("try"):
+        if tab.endswith("try") and kind != "scorecard":
             assert reader.lit_nodes()[0] == 0
         text = reader.page.locator("main").inner_text()
         assert reader.find("alert").count() == 0, text
@@ -43,3 +45,49 @@ def test_a_spread_record_lights_all_its_paths(visit, sqlite_server, loans, name)
     analyst.press("Predict")
     analyst.sees("spread over branches", *(f"Weight {path['weight']:.1%}" for path in paths))
     assert set(analyst.lit_nodes()) == {at["node"] for path in paths for at in [*path["steps"], path["leaf"]]}
+
+
+def test_a_scorecard_is_trained_and_its_points_add_up(visit, sqlite_server, loans, name):
+    analyst = visit()
+    analyst.open(f"#/data/{loans}")
+    analyst.field("Target").select_option("status")
+    analyst.field("bad is the bad outcome").check()
+    analyst.field("Algorithm").select_option("scorecard")
+    analyst.field("Points to double the odds").fill("40")
+    analyst.field("Model name").fill(name)
+    analyst.press("Train")
+    analyst.is_at(f"{name}:1", TRAINING_MS)
+    card = ok(sqlite_server.http.get(f"/models/{name}:1"))
+    assert card["params"]["pdo"] == 40
+    analyst.follow("Scorecard")
+    analyst.sees(*(own["bin"] for own in card["scorecard"]["tables"][0]["bins"]))
+    analyst.follow("Try a record")
+    analyst.sees("Base points")
+    points = analyst.panel("Points").locator("tbody td:nth-child(4), dd").all_inner_texts()
+    assert analyst.page.locator("dt:text-is('Score') + dd").inner_text() == str(sum(map(int, points)))
+
+
+def test_rules_are_shown_and_outlast_new_cut_offs_and_retraining(visit, sqlite_server, loans, name):
+    rules = [
+        {"id": "anywhere", "when": "地区 is present", "then": "decline", "reason": {"text": "Closed today"}},
+        {"id": "listed", "when": "hits > 0", "then": "review", "reason": {"code": "K1"}, "unknown": "pass"},
+    ]
+    api, policy = sqlite_server.http, {"decline": 0.99, "rules": rules, "keep": ["channel"]}
+    train(api, name, dataset=loans, ignore=["地区"], positive_class="bad", policy=policy)
+    analyst = visit(refusals=[422])
+    analyst.open(f"#/models/{name}:1")
+    analyst.sees("hits > 0", "Rules only")
+    analyst.follow("Try a record")
+    analyst.sees("Closed today", "Decided byA policy rule", "Matching rulesanywhere")
+    analyst.follow("Cut-offs")
+    analyst.sees("A policy rule reads hits, which this data lacks")
+    analyst.field("Decline from a risk of (%)").fill("40")
+    analyst.press("Save as a new version")
+    analyst.is_at(f"{name}:2")
+    analyst.open(f"#/data/{loans}?based_on={name}:2")
+    analyst.press("Train")
+    analyst.is_at(f"{name}:3", TRAINING_MS)
+    first, *later = (ok(api.get(f"/models/{name}:{number}")) for number in (1, 2, 3))
+    for card in later:
+        assert card["policy"] == first["policy"] | {"decline": 0.4}
+        assert card["inputs"] == first["inputs"]

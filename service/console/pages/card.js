@@ -6,13 +6,13 @@ import { h } from "../dom.js";
 import { count, DASH, moment, percent, plainPercent } from "../format.js";
 import { language, t } from "../language.js";
 import { meter } from "../parts/charts.js";
-import { basis, inSample } from "../parts/evaluation.js";
+import { basis, datasetLinks, inSample } from "../parts/evaluation.js";
 import { action } from "../parts/forms.js";
 import { badge, facts, hint, panel } from "../parts/layout.js";
 import { metricTiles } from "../parts/metrics.js";
 import { warnings } from "../parts/notices.js";
 import { column, figure, table } from "../parts/tables.js";
-import { DIRECTIONS, originName, TYPES } from "../terms.js";
+import { decisionBadge, DIRECTIONS, originName, TYPES } from "../terms.js";
 
 const EXPORTS = { json: "json", svg: "svg", text: "txt", sql: "sql", pmml: "pmml" };
 
@@ -32,6 +32,7 @@ export function cardTab(card) {
       h(
         "div.stack",
         card.classes.length === 2 && panel(t("Cut-offs"), policy(card)),
+        card.policy?.rules && panel(t("Policy rules"), policyRules(card.policy)),
         card.validation && panel(t("Validation"), validation(card.validation)),
         panel(t("Lineage"), lineage(card)),
         panel(
@@ -57,7 +58,11 @@ function inputs({ inputs: all, importances }) {
       column(t("Input"), ({ name, label }) => [h("strong", name), label && h("div.hint", label)]),
       column(t("Type"), ({ type }) => TYPES[type]),
       figure(t("Missing"), ({ missing_rate }) => percent(missing_rate)),
-      column(t("Importance"), (each) => (each.used ? share(each) : h("span.muted", t("Not used")))),
+      column(t("Importance"), (each) =>
+        each.used && !each.rules_only
+          ? share(each)
+          : h("span.muted", each.rules_only ? t("Rules only") : t("Not used")),
+      ),
       all.some((each) => settings(each).length) &&
         column(t("Settings"), (each) => h("div.row.tight", settings(each))),
     ],
@@ -107,6 +112,15 @@ function policy({ model, policy: own }) {
   ]);
 }
 
+const policyRules = ({ rules }) =>
+  table(
+    [
+      column(t("Policy rule"), ({ id, when }) => [h("strong", id), h("div", h("code", when))]),
+      column(t("Decision"), ({ then }) => (then === "watch" ? badge(t("Watch only")) : decisionBadge(then))),
+    ],
+    rules,
+  );
+
 function validation({ method, training_rows, validation_rows, folds, column, from, group, copies }) {
   const methods = {
     fraction: t("A random share"),
@@ -130,7 +144,7 @@ function lineage({ lineage: { origin, created_at, created_by, dataset, dataset_s
     [originName(origin), moment(created_at)],
     [t("By"), created_by],
     [t("Based on"), based_on && h("a", { href: modelPage(based_on) }, based_on)],
-    [t("Dataset"), dataset && h("a", { href: path`#/data/${dataset}` }, t("Open its dataset"))],
+    [t("Dataset"), dataset && h("div.row.tight", datasetLinks(dataset, "a"))],
     ["SHA-256", dataset_sha256 && h("code", { title: dataset_sha256 }, `${dataset_sha256.slice(0, 16)}…`)],
   ]);
 }

@@ -104,9 +104,13 @@ function settingsOf(card, other) {
   return new Map([
     [t("Algorithm"), ALGORITHMS[card.algorithm]],
     [t("Target"), card.target],
-    [t("Leaves"), count(card.n_leaves)],
+    [t("Leaves"), card.scorecard ? DASH : count(card.n_leaves)],
     [t("Review"), plainPercent(card.policy?.review)],
     [t("Decline"), plainPercent(card.policy?.decline)],
+    ...(card.policy?.rules ?? []).map(({ id, when, then }) => [
+      `${t("Policy rule")} ${id}`,
+      `${when} → ${then}`,
+    ]),
     [t("Inputs that the other lacks"), own.join(", ") || DASH],
     ["SHA-256", card.lineage.dataset_sha256?.slice(0, 16)],
     ...Object.entries(card.params).map(([name, value]) => [name, parameterText(value)]),

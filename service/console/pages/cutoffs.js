@@ -14,7 +14,7 @@ import { decisionBadge, DECISIONS } from "../terms.js";
 export const cutoffsTab = (card, { dataset }) =>
   evaluated(card, { dataset }, (evaluation) => chooser(card, evaluation, dataset));
 
-function chooser(card, { cutoffs: curve, decisions }, dataset) {
+function chooser(card, { cutoffs: curve, decisions, rules }, dataset) {
   const [chart, effects] = [h("div"), h("div", { "aria-live": "polite" })];
   const review = cutoff(t("Review from a risk of (%)"), curve, card.policy?.review, () =>
     changed(review, decline),
@@ -50,12 +50,14 @@ function chooser(card, { cutoffs: curve, decisions }, dataset) {
   }
   draw();
   async function save() {
-    const policy = { ...card.policy, review: review.risk, decline: decline.risk };
+    const policy = { review: review.risk, decline: decline.risk }; // The server keeps the rest.
     if (review.isValid() && decline.isValid()) await revise(card, { policy }, "cutoffs", { dataset });
   }
   // This is no form, because Enter after a number must show its effect, not make a version.
   const saving = action(t("Save as a new version"), save, { class: "primary" });
-  const rough = t("Read off the curve, before unfamiliar records are sent to review.");
+  const rough = card.policy?.rules
+    ? t("Read off the curve, before the policy's rules, and before unfamiliar records are sent to review.")
+    : t("Read off the curve, before unfamiliar records are sent to review.");
   return [
     h(
       "div.beside",
@@ -68,7 +70,9 @@ function chooser(card, { cutoffs: curve, decisions }, dataset) {
     ),
     decisions &&
       panel(
-        t("With the saved cut-offs of {0}", card.model),
+        rules?.length
+          ? t("With the saved cut-offs and rules of {0}", card.model)
+          : t("With the saved cut-offs of {0}", card.model),
         outcomes(Object.entries(decisions).map(([decision, rows]) => ({ decision, ...rows }))),
       ),
   ];

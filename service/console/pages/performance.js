@@ -161,7 +161,7 @@ function confusion({ confusion: rows }, classes) {
   );
 }
 
-function importance({ importances, permutation_importances }) {
+function importance({ importances, permutation_importances, scorecard }) {
   const largest = (values) =>
     Object.entries(values)
       .sort((a, b) => b[1] - a[1])
@@ -171,7 +171,11 @@ function importance({ importances, permutation_importances }) {
     panel(
       t("Importance"),
       bars(largest(importances), percent),
-      hint(t("Each input's share of the gain in training.")),
+      hint(
+        scorecard
+          ? t("Each input's share of the spread of points in training.")
+          : t("Each input's share of the gain in training."),
+      ),
     ),
     permutation_importances &&
       panel(

@@ -12,11 +12,11 @@ import { explainer } from "../tree/explainer.js";
 
 export async function trialTab(card) {
   const [schema, explained] = await Promise.all([get(path`models/${card.model}/schema`), explainer(card)]);
-  const isSingle = card.n_trees === 1 && !card.summary_tree;
-  const canChange = isSingle && card.classes.length > 0 && card.inputs.some(({ mutable }) => mutable);
+  const isExact = card.scorecard || (card.n_trees === 1 && !card.summary_tree);
+  const canChange = isExact && card.classes.length > 0 && card.inputs.some(({ mutable }) => mutable);
   return trial(
     schema,
-    [...(hasTree(card) ? ["rule", "paths"] : []), ...(canChange ? ["counterfactual"] : [])],
+    [...(hasTree(card) || card.scorecard ? ["rule", "paths"] : []), ...(canChange ? ["counterfactual"] : [])],
     explained,
   );
 }

@@ -14,13 +14,15 @@ import { comparisonTab } from "./comparison.js";
 import { cutoffsTab } from "./cutoffs.js";
 import { driftTab } from "./drift.js";
 import { performanceTab } from "./performance.js";
+import { pointsTab } from "./points.js";
 import { treeTab } from "./tree.js";
 import { trialTab } from "./trial.js";
 import { versionsTab } from "./versions.js";
 
 const TABS = [
   { name: "card", title: t("Card"), show: cardTab },
-  { name: "tree", title: t("Tree"), show: treeTab },
+  { name: "tree", title: t("Tree"), show: treeTab, fits: (card) => !card.scorecard },
+  { name: "points", title: t("Scorecard"), show: pointsTab, fits: (card) => "scorecard" in card },
   { name: "performance", title: t("Performance"), show: performanceTab },
   { name: "cutoffs", title: t("Cut-offs"), show: cutoffsTab, fits: (card) => card.classes.length === 2 },
   { name: "try", title: t("Try a record"), show: trialTab },
@@ -52,9 +54,9 @@ export async function versionPage(query, ref, name) {
   ];
 }
 
-function summary({ algorithm, target, positive_class, n_trees, n_leaves }) {
+function summary({ algorithm, target, positive_class, n_trees, n_leaves, scorecard }) {
   const predicts =
     positive_class == null ? t("predicts {0}", target) : t("risk that {0} is {1}", target, positive_class);
   const size = n_trees > 1 ? t("trees: {0}", count(n_trees)) : t("leaves: {0}", count(n_leaves));
-  return `${ALGORITHMS[algorithm]} · ${predicts} · ${size}`;
+  return [ALGORITHMS[algorithm], predicts, ...(scorecard ? [] : [size])].join(" · ");
 }

@@ -44,7 +44,7 @@ const versionColumns = () => [
     h("div.row.tight", h("a", { href: modelPage(model) }, model), aliases.map(aliasBadge)),
   ),
   column(t("Algorithm"), ({ algorithm }) => ALGORITHMS[algorithm]),
-  figure(t("Leaves"), ({ n_leaves }) => count(n_leaves)),
+  figure(t("Leaves"), ({ algorithm, n_leaves }) => (algorithm === "scorecard" ? DASH : count(n_leaves))),
   column(t("Performance"), ({ metrics }) =>
     metrics ? [headline(metrics), h("div.hint", measuredOn(metrics.measured_on))] : DASH,
   ),
@@ -69,9 +69,10 @@ const tried = ({ source, rows, before, after }) =>
 const moveColumns = () => [
   column(t("When"), ({ moved_at }) => moment(moved_at)),
   column(t("Alias"), ({ alias }) => aliasName(alias)),
-  column(t("Version"), ({ previous, version, forced }) => [
+  column(t("Version"), ({ previous, version, forced, challenger }) => [
     `${previous ?? DASH} → ${version ?? DASH} `,
     forced && badge(t("forced"), "warn"),
+    challenger && h("div.hint", t("{0} go to version {1}", percent(challenger.share), challenger.version)),
   ]),
   column(t("Approval rate"), ({ trial }) => trial && tried(trial)),
   column(t("By"), ({ moved_by }) => moved_by),

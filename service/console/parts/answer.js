@@ -13,7 +13,7 @@ import {
   signedScore,
 } from "../format.js";
 import { t } from "../language.js";
-import { decisionBadge, viaName } from "../terms.js";
+import { deciderName, decisionBadge, viaName } from "../terms.js";
 import { bars } from "./charts.js";
 import { badge, facts, hint, panel } from "./layout.js";
 import { notice, warnings } from "./notices.js";
@@ -36,7 +36,7 @@ export function verdict(answer) {
   );
 }
 
-function outcome({ prediction, probabilities, risk, decision, grade }) {
+function outcome({ prediction, probabilities, risk, decision, grade, score: total, decided_by, rules }) {
   const [name, value] =
     risk != null
       ? [t("Risk"), finePercent(risk)]
@@ -53,7 +53,10 @@ function outcome({ prediction, probabilities, risk, decision, grade }) {
     risk != null &&
       facts([
         [t("Prediction"), String(prediction)],
+        [t("Score"), total],
         [t("Grade"), grade],
+        [t("Decided by"), decided_by && deciderName(decided_by)],
+        [t("Matching rules"), rules?.length > 0 && rules.join(", ")],
       ]),
     risk == null && probabilities && bars(likeliest, percent),
   ];
@@ -61,8 +64,13 @@ function outcome({ prediction, probabilities, risk, decision, grade }) {
 
 const reason = ({ code, feature, text }) => h("li", text, " ", code !== feature && badge(code));
 
-const noReason = ({ risk }) =>
-  risk == null ? t("No input on its path raises the estimate.") : t("No input on its path raises the risk.");
+function noReason({ risk, score: total, decided_by }) {
+  if (decided_by === "rule") return t("A policy rule gave this decision.");
+  if (total != null) return t("No input lost points.");
+  return risk == null
+    ? t("No input on its path raises the estimate.")
+    : t("No input on its path raises the risk.");
+}
 
 function contributionBars({ base, scale, features }, { risk }) {
   const ranked = Object.entries(features)
@@ -105,8 +113,20 @@ export const approximate = (fidelity) =>
     ),
   );
 
-/** Lists each path's steps. */
+function pointsTable({ base_points, points: lines }) {
+  const columns = [
+    column(t("Input"), (line) => line.feature),
+    column(t("Value"), (line) => literal(line.value)),
+    column(t("Bin"), (line) => h("code", line.bin)),
+    figure(t("Points"), (line) => line.points),
+    figure(t("Best points"), (line) => line.max_points),
+  ];
+  return panel(t("Points"), table(columns, lines), facts([[t("Base points"), base_points]]));
+}
+
+/** Lists each path's steps, or a scorecard's points. */
 export function route({ explanation, probabilities }) {
+  if (explanation?.points) return pointsTable(explanation);
   if (!explanation?.paths) return null;
   const { paths, rule, omitted_weight } = explanation;
   const columns = [

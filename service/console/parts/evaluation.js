@@ -18,22 +18,41 @@ export const datasetName = (dataset) => dataset.name ?? dataset.id;
 export const datasetOptions = (datasets) =>
   datasets.map((dataset) => [dataset.id, `${datasetName(dataset)} · ${moment(dataset.created_at)}`]);
 
+/** A version or a job may have read one dataset, or a list of them. */
+export const datasetLinks = (ids, element) =>
+  [ids ?? []].flat().map((id) => h(element, { href: path`#/data/${id}` }, t("Open its dataset")));
+
 /** Offers a choice of dataset, at first the version's own, above what `show` makes of the evaluation. */
 export async function evaluated(card, { dataset, against }, show, ...fields) {
   const datasets = await getAll("datasets");
-  const own = card.lineage.validation_dataset ?? card.lineage.dataset;
-  dataset ??= datasets.find(({ id }) => id === own)?.id;
+  const ids = [card.lineage.validation_dataset ?? card.lineage.dataset].flat();
+  const own = ids.map((wanted) => datasets.find(({ id }) => id === wanted));
   const options = [["", t("Choose…")], ...datasetOptions(datasets)];
+  if (own.every(Boolean)) {
+    dataset ??= ids.join();
+    if (ids.length > 1) options.push([ids.join(), own.map(datasetName).join(" + ")]);
+  }
   const choice = field(t("Dataset"), select(options, dataset, { name: "dataset", required: true }));
   const chooser = form(ask, h("div.toolbar", fields, choice, h("button", { id: "evaluate" }, t("Evaluate"))));
   if (!dataset)
     return [chooser, empty(t("This version's own data is not here. Choose a dataset with known outcomes."))];
   const result = later(async (place) => {
-    const evaluation = await evaluate(card.model, { dataset, against }, place);
+    const request = { dataset: dataset.includes(",") ? dataset.split(",") : dataset, against };
+    let lacking;
+    const evaluation = await evaluate(card.model, request, place).catch((error) => {
+      if (error.code !== "unknown_column") throw error;
+      lacking = error.field;
+      return evaluate(card.model, { ...request, rules: false }, place);
+    });
     if (!evaluation) return notice("info", t("The job was cancelled."));
     const { measured_on, rows } = evaluation.metrics;
     chooser.firstChild.append(h("span.muted.aside", basis(measured_on, rows)));
     return [
+      lacking &&
+        notice(
+          "warn",
+          t("A policy rule reads {0}, which this data lacks, so no rule is applied here.", lacking),
+        ),
       evaluation.in_sample && inSample(card.model),
       evaluation.unlabelled_rows > 0 && unlabelled(evaluation.unlabelled_rows),
       show(evaluation),
@@ -51,7 +70,10 @@ export const inSample = (model) =>
   );
 
 const unlabelled = (rows) =>
-  notice("info", t("{0} rows have no outcome. They count in approval rates, and in no bad rate.", count(rows)));
+  notice(
+    "info",
+    t("{0} rows have no outcome. They count in approval rates, and in no bad rate.", count(rows)),
+  );
 
 async function evaluate(model, request, place) {
   const key = JSON.stringify([model, request]);

@@ -13,7 +13,7 @@ export function inputsPart(dataset, base, taken) {
   const leftOut = new Set(
     dataset.warnings.filter(({ code }) => code.endsWith("_ignored")).map(({ feature }) => feature),
   );
-  const earlier = new Map(base?.inputs.map((each) => [each.name, each]));
+  const earlier = new Map(base?.inputs.filter((each) => !each.rules_only).map((each) => [each.name, each]));
   const choices = dataset.columns.map((profile) => {
     const { type = profile.type, monotone, mutable = false, special = [] } = earlier.get(profile.name) ?? {};
     const used = base ? earlier.has(profile.name) : !leftOut.has(profile.name);

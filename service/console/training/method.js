@@ -15,6 +15,9 @@ const LIMITS = [
   ["max_leaf_nodes", t("Most leaves"), ["cart", ...ENSEMBLES]],
   ["min_samples_leaf", t("Fewest rows in a leaf"), ["cart", "c4.5", ...ENSEMBLES]],
   ["n_estimators", t("Trees"), ENSEMBLES],
+  ["base_score", t("Base score"), ["scorecard"]],
+  ["base_odds", t("Good cases to one bad, at that score"), ["scorecard"]],
+  ["pdo", t("Points to double the odds"), ["scorecard"]],
 ];
 
 export function methodPart(dataset, datasets, base) {

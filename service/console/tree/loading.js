@@ -9,7 +9,7 @@ import { notice } from "../parts/notices.js";
 const MOST_LEAVES = 10_000;
 const TOP_LEVELS = { cart: 12, "c4.5": 6, id3: 4 }; // A multiway tree widens faster.
 
-export const hasTree = (card) => card.n_trees === 1 || card.summary_tree != null;
+export const hasTree = (card) => !card.scorecard && (card.n_trees === 1 || card.summary_tree != null);
 
 /** Fetches the rules, and the caveats that go with them. A huge tree comes without its deeper nodes. */
 export async function loadRules(card) {
