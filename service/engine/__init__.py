@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 from service.engine.model import Model
 
-__all__ = ["Model", "fit", "train", "warm_up"]
+__all__ = ["Model", "fit", "train", "update", "warm_up"]
 
 if TYPE_CHECKING:
     from service.engine.learn.training import fit, train, warm_up
+    from service.engine.learn.updating.update import update
 else:
 
     def __getattr__(name: str) -> object:
@@ -15,5 +16,6 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from service.engine.learn import training
+        from service.engine.learn.updating import update
 
-        return getattr(training, name)
+        return getattr(update if name == "update" else training, name)

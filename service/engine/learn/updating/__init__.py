@@ -1,0 +1,1 @@
+"""A new version from an earlier one and new rows alone."""

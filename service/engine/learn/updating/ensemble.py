@@ -1,0 +1,142 @@
+"""What a booster's update and a scorecard's share: the rows as they teach, and the choice of `keep`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from service.engine.data.sample import Sample, weights_of
+from service.engine.jit import Array
+from service.engine.learn.problem import TrainingProblem
+from service.engine.learn.updating.changes import figure, measure
+from service.engine.learn.updating.evidence import (
+    KEEPS,
+    Gain,
+    as_outputs,
+    gain_of,
+    in_rows,
+    judging_rows,
+    summed_upward,
+)
+from service.engine.learn.updating.picked import picked_regions
+from service.engine.learn.updating.rows import NewRows
+from service.engine.model import Model
+from service.engine.model.card import ModelChange
+from service.engine.tree.nodes import Tree
+from service.engine.tree.predictor import Predictor
+
+_FORGETTING_Z = 2.33  # standard errors
+_NEARLY = 0.9  # of the best gain. What is forgotten is gone, so the most is kept that does nearly as well.
+_DOUBT = 20  # rows at the earlier risk, that the outcomes of picked rows are averaged with
+
+
+class Lessons:
+    """All the new rows, labelled or not, as (rows,) or (outputs, rows).
+
+    A picked row teaches the risk that it already had, raised if the outcomes in its region were worse.
+    """
+
+    def __init__(self, model: Model, new: NewRows, problem: TrainingProblem) -> None:
+        self.model, everyone, positive = model, new.everyone, model.target.positive_index
+        self.values, self.before = everyone.values, model.predictor.outputs(everyone.values).T
+        self.places = np.searchsorted(new.labelled.rows, problem.sample.rows)  # of the problem's rows
+        self.population = (
+            weights_of(everyone) * everyone.y * problem.weight.sum() / weights_of(new.labelled).sum()
+        )
+        self.population[self.places] = problem.weight
+        self.is_learned = (self.population > 0) & (everyone.y == 0)
+        self.labels = np.append(new.labelled.y, np.zeros(len(new.unlabelled)))
+        self.y = as_outputs(self.labels, problem.n_classes).copy()
+        self.is_picked = np.zeros(len(everyone), np.bool_)
+        if positive is not None and len(new.unlabelled):
+            self._hold_up(picked_regions(problem, everyone, self.before[positive]), positive)
+        self.is_fair = self.is_learned & ~self.is_picked
+        self.weight = in_rows(self.population * (self.is_fair | self.is_picked))
+        self.fair = problem.without(np.flatnonzero(self.is_picked[self.places]))
+        self.judging = judging_rows(self.fair)  # among the problem's rows
+        self.unjudged = self.weight.copy()
+        self.unjudged[self.places[self.judging]] = 0
+        self.n_old = float(max(tree.nodes["samples"][0] for tree in model.predictor.trees))
+
+    def _hold_up(self, regions: Array, positive: int) -> None:
+        self.is_picked, risk = regions >= 0, self.before[positive]
+        weight = in_rows(self.population * self.is_learned)
+        excess = np.bincount(regions + 1, weight * (self.y[positive] - risk)) / (
+            np.bincount(regions + 1, weight) + _DOUBT
+        )
+        raised = np.minimum(risk + np.maximum(excess, 0)[regions + 1], 1)[self.is_picked]
+        self.y[positive, self.is_picked], self.y[1 - positive, self.is_picked] = raised, 1 - raised
+
+    def share(self, keep: float, weight: Array) -> float:
+        """Return the new rows' share of all that count."""
+        n_new = weight[self.is_learned].sum()
+        return float(n_new / (n_new + keep * self.n_old or 1))
+
+    @property
+    def judged(self) -> Array:
+        return np.asarray(self.places[self.judging])
+
+    def gain(self, before: Array, after: Array) -> Gain:
+        """Compare two sets of outputs, each (judging rows, outputs)."""
+        return gain_of(before.T, after.T, self.y[:, self.judged], self.weight[self.judged])
+
+    def choose_keep(self, outputs: Callable[[float], Array]) -> float:
+        """Keep all, unless keeping less is significantly better on the judging rows."""
+        if not len(self.judging):
+            return 1.0
+        whole = outputs(1.0)
+        gains = {keep: self.gain(whole, outputs(keep)) for keep in KEEPS[1:]}
+        if all(gain.beyond(_FORGETTING_Z) <= 0 for gain in gains.values()):
+            return 1.0
+        best = max(gain.amount for gain in gains.values())
+        return max(keep for keep, gain in gains.items() if gain.amount >= _NEARLY * best)
+
+    def counted(self, tree: Tree, ends: Array) -> tuple[Tree, Array]:
+        """Return a tree with the counts of the labelled rows, and the weight of all the rows in each node."""
+        weight = self.population * self.is_learned
+        sums = np.column_stack(
+            [
+                np.bincount(ends, own, len(tree.nodes))
+                for own in (self.is_learned, weight, weight * self.labels, self.population)
+            ]
+        )
+        nodes, sums = tree.nodes.copy(), summed_upward(tree, sums)
+        nodes["samples"], nodes["weight"] = sums[:, 0], sums[:, 1]
+        return replace(tree, nodes=nodes, totals=sums[:, 2:3]), sums[:, 3]
+
+    def changes(self, predictor: Predictor) -> Iterator[ModelChange]:
+        """Tell how the mean answer moved, among the picked rows and among the others."""
+        model, after = self.model, predictor.outputs(self.values).T
+        if self.is_fair.any():
+            was, now, found = (
+                np.average(own, 1, self.weight * self.is_fair) for own in (self.before, after, self.y)
+            )
+            at = model.target.positive_index
+            at = int(np.abs(now - was).argmax()) if at is None else at
+            rows = int(self.is_fair.sum())
+            detail = (
+                f"On {rows:,} new rows, the mean {measure(model, at)} went from {figure(model, was[at])} to "
+                f"{figure(model, now[at])}: their outcomes show {figure(model, found[at])}."
+            )
+            yield ModelChange(kind="rate", before=was[at], after=now[at], rows=rows, detail=detail)
+        if rows := int(self.is_picked.sum()):
+            was, now = (
+                own[model.target.positive_index, self.is_picked].mean() for own in (self.before, after)
+            )
+            detail = (
+                f"{rows:,} new rows are of a kind that mostly has no outcome, so none has a lower risk "
+                f"than before. Their mean went from {was:.1%} to {now:.1%}."
+            )
+            yield ModelChange(kind="held", before=was, after=now, rows=rows, detail=detail)
+
+    def sample(self, y: Array, weight: Array) -> Sample:
+        rows = np.flatnonzero(weight)
+        return Sample(self.values.T.take(rows, axis=1).T, y[rows], weight[rows], rows)
+
+
+def with_gains(tree: Tree, unit: float = 1.0) -> Tree:
+    """Set each split's gain, in place, to the variance of its children's outputs, times `unit` squared."""
+    weight, parents = tree.nodes["weight"], tree.parents[1:]
+    squares = weight[1:] * (unit * (tree.output[1:, 0] - tree.output[parents, 0])) ** 2
+    tree.nodes["gain"] = np.bincount(parents, squares, len(weight)) / np.maximum(weight, 1e-300)
+    return tree

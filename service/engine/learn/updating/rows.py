@@ -1,0 +1,141 @@
+"""The new rows of an update: read as the model reads them, split, and checked against those it knows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from service.engine.data.checks import NO_OPTIONS
+from service.engine.data.column import Column
+from service.engine.data.encoding import decode
+from service.engine.data.frames import Table, take
+from service.engine.data.holdout import held_rows, validation_for
+from service.engine.data.parsing import distinct_cells, infer_column, parse_cells
+from service.engine.data.preparation import Prepared, labelled, unlabelled
+from service.engine.data.repeats import find_groups, grouping_notices
+from service.engine.data.sample import LabelledRows, Sample, too_few_rows, weights_of
+from service.engine.data.target import rare_classes
+from service.engine.jit import Array
+from service.engine.learn.problem import TrainingProblem
+from service.engine.learn.updating.columns import with_new_levels
+from service.engine.learn.updating.fingerprints import refuse_learned
+from service.engine.model import Model
+from service.engine.options import TrainOptions, Validation
+
+_LATEST_SHARE = 0.2  # of the rows, that are held out by time
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    prepared: Prepared
+    options: TrainOptions  # with the validation that suits these rows
+    labelled: Sample  # those that are learned from, and those that are held out
+    unlabelled: Sample
+
+    @cached_property
+    def everyone(self) -> Sample:
+        """All the new rows. `y` is 1 for those with no label, and 0 for the others."""
+        everyone = joined(self.labelled, self.unlabelled)
+        return replace(everyone, y=np.isnan(everyone.y).astype(float))
+
+    def population(self, learned: Sample) -> Sample:
+        """Add the unlabelled rows to some of the labelled, with less weight in the same proportion."""
+        if not len(self.unlabelled):
+            return learned
+        weight = weights_of(self.unlabelled) * weights_of(learned).sum() / weights_of(self.labelled).sum()
+        return joined(learned, replace(self.unlabelled, y=np.zeros(len(weight)), weight=weight))
+
+
+def joined(first: Sample, second: Sample) -> Sample:
+    values = np.concatenate([first.values.T, second.values.T], axis=1).T
+    parts = ((own.y, weights_of(own), own.rows) for own in (first, second))
+    return Sample(values, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def part_of(sample: Sample, positions: Array) -> Sample:
+    if len(positions) == len(sample):
+        return sample
+    weight, groups = (None if own is None else own[positions] for own in (sample.weight, sample.groups))
+    values = sample.values.T.take(positions, axis=1).T
+    return Sample(values, sample.y[positions], weight, sample.rows[positions], groups)
+
+
+def learned_in(problem: TrainingProblem) -> Sample:
+    return part_of(problem.sample, problem.rows)
+
+
+def read_new_rows(model: Model, frame: Any) -> NewRows:
+    table, target = Table(frame), model.target
+    sample = labelled(model.columns, target, model.options, frame)
+    if len(sample) < 2:
+        raise too_few_rows(len(sample), table.height, model.options)
+    options = _with_validation(model, table, sample.rows)
+    inputs = [
+        distinct_cells(take(table[column.name], sample.rows))[1] if column.type == "categorical" else values
+        for column, values in zip(model.columns, sample.values.T, strict=True)
+    ]
+    grouping, groups = find_groups(table, options, sample.rows, inputs, sample.y)
+    sample = replace(sample, groups=groups)
+    labels = LabelledRows(sample.rows, sample.y, sample.weight, groups)
+    held = held_rows(table, labels, bool(target.classes), options)
+    learned = np.arange(len(sample)) if held is None else np.flatnonzero(~held)
+    train = part_of(sample, learned)
+    refuse_learned(model, frame, sample, train)
+
+    others = part_of(sample, learned[:0])
+    if len(sample) < table.height:
+        others = unlabelled(model.columns, target, options, frame)
+    columns = list(model.columns)
+    for at, column in enumerate(model.columns):
+        if column.type == "categorical" and (train.values[:, at] < 0).any():
+            cells = table[column.name]
+            columns[at] = with_new_levels(column, take(cells, train.rows), take(cells, others.rows))
+            for own in (sample, train, others):
+                own.values[:, at] = parse_cells(take(cells, own.rows), columns[at])
+
+    validation = None if held is None else part_of(sample, np.flatnonzero(held))
+    # Even a version that was trained with no validation gets figures from rows that it did not learn from.
+    plan = validation_for(options, len(sample), groups) or validation_for(_unstated(options), 0, groups)
+    n_folds = plan.folds if plan else None
+    notices = grouping_notices(grouping, options)
+    if target.classes:
+        notices += rare_classes(target, (validation or train).y)
+    unread = list(model.other_columns)
+    prepared = Prepared(
+        columns, target, train, validation, n_folds, grouping, others.values[:0], notices, unread
+    )
+    return NewRows(prepared, options, sample, others)
+
+
+def _with_validation(model: Model, table: Table, rows: Array) -> TrainOptions:
+    """Hold rows out as the earlier version did, or else by default, if the new table does not allow that."""
+    options, asked = model.options, model.options.holdout
+    if asked.column in table.names and (start := _latest_from(options, table, rows)) is not None:
+        return options.model_copy(update={"validation": asked.model_copy(update={"start": start})})
+    name = asked.column or asked.group
+    if asked.dataset is None and asked.column is None and (name is None or name in table.names):
+        return options
+    options = _unstated(options)
+    if asked.fraction or asked.folds:
+        options = options.model_copy(
+            update={"validation": Validation(fraction=asked.fraction, folds=asked.folds)}
+        )
+    if name is None or options.features or name in (*options.ignore, *(own.name for own in model.columns)):
+        return options
+    return options.model_copy(update={"ignore": [*options.ignore, name]})  # It must not become an input.
+
+
+def _unstated(options: TrainOptions) -> TrainOptions:
+    return options.model_copy(update={"validation": None})
+
+
+def _latest_from(options: TrainOptions, table: Table, rows: Array) -> int | float | str | None:
+    """Return the date from which the latest rows start, unless some have none or that leaves too few."""
+    name = options.holdout.column or ""
+    found = infer_column(take(table[name], rows), options.columns.get(name, NO_OPTIONS).type)
+    if found.values is None or not np.isfinite(found.values).all():
+        return None
+    start = float(np.quantile(found.values, 1 - _LATEST_SHARE, method="higher"))
+    leaves_enough = np.mean(found.values < start) >= 0.5
+    return decode(Column(name=name, type=found.type), start) if leaves_enough else None

@@ -1,0 +1,245 @@
+"""Update a scorecard: fit its points again in the same bins, and add the levels and inputs that it lacks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from service.engine.explain.rules import describe
+from service.engine.jit import Array
+from service.engine.learn.problem import TrainingProblem
+from service.engine.learn.scorecard import fit_scorecard
+from service.engine.learn.updating.ensemble import Lessons, with_gains
+from service.engine.learn.updating.evidence import Updated
+from service.engine.learn.updating.floors import Floor
+from service.engine.learn.updating.rates import settled, with_counts
+from service.engine.learn.updating.rows import NewRows
+from service.engine.model import Model
+from service.engine.model.card import ModelChange
+from service.engine.tree.additive import BinnedRows, pool_violators
+from service.engine.tree.nodes import Tree
+from service.engine.tree.packed import log_odds_per_unit
+from service.engine.tree.predictor import Predictor
+from service.engine.tree.refit import FEWEST_ROWS, Prior, binned, fit_points, rare_bins
+from service.engine.tree.routing import end_nodes
+from service.engine.tree.scorecard import PointsTable, Scorecard
+
+_AGREEING_Z = 0.5  # The learner has already tested a new input, so the judging rows need only agree.
+_STEADINESS = 10.0  # the precision of a bin's earlier log-odds, even if none of its rows are kept
+_NOTABLE, _MOST_BINS = 0.1, 64  # The first is in log-odds: 3 points, at 20 to double the odds.
+
+
+def update_scorecard(model: Model, new: NewRows, keep: float | None, problem: TrainingProblem) -> Updated:
+    lessons = Lessons(model, new, problem)
+    refit = _Refit(lessons, problem)
+    tables = [refit.with_levels(table) for table in refit.card.tables]
+    if len(lessons.judging):
+        judged, lacking = lessons.values[lessons.judged], refit.lacking()
+
+        def outputs(own: Sequence[PointsTable], keep: float) -> Array:
+            return refit.fitted(own, keep, lessons.unjudged).outputs(judged)
+
+        keep = lessons.choose_keep(lambda own: outputs(tables + lacking, own)) if keep is None else keep
+        standing = outputs(tables, keep)
+        for table in lacking:
+            if lessons.gain(standing, rival := outputs([*tables, table], keep)).beyond(_AGREEING_Z) > 0:
+                tables, standing = [*tables, table], rival
+    keep = 1.0 if keep is None else keep
+    predictor = refit.fitted(tables, keep, lessons.weight)
+    if lessons.is_picked.any():
+        predictor = refit.floored(predictor, tables)
+    predictor = refit.counted(predictor, tables, keep)
+    changes = [*lessons.changes(predictor), *refit.changes(predictor)]
+    return Updated(predictor, fitted=predictor.outputs(problem.sample.values), keep=keep, changes=changes)
+
+
+def _card(predictor: Predictor) -> Scorecard:
+    assert predictor.scorecard is not None
+    return predictor.scorecard
+
+
+class _Refit:
+    def __init__(self, lessons: Lessons, problem: TrainingProblem) -> None:
+        self._lessons, self._problem, self.card = lessons, problem, _card(lessons.model.predictor)
+        self._params, self._unit = lessons.model.training.params, log_odds_per_unit(self.card.scale)
+        self._least = self._params["min_samples_leaf"]
+        self._hessian = lessons.before.prod(axis=0)
+
+    def with_levels(self, table: PointsTable) -> PointsTable:
+        """List each level that now has rows enough: in the bin that it is most like, or in one of its own."""
+        lessons, column = self._lessons, self._problem.columns[table.feature]
+        if column.is_ordered:
+            return table
+        bins, values = table.level_bins(len(column.levels)), lessons.values[:, table.feature]
+        rows = lessons.is_fair & (values >= 0)
+        residuals = lessons.y[1] - lessons.before[1]
+        residuals = residuals - np.average(
+            residuals, weights=lessons.weight * (table.bins_of(lessons.values) < table.n_ordinary) + 1e-12
+        )
+        sizes, gradient, hessian = (
+            np.bincount(values[rows].astype(np.intp), own[rows], len(bins))
+            for own in (rows, lessons.weight * residuals, lessons.weight * self._hessian)
+        )
+        effects = list(table.points[: table.n_ordinary] * self._unit)
+        for level in np.flatnonzero((bins < 0) & (sizes >= FEWEST_ROWS)).tolist():
+            effect = table.points[-2] * self._unit + gradient[level] / (hessian[level] + 1)
+            distances = np.abs(np.array(effects) - effect)
+            is_apart = distances.min() * np.sqrt(hessian[level]) > 2 and sizes[level] >= self._least
+            bins[level] = (
+                len(effects) if is_apart and len(effects) < self._params["max_bins"] else distances.argmin()
+            )
+            effects += [effect] * bool(bins[level] == len(effects))
+        tree, old = PointsTable.of_levels(table.feature, bins).tree, table.tree
+        places = np.r_[: table.n_ordinary + 1, -2, -1]
+        tree.output[1 + table.n_ordinary :] = old.output[-2]
+        tree.output[places], tree.totals[places] = old.output, old.totals
+        for field in ("samples", "weight"):
+            tree.nodes[field][places] = old.nodes[field]
+        return PointsTable(tree)
+
+    def lacking(self) -> list[PointsTable]:
+        """Return blank tables for the further inputs that a scorecard of the new rows alone would have."""
+        problem = self._lessons.fair.without(self._lessons.judging)
+        if not np.ptp(problem.sample.y[problem.rows]):
+            return []
+        names = {self._problem.columns[table.feature].name for table in self.card.tables}
+        names.update(
+            *(
+                own.features
+                for own in self._lessons.model.training.feature_groups
+                if names & set(own.features)
+            )
+        )
+        tables = _card(fit_scorecard(problem, lambda _: None).predictor).tables
+        return [_blank(table) for table in tables if self._problem.columns[table.feature].name not in names]
+
+    def fitted(self, tables: Sequence[PointsTable], keep: float, weight: Array) -> Predictor:
+        """The earlier rows are stood in for by the new ones, labelled with the risk that they had.
+
+        A row has fewer such stand-ins if it is in a bin that few earlier rows were in.
+        """
+        lessons = self._lessons
+        sample = lessons.sample(lessons.y[1], weight)
+        rows, usual = binned(tables, sample), lessons.n_old / max(weight.sum(), 1e-300)
+        sizes = [
+            np.bincount(*own) for own in zip(rows.bins, [rows.weight] * len(tables), rows.sizes, strict=True)
+        ]
+        stand_ins = np.full(len(sample), usual)
+        for table, bins, own in zip(tables, rows.bins, sizes, strict=True):
+            if table.rows.any():
+                stand_ins = np.minimum(stand_ins, (2 * table.rows / np.maximum(own, 1e-300))[bins])
+        stand_ins *= keep
+        y = (rows.y + stand_ins * lessons.before[1, sample.rows]) / (1 + stand_ins)
+        rows = BinnedRows(rows.bins, rows.sizes, y, rows.weight * (1 + stand_ins))
+        priors = []
+        for table, own in zip(tables, sizes, strict=True):
+            unmatched = keep * np.maximum(table.rows - usual * own, 0) * self._hessian.mean()
+            precision = (unmatched + np.where(table.rows > 0, _STEADINESS, 1)) * rows.unit
+            sign = self._problem.signs[table.feature, -1]
+            priors.append(Prior(table.points * self._unit, precision, self._rare(table), sign))
+        return fit_points(tables, priors, rows, self.card.scale, self._problem.costs)
+
+    def _rare(self, table: PointsTable) -> Array:
+        bins = table.bins_of(self._lessons.values)[self._lessons.is_fair]
+        return rare_bins(table, table.rows + np.bincount(bins, minlength=len(table.rows)), self._least)
+
+    def floored(self, predictor: Predictor, tables: Sequence[PointsTable]) -> Predictor:
+        """`Floor` takes higher values to be riskier, so the points are negated."""
+        lessons, found = self._lessons, {own.feature: own for own in _card(predictor).tables}
+        ends = [*(table.bins_of(lessons.values) for table in tables), np.zeros(len(lessons.weight), np.intp)]
+        are_rare = list(map(self._rare, tables))
+
+        def legal(at: int, values: Array) -> Array:
+            if at < len(tables):
+                table, values = tables[at], values.copy()
+                sign = self._problem.signs[table.feature, self.card.scale.positive]
+                pool_violators(values[: table.n_ordinary], table.rows[: table.n_ordinary] + 1, sign)
+                values[are_rare[at]] = np.maximum(values, np.rint(values[: table.n_ordinary].min()) + 1)[
+                    are_rare[at]
+                ]
+            return np.rint(values)
+
+        least = np.where(lessons.is_picked, -self.card.scores(lessons.values), -np.inf)
+        old = [*(-1.0 * own.points for own in tables), np.array([-1.0 * self.card.base_points])]
+        new = [-1.0 * found.get(own.feature, _blank(own)).points for own in tables]
+        floor = Floor(ends.__getitem__, legal, least, lessons.weight * self._hessian)
+        *values, base = floor.held(old, [*new, -predictor.base])
+        trees = [
+            own.tree.with_output(0.0 - np.append(0, points)[:, None])
+            for own, points in zip(tables, values, strict=True)
+            if points.any()
+        ]
+        return self._predictor(
+            trees or (predictor.trees if not found else [_blank(tables[0]).tree]), 0.0 - base
+        )
+
+    def counted(self, predictor: Predictor, tables: Sequence[PointsTable], keep: float) -> Predictor:
+        """A bin keeps enough of its earlier rows not to become rare, until new ones take their place."""
+        earlier, trees = {table.feature: table.tree for table in tables}, []
+        for tree in predictor.trees:
+            old = (
+                earlier[PointsTable(tree).feature]
+                if len(tree.tests)
+                else self._lessons.model.predictor.trees[0]
+            )
+            old = old if len(old.nodes) == len(tree.nodes) else tree
+            seen, weight = self._lessons.counted(old, end_nodes(old, self._lessons.values))
+            keeps = np.clip(
+                (self._least - seen.nodes["samples"]) / np.maximum(old.nodes["samples"], 1), keep, 1
+            )
+            rates = old.with_output(np.full_like(old.output, self._lessons.before[1].mean()))
+            counted = with_counts(rates, seen, keeps, weight + max(keep, 1e-6) * old.nodes["weight"])
+            counted = with_gains(settled(counted.with_output(tree.output.copy())), self._unit)
+            trees.append(counted.with_output(np.rint(counted.output) + 0.0))
+        return self._predictor(trees, predictor.base)
+
+    def _predictor(self, trees: Sequence[Tree], base: Array) -> Predictor:
+        return Predictor(trees, "logit", base, self._problem.costs, self.card.scale)
+
+    def changes(self, predictor: Predictor) -> Iterator[ModelChange]:
+        lessons, columns, moved = self._lessons, self._problem.columns, []
+        old, new = ({own.feature: own for own in card.tables} for card in (self.card, _card(predictor)))
+        for feature in old.keys() - new.keys():
+            detail = f"The table of `{columns[feature].name}` was dropped: its bins now have equal points."
+            yield ModelChange(kind="pruned", feature=columns[feature].name, detail=detail)
+        for feature, table in new.items():
+            name, bins = columns[feature].name, table.bins_of(lessons.values)
+            if feature not in old:
+                detail = (
+                    f"`{name}` has a new table, of {table.points.min()} to {table.points.max()} points, "
+                    "since it told the outcomes of new rows apart by more than chance explains."
+                )
+                yield ModelChange(kind="added", feature=name, rows=int(lessons.is_fair.sum()), detail=detail)
+                continue
+            sizes, counts = (np.bincount(bins, own, len(table.points)) for own in (None, lessons.is_learned))
+            points = np.bincount(bins, old[feature].points[old[feature].bins_of(lessons.values)], len(sizes))
+            for at in np.flatnonzero(sizes).tolist():
+                was, now, rule = (
+                    round(points[at] / sizes[at]),
+                    table.points[at],
+                    describe({feature: table.conditions[at]}, columns),
+                )
+                rows = round(counts[at])
+                if abs((now - was) * self._unit) >= _NOTABLE:
+                    detail = f"The points for {rule} went from {was} to {now}, with {rows:,} new rows."
+                    fields = {
+                        "feature": name,
+                        "rule": rule,
+                        "before": was,
+                        "after": now,
+                        "rows": rows,
+                    }
+                    moved.append(
+                        (abs(now - was) * sizes[at], ModelChange(kind="effect", detail=detail, **fields))
+                    )
+        yield from (change for _, change in sorted(moved, key=lambda pair: -pair[0])[:_MOST_BINS])
+
+
+def _blank(table: PointsTable) -> PointsTable:
+    nodes = table.tree.nodes.copy()
+    nodes["samples"] = nodes["weight"] = 0
+    return PointsTable(
+        replace(
+            table.tree, nodes=nodes, totals=0 * table.tree.totals, output=np.zeros_like(table.tree.output)
+        )
+    )

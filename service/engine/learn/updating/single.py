@@ -1,0 +1,234 @@
+"""Update a single tree: refresh its rates, graft what the evidence asks for, and keep its constraints."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from service.engine.jit import Array
+from service.engine.learn.problem import TrainingProblem
+from service.engine.learn.updating import rates
+from service.engine.learn.updating.changes import TreeChanges
+from service.engine.learn.updating.evidence import (
+    Updated,
+    as_outputs,
+    in_rows,
+    judging_rows,
+    node_means,
+    summed_upward,
+)
+from service.engine.learn.updating.grafting import grafted, under
+from service.engine.learn.updating.picked import left_out, mostly_unlabelled
+from service.engine.learn.updating.proposals import Proposer, is_taught, teachers_outputs
+from service.engine.learn.updating.restructuring import Graft, Rivalry
+from service.engine.learn.updating.rows import NewRows, learned_in, part_of
+from service.engine.model import Model
+from service.engine.tree import estimates
+from service.engine.tree.counts import recounted
+from service.engine.tree.nodes import Tree
+from service.engine.tree.predictor import Predictor
+from service.engine.tree.routing import end_nodes
+
+_PRIOR_ROWS = 200.0  # that a teacher's estimate, or a shrunk one, is worth
+
+
+def update_tree(model: Model, new: NewRows, keep: float | None, problem: TrainingProblem) -> Updated:
+    return _TreeUpdate(model, new, keep, problem).result()
+
+
+class _TreeUpdate:
+    def __init__(self, model: Model, new: NewRows, keep: float | None, problem: TrainingProblem) -> None:
+        self._model, self._new, self._problem = model, new, problem
+        self._old = old = model.predictor.trees[0]
+        self._positive, self._shrinkage = (
+            model.target.positive_index,
+            model.training.params.get("shrinkage") or 0,
+        )
+        self._prior_rows = _PRIOR_ROWS if is_taught(problem) else min(self._shrinkage, _PRIOR_ROWS)
+        self._ends, self._y = (
+            end_nodes(old, problem.sample.values),
+            as_outputs(problem.sample.y, problem.n_classes),
+        )
+        self._is_picked = self._is_left_out = np.zeros(len(old.nodes), np.bool_)
+        if self._positive is not None:
+            self._is_left_out = left_out(old, self._everyones_ends, self._positive)
+            self._is_picked = self._is_left_out | mostly_unlabelled(old, self._everyones_ends, new.everyone)
+        self._weight = in_rows(problem.weight) * ~self._is_picked[self._ends]
+        rows, means = node_means(old, self._ends, self._weight, self._y)
+        noise = (self._weight * (self._y[0] - means[self._ends, 0]) ** 2).sum()
+        noise = max(
+            noise / max(rows[0] - np.count_nonzero(rows[old.is_leaf]), 1),
+            1e-12 * old.nodes["impurity"][0],
+            1e-200,
+        )
+        chosen, self._has_changed = rates.choose_keep(old, rows, means, noise, self._prior_rows)
+        self._is_steady = chosen == 1
+        self._keep = chosen if keep is None else keep
+        self._keeps = np.where(self._has_changed & (keep is None), 0.0, self._keep)
+        self._keeps[self._is_picked | ((rows == 0) & old.is_leaf)] = 1.0  # Nothing would take its place.
+
+    @cached_property
+    def _everyones_ends(self) -> Array:
+        return end_nodes(self._old, self._new.everyone.values)
+
+    @cached_property
+    def _judging(self) -> Array:
+        return judging_rows(self._fair)
+
+    @cached_property
+    def _fair(self) -> TrainingProblem:
+        return self._problem.without(np.flatnonzero(self._weight == 0))
+
+    @cached_property
+    def _teacher(self) -> Array | None:
+        if not is_taught(self._problem) or not len(self._judging):
+            return None
+        return teachers_outputs(self._fair, self._judging)
+
+    def result(self) -> Updated:
+        old, seen = self._old, recounted(self._old, learned_in(self._problem))
+        refreshed = self._refreshed(seen)
+        grafts = self._grafts(refreshed) if len(self._judging) else {}
+        subtrees = {
+            at: self._estimated(at, own.subtree, seen, refreshed) for at, own in grafts.items() if own.subtree
+        }
+        pruned = np.isin(np.arange(len(old.nodes)), [at for at in grafts if at not in subtrees])
+        tree, origins = grafted(refreshed, subtrees, pruned)
+        floors = self._floors(tree, origins, subtrees)
+        tree = self._measured(rates.settled(self._constrained(rates.settled(tree), floors)), origins)
+        told = TreeChanges(self._model, self._problem.columns, tree, origins, seen)
+        changes = told.all(grafts, floors > 0, self._keeps < self._keep)
+        return Updated(Predictor([tree], costs=self._problem.costs), keep=self._keep, changes=changes)
+
+    def _expected(self, seen: Tree, ends: Array, rows: Array | slice) -> Array:
+        """Return what each node's new rows are shrunk towards: the teacher's mean, or their ancestors'."""
+        if self._teacher is None:
+            return estimates.estimated(seen, 0 * self._problem.signs, self._shrinkage).output
+        return node_means(seen, ends, self._weight[rows], self._teacher[:, rows])[1]
+
+    def _refreshed(self, seen: Tree) -> Tree:
+        """Return the same splits, with the new rows in their counts and outputs."""
+        old, means = self._old, np.nan_to_num(estimates.observed(seen))
+        expected = self._expected(seen, self._ends, slice(None))
+        output = rates.blended(old, self._keeps, seen.nodes["samples"], means, expected, self._prior_rows)
+        weight = seen.nodes["weight"]
+        if self._positive is not None:
+            if len(self._new.unlabelled):
+                weight = recounted(old, self._new.population(learned_in(self._problem))).nodes["weight"]
+            weight = np.where(
+                self._is_left_out, old.nodes["weight"] / old.nodes["weight"][0] * weight[0], weight
+            )
+            flatters = self._is_picked & (output[:, self._positive] <= old.output[:, self._positive])
+            output[flatters], nodes = old.output[flatters], seen.nodes.copy()
+            nodes["samples"][flatters] = 0
+            seen = replace(seen, nodes=nodes, counts=seen.counts * ~flatters[:, None])
+        weight = weight + max(self._keep, 1e-6) * old.nodes["weight"]  # A leaf with no weight has no mean.
+        return rates.settled(rates.with_counts(old, seen, self._keeps, weight).with_output(output))
+
+    def _grafts(self, refreshed: Tree) -> dict[int, Graft]:
+        old, problem, ends = self._old, self._problem, self._ends
+        is_judging = np.zeros(len(ends), np.bool_)
+        is_judging[self._judging] = True
+        rows, means = node_means(old, ends, self._weight * ~is_judging, self._y)
+        expected, lesson = old.output, None
+        if self._teacher is not None:
+            expected = node_means(old, ends, self._weight, self._teacher)[1]
+        standing = rates.blended(old, self._keeps, rows, means, expected, self._prior_rows)
+        if self._teacher is not None:
+            lesson = rates.carried(self._teacher, expected[ends].T, standing[ends].T)
+        # The splits that lead to the declined stay, since nothing is known of what else they might share.
+        is_fixed = summed_upward(old, self._is_picked[:, None])[:, 0] > 0
+        if self._is_steady and any(notice.code == "edited" for notice in self._model.training.warnings):
+            is_fixed |= summed_upward(old, self._has_changed[:, None])[:, 0] == 0
+        proposer = Proposer(problem, self._model.training.params)
+        return Rivalry(
+            old,
+            refreshed,
+            standing,
+            problem.sample,
+            ends,
+            self._y,
+            self._weight,
+            is_judging,
+            lesson,
+            is_fixed,
+            proposer,
+        ).grafts()
+
+    def _new_rows_alone(self, seen: Tree, ends: Array, rows: Array | slice) -> Array:
+        expected = self._expected(seen, ends, rows)
+        if self._teacher is None:
+            return expected
+        sizes = seen.nodes["samples"][:, None]
+        return np.asarray(
+            (sizes * np.nan_to_num(estimates.observed(seen)) + _PRIOR_ROWS * expected) / (sizes + _PRIOR_ROWS)
+        )
+
+    def _estimated(self, node: int, subtree: Tree, seen: Tree, refreshed: Tree) -> Tree:
+        """Count the new rows in a subtree, and scale its weights to those of the node that it replaces."""
+        rows = np.flatnonzero(under(self._old, node)[self._ends] & (self._weight > 0))
+        sample = part_of(self._problem.sample, rows)
+        counted, ends, was = recounted(subtree, sample), end_nodes(subtree, sample.values), self._ends[rows]
+        output = self._new_rows_alone(counted, ends, rows)
+        before = self._new_rows_alone(seen, self._ends, slice(None))
+        sizes, means = node_means(
+            subtree, ends, self._weight[rows], np.hstack([before, refreshed.output])[was].T
+        )
+        output[sizes > 0] = rates.carried(output[sizes > 0].T, *np.split(means[sizes > 0].T, 2)).T
+        weight = counted.nodes["weight"]
+        if len(self._new.unlabelled):
+            everyone = part_of(
+                self._new.everyone, np.flatnonzero(under(self._old, node)[self._everyones_ends])
+            )
+            weight = recounted(subtree, replace(everyone, y=0 * everyone.y)).nodes["weight"]
+        weight = weight * (refreshed.nodes["weight"][node] / weight[0])
+        return rates.with_counts(counted.with_output(output), counted, np.zeros(len(weight)), weight)
+
+    def _floors(self, tree: Tree, origins: Array, subtrees: dict[int, Tree]) -> Array:
+        """Return each node's least risk: in a picked leaf, the highest that any of its rows had."""
+        if self._positive is None:
+            return np.zeros(len(origins))
+        risks = self._old.output[:, self._positive]
+        floors = np.where((origins >= 0) & self._is_picked[origins], risks[origins], 0.0)
+        if len(self._new.unlabelled):
+            ends = end_nodes(tree, self._new.everyone.values)
+            rows = mostly_unlabelled(tree, ends, self._new.everyone)[ends]
+            np.maximum.at(floors, ends[rows], risks[self._everyones_ends[rows]])
+        return floors
+
+    def _constrained(self, tree: Tree, floors: Array) -> Tree:
+        signs, watched, leaves = self._problem.signs, self._positive or 0, tree.is_leaf
+        is_small = tree.n_leaves <= estimates.MOST_LEAVES
+        if signs.any() and is_small:
+            tree = estimates.made_monotone(tree, signs, watched)
+        elif signs.any():
+            outputs = replace(tree, totals=tree.output * tree.nodes["weight"][:, None])
+            tree = tree.with_output(estimates.estimated(outputs, signs).output)
+        risks, floors = tree.output[leaves, watched], floors[leaves]
+        if self._positive is None or (risks >= floors).all():
+            return tree
+        if signs.any() and is_small:  # A leaf that must be the riskier of two inherits the other's floor.
+            precedes, passed = estimates.partial_order(tree, signs[:, watched]), -floors
+            while not np.array_equal(floors, passed):
+                passed, floors = floors, np.maximum(floors, (precedes * floors[:, None]).max(axis=0))
+        elif signs.any():
+            floors = np.minimum(risks + (floors - risks).max() + 1e-15, 1)
+        tree.output[leaves, watched] = risks = np.maximum(risks, floors)
+        tree.output[leaves, 1 - watched] = 1 - risks
+        return tree
+
+    def _measured(self, tree: Tree, origins: Array) -> Tree:
+        """Give each node the impurity and the gain of its new counts."""
+        problem, everywhere = self._problem, np.ones(len(tree.nodes), np.bool_)
+        if problem.n_classes:
+            criterion = problem.params.get("criterion") or "entropy"
+            impurities = estimates.class_impurities(tree, criterion, problem.class_weight)
+            return estimates.remeasured(tree, impurities, everywhere, problem.class_weight)
+        means = np.nan_to_num(estimates.observed(tree))[:, 0]
+        ends = end_nodes(tree, problem.sample.values)
+        rows, within = node_means(tree, ends, self._weight, (self._y - means[ends]) ** 2)
+        fresh = np.where(origins < 0, 1, np.minimum(rows / np.maximum(tree.nodes["samples"], 1e-300), 1))
+        squares = fresh * within[:, 0] + (1 - fresh) * tree.nodes["impurity"] + (means - means[0]) ** 2
+        weight = tree.nodes["weight"]
+        squares = summed_upward(tree, (squares * weight)[:, None])[:, 0] / np.maximum(weight, 1e-300)
+        return estimates.remeasured(tree, np.maximum(squares - (means - means[0]) ** 2, 0), everywhere, None)
