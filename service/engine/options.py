@@ -67,6 +67,11 @@ class ColumnTexts(Options):
     mutable: bool | Literal["up", "down"] = False
     range: tuple[float, float] | None = None
     required: bool = False
+    protected: StrictBool | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="True: nothing reads it, and it is measured for fairness. False: use it with no warning.",
+    )
 
 
 class ColumnOptions(ColumnTexts):
@@ -219,6 +224,10 @@ class TrainOptions(_TakesNumPy):
     def holdout(self) -> Validation:
         """Return `validation`, with every field null if it is left out or `none`."""
         return self.validation if isinstance(self.validation, Validation) else _NO_VALIDATION
+
+    @property
+    def protected(self) -> list[str]:
+        return [name for name, column in self.columns.items() if column.protected]
 
 
 _NO_VALIDATION = Validation.model_construct()

@@ -38,7 +38,8 @@ def input_names(
         raise Invalid("invalid_option", detail, field="target")
     for field, name in named:
         _check_role(name, field, options.columns.get(name, NO_OPTIONS))
-    taken.update(options.ignore)
+    _check_protected(options, named + [("features", name) for name in options.features or ()])
+    taken.update(options.ignore, options.protected)
     if clashing := [name for name in options.features or () if name in taken]:
         detail = f"`{clashing[0]}` is among the `features`, but is also ignored or has another role."
         raise Invalid("invalid_option", detail, field="features")
@@ -47,6 +48,21 @@ def input_names(
     if not inputs:
         raise no_inputs(options, [])
     return inputs
+
+
+def _check_protected(options: TrainOptions, uses: Iterable[tuple[str, str]]) -> None:
+    for field, name in uses:
+        if options.columns.get(name, NO_OPTIONS).protected:
+            detail = f"`{field}` names `{name}`, which is `protected`, so training may not read it."
+            raise Invalid("protected_column", detail, field=field)
+
+
+def refuse_protected(options: TrainOptions, names: Collection[str], field: str) -> None:
+    """Refuse the condition at `field` if any of the `names` that it reads is protected."""
+    for name in options.protected:
+        if name in names:
+            detail = f"`{field}` reads `{name}`, which is `protected`, so no rule may read it."
+            raise Invalid("protected_column", detail, field=field)
 
 
 def is_asked_for(name: str, options: TrainOptions) -> bool:

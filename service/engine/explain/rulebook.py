@@ -11,6 +11,7 @@ from service.engine.conditions import parse
 from service.engine.conditions.binding import bind, inferred_column
 from service.engine.conditions.syntax import Parsed, Test, leaves
 from service.engine.data.categories import count_levels
+from service.engine.data.checks import refuse_protected
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.data.notice import Notice, near_spelling
@@ -38,6 +39,7 @@ def parsed_rules(options: TrainOptions) -> list[Parsed]:
         if options.target in condition.names:
             detail = f"`{condition.field}` reads the target `{options.target}`, which no new record has."
             raise Invalid("invalid_condition", detail, field=condition.field)
+        refuse_protected(options, condition.names, condition.field)
     return parsed
 
 

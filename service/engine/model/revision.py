@@ -1,6 +1,6 @@
 """A new version's settings from an earlier one's: by a revision, or by training `based_on` it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from service.engine.data.checks import check_column
@@ -49,12 +49,13 @@ def revise(
         _check_policy(target, options)
     revised, settings = {column.name: column for column in columns}, dict(options.columns)
     for name, texts in revision.columns.items():
-        if name not in revised:
-            near = f" Did you mean `{other}`?" if (other := near_spelling(name, revised)) else ""
-            raise Invalid(
-                "unknown_column", f"`{name}` is no input of the model.{near}", field=f"columns.{name}"
-            )
         changes = {field: getattr(texts, field) for field in texts.model_fields_set}
+        if texts.protected:
+            _check_unread(name, revised, options)
+        if name not in revised:
+            _check_other_column(name, changes, revised, options)
+            settings[name] = settings.get(name, ColumnOptions()).model_copy(update=changes)
+            continue
         if texts.reason and (earlier := revised[name].reason):
             given = {field: getattr(texts.reason, field) for field in texts.reason.model_fields_set}
             changes["reason"] = earlier.model_copy(update=given)
@@ -63,6 +64,26 @@ def revise(
         settings[name] = settings.get(name, ColumnOptions()).model_copy(update=changes)
     changed = {"policy": revision.policy or options.policy, "columns": settings}
     return list(revised.values()), options.model_copy(update=changed)
+
+
+def _check_unread(name: str, inputs: Collection[str], options: TrainOptions) -> None:
+    if name in (*inputs, options.target, options.weight, options.holdout.column, options.holdout.group):
+        detail = (
+            f"Training read `{name}`, so a revision cannot protect it. "
+            "Train `based_on` this version, with the column `protected`."
+        )
+        raise Invalid("protected_column", detail, field=f"columns.{name}.protected")
+
+
+def _check_other_column(
+    name: str, changes: Collection[str], inputs: Collection[str], options: TrainOptions
+) -> None:
+    """A column that is no input can only become protected, or cease to be."""
+    # A slip in the name must not leave the user believing that an input is now protected.
+    is_slip = any(name.strip().casefold() == other.strip().casefold() for other in inputs)
+    if set(changes) != {"protected"} or (is_slip and name not in (*options.columns, *options.ignore)):
+        near = f" Did you mean `{other}`?" if (other := near_spelling(name, inputs)) else ""
+        raise Invalid("unknown_column", f"`{name}` is no input of the model.{near}", field=f"columns.{name}")
 
 
 def _check_policy(target: Target, options: TrainOptions) -> None:
@@ -112,7 +133,11 @@ def inherit(asked: Mapping[str, Any], earlier: TrainOptions) -> TrainOptions:
         }
     if asked.get("policy") is not None:
         merged["policy"] = merged_policy(earlier.policy, asked["policy"])
-    return parse(TrainOptions, merged)
+    options = parse(TrainOptions, merged)
+    if options.features and "features" not in asked:
+        kept = [name for name in options.features if name not in options.protected]
+        return options.model_copy(update={"features": kept or options.features})
+    return options
 
 
 def _column(old: dict[str, Any], asked: Any) -> Any:
