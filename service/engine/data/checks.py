@@ -57,7 +57,7 @@ def _check_protected(options: TrainOptions, uses: Iterable[tuple[str, str]]) -> 
             raise Invalid("protected_column", detail, field=field)
 
 
-def refuse_protected(options: TrainOptions, names: Collection[str], field: str) -> None:
+def refuse_protected(options: TrainOptions, names: Collection[str], field: str | None) -> None:
     """Refuse the condition at `field` if any of the `names` that it reads is protected."""
     for name in options.protected:
         if name in names:
