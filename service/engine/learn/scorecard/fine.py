@@ -28,12 +28,12 @@ class FineBins:
         return self.n_further + (len(self.cuts) + 1 if self.column.is_ordered else len(self.levels))
 
     def digits(self) -> Array:
-        """Return how long each cut between ordinary bins is to read. A last digit of 5 counts as half."""
+        """Return the digits of each cut between ordinary bins. A first digit, or a last 5, counts as half."""
         if self.column.type != "numeric":
-            return np.zeros(self.size - self.n_further - 1)
+            return np.full(self.size - self.n_further - 1, 0.5)
         sizes = np.maximum(np.abs(self.cuts), 1e-300)
         multiples = np.outer(sizes / 10 ** np.floor(np.log10(sizes)), [1, 2, 10, 20, 100, 200])
-        return np.asarray((np.abs(multiples - multiples.round()) > 1e-6).sum(axis=1) / 2)
+        return np.asarray((np.abs(multiples - multiples.round()) > 1e-6).sum(axis=1) / 2 + 0.5)
 
     def table(self, feature: int, merged: Array) -> tuple[PointsTable, Array]:
         """Return the table into whose bins the ordinary ones are `merged`, and each fine bin's place."""

@@ -7,7 +7,7 @@ from service.engine.tree.additive import pool_violators
 
 LEAST_VARIANCE = 0.0005  # of the log-odds. An input or a turn that adds less is worth under a point.
 _TURN_FROM = 8.0  # the chi-squared that a stretch against the trend must be worth
-_BIN_FROM = 0.3  # and a further bin. Smoothed values hold little noise, so this is far less.
+_BIN_FROM = 0.15  # and a further bin. Smoothed values hold little noise, so this is far less.
 _DIGIT_COST = 0.001  # the share of a table's worth that is given up for a cut with one digit less
 _MOST_EDGES = 256
 
