@@ -37,6 +37,14 @@ def recounted(tree: Tree, sample: Sample) -> Tree:
     return replace(tree, nodes=nodes, counts=by_class, totals=weights if n_classes else totals)
 
 
+def variances(tree: Tree, train: Sample) -> Array:
+    """Return the variance of the targets in each node. The tree has the counts of these rows."""
+    centred = train.y - tree.totals[0, 0] / tree.nodes["weight"][0]
+    weight = np.where(tree.nodes["weight"] > 0, tree.nodes["weight"], 1)
+    mean, square = (recounted(tree, replace(train, y=y)).totals[:, 0] / weight for y in (centred, centred**2))
+    return np.asarray(np.maximum(square - mean**2, 0))
+
+
 @kernel
 def _count(
     routing: tuple[Array, Array, Array, Array],

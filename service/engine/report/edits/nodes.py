@@ -11,14 +11,16 @@ from service.engine.data.sample import Sample
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.report.edits.edit import Edit, encoded, refused
+from service.engine.tree.calibration import calibrated
 from service.engine.tree.conditions import cases_of, children_of
 from service.engine.tree.costs import class_weights
-from service.engine.tree.counts import recounted
+from service.engine.tree.counts import recounted, variances
 from service.engine.tree.estimates import (
     against_monotone,
     class_impurities,
     directions,
     finally_estimated,
+    observed,
     remeasured,
 )
 from service.engine.tree.nodes import FRACTIONAL, STOP, Tree
@@ -36,9 +38,16 @@ def refitted(model: Model, edits: Sequence[Edit], train: Sample) -> Predictor:
     if model.classes:
         impurities = class_impurities(tree, params.get("criterion") or "entropy", class_weight)
     else:
-        impurities = _variances(tree, train)
-    tree = remeasured(tree, impurities, changed, class_weight).collapsed(pruned)
-    tree = finally_estimated(tree, model.columns, model.target, params.get("shrinkage") or 0)
+        impurities = variances(tree, train)
+    tree = remeasured(tree, impurities, changed, class_weight)
+    if params.get("teacher") == "gbdt" and params["shrinkage"] is None:
+        # Each node keeps the distance from its own rows' rate that training gave it.
+        moves = np.nan_to_num(observed(tree) - observed(model.predictor.trees[0])) * changed[:, None]
+        tree = tree.with_output(tree.output + moves).collapsed(pruned)
+        tree = calibrated(tree, model.columns, model.target, keeps_mean=False)
+    else:
+        shrinkage = params.get("shrinkage") or 0
+        tree = finally_estimated(tree.collapsed(pruned), model.columns, model.target, shrinkage)
     return Predictor([tree], costs=model.predictor.costs)
 
 
@@ -120,13 +129,6 @@ def _check_outcome(model: Model, tree: Tree, moved: list[int], splitting: Array)
                 f"Choose another threshold, or prune node {node}."
             )
             raise Invalid("breaks_monotone", detail, field="edits")
-
-
-def _variances(tree: Tree, train: Sample) -> Array:
-    centred = train.y - tree.totals[0, 0] / tree.nodes["weight"][0]
-    weight = np.where(tree.nodes["weight"] > 0, tree.nodes["weight"], 1)
-    mean, square = (recounted(tree, replace(train, y=y)).totals[:, 0] / weight for y in (centred, centred**2))
-    return np.asarray(np.maximum(square - mean**2, 0))
 
 
 def empty_branches(tree: Tree) -> list[Notice]:
