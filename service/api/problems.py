@@ -45,6 +45,7 @@ class Problem(BaseModel):
     field: str | None = None
     row: int | None = None
     line: int | None = None
+    position: int | None = Field(default=None, description="In a condition: the character, from 1.")
     differences: list[str] | None = Field(default=None, description="What a refused alias move would break.")
     trial: dict[str, Any] | None = Field(default=None, description="What the release check measured.")
     request_id: str | None = Field(default=None, description="With a 5xx: what to look for in the log.")

@@ -49,8 +49,19 @@ async def receive_body(request: Request, settings: Settings, setting: str, folde
     return Upload(path)
 
 
+async def receive_file(request: Request, settings: Settings, setting: str, folder: Path) -> Upload:
+    """Receive a file that comes as the whole body, or as a form's only field."""
+    if not is_form(request):
+        return await receive_body(request, settings, setting, folder)
+    fields, upload = await receive_form(request, settings, folder, setting)
+    if fields or not upload:
+        detail = "The form must have one field, `file`. Options go in the query, as in ?sheet=Loans."
+        raise Invalid("bad_form", detail, field=next(iter(fields), "file"))
+    return upload
+
+
 async def receive_form(
-    request: Request, settings: Settings, folder: Path
+    request: Request, settings: Settings, folder: Path, setting: str = "max_upload_bytes"
 ) -> tuple[dict[str, str], Upload | None]:
     """Return the text fields and the `file`, which Starlette's parser would hide from child processes."""
     form, boundary = _Form(), parse_options_header(request.headers["content-type"])[1].get(b"boundary")
@@ -62,9 +73,7 @@ async def receive_form(
     }
     try:
         parser = FormParser(_FORM, form.add_field, form.add_file, form.end, boundary, config=config)
-        await _stream_to(
-            LimitedBody(request.scope, request.receive, settings, "max_upload_bytes"), parser.write
-        )
+        await _stream_to(LimitedBody(request.scope, request.receive, settings, setting), parser.write)
     except (FormParserError, UnicodeDecodeError) as error:
         raise Invalid("bad_form", f"The form cannot be read: {error}") from None
     if not form.is_whole:

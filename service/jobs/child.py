@@ -1,6 +1,7 @@
 """A warm, low-priority process that runs one function at a time, and can be killed at any moment."""
 
 import errno
+import gc
 import logging
 import multiprocessing
 import os
@@ -142,6 +143,8 @@ def _serve(pipe: Connection, warm_up: Callable[[], None] | None) -> None:
     report.pipe = pipe
     if warm_up:
         warm_up()
+    gc.freeze()  # Otherwise reading the log spends a third of its time walking the imported libraries.
+    gc.set_threshold(50_000)
     pipe.send(True)
     while True:
         try:

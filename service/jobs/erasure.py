@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from service.errors import Unavailable
 from service.jobs.child import report
 from service.settings import Settings
-from service.store import decisions
+from service.store import blobs, decisions
 from service.store.database import Database, Row
 from service.store.decisions import Search
 from service.store.leases import Commit
@@ -42,6 +42,7 @@ def erase_decisions(database: Database, job: Row) -> Iterator[Commit]:
     for count in decisions.erase_matching(database, search):
         erased += count
         report(erased / max(total, erased, 1), "erasing")
+    blobs.sweep(database)
     database.compact()
     database.scrub()
     yield lambda _: Erased(model=plan.model, erased=erased).model_dump()
@@ -65,4 +66,5 @@ async def _erase_before(database: Database, moment: float) -> None:
     while (count := await asyncio.to_thread(next, counts, None)) is not None:
         erased += count
     if erased:
+        await asyncio.to_thread(blobs.sweep, database)
         log.info("Erased %s decisions that were older than WHYTREE_DECISION_DAYS", erased)

@@ -39,6 +39,10 @@ class Description(Profile):
     sha256: str = Field(description="Of the uploaded bytes.")
     size: int = Field(description="The number of uploaded bytes.")
     reading: Reading
+    not_inputs: list[str] = Field(
+        default=[],
+        description="Columns from the decision log that training ignores, unless `features` has them.",
+    )
 
 
 class ParsedUpload(NamedTuple):

@@ -13,8 +13,9 @@ from service.jobs import events
 from service.jobs.child import Child, Progress, died
 from service.jobs.erasure import erase_decisions
 from service.jobs.evaluation import evaluate_dataset
+from service.jobs.performance import extract_dataset, measure_performance
 from service.jobs.scoring import score_dataset
-from service.jobs.training import train
+from service.jobs.training import train, update
 from service.settings import Settings
 from service.store import blobs, leases
 from service.store.database import Database, Row
@@ -22,9 +23,12 @@ from service.store.database import Database, Row
 # Each kind of job does its work on entry, and on exit drops whatever it staged that was not committed.
 KINDS: dict[str, Callable[[Database, Row], AbstractContextManager[leases.Commit]]] = {
     "train": train,
+    "update": update,
     "evaluate": evaluate_dataset,
     "score": score_dataset,
     "erase": erase_decisions,
+    "performance": measure_performance,
+    "dataset": extract_dataset,
 }
 _POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 0.5

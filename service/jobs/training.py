@@ -1,18 +1,25 @@
-"""The job that trains a model."""
+"""The jobs that learn a version: by training, or by updating an earlier one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from pydantic import BaseModel
+import polars as pl
+from pydantic import BaseModel, Field
 
 from service import engine
+from service.engine.data.decision_log import without_open_loans
+from service.engine.data.stacking import stacked
+from service.engine.model import Model
+from service.engine.model.card import ModelChange
 from service.engine.options import Inherited, TrainOptions
 from service.jobs.child import report
-from service.store import datasets, leases, releases
+from service.store import datasets, jobs, leases, releases, versions
 from service.store.database import Database, Row
-from service.store.jobs import JobSpec
+from service.store.jobs import DatasetIds, JobSpec
 from service.store.leases import Commit
-from service.store.releases import Release
+from service.store.refs import Version
+from service.store.releases import Published, Release
 
 _READ, _TRAINED = 0.05, 0.95
 
@@ -27,9 +34,19 @@ class TrainingPlan(BaseModel):
     def validation_dataset(self) -> str | None:
         return self.options.holdout.dataset
 
-    def work(self, dataset: str) -> JobSpec:
+    def work(self, dataset: DatasetIds) -> JobSpec:
         request = self.model_dump(mode="json", exclude_unset=True)
         return JobSpec("train", request, self.release.by, dataset, self.validation_dataset)
+
+
+class UpdatePlan(BaseModel):
+    version: Version
+    keep: float | None
+    release: Release
+
+
+class Updated(Published):
+    changes: list[ModelChange] = Field(description="What moved, and why.")
 
 
 @contextmanager
@@ -37,23 +54,51 @@ def train(database: Database, job: Row) -> Iterator[Commit]:
     plan = TrainingPlan.model_validate(job.request)
     report(0, "reading")
     with database.read() as connection:
-        dataset = datasets.get(connection, job.dataset)
+        stored = datasets.get_all(connection, jobs.dataset_of(job))
         validation = datasets.get(connection, job.validation_dataset) if job.validation_dataset else None
     model = engine.fit(  # No name here holds the tables, so `fit` can free them once they are encoded.
-        datasets.read_frame(database, dataset),
+        datasets.read_together(database, stored),
         plan.options,
         datasets.read_frame(database, validation) if validation else None,
-        lambda fraction, stage: report(_READ + fraction * (_TRAINED - _READ), stage),
+        _report_learning,
         plan.inherited,
     )
+    lineage = {"origin": "trained", "validation_dataset": job.validation_dataset, "based_on": plan.based_on}
+    with _published(database, job, stored, model, plan.release, lineage) as commit:
+        yield commit
+
+
+@contextmanager
+def update(database: Database, job: Row) -> Iterator[Commit]:
+    plan = UpdatePlan.model_validate(job.request)
+    report(0, "reading")
+    earlier = versions.load(database, plan.version)
+    with database.read() as connection:
+        stored = datasets.get_all(connection, jobs.dataset_of(job))
+    frame = stacked([_new_rows(database, dataset, earlier) for dataset in stored])
+    model = engine.update(earlier, frame, plan.keep, _report_learning)
+    lineage = {"origin": "updated", "based_on": str(plan.version)}
+    with _published(database, job, stored, model, plan.release, lineage) as commit:
+        changes = model.training.changes or []
+        yield lambda connection: Updated(**commit(connection), changes=changes).model_dump(mode="json")
+
+
+def _new_rows(database: Database, dataset: Row, model: Model) -> pl.DataFrame:
+    frame = datasets.read_frame(database, dataset)
+    return without_open_loans(frame, model.target.name) if dataset.from_log else frame
+
+
+def _report_learning(fraction: float, stage: str) -> None:
+    report(_READ + fraction * (_TRAINED - _READ), stage)
+
+
+@contextmanager
+def _published(
+    database: Database, job: Row, stored: list[Row], model: Model, release: Release, lineage: dict[str, Any]
+) -> Iterator[Commit]:
+    """Store the model that the job learned from these datasets. The commit makes it a version."""
     report(_TRAINED, "storing")
-    lineage = {
-        "origin": "trained",
-        "job": job.id,
-        "dataset": dataset.id,
-        "dataset_sha256": dataset.description["sha256"],
-        "validation_dataset": job.validation_dataset,
-        "based_on": plan.based_on,
-    }
-    with releases.drafted(database, model, plan.release, dataset.id, leases.blob_id(job)) as draft:
+    ids = jobs.dataset_of(job)
+    lineage = {**lineage, "job": job.id, **datasets.lineage_of(ids, stored)}
+    with releases.drafted(database, model, release, ids, leases.blob_id(job)) as draft:
         yield lambda connection: draft.publish(connection, lineage).model_dump()

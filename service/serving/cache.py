@@ -38,7 +38,8 @@ _SHARED = (
 class Loaded:
     def __init__(self, version: Version, model: Model) -> None:
         self.version, self.model = version, model
-        self.inputs = [column.name for column in model.columns]
+        self.recorded = list(model.recorded)
+        self.deciding = [column.name for column in model.fields if not column.optional]
         self._categories = [column for column in model.columns if column.type == "categorical"]
         packed = model.predictor.packed
         self.routing_visits = min(len(packed.roots) * packed.most_visits, model.n_nodes)

@@ -9,7 +9,8 @@ from typing import Any
 import polars as pl
 
 from service import jsontext
-from service.engine.data.exclusions import LOG_ANSWERS, LOG_COLUMNS
+from service.engine.data.decision_log import apart_from
+from service.engine.data.exclusions import LOG_COLUMNS
 from service.engine.report.spreadsheet import to_csv
 from service.store import decisions
 from service.store.database import LONG_SECONDS, Database, Row
@@ -24,37 +25,41 @@ def decisions_as_csv(database: Database, search: Search) -> Iterator[bytes]:
     # Later decisions might come from a version whose inputs the heading lacks.
     search = search._replace(until=min(time.time(), math.inf if search.until is None else search.until))
     with database.read(LONG_SECONDS) as connection:
-        inputs = decisions.input_names(connection, search)
+        cards = decisions.cards(connection, search)
+    inputs = decisions.recorded_names(cards)
+    own = _own_columns(cards, inputs)
     pages = enumerate(decisions.pages(database, search, _PAGE))
-    return (to_csv(_frame(rows, inputs), header=number == 0) for number, rows in pages)
+    return (to_csv(_frame(rows, own, inputs), header=number == 0) for number, rows in pages)
 
 
-def _frame(rows: Sequence[Row], inputs: list[str]) -> pl.DataFrame:
-    names = [*(_apart_from(inputs, name) for name in LOG_COLUMNS), *inputs]
-    cells = [[_text(cell) for cell in _cells(row, inputs)] for row in rows]
+def _own_columns(cards: Sequence[dict[str, Any]], inputs: list[str]) -> list[str]:
+    """Leave out what no version can fill, unless an input would then be taken for it in training."""
+    unused = set()
+    if not any(card["algorithm"] == "scorecard" for card in cards):
+        unused |= {"score"}
+    if not any((card["policy"] or {}).get("rules") for card in cards):
+        unused |= {"decided_by", "rules"}
+    return [name for name in LOG_COLUMNS if name not in unused or name in inputs]
+
+
+def _frame(rows: Sequence[Row], own: list[str], inputs: list[str]) -> pl.DataFrame:
+    names = [*(apart_from(inputs, name) for name in own), *inputs]
+    cells = [[_text(cell) for cell in _cells(row, own, inputs)] for row in rows]
     return pl.DataFrame(cells, dict.fromkeys(names, pl.String), orient="row")
 
 
-def _apart_from(inputs: list[str], name: str) -> str:
-    """Rename a log column that clashes with an input, which must keep its name to be evaluated."""
-    while name in inputs:
-        name = f"whytree_{name}"
-    return name
-
-
-def _cells(row: Row, inputs: list[str]) -> list[Any]:
+def _cells(row: Row, own: list[str], inputs: list[str]) -> list[Any]:
     answer, record = jsontext.load(row.answer.encode()), jsontext.load(row.inputs.encode())
     codes = [reason["code"] for reason in answer.get("explanation", {}).get("reasons", [])]
-    created_at = datetime.fromtimestamp(time_of(row.id), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    own = [
-        row.id,
-        created_at,
-        row.reference,
-        row.asked,
-        *map(answer.get, LOG_ANSWERS),
-        ";".join(codes) or None,
-    ]
-    return [*own, *map(record.get, inputs)]
+    answer |= {
+        "decision_id": row.id,
+        "created_at": datetime.fromtimestamp(time_of(row.id), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        "reference": row.reference,
+        "asked": row.asked,
+        "rules": ";".join(answer.get("rules", ())) or None,
+        "reasons": ";".join(codes) or None,
+    }
+    return [*map(answer.get, own), *map(record.get, inputs)]
 
 
 def _text(value: Any) -> str | None:

@@ -32,6 +32,7 @@ class _Case(NamedTuple):
     slot: Slot
     record: Record
     result: Result
+    loaded: Loaded  # the version that answered
 
 
 class InferenceService:
@@ -60,48 +61,83 @@ class InferenceService:
         self, ref: Ref, request: PredictRequest, key: Key, disconnect: Disconnect
     ) -> tuple[Version, list[Result]]:
         records, references = request.cases()
-        loaded = await self.load(ref)
+        champion = await self._registry.resolve(ref)
+        challenger = self._registry.challenger(ref) if references else None
+        loaded = await self._cache.get(champion)
+        if not references:
+            return champion, await self._run(loaded, request, records, disconnect)
+        answerers, recorded = [loaded] * len(records), loaded.recorded
+        if challenger:
+            other = await self._cache.get(challenger.version)
+            answerers = [other if challenger.takes(reference) else loaded for reference in references]
+            # With the fields of both on record, either can later be run over the other's cases.
+            recorded = list(dict.fromkeys(recorded + other.recorded))
+            results = await self._run_each(answerers, request, records, disconnect)
+        else:
+            results = await self._run(loaded, request, records, disconnect)
+        slots = map(Slot, references, repeat(str(ref)))
+        return champion, await self._settle(
+            key, list(map(_Case, slots, records, results, answerers)), recorded
+        )
+
+    async def _run(
+        self, loaded: Loaded, request: PredictRequest, records: list[Record], disconnect: Disconnect
+    ) -> list[Result]:
         try:
             if len(records) == 1 and loaded.model.n_nodes <= LIGHT_VISITS and not request.searches:
-                results = [await self._batcher.answer(loaded, request, records[0])]
-            else:
-                results = await self._slicer.answer(loaded, request, records, disconnect)
+                return [await self._batcher.answer(loaded, request, records[0])]
+            return await self._slicer.answer(loaded, request, records, disconnect)
         finally:
             self._cache.count_answers(loaded, len(records))
-        if references:
-            slots = map(Slot, references, repeat(str(ref)))
-            results = await self._settle(loaded, key, list(map(_Case, slots, records, results)))
-        return loaded.version, results
 
-    async def _settle(self, loaded: Loaded, key: Key, cases: list[_Case]) -> list[Result]:
+    async def _run_each(
+        self, answerers: list[Loaded], request: PredictRequest, records: list[Record], disconnect: Disconnect
+    ) -> list[Result]:
+        """Have each record answered by its own version."""
+        results = {}
+        for loaded in dict.fromkeys(answerers):
+            own = [record for record, answerer in zip(records, answerers, strict=True) if answerer is loaded]
+            results[loaded] = iter(await self._run(loaded, request, own, disconnect))
+        return [next(results[loaded]) for loaded in answerers]
+
+    async def _settle(self, key: Key, cases: list[_Case], recorded: list[str]) -> list[Result]:
         """Check only a reference's first record against the log, or one batch could try many guesses."""
         firsts: dict[Slot, _Case] = {}
         for case in cases:
             firsts.setdefault(case.slot, case)
-        settled = await self._record(loaded, key, list(firsts.values()))
-        return [_in_batch(loaded, case, firsts[case.slot], settled[case.slot]) for case in cases]
+        settled = await self._record(key, list(firsts.values()), recorded)
+        return [_in_batch(case, firsts[case.slot], settled[case.slot]) for case in cases]
 
-    async def _record(self, loaded: Loaded, key: Key, cases: list[_Case]) -> dict[Slot, Result]:
+    async def _record(self, key: Key, cases: list[_Case], recorded: list[str]) -> dict[Slot, Result]:
         """Record each new reference's answer, and replay the earlier answer of each known one."""
         new = {}
-        async for slot, record, result in _yielding(cases):
+        async for slot, record, result, loaded in _yielding(cases):
             if isinstance(result, JsonAnswer):
-                new[slot] = _decision(loaded, key, slot, record, result)
+                new[slot] = _decision(loaded.version, key, slot, _inputs(record, recorded), result)
         held = await self._recorder.record(list(new.values())) if new else {}
         # A record that this version refuses may have been answered by an earlier one.
         if unanswered := [case.slot for case in cases if case.slot not in held]:
             held = held | await self._recorder.find(unanswered)
         settled = {}
-        async for slot, record, result in _yielding(cases):
+        async for slot, record, result, _ in _yielding(cases):
             if (holder := held.get(slot)) is None:
                 settled[slot] = result
             elif holder == new.get(slot):
                 settled[slot] = JsonAnswer(holder.answer.encode(), holder.decision)
             elif await self._registry.may_read(key, holder.key_id):
-                settled[slot] = _replay(holder, record)
+                settled[slot] = await self._replay(holder, record)
             else:  # To compare the inputs would tell this caller whether it has guessed them.
                 settled[slot] = _reused(f"Another caller has used this reference with {holder.asked}.")
         return settled
+
+    async def _replay(self, holder: Decision, record: Record) -> Result:
+        """Match the fields that the decision rested on. Those that were only recorded may differ."""
+        inputs = jsontext.load(holder.inputs.encode())
+        if not _are_alike(inputs, record, inputs):
+            decider = await self._cache.get(Version(holder.name, holder.number))
+            if not _are_alike(inputs, record, decider.deciding):
+                return _reused(f"{holder.asked} has decided this reference on other inputs.")
+        return _replayed(holder.answer.encode())
 
 
 async def _yielding(cases: list[_Case]) -> AsyncIterator[_Case]:
@@ -115,25 +151,21 @@ def _inputs(record: Record, names: Iterable[str]) -> bytes:
     return jsontext.dump({name: record.get(name) for name in names})
 
 
-def _decision(loaded: Loaded, key: Key, slot: Slot, record: Record, answer: JsonAnswer) -> Decision:
-    id, inputs = new_id(), _inputs(record, loaded.inputs).decode()
+def _are_alike(first: Record, second: Record, names: Iterable[str]) -> bool:
+    return bool(jsontext.load(_inputs(first, names)) == jsontext.load(_inputs(second, names)))
+
+
+def _decision(version: Version, key: Key, slot: Slot, inputs: bytes, answer: JsonAnswer) -> Decision:
+    id = new_id()
     text = f'{str(answer.text[:-1], "utf-8")},"decision_id":"{id}"}}'
-    return Decision(id, *slot, *loaded.version, answer.decision, key.id, inputs, text)
+    return Decision(id, *slot, *version, answer.decision, key.id, inputs.decode(), text)
 
 
-def _replay(holder: Decision, record: Record) -> Result:
-    inputs = jsontext.load(holder.inputs.encode())
-    if inputs != jsontext.load(_inputs(record, inputs)):
-        return _reused(f"{holder.asked} has decided this reference on other inputs.")
-    return _replayed(holder.answer.encode())
-
-
-def _in_batch(loaded: Loaded, case: _Case, first: _Case, settled: Result) -> Result:
+def _in_batch(case: _Case, first: _Case, settled: Result) -> Result:
     """`settled` is the result of `first`, the batch's first record with this reference."""
     if case is first:
         return settled
-    own, earlier = (jsontext.load(_inputs(each.record, loaded.inputs)) for each in (case, first))
-    if own != earlier:
+    if not _are_alike(case.record, first.record, case.loaded.deciding):
         return _reused("An earlier record of this batch has this reference, and other inputs.")
     return _replayed(bytes(settled.text)) if type(settled) is JsonAnswer else settled
 

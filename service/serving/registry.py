@@ -9,6 +9,7 @@ from typing import NamedTuple
 from service.errors import NotFound, Unauthorized, Unavailable
 from service.settings import Settings
 from service.store import aliases, epoch, jobs, keys, versions
+from service.store.aliases import Challenger
 from service.store.database import Database
 from service.store.keys import Key
 from service.store.refs import Alias, Ref, Version
@@ -25,6 +26,7 @@ class Snapshot(NamedTuple):
     keys: dict[str, Key]
     callers: dict[str, str]
     aliases: dict[Alias, Version]
+    challengers: dict[Alias, Challenger]
     deleted: set[Version]
 
 
@@ -37,7 +39,7 @@ class Registry:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="registry")
         self._lock = asyncio.Lock()
         self._is_offline = False
-        self.snapshot = Snapshot(-1, {}, {}, {}, set())
+        self.snapshot = Snapshot(-1, {}, {}, {}, {}, set())
         self.snapshot = self._read()
         self._tried_at = self._read_at = time.monotonic()
 
@@ -59,6 +61,16 @@ class Registry:
         if owner_id not in self.snapshot.callers:
             await self.refresh()  # It may have been made a moment ago.
         return self.snapshot.callers.get(owner_id) == key.caller
+
+    async def readable_keys(self, key: Key) -> list[str] | None:
+        """Return the ids of the keys whose decisions `key` may see, or None if it may see all."""
+        if key.has("admin"):
+            return None
+        await self.refresh()  # One may have been made a moment ago.
+        return [id for id, caller in self.snapshot.callers.items() if caller == key.caller]
+
+    def challenger(self, ref: Ref) -> Challenger | None:
+        return self.snapshot.challengers.get(ref) if isinstance(ref, Alias) else None
 
     async def resolve(self, ref: Ref) -> Version:
         if isinstance(ref, Version):
@@ -104,7 +116,8 @@ class Registry:
                 return self.snapshot
             valid = keys.valid_by_digest(connection) | self._own_keys
             callers = keys.callers(connection) | {_ADMIN.id: _ADMIN.caller}
-            return Snapshot(number, valid, callers, aliases.targets(connection), versions.deleted(connection))
+            champions, challengers = aliases.pointers(connection)
+            return Snapshot(number, valid, callers, champions, challengers, versions.deleted(connection))
 
     def _resolve_in_database(self, alias: Alias) -> Version:
         with self._database.read() as connection:

@@ -73,7 +73,7 @@ class Slicer:
         visits, budget = loaded.visits(request), Budget(self._settings.max_steps)
         self._check_work(len(records), visits)
         in_loops = visits + _ROUTING_COST * loaded.routing_visits
-        in_python = _RECORD_COST + _INPUT_COST * len(loaded.inputs) + _SEARCH_COST * request.searches
+        in_python = _RECORD_COST + _INPUT_COST * len(loaded.deciding) + _SEARCH_COST * request.searches
         cost, work = in_loops + in_python, partial(loaded.answer, request=request, budget=budget)
         if cost * len(records) <= _SLICE_COST and not request.searches:
             # It waits for no other request's slice.

@@ -1,12 +1,13 @@
 """Movable names for versions, and the history of their moves."""
 
+import hashlib
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from service.errors import NotFound
-from service.store import epoch, versions
+from service.store import decisions, epoch, tables, versions
 from service.store.database import Database, Row, now
 from service.store.ids import new_id
 from service.store.pages import PageSpec, Rows, page
@@ -14,11 +15,29 @@ from service.store.refs import Alias, Ref, Version
 from service.store.tables import aliases, moves
 
 
+class Challenger(NamedTuple):
+    """A version that answers a share of an alias's references, in the champion's place."""
+
+    version: Version
+    share: float
+
+    def takes(self, reference: str) -> bool:
+        """Every server picks alike, and a larger share keeps the references of a smaller one."""
+        digest = hashlib.sha256(f"{self.version}:{reference}".encode()).digest()
+        return int.from_bytes(digest[:8]) < self.share * 2**64
+
+
+class Pointers(NamedTuple):
+    champions: dict[Alias, Version]
+    challengers: dict[Alias, Challenger]
+
+
 class Move(NamedTuple):
     moved_by: str
     note: str | None = None
     forced: bool = False
     trial: dict[str, Any] | None = None
+    challenger: dict[str, Any] | None = None  # its `version`, `share` and `trial`
 
 
 def find(connection: sa.Connection, alias: Alias) -> Version | None:
@@ -32,6 +51,19 @@ def last_left(connection: sa.Connection, alias: Alias) -> Version | None:
     changes = changes.where(moves.c.previous.is_distinct_from(moves.c.version))
     number = connection.scalar(changes.order_by(moves.c.id.desc()).limit(1))
     return None if number is None else Version(alias.name, number)
+
+
+def recorded_names(connection: sa.Connection, alias: Alias) -> list[str]:
+    """Return the fields that any of the alias's champions and challengers, past or present, records."""
+    entries = connection.execute(
+        sa.select(moves.c.version, moves.c.challenger).filter_by(**alias._asdict())
+    ).all()
+    numbers = {entry.version for entry in entries} | {
+        entry.challenger["version"] for entry in entries if entry.challenger
+    }
+    stored = tables.versions.c
+    cards = sa.select(stored.card).where(stored.name == alias.name, stored.number.in_(numbers - {None}))
+    return decisions.recorded_names(connection.scalars(cards))
 
 
 def resolve(connection: sa.Connection, ref: Ref) -> Version:
@@ -48,9 +80,17 @@ def resolve(connection: sa.Connection, ref: Ref) -> Version:
 
 
 def targets(connection: sa.Connection, names: Collection[str] | None = None) -> dict[Alias, Version]:
+    return pointers(connection, names).champions
+
+
+def pointers(connection: sa.Connection, names: Collection[str] | None = None) -> Pointers:
     query = aliases.select() if names is None else aliases.select().where(aliases.c.name.in_(names))
-    rows = connection.execute(query.order_by(aliases.c.alias))
-    return {Alias(name, alias): Version(name, number) for name, alias, number in rows.all()}
+    found = Pointers({}, {})
+    for name, alias, number, challenger, share in connection.execute(query.order_by(aliases.c.alias)).all():
+        found.champions[Alias(name, alias)] = Version(name, number)
+        if challenger:
+            found.challengers[Alias(name, alias)] = Challenger(Version(name, challenger), share)
+    return found
 
 
 def point(connection: sa.Connection, alias: Alias, number: int | None, move: Move) -> Row:
@@ -58,7 +98,9 @@ def point(connection: sa.Connection, alias: Alias, number: int | None, move: Mov
     where = alias._asdict()
     previous = connection.scalar(aliases.delete().filter_by(**where).returning(aliases.c.number))
     if number is not None:
-        connection.execute(aliases.insert().values(**where, number=number))
+        challenger = move.challenger or {}
+        split = {"challenger": challenger.get("version"), "share": challenger.get("share")}
+        connection.execute(aliases.insert().values(**where, number=number, **split))
     epoch.advance(connection)
     entry = moves.insert().values(
         id=new_id(), **where, previous=previous, version=number, **move._asdict(), moved_at=now(connection)

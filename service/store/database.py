@@ -2,9 +2,10 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import sqlalchemy as sa
@@ -24,6 +25,7 @@ Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 _OPTIONS = {"hide_parameters": True, "pool_size": 8, "max_overflow": 12, "pool_timeout": 10}
 WAIT_SECONDS = 20
 LONG_SECONDS = 3600  # For a statement whose time grows with its table.
+_LOG_LOCK = int.from_bytes(b"whylog")
 _HOSTS = re.compile(r"(postgres[^:]*://(?:[^:/]*(?::[^@]*)?@)?)([^/?@]*,[^/?@]*)((?:[/?].*)?)")
 
 
@@ -63,6 +65,10 @@ class Database:
             self._backend.bulk_transaction(WAIT_SECONDS) as connection,
         ):
             yield connection
+
+    def yield_to_writers(self) -> None:
+        """Call this between the transactions of a long run, or other writers may never get a turn."""
+        self._backend.yield_to_writers()
 
     def check_suitable(self) -> None:
         with self.read() as connection:
@@ -134,6 +140,26 @@ def upsert(connection: sa.Connection, table: sa.Table) -> "sqlite.Insert | postg
     from sqlalchemy.dialects import postgresql
 
     return postgresql.insert(table)
+
+
+def listed_rows(
+    connection: sa.Connection, kinds: Sequence[str], rows: Sequence[Sequence[Any]]
+) -> tuple[str, tuple[Any, ...]]:
+    """Return the driver's SQL and parameters that give an INSERT these rows. `kinds` are Postgres's types."""
+    if connection.dialect.name == "sqlite":
+        row = f"({','.join('?' * len(kinds))})"
+        return "VALUES " + ",".join([row] * len(rows)), tuple(chain.from_iterable(rows))
+    arrays = ", ".join([f"%b::{kind}[]" for kind in kinds])
+    return f"SELECT * FROM unnest({arrays})", tuple(map(list, zip(*rows, strict=True)))
+
+
+def lock_log(connection: sa.Connection) -> None:
+    """Keep erasures apart from whatever attaches to decisions, until the transaction ends.
+
+    Recording does not wait for this lock. SQLite needs none, since it has one writer.
+    """
+    if connection.dialect.name != "sqlite":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOG_LOCK)))
 
 
 def _parse(url: str) -> sa.URL:

@@ -1,15 +1,20 @@
 """Uploaded tables. Each is kept as it was read, as Parquet, so it is parsed only once."""
 
+from collections.abc import Sequence
+from hashlib import sha256
 from io import BytesIO
 from typing import Any, BinaryIO
 
 import polars as pl
 import sqlalchemy as sa
 
+from service.engine.data.stacking import stacked
 from service.errors import Conflict, NotFound
 from service.store import blobs, jobs, outputs
-from service.store.database import Database, Row, now
+from service.store.database import Database, Row, lock_log, now
 from service.store.ids import new_id
+from service.store.jobs import DatasetIds
+from service.store.keys import Key
 from service.store.pages import PageSpec, Rows, page
 from service.store.tables import datasets
 
@@ -27,22 +32,60 @@ def read_frame(database: Database, dataset: Row) -> pl.DataFrame:
     return pl.read_parquet(content.getvalue())
 
 
-def load(database: Database, id: str, field: str | None = None) -> pl.DataFrame:
+def read_together(database: Database, rows: Sequence[Row]) -> pl.DataFrame:
+    """Stack the datasets' rows. A column is null where its dataset lacks it."""
+    return stacked([read_frame(database, row) for row in rows])
+
+
+def load(database: Database, ids: DatasetIds, field: str | None = None) -> pl.DataFrame:
     with database.read() as connection:
-        dataset = get(connection, id, field)
-    return read_frame(database, dataset)
+        rows = get_all(connection, ids, field)
+    return read_together(database, rows)
 
 
-def add(connection: sa.Connection, blob_id: str, description: dict[str, Any], by: str) -> Row:
+def add(
+    connection: sa.Connection, blob_id: str, description: dict[str, Any], by: str, from_log: bool = False
+) -> Row:
     blobs.keep(connection, blob_id)
-    insert = datasets.insert().values(
-        id=new_id(), blob_id=blob_id, description=description, created_at=now(connection), created_by=by
-    )
+    values = {"blob_id": blob_id, "description": description, "created_by": by, "from_log": from_log}
+    insert = datasets.insert().values(id=new_id(), created_at=now(connection), **values)
     return connection.execute(insert.returning(datasets)).one()
 
 
-def get(connection: sa.Connection, id: str, field: str | None = None) -> Row:
-    return _found(find(connection, id), field)
+def get(connection: sa.Connection, id: str, field: str | None = None, key: Key | None = None) -> Row:
+    """With a `key`, refuse a dataset that it may not use."""
+    row = _found(find(connection, id), field)
+    if key and row.from_log:
+        key.require("admin", "A dataset that was made from the decision log")
+    return row
+
+
+def get_all(
+    connection: sa.Connection, ids: DatasetIds | None, field: str | None = None, key: Key | None = None
+) -> list[Row]:
+    return [get(connection, id, field, key) for id in listed(ids)]
+
+
+def find_all(connection: sa.Connection, ids: DatasetIds | None) -> list[Row]:
+    """Return those of the datasets that have not been deleted."""
+    return [row for id in listed(ids) if (row := find(connection, id))]
+
+
+def listed(ids: DatasetIds | None) -> list[str]:
+    return [ids] if isinstance(ids, str) else ids or []
+
+
+def column_names(dataset: Row) -> list[str]:
+    return [column["name"] for column in dataset.description["columns"]]
+
+
+def lineage_of(ids: DatasetIds, rows: Sequence[Row]) -> dict[str, Any]:
+    """Return what a version's lineage says of its data. Several datasets have the hash of their hashes."""
+    hashes = "".join(row.description["sha256"] for row in rows)
+    return {
+        "dataset": ids,
+        "dataset_sha256": hashes if len(rows) == 1 else sha256(hashes.encode()).hexdigest(),
+    }
 
 
 def find(connection: sa.Connection, id: str | None) -> Row | None:
@@ -51,22 +94,38 @@ def find(connection: sa.Connection, id: str | None) -> Row | None:
     return connection.execute(query).first() if id and id.isalnum() else None  # No NUL to Postgres.
 
 
-def newest(connection: sa.Connection, paging: PageSpec) -> Rows:
-    return page(connection, datasets.select(), datasets.c.id, paging)
+def newest(connection: sa.Connection, paging: PageSpec, from_log: bool = True) -> Rows:
+    """`from_log` says whether to include those that were made from the decision log."""
+    query = datasets.select() if from_log else datasets.select().where(~datasets.c.from_log)
+    return page(connection, query, datasets.c.id, paging)
 
 
 def erase(database: Database, id: str) -> None:
     with blobs.erasing(database) as connection:
-        deleted = connection.execute(
-            datasets.delete().where(datasets.c.id == id).returning(datasets.c.blob_id)
-        )
-        blob_id = _found(deleted.first()).blob_id
+        lock_log(connection)
+        blob_id = _delete_row(connection, id)
         if job_id := jobs.needing(connection, id):
             detail = f"Job {job_id} needs this dataset. Wait for the job to end, or cancel it."
             raise Conflict("dataset_in_use", detail)
-        blobs.release(connection, blob_id)
-        outputs.release(connection, dataset=id)
-        jobs.delete_quoting(connection, id)
+        _release(connection, id, blob_id)
+
+
+def delete_now(connection: sa.Connection, id: str) -> None:
+    """Delete the dataset, and cancel any job that needs it. The caller sweeps."""
+    blob_id = _delete_row(connection, id)
+    jobs.cancel_needing(connection, id)
+    _release(connection, id, blob_id)
+
+
+def _delete_row(connection: sa.Connection, id: str) -> str:
+    deleted = connection.execute(datasets.delete().where(datasets.c.id == id).returning(datasets.c.blob_id))
+    return str(_found(deleted.first()).blob_id)
+
+
+def _release(connection: sa.Connection, id: str, blob_id: str) -> None:
+    blobs.release(connection, blob_id)
+    outputs.release(connection, dataset=id)
+    jobs.delete_quoting(connection, id)
 
 
 def _found(row: Row | None, field: str | None = None) -> Row:

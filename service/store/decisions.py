@@ -1,8 +1,7 @@
 """The log of predictions that callers asked to have recorded."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -10,8 +9,8 @@ import sqlalchemy as sa
 from sqlalchemy import exc
 
 from service.errors import NotFound
-from service.store import blobs
-from service.store.database import LONG_SECONDS, Database, Row, upsert
+from service.store import blobs, extracts, outcomes
+from service.store.database import LONG_SECONDS, Database, Row, listed_rows, lock_log, upsert
 from service.store.ids import first_id_at
 from service.store.pages import PageSpec, Query, Rows, narrowed, page
 from service.store.refs import Alias, Ref, Version
@@ -20,6 +19,8 @@ from service.store.tables import decisions, erased_counts, versions
 _LOOKUP_SIZE = 1000  # Well under both databases' limits on parameters.
 _INPUTS_PAGE = 5000
 _ERASED_PAGE = 2000
+_VERDICTS_PAGE = 20_000
+_EXPLANATION = ',"explanation":{'  # It cannot occur inside a JSON string, where quotes are escaped.
 _WHOLE = decisions.select()
 _DECISIONS = ("approve", "review", "decline", None)  # All that the column can hold.
 
@@ -49,9 +50,7 @@ class Decision(NamedTuple):
 
 _SLOT = attrgetter(*Slot._fields)
 _INSERT = f"INSERT INTO decisions ({', '.join(Decision._fields)}) {{}} ON CONFLICT DO NOTHING"
-_ROW = f"({', '.join('?' * len(Decision._fields))})"
-_ARRAYS = ("%b::integer[]" if name == "number" else "%b::text[]" for name in Decision._fields)
-_UNNESTED = f"SELECT * FROM unnest({', '.join(_ARRAYS)})"
+_KINDS = ["integer" if name == "number" else "text" for name in Decision._fields]
 
 
 class Search(NamedTuple):
@@ -125,6 +124,35 @@ def inputs(database: Database, search: Search) -> Iterator[Sequence[Row]]:
     return pages(database, search, _INPUTS_PAGE, query)
 
 
+def verdicts(database: Database, search: Search, with_inputs: bool) -> Iterator[Sequence[Row]]:
+    """Yield pages of `id`, `reference`, `number`, the answer up to its explanation, and any `inputs`.
+
+    The newest page comes first, but its rows ascend, so that the disk can read ahead.
+    The explanation is nine tenths of an answer, and is cut off in the database. `closed` mends the rest.
+    """
+    answer = decisions.c.answer
+    if database.is_sqlite:
+        head = sa.func.substr(answer, 1, sa.func.instr(answer + _EXPLANATION, _EXPLANATION) - 1)
+    else:
+        head = sa.func.split_part(answer, _EXPLANATION, 1)
+    query = sa.select(
+        *decisions.c["id", "reference", "number"], head, decisions.c.inputs if with_inputs else sa.null()
+    )
+    paging = PageSpec(_VERDICTS_PAGE)
+    while True:
+        with database.read() as connection:
+            rows = connection.execute(_of_page(query, search, paging).order_by(decisions.c.id)).all()
+        yield rows
+        if len(rows) <= paging.limit:
+            return
+        paging = paging._replace(cursor=rows[0].id)
+
+
+def closed(head: str) -> str:
+    """Make an object of the start of an answer. One with no explanation is whole, and ends with its id."""
+    return head if head.endswith('"}') else head + "}"
+
+
 def pages(database: Database, search: Search, size: int, query: Query = _WHOLE) -> Iterator[Sequence[Row]]:
     """Yield at least one page, newest first, with no transaction open in between."""
     paging = PageSpec(size)
@@ -137,37 +165,57 @@ def pages(database: Database, search: Search, size: int, query: Query = _WHOLE) 
         paging = paging._replace(cursor=rows.next)
 
 
-def input_names(connection: sa.Connection, search: Search) -> list[str]:
-    """Return the input names of every version that made one of these decisions."""
+def cards(connection: sa.Connection, search: Search) -> Sequence[dict[str, Any]]:
+    """Return the card of every version that made one of these decisions."""
     makers = _matching(search, ["name", "number"]).select().distinct()
     made = sa.tuple_(*versions.primary_key).in_(makers)
-    cards = connection.scalars(sa.select(versions.c.card).where(made).order_by(*versions.primary_key))
-    return list(dict.fromkeys(column["name"] for card in cards for column in card["inputs"]))
+    return connection.scalars(sa.select(versions.c.card).where(made).order_by(*versions.primary_key)).all()
+
+
+def recorded_names(cards: Iterable[dict[str, Any]]) -> list[str]:
+    """Return the fields that the versions with these cards record."""
+    names: list[str] = []
+    for card in cards:
+        names += [column["name"] for column in card["inputs"]] + (card.get("policy") or {}).get("keep", [])
+    return list(dict.fromkeys(names))
 
 
 def erase(database: Database, id: str) -> None:
     with blobs.erasing(database) as connection:
-        get(connection, id)
-        connection.execute(decisions.delete().filter_by(id=id))
+        if not _delete(connection, [id]):
+            raise not_found()
 
 
 def erase_matching(database: Database, search: Search) -> Iterator[int]:
-    """Yield the number erased from each page. Recording goes on between pages. Scrub afterwards."""
+    """Yield the number erased from each page. Recording goes on between pages. Sweep and scrub afterwards."""
     for rows in pages(database, search, _ERASED_PAGE, sa.select(decisions.c.id)):
         if rows:
             with database.write() as connection:
                 erased = _delete(connection, [row.id for row in rows])
-            yield erased
+                _count_erased(connection, erased)
+            yield len(erased)
 
 
-def _delete(connection: sa.Connection, ids: list[str]) -> int:
-    makers = [decisions.c[column.name] for column in erased_counts.primary_key]
-    deleted = connection.execute(decisions.delete().where(decisions.c.id.in_(ids)).returning(*makers)).all()
-    for maker, total in sorted(Counter(map(tuple, deleted)).items()):  # In one order, so as not to deadlock.
+def _delete(connection: sa.Connection, ids: list[str]) -> Sequence[Row]:
+    """Delete the decisions, their outcomes, and all that was made from them."""
+    lock_log(connection)
+    kept = decisions.c["id", "reference", "asked", "name", "number", "key_id"]
+    deleted = connection.execute(decisions.delete().where(decisions.c.id.in_(ids)).returning(*kept)).all()
+    references, by_asked = defaultdict(list), defaultdict(list)
+    for id, reference, asked, name, *_ in sorted(map(tuple, deleted)):
+        references[name].append(reference)
+        by_asked[asked].append(id)
+    for name in references:
+        outcomes.erase_undecided(connection, name, references[name])
+    extracts.erase_holding(connection, by_asked)
+    return deleted
+
+
+def _count_erased(connection: sa.Connection, deleted: Sequence[Row]) -> None:
+    for maker, total in Counter((row.name, row.number, row.key_id) for row in deleted).items():
         insert = upsert(connection, erased_counts).values((*maker, total))
         added = {"total": erased_counts.c.total + total}
         connection.execute(insert.on_conflict_do_update(index_elements=erased_counts.primary_key, set_=added))
-    return len(deleted)
 
 
 def _insert(connection: sa.Connection, new: Sequence[Decision]) -> dict[Slot, Decision]:
@@ -178,21 +226,19 @@ def _insert(connection: sa.Connection, new: Sequence[Decision]) -> dict[Slot, De
     rows = sorted(new, key=_SLOT)  # With one order for all writers, two cannot deadlock.
     inserted = 0
     for start in range(0, len(rows), _LOOKUP_SIZE):
-        part = rows[start : start + _LOOKUP_SIZE]
-        inserted += connection.exec_driver_sql(*_statement(connection, part)).rowcount
+        source, values = listed_rows(connection, _KINDS, rows[start : start + _LOOKUP_SIZE])
+        inserted += connection.exec_driver_sql(_INSERT.format(source), values).rowcount
     return {decision.slot: decision for decision in new} if inserted == len(new) else {}
 
 
-def _statement(connection: sa.Connection, rows: Sequence[Decision]) -> tuple[str, tuple[Any, ...]]:
-    if connection.dialect.name == "sqlite":
-        return _INSERT.format("VALUES " + ",".join([_ROW] * len(rows))), tuple(chain.from_iterable(rows))
-    return _INSERT.format(_UNNESTED), tuple(map(list, zip(*rows, strict=True)))
-
-
 def _page(connection: sa.Connection, query: Query, search: Search, paging: PageSpec) -> Rows:
+    return page(connection, _of_page(query, search, paging), decisions.c.id, PageSpec(paging.limit))
+
+
+def _of_page(query: Query, search: Search, paging: PageSpec) -> Query:
+    """Limit a query to the page's decisions, and one more."""
     found = _matching(search, ["id"], paging)
-    ids = narrowed(found.select(), found.c.id, PageSpec(paging.limit))
-    return page(connection, query.where(decisions.c.id.in_(ids)), decisions.c.id, PageSpec(paging.limit))
+    return query.where(decisions.c.id.in_(narrowed(found.select(), found.c.id, PageSpec(paging.limit))))
 
 
 def _matching(search: Search, names: Sequence[str], paging: PageSpec | None = None) -> sa.Subquery:

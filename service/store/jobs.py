@@ -1,7 +1,7 @@
 """Jobs as their callers see them. `leases` is the trainers' side of the same table."""
 
 import json
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
@@ -12,17 +12,19 @@ from service.store.pages import PageSpec, Rows, page
 from service.store.tables import jobs
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+DatasetIds: TypeAlias = str | list[str]  # The rows of a list are used together.
 ACTIVE = ("queued", "running")
 _RETRY_SECONDS = 24 * 3600
-_QUOTING_NOTHING = ("train", "score")  # The kinds whose result holds no cell.
+_QUOTING_NOTHING = ("train", "update", "score")  # The kinds whose result holds no cell.
 
 
 class JobSpec(NamedTuple):
     kind: str
     request: dict[str, Any]
     created_by: str
-    dataset: str | None
+    dataset: DatasetIds | None
     validation_dataset: str | None = None
+    from_log: bool = False
 
 
 class Idempotency(NamedTuple):
@@ -34,7 +36,7 @@ class Idempotency(NamedTuple):
 
 def add(connection: sa.Connection, work: JobSpec, idempotency: Idempotency | None = None) -> tuple[Row, bool]:
     """Return the job, and whether it is new: `idempotency` may already have one."""
-    values = {
+    values: dict[str, Any] = {
         "id": new_id(),
         "status": "queued",
         "stage": "queued",
@@ -46,7 +48,9 @@ def add(connection: sa.Connection, work: JobSpec, idempotency: Idempotency | Non
         lapsed = jobs.update().where(jobs.c.retry_key == idempotency.retry_key, ~_is_recent(connection))
         connection.execute(lapsed.values(retry_key=None))
         values |= idempotency._asdict()
-    insert = upsert(connection, jobs).values(**values, **work._asdict(), created_at=now(connection))
+    if isinstance(work.dataset, list):
+        values |= {"dataset": work.dataset[0], "dataset_list": work.dataset}
+    insert = upsert(connection, jobs).values(**work._asdict() | values, created_at=now(connection))
     # An update that changes nothing makes the statement return the holder of the key.
     insert = insert.on_conflict_do_update(index_elements=["retry_key"], set_={"retry_key": jobs.c.retry_key})
     job = connection.execute(insert.returning(jobs)).one()
@@ -86,8 +90,17 @@ def get(connection: sa.Connection, id: str) -> Row:
     raise NotFound("job_not_found", "No job has that id. GET /jobs lists them.")
 
 
-def newest(connection: sa.Connection, paging: PageSpec, status: Status | None = None) -> Rows:
-    return page(connection, jobs.select(), jobs.c.id, paging, {"status": status} if status else None)
+def dataset_of(job: Row) -> DatasetIds:
+    ids: DatasetIds = job.dataset_list or job.dataset
+    return ids
+
+
+def newest(
+    connection: sa.Connection, paging: PageSpec, status: Status | None = None, from_log: bool = True
+) -> Rows:
+    """`from_log` says whether to include the jobs that read the decision log, or a dataset made from it."""
+    query = jobs.select() if from_log else jobs.select().where(~jobs.c.from_log)
+    return page(connection, query, jobs.c.id, paging, {"status": status} if status else None)
 
 
 def cancel(connection: sa.Connection, id: str) -> Row:
@@ -98,6 +111,11 @@ def cancel(connection: sa.Connection, id: str) -> Row:
     if job.status != "cancelled":
         raise Conflict("job_ended", f"The job has already {job.status}, so it cannot be cancelled.")
     return job
+
+
+def cancel_needing(connection: sa.Connection, dataset: str) -> None:
+    active = jobs.update().where(jobs.c.status.in_(ACTIVE), _uses(dataset))
+    connection.execute(active.values(ending(connection, "cancelled")))
 
 
 def needing(connection: sa.Connection, dataset: str) -> str | None:
@@ -118,6 +136,10 @@ def delete(connection: sa.Connection, id: str) -> None:
     connection.execute(jobs.delete().filter_by(id=id))
 
 
+def delete_if_succeeded(connection: sa.Connection, id: str) -> None:
+    connection.execute(jobs.delete().filter_by(id=id, status="succeeded"))
+
+
 def delete_quoting(connection: sa.Connection, dataset: str) -> None:
     """Delete the jobs whose result or error can repeat the dataset's cells."""
     quotes = jobs.c.kind.not_in(_QUOTING_NOTHING) | (jobs.c.status == "failed")
@@ -129,7 +151,8 @@ def ending(connection: sa.Connection, status: Status) -> dict[str, Any]:
 
 
 def _uses(dataset: str) -> sa.ColumnElement[bool]:
-    return (jobs.c.dataset == dataset) | (jobs.c.validation_dataset == dataset)
+    is_listed = sa.cast(jobs.c.dataset_list, sa.Text).contains(json.dumps(dataset), autoescape=True)
+    return (jobs.c.dataset == dataset) | (jobs.c.validation_dataset == dataset) | is_listed
 
 
 def _is_recent(connection: sa.Connection) -> sa.ColumnElement[bool]:

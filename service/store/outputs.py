@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from service.errors import Conflict, NotFound
 from service.store import blobs, jobs
-from service.store.database import Database, Row
+from service.store.database import Database, Row, lock_log
 from service.store.tables import outputs
 
 
@@ -38,6 +38,7 @@ def release(connection: sa.Connection, **owner: str) -> None:
 
 def erase_with_job(database: Database, job_id: str) -> None:
     with blobs.erasing(database) as connection:
+        lock_log(connection)
         if (status := jobs.get(connection, job_id).status) in jobs.ACTIVE:
             raise Conflict("job_not_ended", f"The job is still {status}. Wait for it to end, or cancel it.")
         release(connection, job=job_id)

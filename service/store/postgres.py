@@ -74,6 +74,7 @@ class Postgres:
             # Whatever the server's default, a statement that waited for a lock must see its holder's work.
             connection.exec_driver_sql(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; "
+                "SET LOCAL jit = off; "  # Compiling a page's statement takes longer than running it.
                 f"SET LOCAL lock_timeout = '{max(seconds, self._outage_seconds)}s'; "
                 f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'"
             )
@@ -81,6 +82,9 @@ class Postgres:
 
     # An asynchronous commit would not do: we may outlive a crash that loses it, and then keep half a blob.
     bulk_transaction = transaction
+
+    def yield_to_writers(self) -> None:
+        """Do nothing: writers do not queue for each other."""
 
     def is_disk_full(self, fault: object) -> bool:
         return isinstance(fault, psycopg.errors.DiskFull)

@@ -9,6 +9,7 @@ from service.engine.report import trial
 from service.engine.report.trial import Trial
 from service.store import datasets, decisions, versions
 from service.store.database import Database
+from service.store.jobs import DatasetIds
 from service.store.pages import PageSpec
 from service.store.refs import Alias, Version
 
@@ -21,7 +22,7 @@ class Check(NamedTuple):
 
 
 def check(
-    database: Database, alias: Alias, holder: Version | None, model: Model, dataset: str | None
+    database: Database, alias: Alias, holder: Version | None, model: Model, dataset: DatasetIds | None
 ) -> Check:
     """Compare `model`, which was trained on `dataset`, with the version that now holds the alias."""
     differences = trial.constant_risk_warnings(model)
@@ -34,8 +35,9 @@ def check(
             differences, Trial(detail="No rows were tried: only versions with a policy make decisions.")
         )
     with database.read() as connection:
-        ids = [dataset, versions.get(connection, holder).lineage.get("dataset")]
-    trials = list(filter(None, _trials(database, alias, older, model, list(dict.fromkeys(ids)))))
+        earlier = versions.get(connection, holder).lineage.get("dataset")
+    ids = list(dict.fromkeys(datasets.listed(dataset) + datasets.listed(earlier)))
+    trials = list(filter(None, _trials(database, alias, older, model, ids)))
     nothing = Trial(
         detail=f"No rows were tried: there are neither {_FEWEST_DECISIONS} recorded decisions "
         "nor a dataset with the inputs of both versions."
@@ -45,19 +47,19 @@ def check(
 
 
 def _trials(
-    database: Database, alias: Alias, older: Model, newer: Model, ids: list[str | None]
+    database: Database, alias: Alias, older: Model, newer: Model, ids: list[str]
 ) -> Iterator[Trial | None]:
-    """Without enough decisions, both datasets are tried: the newer may lack all who were declined."""
-    inputs = {column.name for model in (older, newer) for column in model.columns}
+    """Without enough decisions, every dataset is tried: the newer may lack all who were declined."""
+    inputs = {column.name for model in (older, newer) for column in model.fields if not column.optional}
     with database.read() as connection:
         latest = decisions.newest(connection, decisions.Search(alias), PageSpec(trial.MOST_ROWS)).items
-        stored = [row for id in ids if (row := datasets.find(connection, id))]
+        stored = datasets.find_all(connection, ids)
     records = [record for row in latest if inputs <= (record := jsontext.load(row.inputs.encode())).keys()]
     if len(records) >= _FEWEST_DECISIONS:
         yield trial.on_records(older, newer, records, f"recorded decisions of {alias}")
         return
     for row in stored:
-        if inputs <= {column["name"] for column in row.description["columns"]}:
+        if inputs <= set(datasets.column_names(row)):
             yield trial.on_table(
                 older, newer, datasets.read_frame(database, row), f"rows of the dataset {row.id}"
             )

@@ -5,18 +5,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from io import BytesIO
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from service.engine.model import Model
 from service.engine.report.trial import Trial, constant_risk_warnings
-from service.errors import Conflict, Invalid, TooLarge
+from service.errors import Invalid, TooLarge
 from service.settings import Settings, variable
 from service.store import aliases, blobs, versions
 from service.store.aliases import Move
 from service.store.database import Database, Row
+from service.store.jobs import DatasetIds
 from service.store.keys import Key
 from service.store.refs import LIVE, Alias, Version, check_name
 from service.store.release_check import Check, check
@@ -66,26 +67,34 @@ class Published(BaseModel):
 class Candidate:
     """A model that is about to get an alias."""
 
-    def __init__(self, database: Database, alias: Alias, model: Model, dataset: str | None) -> None:
+    def __init__(
+        self,
+        database: Database,
+        alias: Alias,
+        model: Model,
+        dataset: DatasetIds | None,
+        checks_ahead: bool = True,
+    ) -> None:
         self._alias, self._check = alias, cache(lambda holder: check(database, alias, holder, model, dataset))
         # The check is slow, so it is run ahead of the transaction, and again only if the alias then moves.
-        with database.read() as connection:
-            holder = aliases.find(connection, alias)
-        self._check(holder)
+        if checks_ahead:
+            with database.read() as connection:
+                holder = aliases.find(connection, alias)
+            self._check(holder)
 
     def checked(self, connection: sa.Connection) -> Check:
         """Return the check against the alias's present version. The caller holds the model's lock."""
         return self._check(aliases.find(connection, self._alias))
 
 
-def _point(connection: sa.Connection, alias: Alias, version: Version, move: Move, found: Check) -> Row:
+def point_checked(connection: sa.Connection, alias: Alias, version: Version, move: Move, found: Check) -> Row:
     trial = found.trial.model_dump() if found.trial else None
     return aliases.point(
         connection, alias, version.number, move._replace(forced=bool(found.differences), trial=trial)
     )
 
 
-def _refusal(alias: Alias, version: Version, found: Check) -> str:
+def refusal(alias: Alias, version: Version, found: Check) -> str:
     return f"The release check refuses to move {alias} to {version}. {' '.join(found.differences)}"
 
 
@@ -115,15 +124,15 @@ class Draft:
             return Published(model=str(version), live=False, note=note)
         if found.differences and not release.force:
             cure = f'To move it anyway, send {{{number}, "force": true}} {route}'
-            note = f"{_refusal(alias, version, found)} {cure}"
+            note = f"{refusal(alias, version, found)} {cure}"
             return Published(model=str(version), live=False, note=note, **found._asdict())
-        _point(connection, alias, version, move, found)
+        point_checked(connection, alias, version, move, found)
         return Published(model=str(version), live=True, trial=found.trial)
 
 
 @contextmanager
 def drafted(
-    database: Database, model: Model, release: Release, dataset: str | None, blob_id: str | None = None
+    database: Database, model: Model, release: Release, dataset: DatasetIds | None, blob_id: str | None = None
 ) -> Iterator[Draft]:
     release.check_size(classes=len(model.classes), trees=len(model.predictor.trees), nodes=model.n_nodes)
     candidate = Candidate(database, Alias(release.name, LIVE), model, dataset) if release.promote else None
@@ -134,49 +143,3 @@ def drafted(
 def publish(database: Database, model: Model, release: Release, lineage: dict[str, Any]) -> Published:
     with drafted(database, model, release, lineage.get("dataset")) as draft, database.write() as connection:
         return draft.publish(connection, lineage)
-
-
-class MoveCommand(NamedTuple):
-    alias: Alias
-    version: Version
-    move: Move
-    force: bool
-    expect: int | None
-
-
-def roll_back(database: Database, command: MoveCommand) -> dict[str, Any] | None:
-    """Move the alias unchecked, if the version has it or has just lost it. Return the history's entry."""
-    with database.write() as connection:
-        holder = _lock(connection, command)
-        if command.version not in (holder, aliases.last_left(connection, command.alias)):
-            return None
-        return aliases.point(connection, command.alias, command.version.number, command.move)._asdict()
-
-
-def move_alias(database: Database, command: MoveCommand) -> dict[str, Any]:
-    alias, version = command.alias, command.version
-    with database.read() as connection:
-        dataset = versions.get(connection, version).lineage.get("dataset")
-    candidate = Candidate(database, alias, versions.load(database, version), dataset)
-    with database.write() as connection:
-        _lock(connection, command)
-        found = candidate.checked(connection)
-        if found.differences and not command.force:
-            detail = f'{_refusal(alias, version, found)} To move it anyway, send "force": true.'
-            trial = found.trial and found.trial.model_dump()
-            raise Conflict("breaking_change", detail, differences=found.differences, trial=trial)
-        return _point(connection, alias, version, command.move, found)._asdict()
-
-
-def _lock(connection: sa.Connection, command: MoveCommand) -> Version | None:
-    """Lock the model, check `expect`, and return the version that has the alias."""
-    versions.lock_model(connection, command.version.name)
-    versions.get(connection, command.version)
-    holder = aliases.find(connection, command.alias)
-    if command.expect not in (None, holder and holder.number):
-        detail = (
-            f"{command.alias} points at {holder or 'no version'}, not at version {command.expect}. "
-            "Someone has moved it: look at its history before you try again."
-        )
-        raise Conflict("alias_moved", detail, field="expect")
-    return holder

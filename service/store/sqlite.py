@@ -67,6 +67,9 @@ class Sqlite:
                 raise disk_full()
             yield connection
 
+    def yield_to_writers(self) -> None:
+        time.sleep(_PAUSE_SECONDS)
+
     def is_disk_full(self, fault: object) -> bool:
         return getattr(fault, "sqlite_errorname", "") == "SQLITE_FULL"
 
@@ -95,7 +98,7 @@ class Sqlite:
             with self._write_lock(), self.engine.connect() as connection:
                 # `execute` would stop after the statement's first step, which frees one page.
                 _driver(connection).executescript(f"PRAGMA incremental_vacuum({_SHRINK_PAGES})")
-            time.sleep(_PAUSE_SECONDS)
+            self.yield_to_writers()
 
     def allow_shrinking(self) -> None:
         with self.engine.connect() as connection:

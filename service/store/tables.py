@@ -16,6 +16,11 @@ def _blob() -> sa.Column[Any]:
     return sa.Column("blob_id", sa.Text, sa.ForeignKey("blobs.id"), nullable=False, index=True)
 
 
+def _from_log() -> sa.Column[Any]:
+    """Whether it was made from the decision log, and so is for admins alone."""
+    return sa.Column("from_log", sa.Boolean, nullable=False, server_default=sa.false())
+
+
 def _of_version() -> sa.ForeignKeyConstraint:
     return sa.ForeignKeyConstraint(["name", "number"], ["versions.name", "versions.number"])
 
@@ -58,6 +63,7 @@ datasets = sa.Table(
     _required("created_at", sa.Double),
     _required("created_by", sa.Text),
     _required("description", sa.JSON),
+    _from_log(),
 )
 
 jobs = sa.Table(
@@ -82,6 +88,8 @@ jobs = sa.Table(
     _required("request", sa.JSON),
     sa.Column("result", sa.JSON),
     sa.Column("error", sa.JSON),
+    sa.Column("dataset_list", sa.JSON(none_as_null=True)),  # If a list was given. `dataset` is its first.
+    _from_log(),
     sa.Index("jobs_by_status", "status", "id"),
 )
 
@@ -123,6 +131,8 @@ aliases = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("alias", sa.Text, primary_key=True),
     _required("number", sa.Integer),
+    sa.Column("challenger", sa.Integer),
+    sa.Column("share", sa.Double),
     _of_version(),
 )
 
@@ -139,6 +149,7 @@ moves = sa.Table(
     _required("moved_at", sa.Double),
     _required("moved_by", sa.Text),
     sa.Column("trial", sa.JSON(none_as_null=True)),  # What the release check measured, if it ran.
+    sa.Column("challenger", sa.JSON(none_as_null=True)),
     sa.Index("moves_by_model", "name", "id"),
 )
 
@@ -171,4 +182,27 @@ erased_counts = sa.Table(
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("key_id", sa.Text, primary_key=True),
     _required("total", sa.BigInteger),
+)
+
+outcomes = sa.Table(
+    "outcomes",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("reference", sa.Text, primary_key=True),
+    sa.Column("outcome", sa.Text),  # Null once it is withdrawn.
+    sa.Column("observed_at", sa.Double),
+    sa.Column("amount", sa.Double),
+    sqlite_with_rowid=False,
+)
+
+# A job or a dataset that holds what `asked` decided, from `first_id` up to but not including `end_id`.
+extracts = sa.Table(
+    "extracts",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),  # That of its job or its dataset.
+    sa.Column("job", sa.Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), index=True),
+    sa.Column("dataset", sa.Text, sa.ForeignKey("datasets.id", ondelete="CASCADE"), index=True),
+    _required("asked", sa.Text),
+    _required("first_id", sa.Text),
+    _required("end_id", sa.Text),
 )

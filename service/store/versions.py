@@ -18,15 +18,15 @@ from service.store.tables import aliases, deleted_versions, models, versions
 
 
 class Lineage(BaseModel):
-    origin: Literal["trained", "revised", "imported"]
+    origin: Literal["trained", "updated", "revised", "imported"]
     created_at: datetime
     created_by: str
     job: str | None = None
-    dataset: str | None = None
+    dataset: str | list[str] | None = None
     dataset_sha256: str | None = None
     validation_dataset: str | None = None
     based_on: str | None = Field(
-        None, description="The version that it was revised from, or took settings from."
+        None, description="The version that it was revised or updated from, or took settings from."
     )
     revision: dict[str, Any] | None = Field(default=None, description="What the revision changed.")
     file_sha256: str | None = Field(default=None, description="Of the imported file.")
@@ -58,6 +58,12 @@ def get(connection: sa.Connection, version: Version) -> Row:
         return row
     check_model(connection, version.name)
     raise not_found(version)
+
+
+def latest(connection: sa.Connection, name: str) -> Version:
+    if number := connection.scalar(sa.select(sa.func.max(versions.c.number)).filter_by(name=name)):
+        return Version(name, number)
+    raise _no_model(name)
 
 
 def load(database: Database, version: Version) -> Model:
@@ -107,7 +113,11 @@ def lock_model(connection: sa.Connection, name: str) -> None:
 
 def check_model(connection: sa.Connection, name: str) -> None:
     if not connection.scalar(sa.select(sa.exists().where(models.c.name == name))):
-        raise NotFound("model_not_found", f"No model is named {name}. GET /models lists them.")
+        raise _no_model(name)
+
+
+def _no_model(name: str) -> NotFound:
+    return NotFound("model_not_found", f"No model is named {name}. GET /models lists them.")
 
 
 def not_found(version: Version) -> NotFound:
@@ -119,6 +129,12 @@ def _check_unused(connection: sa.Connection, version: Version) -> None:
     where = version._asdict()
     if alias := connection.scalar(sa.select(aliases.c.alias).filter_by(**where).limit(1)):
         raise Conflict("version_in_use", f"{version} has the alias {alias}. Move or delete the alias first.")
+    challenged = sa.select(aliases.c.alias).filter_by(name=version.name, challenger=version.number)
+    if alias := connection.scalar(challenged.limit(1)):
+        detail = (
+            f"{version} is the challenger of {alias}. End that first, with a PUT that has no `challenger`."
+        )
+        raise Conflict("version_in_use", detail)
     if decisions.newest(connection, decisions.Search(version), PageSpec(1)).items:
         detail = f"{version} made recorded decisions, and is kept as their proof until they are erased."
         raise Conflict("version_in_use", detail)

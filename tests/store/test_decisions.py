@@ -52,7 +52,7 @@ def test_every_combination_of_filters_finds_what_a_plain_scan_does(database):
             pages = [decisions.newest(connection, search, PageSpec(7))]
             while pages[-1].next:
                 pages.append(decisions.newest(connection, search, PageSpec(7, pages[-1].next)))
-            inputs = decisions.input_names(connection, search)
+            inputs = decisions.recorded_names(decisions.cards(connection, search))
         assert [Decision(*row) for page in pages for row in page.items] == wanted
         assert inputs == sorted({f"{one.name}{one.number}" for one in wanted})
         assert decisions.count(database, search) == len(wanted)

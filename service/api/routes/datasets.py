@@ -1,5 +1,6 @@
 """Routes for datasets."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from service.api.context import Service, TrainKey, role
 from service.api.openapi import FILE, form_of, takes
 from service.api.pages import Page, Paging, page_of
 from service.engine.files.reading import ReadOptions
-from service.errors import Invalid
+from service.errors import NotFound
 from service.jobs.reading import Description
 from service.store import datasets
 from service.store.database import Row
@@ -39,13 +40,7 @@ async def upload_dataset(
     folder: uploads.Folder,
 ) -> Dataset:
     """Store a table, sent as the multipart `file` or as the whole body. The query says how to read it."""
-    if uploads.is_form(request):
-        fields, upload = await uploads.receive_form(request, service.settings, folder)
-        if fields or not upload:
-            detail = "The form must have one field, `file`. Options go in the query, as in ?sheet=Loans."
-            raise Invalid("bad_form", detail, field=next(iter(fields), "file"))
-    else:
-        upload = await uploads.receive_body(request, service.settings, "max_upload_bytes", folder)
+    upload = await uploads.receive_file(request, service.settings, "max_upload_bytes", folder)
     table = await service.readers.read(upload, options)
     row = await run_in_threadpool(table.store, service.database, str(key))
     response.headers["Location"] = f"/datasets/{row.id}"
@@ -53,21 +48,23 @@ async def upload_dataset(
 
 
 @router.get("/datasets")
-def list_datasets(service: Service, paging: Paging) -> Page[Dataset]:
+def list_datasets(key: TrainKey, service: Service, paging: Paging) -> Page[Dataset]:
     with service.database.read() as connection:
-        return page_of(datasets.newest(connection, paging), _dataset)
+        return page_of(datasets.newest(connection, paging, key.has("admin")), _dataset)
 
 
 @router.get("/datasets/{id}")
-def read_dataset(id: str, service: Service) -> Dataset:
+def read_dataset(key: TrainKey, id: str, service: Service) -> Dataset:
     """How the file was read, and a profile of each column."""
     with service.database.read() as connection:
-        return _dataset(datasets.get(connection, id))
+        return _dataset(datasets.get(connection, id, key=key))
 
 
 @router.delete("/datasets/{id}", status_code=204)
-def delete_dataset(id: str, service: Service) -> None:
+def delete_dataset(key: TrainKey, id: str, service: Service) -> None:
     """Erase its rows. The models that were trained on it stay."""
+    with suppress(NotFound):  # `erase` raises it, after finishing any earlier attempt.
+        read_dataset(key, id, service)
     datasets.erase(service.database, id)
 
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import sqlalchemy as sa
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from service.api.connections import is_ending
 from service.api.context import AppState, Service, TrainKey, role
@@ -23,7 +23,9 @@ from service.errors import NotFound, Unavailable
 from service.jobs import events
 from service.jobs.erasure import Erased
 from service.jobs.evaluation import Evaluated
+from service.jobs.performance import Extracted, LivePerformance
 from service.jobs.scoring import Scored
+from service.jobs.training import Updated
 from service.store import datasets, jobs, outputs
 from service.store.database import Row
 from service.store.jobs import ACTIVE, Idempotency, JobSpec, Status
@@ -32,6 +34,14 @@ from service.store.releases import Published
 
 router = APIRouter(tags=["jobs"], dependencies=[role("train")])
 
+
+def _each_once(ids: list[str]) -> list[str]:
+    if len(set(ids)) < len(ids):
+        raise ValueError("name each dataset once, or its rows would count twice")
+    return ids
+
+
+DatasetIds = str | Annotated[list[str], Field(min_length=1, max_length=100), AfterValidator(_each_once)]
 Wait = Annotated[
     float, Query(ge=0, le=86_400, description="Hold the answer this many seconds for the job to end.")
 ]
@@ -39,12 +49,12 @@ Wait = Annotated[
 
 class Job(BaseModel):
     id: str
-    kind: Literal["train", "evaluate", "score", "erase"]
+    kind: Literal["train", "evaluate", "score", "erase", "update", "performance", "dataset"]
     status: Status
     progress: float = Field(description="From 0 to 1.")
     stage: str
-    dataset: str | None = Field(description="Null for an erasure.")
-    result: Published | Evaluated | Scored | Erased | None
+    dataset: str | list[str] | None = Field(description="Null for work on the decision log.")
+    result: Published | Updated | Evaluated | Scored | Erased | LivePerformance | Extracted | None
     error: Problem | None
     attempt: int
     created_at: datetime
@@ -89,8 +99,9 @@ class JobStarter:
         """Queue the job. `describe` runs in the transaction that adds the job."""
         with self.service.database.write() as connection:
             work = describe(connection)
-            for dataset in filter(None, (work.dataset, work.validation_dataset)):
-                datasets.get(connection, dataset)
+            ids = datasets.listed(work.dataset) + datasets.listed(work.validation_dataset)
+            if any(row.from_log for row in datasets.get_all(connection, ids, key=self.key)):
+                work = work._replace(from_log=True)
             job, is_new = jobs.add(connection, work, self._idempotency)
             if not is_new:
                 connection.rollback()
@@ -108,14 +119,14 @@ Starting = Annotated[JobStarter, Depends()]
 
 
 @router.get("/jobs", response_model_exclude_unset=True)
-def list_jobs(service: Service, paging: Paging, status: Status | None = None) -> Page[Job]:
+def list_jobs(key: TrainKey, service: Service, paging: Paging, status: Status | None = None) -> Page[Job]:
     with service.database.read() as connection:
-        return page_of(jobs.newest(connection, paging, status), _job)
+        return page_of(jobs.newest(connection, paging, status, key.has("admin")), _job)
 
 
 @router.get("/jobs/{id}", response_model_exclude_unset=True)
-async def read_job(id: str, request: Request, service: Service, wait: Wait = 0) -> Job:
-    return _job(await _ended(request, service, await run_in_threadpool(_get, service, id), wait))
+async def read_job(key: TrainKey, id: str, request: Request, service: Service, wait: Wait = 0) -> Job:
+    return _job(await _ended(request, service, await run_in_threadpool(readable_job, service, key, id), wait))
 
 
 @router.post("/jobs/{id}/cancel", response_model_exclude_unset=True)
@@ -133,7 +144,18 @@ def delete_job(key: TrainKey, id: str, service: Service) -> None:
     outputs.erase_with_job(service.database, id)
 
 
+def readable_job(service: AppState, key: Key, id: str) -> Row:
+    _check_readable(key, job := _get(service, id))
+    return job
+
+
+def _check_readable(key: Key, job: Row) -> None:
+    if job.from_log:
+        key.require("admin", "A job on what the decision log holds")
+
+
 def _check_role(key: Key, job: Row) -> None:
+    _check_readable(key, job)
     if job.kind == "erase":
         key.require("admin", "Cancelling or deleting an erasure")
 
@@ -163,7 +185,8 @@ def _get(service: AppState, id: str) -> Row:
 
 
 def _job(row: Row) -> Job:
-    return Job.model_validate({**row._asdict(), "error": row.error and problem(**row.error)})
+    shown = {"dataset": jobs.dataset_of(row), "error": row.error and problem(**row.error)}
+    return Job.model_validate(row._asdict() | shown)
 
 
 def _digest(*parts: Any) -> str:

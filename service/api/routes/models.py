@@ -138,7 +138,7 @@ def attachment(version: Version, extension: str) -> dict[str, str]:
 def redacted_schema(model: Model) -> dict[str, Any]:
     """Return the schema without rare levels, nor the levels and extremes of an input that no tree reads."""
     schema = model.schema()
-    for column, entry in zip(model.columns, schema["inputs"], strict=True):
+    for column, entry in zip(model.fields, schema["inputs"], strict=True):
         if column.type == "categorical":
             common = entry["levels"] = _common_levels(column)
             if schema["example"][column.name] not in common:

@@ -44,7 +44,7 @@ class Refusal(BaseModel):
 
 
 class Predictions(BaseModel):
-    model: str
+    model: str = Field(description="The champion. A challenger may have given some of the results.")
     results: list[Prediction | Refusal] = Field(description="In the order of `records`.")
     errors: int
 

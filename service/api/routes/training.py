@@ -1,4 +1,4 @@
-"""The route that starts training."""
+"""The routes that start training and updating."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,21 +9,27 @@ from pydantic import Field, StrictBool
 
 from service import jsontext
 from service.api import uploads
-from service.api.bodies import check_option_count
-from service.api.context import AppState
+from service.api.bodies import check_option_count, json_body
+from service.api.context import AppState, role
 from service.api.openapi import form_of, json_of, takes
-from service.api.routes.jobs import STARTS_JOB, Job, JobStarter, Starting, Wait
+from service.api.routes.analysis import dataset_columns
+from service.api.routes.jobs import STARTS_JOB, DatasetIds, Job, JobStarter, Starting, Wait
+from service.api.routes.models import RefText
 from service.engine.data.preflight import check_options
+from service.engine.data.stacking import check_together
 from service.engine.files.reading import ReadOptions
+from service.engine.model.preflight import check_rules
 from service.engine.model.revision import resolve
-from service.engine.options import Options, PolicyChange, TrainOptions, parse
+from service.engine.model.updatable import check_update
+from service.engine.options import Options, PolicyChange, Share, TrainOptions, parse
 from service.engine.params import check_params, resolve_params
 from service.errors import Invalid
 from service.jobs.reading import Description, ParsedUpload, Upload
-from service.jobs.training import TrainingPlan
+from service.jobs.training import TrainingPlan, UpdatePlan
 from service.settings import MIB
 from service.store import datasets
 from service.store.database import Row
+from service.store.jobs import JobSpec
 from service.store.keys import Key
 from service.store.refs import parse_ref
 from service.store.releases import Release
@@ -52,18 +58,28 @@ _EXAMPLE = {
 }
 
 
-class JobOptions(Options):
+class Promotion(Options):
+    promote: StrictBool = Field(default=False, description="Make the new version live. Admins only.")
+    force: StrictBool = Field(default=False, description="Promote it even if the release check refuses.")
+
+
+class JobOptions(Promotion):
     """What a training request says beyond the engine's options."""
 
     name: str
-    dataset: str | None = Field(
-        default=None, description="An uploaded dataset's id, in place of `rows` or a file."
+    dataset: DatasetIds | None = Field(
+        default=None, description="A dataset's id, or a list of them, in place of `rows` or a file."
     )
     based_on: str | None = Field(
         default=None, description="A ref whose settings fill in those left out here."
     )
-    promote: StrictBool = Field(default=False, description="Make the new version live. Admins only.")
-    force: StrictBool = Field(default=False, description="Promote it even if the release check refuses.")
+
+
+class UpdateRequest(Promotion):
+    dataset: DatasetIds = Field(description="The id of new rows only, or a list of such ids.")
+    keep: Share | None = Field(
+        default=None, description="The weight left to what the version knew. It is chosen if left out."
+    )
 
 
 class TrainRequest(JobOptions, TrainOptions):
@@ -108,6 +124,28 @@ async def train(
     return await starter.answer(job)
 
 
+@router.post(
+    "/models/{ref}/update",
+    **STARTS_JOB,
+    dependencies=[role("train")],
+    openapi_extra=takes(json_of(UpdateRequest, {"dataset": "the id from POST /datasets"})),
+)
+async def update(
+    ref: RefText, body: Annotated[UpdateRequest, json_body(UpdateRequest)], starter: Starting
+) -> Job:
+    """Make a new version from this one and new rows alone. It keeps what still holds."""
+    service, key = starter.service, starter.key
+    if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
+        loaded = await service.inference.load(parse_ref(ref, "ref"))
+        release = Release.by_key(key, loaded.version.name, body.promote, body.force).within(service.settings)
+        for names in await dataset_columns(service, key, body.dataset):
+            check_update(loaded.model, names, body.keep)
+        plan = UpdatePlan(version=loaded.version, keep=body.keep, release=release)
+        work = JobSpec("update", plan.model_dump(mode="json"), str(key), body.dataset)
+        job = await run_in_threadpool(starter.queue, lambda _: work)
+    return await starter.answer(job)
+
+
 async def _receive(request: Request, service: AppState, folder: Path) -> tuple[dict[str, Any], Upload | None]:
     if uploads.is_form(request):
         fields, file = await uploads.receive_form(request, service.settings, folder)
@@ -142,7 +180,7 @@ async def _plan(service: AppState, key: Key, job_options: JobOptions, asked: dic
 
 async def _data(
     service: AppState, job_options: JobOptions, upload: Upload | None, reading: ReadOptions
-) -> ParsedUpload | str:
+) -> ParsedUpload | DatasetIds:
     if upload and job_options.dataset is None:
         return await service.readers.read(upload, reading)
     if upload or job_options.dataset is None:
@@ -154,18 +192,33 @@ async def _data(
     return job_options.dataset
 
 
-def _queue(starter: JobStarter, plan: TrainingPlan, data: ParsedUpload | str) -> Row:
+def _queue(starter: JobStarter, plan: TrainingPlan, data: ParsedUpload | DatasetIds) -> Row:
     database = starter.service.database
     with database.read() as connection:
-        if plan.validation_dataset is not None:
-            datasets.get(connection, plan.validation_dataset, "validation.dataset")
+        datasets.get_all(connection, plan.validation_dataset, "validation.dataset", starter.key)
         if isinstance(data, ParsedUpload):
-            description = data.description
+            described = {"": data.description}
         else:
-            description = Description.model_validate(datasets.get(connection, data, "dataset").description)
-    if task := check_options(plan.options, description, plan.inherited.columns):
-        resolve_params(plan.options, task == "classification", description.rows)
-    if isinstance(data, str):
+            stored = datasets.get_all(connection, data, "dataset", starter.key)
+            described = {row.id: Description.model_validate(row.description) for row in stored}
+    first, *others = described.values()
+    plan = _ignoring(plan, [name for each in described.values() for name in each.not_inputs])
+    if others:
+        check_together(plan.options, described, plan.inherited)
+    else:
+        check_rules(plan.options, first)
+        if task := check_options(plan.options, first, plan.inherited.columns):
+            resolve_params(plan.options, task == "classification", first.rows)
+    if not isinstance(data, ParsedUpload):
         return starter.queue(lambda _: plan.work(data))
     with data.staged(database, plan.release.by) as add_dataset:
         return starter.queue(lambda connection: plan.work(add_dataset(connection).id))
+
+
+def _ignoring(plan: TrainingPlan, names: list[str]) -> TrainingPlan:
+    """Keep the log's own columns, and fields that were only recorded, out of the inputs."""
+    options = plan.options
+    if options.features or not names:
+        return plan
+    ignore = list(dict.fromkeys(options.ignore + [name for name in names if name != options.target]))
+    return plan.model_copy(update={"options": options.model_copy(update={"ignore": ignore})})

@@ -11,6 +11,7 @@ from service.api import uploads
 from service.api.bodies import json_body
 from service.api.context import AdminKey, AppState, Service, TrainKey, role
 from service.api.openapi import TEXT, answers, json_of, takes
+from service.api.routes.jobs import DatasetIds
 from service.api.routes.models import NamedVersion, VersionCard, attachment, offload, read_card
 from service.engine.options import ColumnTexts, Options, PolicyChange
 from service.engine.report.edits import Edit
@@ -19,6 +20,7 @@ from service.errors import Conflict, Invalid
 from service.jobs.analysis import Changes, exported, revised
 from service.jobs.reading import import_export
 from service.store import datasets
+from service.store.keys import Key
 from service.store.refs import Version, parse_ref
 from service.store.releases import Published, Release
 from service.store.versions import Source
@@ -32,8 +34,8 @@ _TYPES = {"application/json": {"type": "object"}} | dict.fromkeys(
 class Revision(Options):
     policy: PolicyChange | None = None
     columns: dict[str, ColumnTexts] | None = None
-    edits: list[Edit] | None = Field(default=None, description="For a single tree.")
-    dataset: str | None = Field(
+    edits: list[Edit] | None = Field(default=None, description="For a single tree or a scorecard.")
+    dataset: DatasetIds | None = Field(
         default=None, description="For `edits`: the training table uploaded again, if the first is not here."
     )
 
@@ -56,7 +58,7 @@ async def revise(
     if revision.dataset is not None and not revision.edits:
         raise Invalid("invalid_option", "`dataset` goes with `edits`.", field="dataset")
     settings = revision.model_dump(mode="json", exclude_unset=True, include={"policy", "columns"})
-    lineage = await run_in_threadpool(_lineage, service, version, revision)
+    lineage = await run_in_threadpool(_lineage, service, key, version, revision)
     changes, release = Changes(settings, revision.edits or [], lineage), Release.by_key(key, version.name)
     published = await offload(service, version, revised, changes, release, reads_rows=bool(revision.edits))
     return await _announce(service, response, published)
@@ -86,36 +88,34 @@ async def _announce(service: AppState, response: Response, published: Published)
     return await run_in_threadpool(read_card, version, service)
 
 
-def _lineage(service: AppState, version: Version, revision: Revision) -> dict[str, Any]:
+def _lineage(service: AppState, key: Key, version: Version, revision: Revision) -> dict[str, Any]:
     earlier = read_card(version, service).lineage
     data = earlier.model_dump(include={"dataset", "dataset_sha256", "validation_dataset"})
     if revision.edits:
-        data = _data_to_recount(service, version, revision.dataset, data)
+        data = _data_to_recount(service, key, version, revision.dataset, data)
     changed = revision.model_dump(mode="json", exclude_unset=True, exclude={"dataset"})
     return {**data, "origin": "revised", "based_on": str(version), "revision": changed}
 
 
 def _data_to_recount(
-    service: AppState, version: Version, given: str | None, earlier: dict[str, Any]
+    service: AppState, key: Key, version: Version, given: DatasetIds | None, earlier: dict[str, Any]
 ) -> dict[str, Any]:
     """Without its validation dataset an edit goes ahead, and the card says its figures are in-sample."""
+    ids = earlier["dataset"] if given is None else given
     with service.database.read() as connection:
         validation = datasets.find(connection, earlier["validation_dataset"])
-        if given is None:
-            dataset = datasets.find(connection, earlier["dataset"])
-        else:
-            dataset = datasets.get(connection, given, "dataset")
-    if dataset is None:
+        datasets.get_all(connection, validation.id if validation else None, key=key)
+        is_gone = given is None and len(datasets.find_all(connection, ids)) < max(
+            len(datasets.listed(ids)), 1
+        )
+        stored = [] if is_gone else datasets.get_all(connection, ids, "dataset", key)
+    if is_gone:
         detail = (
             f"Edits are counted on the training rows of {version}, which were deleted or never were here. "
             "Upload that table again, and give its id as `dataset`."
         )
         raise Conflict("training_data_needed", detail, field="dataset")
-    return {
-        "dataset": dataset.id,
-        "dataset_sha256": dataset.description["sha256"],
-        "validation_dataset": validation.id if validation else None,
-    }
+    return datasets.lineage_of(ids, stored) | {"validation_dataset": validation.id if validation else None}
 
 
 @router.get(

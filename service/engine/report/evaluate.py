@@ -21,6 +21,7 @@ from service.engine.options import Options
 from service.engine.report.assess import has_training_rows, stored_out_of_fold, training_split
 from service.engine.report.breakdowns import (
     Band,
+    Comparison,
     Cutoff,
     Period,
     RowSet,
@@ -36,7 +37,6 @@ from service.engine.report.breakdowns import (
     rows_by_value,
     verdicts_of,
 )
-from service.engine.report.breakdowns import Comparison as Comparison
 from service.engine.report.metrics import Outcomes, compute_metrics, outcomes_of
 from service.errors import Invalid
 
