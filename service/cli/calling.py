@@ -1,6 +1,7 @@
 """Commands that call a server."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,13 +9,18 @@ import typer
 from typer import Argument, Option
 
 from service.cli.remote import (
+    A_FILE,
     LOCAL,
     AsJson,
+    Datasets,
     Depth,
+    Force,
+    Promote,
     Reading,
     Ref,
     Url,
     connect,
+    dataset_ids,
     json_object,
     json_or_text,
     pairs,
@@ -25,16 +31,18 @@ from service.printable import printable
 commands = typer.Typer()
 
 _DEPTH = 4
-_A_FILE: dict[str, Any] = {"exists": True, "dir_okay": False}
 Language = Annotated[Literal["en", "zh"] | None, Option(help="Of the texts.")]
 
 
 @commands.command()
 def train(
-    file: Annotated[Path, Argument(help="CSV, XLSX, Parquet or JSON.", **_A_FILE)],
     name: Annotated[str, Option(help="The model that gets the new version.")],
+    file: Annotated[Path | None, Argument(help="CSV, XLSX, Parquet or JSON.", **A_FILE)] = None,
+    dataset: Datasets = None,
     target: Annotated[str | None, Option(help="The column to predict.")] = None,
-    algorithm: Annotated[str | None, Option(help="cart, c4.5, id3, random_forest or gbdt.")] = None,
+    algorithm: Annotated[
+        str | None, Option(help="cart, c4.5, id3, scorecard, random_forest or gbdt.")
+    ] = None,
     positive_class: Annotated[str | None, Option(help="The bad outcome.")] = None,
     ignore: Annotated[list[str] | None, Option(help="A column to leave out. Repeat it for more.")] = None,
     feature: Annotated[list[str] | None, Option(help="An input. Without any, all columns are.")] = None,
@@ -42,19 +50,20 @@ def train(
     review: Annotated[float | None, Option(help="The risk from which a case is reviewed.")] = None,
     decline: Annotated[float | None, Option(help="The risk from which a case is declined.")] = None,
     based_on: Annotated[str | None, Option(help="A ref whose settings fill in the rest.")] = None,
-    options: Annotated[Path | None, Option(help="JSON with any fields of POST /train.", **_A_FILE)] = None,
+    options: Annotated[Path | None, Option(help="JSON with any fields of POST /train.", **A_FILE)] = None,
     read: Reading = None,
-    promote: Annotated[bool, Option("--promote", help="Make the new version live.")] = False,
-    force: Annotated[bool, Option("--force", help="Promote it even if the check refuses.")] = False,
+    promote: Promote = False,
+    force: Force = False,
     depth: Depth = _DEPTH,
     as_json: AsJson = False,
     url: Url = LOCAL,
 ) -> None:
-    """Train a new version on a file, and show its tree."""
+    """Train a new version on a file or on datasets, and show its tree."""
     from service.cli import terminal, views
 
     flags = {
         "name": name,
+        "dataset": dataset_ids(file, dataset),
         "target": target,
         "algorithm": algorithm,
         "positive_class": positive_class,
@@ -68,16 +77,13 @@ def train(
     }
     fields = _overridden(json_object(options.read_bytes(), str(options)) if options else {}, flags)
     with connect(url) as client:
-        with terminal.Bar() as bar, bar.sending(file) as content:
+        with terminal.Bar() as bar, bar.sending(file) if file else nullcontext() as content:
             trained = bar.follow(client.train(**{**fields, "file": content, "reading": pairs(read)}))
         if as_json:
             terminal.say_json(trained.model_dump())
         else:
-            views.show_card(client.card(trained.model), client.rules(trained.model, max_depth=depth))
-    if trained.note:
-        terminal.say(trained.note, stderr=True)
-    if trained.differences:
-        raise typer.Exit(1)
+            views.show_version(client, client.card(trained.model), depth)
+    views.end_release(trained)
 
 
 def _overridden(fields: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
@@ -127,7 +133,7 @@ def _record(arguments: list[str]) -> dict[str, Any]:
 @commands.command()
 def score(
     model: Ref,
-    file: Annotated[Path, Argument(help="A table with the model's inputs.", **_A_FILE)],
+    file: Annotated[Path, Argument(help="A table with the model's inputs.", **A_FILE)],
     output: Annotated[Path, Option("--output", "-o", dir_okay=False, help="CSV, or Parquet if it ends so.")],
     keep: Annotated[list[str] | None, Option(help="A column to copy. Repeat it for more.")] = None,
     read: Reading = None,
@@ -171,7 +177,7 @@ def models(
             if as_json:
                 terminal.say_json(card.model_dump())
             else:
-                views.show_card(card, client.rules(card.model, max_depth=depth))
+                views.show_version(client, card, depth)
         elif as_json:
             terminal.say_json(
                 [each.model_dump() for each in (client.versions(model) if model else client.models())]

@@ -13,11 +13,17 @@ if TYPE_CHECKING:
     from service.client import Client
 
 LOCAL = "http://127.0.0.1:8000"
+A_FILE: dict[str, Any] = {"exists": True, "dir_okay": False}
 
 Url = Annotated[str, typer.Option(envvar="WHYTREE_URL", help="The server. Its key goes in WHYTREE_KEY.")]
 Ref = Annotated[str, typer.Argument(help="credit, credit:3 or credit@challenger.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for a program.")]
 Depth = Annotated[int, typer.Option(min=0, help="Levels of the tree to show.")]
+Promote = Annotated[bool, typer.Option("--promote", help="Make the new version live.")]
+Force = Annotated[bool, typer.Option("--force", help="Release it even if the check refuses.")]
+Datasets = Annotated[
+    list[str] | None, typer.Option(metavar="ID", help="Stored rows, in place of a file. Repeat it for more.")
+]
 Reading = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="How to read the file, as in sheet=Loans.")
 ]
@@ -39,6 +45,12 @@ def connect(url: str) -> "Client":
 def _local_key() -> str | None:
     file = Path(os.environ.get("WHYTREE_KEY_FILE") or "whytree.key")
     return os.environ.get("WHYTREE_ADMIN_KEY") or (file.read_text("utf-8") if file.exists() else None)
+
+
+def dataset_ids(file: Path | None, ids: list[str] | None) -> str | list[str] | None:
+    if (file is None) == (not ids):
+        raise Invalid("bad_argument", "Give either a file or --dataset.")
+    return ids[0] if ids and len(ids) == 1 else ids
 
 
 def pairs(texts: list[str] | None) -> dict[str, str]:

@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
+import typer
+
 from service.cli.terminal import coloured, say, say_table, text
 from service.cli.tree import show_tree
-from service.client.results import Card, Explanation, ModelEntry, Notice, Prediction, Rules
+from service.client import Client
+from service.client.results import Card, Explanation, ModelEntry, Notice, Prediction, Trained
 
 _METRICS = {"auc": "AUC", "ks": "KS", "accuracy": "accuracy", "rmse": "RMSE", "r2": "R²"}
 _MEASURED_ON = {
@@ -48,33 +51,59 @@ def show_versions(cards: Iterable[Card]) -> None:
     )
 
 
-def show_card(card: Card, rules: Rules) -> None:
+def show_version(client: Client, card: Card, depth: int) -> None:
+    show_summary(card)
+    if card.algorithm == "scorecard":
+        say()
+        for line in client.export(card.model, "text").decode().splitlines():
+            say(line)
+    else:
+        rules = client.rules(card.model, max_depth=depth)
+        if rules.approximate:
+            say(f"This summary tree only approximates the model, with fidelity (R²) {rules.fidelity:.3f}.")
+        say()
+        show_tree(rules.items)
+    if policy_rules := (card.policy or {}).get("rules"):
+        say()
+        say_table(
+            ["Policy rule", "When", "Then"],
+            [(rule["id"], rule["when"], rule["then"]) for rule in policy_rules],
+        )
+    show_warnings(card.warnings)
+
+
+def end_release(made: Trained) -> None:
+    """Say why a new version is not live, and fail if the release check refused it."""
+    if made.note:
+        say(made.note, stderr=True)
+    if made.differences:
+        raise typer.Exit(1)
+
+
+def show_summary(card: Card) -> None:
     aliases = f" ({', '.join(card.aliases)})" if card.aliases else ""
     size = f"{card.n_trees:,} trees" if card.n_trees > 1 else f"{card.n_leaves:,} leaves"
-    say(
-        text(card.model, "bold"), f"{aliases}: {card.algorithm} for {card.target}, {size}, depth {card.depth}"
-    )
+    shape = "" if card.algorithm == "scorecard" else f", {size}, depth {card.depth}"
+    say(text(card.model, "bold"), f"{aliases}: {card.algorithm} for {card.target}{shape}")
     if card.metrics:
         say(_metrics(card.metrics))
     if used := [f"{name} {share:.0%}" for name, share in card.importances.items() if share > 0]:
         say("Importance: ", ", ".join(used[:_MOST_IMPORTANCES]))
     if card.positive_class is not None:
         say(f"Risk is the probability of {card.positive_class}.")
-    if rules.approximate:
-        say(f"This summary tree only approximates the model, with fidelity (R²) {rules.fidelity:.3f}.")
-    say()
-    show_tree(rules.items)
-    _show_warnings(card.warnings)
 
 
 def show_prediction(answer: Prediction) -> None:
     facts = [f"predicts {answer.prediction}"]
     facts += [] if answer.risk is None else [f"risk {answer.risk:.1%}"]
+    facts += [] if answer.score is None else [f"score {answer.score}"]
     facts += [] if answer.grade is None else [f"grade {answer.grade}"]
     decision = [coloured(answer.decision), ": "] if answer.decision else []
     say(*decision, f"{answer.model} ", ", ".join(facts))
+    if answer.rules:
+        say(f"Decided by a {answer.decided_by}. Policy rules that matched: {', '.join(answer.rules)}")
     _show_explanation(answer.explanation)
-    _show_warnings(answer.warnings)
+    show_warnings(answer.warnings)
     if answer.decision_id:
         say("Replayed" if answer.replayed else "Recorded as", f" decision {answer.decision_id}")
 
@@ -84,6 +113,12 @@ def _show_explanation(explanation: Explanation) -> None:
         say("Approximate rule: " if explanation.approximate else "Rule: ", explanation.rule)
     if len(explanation.paths) > 1:
         say(f"That is the heaviest of {len(explanation.paths)} paths, which a missing value blends.")
+    if explanation.points:
+        lines = [
+            (line.feature, line.value, line.bin, line.points, line.max_points) for line in explanation.points
+        ]
+        base = ("(base)", None, None, explanation.base_points, None)
+        say_table(["Input", "Value", "Bin", "Points", "Best"], [base, *lines], numbers=["Points", "Best"])
     for place, reason in enumerate(explanation.reasons, 1):
         say(f"Reason {place}: {reason.text} ({reason.code})")
     if found := explanation.contributions:
@@ -98,7 +133,7 @@ def _show_explanation(explanation: Explanation) -> None:
         say("No change to the mutable inputs would be enough.")
 
 
-def _show_warnings(notices: list[Notice]) -> None:
+def show_warnings(notices: list[Notice]) -> None:
     for notice in notices:
         say(text("Warning: ", "yellow"), notice.detail)
 

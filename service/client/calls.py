@@ -1,6 +1,7 @@
 """A method for each thing that a program asks of whytree. Further keywords are the route's own options."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from datetime import date
 from typing import Any, BinaryIO, Literal, Self
 from uuid import uuid4
@@ -10,9 +11,10 @@ from service.client.connection import Connection, Parsed, RetryPolicy, error_of
 from service.client.jobs import Running
 from service.client.requests import File, form, given, json_body, path
 from service.client.results import Card, Page, Prediction, Refusal
-from service.errors import WhytreeError
+from service.errors import Invalid, WhytreeError
 
 Record = Mapping[str, Any]
+Datasets = str | Sequence[str]  # an id, or several whose rows are used together
 
 
 class Client:
@@ -52,7 +54,7 @@ class Client:
         references: Sequence[str] | None = None,
         **options: Any,
     ) -> list[Prediction | WhytreeError]:
-        """One version answers them all, in order. A bad record's error takes its place."""
+        """The answers come in order. A bad record's error takes its place."""
         body = json_body(model=model, records=list(map(dict, records)), references=references, **options)
         batch = self._connection.read(
             results.Predictions, "POST", "/predict", self._quick, repeatable=True, **body
@@ -72,6 +74,33 @@ class Client:
         """Erase all that `model` decided before `until`. The result's `erased` is their number."""
         return self._start(results.Result, "/decisions", "DELETE", params=_query(model=model, until=until))
 
+    def report_outcomes(
+        self, name: str, outcomes: Iterable[Record] | None = None, *, file: File | None = None, **reading: Any
+    ) -> results.OutcomesRecorded:
+        """Each outcome has a `reference` and an `outcome`, and may have `observed_at` and `amount`."""
+        if (outcomes is None) == (file is None):
+            raise Invalid("invalid_option", "Give either `outcomes` or a `file`.")
+        route, listed = path("/models/{}/outcomes", name), list(map(dict, outcomes or ()))
+        with nullcontext(json_body(outcomes=listed)) if file is None else form(file) as body:
+            return self._connection.read(
+                results.OutcomesRecorded,
+                "POST",
+                route,
+                self._slow,
+                repeatable=True,
+                params=given(reading),
+                **body,
+            )
+
+    def performance(self, name: str, mature_days: float, **options: Any) -> Running[results.Performance]:
+        """Judge the recorded decisions by their outcomes. A younger loan than `mature_days` has none."""
+        body = json_body(mature_days=mature_days, **options)
+        return self._start(results.Performance, path("/models/{}/performance", name), **body)
+
+    def dataset_from_log(self, name: str, mature_days: float, **options: Any) -> Running[results.Extracted]:
+        body = json_body(mature_days=mature_days, **options)
+        return self._start(results.Extracted, path("/models/{}/datasets", name), **body)
+
     def upload(self, file: File, **reading: Any) -> results.Dataset:
         """`file` is a path, the file's bytes, or an open binary file."""
         with form(file) as body:
@@ -85,14 +114,19 @@ class Client:
     def train(
         self, name: str, *, file: File | None = None, reading: Mapping[str, Any] | None = None, **options: Any
     ) -> Running[results.Trained]:
-        """The data is a `file`, which `reading` may say how to read; or `rows`; or a `dataset` id."""
+        """The data is a `file`, which `reading` may say how to read; or `rows`; or `dataset` ids."""
         params = given(reading or {})
         if file is None:
             return self._start(results.Trained, "/train", params=params, **json_body(name=name, **options))
         with form(file, name=name, **options) as body:
             return self._start(results.Trained, "/train", params=params, **body)
 
-    def evaluate(self, model: str, dataset: str, **options: Any) -> Running[results.Evaluated]:
+    def update(self, model: str, dataset: Datasets, **options: Any) -> Running[results.Updated]:
+        """Make a new version from `model` and new rows alone."""
+        body = json_body(dataset=dataset, **options)
+        return self._start(results.Updated, path("/models/{}/update", model), **body)
+
+    def evaluate(self, model: str, dataset: Datasets, **options: Any) -> Running[results.Evaluated]:
         body = json_body(dataset=dataset, **options)
         return self._start(results.Evaluated, path("/models/{}/evaluate", model), **body)
 

@@ -86,6 +86,14 @@ class Counterfactual(Result):
     decision: Verdict | None
 
 
+class Points(Result):
+    feature: str
+    value: Value | None
+    bin: str
+    points: int
+    max_points: int
+
+
 class Explanation(Result):
     rule: str | None = None
     paths: list[WeightedPath] = []
@@ -94,6 +102,8 @@ class Explanation(Result):
     reasons: list[Reason] = []
     contributions: Contributions | None = None
     counterfactual: Counterfactual | None = None
+    base_points: int | None = None
+    points: list[Points] = []
 
 
 class Prediction(Result):
@@ -103,6 +113,9 @@ class Prediction(Result):
     risk: float | None = None
     decision: Verdict | None = None
     grade: str | None = None
+    score: int | None = None
+    decided_by: Literal["cutoff", "rule", "warning"] | None = None
+    rules: list[str] = []
     explanation: Explanation = Field(default_factory=Explanation)
     warnings: list[Notice]
     decision_id: str | None = None
@@ -168,10 +181,16 @@ class Card(Result):
     lineage: dict[str, Any]
 
 
+class Challenger(Result):
+    version: int
+    share: float
+
+
 class AliasMove(Result):
     alias: str
     version: int | None
     previous: int | None
+    challenger: Challenger | None = None
 
 
 class Observed(Result):
@@ -236,11 +255,77 @@ class Trained(Result):
     differences: list[str] = []
 
 
+class ModelChange(Result):
+    kind: str
+    detail: str
+
+
+class Updated(Trained):
+    changes: list[ModelChange]
+
+
+class RowSet(Result):
+    rows: int
+    share: float
+    bad_rate: float | None
+
+
+class RuleHits(RowSet):
+    id: str
+    then: str
+    only: RowSet
+
+
 class Evaluated(Result):
     model: str
     metrics: dict[str, Any]
     in_sample: bool
     unlabelled_rows: int = 0
+    rules: list[RuleHits] | None = None
+
+
+class Cohort(Result):
+    value: str | None
+    period: str | None = None
+    rows: int
+    approval_rate: float | None
+    metrics: dict[str, Any]
+
+
+class Swap(RowSet):
+    model: Label
+    against: Label
+
+
+class Comparison(Result):
+    model: str
+    metrics: dict[str, Any]
+    swaps: list[Swap] | None
+
+
+class Performance(Evaluated):
+    rows: int
+    immature_rows: int
+    approval_rate: float | None
+    groups: list[Cohort]
+    versions: list[Cohort]
+    against: Comparison | None
+    warnings: list[Notice]
+
+
+class OutcomesRecorded(Result):
+    recorded: int
+    withdrawn: int
+    unknown: list[str]
+    unknown_count: int
+    ignored_columns: list[str]
+
+
+class Extracted(Result):
+    dataset: str
+    rows: int
+    unlabelled_rows: int
+    warnings: list[Notice]
 
 
 class Scored(Result):

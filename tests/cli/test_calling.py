@@ -9,10 +9,11 @@ from contextlib import suppress
 import polars as pl
 import pytest
 
+from service import demo
 from service.cli import main
 from service.client import Running
 from service.engine import Model
-from tests.calls import CSV, POLICY, POOR, ok, predict, stored, train
+from tests.calls import CSV, POLICY, POOR, ok, predict, stored, train, upload
 from tests.loans import BOOK, LATER, OPTIONS
 from tests.servers import ADMIN_KEY
 
@@ -154,3 +155,30 @@ def test_ctrl_c_cancels_the_job(whytree, sqlite_server, name, tmp_path, monkeypa
     flags = "--target status --algorithm random_forest --param n_estimators=5000"
     assert "Cancelled job" in whytree("train", "book.csv", "--name", name, *flags.split(), fails=True)
     assert ok(sqlite_server.http.get("/jobs?limit=1"))["items"][0]["status"] == "cancelled"
+
+
+def test_a_scorecard_shows_its_table_and_each_answers_points(whytree, sqlite_server, name):
+    rule = {"id": "late", "when": "late_payments > 1", "then": "watch"}
+    options = OPTIONS | {"algorithm": "scorecard", "params": {}, "policy": {"decline": 0.3, "rules": [rule]}}
+    train(sqlite_server.http, name, dataset=upload(sqlite_server.http, BOOK.write_csv()), **options)
+    shown = whytree("models", f"{name}:1")
+    assert "debt_ratio" in shown and "late_payments > 1  watch" in shown
+    answer = ok(predict(sqlite_server.http, name, demo.RECORD))
+    lines = whytree("predict", name, json.dumps(demo.RECORD)).splitlines()
+    assert lines[0].endswith(f"score {answer['score']}") and lines[1].endswith("matched: late")
+    for line in answer["explanation"]["points"]:
+        assert any(
+            line["bin"] in text and text.split()[-2:] == [str(line["points"]), str(line["max_points"])]
+            for text in lines
+        )
+
+
+def test_update_takes_a_file_or_datasets(whytree, sqlite_server, name):
+    dataset = upload(sqlite_server.http, BOOK.write_csv())
+    whytree("train", "--dataset", dataset, "--name", name, "--target", "status")
+    demo.synthetic_loans(2000).write_csv("new.csv")
+    printed = whytree("update", name, "new.csv", "--keep", "0.5")
+    changes = ok(sqlite_server.http.get(f"/models/{name}:2"))["changes"]
+    assert changes and all(change["detail"] in printed for change in changes)
+    assert "either a file or --dataset" in whytree("update", name, fails=True)
+    assert "go together" in whytree("release", name, "1", "--share", "0.1", fails=True)

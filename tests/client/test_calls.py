@@ -124,3 +124,20 @@ def test_the_client_and_the_help_import_no_engine(start, unwanted):
         [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True
     )
     assert not unwanted & set(loaded.stdout.split())
+
+
+def test_outcomes_performance_and_a_dataset_of_the_log(client, name):
+    client.train(name, rows=ROWS, **PLAIN, **POLICY).result(), client.revise(name, policy={"review": 0.1})
+    assert client.move_alias(name, "live", 1, challenger={"version": 2, "share": 1}).challenger.share == 1
+    client.predict_many(name, [RICH, RICH, POOR], references=["01", "02", "03"])
+    listed = [
+        {"reference": "01", "outcome": "bad", "observed_at": date(2026, 1, 5), "amount": Decimal("9.5")}
+    ]
+    assert client.report_outcomes(name, listed).recorded == 1
+    assert client.report_outcomes(
+        name, file=b"reference|outcome\n02|good\n2|bad", delimiter="pipe"
+    ).unknown == ["2"]
+    found = client.performance(name, 0, since=date(2020, 1, 1), against=f"{name}:1").result()
+    assert (found.rows, found.metrics["bad_rate"], found.versions[0].value) == (3, 0.5, f"{name}:2")
+    made = client.dataset_from_log(name, 0).result()
+    assert client.evaluate(name, [made.dataset]).result().unlabelled_rows == made.unlabelled_rows == 1
