@@ -23,6 +23,7 @@ from sklearn.datasets import make_classification
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.harness import QUICK, compare, report
+from benchmarks.serving_rules import twenty_rules
 from benchmarks.tables import as_parquet, table
 from benchmarks.training import grid_searches
 from service.engine import train
@@ -140,6 +141,14 @@ def predictions(server, other, frame, records):
     report("/predict, boosted, with reasons", ours.rate, {"FastAPI + LightGBM": theirs.rate}, "req/s")
 
 
+def with_rules(server, other, frame, records):
+    policy = {"rules": twenty_rules(frame.drop("status"))}
+    ruled = ok(server.http.post("/models/m/revise", json={"policy": policy}), 201)["model"]
+    single = [{"model": ruled, "record": record} for record in records[:1000]]
+    ours, theirs = in_turns((f"{server.url}/predict", single, 16), (f"{other}/onnx", single, 16))
+    report("/predict, one record, 20 rules", ours.rate, {ONNX: theirs.rate}, "req/s")
+
+
 def recorded(database, server, other, records):
     single = [{"model": "m", "record": record} for record in records[:1000]]
     referenced = [{**body, "reference": "REFERENCE"} for body in single]
@@ -186,6 +195,7 @@ def main():
     with peer(cells[:20_000].to_numpy(), labels[:20_000]) as other:
         with whytree(frame) as server:
             predictions(server, other, frame, records)
+            with_rules(server, other, frame, records)
             recorded("SQLite", server, other, records)
             small_training(server)
             during_training(server, records)
