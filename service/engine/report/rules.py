@@ -61,7 +61,7 @@ class Bin(Observed):
     flags: list[Flag]
 
 
-_NOT_IN_CSV = {*Observed.model_fields, "validation", "clauses", "takes_missing"}
+_NOT_IN_TABLE = {*Observed.model_fields, "validation", "clauses", "takes_missing"}
 
 
 class Rules(Result):
@@ -178,9 +178,13 @@ def _split(display: DisplayTree, node: int) -> tuple[str, Label | None]:
 
 
 def rules_csv(found: Rules) -> bytes:
-    """Write a row for each rule, or a scorecard's bin, without the columns that the model leaves empty."""
+    return to_csv(rules_table(found))
+
+
+def rules_table(found: Rules) -> pl.DataFrame:
+    """Return a row for each rule, or a scorecard's bin, without the columns that the model leaves empty."""
     rows, listed = [], found.bins or found.items
-    names = [name for name in type(listed[0]).model_fields if name not in _NOT_IN_CSV]
+    names = [name for name in type(listed[0]).model_fields if name not in _NOT_IN_TABLE]
     is_approximate = found.approximate and not found.bins
     for rule in listed:
         row = {name: getattr(rule, name) for name in names} | {"flags": " ".join(rule.flags)}
@@ -189,7 +193,7 @@ def rules_csv(found: Rules) -> bytes:
         row |= _cells(rule, "", found.classes) | _cells(rule.validation, "validation_", found.classes)
         rows.append(row | ({"approximate": True, "fidelity": found.fidelity} if is_approximate else {}))
     frame = pl.DataFrame(rows, infer_schema_length=None)
-    return to_csv(frame.select(pl.exclude(pl.Null)))
+    return frame.select(pl.exclude(pl.Null))
 
 
 def _cells(rates: Observed | None, prefix: str, classes: list[Label]) -> dict[str, Any]:
