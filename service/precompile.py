@@ -9,6 +9,7 @@ from service.engine import train, warm_up
 from service.engine.explain import json_writer
 from service.engine.files.reading import Limits, ReadOptions, read_table
 from service.engine.report.edits import Edit, edited
+from service.engine.report.export import export
 from service.engine.report.score import ScoreOptions, score
 
 _FEW_TREES = {"n_estimators": 3}
@@ -17,6 +18,7 @@ _TRAININGS: list[dict[str, Any]] = [
     {"target": "status", "columns": {"debt_ratio": {"monotone": "increasing"}}, "positive_class": "bad"},
     {"target": "status", "algorithm": "c4.5"},
     {"target": "status", "algorithm": "id3"},
+    {**OPTIONS, "algorithm": "scorecard"},
     *(
         {"target": target, "algorithm": algorithm, "params": params}
         for target in ("status", "employment", "debt_ratio")
@@ -41,4 +43,5 @@ def compile_all() -> None:
         frame, target="status", algorithm="gbdt", params={"n_estimators": 20, "early_stopping": False}
     )
     boosted.predict(pl.concat([frame] * 4))  # Many rows of many shallow trees have a loop of their own.
+    export(train(frame, **OPTIONS, algorithm="scorecard"), "text")
     edited(train(frame, **OPTIONS), [Edit(node=1, prune=True)], frame)

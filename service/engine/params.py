@@ -33,7 +33,9 @@ _PRUNED = {"pruning": "none", "ccp_alpha": None, "confidence": 0.25, "shrinkage"
 _MULTIWAY = _ANY | _PRUNED | {"criterion": "entropy"}
 
 _ACCEPTED = {
-    "cart": _Accepted(_BINARY | _PRUNED | {"pruning": "cost_complexity"}, missing=("learned", "surrogate")),
+    "cart": _Accepted(
+        _BINARY | _PRUNED | {"pruning": "cost_complexity", "teacher": None}, missing=("learned", "surrogate")
+    ),
     "c4.5": _Accepted(
         _MULTIWAY | {"min_samples_leaf": 2, "missing": "fractional", "pruning": "error_based"},
         missing=("fractional",),
@@ -72,6 +74,7 @@ _ACCEPTED = {
 # On few rows boosting overfits soon, and does better to go on for longer with trees that differ more.
 _FEW_ROWS, _FOR_FEW_ROWS = 20_000, {"subsample": 0.7, "max_features": 0.3, "min_samples_leaf": 10}
 _OWN_PARAMETER = {"cost_complexity": "ccp_alpha", "error_based": "confidence"}
+_USUAL = (None, 0, "gini", "squared_error")
 _COUNTS_ERRORS = ("error_based", "pessimistic", "mdl")
 _MAY_BE_NULL = ("max_depth", "max_leaf_nodes", "max_features")  # where null means no limit
 
@@ -104,7 +107,18 @@ def check_params(options: TrainOptions) -> dict[str, Any]:
     if accepted.is_binary and params.get("ccp_alpha", 0) is None:
         params |= {"min_samples_leaf": None, "shrinkage": None, "max_leaf_nodes": TUNED_LEAVES} | given
         params["max_leaf_nodes"] = params["max_leaf_nodes"] or TUNED_LEAVES
+        params["teacher"] = _teacher(given)
+    elif params.pop("teacher", None) == "gbdt":
+        raise _refusal("teacher", "is for the self-tuned tree. Leave out `ccp_alpha` and `pruning`")
     return params
+
+
+def _teacher(given: dict[str, Any]) -> str:
+    """A teacher's predictions have no impurity of labels, so a parameter of that asks for the labels."""
+    of_labels = [name for name in ("criterion", "min_impurity_decrease") if given.get(name) not in _USUAL]
+    if of_labels and given.get("teacher") == "gbdt":
+        raise _refusal(of_labels[0], "needs `teacher: none`")
+    return str(given.get("teacher", "none" if of_labels else "gbdt"))
 
 
 def _given(options: TrainOptions) -> dict[str, Any]:

@@ -123,18 +123,18 @@ class Booster:
             is_regularised=True,
             min_weight=_LEAST_WEIGHT,
             l2=params["l2_regularization"],
+            learning_rate=params["learning_rate"],
         )
         self._grower = ShardedGrower(problem.data, settings, objective, problem.weight)
         self._trees: list[Tree] = []
 
     def rounds(self, most: int) -> Iterator[int]:
-        params, n_nodes = self._problem.params, 0
-        random = np.random.default_rng(params["random_state"])
-        for done in range(1, most + 1):
-            sample_seed, *seeds = random.integers(2**63, size=1 + len(self.scores))
+        random, n_nodes = np.random.default_rng(self._problem.params["random_state"]), 0
+        drawn = random.integers(2**63, size=(most, 1 + len(self.scores))).tolist()
+        for done, (sample_seed, *seeds) in enumerate(drawn, 1):
             self._grower.start_round(sample_seed)
             for number, seed in enumerate(seeds):
-                self._grower.grow(number, seed, params["learning_rate"])
+                self._grower.grow(number, seed)
                 if self._keeps_trees:
                     self._trees.append(self._grower.last_tree())
                     check_size(n_nodes := n_nodes + len(self._trees[-1].nodes))

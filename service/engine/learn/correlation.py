@@ -1,6 +1,7 @@
 """Find the groups of inputs that carry nearly the same information."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,14 +15,19 @@ SIMILAR_FROM, _RELATED_FROM = 0.8, 0.5
 _MOST_FEATURES = 500  # since every pair is compared
 _FEWEST_ROWS, _MOST_ROWS = 500, 2_000  # of the sample, which is otherwise a tenth of the table
 _LEAST_Z = 4.5  # A few rows can be correlated by chance.
+_HANDICAP = 0.5  # of the gain of a split on any member but the leader
+_CLEARLY_MORE, _LUCK = 1.25, 10.0  # A leader's rival must gain so many times as much, and so much besides.
 _OUTLIERS = 2  # values that are clipped at each end
 
 
 def find_groups(problem: TrainingProblem, features: Sequence[int]) -> list[list[int]]:
-    """Group the `features`, which come strongest first and keep that order in each group.
+    """Group the `features`, which come strongest first and keep that order in each group."""
+    places = {feature: place for place, feature in enumerate(features)}
+    return [sorted(group, key=places.__getitem__) for group in _centred_groups(problem, features)]
 
-    A group is one input and those that are similar to it, if they are also somewhat like each other.
-    """
+
+def _centred_groups(problem: TrainingProblem, features: Sequence[int]) -> list[list[int]]:
+    """A group is its most central input, and then those similar to it that are also related to each other."""
     chosen = np.array(features[:_MOST_FEATURES], np.intp)
     n_rows = min(max(len(problem.rows) // 10, _FEWEST_ROWS), _MOST_ROWS)
     rows = problem.rows[systematic_sample(len(problem.rows), n_rows)]
@@ -32,9 +38,23 @@ def find_groups(problem: TrainingProblem, features: Sequence[int]) -> list[list[
         members = [int(links.sum(axis=1).argmax())]
         for other in np.argsort(-links[members[0]], kind="stable")[: np.count_nonzero(links[members[0]])]:
             members += [other] * bool(alike[other, members].min() >= _RELATED_FROM)
-        groups.append(chosen[sorted(members)].tolist())
+        groups.append(chosen[members].tolist())
         links[members], links[:, members] = 0, 0
     return groups
+
+
+def preferring_leaders(problem: TrainingProblem, gains: Array) -> TrainingProblem:
+    """Return a problem in which a split takes its group's leader, unless another member is clearly better.
+
+    The leader is the central member, which has the least noise of its own, unless another clearly gains more.
+    `gains` (inputs,) are those of the best splits of all the rows, as chi-squared.
+    """
+    handicaps = np.zeros(len(gains))
+    for group in _centred_groups(problem, np.argsort(-gains, kind="stable").tolist()):
+        best = group[gains[group].argmax()]
+        handicaps[group] = _HANDICAP
+        handicaps[best if gains[best] > _CLEARLY_MORE * gains[group[0]] + _LUCK else group[0]] = 0
+    return replace(problem, data=problem.data.with_features(handicap=handicaps))
 
 
 def feature_groups(problem: TrainingProblem, importances: Mapping[str, float]) -> list[FeatureGroup]:
@@ -53,7 +73,7 @@ def similarities(values: Array, columns: Sequence[Column]) -> Array:
     their values, which sees through noise on a column that is mostly 0. A category has the correlation ratio.
     Nulls and special codes count as average, so columns that lack different rows are less alike.
     """
-    values, is_category = values.copy(), np.array([not column.is_ordered for column in columns])
+    values, is_category = values.copy(), np.array([not column.is_ordered for column in columns], bool)
     for own, column in zip(values, columns, strict=True):
         if column.special:
             own[np.isin(own, column.special)] = np.nan

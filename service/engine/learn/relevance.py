@@ -27,7 +27,10 @@ _FEWEST_CLUSTERS = 40  # in a fold. Rows of one group are not independent, but a
 def find_noise(problem: TrainingProblem, trees: Callable[[], Iterable[tuple[Tree, Array]]]) -> Array:
     """Mark the inputs that fail every test. `trees` gives each fold's tree, with its held-out rows."""
     p_values, design_effect = _marginal_tests(problem)
-    doubted = np.flatnonzero(~_discoveries(p_values)).tolist() if problem.n_classes else []
+    # Alone, a group's other members would pass on what they share with its leader.
+    is_follower = problem.data.features["handicap"] > 0
+    p_values[is_follower] = np.inf
+    doubted = np.flatnonzero(~_discoveries(p_values) & ~is_follower).tolist() if problem.n_classes else []
     found = map_columns(
         lambda feature: _tail_test(problem, feature, design_effect), doubted, len(problem.rows)
     )
@@ -46,9 +49,10 @@ def find_noise(problem: TrainingProblem, trees: Callable[[], Iterable[tuple[Tree
 
 
 def _discoveries(p_values: Array) -> Array:
-    """Mark the p-values that pass at the false discovery rate (Benjamini and Hochberg 1995)."""
-    ascending = np.sort(p_values)
-    passing = ascending[ascending <= _FALSE_DISCOVERIES * np.arange(1, len(p_values) + 1) / len(p_values)]
+    """Mark the p-values that pass at the false discovery rate (Benjamini and Hochberg 1995).
+    An input that was not tested has infinity."""
+    ascending = np.sort(p_values[p_values < np.inf])
+    passing = ascending[ascending <= _FALSE_DISCOVERIES * np.arange(1, len(ascending) + 1) / len(ascending)]
     return np.asarray(p_values <= passing.max(initial=-1))
 
 

@@ -1,11 +1,13 @@
 """Fit a single tree: grow it, prune it, and estimate its outputs."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from service.engine.jit import Array
-from service.engine.learn import pruning, tuning
+from service.engine.learn import pruning, teacher, tuning
+from service.engine.learn.correlation import preferring_leaders
 from service.engine.learn.error_based import error_based
 from service.engine.learn.grower.grower import C45, GrownTree
 from service.engine.learn.grower.split.multiway import c45_threshold
@@ -14,6 +16,7 @@ from service.engine.learn.grower.state import NO_GAIN, NO_THRESHOLD, WEIGHT, Spl
 from service.engine.learn.losses import node_errors
 from service.engine.learn.problem import Fit, Report, TrainingProblem
 from service.engine.model.card import PruningStep, RootSplit, Tuning
+from service.engine.tree.calibration import calibrated
 from service.engine.tree.counts import recounted
 from service.engine.tree.estimates import estimated, finally_estimated
 from service.engine.tree.nodes import Tree
@@ -22,6 +25,7 @@ from service.engine.tree.predictor import Predictor
 _PRUNING_SHARE = 1 / 3  # of the rows, for reduced-error pruning
 _MOST_STEPS = 200  # of a pruning path on the card
 _MOST_ROOT_SPLITS = 20
+_LIGHT_SHRINKAGE = 10.0  # Under more, cross-validation would keep splits that change next to nothing.
 
 
 def fit_tree(problem: TrainingProblem, report: Report) -> Fit:
@@ -83,31 +87,64 @@ def _cost_complexity(problem: TrainingProblem, report: Report) -> Fit:
 
 
 def _self_tuned(problem: TrainingProblem, report: Report) -> Fit:
-    problem, choice = tuning.choose(problem, lambda done: report(0.9 * done))
+    if not problem.is_binary:
+        return _from_labels(*tuning.choose(problem, lambda done: report(0.9 * done)))
+    stump = problem.grow(problem.with_params(max_depth=1).grower_params(is_regularised=True))
+    by_chance = stump.tree.nodes["impurity"][0] * stump.sums[0, WEIGHT] / len(problem.rows)
+    gains = stump.root_splits["score"] * problem.grower_params()["scale"] / (by_chance or 1)
+    problem = preferring_leaders(problem, gains)
+    if problem.params["teacher"] == "gbdt" and teacher.can_teach(problem):
+        return _taught(problem, stump, report)
+    fit = _from_labels(*tuning.choose(problem, lambda done: report(0.9 * done)))
+    return replace(fit, chosen=fit.chosen | {"teacher": "none"})
+
+
+def _from_labels(problem: TrainingProblem, choice: tuning.Choice) -> Fit:
     grown, alphas = tuning.grow_regularised(problem, choice.trial.leaf_size)
-    steps = pruning.path_alphas(alphas)
-    ccp_alpha = float(steps[steps <= choice.ccp_alpha][-1])
-    settled = {
-        "ccp_alpha": ccp_alpha,
-        "min_samples_leaf": choice.trial.leaf_size,
-        "shrinkage": choice.trial.shrinkages[choice.shrinkage_at],
-    }
+    settled = {"min_samples_leaf": choice.trial.leaf_size, "shrinkage": choice.shrinkage}
+    if not problem.is_binary:  # CART's alphas are of its regularised gain, so no given one means the same.
+        steps = pruning.path_alphas(alphas)
+        settled["ccp_alpha"] = float(steps[steps <= choice.ccp_alpha][-1])
     chosen = {name: value for name, value in settled.items() if problem.params.get(name, 1) is None}
     tree = _collapsed(problem, grown, alphas <= pruning.alpha_cutoffs(choice.ccp_alpha))
-    measure = {0: "mean squared error", 2: "Brier score and AUC"}.get(problem.n_classes, "Brier score")
-    left_out = np.flatnonzero(problem.data.features["is_left_out"])
-    errors, _, _ = choice.trial.metrics(np.array([choice.ccp_alpha]))
     return replace(
         _finished(problem.with_params(**chosen), grown, tree),
         chosen=chosen,
-        tuning=Tuning(
-            chosen=chosen,
-            method=f"{measure}, in {len(choice.trial.folds)}-fold cross-validation",
-            error=errors[choice.shrinkage_at, 0],
-            left_out=[problem.columns[at].name for at in left_out],
-        ),
+        tuning=_tuning(problem, chosen, _method(choice), choice.error),
         pruning_path=_path(grown, alphas, choice),
     )
+
+
+def _taught(problem: TrainingProblem, stump: GrownTree, report: Report) -> Fit:
+    """The labels' own tree finds the inputs that are noise. It is kept if the teacher does no better."""
+    shrinkage, given = problem.params["shrinkage"], problem.params["min_samples_leaf"]
+    chosen = {} if given else {"min_samples_leaf": teacher.leaf_size(problem)}
+    problem = problem.with_params(**chosen, shrinkage=_LIGHT_SHRINKAGE if shrinkage is None else shrinkage)
+    problem, choice = tuning.choose(problem, lambda done: report(0.3 * done))
+    found = teacher.fit_teacher(problem, lambda done: report(0.3 + 0.6 * done))
+    if found and teacher.knows_more(found, problem, choice.held_out_outputs()):
+        tree, path, error = teacher.grow_taught(problem, found), None, found.error
+        method = "a teacher of five boosters. The error is theirs, in 5-fold cross-validation"
+    else:
+        fit = _from_labels(problem, choice)
+        tree, path, error = fit.predictor.trees[0], fit.pruning_path, choice.error
+        method = f"{_method(choice)}, from the labels alone, since a teacher would add nothing"
+    if shrinkage is not None:
+        tree = finally_estimated(tree, problem.columns, problem.target, shrinkage)
+    else:
+        tree = calibrated(tree, problem.columns, problem.target)
+    predictor, summary = Predictor([tree], costs=problem.costs), _tuning(problem, chosen, method, error)
+    return Fit(predictor, chosen, summary, path, _root_splits(problem, stump))
+
+
+def _method(choice: tuning.Choice) -> str:
+    measure = {0: "mean squared error", 2: "Brier score and AUC"}.get(choice.trial.problem.n_classes)
+    return f"{measure or 'Brier score'}, in {len(choice.trial.folds)}-fold cross-validation"
+
+
+def _tuning(problem: TrainingProblem, chosen: dict[str, Any], method: str, error: float) -> Tuning:
+    left_out = [problem.columns[at].name for at in np.flatnonzero(problem.data.features["is_left_out"])]
+    return Tuning(chosen=chosen, method=method, error=error, left_out=left_out)
 
 
 def _path(grown: GrownTree, alphas: Array, choice: tuning.Choice | None = None) -> list[PruningStep]:
@@ -125,6 +162,7 @@ def _path(grown: GrownTree, alphas: Array, choice: tuning.Choice | None = None) 
         middles = np.append(np.sqrt(steps[:-1] * steps[1:]), np.inf)[listed]
         errors, auc, _ = (metric[choice.shrinkage_at] for metric in choice.trial.metrics(middles))
         columns |= {"cv_error": errors} | ({} if np.isnan(auc).any() else {"cv_auc": auc})
+        columns |= {"ccp_alpha": np.full(len(listed), None)} if choice.trial.problem.is_binary else {}
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [PruningStep(**dict(zip(columns, row, strict=True))) for row in rows]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from service.engine.data.preparation import Prepared, prepare
 from service.engine.data.sample import Sample, as_doubles, weights_of
+from service.engine.explain.rulebook import Rulebook
 from service.engine.learn import diagnostics
 from service.engine.learn.boosting import fit_boosted
 from service.engine.learn.correlation import feature_groups
@@ -73,9 +74,9 @@ def fit(
     stage(progress, "preparing", 0, 0.1)
     prepared, algorithm = prepare(frame, options, validation_frame, inherited), ALGORITHMS[options.algorithm]
     del frame, validation_frame  # A job's table is as large as the sample that was made of it.
-    return fit_prepared(prepared, build_problem(prepared, options, algorithm), options, algorithm, progress)[
-        0
-    ]
+    Rulebook(options, prepared.columns, prepared.other_columns)  # It refuses a faulty rule before learning.
+    problem = build_problem(prepared, options, algorithm)
+    return fit_prepared(prepared, problem, options, algorithm, progress)[0]
 
 
 def stage(progress: Progress | None, name: str, start: float, end: float) -> Report:

@@ -18,6 +18,7 @@ from service.engine.learn.relevance import find_noise
 from service.engine.tree.counts import recounted
 from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
+from service.engine.tree.routing import end_nodes
 
 _FOLDS = 5
 _FEW_NUMBERS = 20_000  # rows; squared errors have long tails, and so few call for twice the folds
@@ -94,12 +95,28 @@ class Choice(NamedTuple):
     score: float
     error_left: float
 
+    @property
+    def shrinkage(self) -> float:
+        return self.trial.shrinkages[self.shrinkage_at]
+
+    @property
+    def error(self) -> float:
+        return float(self.trial.metrics(np.array([self.ccp_alpha]))[0][self.shrinkage_at, 0])
+
+    def held_out_outputs(self) -> Array:
+        """Return the last output for each of the problem's `rows`, from the tree that did not see it."""
+        problem = self.trial.problem
+        outputs = np.zeros(len(problem.sample))
+        for tree, held in self.pruned_trees():
+            outputs[held] = tree.output[end_nodes(tree, problem.subset(held).values), -1]
+        return outputs[problem.rows]
+
     def pruned_trees(self) -> Iterator[tuple[Tree, Array]]:
         """Yield each fold's tree, pruned as chosen, with its held-out rows."""
         trial = self.trial
         for fold, (tree, held) in zip(trial.folds, trial.trees, strict=True):
             tree = tree.collapsed(fold.alphas <= pruning.alpha_cutoffs(self.ccp_alpha))
-            yield estimated(tree, trial.problem.signs, trial.shrinkages[self.shrinkage_at]), held
+            yield estimated(tree, trial.problem.signs, self.shrinkage), held
 
 
 def choose(problem: TrainingProblem, report: Report) -> tuple[TrainingProblem, Choice]:

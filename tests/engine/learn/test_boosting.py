@@ -113,3 +113,28 @@ def test_a_few_huge_targets_do_not_hide_a_category():
     frame |= {"y": frame["y"] + 1e8 * is_huge, "kind": is_huge}
     model = grow(frame, "gbdt", FIXED | {"n_estimators": 60, "learning_rate": 0.5, "max_depth": 3})
     assert (model.predict(frame) - frame["y"])[~is_huge].std() < 0.35
+
+
+def _sum_or_parity(is_parity):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(4, 3_000))
+    score = 3 * np.sign(values[:3].prod(axis=0)) + values[0] if is_parity else 0.5 * values.sum(axis=0)
+    return dict(zip("abcd", values, strict=True)) | {"y": score + random.logistic(size=3_000) > 0}
+
+
+def test_depth_follows_the_interactions_in_the_table():
+    added, crossed = (grow(_sum_or_parity(is_parity), "gbdt").training for is_parity in (False, True))
+    assert added.params["max_depth"] == added.tuning.chosen["max_depth"] == 2
+    assert crossed.params["max_depth"] >= 4
+
+
+@pytest.mark.parametrize(
+    "given", [{"max_depth": 3}, {"max_depth": None}, {"l2_regularization": 0.5, "learning_rate": 0.5}]
+)
+def test_parameters_that_are_given_are_kept(given):
+    model = grow(_sum_or_parity(True), "gbdt", given | {"n_estimators": 7})
+    assert model.training.params.items() >= given.items()
+    assert set(model.training.tuning.chosen) == {"max_depth", "l2_regularization", "n_estimators"} - set(
+        given
+    )
+    assert len(model.predictor.trees) <= 7

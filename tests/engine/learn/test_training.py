@@ -85,7 +85,11 @@ def test_retraining_keeps_every_setting_that_is_left_out():
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_progress_never_goes_back(algorithm, validation):
     calls = []
-    options = {"algorithm": algorithm, "validation": validation, "params": SHALLOW}
+    options = {
+        "algorithm": algorithm,
+        "validation": validation,
+        "params": {} if algorithm == "scorecard" else SHALLOW,
+    }
     train(mixed_table(0, 100, 2), target="y", progress=lambda *call: calls.append(call), **options)
     shares = np.array([share for share, _ in calls])
     assert shares[0] == 0 and shares[-1] <= 1 and np.diff(shares).min() > -1e-12
@@ -109,8 +113,11 @@ TINY = {
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_tiny_table_gives_a_model_that_works(algorithm, name):
     frame = TINY[name]
-    if isinstance(frame["y"][0], float) and algorithm in ("c4.5", "id3"):
-        with pytest.raises(Invalid, match="needs classes"):
+    is_number, has_two = isinstance(frame["y"][0], float), len(set(frame["y"])) == 2
+    if (is_number and algorithm in ("c4.5", "id3")) or (
+        algorithm == "scorecard" and (is_number or not has_two)
+    ):
+        with pytest.raises(Invalid, match=r"needs (two )?classes"):
             train(frame, target="y", algorithm=algorithm)
         return
     model = Model.from_json(train(frame, target="y", algorithm=algorithm).to_json())

@@ -56,17 +56,26 @@ def test_a_rare_outcome_with_a_weak_signal_is_ranked():
 
 @pytest.mark.parametrize("given", [{}, {"min_samples_leaf": 37}, {"shrinkage": 12.0, "max_leaf_nodes": 6}])
 def test_only_what_is_left_out_is_chosen_and_the_card_says_how(given):
-    model = default_tree(mixed_table(0, 1000, 2), **given)
+    model = default_tree(mixed_table(0, 1000, 2), teacher="none", **given)
     card, tree = model.card(), tree_of(model)
     params, chosen = card["params"], card["tuning"]["chosen"]
-    assert set(chosen) == {"ccp_alpha", "min_samples_leaf", "shrinkage"} - set(given)
+    assert set(chosen) == {"min_samples_leaf", "shrinkage"} - set(given)
     assert params.items() >= (chosen | given).items()
     assert tree.nodes["samples"].min() >= params["min_samples_leaf"]
     assert 1 < tree.n_leaves <= params["max_leaf_nodes"] <= 64
-    steps = {step["ccp_alpha"]: step for step in card["pruning_path"]}
-    assert steps[params["ccp_alpha"]]["n_leaves"] == tree.n_leaves
-    assert steps[max(steps)]["cv_error"] == pytest.approx(0.25, abs=0.001)  # one leaf, on even classes
-    assert steps[params["ccp_alpha"]]["cv_error"] < 0.22
+    steps = {step["n_leaves"]: step for step in card["pruning_path"]}
+    assert steps[1]["cv_error"] == pytest.approx(0.25, abs=0.001)  # The classes are even.
+    assert steps[tree.n_leaves]["cv_error"] < 0.22
+    assert {params["ccp_alpha"], *(step["ccp_alpha"] for step in steps.values())} == {None}
+
+
+@pytest.mark.parametrize("algorithm", ["c4.5", "id3"])
+def test_an_alpha_that_the_card_offers_gives_the_same_tree(algorithm):
+    frame = mixed_table(0, 600, 2)
+    tuned = grow(frame, algorithm, {"pruning": "cost_complexity"})
+    again = grow(frame, algorithm, {"ccp_alpha": tuned.training.params["ccp_alpha"]})
+    assert 1 < tree_of(tuned).n_leaves == tree_of(again).n_leaves
+    np.testing.assert_array_equal(tuned.predict_proba(frame), again.predict_proba(frame))
 
 
 def test_nothing_is_tuned_once_alpha_is_given():

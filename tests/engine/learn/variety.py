@@ -15,6 +15,7 @@ UNPRUNED, FEW_TREES = {"pruning": "none"}, {"n_estimators": 4}
 MONOTONE = COLUMNS | {"smooth": {"monotone": "increasing"}, "holed": {"monotone": "decreasing"}}
 FOR_ANY_TARGET = [
     ("cart", {}),
+    ("cart", {"teacher": "none"}),
     ("cart", UNPRUNED),
     ("cart", UNPRUNED | {"max_bins": 16, "max_leaf_nodes": 20}),
     ("cart", UNPRUNED | {"max_features": 2, "min_samples_leaf": 3}),
@@ -48,7 +49,9 @@ def tables(n_rows, n_classes):
 def models(n_rows):
     for n_classes in (0, 2, 4):
         for name, frame, options in tables(n_rows, n_classes):
-            for algorithm, params in FOR_ANY_TARGET + (FOR_CLASSES if n_classes else []):
+            for algorithm, params in (
+                FOR_ANY_TARGET + (FOR_CLASSES if n_classes else []) + [("scorecard", {})] * (n_classes == 2)
+            ):
                 if name != "monotone" or not (algorithm in ("c4.5", "id3") or "missing" in params):
                     model = train(frame, target="y", algorithm=algorithm, params=params, **options)
                     yield f"{n_rows} rows, {name}, {n_classes} classes, {algorithm} {params}", model

@@ -25,6 +25,7 @@ FEATURE = record_type(
     has_missing=bool,
     null_is_code=bool,  # C4.5 gives nulls a branch, to tell them from the column's special codes.
     is_left_out=bool,  # No split may use it.
+    handicap=float,  # the share of a split's score that is taken off, so that a similar input wins instead
     sign=float,  # 1 if the last output may only rise with it, -1 if only fall, and otherwise 0
     least_gap=float,  # between values that C4.5 parts
     n_levels=int,  # 0 in a numeric column

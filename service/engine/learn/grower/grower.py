@@ -16,7 +16,7 @@ from service.engine.learn.grower import state
 from service.engine.learn.grower.binning import MOST_BINS
 from service.engine.learn.grower.dataset import Dataset
 from service.engine.learn.grower.histogram import BIN_WIDTH, POOL_BYTES, Codes, empty_histograms
-from service.engine.learn.grower.loop import FINISHED, NEEDS_ROOM, Loop, advance, room_needed
+from service.engine.learn.grower.loop import Loop, advance, room_needed
 from service.engine.learn.grower.nodes import sum_upward
 from service.engine.learn.grower.partition import (
     SortSpace,
@@ -30,7 +30,7 @@ from service.engine.learn.grower.split.multiway import choose_c45, choose_id3, s
 from service.engine.learn.grower.split.presorted import BLOCK
 from service.engine.learn.grower.split.search import Scratch, Search, choose_binary, search_binary
 from service.engine.learn.grower.split.surrogates import partition_with_surrogates
-from service.engine.learn.grower.state import GrowerParams, Targets
+from service.engine.learn.grower.state import FINISHED, NEEDS_ROOM, GrowerParams, Targets
 from service.engine.model.format import MAX_NODES
 from service.engine.tree.nodes import Tree
 from service.errors import Invalid

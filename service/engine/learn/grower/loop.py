@@ -17,7 +17,10 @@ from service.engine.learn.grower.sorting import INDEX
 from service.engine.learn.grower.split.surrogates import MOST_SURROGATES
 from service.engine.learn.grower.state import (
     ENTROPY,
+    FINISHED,
     MSE,
+    NEEDS_ROOM,
+    NEEDS_SEARCH,
     NO_SLOT,
     ROWS,
     SUMS,
@@ -28,8 +31,6 @@ from service.engine.learn.grower.state import (
     Targets,
     TreeBuffers,
 )
-
-FINISHED, NEEDS_ROOM, NEEDS_SEARCH = range(3)  # why `advance` came back
 
 _ALL_FEATURES = -1  # the last task of a search, which no thread shares
 _NODE_COST = 32  # what a node costs a search beyond its rows, in rows

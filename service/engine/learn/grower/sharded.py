@@ -4,12 +4,13 @@ The grower never reads a row. It merges the shards' histograms, searches them as
 own, and gives the splits back to the shards.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.engine.jit import Array, inlined, subroutine
-from service.engine.jit.stages import Stage, bind
+from service.engine.jit.stages import Stage, bind, run
 from service.engine.jit.team import Team
 from service.engine.jit.threads import free_threads
 from service.engine.learn.grower import nodes, state
@@ -24,11 +25,22 @@ from service.engine.learn.grower.sorting import MOST_DIGITS
 from service.engine.learn.grower.split.categorical import Placement, credibility, discount, find_subset
 from service.engine.learn.grower.split.numeric import Bins, find_threshold, gain_to_beat, scan_bins
 from service.engine.learn.grower.split.write import write_binary
-from service.engine.learn.grower.state import NO_GAIN, ROWS, SUMS, WEIGHT, Batch, GrowerParams, TreeBuffers
-from service.engine.tree.nodes import Tree
+from service.engine.learn.grower.state import (
+    FINISHED,
+    NEEDS_ROOM,
+    NO_GAIN,
+    ROWS,
+    SUMS,
+    WEIGHT,
+    Batch,
+    GrowerParams,
+    TreeBuffers,
+)
+from service.engine.tree.nodes import NODE, Tree
 
 _THREADS_FROM = 40_000  # values
 _MOST_SLOTS = 256
+_BLANK_NODE, _BLANK_OPEN_NODE = np.zeros(1, NODE), np.zeros(1, state.OPEN_NODE)
 _PURE = 1e-9  # of a node's squared gradients. If they vary less, no split can help.
 
 
@@ -40,6 +52,19 @@ class _Scratch(NamedTuple):
     left: Array  # (3,)
     codes: Codes
     order: Array
+
+
+class _Loop(NamedTuple):
+    """The stages, or in compiled code their addresses, and the sizes of their work."""
+
+    split: Any
+    partition: Any
+    build: Any
+    add_leaves: Any
+    search: Any
+    n_blocks: int
+    n_histogram_tasks: int
+    most_new: int  # nodes in a round of splits
 
 
 class ShardedGrower:
@@ -69,43 +94,32 @@ class ShardedGrower:
         shared = data, params, tree, self._batch, histograms
         search, split = Stage(search_job, *shared, by_thread=scratches), Stage(split_nodes, *shared)
         stages = bind(search, split, *self._shards.stages(params, tree, histograms))
-        self._search, self._split, self._gradients, self._partition, self._build, self._add_leaves = stages
+        search, split, self._gradients, partition, build, add_leaves = stages
+        sizes = self._shards.n_blocks, self._shards.n_histogram_tasks, self._most_new
+        looped = split, partition, build, add_leaves, search
+        self._loop = _Loop(*looped, *sizes)
+        addresses = _Loop._make([*(stage.address for stage in looped), *sizes])
+        (self._grow_alone,) = bind(Stage(grow_alone, addresses, params, tree))
 
     def start_round(self, seed: int) -> None:
         """Draw the round's sample of rows, and compute their gradients from the scores as they are now."""
         self._params["seed"] = seed
         self._team.run(self._gradients, self._shards.n_blocks)
 
-    def grow(self, tree_of_round: int, seed: int, learning_rate: float) -> None:
+    def grow(self, tree_of_round: int, seed: int) -> None:
         self._params["tree_of_round"], self._params["seed"] = tree_of_round, seed
-        state.clear(self._tree)
-        progress = self._tree.progress
         while True:
-            self._make_room()
-            self._split()
-            if progress["first"] == progress["last"]:
-                return self._add_outputs(learning_rate)
-            self._team.run(self._partition, self._shards.n_blocks)
-            if n_jobs := int(progress["n_jobs"]):
-                self._team.run(self._build, self._shards.n_histogram_tasks)
-                self._team.run(self._search, n_jobs)
-
-    def _make_room(self) -> None:
-        tree, progress = self._tree, self._tree.progress
-        n_nodes = progress["n_nodes"] + self._most_new
-        n_cases = progress["n_cases"] + (progress["last"] - progress["first"]) * self._params["most_cases"]
-        if n_nodes > len(tree.nodes) or n_cases > len(tree.cases):
+            if self._n_threads == 1:
+                self._grow_alone()
+            else:
+                _grow(self._team.run, self._loop, self._params, self._tree)
+            progress = self._tree.progress
+            if progress["status"] == FINISHED:
+                return
             check_size(progress["n_nodes"])
-            self._tree = state.enlarged(tree, n_nodes, n_nodes, n_cases)
+            n_nodes, n_cases = _room_needed(self._loop, self._params, progress)
+            self._tree = state.enlarged(self._tree, n_nodes, n_nodes, n_cases)
             self._bind()
-
-    def _add_outputs(self, learning_rate: float) -> None:
-        n_nodes = self._tree.progress["n_nodes"]
-        opened, sums = self._tree.open_nodes[:n_nodes], self._tree.sums[:n_nodes]
-        steps = sums[:, SUMS] / np.maximum(sums[:, WEIGHT] + self._params["l2"], self._params["min_weight"])
-        opened["output"] = learning_rate * np.minimum(np.maximum(steps, opened["floor"]), opened["ceiling"])
-        self._steps = steps
-        self._team.run(self._add_leaves, self._shards.n_blocks)
 
     def last_tree(self) -> Tree:
         """Copy out the tree that was just grown, once. A booster whose scores alone matter need not ask."""
@@ -116,10 +130,47 @@ class ShardedGrower:
         nodes.sum_upward(written, counts, totals)
         # Importances weigh a gain by the node's weight, and this one was for each unit of hessian.
         written["gain"] *= sums[:, WEIGHT] / written["weight"]
-        totals[:, 0] = self._steps * written["weight"]
+        totals[:, 0] = opened["output"] / self._params["learning_rate"] * written["weight"]
         tests, cases = tree.tests[: progress["n_tests"]], tree.cases[: progress["n_cases"]]
         grown = Tree(written, tests, cases, counts, totals, opened["output"][:, None])
         return grown.collapsed(grown.is_leaf)
+
+
+@inlined
+def _grow(
+    run_tasks: Callable[[Any, int], None], loop: _Loop, params: GrowerParams, tree: TreeBuffers
+) -> None:
+    """Go on until the tree is finished, or needs room. This runs in Python where threads share the tasks."""
+    progress = tree.progress
+    while True:
+        n_nodes, n_cases = _room_needed(loop, params, progress)
+        if progress["status"] != FINISHED and (n_nodes > len(tree.nodes) or n_cases > len(tree.cases)):
+            return None
+        run_tasks(loop.split, 1)
+        if progress["status"] == FINISHED:
+            return run_tasks(loop.add_leaves, loop.n_blocks)
+        run_tasks(loop.partition, loop.n_blocks)
+        if progress["n_jobs"]:
+            run_tasks(loop.build, loop.n_histogram_tasks)
+            run_tasks(loop.search, progress["n_jobs"])
+
+
+@inlined
+def _room_needed(loop: _Loop, params: GrowerParams, progress: state.Progress) -> tuple[int, int]:
+    n_cases = (progress["last"] - progress["first"]) * params["most_cases"]
+    return progress["n_nodes"] + loop.most_new, progress["n_cases"] + n_cases
+
+
+@subroutine
+def grow_alone(loop: _Loop, params: GrowerParams, tree: TreeBuffers, _: int) -> None:
+    """The loop compiled, for one thread. A small table's stages take less time than calls from Python."""
+    _grow(_run_in_turn, loop, params, tree)
+
+
+@subroutine
+def _run_in_turn(address: int, n_tasks: int) -> None:
+    for task in range(n_tasks):
+        run(address, task)
 
 
 @subroutine
@@ -128,6 +179,8 @@ def split_nodes(
 ) -> None:
     """Queue the splits that the last search found. Then make the next new nodes, and list their jobs."""
     progress, jobs = tree.progress, histograms.jobs
+    if progress.status == FINISHED:
+        _start_tree(tree)
     for index in range(progress.first, progress.last):
         node, splits = tree.open_nodes[index], batch.splits[index - progress.first]
         sides = batch.code_sides[index - progress.first]
@@ -144,6 +197,28 @@ def split_nodes(
         if progress.n_queued and progress.n_leaves != params.max_leaves:
             _init_children(data, params, tree, jobs, nodes.split_next(params, tree))
     progress.last = progress.n_nodes
+    if progress.first == progress.last:
+        _finish_tree(params, tree)
+
+
+@inlined
+def _start_tree(tree: TreeBuffers) -> None:
+    progress = tree.progress
+    for index in range(progress.n_nodes):
+        tree.nodes[index], tree.open_nodes[index] = _BLANK_NODE[0], _BLANK_OPEN_NODE[0]
+    for slot in range(len(tree.free_slots)):
+        tree.free_slots[slot] = slot
+    progress.n_nodes = progress.n_tests = progress.n_cases = progress.n_leaves = progress.n_queued = 0
+    progress.first, progress.last, progress.n_free, progress.status = 0, 0, len(tree.free_slots), NEEDS_ROOM
+
+
+@inlined
+def _finish_tree(params: GrowerParams, tree: TreeBuffers) -> None:
+    for index in range(tree.progress.n_nodes):
+        node, sums = tree.open_nodes[index], tree.sums[index]
+        step = sums[SUMS] / max(sums[WEIGHT] + params.l2, params.min_weight)
+        node.output = params.learning_rate * min(max(step, node.floor), node.ceiling)
+    tree.progress.status = FINISHED
 
 
 @inlined
@@ -206,6 +281,7 @@ def search_job(
                 if best.is_drawn:
                     scan = Scan(params, node, data.features[column], best, total, scratch.left, total[:0])
                     _search_feature(scan, units, histogram, data.bounds[column], sides, scratch)
+                    best.score *= 1 - scan.feature.handicap
                     to_beat = max(to_beat, best.score)
             node.feature = nodes.best_feature(splits, node.tolerance)
         node.is_open = node.feature >= 0

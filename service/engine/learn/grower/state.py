@@ -23,6 +23,7 @@ NO_GAIN = -np.inf
 NO_THRESHOLD = 2**31 - 1  # the rank of a threshold that has every ordered value on its left
 ABSENT = -1  # the side of a code that no row of the node has
 NO_SLOT = -1
+FINISHED, NEEDS_ROOM, NEEDS_SEARCH = range(3)  # why a compiled loop came back
 
 
 def record_type(**fields: Any) -> np.dtype[Any]:
@@ -56,6 +57,7 @@ GROWER_PARAMS = record_type(
     is_in_place=bool,  # The dataset's entries hold exactly the root's rows, and may be overwritten.
     most_cases=int,  # in one test
     most_children=int,
+    learning_rate=float,
     tree_of_round=int,  # in boosting with many classes
 )
 
@@ -181,15 +183,6 @@ def make_buffers(
 
 def make_batch(n_nodes: int, n_features: int, n_codes: int) -> Batch:
     return Batch(np.zeros((n_nodes + 1, n_features), SPLIT_INFO), np.empty((n_nodes, n_codes), np.int8))
-
-
-def clear(tree: TreeBuffers) -> None:
-    """Make the buffers ready for another tree."""
-    for array in (tree.nodes, tree.open_nodes):
-        array[: tree.progress["n_nodes"]].view(np.uint8).fill(0)
-    for name in PROGRESS.names or ():
-        tree.progress[name] = 0
-    tree.free_slots[:], tree.progress["n_free"] = np.arange(len(tree.free_slots)), len(tree.free_slots)
 
 
 def enlarged(tree: TreeBuffers, n_nodes: int, n_tests: int, n_cases: int) -> TreeBuffers:

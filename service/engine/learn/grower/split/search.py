@@ -114,8 +114,7 @@ def search_nodes(
                         found = _gather(data, rows, search, scratch, scan, index, column)
                         if _has_two_values(found):
                             find_split(scan, found, classes)
-                    if feature.is_left_out:
-                        best.score = state.NO_GAIN
+                    best.score = state.NO_GAIN if feature.is_left_out else best.score * (1 - feature.handicap)
         first = last
 
 
