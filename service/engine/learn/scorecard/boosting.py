@@ -32,7 +32,7 @@ class Booster:
 
     def fit(self, find_groups: Callable[[list[int]], list[list[int]]], report: Report) -> None:
         """`find_groups` groups the near copies among some inputs, each with its most typical member first."""
-        for done in range(_MOST_ROUNDS):
+        for done in range(_MOST_ROUNDS if self._usable else 0):
             before = list(self.kept)
             largest = max((self._refit(feature) for feature in reversed(before)), default=0.0)
             if done < _CHOOSING_ROUNDS:
