@@ -125,7 +125,7 @@ def _special_code_warnings(column: Column, values: Array) -> list[Notice]:
             f"`{name}` has {listed(codes)} apart from its other values. "
             "If that is a code and no quantity, list it under `special`."
         )
-        return [Notice(code="probable_special", feature=name, detail=detail)]
+        return [Notice(code="probable_special", feature=name, detail=detail, facts={"values": codes[:8]})]
     return []
 
 

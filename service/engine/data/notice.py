@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from itertools import islice
+from operator import not_
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Notice(BaseModel):
@@ -14,6 +15,9 @@ class Notice(BaseModel):
     code: str
     feature: str | None = None
     detail: str
+    facts: dict[str, Any] = Field(
+        default={}, exclude_if=not_, description="What `detail` tells of, to say it in another language."
+    )
 
 
 def quoted(value: Any) -> str:

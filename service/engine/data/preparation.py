@@ -122,7 +122,8 @@ def _training_labels(
         raise too_few_rows(len(labels.y), table.height, options)
     if dropped := len(rows) - len(labels.y):
         detail = f"{dropped:,} of {len(rows):,} rows have no `{target.name}`, and were not learned from."
-        notices.append(Notice(code="missing_target", feature=target.name, detail=detail))
+        facts = {"rows": dropped, "total": len(rows)}
+        notices.append(Notice(code="missing_target", feature=target.name, detail=detail, facts=facts))
     return labels
 
 
@@ -144,7 +145,7 @@ def _gone(table: Table, inherited: Inherited) -> list[Notice]:
     present = set(table.names)
     gone = [name for name in inherited.columns if name not in present]
     detail = f"The table lacks {listed(gone, 20)}, which the `based_on` version read or had settings for."
-    return [Notice(code="columns_gone", detail=detail)] if gone else []
+    return [Notice(code="columns_gone", detail=detail, facts={"columns": gone[:20]})] if gone else []
 
 
 def _lacks_a_class(y: Array, target: Target) -> bool:

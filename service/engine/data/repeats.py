@@ -93,7 +93,7 @@ def grouping_notices(grouping: Grouping, options: TrainOptions) -> list[Notice]:
     notices = []
     if grouping.copies:
         detail = f"{grouping.copies:,} rows are copies of others. {together}"
-        notices.append(Notice(code="copied_rows", detail=detail))
+        notices.append(Notice(code="copied_rows", detail=detail, facts={"rows": grouping.copies}))
     if grouping.group != options.holdout.group:
         detail = f"Some rows share a `{grouping.group}`. {together}"
         notices.append(Notice(code="repeated_id", feature=grouping.group, detail=detail))

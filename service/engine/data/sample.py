@@ -1,6 +1,7 @@
 """The rows that a learner reads: which rows of a table count, and their labels and weights."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -78,10 +79,12 @@ def _not_excluded(cells: Cells, options: TrainOptions) -> tuple[Array, list[Noti
     keys = [normalized_key(canonical_text(value) or "", case_sensitive) for value in distinct]
     wanted = np.array([key not in excluded for key in keys])[codes]
     found = {keys[code] for code in np.unique(codes[~wanted])}
-    detail = f"`exclude_labels` removed {len(wanted) - wanted.sum():,} of {len(wanted):,} rows."
+    facts: dict[str, Any] = {"rows": int((~wanted).sum()), "total": len(wanted)}
+    detail = "`exclude_labels` removed {rows:,} of {total:,} rows.".format_map(facts)
     if unmet := [label for key, label in excluded.items() if key not in found]:
         detail += f" No row has the label {listed(unmet)}."
-    return wanted, [Notice(code="excluded_labels", feature=options.target, detail=detail)]
+        facts["unmet"] = unmet[:8]
+    return wanted, [Notice(code="excluded_labels", feature=options.target, detail=detail, facts=facts)]
 
 
 def _weights(cells: Cells, name: str, wanted: Array) -> Array:

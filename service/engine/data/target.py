@@ -145,7 +145,8 @@ def rare_classes(target: Target, measured: Array) -> list[Notice]:
         f"Fewer than {_FEWEST_TO_MEASURE} of the rows that measure this model have the class {listed(rare)}, "
         "so its metrics are unreliable. Add rows, or merge classes."
     )
-    return [Notice(code="rare_class", feature=target.name, detail=detail)]
+    facts = {"classes": rare[:8], "fewest": _FEWEST_TO_MEASURE}
+    return [Notice(code="rare_class", feature=target.name, detail=detail, facts=facts)]
 
 
 def assumed_positive(target: Target, y: Array) -> tuple[Label, Notice]:
@@ -160,7 +161,8 @@ def assumed_positive(target: Target, y: Array) -> tuple[Label, Notice]:
         lean, why = 1 if y.sum() * 2 <= len(y) else -1, "the rarer class"
     label = target.classes[lean > 0]
     detail = f"`risk` is the probability of {quoted(label)}, {why}. Set `positive_class` to choose."
-    return label, Notice(code="positive_class_assumed", feature=target.name, detail=detail)
+    facts = {"label": label}
+    return label, Notice(code="positive_class_assumed", feature=target.name, detail=detail, facts=facts)
 
 
 def _badness(text: str) -> int:

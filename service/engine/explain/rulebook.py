@@ -90,7 +90,8 @@ class Rulebook:
                     f"A rule reads `{column.name}`, which is not known from the training table. "
                     f"It is taken to be {'a date' if column.type == 'date' else column.type}."
                 ) + (f" Did you mean `{near}`?" if near else "")
-                found.append(Notice(code="new_rule_field", feature=column.name, detail=detail))
+                facts = {"near": near} if near else {}
+                found.append(Notice(code="new_rule_field", feature=column.name, detail=detail, facts=facts))
         return found
 
 

@@ -52,4 +52,6 @@ def unvalidated_leaves(tree: Tree, positive: int, decline: float, held: StoredCo
         f"{len(doubtful)} of the {len(leaves)} leaves that decline (nodes {listed(doubtful, 5)}) {cause}. "
         f"{cure}, or check the rules on another dataset."
     )
-    return [Notice(code="unvalidated_leaves", detail=detail)]
+    facts = {"doubtful": len(doubtful), "leaves": len(leaves), "nodes": doubtful[:5]}
+    facts |= {"fewest": _FEWEST_ROWS} if held else {}
+    return [Notice(code="unvalidated_leaves", detail=detail, facts=facts)]

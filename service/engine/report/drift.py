@@ -75,7 +75,7 @@ def _drift(model: Model, sample: Sample, unreadable: int) -> Drift:
     used, evaluation = set(model.predictor.features.tolist()), model.evaluation
     before = (evaluation and evaluation.weighted_counts) or [column.counts for column in model.columns]
     histograms = zip(model.columns, before, input_counts(model.columns, sample), strict=True)
-    inputs = [_input_shift(*each, len(sample), at in used) for at, each in enumerate(histograms)]
+    inputs = [input_shift(*each, len(sample), at in used) for at, each in enumerate(histograms)]
     return Drift(
         status="measured",
         rows=len(sample),
@@ -128,7 +128,9 @@ def _score_shift(model: Model, sample: Sample) -> Shift | None:
     if model.evaluation is None:
         return None
     before, classes = model.evaluation.scores, model.target.classes
-    labels = list(map(str, classes)) if len(classes) > 2 else _ranges([f"{at:.6g}" for at in before.edges])
+    labels = (
+        list(map(str, classes)) if len(classes) > 2 else range_labels([f"{at:.6g}" for at in before.edges])
+    )
     now = score_shares(np.array(before.edges), outcomes_of(model, sample))
     return _measure(labels, np.array(before.shares), now, len(sample))
 
@@ -146,7 +148,7 @@ def _leaf_shift(model: Model, sample: Sample) -> Shift:
     return _measure(labels, binned(before), binned(recounted(tree, sample).nodes["weight"]), len(sample))
 
 
-def _input_shift(column: Column, before: list[int], now: list[int], rows: int, used: bool) -> InputShift:
+def input_shift(column: Column, before: list[int], now: list[int], rows: int, used: bool) -> InputShift:
     counts, is_category = np.array([before, now], float), column.type == "categorical"
     if is_category:  # Thousands of thin bins would add up to a PSI of pure noise.
         kept = _largest(counts[0, :-2], _MOST_LEVELS)
@@ -154,7 +156,7 @@ def _input_shift(column: Column, before: list[int], now: list[int], rows: int, u
         counts = np.column_stack([counts[:, kept], others, counts[:, -2:]])
         labels = [*(column.levels[level] for level in kept), "(other)", "(unseen)"]
     else:
-        labels = _ranges([str(decode(column, edge)) for edge in column.edges])
+        labels = range_labels([str(decode(column, edge)) for edge in column.edges])
         labels += [f"= {decode(column, code)}" for code in column.special]
     return InputShift(
         **dict(_measure([*labels, "(missing)"], counts[0], counts[1], rows)),
@@ -170,7 +172,7 @@ def _largest(sizes: Array, most: int) -> Array:
     return np.sort(np.argsort(-sizes, kind="stable")[:most])
 
 
-def _ranges(edges: list[str]) -> list[str]:
+def range_labels(edges: list[str]) -> list[str]:
     if not edges:
         return ["any"]
     between = (f"({low}, {high}]" for low, high in pairwise(edges))
