@@ -51,7 +51,7 @@ class Rule(Observed):
     flags: list[Flag] = Field(description="How the rule fails to hold up in validation.")
 
 
-class Bin(Observed):
+class BinRule(Observed):
     """A line of a scorecard. Its own counts and rates are those of the training rows."""
 
     feature: str
@@ -70,7 +70,7 @@ class Rules(Result):
     in_sample: bool = Field(description="The `validation` figures are of a table that has training rows.")
     approximate: bool = Field(description="These are an ensemble's summary tree's rules, not its own.")
     fidelity: float | None
-    bins: list[Bin] | None = Field(default=None, description="A scorecard's own rules, which are exact.")
+    bins: list[BinRule] | None = Field(default=None, description="A scorecard's own rules, which are exact.")
 
 
 def rules(model: Model, options: RulesOptions, frame: Any = None) -> Rules:
@@ -120,7 +120,7 @@ def _held_out(model: Model, frame: Any) -> tuple[Sample, bool]:
     return sample, has_training_rows(model, sample)
 
 
-def _bins(display: DisplayTree, card: Scorecard, sample: Sample | None) -> Iterator[Bin]:
+def _bins(display: DisplayTree, card: Scorecard, sample: Sample | None) -> Iterator[BinRule]:
     model = display.model
     stored = model.evaluation.validation_bins if model.evaluation else None
     held = stored if sample is None else bin_counts(card, sample)
@@ -134,7 +134,7 @@ def _bins(display: DisplayTree, card: Scorecard, sample: Sample | None) -> Itera
         for node, (condition, points) in enumerate(zip(table.conditions, table.points, strict=True), 1):
             trained = observed(model, training, node) or Observed(samples=0)
             validated = observed(model, held[at] if held else None, node)
-            yield Bin(
+            yield BinRule(
                 **vars(trained),
                 feature=column.name,
                 rule=bin_text(condition, column),
