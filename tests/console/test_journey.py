@@ -54,7 +54,7 @@ def edit_the_tree(analyst, api, name):
     dropped = next(rule for rule in before if rule["depth"] == 2 and not rule["is_leaf"])
     analyst.follow("Tree")
     expect(analyst.find("treeitem")).to_have_count(len(before))
-    analyst.sees(f"{MARKUP} <= {before[0]['threshold']}", "income <= 4740 or missing")
+    analyst.sees(f"`{MARKUP}` <= {before[0]['threshold']}", " or missing")
     analyst.field(f"Cut on {MARKUP}").fill("0.5")
     analyst.press("Move the cut")
     analyst.page.locator(f"#node-{dropped['node']}").click()

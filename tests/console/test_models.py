@@ -3,7 +3,7 @@
 import pytest
 
 from tests.calls import POLICY, ok, train
-from tests.console.loans import MARKUP
+from tests.console.loans import MARKUP, loans_csv
 from tests.console.visitor import TRAINING_MS
 
 KINDS = {
@@ -91,3 +91,14 @@ def test_rules_are_shown_and_outlast_new_cut_offs_and_retraining(visit, sqlite_s
     for card in later:
         assert card["policy"] == first["policy"] | {"decline": 0.4}
         assert card["inputs"] == first["inputs"]
+
+
+def test_a_version_of_two_datasets_is_evaluated_on_both(visit, sqlite_server, loans, name):
+    api = sqlite_server.http
+    other = ok(api.post("/datasets", content=loans_csv(500)), 201)["id"]
+    train(api, name, dataset=[loans, other], validation={"fraction": 0.2}, **POLICY)
+    analyst = visit()
+    analyst.open(f"#/models/{name}:1")
+    assert analyst.find("link", "Open its dataset").count() == 2
+    analyst.follow("Performance")
+    analyst.sees("Measured on: validation rows", "ROC curve")
