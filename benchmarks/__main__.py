@@ -17,6 +17,7 @@ MODULES = [
     "explaining",
     "contributions",
     "serving",
+    "serving_log",
     "fairness",
     "reading",
     "upload",

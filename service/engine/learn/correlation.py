@@ -21,13 +21,8 @@ _OUTLIERS = 2  # values that are clipped at each end
 
 
 def find_groups(problem: TrainingProblem, features: Sequence[int]) -> list[list[int]]:
-    """Group the `features`, which come strongest first and keep that order in each group."""
-    places = {feature: place for place, feature in enumerate(features)}
-    return [sorted(group, key=places.__getitem__) for group in _centred_groups(problem, features)]
-
-
-def _centred_groups(problem: TrainingProblem, features: Sequence[int]) -> list[list[int]]:
-    """A group is its most central input, and then those similar to it that are also related to each other."""
+    """Group the `features`, which come strongest first. A group starts with its most central input, and has
+    those that are similar to that one, if they are also related to each other."""
     chosen = np.array(features[:_MOST_FEATURES], np.intp)
     n_rows = min(max(len(problem.rows) // 10, _FEWEST_ROWS), _MOST_ROWS)
     rows = problem.rows[systematic_sample(len(problem.rows), n_rows)]
@@ -50,7 +45,7 @@ def preferring_leaders(problem: TrainingProblem, gains: Array) -> TrainingProble
     `gains` (inputs,) are those of the best splits of all the rows, as chi-squared.
     """
     handicaps = np.zeros(len(gains))
-    for group in _centred_groups(problem, np.argsort(-gains, kind="stable").tolist()):
+    for group in find_groups(problem, np.argsort(-gains, kind="stable").tolist()):
         best = group[gains[group].argmax()]
         handicaps[group] = _HANDICAP
         handicaps[best if gains[best] > _CLEARLY_MORE * gains[group[0]] + _LUCK else group[0]] = 0
@@ -61,7 +56,8 @@ def feature_groups(problem: TrainingProblem, importances: Mapping[str, float]) -
     """Return the groups for the card. `importances` has every input, largest first."""
     positions = {column.name: index for index, column in enumerate(problem.columns)}
     found = find_groups(problem, [positions[name] for name in importances])
-    named = [[problem.columns[feature].name for feature in group] for group in found]
+    members = [{problem.columns[feature].name for feature in group} for group in found]
+    named = [[name for name in importances if name in own] for own in members]
     groups = [FeatureGroup(features=own, importance=sum(importances[name] for name in own)) for own in named]
     return sorted(groups, key=lambda group: -group.importance)
 

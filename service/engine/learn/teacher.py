@@ -28,10 +28,9 @@ _BOOSTING = {
 }
 _MOST_ROUNDS = 150
 _FEWEST_ROWS = 100  # or groups of them
-_RATE_LEAF, _MEAN_LEAF = (0.025, 30), (0.001, 20)  # the share of the rows in a leaf, and the most rows asked
-_SMALLEST_LEAF = 3
+_RATE_LEAF, _MEAN_LEAF = (0.0125, 10, 30), (0.001, 3, 20)  # a share of the rows, and bounds on that many
 _PLENTY = 50_000  # rows of the rarer class. With more, a teacher adds about 0.001 of AUC.
-_LEAST_Z, _LEAST_LEAD = 2.0, 0.03  # The lead is a share of the variance that the tree explains.
+_LEAST_Z, _LEAST_LEAD = 2.0, 0.01  # The lead is a share of the variance that the tree explains.
 _TEACHER_ROWS = 500  # In a leaf's estimate, the teacher's mean counts as so many of its own rows.
 _SPARE_LEAVES = 2  # times those allowed are grown, so that a shallower tree has others to choose from
 _LEAST_CHI_SQUARED = 0.03  # that the teacher expects of a split on the real labels
@@ -53,8 +52,8 @@ def can_teach(problem: TrainingProblem) -> bool:
 
 def leaf_size(problem: TrainingProblem) -> int:
     """A rate takes more rows to judge than a mean does."""
-    share, most = _RATE_LEAF if problem.n_classes else _MEAN_LEAF
-    return min(max(round(share * len(problem.rows)), _SMALLEST_LEAF), most)
+    share, least, most = _RATE_LEAF if problem.n_classes else _MEAN_LEAF
+    return min(max(round(share * len(problem.rows)), least), most)
 
 
 def fit_teacher(problem: TrainingProblem, report: Report) -> Teacher | None:

@@ -51,7 +51,7 @@ def test_its_counts_are_real_and_no_risk_is_contradicted_by_them(seed, params):
     model = default(frame, params=params)
     tree, reaches = tree_of(model), rows_by_node(model, frame)
     sizes, bads, risks = reaches.sum(axis=1), reaches @ frame["y"].astype(int), tree.output[:, 1]
-    assert is_taught(model) and 8 < tree.n_leaves <= 64 and sizes.min() >= 30
+    assert is_taught(model) and 8 < tree.n_leaves <= 64 and sizes.min() >= 25
     np.testing.assert_array_equal(tree.counts, np.column_stack([sizes - bads, bads]))
     np.testing.assert_allclose(reaches @ model.predict_proba(frame)[:, 1] / sizes, risks)
     assert risks[0] == pytest.approx(frame["y"].mean())

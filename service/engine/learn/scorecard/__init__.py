@@ -7,7 +7,7 @@ import numpy as np
 
 from service.engine.data.frames import map_columns
 from service.engine.files.cells import systematic_sample
-from service.engine.learn.correlation import find_groups, similarities
+from service.engine.learn.correlation import find_groups
 from service.engine.learn.problem import Fit, Report, TrainingProblem
 from service.engine.learn.scorecard.boosting import Booster
 from service.engine.learn.scorecard.fine import FINE_BINS, FineBins, bin_finely
@@ -20,7 +20,6 @@ from service.errors import Invalid
 __all__ = ["FINE_BINS", "fit_scorecard"]
 
 _SAMPLED_ROWS = 30_000  # that choose the fine bins
-_COMPARED_ROWS = 2_000
 
 
 def fit_scorecard(problem: TrainingProblem, report: Report) -> Fit:
@@ -34,7 +33,7 @@ def fit_scorecard(problem: TrainingProblem, report: Report) -> Fit:
     least = math.ceil(asked * n_rows) if isinstance(asked, float) else asked or least_rows(n_rows)
     rows, terms = _prepare(problem, least)
     booster = Booster(rows, terms)
-    booster.fit(partial(_groups, problem), report)
+    booster.fit(partial(find_groups, problem), report)
     scale = scale_of(problem.params, problem.target.positive_index)
     tables, values, bins = [], [], np.empty((len(booster.kept), n_rows), np.uint16)
     for into, feature in zip(bins, booster.kept, strict=True):
@@ -49,20 +48,6 @@ def fit_scorecard(problem: TrainingProblem, report: Report) -> Fit:
     are_rare = [rare_bins(table, rows.counts(at)[ROWS], least) for at, table in enumerate(tables)]
     predictor = whole_points(tables, values, are_rare, rows, scale, problem.costs)
     return Fit(predictor, {"min_samples_leaf": least}, fitted=predictor.outputs(problem.sample.values))
-
-
-def _groups(problem: TrainingProblem, features: list[int]) -> list[list[int]]:
-    """The member that is most like all the others comes first, since it has the least noise of its own."""
-    groups, rows = (
-        find_groups(problem, features),
-        problem.rows[systematic_sample(len(problem.rows), _COMPARED_ROWS)],
-    )
-    for group in groups:
-        alike = similarities(
-            problem.data.values[np.ix_(np.array(group), rows)], [problem.columns[own] for own in group]
-        )
-        group.insert(0, group.pop(alike.sum(axis=1).round(6).argmax()))
-    return groups
 
 
 def _prepare(problem: TrainingProblem, least: int) -> tuple[BinnedRows, list[Term]]:
