@@ -141,7 +141,9 @@ class TreeChanges:
         what = f"The risk of leaf {node} is held at {now:.1%}"
         if was is not None and now > was:
             what = self._moved(node, output, was, now)
-        why = "most of its applicants have no outcome, so the few that have one may raise it but not lower it"
+        why = (
+            "most of its applicants are absent or have no outcome, so the rest can raise it but not lower it"
+        )
         return ModelChange(
             kind="held", node=node, before=was, after=now, rows=self._rows(node), detail=f"{what}: {why}."
         )

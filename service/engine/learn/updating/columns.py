@@ -137,7 +137,7 @@ def _whole(counts: Array) -> list[int]:
 
 
 def column_changes(before: Sequence[Column], after: Sequence[Column]) -> Iterator[ModelChange]:
-    """Tell of new levels, and of a range that grew by a quarter or more."""
+    """Tell of new levels, and of a range that grew by over half."""
     for old, new in zip(before, after, strict=True):
         if levels := new.levels[len(old.levels) :]:
             rows = sum(new.counts[len(old.levels) : len(new.levels)])
@@ -145,7 +145,7 @@ def column_changes(before: Sequence[Column], after: Sequence[Column]) -> Iterato
             yield ModelChange(kind="levels", feature=new.name, rows=rows, detail=detail)
         if old.low is None or old.high is None or new.low is None or new.high is None:
             continue
-        if new.high - new.low > 1.25 * (old.high - old.low):
+        if new.high - new.low > 1.5 * (old.high - old.low):
             was, now = (f"{decode(new, own.low or 0)} to {decode(new, own.high or 0)}" for own in (old, new))
-            detail = f"The new rows widen the known range of `{new.name}` from {was}, to {now}."
+            detail = f"The new rows widen the range of `{new.name}`. It was {was}, and is now {now}."
             yield ModelChange(kind="range", feature=new.name, detail=detail)

@@ -10,7 +10,7 @@ from service.engine.jit import Array
 from service.engine.learn.grower.dataset import build_dataset
 from service.engine.learn.grower.grower import BINARY
 from service.engine.learn.problem import TrainingProblem
-from service.engine.learn.updating.evidence import node_means
+from service.engine.learn.updating.evidence import in_rows, node_means
 from service.engine.tree.nodes import Tree
 from service.engine.tree.routing import end_nodes
 
@@ -26,11 +26,11 @@ def mostly_unlabelled(tree: Tree, ends: Array, everyone: Sample) -> Array:
     )
 
 
-def left_out(tree: Tree, ends: Array, positive: int) -> Array:
+def left_out(tree: Tree, ends: Array, everyone: Sample, positive: int) -> Array:
     """Mark the risky leaves that have next to no new rows, as when a table lists only the loans made."""
-    samples = tree.nodes["samples"]
-    expected = samples / samples[0] * len(ends)
-    is_scarce = np.bincount(ends, minlength=len(samples)) < _LEFT_OUT_BELOW * expected
+    weight = in_rows(weights_of(everyone))
+    expected = tree.nodes["weight"] / tree.nodes["weight"][0] * weight.sum()
+    is_scarce = np.bincount(ends, weight, len(expected)) < _LEFT_OUT_BELOW * expected
     is_risky = tree.output[:, positive] > tree.output[0, positive]
     return np.asarray(tree.is_leaf & is_risky & is_scarce & (expected >= _FEWEST_EXPECTED))
 

@@ -23,6 +23,7 @@ _TEACHER = {
 }
 _MOST_ROUNDS = 30
 _LEAST_LEAF = 20
+ON_NUMBERS = {"criterion": MSE, "scale": 1, "subtracts": False, "is_regularised": True}
 
 
 def is_taught(problem: TrainingProblem) -> bool:
@@ -51,15 +52,11 @@ class Proposer:
     ) -> Tree:
         """Fit a tree to `lesson`, the teacher's last output, on the rows that have `weight`."""
         settings = self._settings.copy()
-        for name, value in {
-            "criterion": MSE,
-            "scale": 1,
-            "subtracts": False,
-            "is_regularised": True,
-            "min_decrease": least_gain / weight.sum(),
+        limits = {
             "max_leaves": min(leaves, len(weight)),
             "max_depth": min(self.most_depth - depth, len(weight)),
-        }.items():
+        }
+        for name, value in (ON_NUMBERS | limits | {"min_decrease": least_gain / weight.sum()}).items():
             settings[name] = value
         targets = Targets(lesson, weight[:0], weight, np.empty(0, np.int32))
         tree = Grower(self._problem.data, BINARY, settings, targets, 0).grow().tree

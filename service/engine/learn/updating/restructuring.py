@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from service.engine.data.sample import Sample
 from service.engine.jit import Array
 from service.engine.learn.updating.evidence import Gain, gain_of, node_means, summed_upward
 from service.engine.learn.updating.grafting import under
@@ -18,10 +17,12 @@ from service.engine.learn.updating.proposals import Proposer
 from service.engine.tree.nodes import Tree
 from service.engine.tree.routing import end_nodes
 
-_REGROW_Z, _PRUNE_Z = 2.0, 3.0  # standard errors, as are the next three
-_POOLED_Z, _AGREEING_Z, _CLEAR_Z = 2.33, 1.0, 3.0
-_MOST_SUBTREES, _MOST_LEAVES = 7, 20  # that get a rival in one update
+_REGROW_Z, _PRUNE_Z = 2.33, 3.0  # standard errors, as are the next three
+_POOLED_Z, _AGREEING_Z, _CLEAR_Z = 2.33, 1.65, 3.0
+_FEW_SUBTREES, _MOST_SUBTREES = 3, 7  # that get a rival: while the rates are steady, and once they are not
+_FEW_LEAVES, _MOST_LEAVES = 5, 20  # that get one: in a tree with no leaf to spare, and at most
 _LEAST_GAIN = 0.4  # of a taught split, in rows' worth of error
+_NEARLY = 0.75
 _FEWEST_ROWS = 20
 
 
@@ -32,20 +33,25 @@ class Graft(NamedTuple):
     z: float  # the evidence for it, in standard errors
 
 
-@dataclass(frozen=True, eq=False)
-class Rivalry:
-    """A tree, and the new rows that may change its shape. Arrays of rows are (rows,) or (outputs, rows)."""
+class Evidence(NamedTuple):
+    """The new rows. Each array is (rows,) or (outputs, rows), but `values` is (rows, inputs)."""
 
-    old: Tree
-    refreshed: Tree  # with the new rows in its counts and outputs
-    standing: Array  # (nodes, outputs) refreshed without the judging rows
-    sample: Sample
-    ends: Array
+    values: Array
+    ends: Array  # in the old tree
     y: Array
     weight: Array  # in rows; 0 for one that is held out, or that was picked
     is_judging: Array
-    lesson: Array | None  # the teacher's outputs, moved to agree with `standing` in each leaf
+    lesson: Array | None  # the teacher's outputs, moved to agree with the tree's in each leaf
+
+
+@dataclass(frozen=True, eq=False)
+class Rivalry:
+    old: Tree
+    refreshed: Tree  # with the new rows in its counts and outputs
+    standing: Array  # (nodes, outputs) refreshed without the judging rows
+    new: Evidence
     is_fixed: Array  # (nodes,)
+    is_steady: bool  # whether the new rows bear out all its rates
     proposer: Proposer
 
     def grafts(self) -> dict[int, Graft]:
@@ -54,10 +60,12 @@ class Rivalry:
             {node: self._judged(node, own) for node, own in rivals.items() if own.n_leaves > 1}
         )
         grafts = {
-            node: Graft("regrown", rivals[node], own.amount / self.is_judging.mean(), own.amount / own.error)
+            node: Graft(
+                "regrown", rivals[node], own.amount / self.new.is_judging.mean(), own.amount / own.error
+            )
             for node, own in gains.items()
         }
-        if self.lesson is not None:
+        if self.new.lesson is not None:
             grafts |= self._splits(rivals, ~under(self.old, list(grafts)))
         for node, z in self._obsolete().items():
             if not under(self.old, list(grafts))[under(self.old, node)].any():
@@ -68,9 +76,9 @@ class Rivalry:
     def _moments(self) -> tuple[Array, Array, Array]:
         """Each node's rows, their means, and a row's squared error about those."""
         centre = self.old.output[0]
-        centred = self.y - centre[:, None]
+        centred = self.new.y - centre[:, None]
         rows, means = node_means(
-            self.old, self.ends, self.weight, np.vstack([centred, (centred**2).sum(axis=0)])
+            self.old, self.new.ends, self.new.weight, np.vstack([centred, (centred**2).sum(axis=0)])
         )
         noise = means[:, -1] - (means[:, :-1] ** 2).sum(axis=1)
         noise = (rows * noise + noise[0]) / (rows + 1)  # A leaf whose few rows agree is not free of noise.
@@ -80,51 +88,53 @@ class Rivalry:
     def _n_leaves(self) -> Array:
         return summed_upward(self.old, self.old.is_leaf[:, None])[:, 0]
 
+    @property
+    def _spare(self) -> float:
+        return float(max(self.proposer.most_leaves - self.old.n_leaves, 0))
+
     def _promising(self) -> list[int]:
         """Return the nodes in which the teacher varies most within leaves, or else the largest."""
         tree, (rows, _, noise) = self.old, self._moments
         promise = rows
-        if self.lesson is not None:
-            left = ((self.lesson - self.standing[self.ends].T) ** 2).sum(axis=0, keepdims=True)
-            promise = rows * node_means(tree, self.ends, self.weight, left)[1][:, 0] / noise
+        if self.new.lesson is not None:
+            left = ((self.new.lesson - self.standing[self.new.ends].T) ** 2).sum(axis=0, keepdims=True)
+            promise = rows * node_means(tree, self.new.ends, self.new.weight, left)[1][:, 0] / noise
         is_open = ~self.is_fixed & (rows >= _FEWEST_ROWS) & (promise > 2 * _LEAST_GAIN)
         order = np.argsort(-promise, kind="stable")
         order = order[(is_open & (tree.depths < self.proposer.most_depth))[order]]
-        return [
-            *order[~tree.is_leaf[order]][:_MOST_SUBTREES].tolist(),
-            *order[tree.is_leaf[order]][:_MOST_LEAVES].tolist(),
-        ]
+        inner, leaves = order[~tree.is_leaf[order]].tolist(), order[tree.is_leaf[order]].tolist()
+        most_leaves = int(min(self._spare + _FEW_LEAVES, _MOST_LEAVES))
+        return [*inner[: _FEW_SUBTREES if self.is_steady else _MOST_SUBTREES], *leaves[:most_leaves]]
 
     def _rival(self, node: int) -> Tree:
         """It may have the node's leaves, and a share of those that the tree has to spare."""
         rows, _, noise = self._moments
-        spare = max(self.proposer.most_leaves - self.old.n_leaves, 0)
         leaves, depth = (
-            max(self._n_leaves[node] + np.floor(spare * rows[node] / rows[0]), 2),
+            max(self._n_leaves[node] + np.floor(self._spare * rows[node] / rows[0]), 2),
             self.old.depths[node],
         )
-        weight = self.weight * under(self.old, node)[self.ends]
-        if self.lesson is None:
-            return self.proposer.from_labels((weight > 0) & ~self.is_judging, depth, leaves)
-        least_gain = _LEAST_GAIN * noise[node] / len(self.y)
-        return self.proposer.from_teacher(self.lesson[-1], weight, depth, leaves, least_gain)
+        weight = self.new.weight * under(self.old, node)[self.new.ends]
+        if self.new.lesson is None:
+            return self.proposer.from_labels((weight > 0) & ~self.new.is_judging, depth, leaves)
+        least_gain = _LEAST_GAIN * noise[node] / len(self.new.y)
+        return self.proposer.from_teacher(self.new.lesson[-1], weight, depth, leaves, least_gain)
 
     def _rows_in(self, node: int, among: Array) -> tuple[Array, Array]:
-        rows = np.flatnonzero(under(self.old, node)[self.ends] & among)
-        return rows, self.sample.values.T.take(rows, axis=1).T
+        rows = np.flatnonzero(under(self.old, node)[self.new.ends] & among)
+        return rows, self.new.values.T.take(rows, axis=1).T
 
     def _judged(self, node: int, rival: Tree) -> Gain:
-        rows, values = self._rows_in(node, self.is_judging)
-        before, after = self.standing[self.ends[rows]].T, rival.output[end_nodes(rival, values)].T
-        return gain_of(before, after, self.y[:, rows], self.weight[rows])
+        rows, values = self._rows_in(node, self.new.is_judging)
+        before, after = self.standing[self.new.ends[rows]].T, rival.output[end_nodes(rival, values)].T
+        return gain_of(before, after, self.new.y[:, rows], self.new.weight[rows])
 
     def _best_of(self, gains: dict[int, Gain]) -> dict[int, Gain]:
-        """Keep a significant gain unless smaller grafts below it achieve as much."""
+        """Keep a significant gain unless smaller grafts below it achieve nearly as much."""
         chosen: dict[int, Gain] = {}
         for node in sorted(gains, reverse=True):
             if (sure := gains[node].beyond(_REGROW_Z)) > 0:
                 is_below = under(self.old, node)
-                if sure > sum(own.beyond(_REGROW_Z) for at, own in chosen.items() if is_below[at]):
+                if _NEARLY * sure > sum(own.beyond(_REGROW_Z) for at, own in chosen.items() if is_below[at]):
                     chosen = {at: own for at, own in chosen.items() if not is_below[at]} | {node: gains[node]}
         return chosen
 
@@ -142,17 +152,17 @@ class Rivalry:
         return splits if self._teacher_knows_more(is_left & ~under(self.old, list(clear))) else clear
 
     def _teacher_knows_more(self, nodes: Array) -> bool:
-        assert self.lesson is not None
-        rows = np.flatnonzero(self.is_judging & nodes[self.ends])
-        before = self.standing[self.ends[rows]].T
-        nudged = before + (self.lesson[:, rows] - before) / 100
-        return gain_of(before, nudged, self.y[:, rows], self.weight[rows]).beyond(_POOLED_Z) > 0
+        assert self.new.lesson is not None
+        rows = np.flatnonzero(self.new.is_judging & nodes[self.new.ends])
+        before = self.standing[self.new.ends[rows]].T
+        nudged = before + (self.new.lesson[:, rows] - before) / 100
+        return gain_of(before, nudged, self.new.y[:, rows], self.new.weight[rows]).beyond(_POOLED_Z) > 0
 
     def _first_split(self, leaf: int, rival: Tree) -> dict[int, Graft]:
         """Take the rival's first split alone, if the real outcomes of its two sides differ as it expects."""
         stump = rival.collapsed(np.arange(len(rival.nodes)) > 0)
-        rows, values = self._rows_in(leaf, self.weight > 0)
-        sizes, means = node_means(stump, end_nodes(stump, values), self.weight[rows], self.y[:, rows])
+        rows, values = self._rows_in(leaf, self.new.weight > 0)
+        sizes, means = node_means(stump, end_nodes(stump, values), self.new.weight[rows], self.new.y[:, rows])
         expected, found = stump.output[2] - stump.output[1], means[2] - means[1]
         size, length = sizes[1] * sizes[2] / sizes[0], expected @ expected
         error = np.sqrt(size * length * self._moments[2][leaf])
@@ -187,7 +197,7 @@ class Rivalry:
             at: (own.subtree.n_leaves if own.subtree else 1) - self._n_leaves[at]
             for at, own in grafts.items()
         }
-        spare = max(self.proposer.most_leaves - tree.n_leaves, 0)
+        spare = self._spare
         if sum(added.values()) <= spare:
             return grafts
         is_taken = under(tree, list(grafts))

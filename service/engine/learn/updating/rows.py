@@ -1,5 +1,6 @@
 """The new rows of an update: read as the model reads them, split, and checked against those it knows."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from service.engine.data.checks import NO_OPTIONS
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.data.frames import Table, take
-from service.engine.data.holdout import held_rows, validation_for
+from service.engine.data.holdout import DEFAULT_FOLDS, held_rows, validation_for
 from service.engine.data.parsing import distinct_cells, infer_column, parse_cells
 from service.engine.data.preparation import Prepared, labelled, unlabelled
 from service.engine.data.repeats import find_groups, grouping_notices
@@ -22,6 +23,7 @@ from service.engine.learn.updating.columns import with_new_levels
 from service.engine.learn.updating.fingerprints import refuse_learned
 from service.engine.model import Model
 from service.engine.options import TrainOptions, Validation
+from service.errors import Invalid
 
 _LATEST_SHARE = 0.2  # of the rows, that are held out by time
 
@@ -76,9 +78,10 @@ def read_new_rows(model: Model, frame: Any) -> NewRows:
         for column, values in zip(model.columns, sample.values.T, strict=True)
     ]
     grouping, groups = find_groups(table, options, sample.rows, inputs, sample.y)
+    held, n_folds, groups = _split(
+        table, LabelledRows(sample.rows, sample.y, sample.weight, groups), model, options
+    )
     sample = replace(sample, groups=groups)
-    labels = LabelledRows(sample.rows, sample.y, sample.weight, groups)
-    held = held_rows(table, labels, bool(target.classes), options)
     learned = np.arange(len(sample)) if held is None else np.flatnonzero(~held)
     train = part_of(sample, learned)
     refuse_learned(model, frame, sample, train)
@@ -95,9 +98,6 @@ def read_new_rows(model: Model, frame: Any) -> NewRows:
                 own.values[:, at] = parse_cells(take(cells, own.rows), columns[at])
 
     validation = None if held is None else part_of(sample, np.flatnonzero(held))
-    # Even a version that was trained with no validation gets figures from rows that it did not learn from.
-    plan = validation_for(options, len(sample), groups) or validation_for(_unstated(options), 0, groups)
-    n_folds = plan.folds if plan else None
     notices = grouping_notices(grouping, options)
     if target.classes:
         notices += rare_classes(target, (validation or train).y)
@@ -108,6 +108,22 @@ def read_new_rows(model: Model, frame: Any) -> NewRows:
     return NewRows(prepared, options, sample, others)
 
 
+def _split(
+    table: Table, labels: LabelledRows, model: Model, options: TrainOptions
+) -> tuple[Array | None, int | None, Array | None]:
+    """Return the held-out rows or the number of folds, and the groups that they keep together.
+
+    The figures are never in-sample. Where `validation` holds nothing out, or cannot, they come from folds.
+    """
+    groups = labels.groups if labels.groups is not None and np.ptp(labels.groups) else None
+    with suppress(Invalid):
+        plan = validation_for(options, len(labels.y), labels.groups)
+        held = held_rows(table, labels, bool(model.classes), options)
+        if plan is not None:
+            return held, plan.folds, groups
+    return None, DEFAULT_FOLDS, groups
+
+
 def _with_validation(model: Model, table: Table, rows: Array) -> TrainOptions:
     """Hold rows out as the earlier version did, or else by default, if the new table does not allow that."""
     options, asked = model.options, model.options.holdout
@@ -116,18 +132,11 @@ def _with_validation(model: Model, table: Table, rows: Array) -> TrainOptions:
     name = asked.column or asked.group
     if asked.dataset is None and asked.column is None and (name is None or name in table.names):
         return options
-    options = _unstated(options)
-    if asked.fraction or asked.folds:
-        options = options.model_copy(
-            update={"validation": Validation(fraction=asked.fraction, folds=asked.folds)}
-        )
+    rest = Validation(fraction=asked.fraction, folds=asked.folds) if asked.fraction or asked.folds else None
+    options = options.model_copy(update={"validation": rest})
     if name is None or options.features or name in (*options.ignore, *(own.name for own in model.columns)):
         return options
     return options.model_copy(update={"ignore": [*options.ignore, name]})  # It must not become an input.
-
-
-def _unstated(options: TrainOptions) -> TrainOptions:
-    return options.model_copy(update={"validation": None})
 
 
 def _latest_from(options: TrainOptions, table: Table, rows: Array) -> int | float | str | None:

@@ -20,15 +20,18 @@ from service.engine.learn.updating.evidence import (
 from service.engine.learn.updating.grafting import grafted, under
 from service.engine.learn.updating.picked import left_out, mostly_unlabelled
 from service.engine.learn.updating.proposals import Proposer, is_taught, teachers_outputs
-from service.engine.learn.updating.restructuring import Graft, Rivalry
+from service.engine.learn.updating.restructuring import Evidence, Graft, Rivalry
 from service.engine.learn.updating.rows import NewRows, learned_in, part_of
+from service.engine.learn.updating.screening import barred_inputs
 from service.engine.model import Model
 from service.engine.tree import estimates
+from service.engine.tree.calibration import plausible
 from service.engine.tree.counts import recounted
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
 from service.engine.tree.routing import end_nodes
 
+_MOSTLY = 2 / 3
 _PRIOR_ROWS = 200.0  # that a teacher's estimate, or a shrunk one, is worth
 
 
@@ -40,32 +43,22 @@ class _TreeUpdate:
     def __init__(self, model: Model, new: NewRows, keep: float | None, problem: TrainingProblem) -> None:
         self._model, self._new, self._problem = model, new, problem
         self._old = old = model.predictor.trees[0]
-        self._positive, self._shrinkage = (
-            model.target.positive_index,
-            model.training.params.get("shrinkage") or 0,
-        )
+        self._positive = model.target.positive_index
+        self._shrinkage = model.training.params.get("shrinkage") or 0
         self._prior_rows = _PRIOR_ROWS if is_taught(problem) else min(self._shrinkage, _PRIOR_ROWS)
-        self._ends, self._y = (
-            end_nodes(old, problem.sample.values),
-            as_outputs(problem.sample.y, problem.n_classes),
-        )
+        self._ends = end_nodes(old, problem.sample.values)
+        self._y = as_outputs(problem.sample.y, problem.n_classes)
         self._is_picked = self._is_left_out = np.zeros(len(old.nodes), np.bool_)
         if self._positive is not None:
-            self._is_left_out = left_out(old, self._everyones_ends, self._positive)
+            self._is_left_out = left_out(old, self._everyones_ends, new.everyone, self._positive)
             self._is_picked = self._is_left_out | mostly_unlabelled(old, self._everyones_ends, new.everyone)
         self._weight = in_rows(problem.weight) * ~self._is_picked[self._ends]
-        rows, means = node_means(old, self._ends, self._weight, self._y)
-        noise = (self._weight * (self._y[0] - means[self._ends, 0]) ** 2).sum()
-        noise = max(
-            noise / max(rows[0] - np.count_nonzero(rows[old.is_leaf]), 1),
-            1e-12 * old.nodes["impurity"][0],
-            1e-200,
-        )
-        chosen, self._has_changed = rates.choose_keep(old, rows, means, noise, self._prior_rows)
-        self._is_steady = chosen == 1
-        self._keep = chosen if keep is None else keep
-        self._keeps = np.where(self._has_changed & (keep is None), 0.0, self._keep)
-        self._keeps[self._is_picked | ((rows == 0) & old.is_leaf)] = 1.0  # Nothing would take its place.
+        self._found = found = rates.compare(old, self._ends, self._y, self._weight, self._prior_rows)
+        self._is_steady = found.keep == 1 and not found.is_apart.any()
+        self._keep = found.keep if keep is None else keep
+        self._keeps = np.where(found.is_apart & (keep is None), 0.0, self._keep)
+        # Earlier rows fade only where new ones can take their place.
+        self._keeps[np.bincount(self._ends, self._weight, len(old.nodes)) == 0] = 1.0
 
     @cached_property
     def _everyones_ends(self) -> Array:
@@ -83,7 +76,13 @@ class _TreeUpdate:
     def _teacher(self) -> Array | None:
         if not is_taught(self._problem) or not len(self._judging):
             return None
-        return teachers_outputs(self._fair, self._judging)
+        if self._barred.all():
+            return np.repeat(np.average(self._y, 1, self._weight)[:, None], len(self._weight), axis=1)
+        return teachers_outputs(self._fair.leaving_out(self._barred), self._judging)
+
+    @cached_property
+    def _barred(self) -> Array:
+        return barred_inputs(self._model, self._problem, self._ends, self._weight, self._is_steady)
 
     def result(self) -> Updated:
         old, seen = self._old, recounted(self._old, learned_in(self._problem))
@@ -94,8 +93,10 @@ class _TreeUpdate:
         }
         pruned = np.isin(np.arange(len(old.nodes)), [at for at in grafts if at not in subtrees])
         tree, origins = grafted(refreshed, subtrees, pruned)
-        floors = self._floors(tree, origins, subtrees)
-        tree = self._measured(rates.settled(self._constrained(rates.settled(tree), floors)), origins)
+        floors = self._floors(tree, origins)
+        tree = rates.settled(self._uncontradicted(tree, floors))
+        tree = rates.settled(rates.constrained(tree, self._problem.signs, self._positive, floors))
+        tree = self._measured(tree, origins)
         told = TreeChanges(self._model, self._problem.columns, tree, origins, seen)
         changes = told.all(grafts, floors > 0, self._keeps < self._keep)
         return Updated(Predictor([tree], costs=self._problem.costs), keep=self._keep, changes=changes)
@@ -136,24 +137,20 @@ class _TreeUpdate:
         standing = rates.blended(old, self._keeps, rows, means, expected, self._prior_rows)
         if self._teacher is not None:
             lesson = rates.carried(self._teacher, expected[ends].T, standing[ends].T)
-        # The splits that lead to the declined stay, since nothing is known of what else they might share.
-        is_fixed = summed_upward(old, self._is_picked[:, None])[:, 0] > 0
-        if self._is_steady and any(notice.code == "edited" for notice in self._model.training.warnings):
-            is_fixed |= summed_upward(old, self._has_changed[:, None])[:, 0] == 0
+            problem = problem.leaving_out(self._barred)
         proposer = Proposer(problem, self._model.training.params)
-        return Rivalry(
-            old,
-            refreshed,
-            standing,
-            problem.sample,
-            ends,
-            self._y,
-            self._weight,
-            is_judging,
-            lesson,
-            is_fixed,
-            proposer,
-        ).grafts()
+        evidence = Evidence(problem.sample.values, ends, self._y, self._weight, is_judging, lesson)
+        return Rivalry(old, refreshed, standing, evidence, self._fixed(), self._is_steady, proposer).grafts()
+
+    def _fixed(self) -> Array:
+        """Mark the nodes that keep their shape: those that lead to the declined, of whom nothing new is
+        known, and in a tree that was edited by hand, those whose rates mostly still hold."""
+        old = self._old
+        is_fixed = summed_upward(old, self._is_picked[:, None])[:, 0] > 0
+        if any(notice.code == "edited" for notice in self._model.training.warnings):
+            moved = summed_upward(old, (self._found.has_moved * old.nodes["weight"])[:, None])[:, 0]
+            is_fixed |= moved < _MOSTLY * old.nodes["weight"]
+        return is_fixed
 
     def _new_rows_alone(self, seen: Tree, ends: Array, rows: Array | slice) -> Array:
         expected = self._expected(seen, ends, rows)
@@ -184,7 +181,7 @@ class _TreeUpdate:
         weight = weight * (refreshed.nodes["weight"][node] / weight[0])
         return rates.with_counts(counted.with_output(output), counted, np.zeros(len(weight)), weight)
 
-    def _floors(self, tree: Tree, origins: Array, subtrees: dict[int, Tree]) -> Array:
+    def _floors(self, tree: Tree, origins: Array) -> Array:
         """Return each node's least risk: in a picked leaf, the highest that any of its rows had."""
         if self._positive is None:
             return np.zeros(len(origins))
@@ -196,25 +193,12 @@ class _TreeUpdate:
             np.maximum.at(floors, ends[rows], risks[self._everyones_ends[rows]])
         return floors
 
-    def _constrained(self, tree: Tree, floors: Array) -> Tree:
-        signs, watched, leaves = self._problem.signs, self._positive or 0, tree.is_leaf
-        is_small = tree.n_leaves <= estimates.MOST_LEAVES
-        if signs.any() and is_small:
-            tree = estimates.made_monotone(tree, signs, watched)
-        elif signs.any():
-            outputs = replace(tree, totals=tree.output * tree.nodes["weight"][:, None])
-            tree = tree.with_output(estimates.estimated(outputs, signs).output)
-        risks, floors = tree.output[leaves, watched], floors[leaves]
-        if self._positive is None or (risks >= floors).all():
-            return tree
-        if signs.any() and is_small:  # A leaf that must be the riskier of two inherits the other's floor.
-            precedes, passed = estimates.partial_order(tree, signs[:, watched]), -floors
-            while not np.array_equal(floors, passed):
-                passed, floors = floors, np.maximum(floors, (precedes * floors[:, None]).max(axis=0))
-        elif signs.any():
-            floors = np.minimum(risks + (floors - risks).max() + 1e-15, 1)
-        tree.output[leaves, watched] = risks = np.maximum(risks, floors)
-        tree.output[leaves, 1 - watched] = 1 - risks
+    def _uncontradicted(self, tree: Tree, floors: Array) -> Tree:
+        """Where a teacher had a say, hold each risk within the 95% interval of its leaf's own rows."""
+        if self._teacher is not None and self._positive is not None:
+            rates_of_second = np.clip(tree.output[:, 1], *plausible(tree))
+            moves = (rates_of_second != tree.output[:, 1]) & (floors == 0)
+            tree.output[moves] = np.column_stack([1 - rates_of_second, rates_of_second])[moves]
         return tree
 
     def _measured(self, tree: Tree, origins: Array) -> Tree:

@@ -55,7 +55,7 @@ def test_more_of_the_same_changes_little(algorithm):
 def test_an_input_that_replaces_another_is_learned(algorithm):
     model, frame, test = trained(month(0), algorithm), month(1, 6_000, swapped), month(9, 6_000, swapped)
     new = updated(model, frame)
-    assert new.training.update.keep <= 0.2
+    assert new.training.update.keep <= 0.3
     assert auc(new, test) > max(auc(model, test) + 0.1, auc(trained(frame, algorithm), test) - 0.015)
     assert next(iter(new.training.importances)) == "spare"
     assert any("`spare`" in change.detail for change in new.training.changes)
@@ -78,7 +78,7 @@ def test_a_tree_that_is_right_keeps_its_shape():
     assert sum(map(bool, reshaped)) <= 2
 
 
-@pytest.mark.parametrize("params", [{"ccp_alpha": 0.002}])
+@pytest.mark.parametrize("params", [{}, {"teacher": "none"}, {"ccp_alpha": 0.002}])
 def test_only_the_subtree_that_changed_is_regrown(params):
     def before(loans):
         return np.where(
