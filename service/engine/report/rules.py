@@ -65,7 +65,7 @@ _NOT_IN_TABLE = {*Observed.model_fields, "validation", "clauses", "takes_missing
 
 
 class Rules(Result):
-    items: list[Rule] = Field(description="Depth first.")
+    items: list[Rule] = Field(description="Depth first. A scorecard has `bins` instead.")
     classes: list[Label]
     in_sample: bool = Field(description="The `validation` figures are of a table that has training rows.")
     approximate: bool = Field(description="These are an ensemble's summary tree's rules, not its own.")
@@ -76,19 +76,23 @@ class Rules(Result):
 def rules(model: Model, options: RulesOptions, frame: Any = None) -> Rules:
     """List the nodes as rules. A labelled `frame` takes the place of the validation rows."""
     display = DisplayTree(model)
-    nodes = display.nodes(options.max_depth, _MOST_NODES)
     sample, in_sample = (None, False) if frame is None else _held_out(model, frame)
+    if card := model.predictor.scorecard:
+        bins = list(_bins(display, card, sample))
+        return Rules(
+            items=[], classes=model.classes, in_sample=in_sample, approximate=False, fidelity=None, bins=bins
+        )
+    nodes = display.nodes(options.max_depth, _MOST_NODES)
     stored = model.evaluation.validation_nodes if model.evaluation else None
     held = stored if sample is None else display.count(sample)
     items = [_rule(display, path, held) for path in _paths(display, nodes)]
-    fidelity, card = display.fidelity, model.predictor.scorecard
+    fidelity = display.fidelity
     return Rules(
         items=items,
         classes=model.classes,
         in_sample=in_sample,
         approximate=fidelity is not None,
         fidelity=fidelity,
-        bins=list(_bins(display, card, sample)) if card else None,
     )
 
 

@@ -109,7 +109,7 @@ def trained(name):
     return model, np.vstack([encode_table(model.columns, part) for part in (frame.head(200), unseen)])
 
 
-@pytest.mark.parametrize("name", TRAININGS)
+@pytest.mark.parametrize("name", [name for name in TRAININGS if name != "scorecard"])
 def test_of_every_algorithm(name):
     model, rows = trained(name)
     assert DisplayTree(model).tree.n_leaves > 4

@@ -123,4 +123,4 @@ def test_a_scorecards_bins_have_the_rates_of_the_rows_that_their_text_matches():
     assert [(row["rule"], int(row["points"])) for row in rows] == [
         (own.rule, own.points) for own in found.bins
     ]
-    assert found.approximate and "approximate" not in rows[0]
+    assert not (found.items or found.approximate) and "approximate" not in rows[0]
