@@ -29,9 +29,13 @@ _ID_NAME = re.compile(
     r"|[a-z0-9]I[Dd]$|(?:[编序证账帐卡单]|流水)号码?$"
 )
 _COUNT_NAME = re.compile(r"(?i:no|nr|num|number)$")  # `loan_num` may be how many loans
-_CATEGORY_NAME = re.compile(
-    r"(?i:branch|store|shop|dealer|merchant|agent|region|city|district|zip|product|channel|type|category)"
-    r"|网点|门店|机构|商户|地区|产品|渠道"
+_CATEGORY = (
+    "branch|store|shop|dealer|merchant|agent|region|city|district|zip|product|channel|type|category"
+    "|网点|门店|机构|商户|地区|产品|渠道"
+)
+_CATEGORY_NAME = re.compile(rf"(?i:{_CATEGORY})")
+_CODE_NAME = re.compile(
+    rf"(?i:(?:(?<![a-z])(?:{_CATEGORY}|state|province|country|race|ethnicity)|code|省份?|城市|民族|[代编]码)$)"
 )
 # These names may be an id's, but also a score's, a price index's or a trade code's.
 _POSSIBLE_ID_NAME = re.compile(
@@ -63,6 +67,7 @@ LOG_ANSWERS = ("model", "prediction", "risk", "decision", "grade", "score", "dec
 LOG_COLUMNS = ("decision_id", "created_at", "reference", "asked", *LOG_ANSWERS, "reasons")
 _SCORED = re.compile(
     r"prediction|risk|probability_.+|decision|grade|score|decided_by|rules?|reason_\d+|warnings|error"
+    r"|reason_\d+_text|base_contribution|contribution_(?s:.+)"
 )
 
 
@@ -160,6 +165,12 @@ def _is_id(name: str, cells: Cells, parsed: InferredColumn) -> bool:
         return True
     fewest = 5 if is_named and not _COUNT_NAME.search(name) else _FEWEST_ID_ROWS
     return len(set(values.head(fewest).to_list())) == fewest and values.n_unique() == len(values)
+
+
+def are_codes(name: str, values: Array) -> bool:
+    """Whether a column's numbers are ids, codes or periods such as 202401, and so have no ranges."""
+    is_named = may_be_repeated_id(name) or _CODE_NAME.search(name)
+    return bool(is_named and not (values % 1 > 0).any()) or _are_numbered_dates(name, values)
 
 
 def may_be_repeated_id(name: str) -> bool:

@@ -10,7 +10,7 @@ from service.engine.data.checks import check_ranges_apply, input_names, is_asked
 from service.engine.data.column import Column
 from service.engine.data.encoding import encode_readable, parse_columns, stack
 from service.engine.data.exclusions import answer_columns
-from service.engine.data.frames import Table, map_columns, take
+from service.engine.data.frames import Table, map_columns, require_columns, take
 from service.engine.data.holdout import check_inherited_date, held_rows, validation_for
 from service.engine.data.inputs import RawInput, describe, read_input, with_levels
 from service.engine.data.notice import Notice, listed
@@ -81,10 +81,12 @@ def prepare(
     return Prepared(columns, target, train, validation, folds, grouping, values, notices, unread)
 
 
-def labelled(columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
+def labelled(
+    columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any, needs_some: bool = True
+) -> Sample:
     """Encode a table's labelled rows, dropped and weighted as in training. It may lack the weights."""
     table = Table(frame)
-    return _encode(columns, table, _labels(table, target, options))
+    return _encode(columns, table, _labels(table, target, options, needs_some))
 
 
 def unlabelled(columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
@@ -197,10 +199,11 @@ def _validation_dataset(columns: list[Column], target: Target, options: TrainOpt
         raise Invalid(error.code, f"In the validation dataset: {error.detail}", **error.where) from None
 
 
-def _labels(table: Table, target: Target, options: TrainOptions) -> LabelledRows:
+def _labels(table: Table, target: Target, options: TrainOptions, needs_some: bool = True) -> LabelledRows:
+    require_columns([(None, target.name)] * needs_some, table.names)
     rows, weights, _ = wanted_rows(table, options)
     labels = read_labels(table, target, rows, weights)
-    if not len(labels.y):
+    if needs_some and not len(labels.y):
         raise Invalid("no_rows", f"No row has a label in `{target.name}` that counts.", field=target.name)
     return labels
 

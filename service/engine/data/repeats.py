@@ -19,7 +19,7 @@ from service.engine.data.sample import Sample
 from service.engine.files.cells import BLANKS, systematic_sample
 from service.engine.jit import Array, inlined, kernel
 from service.engine.jit.hashing import scrambled
-from service.engine.options import TrainOptions
+from service.engine.options import TrainOptions, Validation
 
 _SAMPLE = 4096  # rows that show how often two values of a column are equal
 _FEWEST_PATTERNS = 30
@@ -41,6 +41,18 @@ def find_groups(
     n_copies = 0 if copies is None else len(y) - _count(copies)
     groups = groups_of(table, options, rows, group, copies)
     return Grouping(group=group, copies=n_copies, groups=None if groups is None else _count(groups)), groups
+
+
+def clusters_of(
+    table: Table, options: TrainOptions, trained: Grouping, sample: Sample
+) -> tuple[str | None, Array | None]:
+    """Find the rows of any table that are not independent. Return the id that ties them, and their groups."""
+    is_there = trained.group in table.names
+    asked = Validation(group=trained.group) if is_there and options.holdout.group else None
+    options, y = options.model_copy(update={"validation": asked}), np.nan_to_num(sample.y, nan=-1)
+    group = trained.group if is_there else _repeated_id(table, options, sample.rows)
+    copies = find_copies(list(sample.values.T), y) if len(y) > 1 else None
+    return group, groups_of(table, options, sample.rows, group, copies)
 
 
 def groups_of(
@@ -118,7 +130,7 @@ def _repeated_id(table: Table, options: TrainOptions, rows: Array) -> str | None
     """Choose the id to group by: a customer's before an officer's, then the one with the fewest values."""
     preference = {}
     for name in filter(may_be_repeated_id, table.names):
-        if name not in (options.target, options.weight):
+        if name not in (options.target, options.weight, *options.protected):
             ids = _ids(take(table[name], rows))
             if is_repeated_id(name, ids):
                 preference[name] = not names_a_party(name), ids.n_unique()

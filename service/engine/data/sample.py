@@ -61,7 +61,7 @@ def wanted_rows(table: Table, options: TrainOptions) -> tuple[Array, Array | Non
     """Return the rows that neither `exclude_labels` nor a zero weight drops, and every row's weight."""
     wanted = np.ones(table.height, np.bool_)
     notices: list[Notice] = []
-    if options.exclude_labels:
+    if options.exclude_labels and options.target in table.names:
         wanted, notices = _not_excluded(table[options.target], options)
     weights = None
     if options.weight in table.names:
@@ -98,7 +98,9 @@ def _weights(cells: Cells, name: str, wanted: Array) -> Array:
 
 
 def read_labels(table: Table, target: Target, rows: Array, weights: Array | None) -> LabelledRows:
-    """Parse the target in these rows, and keep those that have a label."""
+    """Parse the target in these rows, and keep those that have a label. A table may lack the target."""
+    if target.name not in table.names:
+        return LabelledRows(rows[:0], np.empty(0), None)
     cells = table[target.name]
     y = np.array(parse_cells(take(cells, rows), target.column), np.float64)
     if len(bad := np.flatnonzero(np.isinf(y))):

@@ -11,7 +11,7 @@ from service.engine.conditions import parse
 from service.engine.conditions.binding import bind, inferred_column
 from service.engine.conditions.syntax import Parsed, Test, leaves
 from service.engine.data.categories import count_levels
-from service.engine.data.checks import refuse_protected
+from service.engine.data.checks import NO_OPTIONS, refuse_protected
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.data.notice import Notice, near_spelling
@@ -56,7 +56,7 @@ class Rulebook:
         read = deciding | dict.fromkeys(name for condition in parsed for name in condition.names)
         for column in inputs:
             read.pop(column.name, None)
-        further = [_field(name, known.get(name), parsed, name not in deciding) for name in read]
+        further = [_field(name, known.get(name), parsed, name not in deciding, options) for name in read]
         self.fields: Sequence[Column] = [*inputs, *further] if further else inputs
         self.conditions = [bind(condition, self.fields) for condition in parsed]
         self.tests: list[list[Test]] = [list(leaves(condition)) for condition in self.conditions]
@@ -95,10 +95,13 @@ class Rulebook:
         return found
 
 
-def _field(name: str, known: Column | None, conditions: Sequence[Parsed], is_optional: bool) -> Column:
+def _field(
+    name: str, known: Column | None, conditions: Sequence[Parsed], is_optional: bool, options: TrainOptions
+) -> Column:
     """Describe a field that is no input. A category whose levels were not kept takes those of the rules."""
     column = known or inferred_column(name, conditions)
     settled: dict[str, Any] = dict(column) | {"optional": is_optional, "mutable": False}
+    settled["protected"] = options.columns.get(name, NO_OPTIONS).protected  # A revision may have changed it.
     settled["required"] &= not is_optional
     if known and known.type == "categorical" and not known.levels:
         tests = (test for condition in conditions for test in leaves(condition.root) if test.name == name)

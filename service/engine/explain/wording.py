@@ -101,6 +101,12 @@ class Reasons:
         given = self._given(reason, language) | {"contribution": placeholder(first_amount + place)}
         return b"," * (place > 0) + to_json(given)
 
+    def texts(self, language: Language) -> list[str | None]:
+        """Return the text of each of `codes`."""
+        own = len(self._columns) * N_STATES
+        reasons = (*range(own), *range(own - len(self.codes), NO_REASON))
+        return [*(self._given(reason, language)["text"] for reason in reasons), None]
+
     def _given(self, reason: int, language: Language) -> dict[str, Any]:
         code = self.codes[reason]
         if reason < 0:

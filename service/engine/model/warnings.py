@@ -1,6 +1,7 @@
 """The card's warnings that follow from the settings, and so must be found again after each revision."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -14,6 +15,31 @@ from service.engine.tree.nodes import Tree
 _FEWEST_ROWS = 20  # validation rows, to judge a leaf by
 _MOST_UNVALIDATED = 0.25  # of the training weight in the declining leaves
 _Z = 1.645  # one-sided, at 5%
+
+# Short words must stand alone, or `trace_id` and `Essex` would match. Long ones may be joined to others.
+_TRAIT = re.compile(
+    r"(?<![a-z])(?:sex|sexe|sexo|sexual|(?:is)?(?:fe)?male|races?|racial|hispanic|latino|caste|faith|creed)(?![a-z])"
+    r"|(?:app|applicant|borrower|client|cust|customer|user)(?:sex|race)(?![a-z])|(?<![a-z])(?:sex|race)(?:cd|code)"
+    r"|(?<![a-z]en)(?<!^en)gender|ethnic|religio|marital|marriage|married|nationalit|citizenship|disabilit|pregnan"
+    r"|(?:national|native) ?(?:origin|country)|country ?(?:of )?(?:birth|origin)|(?:birth|origin) ?country"
+    r"|(?:civil|family|personal) ?status|(?<![a-z])(?:xing ?bie|min ?zu|hun ?yin|zong ?jiao)(?![a-z])"
+    r"|性[别別]|民族|[种種]族|宗教|信仰|婚[姻否]|[已未结結离離]婚|[国國]籍|籍[贯貫]|残疾|殘疾|怀孕|懷孕"
+)
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+
+
+def protected_traits(fields: Iterable[tuple[str, bool | None]]) -> list[Notice]:
+    """Warn of each field that is named like a protected trait, unless its `protected` is set."""
+    return [
+        Notice(
+            code="protected_trait",
+            feature=name,
+            detail=f"`{name}` is named like a protected trait, and decisions may depend on it. Train with "
+            '"protected": true to leave it out and measure fairness, or set false if its use is lawful.',
+        )
+        for name, protected in fields
+        if protected is None and _TRAIT.search(_BETWEEN_WORDS.sub(" ", name).lower())
+    ]
 
 
 def unused_texts(columns: Sequence[Column], directions: Sequence[Direction | None]) -> list[Notice]:

@@ -1,16 +1,11 @@
-"""The tables of an evaluation: by risk band, cut-off and rule, by two models' decisions, and by a column."""
+"""The tables of an evaluation: by risk band, cut-off and rule, and by two models' decisions."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from pydantic import Field
 
-from service.engine.data.categories import count_levels
-from service.engine.data.column import Column
-from service.engine.data.frames import Table, take
-from service.engine.data.parsing import distinct_cells, infer_column, parse_distinct, refuse_unreadable
 from service.engine.explain.policy import APPROVE, DECISIONS
 from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
@@ -18,16 +13,12 @@ from service.engine.model import Model
 from service.engine.model.card import Measured, Result
 from service.engine.options import Label, PolicyRule
 from service.engine.report.cut_scores import score_of
+from service.engine.report.groups import Period as Period
+from service.engine.report.groups import rows_by_value as rows_by_value
 from service.engine.report.metrics import Outcomes, quantile_edges, ratio
 from service.engine.tree.packed import Scale
-from service.errors import Invalid
 
 _MOST_CUTOFFS = 200
-
-Period: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
-
-_MOST_GROUPS = 1000
-_PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "quarter": "%Y-Q%q", "year": "%Y"}
 
 
 class Band(Result):
@@ -68,9 +59,7 @@ class Ruled(NamedTuple):
 def bands(outcomes: Outcomes, scale: Scale | None = None) -> list[Band]:
     """Divide the rows into up to ten bands, the riskiest first."""
     risks, good, bad = outcomes.by_risk
-    edges = quantile_edges(risks, good + bad)
-    rows = np.bincount(np.searchsorted(edges, outcomes.score))
-    ends = np.append(np.searchsorted(risks, edges, "right"), len(risks))
+    ends, rows = _band_ends(outcomes), np.bincount(band_of(outcomes))
     all_weight, all_bad = (good + bad).sum(), bad.sum()
     found = []
     for start, end, count in zip([0, *ends[:-1]], ends, rows, strict=True):
@@ -91,13 +80,24 @@ def bands(outcomes: Outcomes, scale: Scale | None = None) -> list[Band]:
     return found[::-1]
 
 
+def band_of(outcomes: Outcomes) -> Array:
+    """Return each row's band, counted from the safest."""
+    sizes = np.diff(_band_ends(outcomes), prepend=0)
+    return np.asarray(np.repeat(np.arange(len(sizes), dtype=np.int8), sizes)[outcomes.ranks])
+
+
+def _band_ends(outcomes: Outcomes) -> Array:
+    risks, good, bad = outcomes.by_risk
+    return np.append(np.searchsorted(risks, quantile_edges(risks, good + bad), "right"), len(risks))
+
+
 def cutoffs(outcomes: Outcomes, ruled: Ruled | None = None, scale: Scale | None = None) -> list[Cutoff]:
     """Return the curve from the strictest cut-off to none: at each distinct risk, or evenly among many."""
     (risks, others, all_bad), known = outcomes.by_risk, outcomes.labelled.by_risk
     below = np.append(np.searchsorted(known.risks, risks), len(known.risks))
     good, bad = (np.append(0, np.cumsum(side))[below] for side in known[1:])  # approved at each cut-off
     approved = np.append(0, np.cumsum(others + all_bad))
-    passed, passed_good, passed_bad = _passed(outcomes, ruled) if ruled else (approved, good, bad)
+    passed, passed_good, passed_bad = approved_weights(outcomes, ruled) if ruled else (approved, good, bad)
     return [
         Cutoff(
             cutoff=risks[at] if at < len(risks) else None,
@@ -107,20 +107,25 @@ def cutoffs(outcomes: Outcomes, ruled: Ruled | None = None, scale: Scale | None 
             bad_declined=ratio(bad[-1] - bad[at], bad[-1]),
             good_declined=ratio(good[-1] - good[at], good[-1]),
         )
-        for at in _spread(approved)
+        for at in spread(approved)
     ]
 
 
-def _passed(outcomes: Outcomes, ruled: Ruled) -> list[Array]:
+def first_approving(outcomes: Outcomes, ruled: Ruled) -> Array:
+    """Return the position of the strictest cut-off that approves each row, unless the row is barred."""
+    return np.where(ruled.approved, 0, outcomes.ranks + 1)
+
+
+def approved_weights(outcomes: Outcomes, ruled: Ruled) -> list[Array]:
     """Return the weight that each cut-off approves under the rules: of all rows, the good and the bad."""
-    risks = outcomes.by_risk.risks
-    first = np.where(ruled.approved, 0, np.searchsorted(risks, outcomes.score) + 1)
+    risks, first = outcomes.by_risk.risks, first_approving(outcomes, ruled)
     weight = outcomes.weight * ~ruled.barred
     sides = (True, ~outcomes.is_bad & ~np.isnan(outcomes.actual), outcomes.is_bad)
     return [np.cumsum(np.bincount(first, weight * side, len(risks) + 1)) for side in sides]
 
 
-def _spread(rising: Array) -> Array:
+def spread(rising: Array) -> Array:
+    """Choose the cut-offs to list, given the weight that each approves."""
     if len(rising) <= _MOST_CUTOFFS:
         return np.arange(len(rising))
     evenly = np.searchsorted(rising, np.linspace(0, rising[-1], _MOST_CUTOFFS, endpoint=False))
@@ -222,47 +227,3 @@ def swaps(outcomes: Outcomes, ours: Verdicts, theirs: Verdicts) -> list[Swap]:
         )
         for members in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1)
     ]
-
-
-def rows_by_value(
-    table: Table, rows: Array, by: str, period: Period | None
-) -> Iterator[tuple[str | None, Array]]:
-    """Yield each value in order, then null, with its positions in `rows`. Dates go by month by default."""
-    cells = take(table[by], rows)
-    if period or infer_column(cells).type == "date":
-        days = pl.Series(_values(table, rows, by, "date"), nan_to_null=True).cast(pl.Int32).cast(pl.Date)
-        cells = days.dt.to_string(_PERIODS[period or "month"])
-    distinct, codes = distinct_cells(cells)
-    counts = np.bincount(codes, minlength=len(distinct))
-    if (found := np.count_nonzero(counts)) > _MOST_GROUPS:
-        detail = (
-            f"`{by}` makes {found:,} groups, and the limit is {_MOST_GROUPS:,}. "
-            "Use a column with fewer values, or a longer `period`."
-        )
-        raise Invalid("too_many_groups", detail, field="by")
-    levels, _ = count_levels(by, distinct, counts.tolist(), case_sensitive=False)
-    places = parse_distinct(distinct, codes, Column(name=by, type="categorical", levels=list(levels)))
-    places = np.fmin(places, len(levels)).astype(np.int16)
-    ends = np.cumsum(np.bincount(places, minlength=len(levels) + 1))
-    members = np.split(np.argsort(places, kind="stable"), ends[:-1])
-    return ((level, part) for level, part in zip([*levels, None], members, strict=True) if len(part))
-
-
-def amounts(table: Table, rows: Array, name: str, may_lack: Array) -> Array:
-    """Read the amounts that weight the rows. An empty one is 0 where `may_lack`, as for a declined loan."""
-    values = _values(table, rows, name, "numeric")
-    values = np.where(may_lack & np.isnan(values), 0, values)
-    if len(bad := np.flatnonzero(~((values >= 0) & (values <= 1e100)))):
-        row, value = int(rows[bad[0]]) + 1, "empty" if np.isnan(values[bad[0]]) else f"{values[bad[0]]:g}"
-        detail = f"The amount `{name}` in row {row} is {value}, but must be a number from 0 to 1e100."
-        raise Invalid("invalid_amount", detail, field="amount", row=row)
-    if not values[~may_lack].any():
-        raise Invalid("invalid_amount", f"Every amount in `{name}` is 0. Use another column.", field="amount")
-    return values
-
-
-def _values(table: Table, rows: Array, name: str, kind: Literal["numeric", "date"]) -> Array:
-    cells = take(table[name], rows)
-    values = np.asarray(infer_column(cells, kind).values, np.float64)
-    refuse_unreadable(Column(name=name, type=kind), cells, values, rows, declared=True)
-    return values

@@ -91,8 +91,7 @@ def _readable(model: Model, table: Table) -> tuple[Sample, int]:
     is_readable = np.ones(table.height, np.bool_)
     for source in sources:
         is_readable &= ~np.isinf(source)
-    excluded = model.options.exclude_labels if model.target.name in table.names else []
-    rows, weights, _ = wanted_rows(table, model.options.model_copy(update={"exclude_labels": excluded}))
+    rows, weights, _ = wanted_rows(table, model.options)
     rows = rows[is_readable[rows]]
     weight = None if weights is None else weights[rows]
     return Sample(stack(sources, rows), np.zeros(len(rows)), weight, rows), int((~is_readable).sum())

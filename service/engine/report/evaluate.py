@@ -1,44 +1,41 @@
-"""Evaluate a model on a table whose outcomes are known."""
+"""Evaluate a model on a table: its metrics, its decisions, and how they compare with another version's."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
-import numpy as np
+import polars as pl
 from pydantic import Field, model_validator
 
 from service.engine.conditions.evaluator import TRUE, UNKNOWN
-from service.engine.data.encoding import parse_columns, stack
 from service.engine.data.frames import Table, require_columns
-from service.engine.data.holdout import later_rows
-from service.engine.data.preparation import check_readable, labelled, unlabelled
-from service.engine.data.sample import Sample, weights_of
 from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
-from service.engine.model.card import Figures, Measured, MeasuredOn, Result
+from service.engine.model.card import Figures, Measured, Result
 from service.engine.options import Options
-from service.engine.report.assess import has_training_rows, stored_out_of_fold, training_split
 from service.engine.report.breakdowns import (
     Band,
-    Comparison,
     Cutoff,
-    Period,
     RowSet,
-    Ruled,
     RuleHits,
-    Verdicts,
-    amounts,
     bands,
     by_decision,
     compare,
     cutoffs,
     funnel,
-    rows_by_value,
-    verdicts_of,
 )
-from service.engine.report.metrics import Outcomes, compute_metrics, outcomes_of
+from service.engine.report.breakdowns import Comparison as Comparison
+from service.engine.report.differences import differences
+from service.engine.report.fairness import Decided, Fairness, fairness_of
+from service.engine.report.groups import Bins, Parts, Period, rows_by_value, settings_of
+from service.engine.report.intervals import Intervals, Pair, intervals_of
+from service.engine.report.judging import Judged, Judgement, judge
+from service.engine.report.metrics import Outcomes, compute_metrics
+from service.engine.report.profit import Approvals, Payoffs, Profit, profit_of
 from service.errors import Invalid
+
+Progress: TypeAlias = Callable[[float, str], None]
 
 
 class EvaluateOptions(Options):
@@ -48,15 +45,20 @@ class EvaluateOptions(Options):
     )
     by: str | None = Field(default=None, description="A column to give figures for each value of.")
     period: Period | None = Field(default=None, description="For a date in `by`. The default is `month`.")
+    bins: Bins = None
     amount: str | None = Field(
         default=None, description="A column, such as exposure, that weights every figure."
     )
     rules: bool = Field(default=True, description="False leaves out the rules of both versions' policies.")
+    profit: Payoffs | None = None
+    keep: list[str] = Field(default=[], description="Columns to copy to the rows on which `against` differs.")
 
     @model_validator(mode="after")
-    def _period_has_a_date(self) -> Self:
+    def _divides_one_way(self) -> Self:
         if self.period and self.by is None:
             raise ValueError("`period` needs `by`, the column of dates")
+        if self.bins and (self.by is None or self.period):
+            raise ValueError("`bins` needs `by`, a column of numbers, and no `period`")
         return self
 
 
@@ -83,17 +85,9 @@ class Evaluation(Result):
     rules: list[RuleHits] | None = Field(default=None, description="The funnel of the policy's rules.")
     groups: list[Group] | None = None
     against: Comparison | None = None
-
-
-_Split: TypeAlias = tuple[Sample, Sample | None]  # the training rows, and any validation rows
-
-
-class _Judged(NamedTuple):
-    outcomes: Outcomes
-    verdicts: Verdicts
-    metrics: Measured
-    learned: Array  # marks the rows that are, or may be, training rows
-    truths: Array | None  # (rows, rules); None without a policy
+    intervals: Intervals | None = Field(default=None, description="For two classes, and rows with labels.")
+    profit: Profit | None = None
+    fairness: list[Fairness] = Field(default=[], description="An entry for each protected column.")
 
 
 def check_evaluation(
@@ -101,7 +95,12 @@ def check_evaluation(
 ) -> None:
     """Raise the errors that the table's column names already show."""
     other = against or model
-    needed = [("by", options.by), ("amount", options.amount), (None, model.target.name)]
+    needed: list[tuple[str | None, str | None]] = [
+        ("by", options.by),
+        ("amount", options.amount),
+        *(("keep", name) for name in options.keep),
+    ]
+    needed += [(None, model.target.name)] * _needs_labels(model, options, names, against)
     needed += [(None, column.name) for column in (*model.columns, *other.columns)]
     require_columns(needed, names, [column.name for column in model.columns])
     for own in (model, other) if options.rules else ():
@@ -112,6 +111,25 @@ def check_evaluation(
             )
             raise Invalid("unknown_column", detail, field=lacking[0])
     check_comparable(model, other)
+    if options.keep and against is None:
+        detail = "`keep` needs `against`, since it names columns for the rows on which two versions differ."
+        raise Invalid("invalid_option", detail, field="keep")
+    if options.profit and model.target.positive_class is None:
+        raise Invalid("needs_two_classes", "`profit` needs a target with two classes.", field="profit")
+    if options.profit and model.options.positive_class is None:
+        detail = (
+            f"`profit` needs the bad outcome stated, and `{model.target.positive_class}` was only guessed. "
+            "Train with `based_on` this version and `positive_class`."
+        )
+        raise Invalid("positive_class_needed", detail, field="profit")
+
+
+def _needs_labels(
+    model: Model, options: EvaluateOptions, names: Sequence[str], against: Model | None
+) -> bool:
+    """Without labels there is still fairness to measure, and two versions' answers to compare."""
+    has_protected = any(name in names for name in model.options.protected)
+    return bool(options.profit) or not (against or has_protected)
 
 
 def check_comparable(model: Model, other: Model) -> None:
@@ -125,44 +143,36 @@ def evaluate(
     frame: Any,
     options: EvaluateOptions,
     against: Model | None = None,
-    progress: Callable[[float, str], None] = lambda fraction, stage: None,
+    progress: Progress = lambda fraction, stage: None,
 ) -> Evaluation:
-    table = Table(frame)
-    check_evaluation(model, options, table.names, against)
+    return _evaluation(Table(frame), _judgement(model, frame, options, against, progress), options)
+
+
+def evaluate_with_differences(
+    model: Model,
+    frame: Any,
+    options: EvaluateOptions,
+    against: Model | None = None,
+    progress: Progress = lambda fraction, stage: None,
+) -> tuple[Evaluation, pl.DataFrame | None]:
+    """Return the evaluation, and with `against`, the rows that the two versions answer differently."""
+    table, found = Table(frame), _judgement(model, frame, options, against, progress)
+    rows = differences(table, found.rows, found.ours, found.theirs, options.keep) if found.theirs else None
+    return _evaluation(table, found, options), rows
+
+
+def _judgement(
+    model: Model, frame: Any, options: EvaluateOptions, against: Model | None, progress: Progress
+) -> Judgement:
+    names = Table(frame).names
+    check_evaluation(model, options, names, against)
     if not options.rules:
         model, against = _without_rules(model), against and _without_rules(against)
-    progress(0.0, "reading")
-    split = training_split(model, frame)
-    sample, on = _subset(model, frame, split, options.subset)
-    others = _unlabelled(model, frame, split, on)
-    sample = _joined(sample, others)
-    if options.amount is not None:
-        weight = weights_of(sample) * amounts(table, sample.rows, options.amount, np.isnan(sample.y))
-        sample = _part(replace(sample, weight=weight), weight > 0)
-    progress(0.4, "scoring")
-    if len(model.fields) > len(model.columns):
-        sample = _part(*_read_again(model, table, sample))
-    if against:
-        its_sample, is_read = _read_again(against, table, sample)
-        sample, its_sample = _part(sample, is_read), _part(its_sample, is_read)
-    ours = _judge(model, sample, split, on)
-    theirs = _judge_other(against, frame, its_sample, on) if against else None
-    progress(0.8, "measuring")
-    outcomes, is_risk = ours.outcomes, model.target.positive_class is not None
-    rules, ruled = _under_rules(model, ours)
-    parts = None if options.by is None else rows_by_value(table, sample.rows, options.by, options.period)
-    return Evaluation(
-        metrics=ours.metrics,
-        in_sample=ours.metrics["in_sample"],
-        unlabelled_rows=len(others),
-        amount=options.amount,
-        bands=bands(outcomes.labelled, model.predictor.scale) if is_risk else None,
-        cutoffs=cutoffs(outcomes, ruled, model.predictor.scale) if is_risk else None,
-        decisions=by_decision(outcomes, ours.verdicts.positions) if model.options.policy else None,
-        rules=rules,
-        groups=None if parts is None else [_group(*part, ours, theirs) for part in parts],
-        against=compare(outcomes, ours.verdicts, theirs.verdicts, theirs.metrics) if theirs else None,
-    )
+    progress(0.0, "scoring")
+    needs_labels = _needs_labels(model, options, names, against)
+    found = judge(model, against, frame, options.subset, needs_labels, needs_warnings=bool(options.profit))
+    progress(0.7, "measuring")
+    return found
 
 
 def _without_rules(model: Model) -> Model:
@@ -170,111 +180,75 @@ def _without_rules(model: Model) -> Model:
     return replace(model, options=model.options.model_copy(update={"policy": policy}))
 
 
-def _read_again(model: Model, table: Table, sample: Sample) -> tuple[Sample, Array]:
-    """Encode the same rows by all of a model's fields, and mark those that could be read."""
-    sample = replace(sample, values=stack(parse_columns(model.fields, table), sample.rows))
-    return sample, check_readable(model.fields, table, sample)
-
-
-def _subset(model: Model, frame: Any, split: _Split | None, subset: str | None) -> tuple[Sample, MeasuredOn]:
-    """Return the labelled rows to evaluate on, and what they are to the model."""
-    if split is None:
-        if subset in ("train", "validation"):
-            detail = (
-                f"Only the model's own dataset has `{subset}` rows, and this is another. Leave `subset` out."
-            )
-            raise Invalid("invalid_subset", detail, field="subset")
-        return labelled(model.columns, model.target, model.options, frame), "dataset"
-    train, validation = split
-    if subset in (None, "validation") and model.evaluation and model.evaluation.out_of_fold:
-        return train, "cross_validation"
-    if validation is None and subset == "validation":
-        detail = (
-            "The model trained on every row of this dataset. Evaluate it on another, or leave `subset` out."
-        )
-        raise Invalid("invalid_subset", detail, field="subset")
-    if validation is None or subset == "train":
-        return train, "training"
-    if subset == "all":
-        return labelled(model.columns, model.target, model.options, frame), "all"
-    return validation, "validation"
-
-
-def _unlabelled(model: Model, frame: Any, split: _Split | None, on: MeasuredOn) -> Sample:
-    """Return the unlabelled rows. For one side of a split, keep its period's, or scale them to its share."""
-    found = unlabelled(model.columns, model.target, model.options, frame)
-    if split is None or split[1] is None or on == "all" or not len(found):
-        return found
-    if model.options.holdout.column is not None:
-        table = Table(frame)
-        is_later = later_rows(table, model.options, np.arange(table.height), may_have_gaps=True)
-        return _part(found, is_later[found.rows] == (on == "validation"))
-    share = len(split[1] if on == "validation" else split[0]) / (len(split[0]) + len(split[1]))
-    return replace(found, weight=weights_of(found) * share)
-
-
-def _joined(first: Sample, second: Sample) -> Sample:
-    """Concatenate two samples of one table, in the table's order."""
-    if not len(second):
-        return first
-    order = np.argsort(np.append(first.rows, second.rows))
-    parts = ((split.values, split.y, weights_of(split), split.rows) for split in (first, second))
-    return Sample(*(np.concatenate(pair)[order] for pair in zip(*parts, strict=True)))
-
-
-def _part(sample: Sample, marked: Array) -> Sample:
-    if marked.all():
-        return sample
-    return Sample(sample.values[marked], sample.y[marked], weights_of(sample)[marked], sample.rows[marked])
-
-
-def _judge(model: Model, sample: Sample, split: _Split | None, on: MeasuredOn) -> _Judged:
-    fields, sample = sample.values, replace(sample, values=sample.values[:, : len(model.columns)])
-    found = model.explainer.examine(fields) if model.options.policy else None
-    outputs, folds = found.outputs if found else model.predictor.outputs(sample.values), None
-    learned = (
-        np.isin(sample.rows, split[0].rows)
-        if split
-        else np.full(len(sample), has_training_rows(model, sample))
+def _evaluation(table: Table, found: Judgement, options: EvaluateOptions) -> Evaluation:
+    fairness = _fairness(table, found)  # It counts people, whatever their amounts.
+    found = found if options.amount is None else found.by_amount(table, options.amount)
+    ours, theirs, model = found.ours, found.theirs, found.ours.model
+    outcomes, scale, rules, hits = (
+        ours.outcomes,
+        model.predictor.scale,
+        model.rulebook.rules,
+        ours.truths == TRUE,
     )
-    if split and on == "cross_validation" and (held := stored_out_of_fold(model, len(split[0]))):
-        places, folds = np.searchsorted(split[0].rows, sample.rows[learned]), np.full(len(sample), -1.0)
-        outputs[learned], folds[learned] = held.outputs[places], held.folds[places]
-        learned = np.zeros_like(learned)
-    outcomes = outcomes_of(model, sample, outputs, folds)
-    decided = found if found is None or folds is None else model.explainer.decide(fields, outcomes.score)
-    decisions, truths = (decided.decisions, decided.truths) if decided else (None, None)
-    metrics = Measured(measured_on=on, in_sample=bool(learned.any()), **compute_metrics(outcomes.labelled))
-    return _Judged(outcomes, verdicts_of(model, outcomes, decisions), metrics, learned, truths)
+    is_risk = outcomes.positive is not None
+    parts: Parts = []
+    if options.by is not None:
+        parts = rows_by_value(
+            table, found.rows, options.by, options.period, options.bins, settings_of(model, options.by)
+        )
+    groups = [(value, members, outcomes[members]) for value, members in parts]
+    return Evaluation(
+        metrics=ours.metrics,
+        in_sample=ours.metrics["in_sample"],
+        unlabelled_rows=found.unlabelled_rows,
+        amount=options.amount,
+        bands=bands(outcomes.labelled, scale) if is_risk and ours.metrics["rows"] else None,
+        cutoffs=cutoffs(outcomes, ours.ruled() if rules else None, scale) if is_risk else None,
+        decisions=None if ours.decisions is None else by_decision(outcomes, ours.decisions),
+        rules=funnel(outcomes, rules, hits, ours.truths == UNKNOWN) if rules else None,
+        groups=[_group(*group, ours, theirs) for group in groups] if groups else None,
+        against=compare(outcomes, ours.verdicts, theirs.verdicts, theirs.metrics) if theirs else None,
+        intervals=intervals_of(
+            outcomes,
+            ours.decisions,
+            {rule.id: own for rule, own in zip(rules, hits.T, strict=True)},
+            [own for _, _, own in groups] if groups else None,
+            _pair(ours, theirs) if theirs else None,
+            found.group,
+        ),
+        profit=_profit(options.profit, ours, theirs) if options.profit else None,
+        fairness=fairness,
+    )
 
 
-def _judge_other(other: Model, frame: Any, sample: Sample, on: MeasuredOn) -> _Judged:
-    """Judge the other model on the same rows, labels and weights, and out of fold where it can be."""
-    split = training_split(other, frame)
-    has_folds = split and other.evaluation and other.evaluation.out_of_fold
-    return _judge(other, sample, split, "cross_validation" if has_folds and on != "training" else "dataset")
+def _fairness(table: Table, found: Judgement) -> list[Fairness]:
+    ours, theirs = found.ours, found.theirs
+    other = Decided(theirs.model, theirs.outcomes, theirs.verdicts.accepted) if theirs else None
+    return fairness_of(table, found.rows, Decided(ours.model, ours.outcomes, ours.verdicts.accepted), other)
 
 
-def _under_rules(model: Model, judged: _Judged) -> tuple[list[RuleHits] | None, Ruled | None]:
-    book = model.rulebook
-    if judged.truths is None or not book.rules:
-        return None, None
-    hits, unknown = judged.truths == TRUE, judged.truths == UNKNOWN
-    barred = hits[:, book.is_adverse].any(axis=1) | unknown[:, book.must_be_known].any(axis=1)
-    approved = hits[:, [rule.then == "approve" for rule in book.rules]].any(axis=1)
-    return funnel(judged.outcomes, book.rules, hits, unknown), Ruled(barred, approved)
+def _pair(ours: Judged, theirs: Judged) -> Pair:
+    in_sample = ours.metrics["in_sample"] or theirs.metrics["in_sample"]
+    return Pair(ours.outcomes, theirs.outcomes, ours.verdicts, theirs.verdicts, in_sample)
 
 
-def _group(value: str | None, members: Array, ours: _Judged, theirs: _Judged | None) -> Group:
-    outcomes = ours.outcomes[members]
+def _profit(payoffs: Payoffs, ours: Judged, theirs: Judged | None) -> Profit:
+    approvals = Approvals(
+        *(own.verdicts.accepted if own and own.model.options.policy else None for own in (ours, theirs))
+    )
+    ruled, scale = ours.ruled(with_warnings=True), ours.model.predictor.scale
+    return profit_of(ours.outcomes, payoffs, ruled, approvals, ours.metrics["in_sample"], scale)
+
+
+def _group(
+    value: str | None, members: Array, outcomes: Outcomes, ours: Judged, theirs: Judged | None
+) -> Group:
     return Group(
         value=value,
         share=outcomes.total_weight / ours.outcomes.total_weight,
         in_sample=bool(ours.learned[members].any()),
         unlabelled_rows=len(members) - len(outcomes.labelled.weight),
         metrics=compute_metrics(outcomes.labelled),
-        decisions=by_decision(outcomes, ours.verdicts.positions[members])
-        if ours.truths is not None
-        else None,
+        decisions=None if ours.decisions is None else by_decision(outcomes, ours.decisions[members]),
         against=compute_metrics(theirs.outcomes[members].labelled) if theirs else None,
     )

@@ -37,10 +37,14 @@ class Outcomes:
     classes: Sequence[Label]  # none for regression
     positive: int | None  # the bad outcome's position, when there are two classes
     folds: Array | None = None  # which model of a cross-validation gave each answer
+    clusters: Array | None = None  # rows with the same number are one customer's, or copies
 
     def __getitem__(self, rows: Array) -> "Outcomes":
-        arrays = ("outputs", "predicted", "actual", "weight", *["folds"] * (self.folds is not None))
-        return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
+        arrays = {
+            name: getattr(self, name)
+            for name in ("outputs", "predicted", "actual", "weight", "folds", "clusters")
+        }
+        return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
 
     @cached_property
     def labelled(self) -> "Outcomes":
@@ -56,8 +60,19 @@ class Outcomes:
         return np.asarray(self.actual == self.positive)
 
     @cached_property
+    def _order(self) -> Array:
+        return np.argsort(self.score)
+
+    @cached_property
+    def ranks(self) -> Array:
+        """Return each row's position in `by_risk`."""
+        ranks, risks = np.zeros(len(self.weight), np.int32), self.score[self._order]
+        ranks[self._order[1:]] = np.cumsum(risks[1:] != risks[:-1], dtype=np.int32)
+        return ranks
+
+    @cached_property
     def by_risk(self) -> ByRisk:
-        order = np.argsort(self.score)
+        order = self._order
         risks, weight, is_bad = self.score[order], self.weight[order], self.is_bad[order]
         firsts = np.flatnonzero(np.concatenate([[True], risks[1:] != risks[:-1]]))
         good, bad = (np.add.reduceat(weight * side, firsts) for side in (~is_bad, is_bad))
@@ -80,13 +95,14 @@ def compute_metrics(outcomes: Outcomes, rows: int | None = None) -> Figures:
         _add_errors(found, outcomes)
         return found
     if outcomes.positive is not None:
-        _add_ranking(found, outcomes)
+        found = ranking_metrics(outcomes, rows)
     _add_class_metrics(found, outcomes)
     return found
 
 
-def _add_ranking(found: Figures, outcomes: Outcomes) -> None:
-    """Add AUC, KS and Gini. Each fold's model has its own scale, so rows are ranked within their fold."""
+def ranking_metrics(outcomes: Outcomes, rows: int | None = None) -> Figures:
+    """Find AUC, KS and Gini. Each fold's model has its own scale, so rows are ranked within their fold."""
+    found = Figures(rows=len(outcomes.weight) if rows is None else rows)
     (risks, good, bad), folds = outcomes.by_risk, outcomes.folds
     parts = [outcomes] if folds is None else [outcomes[folds == fold] for fold in np.unique(folds)]
     if tables := [part.by_risk for part in parts if part.by_risk.good.any() and part.by_risk.bad.any()]:
@@ -103,6 +119,7 @@ def _add_ranking(found: Figures, outcomes: Outcomes) -> None:
     total = good.sum() + bad.sum()
     found["bad_rate"] = float(bad.sum() / total)
     found["mean_risk"] = float((risks * (good + bad)).sum() / total)
+    return found
 
 
 def _auc(table: ByRisk) -> float:
@@ -177,6 +194,12 @@ def _moments(actual: Array, predicted: Array, weight: Array, unit: float) -> tup
 
 def ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
+
+
+def random_folds(outcomes: Outcomes, n_folds: int) -> Array:
+    """Deal the rows into folds, the same way each time. A cluster stays together."""
+    units = np.arange(len(outcomes.weight)) if outcomes.clusters is None else outcomes.clusters
+    return np.random.default_rng(0).integers(n_folds, size=int(units.max()) + 1).take(units)
 
 
 def quantile_edges(scores: Array, weight: Array) -> Array:

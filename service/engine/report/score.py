@@ -13,6 +13,8 @@ from service.engine.data.encoding import encode_readable, require_fields
 from service.engine.data.frames import as_frame, require_columns
 from service.engine.explain.batch import BatchResult
 from service.engine.explain.policy import DECIDED_BY, DECISIONS, Grades
+from service.engine.explain.schemas import Language
+from service.engine.explain.shap import expected_value
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Options
@@ -25,6 +27,9 @@ _BATCH_VISITS = 1 << 27  # rows x nodes: a few seconds' work, so that the progre
 class ScoreOptions(Options):
     keep: list[str] = Field(default=[], description="Columns to copy, such as an id.")
     max_reasons: int = Field(default=4, ge=0, le=100)
+    reason_texts: bool = Field(default=False, description="Put each reason's text beside its code.")
+    language: Language = Field(default="en", description="The language of the reasons' texts.")
+    contributions: bool = Field(default=False, description="Add a column for each input's contribution.")
 
 
 def check_scoring(model: Model, options: ScoreOptions, names: Sequence[str]) -> None:
@@ -42,12 +47,12 @@ def score(
     """Yield the rows' answers in order, in one batch or more. `polars.concat` makes one frame of them."""
     table = frame if isinstance(frame, pl.DataFrame) else as_frame(frame)
     check_scoring(model, options, table.columns)
-    width = len(model.fields) + len(model.classes) + options.max_reasons
+    width = len(model.fields) * (1 + options.contributions) + len(model.classes) + options.max_reasons
     size = max(min(_BATCH_CELLS // width, _BATCH_VISITS // model.n_nodes), 256)
     for start in range(0, max(table.height, 1), size):
         progress(start / max(table.height, 1), "scoring")
         batch = table.slice(start, size)
-        yield _with_kept(_answers(model, batch, options.max_reasons), batch, options.keep)
+        yield with_kept(_answers(model, batch, options), batch, options.keep)
 
 
 def write_scores(batches: Iterable[pl.DataFrame], file: IO[bytes], format: Literal["csv", "parquet"]) -> None:
@@ -61,7 +66,7 @@ def csv_chunks(batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     return (to_csv(batch, header=place == 0) for place, batch in enumerate(batches))
 
 
-def _with_kept(answers: pl.DataFrame, batch: pl.DataFrame, keep: list[str]) -> pl.DataFrame:
+def with_kept(answers: pl.DataFrame, batch: pl.DataFrame, keep: list[str]) -> pl.DataFrame:
     """Put the kept columns first. One that is named like a column of the answers gains `source_`."""
     kept, taken = [], {*answers.columns, *keep}
     for name in dict.fromkeys(keep):
@@ -72,15 +77,16 @@ def _with_kept(answers: pl.DataFrame, batch: pl.DataFrame, keep: list[str]) -> p
     return pl.DataFrame([*kept, *answers])
 
 
-def _answers(model: Model, batch: pl.DataFrame, max_reasons: int) -> pl.DataFrame:
+def _answers(model: Model, batch: pl.DataFrame, options: ScoreOptions) -> pl.DataFrame:
     rows, errors = encode_readable(model.fields, batch)
     rows = np.ascontiguousarray(rows)
-    found = model.explainer.examine(rows, max_reasons)
+    found = model.explainer.examine(rows, options.max_reasons, options.contributions)
     columns = _verdicts(model, found)
     if not model.predictor.is_ensemble:
         columns["rule"] = _texts(*model.explainer.paths.rules(rows))
-    codes = model.explainer.reasons.codes.tolist()
-    columns |= {f"reason_{place + 1}": _texts(codes, found.reasons[:, place]) for place in range(max_reasons)}
+    columns |= _reasons(model, found, options)
+    if options.contributions:
+        columns |= _contributions(model, found)
     columns["warnings"] = _warnings(model, rows, found)
     if errors:
         answered = np.delete(np.arange(batch.height), list(errors))
@@ -115,6 +121,27 @@ def _verdicts(model: Model, found: BatchResult) -> dict[str, pl.Series]:
         firsts, places = _distinct(matched)
         columns["rules"] = _texts(["; ".join(compress(ids, own)) or None for own in matched[firsts]], places)
     return columns
+
+
+def _reasons(model: Model, found: BatchResult, options: ScoreOptions) -> dict[str, pl.Series]:
+    reasons, columns = model.explainer.reasons, {}
+    codes, texts = reasons.codes.tolist(), reasons.texts(options.language) if options.reason_texts else None
+    for place, own in enumerate(found.reasons.T, 1):
+        columns[f"reason_{place}"] = _texts(codes, own)
+        if texts:
+            columns[f"reason_{place}_text"] = _texts(texts, own)
+    return columns
+
+
+def _contributions(model: Model, found: BatchResult) -> dict[str, pl.Series]:
+    """Each row's are to its risk or its value, or with many classes to the class that it is given."""
+    predictor, positive = model.predictor, model.target.positive_index
+    bases = np.array([expected_value(predictor.packed, output) for output in range(predictor.n_outputs)])
+    base = bases[found.labels] if positive is None else np.full(len(found.labels), bases[positive])
+    pairs = zip(model.columns, found.contributions.T, strict=True)
+    return {"base_contribution": pl.Series(base)} | {
+        f"contribution_{column.name}": pl.Series(own) for column, own in pairs
+    }
 
 
 def _warnings(model: Model, rows: Array, found: BatchResult) -> pl.Series:

@@ -153,7 +153,7 @@ def test_many_classes_and_regression_have_their_own_metrics():
     ("options", "message"),
     [
         ({"by": "mnth"}, "Did you mean `month`"),
-        ({"by": "loss"}, "limit is 1,000"),
+        ({"by": "loss", "bins": "none"}, "limit is 1,000"),
         ({"by": "job", "period": "year"}, "must be a date"),
         ({"amount": "income"}, r"`income` in row \d+ is empty"),
         ({"amount": "job"}, "must be a finite number"),

@@ -1,0 +1,215 @@
+"""Choose the rows of a table to evaluate, and find what one version or two answer on them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from service.engine.conditions.evaluator import TRUE, UNKNOWN
+from service.engine.data.encoding import parse_columns, stack
+from service.engine.data.frames import Table
+from service.engine.data.holdout import later_rows
+from service.engine.data.preparation import check_readable, labelled, unlabelled
+from service.engine.data.repeats import clusters_of
+from service.engine.data.sample import Sample, weights_of
+from service.engine.jit import Array
+from service.engine.model import Model
+from service.engine.model.card import Measured, MeasuredOn
+from service.engine.report.assess import has_training_rows, stored_out_of_fold, training_split
+from service.engine.report.breakdowns import Ruled, Verdicts, verdicts_of
+from service.engine.report.groups import values_of
+from service.engine.report.metrics import Outcomes, compute_metrics, outcomes_of
+from service.errors import Invalid
+
+_Split: TypeAlias = tuple[Sample, Sample | None]  # the training rows, and any validation rows
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    """One version's answers. Each array has an entry for each row."""
+
+    model: Model
+    on: MeasuredOn
+    outcomes: Outcomes
+    verdicts: Verdicts
+    learned: Array  # marks the rows that are, or may be, training rows
+    truths: Array  # (rows, rules)
+    unfamiliar: Array | None  # marks the rows with a warning; None if nothing needs them
+
+    @cached_property
+    def metrics(self) -> Measured:
+        figures = compute_metrics(self.outcomes.labelled)
+        return Measured(measured_on=self.on, in_sample=bool(self.learned.any()), **figures)
+
+    @property
+    def decisions(self) -> Array | None:
+        return self.verdicts.positions if self.model.options.policy else None
+
+    def ruled(self, with_warnings: bool = False) -> Ruled:
+        book, policy, hits = self.model.rulebook, self.model.options.policy, self.truths == TRUE
+        barred = hits[:, book.is_adverse].any(axis=1) | (self.truths[:, book.must_be_known] == UNKNOWN).any(
+            axis=1
+        )
+        # A version without a policy would get one with a cut-off, and that reviews warnings by default.
+        if with_warnings and self.unfamiliar is not None and not (policy and policy.unfamiliar == "score"):
+            barred |= self.unfamiliar
+        return Ruled(barred, hits[:, [rule.then == "approve" for rule in book.rules]].any(axis=1))
+
+    def weighted(self, amounts: Array) -> "Judged":
+        """Multiply the weights by `amounts`, and drop the rows that then weigh nothing."""
+        outcomes = replace(self.outcomes, weight=self.outcomes.weight * amounts)
+        if (kept := outcomes.weight > 0).all():
+            return replace(self, outcomes=outcomes)
+        verdicts = Verdicts(self.verdicts.names, self.verdicts.positions[kept], self.verdicts.accepted[kept])
+        unfamiliar = None if self.unfamiliar is None else self.unfamiliar[kept]
+        return Judged(
+            self.model, self.on, outcomes[kept], verdicts, self.learned[kept], self.truths[kept], unfamiliar
+        )
+
+
+class Judgement(NamedTuple):
+    rows: Array  # positions in the table
+    ours: Judged
+    theirs: Judged | None
+    unlabelled_rows: int
+    group: str | None  # the column whose values tie rows together
+
+    def by_amount(self, table: Table, name: str) -> "Judgement":
+        amounts = _amounts(table, self.rows, name, np.isnan(self.ours.outcomes.actual))
+        rows, theirs = self.rows[self.ours.outcomes.weight * amounts > 0], self.theirs
+        return self._replace(
+            rows=rows, ours=self.ours.weighted(amounts), theirs=theirs and theirs.weighted(amounts)
+        )
+
+
+def judge(
+    model: Model,
+    against: Model | None,
+    frame: Any,
+    subset: str | None,
+    needs_labels: bool,
+    needs_warnings: bool,
+) -> Judgement:
+    table, split = Table(frame), training_split(model, frame)
+    sample, on = _subset(model, frame, split, subset, needs_labels)
+    others = _unlabelled(model, frame, split, on)
+    sample = _joined(sample, others)
+    if len(model.fields) > len(model.columns):
+        sample = _part(*_read_again(model, table, sample))
+    if against:
+        its_sample, is_read = _read_again(against, table, sample)
+        sample, its_sample = _part(sample, is_read), _part(its_sample, is_read)
+    if not len(sample):
+        raise Invalid("no_rows", "The table has no row that has a label or can be read.")
+    group, clusters = None, None
+    if model.target.positive_index is not None:
+        group, clusters = clusters_of(table, model.options, model.grouping, sample)
+    sample = replace(sample, groups=clusters)
+    ours = _judge(model, sample, split, on, needs_warnings)
+    theirs = _judge_other(against, frame, replace(its_sample, groups=clusters), on) if against else None
+    return Judgement(sample.rows, ours, theirs, len(others), group)
+
+
+def _read_again(model: Model, table: Table, sample: Sample) -> tuple[Sample, Array]:
+    """Encode the same rows by all of a model's fields, and mark those that could be read."""
+    sample = replace(sample, values=stack(parse_columns(model.fields, table), sample.rows))
+    return sample, check_readable(model.fields, table, sample)
+
+
+def _subset(
+    model: Model, frame: Any, split: _Split | None, subset: str | None, needs_labels: bool
+) -> tuple[Sample, MeasuredOn]:
+    """Return the labelled rows to evaluate on, and what they are to the model."""
+    if split is None:
+        if subset in ("train", "validation"):
+            detail = (
+                f"Only the model's own dataset has `{subset}` rows, and this is another. Leave `subset` out."
+            )
+            raise Invalid("invalid_subset", detail, field="subset")
+        return labelled(model.columns, model.target, model.options, frame, needs_labels), "dataset"
+    train, validation = split
+    if subset in (None, "validation") and model.evaluation and model.evaluation.out_of_fold:
+        return train, "cross_validation"
+    if validation is None and subset == "validation":
+        detail = (
+            "The model trained on every row of this dataset. Evaluate it on another, or leave `subset` out."
+        )
+        raise Invalid("invalid_subset", detail, field="subset")
+    if validation is None or subset == "train":
+        return train, "training"
+    if subset == "all":
+        return labelled(model.columns, model.target, model.options, frame), "all"
+    return validation, "validation"
+
+
+def _unlabelled(model: Model, frame: Any, split: _Split | None, on: MeasuredOn) -> Sample:
+    """Return the unlabelled rows. For one side of a split, keep its period's, or scale them to its share."""
+    found = unlabelled(model.columns, model.target, model.options, frame)
+    if split is None or split[1] is None or on == "all" or not len(found):
+        return found
+    if model.options.holdout.column is not None:
+        table = Table(frame)
+        is_later = later_rows(table, model.options, np.arange(table.height), may_have_gaps=True)
+        return _part(found, is_later[found.rows] == (on == "validation"))
+    share = len(split[1] if on == "validation" else split[0]) / (len(split[0]) + len(split[1]))
+    return replace(found, weight=weights_of(found) * share)
+
+
+def _joined(first: Sample, second: Sample) -> Sample:
+    """Concatenate two samples of one table, in the table's order."""
+    if not len(second):
+        return first
+    order = np.argsort(np.append(first.rows, second.rows))
+    parts = ((split.values, split.y, weights_of(split), split.rows) for split in (first, second))
+    return Sample(*(np.concatenate(pair)[order] for pair in zip(*parts, strict=True)))
+
+
+def _part(sample: Sample, marked: Array) -> Sample:
+    if marked.all():
+        return sample
+    return Sample(sample.values[marked], sample.y[marked], weights_of(sample)[marked], sample.rows[marked])
+
+
+def _judge(
+    model: Model, sample: Sample, split: _Split | None, on: MeasuredOn, needs_warnings: bool = False
+) -> Judged:
+    fields, sample = sample.values, replace(sample, values=sample.values[:, : len(model.columns)])
+    found = model.explainer.examine(fields) if model.options.policy or needs_warnings else None
+    outputs, folds = found.outputs if found else model.predictor.outputs(sample.values), None
+    learned = (
+        np.isin(sample.rows, split[0].rows)
+        if split
+        else np.full(len(sample), has_training_rows(model, sample))
+    )
+    if split and on == "cross_validation" and (held := stored_out_of_fold(model, len(split[0]))):
+        places, folds = np.searchsorted(split[0].rows, sample.rows[learned]), np.full(len(sample), -1.0)
+        outputs[learned], folds[learned] = held.outputs[places], held.folds[places]
+        learned = np.zeros_like(learned)
+    outcomes = replace(outcomes_of(model, sample, outputs, folds), clusters=sample.groups)
+    decisions, truths = None, np.empty((len(sample), 0), np.int8)
+    if found and model.options.policy:
+        decided = found if folds is None else model.explainer.decide(fields, outcomes.score)
+        decisions, truths = decided.decisions, decided.truths
+    unfamiliar = np.asarray(found.unfamiliar.any(axis=1)) if found and needs_warnings else None
+    return Judged(model, on, outcomes, verdicts_of(model, outcomes, decisions), learned, truths, unfamiliar)
+
+
+def _judge_other(other: Model, frame: Any, sample: Sample, on: MeasuredOn) -> Judged:
+    """Judge the other model on the same rows, labels and weights, and out of fold where it can be."""
+    split = training_split(other, frame)
+    has_folds = split and other.evaluation and other.evaluation.out_of_fold
+    return _judge(other, sample, split, "cross_validation" if has_folds and on != "training" else "dataset")
+
+
+def _amounts(table: Table, rows: Array, name: str, may_lack: Array) -> Array:
+    """Read the amounts that weight the rows. An empty one is 0 where `may_lack`, as for a declined loan."""
+    values = values_of(table, rows, name, "numeric")
+    values = np.where(may_lack & np.isnan(values), 0, values)
+    if len(bad := np.flatnonzero(~((values >= 0) & (values <= 1e100)))):
+        row, value = int(rows[bad[0]]) + 1, "empty" if np.isnan(values[bad[0]]) else f"{values[bad[0]]:g}"
+        detail = f"The amount `{name}` in row {row} is {value}, but must be a number from 0 to 1e100."
+        raise Invalid("invalid_amount", detail, field="amount", row=row)
+    if not values[~may_lack | may_lack.all()].any():
+        raise Invalid("invalid_amount", f"Every amount in `{name}` is 0. Use another column.", field="amount")
+    return values
