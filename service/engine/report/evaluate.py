@@ -91,7 +91,11 @@ class Evaluation(Result):
 
 
 def check_evaluation(
-    model: Model, options: EvaluateOptions, names: Sequence[str], against: Model | None
+    model: Model,
+    options: EvaluateOptions,
+    names: Sequence[str],
+    against: Model | None,
+    needs_labels: bool = True,
 ) -> None:
     """Raise the errors that the table's column names already show."""
     other = against or model
@@ -100,7 +104,8 @@ def check_evaluation(
         ("amount", options.amount),
         *(("keep", name) for name in options.keep),
     ]
-    needed += [(None, model.target.name)] * _needs_labels(model, options, names, against)
+    if options.profit or (needs_labels and not _has_use_without_labels(model, names, against)):
+        needed.append((None, model.target.name))
     needed += [(None, column.name) for column in (*model.columns, *other.columns)]
     require_columns(needed, names, [column.name for column in model.columns])
     for own in (model, other) if options.rules else ():
@@ -124,12 +129,9 @@ def check_evaluation(
         raise Invalid("positive_class_needed", detail, field="profit")
 
 
-def _needs_labels(
-    model: Model, options: EvaluateOptions, names: Sequence[str], against: Model | None
-) -> bool:
-    """Without labels there is still fairness to measure, and two versions' answers to compare."""
-    has_protected = any(name in names for name in model.options.protected)
-    return bool(options.profit) or not (against or has_protected)
+def _has_use_without_labels(model: Model, names: Sequence[str], against: Model | None) -> bool:
+    """Whether there are two versions' answers to compare, or fairness to measure."""
+    return against is not None or any(name in names for name in model.options.protected)
 
 
 def check_comparable(model: Model, other: Model) -> None:
@@ -144,8 +146,12 @@ def evaluate(
     options: EvaluateOptions,
     against: Model | None = None,
     progress: Progress = lambda fraction, stage: None,
+    needs_labels: bool = True,
 ) -> Evaluation:
-    return _evaluation(Table(frame), _judgement(model, frame, options, against, progress), options)
+    """Without `needs_labels`, a table with no labels is accepted even if it gives only decisions."""
+    return _evaluation(
+        Table(frame), _judgement(model, frame, options, against, progress, needs_labels), options
+    )
 
 
 def evaluate_with_differences(
@@ -162,14 +168,21 @@ def evaluate_with_differences(
 
 
 def _judgement(
-    model: Model, frame: Any, options: EvaluateOptions, against: Model | None, progress: Progress
+    model: Model,
+    frame: Any,
+    options: EvaluateOptions,
+    against: Model | None,
+    progress: Progress,
+    needs_labels: bool = True,
 ) -> Judgement:
     names = Table(frame).names
-    check_evaluation(model, options, names, against)
+    needs_labels = bool(options.profit) or (
+        needs_labels and not _has_use_without_labels(model, names, against)
+    )
+    check_evaluation(model, options, names, against, needs_labels)
     if not options.rules:
         model, against = _without_rules(model), against and _without_rules(against)
     progress(0.0, "scoring")
-    needs_labels = _needs_labels(model, options, names, against)
     found = judge(model, against, frame, options.subset, needs_labels, needs_warnings=bool(options.profit))
     progress(0.7, "measuring")
     return found

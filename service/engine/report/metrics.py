@@ -74,7 +74,7 @@ class Outcomes:
     def by_risk(self) -> ByRisk:
         order = self._order
         risks, weight, is_bad = self.score[order], self.weight[order], self.is_bad[order]
-        firsts = np.flatnonzero(np.concatenate([[True], risks[1:] != risks[:-1]]))
+        firsts = np.flatnonzero(np.concatenate([[len(risks) > 0], risks[1:] != risks[:-1]]))
         good, bad = (np.add.reduceat(weight * side, firsts) for side in (~is_bad, is_bad))
         return ByRisk(risks[firsts], good, bad)
 

@@ -18,7 +18,7 @@ from service.engine.explain.shap import expected_value
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Options
-from service.engine.report.spreadsheet import to_csv
+from service.engine.report.spreadsheet import to_csv, write_xlsx
 
 _BATCH_CELLS = 1 << 21
 _BATCH_VISITS = 1 << 27  # rows x nodes: a few seconds' work, so that the progress moves
@@ -55,9 +55,13 @@ def score(
         yield with_kept(_answers(model, batch, options), batch, options.keep)
 
 
-def write_scores(batches: Iterable[pl.DataFrame], file: IO[bytes], format: Literal["csv", "parquet"]) -> None:
+def write_scores(
+    batches: Iterable[pl.DataFrame], file: IO[bytes], format: Literal["csv", "parquet", "xlsx"]
+) -> None:
     if format == "parquet":
         pl.concat(batches).write_parquet(file)
+    elif format == "xlsx":
+        write_xlsx(batches, file)
     else:
         file.writelines(csv_chunks(batches))
 
