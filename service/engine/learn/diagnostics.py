@@ -54,7 +54,7 @@ def unlike_labelled(model: Model, unlabelled: Array) -> list[Notice]:
         f"The rows with no `{model.target.name}` differ from the others in {listed(names)}. If they were "
         "declined, the model has not learned their risk, and may approve applicants like them."
     )
-    return [Notice(code="unlabelled_differ", feature=names[0], detail=detail)]
+    return [Notice(code="unlabelled_differ", feature=names[0], detail=detail, facts={"columns": names[:8]})]
 
 
 def leakage(problem: TrainingProblem, importances: dict[str, float]) -> list[Notice]:

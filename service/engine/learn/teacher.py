@@ -28,7 +28,7 @@ _BOOSTING = {
 }
 _MOST_ROUNDS = 150
 _FEWEST_ROWS = 100  # or groups of them
-_RATE_LEAF, _MEAN_LEAF = (0.0125, 10, 30), (0.001, 3, 20)  # a share of the rows, and bounds on that many
+_RATE_LEAF, _MEAN_LEAF = (0.0125, 10, 30), (0.001, 2, 20)  # a share of the rows, and bounds on that many
 _PLENTY = 50_000  # rows of the rarer class. With more, a teacher adds about 0.001 of AUC.
 _LEAST_Z, _LEAST_LEAD = 2.0, 0.01  # The lead is a share of the variance that the tree explains.
 _TEACHER_ROWS = 500  # In a leaf's estimate, the teacher's mean counts as so many of its own rows.

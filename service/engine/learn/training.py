@@ -121,7 +121,8 @@ def fit_prepared(
         pruning_path=result.pruning_path,
         root_splits=result.root_splits,
     )
-    summary = summarise(problem, result, prepared.validation) if is_ensemble else None
+    needs_summary = is_ensemble and not predictor.scorecard
+    summary = summarise(problem, result, prepared.validation) if needs_summary else None
     model = Model(
         prepared.columns,
         prepared.target,

@@ -136,4 +136,4 @@ def empty_branches(tree: Tree) -> list[Notice]:
     if not len(empty := np.flatnonzero((tree.nodes["samples"] == 0) & two_way)):
         return []
     detail = f"No training row reaches the nodes {listed(empty.tolist())}. Consider pruning their parents."
-    return [Notice(code="empty_branch", detail=detail)]
+    return [Notice(code="empty_branch", detail=detail, facts={"nodes": empty[:8].tolist()})]
