@@ -39,7 +39,7 @@ from service.engine.model.compatibility import Interface
 from service.engine.model.format import read_model, write_model
 from service.engine.model.points import printed
 from service.engine.model.revision import revise
-from service.engine.model.warnings import unused_texts, unvalidated_leaves
+from service.engine.model.warnings import protected_traits, unused_texts, unvalidated_leaves
 from service.engine.options import ColumnTexts, Direction, Label, Policy, PolicyChange, TrainOptions, parse
 from service.engine.tree.document import damaged
 from service.engine.tree.predictor import Predictor
@@ -216,6 +216,7 @@ class Model:
         found = (
             self.training.warnings + unused_texts(self.columns, self._directions) + self.rulebook.notices()
         )
+        found += protected_traits((field.name, field.protected) for field in self.fields)
         policy, positive = self.options.policy, self.target.positive_index or 0
         if policy and policy.decline is not None and self.evaluation and not self.predictor.is_ensemble:
             held = self.evaluation.validation_nodes
