@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -127,7 +127,7 @@ def inputs(database: Database, search: Search) -> Iterator[Sequence[Row]]:
 def verdicts(database: Database, search: Search, with_inputs: bool) -> Iterator[Sequence[Row]]:
     """Yield pages of `id`, `reference`, `number`, the answer up to its explanation, and any `inputs`.
 
-    The newest page comes first, but its rows ascend, so that the disk can read ahead.
+    The newest page comes first, and its rows ascend.
     The explanation is nine tenths of an answer, and is cut off in the database. `closed` mends the rest.
     """
     answer = decisions.c.answer
@@ -141,11 +141,22 @@ def verdicts(database: Database, search: Search, with_inputs: bool) -> Iterator[
     paging = PageSpec(_VERDICTS_PAGE)
     while True:
         with database.read() as connection:
-            rows = connection.execute(_of_page(query, search, paging).order_by(decisions.c.id)).all()
+            stored = connection.execute(_in_stored_order(database, query, search, paging)).all()
+        rows = sorted(stored, key=itemgetter(0))
         yield rows
         if len(rows) <= paging.limit:
             return
         paging = paging._replace(cursor=rows[0].id)
+
+
+def _in_stored_order(database: Database, query: Query, search: Search, paging: PageSpec) -> Query:
+    """Have SQLite read a page as it lies in the file. A cold disk is then several times as fast."""
+    if not database.is_sqlite:
+        return _of_page(query, search, paging)
+    rowid = sa.literal_column("rowid", sa.Integer)
+    return query.where(
+        rowid.in_(_of_page(sa.select(rowid).select_from(decisions), search, paging).correlate(None))
+    )
 
 
 def closed(head: str) -> str:

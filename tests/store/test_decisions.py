@@ -58,6 +58,17 @@ def test_every_combination_of_filters_finds_what_a_plain_scan_does(database):
         assert decisions.count(database, search) == len(wanted)
 
 
+def test_verdicts_come_once_each_in_pages_that_ascend(database, monkeypatch):
+    monkeypatch.setattr(decisions, "_VERDICTS_PAGE", 4)
+    add_versions(database)
+    decisions.record(database, made := list(made_up(range(60))))
+    for search in SEARCHES:
+        pages = list(decisions.verdicts(database, search, with_inputs=False))
+        assert [row.id for page in pages[::-1] for row in page] == [
+            one.id for one in made if matches(search, one)
+        ]
+
+
 def test_a_search_does_no_more_work_for_the_decisions_that_it_passes_over(new_database_url):
     def steps(search):
         """Of SQLite's virtual machine."""
