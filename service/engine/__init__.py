@@ -1,12 +1,17 @@
 """Trees and nothing else: no server, no database, no settings."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from service.engine.model import Model
 
-__all__ = ["Model", "fit", "train", "update", "warm_up"]
+__all__ = ["Model", "fit", "mine_rules", "screen", "train", "update", "warm_up"]
+
+_HOMES = {"mine_rules": "exploring.mining", "screen": "exploring.screening", "update": "updating.update"}
 
 if TYPE_CHECKING:
+    from service.engine.learn.exploring.mining import mine_rules
+    from service.engine.learn.exploring.screening import screen
     from service.engine.learn.training import fit, train, warm_up
     from service.engine.learn.updating.update import update
 else:
@@ -15,7 +20,4 @@ else:
         """Import the learner on first use, so that a process that only serves never loads it."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from service.engine.learn import training
-        from service.engine.learn.updating import update
-
-        return getattr(update if name == "update" else training, name)
+        return getattr(import_module(f"service.engine.learn.{_HOMES.get(name, 'training')}"), name)

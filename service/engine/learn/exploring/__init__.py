@@ -1,0 +1,1 @@
+"""Before any model: screen each column against the target, and mine rules."""

@@ -1,0 +1,145 @@
+"""The rows and columns that screening and mining look at, prepared as for training."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from service.engine.data.column import Column
+from service.engine.data.frames import Table, map_columns
+from service.engine.data.holdout import hold_out
+from service.engine.data.notice import Notice
+from service.engine.data.preparation import Prepared, prepare
+from service.engine.data.sample import Sample, weights_of
+from service.engine.files.cells import systematic_sample
+from service.engine.jit import Array
+from service.engine.learn.scorecard.fine import FineBins, bin_finely
+from service.engine.options import TrainOptions
+from service.engine.report.exploring import Hits, SampleSize
+from service.engine.report.metrics import ratio
+from service.engine.tree.additive import ROWS, TOTAL, WEIGHT, BinnedRows
+from service.engine.tree.refit import FEWEST_ROWS, least_rows
+from service.errors import Invalid
+
+_SAMPLED_ROWS = 30_000  # that choose the fine bins
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """In both samples `y` is 1 for the bad outcome, and 0 for the good."""
+
+    options: TrainOptions
+    prepared: Prepared
+    train: Sample
+    validation: Sample | None
+    frames: tuple[Any, Any]  # the tables that the training and the validation rows come from
+
+    def __post_init__(self) -> None:
+        if not 0 < self.train.y.sum() < len(self.train):
+            detail = (
+                f"The {len(self.train):,} rows that are left to learn from do not have both outcomes of "
+                f"`{self.options.target}`."
+            )
+            raise Invalid("one_class", detail, field="target")
+
+    @property
+    def columns(self) -> list[Column]:
+        return self.prepared.columns
+
+    @cached_property
+    def least_rows(self) -> int:
+        return least_rows(len(self.train))
+
+    def binned(self) -> tuple[BinnedRows, list[FineBins]]:
+        """Return the training rows in each column's fine bins."""
+        train, fewest = self.train, min(self.least_rows, FEWEST_ROWS)
+        bins, sampled = (
+            np.empty(train.values.T.shape, np.uint16),
+            systematic_sample(len(train), _SAMPLED_ROWS),
+        )
+
+        def bin_input(at: int) -> FineBins:
+            values = train.values[:, at]
+            return bin_finely(self.columns[at], values, values[sampled], fewest, bins[at])
+
+        fine = map_columns(bin_input, range(len(bins)), len(train))
+        return BinnedRows(bins, [own.size for own in fine], train.y, weights_of(train)), fine
+
+    def design_effect(self, rows: BinnedRows, at: int) -> float:
+        return 1.0 if self.train.groups is None else rows.design_effect(at, self.train.groups)
+
+    def summary(self, warnings: list[Notice]) -> dict[str, Any]:
+        """Return the fields of an `Exploration`, with these further warnings."""
+        left_out = self._left_out()
+        return dict(_size(self.train)) | {
+            "target": self.options.target,
+            "positive_class": self.prepared.target.positive_class,
+            "validation": self.validation and _size(self.validation),
+            "left_out": left_out,
+            "warnings": warnings + [notice for notice in self.prepared.warnings if notice not in left_out],
+        }
+
+    def _left_out(self) -> list[Notice]:
+        options, used = self.options, {self.options.target, *(column.name for column in self.columns)}
+        known = {own.feature: own for own in self.prepared.warnings if own.code.endswith("_ignored")}
+        roles = dict.fromkeys(options.ignore, ("ignored", "it is in `ignore`"))
+        roles |= dict.fromkeys(options.protected, ("protected", "it is `protected`"))
+        roles[options.weight or ""] = "weight", "it is the `weight`"
+        for name in (options.holdout.column, options.holdout.group):
+            roles[name or ""] = "validation", "it says which rows are held out"
+
+        def notice(name: str) -> Notice:
+            code, why = roles.get(name, ("ignored", "it is not among the `features`"))
+            return Notice(code=code, feature=name, detail=f"`{name}` is left out: {why}.")
+
+        return [known.get(name) or notice(name) for name in Table(self.frames[0]).names if name not in used]
+
+
+def without_table(options: Mapping[str, Any]) -> tuple[Mapping[str, Any], Any]:
+    """Take the table that Python's `validation.dataset` holds out of the options."""
+    validation = options.get("validation")
+    if not isinstance(validation, dict) or isinstance(validation.get("dataset"), str | None):
+        return options, None
+    return {**options, "validation": validation | {"dataset": "frame"}}, validation["dataset"]
+
+
+def population_of(frame: Any, options: TrainOptions, validation_frame: Any) -> Population:
+    prepared = prepare(frame, options, validation_frame)
+    target = prepared.target
+    if target.positive_index is None:
+        has = f"has {len(target.classes)}" if target.classes else "is a number to predict"
+        detail = f"Screening and mining need a target with two classes, and `{target.name}` {has}."
+        raise Invalid("needs_two_classes", detail, field="target")
+
+    def with_bad_as_1(sample: Sample) -> Sample:
+        return replace(sample, y=(sample.y == target.positive_index).astype(float))
+
+    train, validation = (
+        with_bad_as_1(prepared.train),
+        prepared.validation and with_bad_as_1(prepared.validation),
+    )
+    if prepared.folds:  # Each fold would find other bins and rules, so only one fold's worth is held out.
+        held = hold_out(train.y, True, 1 / prepared.folds, options.params.random_state, train.groups)
+        train, validation = part(train, ~held), part(train, held) or None
+    frames = frame, frame if validation_frame is None else validation_frame
+    return Population(options, prepared, train, validation, frames)
+
+
+def part(sample: Sample, rows: Array) -> Sample:
+    weight, groups = (None if array is None else array[rows] for array in (sample.weight, sample.groups))
+    return Sample(
+        np.asfortranarray(sample.values.T[:, rows].T), sample.y[rows], weight, sample.rows[rows], groups
+    )
+
+
+def _size(sample: Sample) -> SampleSize:
+    return SampleSize(rows=len(sample), bad_rate=float(np.average(sample.y, weights=sample.weight)))
+
+
+def hits_of(own: Array, whole: Array) -> Hits:
+    """Describe some rows, given their ROWS, WEIGHT and TOTAL, and those of all the rows."""
+    bad_rate = ratio(own[TOTAL], own[WEIGHT])
+    lift = None if bad_rate is None else ratio(bad_rate, whole[TOTAL] / whole[WEIGHT])
+    return Hits(rows=int(own[ROWS]), hit_rate=own[WEIGHT] / whole[WEIGHT], bad_rate=bad_rate, lift=lift)
