@@ -1,9 +1,10 @@
-"""Evaluations, rules, drift, scores, edits, imports and exports: in Python, then over HTTP."""
+"""Evaluations, rules, drift, scores, edits, imports, exports and workbooks: in Python, then over HTTP."""
 
 import pickle
 import sys
 from contextlib import ExitStack
 from functools import partial
+from io import BytesIO
 from itertools import islice
 from tempfile import TemporaryDirectory
 
@@ -23,6 +24,8 @@ from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.engine.report.export import export
 from service.engine.report.rules import RulesOptions, rules
 from service.engine.report.score import ScoreOptions, score
+from service.engine.report.spreadsheet import to_xlsx
+from service.engine.validation import validation_report
 from service.errors import WhytreeError
 from tests import calls
 from tests.calls import ok, upload
@@ -149,6 +152,21 @@ def in_python(case, model, frames, peer):
         yield name, ours
 
 
+def workbooks(case, model, frame):
+    """The report has no peer. A scored file is set beside pandas' usual way to a workbook."""
+    for name, given in ("with no dataset", None), ("on a dataset", frame):
+        alone(f"validation report {name}: {case}", timed(partial(validation_report, model, given)))
+    scores = pl.concat(score(model, frame.head(10_000), ScoreOptions()))
+    ours, table = timed(partial(to_xlsx, scores)), scores.to_pandas()
+    peers = {
+        f"pandas with {engine}": timed(
+            lambda engine=engine: table.to_excel(BytesIO(), index=False, engine=engine)
+        )
+        for engine in ("xlsxwriter", "openpyxl")
+    }
+    report(f"{scores.height:,} scores as XLSX: {case}", ours, peers)
+
+
 def requests(http, frames, options):
     """The same work as `our_work`."""
     first, second, few = (upload(http, as_parquet(frame)) for frame in (*frames, frames[1].head(1000)))
@@ -194,6 +212,7 @@ def main():
         for position, (case, frames, options, peer) in enumerate(islice(cases(), 3 if QUICK else None)):
             model = train(frames[0], **OPTIONS, **options)
             direct = dict(in_python(case, model, frames, peer))
+            workbooks(case, model, frames[1])
             if position < (1 if QUICK else 2):  # The others differ only in what Python does.
                 over_http(case, direct, frames, options, servers)
 
