@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from service.engine.data.column import Column
 from service.engine.data.notice import Notice, listed
 from service.engine.data.sample import Sample, weights_of
 from service.engine.jit import Array
@@ -73,14 +74,17 @@ def leakage(problem: TrainingProblem, importances: dict[str, float]) -> list[Not
 
 
 def _share_explained(problem: TrainingProblem, index: int) -> float:
-    """Return the share of the target's impurity that a small tree on this column alone removes."""
+    """Return the share of the target's impurity that a small tree on this column removes, or 0 if little."""
     every = slice(None, None, len(problem.sample) // _MOST_ROWS + 1)
     whole, columns = problem.sample, [problem.columns[index].model_copy(update={"monotone": None})]
     y, weight = np.ascontiguousarray(whole.y[every]), np.ascontiguousarray(problem.weight[every])
     sample = Sample(whole.values[every, index : index + 1], y, weight, whole.rows[every])
+    n_leaves = _LEAVES + problem.n_classes
+    if _is_too_noisy(sample, columns[0], n_leaves, problem.n_classes):
+        return 0.0
     params = {
         "max_depth": None,
-        "max_leaf_nodes": _LEAVES + problem.n_classes,
+        "max_leaf_nodes": n_leaves,
         "min_samples_leaf": 5,
         "random_state": 0,
     }
@@ -88,6 +92,25 @@ def _share_explained(problem: TrainingProblem, index: int) -> float:
     alone = TrainingProblem(columns, problem.target, sample, data, BINARY, params, weight, None)
     grown = alone.grow(alone.grower_params(is_regularised=True))
     return float(pruning.impurity_decreases(grown).sum() / (grown.tree.nodes["impurity"][0] or 1))
+
+
+def _is_too_noisy(sample: Sample, column: Column, n_leaves: int, n_classes: int) -> bool:
+    """Whether neighbours in the column's order differ so much that no small tree on it could be a leak.
+
+    Two rows in one leaf leave at least their own impurity, and a row has two neighbours. Each split can part
+    only one pair of neighbours.
+    """
+    if column.type == "categorical" or column.special:
+        return False
+    order = sample.values[:, 0].argsort()
+    y, weight = sample.y[order], weights_of(sample)[order]
+    if n_classes:  # A pair that differs has twice the Gini impurity of a pair of 0 and 1.
+        totals = np.bincount(y.astype(np.intp), weight)
+        steps, whole = 2.0 * (y[1:] != y[:-1]), totals.sum() - totals @ totals / totals.sum()
+    else:
+        steps, whole = (y[1:] - y[:-1]) ** 2, weight @ (y - weight @ y / weight.sum()) ** 2
+    pairs = np.sort(steps * weight[1:] * weight[:-1] / (weight[1:] + weight[:-1]))
+    return bool(pairs[:-n_leaves].sum() / 2 > (1 - _LEAK_FROM) * whole)
 
 
 def permutation_importances(

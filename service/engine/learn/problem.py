@@ -37,7 +37,7 @@ class Fit:
     chosen: dict[str, Any] = field(default_factory=dict)  # parameters that it settled itself
     tuning: Tuning | None = None
     pruning_path: list[PruningStep] | None = None
-    root_splits: list[RootSplit] | None = None
+    root_splits: Callable[[], list[RootSplit]] | None = None  # It is called only for the card.
     fitted: Array | None = None  # its outputs on the sample's rows, where it has them anyway
     out_of_bag: Array | None = None
 

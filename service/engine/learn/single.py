@@ -1,6 +1,7 @@
 """Fit a single tree: grow it, prune it, and estimate its outputs."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def _collapsed(problem: TrainingProblem, grown: GrownTree, to_leaves: Array) -> 
 
 def _finished(problem: TrainingProblem, grown: GrownTree, tree: Tree) -> Fit:
     tree = finally_estimated(tree, problem.columns, problem.target, problem.params["shrinkage"] or 0)
-    return Fit(Predictor([tree], costs=problem.costs), root_splits=_root_splits(problem, grown))
+    return Fit(Predictor([tree], costs=problem.costs), root_splits=partial(_root_splits, problem, grown))
 
 
 def _reduced_error(problem: TrainingProblem, report: Report) -> Fit:
@@ -134,7 +135,7 @@ def _taught(problem: TrainingProblem, stump: GrownTree, report: Report) -> Fit:
     else:
         tree = calibrated(tree, problem.columns, problem.target)
     predictor, summary = Predictor([tree], costs=problem.costs), _tuning(problem, chosen, method, error)
-    return Fit(predictor, chosen, summary, path, _root_splits(problem, stump))
+    return Fit(predictor, chosen, summary, path, partial(_root_splits, problem, stump))
 
 
 def _method(choice: tuning.Choice) -> str:

@@ -9,24 +9,21 @@ import numpy as np
 from service.engine.data.preparation import Prepared, prepare
 from service.engine.data.sample import Sample, as_doubles, weights_of
 from service.engine.explain.rulebook import Rulebook
-from service.engine.learn import diagnostics
 from service.engine.learn.boosting import fit_boosted
-from service.engine.learn.correlation import feature_groups
+from service.engine.learn.draft import Draft
 from service.engine.learn.forest import fit_forest
 from service.engine.learn.grower.dataset import build_dataset
 from service.engine.learn.grower.grower import BINARY, C45, ID3, SURROGATES, Splitter
 from service.engine.learn.problem import Fit, Report, TrainingProblem, map_with_progress
 from service.engine.learn.scorecard import FINE_BINS, fit_scorecard
 from service.engine.learn.single import fit_tree
-from service.engine.learn.summary import summarise
 from service.engine.model import Model
-from service.engine.model.card import Training
 from service.engine.model.revision import resolve
 from service.engine.options import Inherited, TrainOptions
 from service.engine.params import check_params, resolve_params
-from service.engine.report.assess import OutOfFold, assess
+from service.engine.report.assess import OutOfFold
 from service.engine.tree.costs import cost_matrix
-from service.engine.tree.estimates import directions, importances
+from service.engine.tree.estimates import directions
 from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 
@@ -53,6 +50,12 @@ def train(
     frame: Any, *, based_on: Model | None = None, progress: Progress | None = None, **options: Any
 ) -> Model:
     """The keywords are those of `POST /train`, but `based_on` is a model and `validation.dataset` a table."""
+    parsed, validation_frame, inherited = resolve_keywords(options, based_on)
+    return fit(frame, parsed, validation_frame, progress, inherited)
+
+
+def resolve_keywords(options: dict[str, Any], based_on: Model | None) -> tuple[TrainOptions, Any, Inherited]:
+    """Return the options, any table to validate on, and what is inherited."""
     validation, validation_frame = options.get("validation"), None
     if isinstance(validation, dict) and not isinstance(validation.get("dataset", ""), str):
         options["validation"], validation_frame = validation | {"dataset": "frame"}, validation["dataset"]
@@ -60,7 +63,7 @@ def train(
     if based_on and "validation" not in options and parsed.holdout.dataset:
         detail = "The `based_on` model was validated on a table of its own. Give `validation` again."
         raise Invalid("invalid_validation", detail, field="validation")
-    return fit(frame, parsed, validation_frame, progress, inherited)
+    return parsed, validation_frame, inherited
 
 
 def fit(
@@ -72,11 +75,16 @@ def fit(
 ) -> Model:
     check_params(options)
     stage(progress, "preparing", 0, 0.1)
-    prepared, algorithm = prepare(frame, options, validation_frame, inherited), ALGORITHMS[options.algorithm]
+    prepared = prepare(frame, options, validation_frame, inherited)
     del frame, validation_frame  # A job's table is as large as the sample that was made of it.
-    Rulebook(options, prepared.columns, prepared.other_columns)  # It refuses a faulty rule before learning.
-    problem = build_problem(prepared, options, algorithm)
-    return fit_prepared(prepared, problem, options, algorithm, progress)[0]
+    return draft(prepared, options, progress).finished()
+
+
+def draft(prepared: Prepared, options: TrainOptions, progress: Progress | None = None) -> Draft:
+    if options.policy:  # A faulty rule is refused before any learning.
+        Rulebook(options, prepared.columns, prepared.other_columns)
+    algorithm = ALGORITHMS[options.algorithm]
+    return fit_prepared(prepared, build_problem(prepared, options, algorithm), options, algorithm, progress)
 
 
 def stage(progress: Progress | None, name: str, start: float, end: float) -> Report:
@@ -94,7 +102,7 @@ def fit_prepared(
     options: TrainOptions,
     algorithm: Algorithm,
     progress: Progress | None,
-) -> tuple[Model, Fit]:
+) -> Draft:
     out_of_fold, start = None, 0.1
     held_out: list[tuple[Sample, Any]] = [] if prepared.validation is None else [(prepared.validation, None)]
     if prepared.folds:
@@ -104,53 +112,8 @@ def fit_prepared(
         )
     result = algorithm.fit(replace(problem, is_last=True), stage(progress, "training", start, 0.9))
     stage(progress, "assessing", 0.9, 1)
-    predictor, is_ensemble = result.predictor, result.fitted is not None
-    names = [column.name for column in problem.columns]
-    shares = importances(predictor.trees, names, problem.class_weight)
-    held_out = [(sample, own or predictor) for sample, own in held_out]
-    permuted = None
-    if is_ensemble and held_out:
-        permuted = diagnostics.permutation_importances(problem, held_out, shares)
-    training = Training(
-        algorithm=options.algorithm,
-        params=problem.params | result.chosen,
-        importances=shares,
-        permutation_importances=permuted,
-        feature_groups=feature_groups(problem, shares),
-        tuning=result.tuning,
-        pruning_path=result.pruning_path,
-        root_splits=result.root_splits,
-    )
-    needs_summary = is_ensemble and not predictor.scorecard
-    summary = summarise(problem, result, prepared.validation) if needs_summary else None
-    model = Model(
-        prepared.columns,
-        prepared.target,
-        predictor,
-        options,
-        training,
-        None,
-        summary,
-        prepared.grouping,
-        other_columns=prepared.other_columns,
-    )
-    evaluation = assess(
-        model,
-        prepared.train,
-        prepared.validation,
-        out_of_fold,
-        out_of_bag=result.out_of_bag,
-        fitted=result.fitted,
-    )
-    model = replace(model, evaluation=evaluation)
-    warnings = [
-        *prepared.warnings,
-        *diagnostics.leakage(problem, shares),
-        *diagnostics.single_leaf(predictor),
-        *diagnostics.in_sample(evaluation),
-        *diagnostics.unlike_labelled(model, prepared.unlabelled),
-    ]
-    return replace(model, training=training.model_copy(update={"warnings": warnings})), result
+    held_out = [(sample, own or result.predictor) for sample, own in held_out]
+    return Draft(prepared, problem, options, result, out_of_fold, held_out)
 
 
 def build_problem(prepared: Prepared, options: TrainOptions, algorithm: Algorithm) -> TrainingProblem:

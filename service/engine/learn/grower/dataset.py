@@ -112,6 +112,8 @@ def build_dataset(
 def _try_binning(data: Dataset, index: int, codes: Array, max_bins: int | None) -> bool:
     """Ordered levels share bins only if they are too many for a bin each."""
     feature, values = data.features[index], data.values[index]
+    if len(values) < MOST_BINS and not max_bins and not feature["n_levels"]:
+        return False  # The nodes of so small a table would have more bins to scan than rows.
     most = None if 0 < feature["n_levels"] < MOST_BINS else max_bins
     edges = find_edges(values, codes, most) if feature["is_ordered"] else codes[:0]
     if len(codes) + len(edges) > MOST_BINS:

@@ -87,7 +87,8 @@ class Grower:
         self._rows = make_partition(n_rows + 1, entries)
         self._at_root = np.zeros(len(data.codes) + len(features))
         self._xlogx = _xlogx(n_rows.bit_length() + 1 if params["criterion"] == state.ENTROPY else 0)
-        self._n_threads = min(free_threads(), len(features))
+        is_small = n_rows * len(features) < _SHARED_FROM
+        self._n_threads = 1 if is_small else min(free_threads(), len(features))
 
     def grow(self, report: Callable[[float], None] | None = None) -> GrownTree:
         team, progress = Team(self._n_threads, self._n_threads), self._tree.progress

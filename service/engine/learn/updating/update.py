@@ -50,7 +50,8 @@ def update(model: Model, frame: Any, keep: float | None = None, progress: Progre
     algorithm = ALGORITHMS[model.training.algorithm]._replace(
         fit=lambda own, _: updater(model, new, keep, own)
     )
-    fitted, result = fit_prepared(new.prepared, _problem(model, new), new.options, algorithm, progress)
+    draft = fit_prepared(new.prepared, _problem(model, new), new.options, algorithm, progress)
+    fitted, result = draft.finished(), draft.result
     assert isinstance(result, Updated)
 
     learned = new.prepared.train
