@@ -25,6 +25,7 @@ _Z = 1.959963984540054
 _DRAWS, _POINTS = 100, 128  # simulated ROC curves behind the bias of KS, and the points on each
 # Resampling finds only this share of the bias of a maximum, whose error shrinks as the cube root of the rows.
 _BIAS_FOUND = 2 ** (2 / 3) - 1
+_BIAS_DOUBT = 1 / 3  # the variance of that estimate over its square, as if it were uniform from 0 to twice it
 
 
 class Interval(Result):
@@ -69,10 +70,17 @@ class Pair(NamedTuple):
     in_sample: bool
 
 
+class _Size(NamedTuple):
+    """How many rows, and how many clusters, of equal weight would tell as much (Kish)."""
+
+    rows: float
+    clusters: float
+
+
 class _Estimate(NamedTuple):
     value: float
     influence: Array  # (rows,)
-    rows: float  # the effective number of the rarer outcome
+    size: _Size  # of the rarer outcome
     bias: float = 0.0
 
 
@@ -131,10 +139,15 @@ def rate_interval(hit: Array, weight: Array, clusters: Array | None) -> Interval
     if not len(hit):
         return None
     shares = weight / weight.sum()
-    rate, rows = min(float((shares * hit).sum()), 1.0), 1 / _variance(shares, clusters)
-    variance = _variance(shares * (hit - rate), clusters)
-    z = _Z if clusters is None else _critical(rows)
-    return _wilson(rate, variance, rows, z) if z else None
+    rate, size = min(float((shares * hit).sum()), 1.0), _size(shares, clusters)
+    z = _Z if clusters is None or size.clusters == size.rows else _critical(size)
+    return _wilson(rate, _variance(shares * (hit - rate), clusters), size, z) if z else None
+
+
+def _size(shares: Array, clusters: Array | None) -> _Size:
+    rows = 1 / _variance(shares, None)
+    together = rows if clusters is None else 1 / _variance(shares, clusters)
+    return _Size(rows, rows if math.isclose(rows, together) else together)
 
 
 def _variance(influence: Array, clusters: Array | None) -> float:
@@ -146,19 +159,20 @@ def _variance(influence: Array, clusters: Array | None) -> float:
     return float(np.einsum("i,i->", influence, influence))
 
 
-def _critical(rows: float) -> float | None:
+def _critical(size: _Size) -> float | None:
     """Return Student's t by Fisher's series, raised for a variance that was measured around its own mean."""
-    if (freedom := rows - 1) < 0.5:
+    if (freedom := size.clusters - 1) < 0.5:
         return None
     terms = _Z, (_Z**3 + _Z) / 4, (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96, 2.555, 1.59, 0.73
-    return sum(term / freedom**power for power, term in enumerate(terms)) * math.sqrt(rows / freedom)
+    return sum(term / freedom**power for power, term in enumerate(terms)) * math.sqrt(size.clusters / freedom)
 
 
-def _wilson(rate: float, variance: float, rows: float, z: float) -> Interval:
+def _wilson(rate: float, variance: float, size: _Size, z: float) -> Interval:
     """Return Wilson's interval for as many plain rows as would give this variance.
 
     A part of a row is added above and below the line, since a rate of 0 or 1 shows no variance at all.
     """
+    rows = max(min(rate * (1 - rate) / max(variance, 1e-300), size.rows), size.clusters)
     spread = z * z * (variance + 0.5 / rows**2) / (rate * (1 - rate) + 0.5 / rows)
     middle, half = rate + spread / 2, math.sqrt(spread * (rate * (1 - rate) + spread / 4))
     low, high = (middle - half) / (1 + spread), (middle + half) / (1 + spread)
@@ -167,20 +181,22 @@ def _wilson(rate: float, variance: float, rows: float, z: float) -> Interval:
 
 def _of_metrics(known: Outcomes, ranking: _Ranking | None = None) -> MetricIntervals:
     ranking, auc, ks = _ranking(known) if ranking is None else ranking, None, None
-    if ranking and (z := _critical(ranking["auc"].rows)):
-        value, influence, rows, _ = ranking["auc"]
-        auc = _wilson(value, _variance(influence, known.clusters), rows, z)
+    if ranking and (z := _critical(ranking["auc"].size)):
+        value, influence, size, _ = ranking["auc"]
+        auc = _wilson(value, _variance(influence, known.clusters), size, z)
         # KS is twice the best balanced accuracy less one, and an accuracy is a rate.
-        value, influence, rows, bias = ranking["ks"]
-        best = _wilson((1 + max(value - bias, 0)) / 2, _variance(influence, known.clusters) / 4, rows, z)
+        value, influence, size, bias = ranking["ks"]
+        variance = _variance(influence, known.clusters) + _BIAS_DOUBT * bias**2
+        best = _wilson((1 + max(value - bias, 0)) / 2, variance / 4, size, z)
         ks = Interval(low=max(2 * best.low - 1, 0), high=max(2 * best.high - 1, value))
     return MetricIntervals(auc=auc, ks=ks, bad_rate=bad_rate_interval(known))
 
 
 def _difference(ours: _Estimate, theirs: _Estimate, known: Outcomes, in_sample: bool) -> Difference | None:
-    if not (z := _critical(ours.rows)):
+    if not (z := _critical(ours.size)):
         return None
-    half = z * math.sqrt(_variance(ours.influence - theirs.influence, known.clusters))
+    variance = _variance(ours.influence - theirs.influence, known.clusters)
+    half = z * math.sqrt(variance + min(_BIAS_DOUBT * (ours.bias**2 + theirs.bias**2), variance))
     value, bias = ours.value - theirs.value, ours.bias - theirs.bias
     low, high = max(min(value - bias - half, value), -1), min(max(value - bias + half, value), 1)
     verdict: Literal["better", "worse", "unclear"] = (
@@ -200,7 +216,7 @@ def _ranking(known: Outcomes) -> _Ranking:
     (_, good, bad), is_bad = known.by_risk, known.is_bad
     totals = np.array([good.sum(), bad.sum()])
     shares, cells = known.weight / totals[is_bad.view(np.uint8)], known.ranks + len(good) * is_bad
-    sizes = [1 / _variance(shares * side, known.clusters) for side in (~is_bad, is_bad)]
+    sizes = [_size(shares * side, known.clusters) for side in (~is_bad, is_bad)]
     good, bad = good / totals[0], bad / totals[1]
     curves = np.cumsum(good), np.cumsum(bad)
     # A row's placement is the share of the other outcome's rows against which it is ranked right.
@@ -209,7 +225,7 @@ def _ranking(known: Outcomes) -> _Ranking:
     best = int(np.abs(curves[0] - curves[1]).argmax())
     is_below, sign = np.arange(len(good)) <= best, np.sign(curves[0][best] - curves[1][best])
     on_ks = shares * (sign * np.concatenate([is_below - curves[0][best], curves[1][best] - is_below]))[cells]
-    bias = _ks_bias(curves, sizes, best, _variance(on_ks, known.clusters))
+    bias = _ks_bias(curves, [size.rows for size in sizes], best, _variance(on_ks, known.clusters))
     return {"auc": _Estimate(auc, on_auc, min(sizes)), "ks": _Estimate(ks, on_ks, min(sizes), bias)}
 
 
