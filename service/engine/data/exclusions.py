@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -173,6 +174,7 @@ def are_codes(name: str, values: Array) -> bool:
     return bool(is_named and not (values % 1 > 0).any()) or _are_numbered_dates(name, values)
 
 
+@lru_cache(1024)
 def may_be_repeated_id(name: str) -> bool:
     return bool(_ID_NAME.search(name) or names_a_party(name))
 

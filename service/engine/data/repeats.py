@@ -76,7 +76,8 @@ def find_copies(inputs: Sequence[Array], y: Array) -> Array | None:
     by_chance = len(y) - 1.0  # How many others a row would equal by chance, were the inputs independent.
     for values in inputs:
         by_chance *= _collision_rate(values) if by_chance > 1e-12 else 1
-    if by_chance > _MOST_CHANCE_COPIES:
+    has_unique_input = by_chance == 0 and len(y) <= _SAMPLE
+    if by_chance > _MOST_CHANCE_COPIES or has_unique_input:
         return None
     alike = _first_copies(inputs)
     firsts = _without_oversized(alike)

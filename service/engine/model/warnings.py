@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -38,8 +39,13 @@ def protected_traits(fields: Iterable[tuple[str, bool | None]]) -> list[Notice]:
             '"protected": true to leave it out and measure fairness, or set false if its use is lawful.',
         )
         for name, protected in fields
-        if protected is None and _TRAIT.search(_BETWEEN_WORDS.sub(" ", name).lower())
+        if protected is None and _names_a_trait(name)
     ]
+
+
+@lru_cache(1024)
+def _names_a_trait(name: str) -> bool:
+    return bool(_TRAIT.search(_BETWEEN_WORDS.sub(" ", name).lower()))
 
 
 def unused_texts(columns: Sequence[Column], directions: Sequence[Direction | None]) -> list[Notice]:

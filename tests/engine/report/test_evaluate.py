@@ -122,6 +122,25 @@ def test_groups_come_in_order_and_leave_no_row_out(cells, period, values):
     assert sum(group.metrics["rows"] for group in groups) == 12
 
 
+def test_a_number_goes_by_decile_or_by_the_edges_given():
+    groups = run(tree(), by="income").groups
+    assert len(groups) == 11 and groups[-1].value is None
+    assert [group.share for group in groups] == pytest.approx([0.09] * 10 + [0.1], abs=0.015)
+    found = {
+        group.value: group.metrics["rows"] for group in run(tree(), by="amount", bins=[3000, 1000]).groups
+    }
+    counts = np.histogram(NEW["amount"], [0, 1001, 3001, 9999])[0]
+    assert found == dict(zip(["<= 1000", "(1000, 3000]", "> 3000"], counts, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "bins"), [("branch", 0, None), ("shop_id", 0, None), ("vintage", 1990, "none")]
+)
+def test_codes_are_not_binned(name, first, bins):
+    frame = NEW.with_columns((pl.col("id") % 30 + first).alias(name))
+    assert len(run(tree(), frame, by=name, bins=bins).groups) == 30
+
+
 def test_swap_sets_are_the_rows_that_two_models_decide_differently():
     other = fit(ignore=["id", "month", "amount", "w", "loss", "kind", "income"])
     ours, theirs, found = decisions_of(tree()), decisions_of(other), run(tree(), against=other, by="job")
@@ -154,6 +173,7 @@ def test_many_classes_and_regression_have_their_own_metrics():
     [
         ({"by": "mnth"}, "Did you mean `month`"),
         ({"by": "loss", "bins": "none"}, "limit is 1,000"),
+        ({"by": "job", "bins": [1]}, "must be a finite number"),
         ({"by": "job", "period": "year"}, "must be a date"),
         ({"amount": "income"}, r"`income` in row \d+ is empty"),
         ({"amount": "job"}, "must be a finite number"),

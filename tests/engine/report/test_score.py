@@ -5,12 +5,14 @@ import json
 import polars as pl
 import pytest
 
+from service.engine import train
 from service.engine.explain.schemas import ExplainOptions
 from service.engine.report import score as scoring
 from service.engine.report.score import ScoreOptions, score, write_scores
 from service.errors import Invalid, WhytreeError
 from tests.engine.report.export.cases import CASES
-from tests.engine.report.loans import loans, tree
+from tests.engine.report.loans import loans, scorecard, tree
+from tests.engine.report.test_evaluate import ruled
 
 NEW = loans(1, 1500)
 
@@ -45,6 +47,34 @@ def test_each_row_is_what_predict_answers(case):
             "; ".join(f"{each['code']}:{each['feature']}".removesuffix(":None") for each in warnings) or None
         )
         assert filled == {key: cell for key, cell in expected.items() if cell is not None}
+
+
+@pytest.mark.parametrize("case", ["everything 1", "0 classes", "3 classes", "boosted", "rules", "scorecard"])
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_texts_and_contributions_are_those_of_predict(case, language):
+    own = {"rules": ruled, "scorecard": scorecard}
+    model, frame = (own[case](), NEW.head(200)) if case in own else CASES[case]()
+    options = ScoreOptions(reason_texts=True, language=language, contributions=True)
+    asked = ExplainOptions(explain=["reasons", "contributions"], language=language)
+    rows = pl.concat(score(model, frame, options)).to_dicts()
+    for row, answer in zip(rows, model.answer(frame.to_dicts(), asked), strict=True):
+        if not row["error"]:
+            reasons, contributions = (answer["explanation"][part] for part in asked.explain)
+            texts = [row[f"reason_{place}_text"] for place in range(1, 5)]
+            assert texts == ([reason["text"] for reason in reasons] + [None] * 4)[:4]
+            assert row["base_contribution"] == contributions["base"]
+            assert {own.name: row[f"contribution_{own.name}"] for own in model.columns} == contributions[
+                "features"
+            ]
+
+
+def test_a_reasons_text_is_no_formula_and_no_input():
+    model = tree().revised(columns={"debt": {"label": "=1+1"}})
+    options = {"reason_texts": True, "contributions": True, "keep": ["debt", "status"]}
+    text = written(model, NEW, "csv", **options).decode()
+    assert ",'=1+1 raised the risk" in text and ",=1+1" not in text
+    scored = pl.read_parquet(written(model, NEW, "parquet", **options))
+    assert train(scored, target="status", params={"max_depth": 1}).recorded == ["debt"]
 
 
 def test_a_bad_row_gets_an_error_and_the_rest_go_on_in_any_batch(monkeypatch):
