@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import date
-from typing import Any, BinaryIO, Literal, Self
+from typing import Any, BinaryIO, Literal, Protocol, Self
 from uuid import uuid4
 
 from service.client import results
@@ -15,6 +15,12 @@ from service.errors import Invalid, WhytreeError
 
 Record = Mapping[str, Any]
 Datasets = str | Sequence[str]  # an id, or several whose rows are used together
+
+
+class Exportable(Protocol):
+    """A `Model`, which is not imported, since that would load the engine."""
+
+    def to_json(self) -> bytes: ...
 
 
 class Client:
@@ -174,9 +180,11 @@ class Client:
         query = _query(format=format, **options)
         return self._connection.fetch("GET", path("/models/{}/export", model), self._slow, params=query)
 
-    def import_version(self, name: str, exported: bytes) -> Card:
+    def import_version(self, name: str, exported: bytes | str | Exportable) -> Card:
+        """`exported` is a `Model`, or its `json` export."""
+        content = exported if isinstance(exported, bytes | str) else exported.to_json()
         return self._connection.read(
-            Card, "POST", path("/models/{}/import", name), self._slow, content=exported
+            Card, "POST", path("/models/{}/import", name), self._slow, content=content
         )
 
     def revise(self, model: str, **changes: Any) -> Card:
