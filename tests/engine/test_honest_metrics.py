@@ -188,7 +188,7 @@ def test_training_says_when_the_unlabelled_rows_are_unlike_the_rest():
 
     assert "unlabelled_differ" in warnings({0: (30, 600), 90: (None, 400)})
     alike = loans(2000).with_columns(y=pl.when(pl.int_range(2000) % 7 > 0).then("y"))
-    assert codes_of(train(alike, **RISK).card()["warnings"]) == ["missing_target"]
+    assert codes_of(train(alike, **RISK).training.model_dump()["warnings"]) == ["missing_target"]
 
 
 @pytest.mark.parametrize("leaf", [1, 20])

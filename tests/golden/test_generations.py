@@ -69,7 +69,17 @@ def without_idle_nulls(then, now, place):
     """These inputs had no null in training."""
     for name in ("debt_ratio", "late_payments", "employment", "opened"):
         then = then.replace(f" or {name} is missing", "")
-    assert re.sub("[()]", "", now) == re.sub("[()]", "", then), place
+    naming_codes(then, now, place)
+
+
+def naming_codes(then, now, place):
+    """A rule now names a special code that its range takes in."""
+    then, now = (re.sub(r"[()]| or late_payments in \[-9\]", "", text) for text in (then, now))
+    assert now == then, place
+
+
+def more_warnings(then, now, place):
+    assert_kept(then, [notice for notice in now if notice["code"] != "unvalidated_leaves"], place)
 
 
 def same_but_for_reasons(then, now, place):
@@ -88,7 +98,9 @@ LISTINGS = {
         "/output.content": same_but_for_reasons,
         "].rule": without_idle_nulls,
         "].condition": without_idle_nulls,
-    }
+        ".warnings": more_warnings,
+    },
+    "2": {"].rule": naming_codes, "].condition": naming_codes, ".warnings": more_warnings},
 }
 
 

@@ -48,6 +48,22 @@ _DIRECTED = {
         "range": [0, 10**6],
     },
 }
+_RULES = [
+    {
+        "id": "华南",
+        "when": '地区 == "华南" and debt_ratio > 0.4',
+        "then": "decline",
+        "reason": {"text": "负债过高"},
+    },
+    {
+        "id": "new",
+        "when": 'opened >= "2026-03-01"',
+        "then": "review",
+        "reason": {"code": "K2"},
+        "unknown": "pass",
+    },
+    {"id": "apps", "when": "loan_apps > 12", "then": "watch"},
+]
 _FEW_TREES = {"n_estimators": 3, "max_depth": 3}
 TRAININGS = {
     "cart": _RISK | {"params": {"max_depth": 4, "missing": "surrogate", "pruning": "none"}},
@@ -57,13 +73,27 @@ TRAININGS = {
     "gbdt": _RISK | {"algorithm": "gbdt", "params": _FEW_TREES | {"early_stopping": False}},
     "grouped": _RISK
     | {"columns": _RISK["columns"] | _DIRECTED, "validation": {"group": "opened", "folds": 2}},
+    "taught": _RISK | {"params": {}, "columns": _RISK["columns"] | {"地区": {"protected": True}}},
+    "scorecard": _RISK
+    | {
+        "algorithm": "scorecard",
+        "params": {},
+        "ignore": ["地区"],
+        "policy": _RISK["policy"] | {"rules": _RULES, "keep": ["channel"]},
+    },
     "classes": _OTHER | {"target": "employment", "algorithm": "gbdt", "params": _FEW_TREES},
     "regression": _OTHER | {"target": "debt_ratio", "params": {"max_depth": 3, "pruning": "none"}},
 }
 
 
 def question(name):
-    parts = ["rule", "paths", "reasons", "contributions", *["counterfactual"] * (name in ("cart", "c4.5"))]
+    parts = [
+        "rule",
+        "paths",
+        "reasons",
+        "contributions",
+        *["counterfactual"] * (name in ("cart", "c4.5", "scorecard")),
+    ]
     return {"model": name, "records": RECORDS, "explain": parts}
 
 
@@ -99,12 +129,17 @@ def fill(server):
     case = {"model": "信贷@challenger", "record": RECORDS[0], "reference": "申请-1"}
     decision = ok(predict(api, headers=valid, **case))["decision_id"]
 
+    live_through_a_cycle(api)
+
     paths = ["/datasets", "/decisions", "/decisions?format=csv", scoring["result"]["output"]]
     paths += [
         "/models/cart",
         "/models/cart/rules",
         "/models/cart/aliases",
         "/models/grouped",
+        "/models/scorecard",
+        "/models/scorecard/aliases",
+        "/models/taught:2",
         "/models/信贷/aliases",
         "/models/信贷/versions",
         "/models/信贷:3",
@@ -114,6 +149,34 @@ def fill(server):
         *({"method": "GET", "url": path} for path in paths),
         *({"method": "GET", "url": f"/decisions/{decision}", "headers": key} for key in (valid, revoked)),
         *({"method": "POST", "url": "/predict", "json": body} for body in [case, *map(question, TRAININGS)]),
+    ]
+
+
+def live_through_a_cycle(api):
+    ok(api.post("/models/scorecard/revise", json={"policy": {"decline": 0.35}}), 201)
+    ok(
+        api.put(
+            "/models/scorecard/aliases/live", json={"version": 1, "challenger": {"version": 2, "share": 0.5}}
+        )
+    )
+    records = LOANS.head(30).with_columns(channel=pl.lit("app")).to_dicts()
+    references = [f"{number:04}" for number in range(len(records))]
+    ok(
+        api.post(
+            "/predict",
+            json={"model": "scorecard", "records": records, "references": references, "explain": []},
+        )
+    )
+    outcomes = [
+        {"reference": reference, "outcome": record["status"], "observed_at": "2026-06-01", "amount": 1000}
+        for reference, record in zip(references, records, strict=True)
+    ]
+    ok(api.post("/models/scorecard/outcomes", json={"outcomes": outcomes}))
+    for route in ("performance", "datasets"):
+        assert ok(api.post(f"/models/scorecard/{route}?wait=60", json={"mature_days": 0}))["result"]
+    newer = LOANS.with_columns(pl.col("income") + 1, pl.col("debt_ratio").reverse())
+    assert ok(api.post("/models/taught/update?wait=60", json={"dataset": upload(api, newer.write_csv())}))[
+        "result"
     ]
 
 
