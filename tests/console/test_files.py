@@ -26,7 +26,8 @@ def test_no_other_file_is_served(sqlite_server, name):
 
 def test_every_text_has_its_chinese():
     sources = "".join(path.read_text("utf-8") for path in CONSOLE.rglob("*.js"))
-    chinese = dict(re.findall(r'^  "(.+?)":\s+"(.+)",$', (CONSOLE / "chinese.js").read_text("utf-8"), re.M))
+    texts = "".join(path.read_text("utf-8") for path in CONSOLE.glob("chinese/*.js"))
+    chinese = dict(re.findall(r'^  "(.+?)":\s+"(.+)",$', texts, re.M))
     assert not re.findall(r'\bt\(\s*[^"\s].*', sources), (
         "a text that is not written in place cannot be checked"
     )
