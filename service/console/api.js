@@ -1,10 +1,11 @@
 // Calls to the public API. The key lasts as long as the browser's tab.
 
-import { withQuery } from "./address.js";
+import { visit, withQuery } from "./address.js";
 import { t } from "./language.js";
 
 const STORED = "whytree.key";
 const ROLES = ["predict", "train", "admin"];
+const PAUSES_MS = [250, 500, 1000, 2000, 4000];
 
 /** The signed-in key's id, name and role. */
 export let caller = null;
@@ -18,19 +19,29 @@ export class Problem extends Error {
   }
 }
 
+/** Says when a request starts to wait for the server to come back, and when none waits any longer. */
+export const connection = { onChange: () => {}, waiting: 0 };
+
+/** Only the server's refusal of a remembered key forgets it. */
 export async function signIn(secret = sessionStorage.getItem(STORED)) {
   if (!secret) return;
-  sessionStorage.removeItem(STORED);
-  caller = await json("GET", "key", { secret });
-  sessionStorage.setItem(STORED, secret);
+  try {
+    caller = await json("GET", "key", { secret });
+    sessionStorage.setItem(STORED, secret);
+  } catch (error) {
+    if (error.status === 401) sessionStorage.removeItem(STORED);
+    throw error;
+  }
 }
 
 export function signOut() {
-  sessionStorage.removeItem(STORED);
+  sessionStorage.clear();
   location.reload(); // Nothing that the key has read stays in memory.
 }
 
-export const get = (address, query) => json("GET", withQuery(address, query));
+/** A patient request waits for the server as long as the reader stays on the page. */
+export const get = (address, query, { isPatient } = {}) =>
+  json("GET", withQuery(address, query), { isPatient });
 export const post = (address, body) => json("POST", address, { body: JSON.stringify(body) });
 export const put = (address, body) => json("PUT", address, { body: JSON.stringify(body) });
 export const remove = (address) => send("DELETE", address);
@@ -62,8 +73,30 @@ export async function download(address, query, name) {
 
 const json = async (...request) => JSON.parse(await (await send(...request)).text());
 
+/** A read is repeated while the server is out of reach. A write is not, since it may have been carried out. */
+async function send(method, address, options = {}) {
+  const isCurrent = visit();
+  let failures = 0;
+  try {
+    for (;;) {
+      try {
+        return await sendOnce(method, address, options);
+      } catch (error) {
+        const pause = PAUSES_MS[failures] ?? (options.isPatient && PAUSES_MS.at(-1));
+        if (method !== "GET" || !isOutage(error) || !pause || !isCurrent()) throw error;
+        if (!failures++) connection.onChange(++connection.waiting > 0);
+        await new Promise((resolve) => setTimeout(resolve, pause));
+      }
+    }
+  } finally {
+    if (failures) connection.onChange(--connection.waiting > 0);
+  }
+}
+
+const isOutage = ({ status }) => [0, 502, 503, 504].includes(status);
+
 // This uses XMLHttpRequest, since `fetch` cannot report an upload's progress.
-function send(method, address, { body, onProgress, secret = sessionStorage.getItem(STORED) } = {}) {
+function sendOnce(method, address, { body, onProgress, secret = sessionStorage.getItem(STORED) }) {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
     request.open(method, address);
@@ -73,8 +106,7 @@ function send(method, address, { body, onProgress, secret = sessionStorage.getIt
     if (onProgress) request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     request.onload = async () =>
       request.status < 300 ? resolve(request.response) : reject(await problemOf(request));
-    request.onerror = () =>
-      reject(new Error(t("The server cannot be reached. Check the connection and try again.")));
+    request.onerror = async () => reject(await problemOf(request));
     request.send(body);
   });
 }
@@ -83,6 +115,9 @@ function send(method, address, { body, onProgress, secret = sessionStorage.getIt
 const asBytes = (text) => String.fromCharCode(...new TextEncoder().encode(text));
 
 async function problemOf({ response, status }) {
-  if (response.type === "application/problem+json") return new Problem(JSON.parse(await response.text()));
-  return new Error(t("The server, or a proxy before it, answered with status {0}.", status));
+  if (response?.type === "application/problem+json") return new Problem(JSON.parse(await response.text()));
+  const message = status
+    ? t("The server, or a proxy before it, answered with status {0}.", status)
+    : t("The server cannot be reached. Check the connection and try again.");
+  return Object.assign(new Error(message), { status });
 }

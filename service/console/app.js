@@ -1,7 +1,7 @@
 // The frame around every page, and which page an address shows.
 
-import { here, visit } from "./address.js";
-import { caller, may, signIn, signOut } from "./api.js";
+import { here, refresh, visit } from "./address.js";
+import { caller, connection, may, signIn, signOut } from "./api.js";
 import { fill, h } from "./dom.js";
 import { language, locale, switchLanguage, t } from "./language.js";
 import { datasetPage } from "./pages/dataset.js";
@@ -12,8 +12,9 @@ import { modelsPage } from "./pages/models.js";
 import { signInPage } from "./pages/sign-in.js";
 import { trialPage } from "./pages/trial.js";
 import { versionPage } from "./pages/version.js";
+import { button } from "./parts/forms.js";
 import { heading } from "./parts/layout.js";
-import { loading, problem } from "./parts/notices.js";
+import { loading, notice, problem } from "./parts/notices.js";
 import { roleName } from "./terms.js";
 
 // `list` is the page at #/name, and `item` the page at #/name/id.
@@ -27,14 +28,15 @@ const SECTIONS = [
 
 const [header, main] = [document.querySelector("header"), document.querySelector("main")];
 
-async function show(fault) {
+async function show() {
   const [isCurrent, focused] = [visit(), document.activeElement.id];
   document.querySelector("dialog")?.close();
   const slow = setTimeout(() => isCurrent() && fill(main, loading()), 300);
   main.inert = true; // The page that is being left must not act on what is no longer in the address.
-  const content = await page(fault).catch((error) => [
+  const content = await page().catch((error) => [
     heading(t("This page cannot be shown")),
     problem(error),
+    h("div", button(t("Try again"), refresh)),
   ]);
   clearTimeout(slow);
   if (!isCurrent()) return;
@@ -46,10 +48,18 @@ async function show(fault) {
   (kept ?? main.querySelector("[autofocus]") ?? title).focus();
 }
 
-async function page(fault) {
+async function page() {
+  let refusal;
+  if (!caller) {
+    fill(header, bar([]));
+    await signIn().catch((error) => {
+      if (error.status !== 401) throw error;
+      refusal = error;
+    });
+  }
   const open = caller ? SECTIONS.filter((section) => section.isOpen()) : [];
   fill(header, bar(open));
-  if (!caller) return signInPage(fault);
+  if (!caller) return signInPage(refusal);
   const {
     steps: [name, ...ids],
     query,
@@ -75,5 +85,7 @@ function bar(sections) {
 }
 
 document.documentElement.lang = locale;
-addEventListener("hashchange", () => show());
-signIn().then(show, show);
+const offline = document.body.appendChild(h("div.offline", { role: "status" }));
+connection.onChange = (isLost) => fill(offline, isLost && notice("warn", t("Reconnecting to the server…")));
+addEventListener("hashchange", show);
+show();

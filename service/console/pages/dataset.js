@@ -8,17 +8,20 @@ import { datasetName } from "../parts/evaluation.js";
 import { button, confirmation } from "../parts/forms.js";
 import { disclosure, heading, hint, panel, tiles } from "../parts/layout.js";
 import { warnings } from "../parts/notices.js";
+import { tabsOf } from "../parts/tabs.js";
 import { uploadForm } from "../parts/upload.js";
 import { DELIMITERS } from "../terms.js";
 import { trainingForm } from "../training/form.js";
 
-export async function datasetPage({ based_on }, id) {
-  const [dataset, models, datasets, base] = await Promise.all([
-    get(path`datasets/${id}`),
-    getAll("models"),
-    getAll("datasets"),
-    based_on ? get(path`models/${based_on}`) : null,
-  ]);
+// A tab's `show` gets the dataset and the address's query.
+const GROUPS = [
+  { name: "train", title: t("Train a model"), tabs: [{ name: "train", show: trainingTab }] },
+  { name: "explore", title: t("Explore"), tabs: [] },
+];
+
+export async function datasetPage(query, id, name) {
+  const dataset = await get(path`datasets/${id}`);
+  const { open, links } = tabsOf(GROUPS, dataset, name, (tab) => path`#/data/${id}/${tab}`);
   const uploaded = `${moment(dataset.created_at)} · ${dataset.created_by}`;
   return [
     heading(
@@ -26,6 +29,18 @@ export async function datasetPage({ based_on }, id) {
       uploaded,
       button(t("Delete"), () => erase(dataset)),
     ),
+    links,
+    await open.show(dataset, query),
+  ];
+}
+
+async function trainingTab(dataset, { based_on }) {
+  const [models, datasets, base] = await Promise.all([
+    getAll("models"),
+    getAll("datasets"),
+    based_on ? get(path`models/${based_on}`) : null,
+  ]);
+  return [
     panel(
       t("How it was read"),
       reading(dataset),

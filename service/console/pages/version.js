@@ -2,12 +2,12 @@
 
 import { modelPage, path } from "../address.js";
 import { get, may } from "../api.js";
-import { h } from "../dom.js";
 import { count } from "../format.js";
 import { t } from "../language.js";
 import { badge, heading } from "../parts/layout.js";
 import { later } from "../parts/notices.js";
 import { promoteButton } from "../parts/release.js";
+import { tabsOf } from "../parts/tabs.js";
 import { ALGORITHMS, aliasBadge } from "../terms.js";
 import { cardTab } from "./card.js";
 import { comparisonTab } from "./comparison.js";
@@ -19,37 +19,46 @@ import { treeTab } from "./tree.js";
 import { trialTab } from "./trial.js";
 import { versionsTab } from "./versions.js";
 
-const TABS = [
-  { name: "card", title: t("Card"), show: cardTab },
-  { name: "tree", title: t("Tree"), show: treeTab, fits: (card) => !card.scorecard },
-  { name: "points", title: t("Scorecard"), show: pointsTab, fits: (card) => "scorecard" in card },
-  { name: "performance", title: t("Performance"), show: performanceTab },
-  { name: "cutoffs", title: t("Cut-offs"), show: cutoffsTab, fits: (card) => card.classes.length === 2 },
-  { name: "try", title: t("Try a record"), show: trialTab },
-  { name: "compare", title: t("Compare"), show: comparisonTab },
-  { name: "versions", title: t("Versions"), show: versionsTab },
-  { name: "drift", title: t("Drift"), show: driftTab },
+const isBinary = (card) => card.classes.length === 2;
+
+// A tab's `show` gets the card and the address's query.
+const GROUPS = [
+  {
+    name: "model",
+    title: t("Model"),
+    tabs: [
+      { name: "card", title: t("Card"), show: cardTab },
+      { name: "tree", title: t("Tree"), show: treeTab, fits: (card) => !card.scorecard },
+      { name: "points", title: t("Scorecard"), show: pointsTab, fits: (card) => "scorecard" in card },
+      { name: "performance", title: t("Performance"), show: performanceTab },
+      { name: "try", title: t("Try a record"), show: trialTab },
+    ],
+  },
+  {
+    name: "policy",
+    title: t("Policy"),
+    tabs: [{ name: "cutoffs", title: t("Cut-offs"), show: cutoffsTab, fits: isBinary }],
+  },
+  {
+    name: "release",
+    title: t("Release"),
+    tabs: [
+      { name: "compare", title: t("Compare"), show: comparisonTab },
+      { name: "versions", title: t("Versions"), show: versionsTab },
+    ],
+  },
+  { name: "watch", title: t("Watch"), tabs: [{ name: "drift", title: t("Drift"), show: driftTab }] },
+  { name: "score", title: t("Score a file"), tabs: [] },
 ];
 
 export async function versionPage(query, ref, name) {
   const card = await get(path`models/${ref}`);
-  const tabs = TABS.filter(({ fits }) => fits?.(card) ?? true);
-  const open = tabs.find((tab) => tab.name === name) ?? tabs[0];
-  const link = (tab) =>
-    h(
-      "a",
-      {
-        href: modelPage(card.model, tab.name),
-        id: `tab-${tab.name}`,
-        "aria-current": tab === open && "page",
-      },
-      tab.title,
-    );
+  const { open, links } = tabsOf(GROUPS, card, name, (tab) => modelPage(card.model, tab));
   const isLive = card.aliases.includes("live");
   const title = [card.model, " ", !isLive && badge(t("not live")), card.aliases.map(aliasBadge)];
   return [
     heading(title, summary(card), !isLive && may("admin") && promoteButton(card, { class: "primary" })),
-    h("nav.tabs", { "aria-label": card.model }, tabs.map(link)),
+    links,
     later(async () => open.show(card, query)),
   ];
 }

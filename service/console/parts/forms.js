@@ -1,5 +1,6 @@
 // Controls, and forms that show their own errors.
 
+import { refresh } from "../address.js";
 import { fill, h } from "../dom.js";
 import { t } from "../language.js";
 import { problem } from "./notices.js";
@@ -77,6 +78,18 @@ function guarded(element, act) {
     }
     element.ariaBusy = null;
   };
+}
+
+/** While a draft holds anything, this says so, and offers to discard it. */
+export function unsavedNote(work) {
+  const discard = () => {
+    work.clear();
+    refresh();
+  };
+  const note = h("p.hint", t("Not saved yet."), " ", button(t("Discard"), discard, { class: "link" }));
+  work.onChange = () => (note.hidden = work.isEmpty);
+  work.onChange();
+  return note;
 }
 
 /** Asks before an act that is hard to undo. The dialog stays open, with the error, if the act fails. */

@@ -21,8 +21,11 @@ export async function follow(job, place) {
     bar.value = job.progress;
     done.textContent = `${Math.floor(job.progress * 100)}%`;
     if (stage.textContent !== stageName(job.stage)) stage.textContent = stageName(job.stage);
-    job = await get(path`jobs/${job.id}`, { wait: 0.3 });
+    job = await get(path`jobs/${job.id}`, { wait: 0.3 }, { isPatient: true });
   }
   if (job.status === "failed") throw new Problem(job.error);
   return job.status === "succeeded" ? job.result : null;
 }
+
+/** Starts a job and follows it. */
+export const run = async (address, request, place) => follow(await post(address, request), place);
