@@ -136,7 +136,7 @@ def periods_sheet(book: Book, found: Findings) -> None:
     sheet, evaluation = Sheet(book, "Periods", 26, 8), found.periods
     sheet.title("Performance by period")
     if not evaluation or not (groups := evaluation.groups):
-        no_dates = "No column of dates is known. Name the column of periods with `by`."
+        no_dates = "No usable column of dates is known. Name the column of periods with `by`."
         sheet.missing(NEEDS_DATASET if found.table is None else no_dates)
         return
 

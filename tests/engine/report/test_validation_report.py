@@ -1,4 +1,5 @@
 import ast
+import hashlib
 import io
 import re
 import zipfile
@@ -268,6 +269,12 @@ def test_users_text_stays_text():
         charts = [parts.read(part).decode() for part in parts.namelist() if "charts/chart" in part]
     sources = [source for chart in charts for source in re.findall("<c:f>(.*?)</c:f>", chart)]
     assert len(charts) > 10 and all(source.startswith("'Chart data'!") for source in sources)
+
+
+def test_the_signed_digest_is_that_of_the_saved_model(tmp_path):
+    tree().save(path := tmp_path / "model.json")
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    assert Report(Model.load(path)).row("Summary", "SHA-256 of the model") == [digest]
 
 
 def test_it_is_ready_to_print():
