@@ -62,9 +62,10 @@ def update_booster(model: Model, new: NewRows, keep: float | None, problem: Trai
         if is_chosen:
             keep = lessons.choose_keep(lambda own: losses.outputs(mixed(own), problem.n_classes))
         share = lessons.share(keep, lessons.unjudged)
-        added = _missing(
-            lessons, scores, mixed(keep), {share, (share + 1) / 2, 1.0} if is_chosen else {share}
-        )
+        # The earlier rows say nothing of a level that they did not have.
+        has_new_levels = [own.levels for own in problem.columns] != [own.levels for own in model.columns]
+        steps = {share, (share + 1) / 2, 1.0} if is_chosen or has_new_levels else {share}
+        added = _missing(lessons, scores, mixed(keep), steps)
     refit, share = _refit(old, lessons, lessons.weight, problem)[0], lessons.share(keep, lessons.weight)
     # A mix of two monotone trees with the same splits is monotone.
     pairs = zip(old.trees, refit.trees, strict=True)
@@ -133,10 +134,8 @@ def _missing(lessons: Lessons, refitted: Array, mixed: Array, steps: set[float])
     booster = Booster(problem, problem.without(lessons.judging))
     booster.scores[:] = refitted[:, lessons.places]
     stopped = booster.stop_early(lessons.judging, room)
-    more, before = (
-        stopped.scores[:, lessons.judging] - refitted[:, lessons.judged],
-        losses.outputs(mixed, n_classes),
-    )
+    more = stopped.scores[:, lessons.judging] - refitted[:, lessons.judged]
+    before = losses.outputs(mixed, n_classes)
     gains = {
         step: lessons.gain(before, losses.outputs(mixed + step * more, n_classes)) for step in sorted(steps)
     }
@@ -149,22 +148,17 @@ def _missing(lessons: Lessons, refitted: Array, mixed: Array, steps: set[float])
 
 def _floored(old: _Sum, new: _Sum, lessons: Lessons, problem: TrainingProblem) -> _Sum:
     sign, trees = 1 if problem.target.positive_index else -1, new.trees
-    picked = lessons.values[lessons.is_picked]
     least = np.full(len(lessons.weight), -np.inf)
-    least[lessons.is_picked] = sign * old.scores(picked)[0] + _ROUNDING
+    least[lessons.is_picked] = sign * old.scores(lessons.values[lessons.is_picked])[0] + _ROUNDING
     floor = Floor(
         lambda at: end_nodes(trees[at], lessons.values) if at < len(trees) else np.zeros(len(least), np.intp),
         lambda at, values: sign * _monotone(trees[at], sign * values, problem) if at < len(trees) else values,
         least,
         lessons.weight * lessons.before.prod(axis=0),
     )
-    starts = (
-        _Sum(old.trees + [own.with_output(0 * own.output) for own in trees[len(old.trees) :]], old.base),
-        new,
-    )
-    *values, base = floor.held(
-        *([*(sign * tree.output[:, 0] for tree in own.trees), sign * own.base] for own in starts)
-    )
+    was, now = ([*(sign * tree.output[:, 0] for tree in own.trees), sign * own.base] for own in (old, new))
+    was[-1:-1] = [0 * values for values in now[len(old.trees) : -1]]  # An added tree was all zeros.
+    *values, base = floor.held(was, now)
     return _Sum(
         [tree.with_output(sign * own[:, None]) for tree, own in zip(trees, values, strict=True)], sign * base
     )

@@ -38,7 +38,7 @@ def keep_change(keep: float, is_chosen: bool, rows: int) -> ModelChange:
         why = "since on the whole the new rows bear the earlier version out"
     else:
         why = "since the new outcomes differ from those expected by more than chance explains"
-    counted = {0: "no longer count", 1: "count in full"}.get(keep, f"count {keep:.0%} as much as before")  # type: ignore[call-overload]
+    counted = {0.0: "no longer count", 1.0: "count in full"}.get(keep, f"count {keep:.0%} as much as before")
     return ModelChange(kind="keep", after=keep, rows=rows, detail=f"The earlier rows {counted}, {why}.")
 
 
@@ -99,10 +99,8 @@ class TreeChanges:
         old, tree = self.model.predictor.trees[0], self.tree
         before, after = old.output[self.origins[leaves]], tree.output[leaves]
         moves = np.abs(after - before).max(axis=1)
-        spread = np.sqrt(
-            ((old.output - old.output[0]) ** 2 * old.nodes["weight"][:, None])[old.is_leaf].sum(axis=0).max()
-            / old.nodes["weight"][0]
-        )
+        weight = old.nodes["weight"] * old.is_leaf
+        spread = np.sqrt(np.average((old.output - old.output[0]) ** 2, 0, weight).max())
         answers = list(zip(self._answers(before), self._answers(after), strict=True))
         turned = np.array([was != now for was, now in answers], np.bool_)
         order = np.lexsort((-moves * tree.nodes["weight"][leaves], ~turned))

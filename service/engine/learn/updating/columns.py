@@ -9,9 +9,9 @@ from service.engine.data.categories import count_levels, key_of, markers_are_mis
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.data.frames import Cells
-from service.engine.data.notice import listed
+from service.engine.data.notice import Notice, listed, quoted
 from service.engine.data.parsing import UNSEEN, distinct_cells, parse_cells, parse_distinct
-from service.engine.data.sample import Sample
+from service.engine.data.sample import Sample, weights_of
 from service.engine.data.statistics import bin_counts, describe_numbers
 from service.engine.jit import Array
 from service.engine.model import Model
@@ -21,6 +21,7 @@ from service.engine.report.drift import input_counts
 _FEWEST_ROWS = 10  # of a new level
 _MOST_LEVELS = 2_000
 _CROWDED = 2.5  # The bins move once the fullest has this many times the rows that it need have.
+_UNDERRATED = 1.2  # times the mean risk
 _PERCENTS = np.linspace(0, 1, 101)
 _PERCENTILE_SHARES = np.convolve(np.full(100, 0.01), [0.5, 0.5])  # of the rows, that each stands for
 
@@ -149,3 +150,20 @@ def column_changes(before: Sequence[Column], after: Sequence[Column]) -> Iterato
             was, now = (f"{decode(new, own.low or 0)} to {decode(new, own.high or 0)}" for own in (old, new))
             detail = f"The new rows widen the range of `{new.name}`. It was {was}, and is now {now}."
             yield ModelChange(kind="range", feature=new.name, detail=detail)
+
+
+def underrated_levels(old: Model, new: Model, rows: Sample) -> Iterator[Notice]:
+    """Warn of a new level that is riskier than the model says. Nothing else would, now that it is known."""
+    positive = new.target.positive_index
+    for at, (was, now) in enumerate(zip(old.columns, new.columns, strict=True)):
+        for level in range(len(was.levels), len(now.levels) if positive is not None else 0):
+            own = rows.values[:, at] == level
+            risks, weight = new.predictor.outputs(rows.values[own])[:, positive], weights_of(rows)[own]
+            expected, found = (np.average(each, weights=weight) for each in (risks, rows.y[own] == positive))
+            error = np.sqrt((weight**2 * risks * (1 - risks)).sum()) / weight.sum()
+            if found > max(expected + 3 * error, _UNDERRATED * expected):
+                detail = (
+                    f"{found:.0%} of the new rows with {quoted(now.levels[level])} in `{now.name}` are bad, "
+                    f"but their mean risk is {expected:.0%}. Give that level a policy rule, or train again."
+                )
+                yield Notice(code="level_underrated", feature=now.name, detail=detail)

@@ -39,7 +39,7 @@ class Lessons:
     def __init__(self, model: Model, new: NewRows, problem: TrainingProblem) -> None:
         self.model, everyone, positive = model, new.everyone, model.target.positive_index
         self.values, self.before = everyone.values, model.predictor.outputs(everyone.values).T
-        self.places = np.searchsorted(new.labelled.rows, problem.sample.rows)  # of the problem's rows
+        self.places = new.places  # of the problem's rows
         self.population = (
             weights_of(everyone) * everyone.y * problem.weight.sum() / weights_of(new.labelled).sum()
         )

@@ -56,8 +56,10 @@ class Rivalry:
 
     def grafts(self) -> dict[int, Graft]:
         rivals = {node: self._rival(node) for node in self._promising()}
+        # A taught leaf's single split has a test of its own, on all the rows.
+        fewest = np.where(self.old.is_leaf & (self.new.lesson is not None), 3, 2)
         gains = self._best_of(
-            {node: self._judged(node, own) for node, own in rivals.items() if own.n_leaves > 1}
+            {at: self._judged(at, own) for at, own in rivals.items() if own.n_leaves >= fewest[at]}
         )
         grafts = {
             node: Graft(

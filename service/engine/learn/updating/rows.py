@@ -38,8 +38,13 @@ class NewRows:
     @cached_property
     def everyone(self) -> Sample:
         """All the new rows. `y` is 1 for those with no label, and 0 for the others."""
-        everyone = joined(self.labelled, self.unlabelled)
+        everyone = joined(self.labelled, self.unlabelled) if len(self.unlabelled) else self.labelled
         return replace(everyone, y=np.isnan(everyone.y).astype(float))
+
+    @cached_property
+    def places(self) -> Array:
+        """The position in `everyone` of each row that is not held out."""
+        return np.searchsorted(self.labelled.rows, self.prepared.train.rows)
 
     def population(self, learned: Sample) -> Sample:
         """Add the unlabelled rows to some of the labelled, with less weight in the same proportion."""

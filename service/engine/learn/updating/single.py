@@ -46,7 +46,8 @@ class _TreeUpdate:
         self._positive = model.target.positive_index
         self._shrinkage = model.training.params.get("shrinkage") or 0
         self._prior_rows = _PRIOR_ROWS if is_taught(problem) else min(self._shrinkage, _PRIOR_ROWS)
-        self._ends = end_nodes(old, problem.sample.values)
+        self._everyones_ends = end_nodes(old, new.everyone.values)
+        self._ends = self._everyones_ends[new.places]
         self._y = as_outputs(problem.sample.y, problem.n_classes)
         self._is_picked = self._is_left_out = np.zeros(len(old.nodes), np.bool_)
         if self._positive is not None:
@@ -59,10 +60,6 @@ class _TreeUpdate:
         self._keeps = np.where(found.is_apart & (keep is None), 0.0, self._keep)
         # Earlier rows fade only where new ones can take their place.
         self._keeps[np.bincount(self._ends, self._weight, len(old.nodes)) == 0] = 1.0
-
-    @cached_property
-    def _everyones_ends(self) -> Array:
-        return end_nodes(self._old, self._new.everyone.values)
 
     @cached_property
     def _judging(self) -> Array:
@@ -88,8 +85,11 @@ class _TreeUpdate:
         old, seen = self._old, recounted(self._old, learned_in(self._problem))
         refreshed = self._refreshed(seen)
         grafts = self._grafts(refreshed) if len(self._judging) else {}
+        alone = self._new_rows_alone(seen, self._ends, slice(None))
         subtrees = {
-            at: self._estimated(at, own.subtree, seen, refreshed) for at, own in grafts.items() if own.subtree
+            at: self._estimated(at, own.subtree, alone, refreshed)
+            for at, own in grafts.items()
+            if own.subtree
         }
         pruned = np.isin(np.arange(len(old.nodes)), [at for at in grafts if at not in subtrees])
         tree, origins = grafted(refreshed, subtrees, pruned)
@@ -161,13 +161,15 @@ class _TreeUpdate:
             (sizes * np.nan_to_num(estimates.observed(seen)) + _PRIOR_ROWS * expected) / (sizes + _PRIOR_ROWS)
         )
 
-    def _estimated(self, node: int, subtree: Tree, seen: Tree, refreshed: Tree) -> Tree:
-        """Count the new rows in a subtree, and scale its weights to those of the node that it replaces."""
+    def _estimated(self, node: int, subtree: Tree, before: Array, refreshed: Tree) -> Tree:
+        """Count the new rows in a subtree, and scale its weights to those of the node that it replaces.
+
+        `before` has the old nodes' outputs, as the new rows alone would have them.
+        """
         rows = np.flatnonzero(under(self._old, node)[self._ends] & (self._weight > 0))
         sample = part_of(self._problem.sample, rows)
         counted, ends, was = recounted(subtree, sample), end_nodes(subtree, sample.values), self._ends[rows]
         output = self._new_rows_alone(counted, ends, rows)
-        before = self._new_rows_alone(seen, self._ends, slice(None))
         sizes, means = node_means(
             subtree, ends, self._weight[rows], np.hstack([before, refreshed.output])[was].T
         )

@@ -13,7 +13,7 @@ from service.engine.learn.problem import TrainingProblem
 from service.engine.learn.training import ALGORITHMS, Progress, build_problem, fit_prepared, stage
 from service.engine.learn.updating.booster import update_booster
 from service.engine.learn.updating.changes import keep_change
-from service.engine.learn.updating.columns import column_changes, updated_statistics
+from service.engine.learn.updating.columns import column_changes, underrated_levels, updated_statistics
 from service.engine.learn.updating.evidence import Updated
 from service.engine.learn.updating.fingerprints import known_fingerprints
 from service.engine.learn.updating.picked import without_unseen
@@ -84,7 +84,9 @@ def update(model: Model, frame: Any, keep: float | None = None, progress: Progre
         previous_metrics=compute_metrics(outcomes_of(model, judged)),
         flipped=_flipped(model, before, after),
     )
-    training = _training(model, fitted.training, len(fitted.predictor.trees), changes, summary)
+    warnings = [*fitted.training.warnings, *underrated_levels(model, updated, new.labelled)]
+    found = fitted.training.model_copy(update={"warnings": warnings, "changes": changes, "update": summary})
+    training = _carried_over(model, found, len(fitted.predictor.trees))
     return replace(updated, training=training, evaluation=fitted.evaluation.model_copy(update=stored))
 
 
@@ -98,9 +100,7 @@ def _problem(model: Model, new: NewRows) -> TrainingProblem:
     return replace(problem, sample=replace(problem.sample, values=train.values), costs=model.predictor.costs)
 
 
-def _training(
-    model: Model, fitted: Training, n_trees: int, changes: list[ModelChange], summary: Update
-) -> Training:
+def _carried_over(model: Model, fitted: Training, n_trees: int) -> Training:
     """Keep the parameters and the groups of inputs, which decide how reasons read."""
     old, shares = model.training, fitted.importances
     params = dict(old.params)
@@ -115,14 +115,14 @@ def _training(
         )
         for own in old.feature_groups or fitted.feature_groups
     ]
-    is_regrown = any(change.kind == "regrown" and change.node == 0 for change in changes)
+    is_regrown = any(change.kind == "regrown" and change.node == 0 for change in fitted.changes or [])
     edited = Notice(code="edited", detail="An earlier version of this tree was edited by hand.")
     lasting = [
         edited if notice.code == "edited" else notice
         for notice in old.warnings
         if notice.code in _LASTING and not (notice.code == "edited" and is_regrown)
     ]
-    fields = {"params": params, "warnings": lasting + fitted.warnings, "changes": changes, "update": summary}
+    fields = {"params": params, "warnings": lasting + fitted.warnings}
     return fitted.model_copy(
         update=fields | {"feature_groups": sorted(groups, key=lambda own: -own.importance)}
     )

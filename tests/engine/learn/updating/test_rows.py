@@ -100,7 +100,16 @@ def test_a_new_level_is_learned(algorithm):
     assert new.columns[2].levels == ["own", "salaried", "temporary", "gig"]
     assert risk(new, test).mean() == pytest.approx((test["status"] == "bad").mean(), abs=0.15)
     assert not new.explain(test.row(0, named=True) | {"income": 3_000})["warnings"]
+    assert not new.training.warnings
     assert "levels" in {change.kind for change in new.training.changes}
+
+
+def test_a_risky_level_that_the_tree_has_no_room_for_gets_a_warning():
+    model = trained(month(0), params={"max_depth": 1})
+    frame = month(
+        1, log_odds=lambda loans: usual(loans) + 3 * (loans["job"] == "gig"), jobs=["own"] * 50 + ["gig"]
+    )
+    assert "level_underrated" in {notice.code for notice in updated(model, frame).training.warnings}
 
 
 def test_spellings_outlive_a_new_level():
