@@ -30,7 +30,7 @@ from service.engine.report.differences import differences
 from service.engine.report.fairness import Decided, Fairness, fairness_of
 from service.engine.report.groups import Bins, Parts, Period, rows_by_value, settings_of
 from service.engine.report.intervals import Intervals, Pair, intervals_of
-from service.engine.report.judging import Judged, Judgement, judge
+from service.engine.report.judging import Judged, Judgement, judge, read_amounts
 from service.engine.report.metrics import Outcomes, compute_metrics
 from service.engine.report.profit import Approvals, Payoffs, Profit, profit_of
 from service.errors import Invalid
@@ -194,8 +194,13 @@ def _without_rules(model: Model) -> Model:
 
 
 def _evaluation(table: Table, found: Judgement, options: EvaluateOptions) -> Evaluation:
-    fairness = _fairness(table, found)  # It counts people, whatever their amounts.
-    found = found if options.amount is None else found.by_amount(table, options.amount)
+    amounts = None if options.amount is None else read_amounts(table, found, options.amount)
+    # These two count every applicant, whatever the amount.
+    fairness, profit = (
+        _fairness(table, found),
+        _profit(found, options.profit, amounts) if options.profit else None,
+    )
+    found = found if amounts is None else found.by_amount(amounts)
     ours, theirs, model = found.ours, found.theirs, found.ours.model
     outcomes, scale, rules, hits = (
         ours.outcomes,
@@ -229,7 +234,7 @@ def _evaluation(table: Table, found: Judgement, options: EvaluateOptions) -> Eva
             _pair(ours, theirs) if theirs else None,
             found.group,
         ),
-        profit=_profit(options.profit, ours, theirs) if options.profit else None,
+        profit=profit,
         fairness=fairness,
     )
 
@@ -245,12 +250,13 @@ def _pair(ours: Judged, theirs: Judged) -> Pair:
     return Pair(ours.outcomes, theirs.outcomes, ours.verdicts, theirs.verdicts, in_sample)
 
 
-def _profit(payoffs: Payoffs, ours: Judged, theirs: Judged | None) -> Profit:
+def _profit(found: Judgement, payoffs: Payoffs, amounts: Array | None) -> Profit:
+    ours, theirs = found.ours, found.theirs
     approvals = Approvals(
         *(own.verdicts.accepted if own and own.model.options.policy else None for own in (ours, theirs))
     )
     ruled, scale = ours.ruled(with_warnings=True), ours.model.predictor.scale
-    return profit_of(ours.outcomes, payoffs, ruled, approvals, ours.metrics["in_sample"], scale)
+    return profit_of(ours.outcomes, amounts, payoffs, ruled, approvals, ours.metrics["in_sample"], scale)
 
 
 def _group(

@@ -71,6 +71,7 @@ class Decided(NamedTuple):
     model: Model
     outcomes: Outcomes
     approved: Array
+    has_error_rates: bool = True
 
 
 def fairness_of(table: Table, rows: Array, ours: Decided, theirs: Decided | None) -> list[Fairness]:
@@ -120,8 +121,8 @@ def _compared(parts: Parts, decided: Decided) -> tuple[str | None, list[FairGrou
 def _group(value: str | None, members: Array, decided: Decided) -> FairGroup:
     own, approved = decided.outcomes[members], decided.approved[members]
     metrics, is_risk = compute_metrics(own.labelled), own.positive is not None
-    bad = own.weight * own.is_bad
-    good = (own.weight - bad) * ~np.isnan(own.actual) * is_risk
+    labelled = own.weight * ~np.isnan(own.actual) * (is_risk and decided.has_error_rates)
+    good, bad = labelled * ~own.is_bad, labelled * own.is_bad
     intervals = {
         "approval_rate": rate_interval(approved, own.weight, own.clusters),
         "bad_rate": bad_rate_interval(own),

@@ -75,8 +75,7 @@ class Judgement(NamedTuple):
     unlabelled_rows: int
     group: str | None  # the column whose values tie rows together
 
-    def by_amount(self, table: Table, name: str) -> "Judgement":
-        amounts = _amounts(table, self.rows, name, np.isnan(self.ours.outcomes.actual))
+    def by_amount(self, amounts: Array) -> "Judgement":
         rows, theirs = self.rows[self.ours.outcomes.weight * amounts > 0], self.theirs
         return self._replace(
             rows=rows, ours=self.ours.weighted(amounts), theirs=theirs and theirs.weighted(amounts)
@@ -202,8 +201,9 @@ def _judge_other(other: Model, frame: Any, sample: Sample, on: MeasuredOn) -> Ju
     return _judge(other, sample, split, "cross_validation" if has_folds and on != "training" else "dataset")
 
 
-def _amounts(table: Table, rows: Array, name: str, may_lack: Array) -> Array:
-    """Read the amounts that weight the rows. An empty one is 0 where `may_lack`, as for a declined loan."""
+def read_amounts(table: Table, found: Judgement, name: str) -> Array:
+    """Read the amounts that weight the rows. An empty one is 0 without a label, as for a declined loan."""
+    rows, may_lack = found.rows, np.isnan(found.ours.outcomes.actual)
     values = values_of(table, rows, name, "numeric")
     values = np.where(may_lack & np.isnan(values), 0, values)
     if len(bad := np.flatnonzero(~((values >= 0) & (values <= 1e100)))):

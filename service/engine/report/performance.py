@@ -1,7 +1,6 @@
 """How recorded decisions turned out: an evaluation of the answers as they were given."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,7 +13,7 @@ from service.engine.data.notice import Notice
 from service.engine.data.outcomes import Labels
 from service.engine.data.parsing import distinct_cells, infer_column, parse_cells
 from service.engine.data.sample import Sample
-from service.engine.explain.policy import APPROVE, DECISIONS, DECLINE
+from service.engine.explain.policy import DECISIONS, DECLINE
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Measured
@@ -23,19 +22,20 @@ from service.engine.report.assess import has_training_rows
 from service.engine.report.breakdowns import (
     Comparison,
     Cutoff,
-    Period,
     Ruled,
     Verdicts,
     bands,
-    by_decision,
     compare,
     cutoffs,
     funnel,
-    rows_by_value,
     verdicts_of,
 )
-from service.engine.report.evaluate import Evaluation, Group
-from service.engine.report.metrics import Outcomes, compute_metrics, outcomes_of, ratio
+from service.engine.report.cohorts import Book, Cohort, cohort_of, unlabelled_notices
+from service.engine.report.evaluate import Evaluation
+from service.engine.report.fairness import Decided, Fairness, fairness_of
+from service.engine.report.groups import Bins, Period, rows_by_value, settings_of
+from service.engine.report.intervals import Intervals, Pair, intervals_of
+from service.engine.report.metrics import Outcomes, compute_metrics, outcomes_of
 
 # What `by` can name besides a recorded field, and the log's column for each.
 OWN_GROUPINGS = {"version": "model", "rule": "rules"} | {
@@ -52,15 +52,7 @@ class PerformanceOptions(Options):
     period: Period | None = Field(
         default=None, description="Of the decision, or of a date in `by`. The default is `month`."
     )
-
-
-class Cohort(Group):
-    period: str | None = Field(
-        default=None, description="Of the decision, when `by` and `period` both divide."
-    )
-    rows: int
-    immature_rows: int
-    approval_rate: float | None = Field(description="Null without a policy.")
+    bins: Bins = None
 
 
 class Performance(Evaluation):
@@ -74,19 +66,6 @@ class Performance(Evaluation):
     warnings: list[Notice]
 
 
-class _Book(NamedTuple):
-    """Each array has an entry for each decision."""
-
-    outcomes: Outcomes
-    decisions: Array  # positions in `DECISIONS`; -1 from a version without a policy
-    is_mature: Array
-    theirs: Outcomes | None  # what `against` answers; its `actual` is NaN where it cannot
-
-    @property
-    def is_unlabelled(self) -> Array:
-        return np.asarray(np.isnan(self.outcomes.actual))
-
-
 def performance(
     model: Model,
     log: DecisionLog,
@@ -96,11 +75,12 @@ def performance(
 ) -> Performance:
     """`model` says what the labels are, and `rules` are those of every version that answered."""
     outcomes, decisions = _outcomes(model, log), _positions(log.answers["decision"])
-    book, comparison, warnings = _Book(outcomes, decisions, log.is_mature, None), None, list[Notice]()
+    book, comparison, warnings = Book(outcomes, decisions, log.is_mature, None), None, list[Notice]()
     if against and len(decisions):
         book, comparison, warnings = _replayed(model, against, log.fields, book)
-    hits, whole = _hits(log.answers["rules"], rules), _cohort(book, None, None, np.arange(len(decisions)))
+    hits, whole = _hits(log.answers["rules"], rules), cohort_of(book, None, None, np.arange(len(decisions)))
     can_rank = outcomes.positive is not None and whole.metrics["rows"] > 0
+    parts = list(_parts(model, log, rules, hits, options))
     return Performance(
         metrics=Measured(measured_on="decisions", in_sample=False, **whole.metrics),
         in_sample=False,
@@ -112,10 +92,12 @@ def performance(
         cutoffs=_cutoffs(book, rules, hits) if can_rank else None,
         decisions=whole.decisions,
         rules=funnel(outcomes, rules, hits) if rules else None,
-        groups=[_cohort(book, *part) for part in _parts(log, rules, hits, options)],
-        versions=[_cohort(book, name, None, members) for name, members in _by_version(log.answers)],
+        groups=[cohort_of(book, *part) for part in parts],
+        versions=[cohort_of(book, name, None, members) for name, members in _by_version(log.answers)],
         against=comparison,
-        warnings=[*_unseen(book), *warnings],
+        intervals=_intervals(book, rules, hits, [members for _, _, members in parts], comparison),
+        fairness=_fairness(model, against, log.fields, book),
+        warnings=[*unlabelled_notices(book), *warnings],
     )
 
 
@@ -143,7 +125,7 @@ def _hits(matched: pl.Series, rules: Sequence[PolicyRule]) -> Array:
     return np.asarray(np.array([[rule.id in ids for rule in rules] for ids in listed], bool)[codes])
 
 
-def _cutoffs(book: _Book, rules: Sequence[PolicyRule], hits: Array) -> list[Cutoff]:
+def _cutoffs(book: Book, rules: Sequence[PolicyRule], hits: Array) -> list[Cutoff]:
     """Past the lowest risk that a cut-off declined, the labelled loans no longer stand for the approved."""
     kinds = (
         np.array([rule.then in own for rule in rules], bool) for own in (("decline", "review"), ("approve",))
@@ -161,8 +143,8 @@ def _cutoffs(book: _Book, rules: Sequence[PolicyRule], hits: Array) -> list[Cuto
 
 
 def _replayed(
-    model: Model, other: Model, fields: pl.DataFrame, book: _Book
-) -> tuple[_Book, Comparison | None, list[Notice]]:
+    model: Model, other: Model, fields: pl.DataFrame, book: Book
+) -> tuple[Book, Comparison | None, list[Notice]]:
     """Run the other version over the recorded fields, and compare on the rows that it can read."""
     values, errors = encode_readable(other.fields, fields)
     rows, warnings = np.delete(np.arange(fields.height), list(errors)), []
@@ -180,7 +162,8 @@ def _replayed(
     metrics = Measured(measured_on="decisions", in_sample=learned, **compute_metrics(theirs.labelled))
     decided = other.explainer.decide(values, theirs.score).decisions if other.options.policy else None
     verdicts = verdicts_of(other, theirs, decided)
-    comparison = compare(ours, _as_given(model, ours, book.decisions[rows]), verdicts, metrics)
+    pair = Pair(ours, theirs, _as_given(model, ours, book.decisions[rows]), verdicts, learned)
+    comparison = compare(ours, pair.our_verdicts, verdicts, metrics)
     if comparison.swap_out and (
         n_unseen := (verdicts.accepted & (book.decisions[rows] == DECLINE) & ~is_known).sum()
     ):
@@ -190,7 +173,7 @@ def _replayed(
         warnings.append(Notice(code="swap_unlabelled", detail=detail))
     spread = theirs[np.searchsorted(rows, np.arange(fields.height)).clip(max=len(rows) - 1)]
     spread.actual[list(errors)] = np.nan
-    return book._replace(theirs=spread), comparison, warnings
+    return book._replace(theirs=spread, pair=pair), comparison, warnings
 
 
 def _as_given(model: Model, outcomes: Outcomes, decisions: Array) -> Verdicts:
@@ -203,8 +186,42 @@ def _as_given(model: Model, outcomes: Outcomes, decisions: Array) -> Verdicts:
     )
 
 
+def _intervals(
+    book: Book, rules: Sequence[PolicyRule], hits: Array, parts: list[Array], comparison: Comparison | None
+) -> Intervals | None:
+    decisions = book.decisions if (book.decisions >= 0).any() else None
+    by_rule = {rule.id: hits[:, at] for at, rule in enumerate(rules)}
+    found = intervals_of(
+        book.outcomes, decisions, by_rule, [book.outcomes[own] for own in parts], book.pair, None
+    )
+    is_unknown = comparison and comparison.swap_out and comparison.swap_out.bad_rate is None
+    return found.model_copy(update={"swap_out": None}) if found and is_unknown else found
+
+
+def fairness_fields(model: Model, against: Model | None) -> list[str]:
+    """Return the fields that fairness needs of the log: the protected ones that are kept, and the inputs."""
+    protected = [*model.options.protected, *(against.options.protected if against else ())]
+    kept = [name for name in protected if name in model.recorded]
+    return kept + [field.name for field in model.fields] if kept else []
+
+
+def _fairness(model: Model, against: Model | None, fields: pl.DataFrame, book: Book) -> list[Fairness]:
+    """Error rates need the outcomes of those who were turned down, which a log seldom has."""
+    approved, pair = _as_given(model, book.outcomes, book.decisions).accepted, book.pair
+    are_known = not (~approved & book.is_mature & book.is_unlabelled).any()
+    ours, theirs = Decided(model, book.outcomes, approved, are_known), None
+    if against and pair and len(pair.theirs.weight) == len(approved):
+        theirs = Decided(against, pair.theirs, pair.their_verdicts.accepted, are_known)
+    found = fairness_of(Table(fields), np.arange(len(approved)), ours, theirs) if len(approved) else []
+    unrecorded = "The decisions have no record of `{}`. Name it in the policy's `keep`."
+    return [
+        own if own.column in fields else Fairness(column=own.column, detail=unrecorded.format(own.column))
+        for own in found
+    ]
+
+
 def _parts(
-    log: DecisionLog, rules: Sequence[PolicyRule], hits: Array, options: PerformanceOptions
+    model: Model, log: DecisionLog, rules: Sequence[PolicyRule], hits: Array, options: PerformanceOptions
 ) -> Iterator[tuple[str | None, str | None, Array]]:
     """Yield each group's value, its period if that divides it further, and its rows."""
     by, answers, rows = (
@@ -228,7 +245,9 @@ def _parts(
         ]
     else:
         parts = (
-            _by_version(log.answers) if own == "model" else list(rows_by_value(table, rows, own or by, None))
+            _by_version(log.answers)
+            if own == "model"
+            else rows_by_value(table, rows, own or by, None, options.bins, settings_of(model, by))
         )
     for value, members in parts:
         if options.period is None:
@@ -242,48 +261,3 @@ def _by_version(answers: pl.DataFrame) -> list[tuple[str | None, Array]]:
     distinct, codes = distinct_cells(answers["model"])
     names = sorted(distinct[:-1], key=lambda name: (len(name), name))  # credit:9 comes before credit:10.
     return [(name, np.flatnonzero(codes == distinct.index(name))) for name in names]
-
-
-def _cohort(book: _Book, value: str | None, period: str | None, members: Array) -> Cohort:
-    outcomes, decisions = book.outcomes[members], book.decisions[members]
-    labelled, n_decided = outcomes.labelled, int((decisions >= 0).sum())
-    return Cohort(
-        value=value,
-        period=period,
-        rows=len(members),
-        share=len(members) / max(len(book.decisions), 1),
-        in_sample=False,
-        unlabelled_rows=len(members) - len(labelled.weight),
-        immature_rows=int((~book.is_mature[members]).sum()),
-        approval_rate=ratio((decisions == APPROVE).sum(), n_decided),
-        decisions=by_decision(outcomes, decisions) if n_decided else None,
-        metrics=compute_metrics(labelled),
-        against=compute_metrics(book.theirs[members].labelled) if book.theirs else None,
-    )
-
-
-def _unseen(book: _Book) -> Iterator[Notice]:
-    """Say who is in no bad rate, and why."""
-    is_declined, is_unlabelled = book.decisions == DECLINE, book.is_unlabelled
-    kinds = {
-        "declined_unlabelled": (
-            is_declined & is_unlabelled,
-            "were declined, and so have no outcome. Bad rates, AUC and KS describe only the loans that were "
-            "made, and are usually lower than in validation, which had the risky applicants too.",
-        ),
-        "declined_labelled": (
-            is_declined & ~is_unlabelled,
-            "were declined but have an outcome. They count, though they may not be typical.",
-        ),
-        "immature": (
-            ~is_declined & ~book.is_mature,
-            "were not declined, but are younger than `mature_days`. They count as neither good nor bad.",
-        ),
-        "no_outcome": (
-            ~is_declined & book.is_mature & is_unlabelled,
-            "were not declined, but have no outcome or an excluded one. They are not taken for good.",
-        ),
-    }
-    for code, (marked, text) in kinds.items():
-        if count := np.count_nonzero(marked):
-            yield Notice(code=code, detail=f"{count:,} of {len(marked):,} cases {text}")

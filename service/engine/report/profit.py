@@ -58,18 +58,22 @@ class Approvals(NamedTuple):
 
 def profit_of(
     outcomes: Outcomes,
+    amounts: Array | None,
     payoffs: Payoffs,
     ruled: Ruled,
     approvals: Approvals,
     in_sample: bool,
     scale: Scale | None,
 ) -> Profit:
-    risks, (passed, good, bad) = outcomes.by_risk.risks, approved_weights(outcomes, ruled)
-    profits = payoffs.good * good + payoffs.bad * bad
-    best = int(profits.argmax())  # The strictest of equals, so no row is approved for having no label.
+    """Rates are of applications and not of amounts, since one that was declined may have no amount."""
     gains = outcomes.weight * np.where(
         outcomes.is_bad, payoffs.bad, payoffs.good * ~np.isnan(outcomes.actual)
     )
+    gains = gains if amounts is None else gains * amounts
+    risks, (passed, good, bad) = outcomes.by_risk.risks, approved_weights(outcomes, ruled)
+    first, lent = first_approving(outcomes, ruled), gains * ~ruled.barred
+    profits = np.cumsum(np.bincount(first, lent, len(risks) + 1))
+    best = int(profits.argmax())  # The strictest of equals, so no row is approved for having no label.
     current, against = (None if marked is None else gains[marked].sum() for marked in approvals)
     curve = [
         CutoffProfit(
@@ -85,7 +89,7 @@ def profit_of(
     return Profit(
         best_cutoff=risks[best] if best < len(risks) else None,
         best=profits[best],
-        held_out=None if in_sample else _held_out(outcomes, gains * ~ruled.barred, ruled, profits),
+        held_out=None if in_sample else _held_out(random_folds(outcomes, _FOLDS), first, lent, profits),
         current=current,
         against=against,
         break_even=payoffs.good / (payoffs.good - payoffs.bad),
@@ -93,9 +97,9 @@ def profit_of(
     )
 
 
-def _held_out(outcomes: Outcomes, gains: Array, ruled: Ruled, profits: Array) -> float:
-    """Cross-validate the choice. `gains` are the rows' own, and `profits` the cut-offs'."""
-    first, folds, total = first_approving(outcomes, ruled), random_folds(outcomes, _FOLDS), 0.0
+def _held_out(folds: Array, first: Array, gains: Array, profits: Array) -> float:
+    """Cross-validate the choice. Each row earns its gain from its `first` cut-off on."""
+    total = 0.0
     close = 1e-12 * np.abs(gains).sum()  # Subtraction leaves equal profits a rounding error apart.
     for fold in range(_FOLDS):
         held = np.flatnonzero(folds == fold)

@@ -64,7 +64,9 @@ def test_training_rows_give_no_held_out_profit():
 
 def test_the_best_cutoff_approves_nobody_for_having_no_label():
     risk = pl.Series(tree().predict_proba(NEW)[:, 0])
-    found = profit(tree(), NEW.with_columns(pl.when(risk < 0.15).then("status")))
+    found = profit(
+        tree(), NEW.with_columns(pl.when(risk < 0.15).then(pl.col("status", "amount"))), amount="amount"
+    )
     assert found.best_cutoff == risk.filter(risk >= 0.15).min()
     assert found.cutoffs[-1].profit == found.best and found.cutoffs[-1].unlabelled_share > 0.5
 
