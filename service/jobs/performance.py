@@ -15,7 +15,7 @@ from service.engine.data.outcomes import Labels
 from service.engine.data.profile import profile
 from service.engine.files.reading import Reading
 from service.engine.options import PolicyRule
-from service.engine.report.performance import Performance, PerformanceOptions, performance
+from service.engine.report.performance import Performance, PerformanceOptions, fairness_fields, performance
 from service.errors import Invalid
 from service.jobs.evaluation import NamedComparison
 from service.jobs.log_reading import LogPlan, LogReader
@@ -52,6 +52,7 @@ def measure_performance(database: Database, job: Row) -> Iterator[Commit]:
     other = plan.against and reader.load(plan.against)
     fields = other.fields if other else []
     names = [column.name for column in fields] + [str(plan.options.by)] * plan.by_field
+    names += fairness_fields(reader.model, other)
     log = reader.read(list(dict.fromkeys(names)))
     # To take such a field for a null would show what `against` does with other applicants than these.
     for gap in _gaps(reader, (column.name for column in fields if not column.optional)):

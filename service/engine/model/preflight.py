@@ -1,5 +1,7 @@
 """Check a policy's rules against a dataset's profile, to refuse a training before its job starts."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from service.engine.conditions.binding import bind
@@ -13,9 +15,13 @@ from service.engine.options import TrainOptions
 
 
 def check_rules(options: TrainOptions, found: Profile) -> None:
+    check_levels(parsed_rules(options), options, found)
+
+
+def check_levels(conditions: Iterable[Parsed], options: TrainOptions, found: Profile) -> None:
     """Raise for a level that a category never had, where the profile lists all that it had."""
     profiles = {column.name: column for column in found.columns}
-    for condition in parsed_rules(options):
+    for condition in conditions:
         for test in leaves(condition.root):
             if test.name in profiles and (column := _category(profiles[test.name], options, found.rows)):
                 bind(Parsed(test, condition.field), [column])
