@@ -120,6 +120,8 @@ def infer_column(cells: Cells, declared: ColumnType | None = None) -> InferredCo
         is_count = kind.type == "categorical" and not declared and _are_padded_counts(cells)
         return infer_text_column(cells, "numeric") if is_count else kind
     settled = declared or _type_of(cells)
+    if settled == "numeric" and isinstance(cells, np.ndarray):
+        return InferredColumn(settled, cells)
     return InferredColumn(
         settled, None if settled == "categorical" else parse_cells(cells, Column(name="", type=settled))
     )

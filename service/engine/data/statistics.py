@@ -11,7 +11,7 @@ from service.engine.jit import Array, inlined, kernel
 _SAMPLE = 4096  # rows behind the percentiles and the edges; the counts and the range are exact
 _MOST_DECIMALS = 8
 _BLOCK = 1024
-_PERCENTS = np.arange(101)
+_MOST_EDGES = 9  # A repeated decile gains an edge only in place of its repeat.
 
 
 def describe_levels(values: Array, n_levels: int) -> dict[str, Any]:
@@ -23,22 +23,19 @@ def describe_numbers(values: Array, special: list[float]) -> dict[str, Any]:
     """Return the statistics that a `Column` holds. `low` or `high` is infinite if a value is."""
     numbers, special_counts = _without(values, special)
     sample = _sorted_sample(numbers)
-    percentiles = sample[_PERCENTS * (len(sample) - 1) // 100].tolist() if len(sample) else []
-    edges = _edges(sample, percentiles)
-    ranges = np.zeros(len(edges) + 1, np.int64)
-    low, high, decimals = _scan(numbers, np.array(edges, np.float64), ranges, True)
-    counts = ranges.tolist()
+    percentiles, edges, ranges = np.empty(101), np.empty(_MOST_EDGES), np.zeros(_MOST_EDGES + 1, np.int64)
+    n_edges, low, high, decimals = _summarise(numbers, sample, percentiles, edges, ranges)
+    counts = ranges.tolist()[: n_edges + 1]
     missing = len(numbers) - sum(counts)
     fields = {
-        "edges": edges,
+        "edges": edges.tolist()[:n_edges],
         "counts": [*counts, *special_counts, missing],
         "missing_rate": missing / len(values),
     }
-    if not percentiles:
-        return fields
-    percentiles[0], percentiles[-1] = low, high
-    rounded = decimals if decimals <= _MOST_DECIMALS else None
-    return fields | {"low": low, "high": high, "decimals": rounded, "percentiles": percentiles}
+    if n_edges:
+        fields["low"], fields["high"], fields["percentiles"] = low, high, percentiles.tolist()
+        fields["decimals"] = decimals if decimals <= _MOST_DECIMALS else None
+    return fields
 
 
 def bin_counts(column: Column, values: Array) -> list[int]:
@@ -65,21 +62,41 @@ def _without(values: Array, special: list[float]) -> tuple[Array, list[int]]:
 
 
 def _sorted_sample(numbers: Array) -> Array:
-    sample = np.sort(numbers[systematic_sample(len(numbers), _SAMPLE)])
-    present = int(sample.searchsorted(np.nan))
-    if present < _SAMPLE // 4 and len(numbers) > _SAMPLE:
+    """Any nulls come last."""
+    sample = numbers.copy() if len(numbers) <= _SAMPLE else numbers[systematic_sample(len(numbers), _SAMPLE)]
+    sample.sort()
+    if len(numbers) > _SAMPLE and np.isnan(sample[_SAMPLE // 4 - 1]):
         return _sorted_sample(numbers[~np.isnan(numbers)])
-    return sample[:present]
+    return sample
 
 
-def _edges(sample: Array, percentiles: list[float]) -> list[float]:
-    """Return the deciles. A value that fills two has its own bin, or 5% zeros would hide among 95% ones."""
-    deciles = percentiles[10:100:10]
-    edges = set(deciles)
-    if len(edges) < len(deciles):
-        firsts = sample.searchsorted([value for value in edges if deciles.count(value) > 1])
-        edges.update(sample[firsts[firsts > 0] - 1].tolist())
-    return sorted(edges)
+@kernel
+def _summarise(
+    numbers: Array, sample: Array, percentiles: Array, edges: Array, ranges: Array
+) -> tuple[int, float, float, int]:
+    """Fill `percentiles` (101,) and `edges` from the sorted `sample`, and `ranges` as `_scan` does.
+
+    Return the number of edges, and then what `_scan` returns. The edges are the deciles. A value that fills
+    two has its own bin, or 5% zeros would hide among 95% ones.
+    """
+    present, n_edges = len(sample), 0
+    while present and np.isnan(sample[present - 1]):
+        present -= 1
+    for percent in range(101 if present else 0):
+        percentiles[percent] = sample[percent * (present - 1) // 100]
+    for percent in range(10, 100 if present else 0, 10):
+        decile, below = percentiles[percent], percent * (present - 1) // 100
+        if n_edges and edges[n_edges - 1] == decile:
+            continue
+        if percent < 90 and percentiles[percent + 10] == decile:
+            while below >= 0 and sample[below] == decile:
+                below -= 1
+            if below >= 0 and not (n_edges and edges[n_edges - 1] == sample[below]):
+                edges[n_edges], n_edges = sample[below], n_edges + 1
+        edges[n_edges], n_edges = decile, n_edges + 1
+    low, high, decimals = _scan(numbers, edges[:n_edges], ranges, True)
+    percentiles[0], percentiles[100] = low, high
+    return n_edges, low, high, decimals
 
 
 @kernel
