@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from service.errors import Invalid
 Cells: TypeAlias = "pl.Series | Array"
 
 _FEW_ROWS = 64
+_BLOCK = 1 << 17  # cells in a thread's task
 _MOST_TASKS = 128  # A thread's task costs microseconds, so those of a wide table take several columns.
 
 
@@ -78,6 +80,29 @@ def _keeps_its_value(dtype: Any) -> bool:
     return bool(dtype.kind != "f" or dtype.itemsize >= 8)
 
 
+def positional_names(n_columns: int) -> list[str]:
+    """Name the columns of a 2-D array, as scikit-learn does."""
+    return list(_positional_names(n_columns))
+
+
+@lru_cache(16)
+def _positional_names(n_columns: int) -> tuple[str, ...]:
+    return tuple(f"x{at}" for at in range(n_columns))
+
+
+def is_matrix(frame: Any) -> bool:
+    return type(frame) is np.ndarray and frame.ndim == 2 and frame.dtype in (np.float64, np.float32)
+
+
+def as_numbers(matrix: Array) -> Array:
+    """Return a matrix in doubles, each of which is what its cell would be read as."""
+    if matrix.dtype == np.float64:
+        return matrix
+    order: Any = "F" if matrix.flags.f_contiguous else "C"
+    blocks = np.array_split(matrix.ravel(order), matrix.size // _BLOCK + 1)
+    return np.concatenate(in_threads(widened, blocks)).reshape(matrix.shape, order=order)
+
+
 def as_frame(frame: Any) -> pl.DataFrame:
     table = Table(frame)
     return pl.DataFrame({name: as_series(table[name]) for name in table.names})
@@ -120,11 +145,14 @@ def _no_such_column(name: str, names: Sequence[str], field: str | None, inputs: 
 def _columns(frame: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(frame, pl.DataFrame):
         return frame.to_dict().items()
+    if isinstance(frame, np.ndarray) and frame.ndim == 2:
+        return zip(positional_names(frame.shape[1]), frame.T, strict=True)
     if isinstance(frame, list | tuple):
         return columns_of(frame).items()
     if isinstance(frame, Mapping) or (hasattr(frame, "columns") and hasattr(frame, "items")):
         return frame.items()  # type: ignore[no-any-return]
-    detail = f"A table is a DataFrame, a dict of arrays or a list of records, not {type(frame).__name__}."
+    kind = type(frame).__name__
+    detail = f"A table is a DataFrame, a 2-D array, a dict of arrays or a list of records, not {kind}."
     raise Invalid("invalid_table", detail)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, encode_table, parse_columns
-from service.engine.data.frames import Table, few_records
+from service.engine.data.frames import Table, as_numbers, few_records, is_matrix, positional_names
 from service.engine.data.notice import Notice
 from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
@@ -23,6 +23,7 @@ from service.engine.explain.rulebook import Rulebook
 from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions
 from service.engine.explain.wording import says_otherwise
 from service.engine.jit import Array
+from service.engine.model import methods
 from service.engine.model.card import (
     Card,
     Input,
@@ -62,6 +63,18 @@ class Model:
     summary: Summary | None = None
     grouping: Grouping = field(default_factory=Grouping)
     other_columns: Sequence[Column] = ()  # those of the training table that are no inputs
+
+    risk = methods.risk
+    decide = methods.decide
+    score = methods.score
+    evaluate = methods.evaluate
+    rules = methods.rules
+    drift = methods.drift
+    edited = methods.edited
+    update = methods.update
+    export = methods.export
+    report = methods.report
+    _repr_html_ = methods.as_html
 
     def __post_init__(self) -> None:
         if self.options.policy and self.options.policy.rules:
@@ -135,9 +148,13 @@ class Model:
         """Return labels or values, for a polars or pandas DataFrame or a dict of arrays."""
         if not self.target.classes:
             return self._outputs(self.predictor, frame)[:, 0]
+        return self._labels.take(self.class_indexes(frame))
+
+    def class_indexes(self, frame: Any) -> Array:
+        """Return each row's predicted class, as its position in `classes`."""
         if labeller := self.predictor.labeller:
-            return self._labels.take(self._outputs(labeller, frame)[:, 0].astype(np.intp))
-        return self._labels.take(self.predictor.labels(self._outputs(self.predictor, frame)))
+            return self._outputs(labeller, frame)[:, 0].astype(np.intp)
+        return self.predictor.labels(self.predict_proba(frame))
 
     def predict_proba(self, frame: Any) -> Array:
         """Return the probabilities, in a column for each of `classes`."""
@@ -146,6 +163,10 @@ class Model:
         return self._outputs(self.predictor, frame)
 
     def _outputs(self, predictor: Predictor, frame: Any) -> Array:
+        if is_matrix(frame) and frame.shape[1] == self._matrix_width:
+            rows = as_numbers(frame)
+            if not np.isinf(rows).any():
+                return predictor.outputs(rows)
         if records := few_records(frame, self._encoder.names):
             rows, errors = self._encoder.encode_all(records)
             if not errors:  # Otherwise the table's own reading names the fault.
@@ -154,6 +175,12 @@ class Model:
         outputs = predictor.column_outputs(parse_columns(self.columns, Table(frame)), required)
         # If a cell is at fault, `encode_table` raises the error that names it.
         return predictor.outputs(encode_table(self.columns, frame)) if outputs is None else outputs
+
+    @cached_property
+    def _matrix_width(self) -> int | None:
+        """The number of inputs, if the trees can read a matrix of numbers as it stands."""
+        plain = [own.name for own in self.columns if own.type == "numeric" and not own.required]
+        return len(plain) if plain == positional_names(len(self.columns)) else None
 
     @cached_property
     def _encoder(self) -> RecordEncoder:
@@ -196,7 +223,7 @@ class Model:
         trees, card = self.predictor.trees, self.predictor.scorecard
         summary = None if card else self.summary
         return Card(
-            **dict(self.training.model_copy(update={"warnings": self._warnings()})),
+            **dict(self.training.model_copy(update={"warnings": self.warnings})),
             task=self.target.task,
             target=self.target.name,
             classes=self.target.classes,
@@ -212,11 +239,16 @@ class Model:
             scorecard=printed(card, self.columns) if card else None,
         ).model_dump(mode="json")
 
-    def _warnings(self) -> list[Notice]:
-        found = (
-            self.training.warnings + unused_texts(self.columns, self._directions) + self.rulebook.notices()
-        )
-        found += protected_traits((field.name, field.protected) for field in self.fields)
+    @property
+    def warnings(self) -> list[Notice]:
+        """The card's warnings."""
+        found = list(self.training.warnings)
+        if any(column.reason for column in self.columns):  # Finding the directions takes time.
+            found += unused_texts(self.columns, self._directions)
+        if self.options.policy:
+            found += self.rulebook.notices()
+        fields = self.fields if self.options.policy else self.columns
+        found += protected_traits((field.name, field.protected) for field in fields)
         policy, positive = self.options.policy, self.target.positive_index or 0
         if policy and policy.decline is not None and self.evaluation and not self.predictor.is_ensemble:
             held = self.evaluation.validation_nodes

@@ -165,9 +165,7 @@ def test_strided_columns_are_copied_whole():
     np.testing.assert_array_equal(matrix, source)
 
 
-@pytest.mark.parametrize(
-    "frame", [np.zeros((2, 2)), {"income": 5}, {"income": [1], "b": [1, 2]}, [1, 2], None]
-)
+@pytest.mark.parametrize("frame", [np.zeros(2), {"income": 5}, {"income": [1], "b": [1, 2]}, [1, 2], None])
 def test_what_is_no_frame_is_refused(frame):
     with pytest.raises(Invalid) as caught:
         encode_table([INCOME], frame)
