@@ -1,6 +1,7 @@
 """Read a table of reported outcomes: each case's reference, label, date and amount."""
 
 import re
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -72,10 +73,16 @@ def reports_of(frame: pl.DataFrame, labels: Labels, options: ReadOptions, readin
     """Check every row, and return `FIELDS` with the latest report on each reference."""
     absent = np.full(frame.height, np.nan)
     seconds = _seconds(frame.select("observed_at"), options, reading) if "observed_at" in frame else absent
+    for row in np.flatnonzero(seconds > time.time() + _DAY_SECONDS)[:1].tolist():
+        detail = f"`observed_at` in row {row + 1} is in the future, so no true report could replace it."
+        raise Invalid("invalid_value", detail, field="observed_at", row=row + 1)
     amounts = _amounts(frame["amount"]) if "amount" in frame else absent
     columns = [_references(frame["reference"]), _outcomes(frame["outcome"], labels), seconds, amounts]
     reports = pl.DataFrame(dict(zip(FIELDS, columns, strict=True)), nan_to_null=True)
-    return reports.sort("observed_at", maintain_order=True).unique("reference", keep="last")
+    reports = reports.sort("observed_at", maintain_order=True)
+    if reports["reference"].is_duplicated().any():  # An amount stays until another is reported.
+        reports = reports.with_columns(pl.col("amount").forward_fill().over("reference"))
+    return reports.unique("reference", keep="last")
 
 
 def _references(cells: pl.Series) -> pl.Series:
@@ -118,7 +125,7 @@ def _outcomes(cells: pl.Series, labels: Labels) -> pl.Series:
 def _seconds(dates: pl.DataFrame, options: ReadOptions, reading: Reading) -> Array:
     """Return seconds since 1970. A time is in UTC unless it has an offset."""
     days = _parsed(resolve_ambiguities(dates, options, reading)[0].to_series(), "date")
-    time = dates.to_series().cast(pl.String).str.extract_groups(_TIME).struct.unnest()
+    clock = dates.to_series().cast(pl.String).str.extract_groups(_TIME).struct.unnest()
     hour, minute, second, zone, zone_minute = (
         pl.col(name).cast(pl.Float64).fill_null(0)
         for name in ("hour", "minute", "second", "zone", "zone_minute")
@@ -127,7 +134,7 @@ def _seconds(dates: pl.DataFrame, options: ReadOptions, reading: Reading) -> Arr
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * half.is_in(["下", "P", "p"]))
     ahead = zone * 60 + pl.when(pl.col("zone").str.starts_with("-")).then(-zone_minute).otherwise(zone_minute)
     return np.asarray(
-        days * _DAY_SECONDS + time.select((hour * 60 + minute - ahead) * 60 + second).to_series().to_numpy()
+        days * _DAY_SECONDS + clock.select((hour * 60 + minute - ahead) * 60 + second).to_series().to_numpy()
     )
 
 

@@ -159,6 +159,9 @@ def _replayed(
     learned = bool(is_known.any()) and has_training_rows(
         other, Sample(inputs[is_known], ours.actual[is_known], None, rows[is_known])
     )
+    if learned:
+        detail = "`against` learned from these loans, so its figures flatter it. Set a later `since`."
+        warnings.append(Notice(code="against_in_sample", detail=detail))
     metrics = Measured(measured_on="decisions", in_sample=learned, **compute_metrics(theirs.labelled))
     decided = other.explainer.decide(values, theirs.score).decisions if other.options.policy else None
     verdicts = verdicts_of(other, theirs, decided)
