@@ -153,11 +153,12 @@ class Candidates:
             self.rules.update(dict.fromkeys(combinations(places, length)))
 
     def _listed(self, clause: Clause) -> Clause:
-        """Write a bound on an ordered category as its levels."""
+        """Write a bound on an ordered category as its levels, and a list of every level as `is present`."""
         column, condition = self._fine[clause.feature].column, clause.condition
-        if column.type != "categorical" or not condition.has_range or condition == Condition():
+        if column.type != "categorical" or condition == NULL:
             return clause
-        return Clause(clause.feature, _listing(list(filter(condition.admits, range(len(column.levels))))))
+        levels = list(filter(condition.admits, range(len(column.levels))))
+        return Clause(clause.feature, _listing(levels) if len(levels) < len(column.levels) else Condition())
 
 
 def _bounds(fine: FineBins, branch: Condition) -> list[Condition]:

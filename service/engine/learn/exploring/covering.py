@@ -14,7 +14,7 @@ from service.engine.tree.conditions import Conditions, merge
 GOOD, BAD = range(2)
 
 _NEW_SHARE = 1 / 3  # of a rule's rows, that no rule above it may select
-_TO_EARN = 0.7  # the share of its cost that a clause must be worth, beside the rule's other clauses
+_BESIDE_ANOTHER = 2 * np.log(2)  # Each other clause of a rule about doubles the chances that one had.
 _TO_DOUBT = 0.35  # the share of a rule's cost that is the z² of the lower bound on its bad rate
 # Rules are ranked as if there were no more bad rows than this. With very many, the smallest would always win.
 _MOST_BADS = 1_000
@@ -38,18 +38,41 @@ def choose(population: Population, candidates: Candidates, options: MiningOption
 
     kept = np.flatnonzero(is_enough(sums) & _is_earned(rules, sums / units, costs) & (places[:, 0] >= 0))
     places, sums, doubts = places[kept], sums[kept], _TO_DOUBT * costs[kept].sum(axis=1)
-    new, left, chosen = sums.copy(), counter.bits[-1].copy(), list[Conditions]()
     base, scale = _lower_bound(whole / units, 0), min(_MOST_BADS / (whole / units)[BAD], 1)
+    is_open, chosen = np.ones(len(kept), np.bool_), list[int]()
+    news = [sums]  # each rule's weights beyond the first so many that were chosen
+
+    def rows_of(rule: int) -> Array:
+        return np.asarray(np.bitwise_and.reduce(counter.bits[places[rule]]))
+
+    def is_needless(inner: int, outer: int) -> bool:
+        """Whether a rule lies within another, and its own clauses are not worth their cost there."""
+        gain = _gain(sums[[inner]] / units, sums[[outer]] / units)[0]
+        cost = costs[kept[inner]][~np.isin(places[inner], places[outer])].sum()
+        return bool(gain < cost and not (rows_of(inner) & ~rows_of(outer)).any())
+
     while len(chosen) < options.max_rules:
-        adds = is_enough(new) & (new.sum(axis=1) >= _NEW_SHARE * sums.sum(axis=1))
-        living = np.flatnonzero(adds & (_lower_bound(new / units, doubts) > base))
-        if not len(living):
+        new = news[-1]
+        adds = is_open & is_enough(new) & (_lower_bound(new / units, doubts) > base)
+        bounds = _lower_bound(scale * new / units, doubts) * adds
+        if not adds.any():
             break
-        best = places[living[_lower_bound(scale * new[living] / units, doubts[living]).argmax()]]
-        chosen.append(merge(clauses[place] for place in best if place >= 0))
-        covered = np.bitwise_and.reduce(counter.bits[best]) & left
-        new, left = np.maximum(new - counter.sums(places, covered), 0), left & ~covered
-    return chosen
+        is_distinct = adds & (new.sum(axis=1) >= _NEW_SHARE * sums.sum(axis=1))
+        surest, best = int(bounds.argmax()), int((bounds * is_distinct).argmax())
+        outers = (surest, best) if is_distinct.any() else (surest,)
+        if needless := [at for at, own in enumerate(chosen) for outer in outers if is_needless(own, outer)]:
+            # Choose again from there, so that `x > 45` replaces `x > 50` and does not follow it.
+            is_open[chosen[needless[0]]] = False
+            del chosen[needless[0] :], news[needless[0] + 1 :]
+            continue
+        if not is_distinct.any():
+            break
+        covered = rows_of(best)
+        for earlier in chosen:
+            covered &= ~rows_of(earlier)
+        chosen.append(best)
+        news.append(np.maximum(new - counter.sums(places, covered), 0))
+    return [merge(clauses[place] for place in places[rule] if place >= 0) for rule in chosen]
 
 
 def row_units(sample: Sample) -> Array:
@@ -68,15 +91,21 @@ def _lower_bound(counts: Array, z_squared: Array | float) -> Array:
 
 
 def _is_earned(rules: list[tuple[int, ...]], counts: Array, costs: Array) -> Array:
-    """Mark the rules in which each clause leaves out rows that are clearly safer than those that it keeps."""
+    """Mark the rules in which each clause leaves out rows that are safer by more than its cost in chance."""
     positions, is_earned = {rule: at for at, rule in enumerate(rules)}, np.ones(len(rules), np.bool_)
+    is_clause = costs > 0
+    needed = costs + _BESIDE_ANOTHER * is_clause * (is_clause.sum(axis=1, keepdims=True) - 1)
     for place in range(costs.shape[1]):
         without = counts[[positions[rule[:place] + rule[place + 1 :]] for rule in rules]]
-        spared = np.maximum(without - counts, 0)
-        gain = _deviance(without) - _deviance(counts) - _deviance(spared)
-        is_safer = spared[:, BAD] * counts[:, GOOD] < spared[:, GOOD] * counts[:, BAD]
-        is_earned &= (costs[:, place] == 0) | (is_safer & (gain >= _TO_EARN * costs[:, place]))
+        is_earned &= _gain(counts, without) >= needed[:, place]
     return is_earned
+
+
+def _gain(inner: Array, outer: Array) -> Array:
+    """Return the G statistic of `inner` (rules, 2) against the rest of `outer`, or 0 if it is no riskier."""
+    rest = np.maximum(outer - inner, 0)
+    is_riskier = rest[:, BAD] * inner[:, GOOD] < rest[:, GOOD] * inner[:, BAD]
+    return np.asarray(np.maximum(_deviance(outer) - _deviance(inner) - _deviance(rest), 0) * is_riskier)
 
 
 def _deviance(counts: Array) -> Array:

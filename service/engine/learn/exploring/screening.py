@@ -40,7 +40,7 @@ _LEAK_ODDS = 100, 20  # how much greater that share is than the other outcome's
 _LEAK_BAD_RATE = 0.98
 _LEAK_ROWS = 20  # of the other outcome, that such bins would have by chance
 _TELLING_GAP = 0.4  # between the shares of the good and of the bad that are null
-_OVERFIT_IV = 0.1
+_OVERFIT_IV, _OVERFIT_Z = 0.1, 3.0
 
 
 class _Screened(NamedTuple):
@@ -131,7 +131,13 @@ def _screened(at: int, column: Column, bins: Bins, held: Array | None, shift: Sh
         "validation": validated,
         "bins": shown,
     }
-    return _Screened(at, fields, dict(_warnings(column, bins, strength, validated, shift)))
+    warnings = dict(_leak_warnings(column, bins, strength))
+    if held is not None and validated and _has_faded(strength, validated, counts, held):
+        fall = f"has an AUC of {strength.auc:.2f} in training, but {validated.auc:.2f} in validation"
+        warnings["overfit"] = f"{fall}, so its IV may be chance, or may not last."
+    if shift and shift.verdict == "major":
+        warnings["unstable"] = f"has a PSI of {shift.psi:.2f} between the training and the validation rows."
+    return _Screened(at, fields, warnings)
 
 
 def _shares(counts: Array) -> Array:
@@ -160,9 +166,15 @@ def _strength(counts: Array, training_woe: Array) -> Strength:
     return Strength(iv=((shares[0] - shares[1]) * _woe(counts)).sum(), ks=metrics["ks"], auc=metrics["auc"])
 
 
-def _warnings(
-    column: Column, bins: Bins, strength: Strength, validated: Strength | None, shift: Shift | None
-) -> Iterator[tuple[ScreenFlag, str]]:
+def _has_faded(strength: Strength, validated: Strength, counts: Array, held: Array) -> bool:
+    """Whether a useful column keeps under half of its AUC above chance, and the fall is no accident."""
+    rows = np.maximum([_rows_by_outcome(counts), _rows_by_outcome(held)], 1)
+    error = np.sqrt((1 / rows).sum() / 12)  # the most that the difference of two weak AUCs can have
+    fall = strength.auc - validated.auc
+    return bool(strength.iv >= _OVERFIT_IV and fall > max((strength.auc - 0.5) / 2, _OVERFIT_Z * error))
+
+
+def _leak_warnings(column: Column, bins: Bins, strength: Strength) -> Iterator[tuple[ScreenFlag, str]]:
     good, bad = _shares(bins.counts)
     is_large = min(_rows_by_outcome(bins.counts)) >= _LEAK_ROWS
     if sign := is_large and _leak(column, bins, strength):
@@ -170,11 +182,6 @@ def _warnings(
     elif is_large and abs(good[-1] - bad[-1]) >= _TELLING_GAP:
         gap = f"is null for {bad[-1]:.0%} of the bad and {good[-1]:.0%} of the good"
         yield "telling_nulls", f"{gap}. Check that it is not filled in, or erased, after the outcome."
-    if validated and strength.iv >= _OVERFIT_IV and validated.auc - 0.5 < (strength.auc - 0.5) / 3:
-        fall = f"has an AUC of {strength.auc:.2f} in training, but {validated.auc:.2f} in validation"
-        yield "overfit", f"{fall}, so its IV may be chance, or may not last."
-    if shift and shift.verdict == "major":
-        yield "unstable", f"has a PSI of {shift.psi:.2f} between the training and the validation rows."
 
 
 def _rows_by_outcome(counts: Array) -> Array:
