@@ -19,7 +19,8 @@ from service.errors import Invalid
 Cells: TypeAlias = "pl.Series | Array"
 
 _FEW_ROWS = 64
-_BLOCK = 1 << 17  # cells in a thread's task
+_DOUBLES = {np.dtype(np.float64)}
+_BLOCK = 8192  # rows
 _MOST_TASKS = 128  # A thread's task costs microseconds, so those of a wide table take several columns.
 
 
@@ -27,7 +28,7 @@ class Table:
     """A column is converted only when asked for, so an ignored one is free and may hold anything."""
 
     def __init__(self, frame: Any) -> None:
-        pairs = [(str(name), cells) for name, cells in _columns(frame)]
+        pairs = [(str(name), cells) for name, cells in named_columns(frame)]
         self._columns = dict(pairs)
         self.names = list(self._columns)
         if len(self.names) < len(pairs):
@@ -94,13 +95,12 @@ def is_matrix(frame: Any) -> bool:
     return type(frame) is np.ndarray and frame.ndim == 2 and frame.dtype in (np.float64, np.float32)
 
 
-def as_numbers(matrix: Array) -> Array:
-    """Return a matrix in doubles, each of which is what its cell would be read as."""
+def map_rows(function: Callable[[Array], Array], matrix: Array) -> Array:
+    """Apply a function to a matrix as doubles. Singles are widened by blocks, which stay in cache."""
     if matrix.dtype == np.float64:
-        return matrix
-    order: Any = "F" if matrix.flags.f_contiguous else "C"
-    blocks = np.array_split(matrix.ravel(order), matrix.size // _BLOCK + 1)
-    return np.concatenate(in_threads(widened, blocks)).reshape(matrix.shape, order=order)
+        return function(matrix)
+    blocks = np.split(matrix, range(_BLOCK, len(matrix), _BLOCK))
+    return np.concatenate(in_threads(lambda own: function(widened(own.ravel()).reshape(own.shape)), blocks))
 
 
 def as_frame(frame: Any) -> pl.DataFrame:
@@ -142,11 +142,15 @@ def _no_such_column(name: str, names: Sequence[str], field: str | None, inputs: 
     return Invalid("unknown_column", f"The table has no column `{name}`{asker}. {hint}", field=field or name)
 
 
-def _columns(frame: Any) -> Iterable[tuple[Any, Any]]:
+def named_columns(frame: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(frame, pl.DataFrame):
         return frame.to_dict().items()
     if isinstance(frame, np.ndarray) and frame.ndim == 2:
         return zip(positional_names(frame.shape[1]), frame.T, strict=True)
+    if hasattr(frame, "iloc") and frame.ndim == 2 and len(frame) <= _BLOCK and set(frame.dtypes) == _DOUBLES:
+        return zip(
+            frame.columns.tolist(), frame.to_numpy().T, strict=True
+        )  # pandas is slow to make a Series.
     if isinstance(frame, list | tuple):
         return columns_of(frame).items()
     if isinstance(frame, Mapping) or (hasattr(frame, "columns") and hasattr(frame, "items")):

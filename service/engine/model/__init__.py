@@ -12,7 +12,7 @@ import numpy as np
 
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, encode_table, parse_columns
-from service.engine.data.frames import Table, as_numbers, few_records, is_matrix, positional_names
+from service.engine.data.frames import Table, few_records, is_matrix, map_rows, positional_names
 from service.engine.data.notice import Notice
 from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
@@ -163,10 +163,8 @@ class Model:
         return self._outputs(self.predictor, frame)
 
     def _outputs(self, predictor: Predictor, frame: Any) -> Array:
-        if is_matrix(frame) and frame.shape[1] == self._matrix_width:
-            rows = as_numbers(frame)
-            if not np.isinf(rows).any():
-                return predictor.outputs(rows)
+        if is_matrix(frame) and frame.shape[1] == self._matrix_width and not np.isinf(frame).any():
+            return map_rows(predictor.outputs, frame)
         if records := few_records(frame, self._encoder.names):
             rows, errors = self._encoder.encode_all(records)
             if not errors:  # Otherwise the table's own reading names the fault.
