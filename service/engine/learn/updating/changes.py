@@ -140,7 +140,7 @@ class TreeChanges:
         if was is not None and now > was:
             what = self._moved(node, output, was, now)
         why = (
-            "most of its applicants are absent or have no outcome, so the rest can raise it but not lower it"
+            "it has applicants of a kind that is mostly absent or has no outcome, so it may rise but not fall"
         )
         return ModelChange(
             kind="held", node=node, before=was, after=now, rows=self._rows(node), detail=f"{what}: {why}."

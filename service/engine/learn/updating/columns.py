@@ -81,7 +81,9 @@ def updated_statistics(
     before = stored or [column.counts for column in model.columns]
     old = map(_rebinned, before, model.columns, updated)
     pairs = zip(old, map(np.array, input_counts(updated, population)), strict=True)
-    return updated, [_whole(was / was.sum() * n_old + now / now.sum() * len(learned)) for was, now in pairs]
+    # Only their shares matter. In hundredths of a row, those of a few rows survive the rounding.
+    mixed = (was / was.sum() * n_old + now / now.sum() * len(learned) for was, now in pairs)
+    return updated, [_whole(100 * own) for own in mixed]
 
 
 def _updated(column: Column, values: Array, population: Array, keep: float) -> Column:

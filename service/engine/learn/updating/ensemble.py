@@ -48,8 +48,8 @@ class Lessons:
         self.labels = np.append(new.labelled.y, np.zeros(len(new.unlabelled)))
         self.y = as_outputs(self.labels, problem.n_classes).copy()
         self.is_picked = np.zeros(len(everyone), np.bool_)
-        if positive is not None and len(new.unlabelled):
-            self._hold_up(picked_regions(problem, everyone, self.before[positive]), positive)
+        if positive is not None:
+            self._hold_up(picked_regions(model, problem, everyone, self.before[positive]), positive)
         self.is_fair = self.is_learned & ~self.is_picked
         self.weight = in_rows(self.population * (self.is_fair | self.is_picked))
         self.fair = problem.without(np.flatnonzero(self.is_picked[self.places]))
@@ -124,8 +124,8 @@ class Lessons:
                 own[model.target.positive_index, self.is_picked].mean() for own in (self.before, after)
             )
             detail = (
-                f"{rows:,} new rows are of a kind that mostly has no outcome, so none has a lower risk "
-                f"than before. Their mean went from {was:.1%} to {now:.1%}."
+                f"{rows:,} new rows are of a kind that is mostly absent or has no outcome, "
+                f"so none has a lower risk than before. Their mean went from {was:.1%} to {now:.1%}."
             )
             yield ModelChange(kind="held", before=was, after=now, rows=rows, detail=detail)
 

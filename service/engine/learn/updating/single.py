@@ -18,7 +18,7 @@ from service.engine.learn.updating.evidence import (
     summed_upward,
 )
 from service.engine.learn.updating.grafting import grafted, under
-from service.engine.learn.updating.picked import left_out, mostly_unlabelled
+from service.engine.learn.updating.picked import left_out, mostly_unlabelled, picked_regions
 from service.engine.learn.updating.proposals import Proposer, is_taught, teachers_outputs
 from service.engine.learn.updating.restructuring import Evidence, Graft, Rivalry
 from service.engine.learn.updating.rows import NewRows, learned_in, part_of
@@ -50,10 +50,15 @@ class _TreeUpdate:
         self._ends = self._everyones_ends[new.places]
         self._y = as_outputs(problem.sample.y, problem.n_classes)
         self._is_picked = self._is_left_out = np.zeros(len(old.nodes), np.bool_)
+        self._picked_rows = np.zeros(len(new.everyone), np.bool_)
         if self._positive is not None:
-            self._is_left_out = left_out(old, self._everyones_ends, new.everyone, self._positive)
-            self._is_picked = self._is_left_out | mostly_unlabelled(old, self._everyones_ends, new.everyone)
-        self._weight = in_rows(problem.weight) * ~self._is_picked[self._ends]
+            ends, everyone = self._everyones_ends, new.everyone
+            self._is_left_out = left_out(model, ends, everyone, self._positive)
+            self._is_picked = self._is_left_out | mostly_unlabelled(old, ends, everyone)
+            # A hard rule declines across the leaves, and its rows may be a minority in each.
+            is_ruled = picked_regions(model, problem, everyone, old.output[ends, self._positive]) >= 0
+            self._picked_rows = is_ruled | self._is_picked[ends]
+        self._weight = in_rows(problem.weight) * ~self._picked_rows[new.places]
         self._found = found = rates.compare(old, self._ends, self._y, self._weight, self._prior_rows)
         self._is_steady = found.keep == 1 and not found.is_apart.any()
         self._keep = found.keep if keep is None else keep
@@ -82,7 +87,11 @@ class _TreeUpdate:
         return barred_inputs(self._model, self._problem, self._ends, self._weight, self._is_steady)
 
     def result(self) -> Updated:
-        old, seen = self._old, recounted(self._old, learned_in(self._problem))
+        old, problem = self._old, self._problem
+        counts = (self._weight > 0) | (self._is_picked[self._ends] & (problem.weight > 0))
+        seen = recounted(
+            old, part_of(problem.sample, np.flatnonzero(counts if counts.any() else problem.weight))
+        )
         refreshed = self._refreshed(seen)
         grafts = self._grafts(refreshed) if len(self._judging) else {}
         alone = self._new_rows_alone(seen, self._ends, slice(None))
@@ -112,19 +121,21 @@ class _TreeUpdate:
         old, means = self._old, np.nan_to_num(estimates.observed(seen))
         expected = self._expected(seen, self._ends, slice(None))
         output = rates.blended(old, self._keeps, seen.nodes["samples"], means, expected, self._prior_rows)
-        weight = seen.nodes["weight"]
+        weight, keeps = seen.nodes["weight"], self._keeps
         if self._positive is not None:
             if len(self._new.unlabelled):
                 weight = recounted(old, self._new.population(learned_in(self._problem))).nodes["weight"]
             weight = np.where(
                 self._is_left_out, old.nodes["weight"] / old.nodes["weight"][0] * weight[0], weight
             )
-            flatters = self._is_picked & (output[:, self._positive] <= old.output[:, self._positive])
+            is_held = self._is_picked.copy()
+            is_held[self._everyones_ends[self._picked_rows]] = True
+            flatters = is_held & (output[:, self._positive] <= old.output[:, self._positive])
             output[flatters], nodes = old.output[flatters], seen.nodes.copy()
-            nodes["samples"][flatters] = 0
+            nodes["samples"][flatters], keeps = 0, np.where(flatters, 1.0, keeps)
             seen = replace(seen, nodes=nodes, counts=seen.counts * ~flatters[:, None])
         weight = weight + max(self._keep, 1e-6) * old.nodes["weight"]  # A leaf with no weight has no mean.
-        return rates.settled(rates.with_counts(old, seen, self._keeps, weight).with_output(output))
+        return rates.settled(rates.with_counts(old, seen, keeps, weight).with_output(output))
 
     def _grafts(self, refreshed: Tree) -> dict[int, Graft]:
         old, problem, ends = self._old, self._problem, self._ends
@@ -140,13 +151,18 @@ class _TreeUpdate:
             problem = problem.leaving_out(self._barred)
         proposer = Proposer(problem, self._model.training.params)
         evidence = Evidence(problem.sample.values, ends, self._y, self._weight, is_judging, lesson)
-        return Rivalry(old, refreshed, standing, evidence, self._fixed(), self._is_steady, proposer).grafts()
+        rivalry = Rivalry(old, refreshed, standing, evidence, self._fixed(), self._is_steady, proposer)
+        return rivalry.grafts()
 
     def _fixed(self) -> Array:
         """Mark the nodes that keep their shape: those that lead to the declined, of whom nothing new is
-        known, and in a tree that was edited by hand, those whose rates mostly still hold."""
+        known, and in a tree that was edited by hand, those whose rates mostly still hold.
+
+        A leaf in which the declined are a minority may still be split.
+        """
         old = self._old
-        is_fixed = summed_upward(old, self._is_picked[:, None])[:, 0] > 0
+        picked = np.bincount(self._everyones_ends, self._picked_rows, len(old.nodes)) + self._is_picked
+        is_fixed = np.where(old.is_leaf, self._is_picked, summed_upward(old, picked[:, None])[:, 0] > 0)
         if any(notice.code == "edited" for notice in self._model.training.warnings):
             moved = summed_upward(old, (self._found.has_moved * old.nodes["weight"])[:, None])[:, 0]
             is_fixed |= moved < _MOSTLY * old.nodes["weight"]
@@ -184,14 +200,14 @@ class _TreeUpdate:
         return rates.with_counts(counted.with_output(output), counted, np.zeros(len(weight)), weight)
 
     def _floors(self, tree: Tree, origins: Array) -> Array:
-        """Return each node's least risk: in a picked leaf, the highest that any of its rows had."""
+        """Return each node's least risk: the highest that any picked row in it had."""
         if self._positive is None:
             return np.zeros(len(origins))
         risks = self._old.output[:, self._positive]
         floors = np.where((origins >= 0) & self._is_picked[origins], risks[origins], 0.0)
         if len(self._new.unlabelled):
             ends = end_nodes(tree, self._new.everyone.values)
-            rows = mostly_unlabelled(tree, ends, self._new.everyone)[ends]
+            rows = self._picked_rows | mostly_unlabelled(tree, ends, self._new.everyone)[ends]
             np.maximum.at(floors, ends[rows], risks[self._everyones_ends[rows]])
         return floors
 

@@ -16,7 +16,7 @@ from service.engine.learn.updating.changes import keep_change
 from service.engine.learn.updating.columns import column_changes, underrated_levels, updated_statistics
 from service.engine.learn.updating.evidence import Updated
 from service.engine.learn.updating.fingerprints import known_fingerprints
-from service.engine.learn.updating.picked import without_unseen
+from service.engine.learn.updating.picked import scarce_scores, without_unseen
 from service.engine.learn.updating.rows import NewRows, read_new_rows
 from service.engine.learn.updating.scorecard import update_scorecard
 from service.engine.learn.updating.single import update_tree
@@ -165,6 +165,8 @@ def _scores(
     The earlier rows cannot be scored again, so they are taken to move between bins as the new rows do.
     """
     n_old = keep * sum(model.columns[0].counts)
+    if scarce_scores(model, before.score, before.weight).any():
+        n_old, n_new = 1, 0  # The declined are absent, and the next update must still miss them.
     if model.evaluation is None or n_old < n_new / 2:
         edges = np.array(fitted.scores.edges)
         return ScoreHistogram(edges=edges.tolist(), shares=score_shares(edges, after).tolist())

@@ -24,7 +24,7 @@ def decided(model, frame, seed):
     """Blank the labels of the declined, but for a few good ones whom an officer approved."""
     is_declined = risk(model, frame) >= 0.3
     is_picked = (frame["status"] == "good").to_numpy() & (
-        np.random.default_rng(seed).random(len(frame)) < 0.2
+        np.random.default_rng([seed, 1]).random(len(frame)) < 0.2
     )
     return frame.with_columns(pl.when(pl.Series(~is_declined | is_picked)).then("status")), is_declined
 
@@ -86,6 +86,28 @@ def test_drift_is_measured_from_all_who_apply(algorithm):
     model = trained(month(0), algorithm)
     found = drift(updated(model, decided(model, month(1), 0)[0], 0), month(2))
     assert max(shift.psi for shift in (found.score, found.leaves or found.score, *found.inputs)) < 0.05
+
+
+@pytest.mark.parametrize("algorithm", KINDS)
+def test_rows_that_a_hard_rule_declined_are_held_too(algorithm):
+    model, frame = trained(month(0), algorithm), month(1)
+    is_ruled, is_picked = (
+        pl.col("spare") > 0.8,
+        (pl.col("status") == "good") & (pl.int_range(pl.len()) % 3 == 0),
+    )
+    new = updated(model, frame.with_columns(pl.when(~is_ruled | is_picked).then("status")))
+    ruled = frame.filter(pl.col("spare") > 0.81)
+    assert (risk(new, ruled) >= risk(model, ruled)).all()
+
+
+@pytest.mark.parametrize("algorithm", KINDS)
+def test_tables_of_only_the_loans_made_do_not_lower_the_declined(algorithm):
+    model = first = trained(month(0), algorithm)
+    for seed in (1, 2):
+        model = updated(model, decided(first, month(seed), seed)[0].drop_nulls("status"), 0.1)
+    test = month(9)
+    was, now = (risk(own, test)[risk(first, test) >= 0.3].mean() for own in (first, model))
+    assert now > was - 0.01
 
 
 def test_a_level_that_is_mostly_declined_goes_on_warning():
