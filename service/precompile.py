@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from service.demo import OPTIONS, synthetic_loans
-from service.engine import train, warm_up
+from service.engine import mine_rules, screen, train, warm_up
 from service.engine.explain import json_writer
 from service.engine.files.reading import Limits, ReadOptions, read_table
 from service.engine.report.edits import Edit, edited
@@ -43,5 +43,7 @@ def compile_all() -> None:
         frame, target="status", algorithm="gbdt", params={"n_estimators": 20, "early_stopping": False}
     )
     boosted.predict(pl.concat([frame] * 4))  # Many rows of many shallow trees have a loop of their own.
+    screen(frame, target="status")
+    mine_rules(frame, target="status", try_=["income < 3000"])
     export(train(frame, **OPTIONS, algorithm="scorecard"), "text")
     edited(train(frame, **OPTIONS), [Edit(node=1, prune=True)], frame)

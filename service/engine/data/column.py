@@ -17,6 +17,8 @@ class Column(ColumnOptions):
     name: str
     type: ColumnType
     levels: list[str] = Field(default_factory=list)  # in `order`, or else sorted as numbers or as text
+    # In a column that is no input, these stand for levels so rare that their text may be personal.
+    rare_levels: list[int] = Field(default_factory=list, exclude_if=lambda hashes: not hashes)
     variants: dict[str, str] = Field(default_factory=dict)  # a merged variant's key to its level's key
     # True for a field that only `watch` rules read. It is null where it is absent or unreadable.
     optional: bool = Field(default=False, exclude=True)

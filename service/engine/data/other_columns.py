@@ -1,11 +1,13 @@
 """The training table's columns that are no inputs. A model keeps their types, for the rules of any policy."""
 
+import hashlib
 from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
+from service.engine.data.categories import count_levels, normalized_key
 from service.engine.data.checks import NO_OPTIONS, declared_type
 from service.engine.data.column import Column
 from service.engine.data.exclusions import answer_columns, may_be_repeated_id
@@ -17,6 +19,7 @@ from service.engine.options import ColumnOptions, TrainOptions
 from service.errors import Invalid
 
 MOST_OTHER_COLUMNS = 5_000
+FEWEST_TO_SHOW = 5  # rows. A level with fewer may be one person's name.
 
 _SAMPLE = 4096  # cells that settle a column's type
 _MOST_LEVELS = 256
@@ -47,8 +50,23 @@ def _described(name: str, cells: Cells, options: TrainOptions) -> Column | None:
         return Column(**source.fields)
     if asked.order is None and not keeps_levels(name, len(source.distinct) - 1, len(sample), options):
         return Column(**source.fields)
-    column = with_all_levels(name, pl.Series(cells).unique(maintain_order=True), asked)
-    return column if asked.order or len(column.levels) <= _MOST_LEVELS else Column(**source.fields)
+    distinct, counts = pl.Series(cells).unique(maintain_order=True), pl.Series(cells).unique_counts()
+    column = with_all_levels(name, distinct, asked)
+    if asked.order or column.levels == ["false", "true"]:
+        return column
+    if len(column.levels) > _MOST_LEVELS:
+        return Column(**source.fields)
+    totals = count_levels(name, distinct.to_list(), counts.to_list(), column.case_sensitive)[0]
+    common = {level_hash(level, column) for level, count in totals.items() if count >= FEWEST_TO_SHOW}
+    levels = [level for level in column.levels if level_hash(level, column) in common]
+    rare = sorted({level_hash(level, column) for level in column.levels} - common)
+    return column.model_copy(update={"levels": levels, "rare_levels": rare, "variants": {}} if rare else {})
+
+
+def level_hash(level: str, column: Column) -> int:
+    """Three bytes catch a slip in a rule, and are too few to tell what the level was."""
+    key = normalized_key(level, column.case_sensitive).encode(errors="replace")
+    return int.from_bytes(hashlib.sha256(key).digest()[:3])
 
 
 def keeps_levels(name: str, n_levels: int, n_cells: int, options: TrainOptions) -> bool:

@@ -61,6 +61,11 @@ def check_together(options: TrainOptions, profiles: Mapping[str, Profile], inher
     ]
     for id, own in present.items():
         if lacking := [name for name in needed if name not in own]:
-            cure = "Add it there." if lacking[0] in roles else "Add it there, or `ignore` it."
+            other = (
+                "set `weight` or `validation` so that it is not needed"
+                if lacking[0] in roles[1:]
+                else "`ignore` it"
+            )
+            cure = "Add it there." if lacking[0] == options.target else f"Add it there, or {other}."
             detail = f"The dataset {id} has no column `{lacking[0]}`, which another has. {cure}"
             raise Invalid("unknown_column", detail, field=lacking[0])

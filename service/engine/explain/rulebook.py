@@ -15,6 +15,7 @@ from service.engine.data.checks import NO_OPTIONS, refuse_protected
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.data.notice import Notice, near_spelling
+from service.engine.data.other_columns import level_hash
 from service.engine.explain.schemas import Value
 from service.engine.jit import Array
 from service.engine.options import PolicyRule, TrainOptions
@@ -103,9 +104,11 @@ def _field(
     settled: dict[str, Any] = dict(column) | {"optional": is_optional, "mutable": False}
     settled["protected"] = options.columns.get(name, NO_OPTIONS).protected  # A revision may have changed it.
     settled["required"] &= not is_optional
-    if known and known.type == "categorical" and not known.levels:
+    if known and known.type == "categorical" and (known.rare_levels or not known.levels):
         tests = (test for condition in conditions for test in leaves(condition.root) if test.name == name)
         values = [str(value) for test in tests for value, _ in test.values]
+        if known.rare_levels:
+            values = [*known.levels, *(own for own in values if level_hash(own, known) in known.rare_levels)]
         settled["levels"] = list(count_levels(name, values, [1] * len(values), known.case_sensitive)[0])
     return Column(**settled)
 

@@ -46,6 +46,14 @@ class Trial(Result):
         return found
 
 
+def on_inputs_alone(model: Model) -> Model:
+    """Leave out the rules that read other fields, so that rows which lack those can try the rest."""
+    inputs, book = {column.name for column in model.columns}, model.rulebook
+    pairs = zip(book.rules, book.tests, strict=True)
+    kept = [rule for rule, tests in pairs if all(book.fields[test.feature].name in inputs for test in tests)]
+    return model.revised(policy={"rules": kept}) if len(kept) < len(book.rules) else model
+
+
 def on_records(older: Model, newer: Model, records: Sequence[Mapping[str, Any]], what: str) -> Trial | None:
     return _compare(older, newer, "decisions", what, lambda inputs: RecordEncoder(inputs).encode_all(records))
 

@@ -200,3 +200,22 @@ def test_a_level_is_checked_against_a_datasets_profile():
     check('job == "TEMP" or branch in [1, 17] or customer_id == "X9" or name == "Ann" or age < 18')
     with pytest.raises(Invalid, match="character 23: `channel` never had"):
         check('age < 18 or channel = "shop"')
+
+
+def test_a_rare_level_of_another_column_is_checked_but_not_stored():
+    notes = ["张三 13800138000", "VIP", *["none"] * (N - 2)]
+    options = {"target": "status", "positive_class": "bad", "policy": {"decline": 0.3}}
+    content = train(
+        table().select("income", "status", note=pl.Series(notes)), ignore=["note"], **options
+    ).to_json()
+    assert "张三".encode() not in content and b"VIP" not in content
+    model = Model.from_json(content)
+    ruled = model.revised(policy={"rules": [{"id": "vip", "when": 'note == "vip"', "then": "approve"}]})
+    assert [ruled.explain({"income": 1500, "note": note})["decision"] for note in notes[:3]] == [
+        "decline",
+        "approve",
+        "decline",
+    ]
+    with pytest.raises(Invalid, match="VIQ") as refusal:
+        model.revised(policy={"rules": [{"id": "vip", "when": 'note == "VIQ"', "then": "approve"}]})
+    assert "张三" not in str(refusal.value)
