@@ -13,6 +13,7 @@ MODULES = [
     "training",
     "canonical",
     "ensembles",
+    "estimators",
     "predict",
     "explaining",
     "contributions",

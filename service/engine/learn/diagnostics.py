@@ -22,7 +22,7 @@ from service.engine.tree.predictor import Predictor
 _SUSPECT_FROM = 0.15  # of the model's gain
 _LEAK_FROM = 0.95  # of the target's impurity
 _FEWEST_ROWS, _MOST_ROWS = 50, 20_000
-_LEAVES = 16  # of the tree that tests one feature for leakage
+_LEAVES, _LEAF_ROWS = 16, 5  # of the tree that tests one feature for leakage
 _PERMUTED_FEATURES, _PERMUTED_ROWS = 50, 5_000  # at most
 
 
@@ -85,7 +85,7 @@ def _share_explained(problem: TrainingProblem, index: int) -> float:
     params = {
         "max_depth": None,
         "max_leaf_nodes": n_leaves,
-        "min_samples_leaf": 5,
+        "min_samples_leaf": _LEAF_ROWS,
         "random_state": 0,
     }
     data = build_dataset(sample.values, columns)
@@ -98,7 +98,7 @@ def _is_too_noisy(sample: Sample, column: Column, n_leaves: int, n_classes: int)
     """Whether neighbours in the column's order differ so much that no small tree on it could be a leak.
 
     Two rows in one leaf leave at least their own impurity, and a row has two neighbours. Each split can part
-    only one pair of neighbours.
+    only one pair of neighbours, and two splits have a leaf's rows between them.
     """
     if column.type == "categorical" or column.special:
         return False
@@ -109,8 +109,10 @@ def _is_too_noisy(sample: Sample, column: Column, n_leaves: int, n_classes: int)
         steps, whole = 2.0 * (y[1:] != y[:-1]), totals.sum() - totals @ totals / totals.sum()
     else:
         steps, whole = (y[1:] - y[:-1]) ** 2, weight @ (y - weight @ y / weight.sum()) ** 2
-    pairs = np.sort(steps * weight[1:] * weight[:-1] / (weight[1:] + weight[:-1]))
-    return bool(pairs[:-n_leaves].sum() / 2 > (1 - _LEAK_FROM) * whole)
+    pairs = steps * weight[1:] * weight[:-1] / (weight[1:] + weight[:-1])
+    apart = 1 if np.isnan(sample.values[order[-1], 0]) else _LEAF_ROWS  # Nulls can fill up any leaf.
+    parted = np.sort(np.maximum.reduceat(pairs, np.arange(0, len(pairs), apart)))[-n_leaves:]
+    return bool((pairs.sum() - parted.sum()) / 2 > (1 - _LEAK_FROM) * whole)
 
 
 def permutation_importances(

@@ -2,6 +2,7 @@
 
 A value's rank is 0 if it is missing; then come the codes, which have no order (special values, or levels);
 then the ordered values. A column whose ranks fit in a byte is binned, and any other is presorted.
+So are all the columns of a table with fewer rows than a column may have bins.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from service.engine.data.column import Column
 from service.engine.jit import Array, in_threads
 from service.engine.learn.grower.binning import MOST_BINS, fill_bins, find_edges
-from service.engine.learn.grower.presort import NO_DEFAULT, find_default, listed, presort
+from service.engine.learn.grower.presort import NO_DEFAULT, find_default, listed, presort, presort_together
 from service.engine.learn.grower.sorting import INDEX
 from service.engine.learn.grower.state import record_type
 from service.engine.tree.nodes import starts
@@ -78,7 +79,7 @@ def build_dataset(
     labels: Array | None = None,
 ) -> Dataset:
     """`values` are (rows, features). `labels` (rows,) of two classes go into the entries."""
-    codes = [np.array([np.nan, *_codes(column)], np.float64) for column in columns]
+    codes = [[np.nan, *_codes(column)] for column in columns]
     features, shape = np.zeros(len(columns), FEATURE), values.T.shape
     features["is_ordered"] = [column.type != "categorical" or bool(column.order) for column in columns]
     features["n_levels"] = [len(column.levels) for column in columns]
@@ -89,7 +90,7 @@ def build_dataset(
     data = Dataset(
         features,
         np.require(values.T, float, ["C", "W"]),
-        np.concatenate(codes),
+        np.array([code for own in codes for code in own], np.float64),
         np.empty(shape, np.uint8),
         np.empty((len(columns), 2, MOST_BINS)),
         np.empty(shape, np.int64),
@@ -99,11 +100,15 @@ def build_dataset(
     label_bits = np.empty(0, np.uint8) if labels is None else labels.astype(np.uint8)
 
     def rank_column(index: int) -> None:
-        if presorts_all or not _try_binning(data, index, codes[index], max_bins):
+        own = np.array(codes[index], np.float64)
+        if presorts_all or not _try_binning(data, index, own, max_bins):
             features[index]["default_row"] = NO_DEFAULT if presorts_all else find_default(data.values[index])
-            presort(features[index], data.values[index], codes[index], label_bits, data.entries[index])
+            presort(features[index], data.values[index], own, label_bits, data.entries[index])
 
-    list((in_threads if values.size >= _THREADS_FROM else map)(rank_column, range(len(columns))))
+    if len(values) < MOST_BINS and not max_bins:  # A node would have more bins to scan than rows.
+        presort_together(features, data.values, data.codes, label_bits, data.entries)
+    else:
+        list((in_threads if values.size >= _THREADS_FROM else map)(rank_column, range(len(columns))))
     features["null_is_code"] = features["has_missing"] & [bool(column.special) for column in columns]
     features["first_bin"] = starts(features["n_bins"])
     return data
@@ -112,8 +117,6 @@ def build_dataset(
 def _try_binning(data: Dataset, index: int, codes: Array, max_bins: int | None) -> bool:
     """Ordered levels share bins only if they are too many for a bin each."""
     feature, values = data.features[index], data.values[index]
-    if len(values) < MOST_BINS and not max_bins and not feature["n_levels"]:
-        return False  # The nodes of so small a table would have more bins to scan than rows.
     most = None if 0 < feature["n_levels"] < MOST_BINS else max_bins
     edges = find_edges(values, codes, most) if feature["is_ordered"] else codes[:0]
     if len(codes) + len(edges) > MOST_BINS:

@@ -78,6 +78,32 @@ def presort(feature: Any, values: Array, codes: Array, labels: Array, entries: A
         end_list(entries, count - 1)
 
 
+def presort_together(features: Array, values: Array, codes: Array, labels: Array, entries: Array) -> None:
+    """Presort all the columns of a small table, where the calls would cost more than the work.
+
+    `values` and `entries` are (features, rows). No column gets a default.
+    """
+    low_mask = (2 << values.shape[1].bit_length()) - 1
+    _make_all_keys(features, values, labels, codes, low_mask, entries)
+    entries.sort()
+    _all_keys_to_entries(features, values, low_mask, entries)
+
+
+@kernel
+def _make_all_keys(
+    features: Array, values: Array, labels: Array, codes: Array, low_mask: int, keys: Array
+) -> None:
+    for at, feature in enumerate(features):
+        own = codes[feature.first_code : feature.first_code + feature.n_codes]
+        _make_keys(feature, values[at], labels, own, low_mask, keys[at])
+
+
+@kernel
+def _all_keys_to_entries(features: Array, values: Array, low_mask: int, keys: Array) -> None:
+    for at, feature in enumerate(features):
+        _keys_to_entries(feature, values[at], low_mask, True, keys[at])
+
+
 @kernel
 def _make_keys(
     feature: Any, values: Array, labels: Array, codes: Array, low_mask: int, keys: Array
