@@ -15,6 +15,8 @@ def upgrade():
     op.add_column("aliases", sa.Column("share", sa.Double))
     op.add_column("moves", sa.Column("challenger", sa.JSON))
     op.add_column("jobs", sa.Column("dataset_list", sa.JSON))
+    op.drop_index("ix_outputs_dataset", "outputs")  # A file may now come from several datasets, or none.
+    op.drop_column("outputs", "dataset")
     for table in ("jobs", "datasets"):
         op.add_column(table, sa.Column("from_log", sa.Boolean, nullable=False, server_default=sa.false()))
     op.create_table(

@@ -22,8 +22,12 @@ _FORM, _MOST_FIELDS = "multipart/form-data", 20
 _PREFIX = "whytree-upload-"
 
 
+def private_folder() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix=f"{_PREFIX}{os.getpid()}-")
+
+
 def _folder() -> Iterator[Path]:
-    with TemporaryDirectory(prefix=f"{_PREFIX}{os.getpid()}-") as name:
+    with private_folder() as name:
         yield Path(name)
 
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from service.cli import calling, keys, lifecycle, running
+from service.cli import analysis, calling, keys, lifecycle, running
 from service.errors import WhytreeError
 from service.printable import printable
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.add_typer(running.commands)
 app.add_typer(calling.commands)
+app.add_typer(analysis.commands)
 app.add_typer(lifecycle.commands)
 app.add_typer(keys.commands, name="keys")
 

@@ -3,7 +3,7 @@
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -15,23 +15,27 @@ from service.cli.remote import (
     Datasets,
     Depth,
     Force,
+    Language,
     Promote,
     Reading,
     Ref,
     Url,
+    check_apart,
     connect,
     dataset_ids,
     json_object,
     json_or_text,
+    output_option,
+    overridden,
     pairs,
+    table_format,
+    uploaded,
 )
-from service.errors import Invalid
 from service.printable import printable
 
 commands = typer.Typer()
 
 _DEPTH = 4
-Language = Annotated[Literal["en", "zh"] | None, Option(help="Of the texts.")]
 
 
 @commands.command()
@@ -75,7 +79,7 @@ def train(
         "promote": promote,
         "force": force,
     }
-    fields = _overridden(json_object(options.read_bytes(), str(options)) if options else {}, flags)
+    fields = overridden(options, flags)
     with connect(url) as client:
         with terminal.Bar() as bar, bar.sending(file) if file else nullcontext() as content:
             trained = bar.follow(client.train(**{**fields, "file": content, "reading": pairs(read)}))
@@ -84,15 +88,6 @@ def train(
         else:
             views.show_version(client, client.card(trained.model), depth)
     views.end_release(trained)
-
-
-def _overridden(fields: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """A flag replaces one parameter or cut-off of the file's, and keeps the others."""
-    for name, value in flags.items():
-        if value:
-            is_partial = isinstance(value, dict) and isinstance(fields.get(name), dict)
-            fields[name] = fields[name] | value if is_partial else value
-    return fields
 
 
 @commands.command()
@@ -134,25 +129,34 @@ def _record(arguments: list[str]) -> dict[str, Any]:
 def score(
     model: Ref,
     file: Annotated[Path, Argument(help="A table with the model's inputs.", **A_FILE)],
-    output: Annotated[Path, Option("--output", "-o", dir_okay=False, help="CSV, or Parquet if it ends so.")],
+    output: Annotated[Path, output_option("CSV, or XLSX or Parquet if it ends so.")],
     keep: Annotated[list[str] | None, Option(help="A column to copy. Repeat it for more.")] = None,
+    reason_texts: Annotated[bool, Option("--reason-texts", help="Put each text beside its code.")] = False,
+    language: Language = None,
+    contributions: Annotated[bool, Option("--contributions", help="Add a column for each input.")] = False,
     read: Reading = None,
     url: Url = LOCAL,
 ) -> None:
     """Answer for every row of a file. The server keeps neither the file nor the answers."""
     from service.cli import terminal
 
-    if output.exists() and output.samefile(file):
-        raise Invalid("bad_argument", "--output would overwrite the table. Name another file.")
-    with connect(url) as client, terminal.destination(output) as target, terminal.Bar() as bar:
-        with bar.sending(file) as content:
-            dataset = client.upload(content, **pairs(read))
-        try:
-            job = client.score(model, dataset.id, keep=keep)
-            scored = bar.follow(job)
-            client.output(job.id, target, "parquet" if output.suffix.lower() == ".parquet" else "csv")
-        finally:
-            client.delete_dataset(dataset.id)
+    check_apart(output, file)
+    with (
+        connect(url) as client,
+        terminal.destination(output) as target,
+        terminal.Bar() as bar,
+        uploaded(client, bar, file, read) as dataset,
+    ):
+        job = client.score(
+            model,
+            dataset,
+            keep=keep,
+            reason_texts=reason_texts,
+            language=language,
+            contributions=contributions,
+        )
+        scored = bar.follow(job)
+        client.output(job.id, target, table_format(output))
     faults = (
         f" In {scored.errors:,}, the `error` column says why there is no answer." if scored.errors else ""
     )
@@ -194,9 +198,7 @@ def export(
     format: Annotated[
         str | None, Option(help="json, text, svg, sql or pmml. Else by --output's ending.")
     ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", dir_okay=False, help="Else it is printed.")
-    ] = None,
+    output: Annotated[Path | None, output_option("Else it is printed.")] = None,
     max_depth: Annotated[int | None, Option(help="text and svg: leave out the deeper nodes.")] = None,
     language: Language = None,
     dialect: Annotated[str | None, Option(help="sql: sqlite, postgres, mysql, hive or spark.")] = None,

@@ -12,14 +12,19 @@ from service.cli.remote import (
     AsJson,
     Datasets,
     Force,
+    Period,
     Promote,
     Reading,
     Ref,
+    Since,
+    Until,
     Url,
     connect,
     dataset_ids,
     json_object,
+    output_option,
     pairs,
+    table_format,
 )
 from service.errors import Invalid
 
@@ -28,8 +33,6 @@ commands = typer.Typer()
 Name = Annotated[str, Argument(help="The model's name.")]
 Alias = Annotated[str, Option(help="Another alias than live.")]
 MatureDays = Annotated[float, Option(min=0, help="A loan that was decided more lately has no label.")]
-Since = Annotated[str | None, Option(help="An ISO date or time, which is included.")]
-Until = Annotated[str | None, Option(help="An ISO date or time, which is not included.")]
 
 
 @commands.command()
@@ -72,6 +75,23 @@ def release(
 
 
 @commands.command()
+def decisions(
+    model: Annotated[str, Argument(help="credit for all its versions, credit:3 or credit@live.")],
+    output: Annotated[Path, output_option("CSV, or XLSX if it ends so.")],
+    decision: Annotated[Literal["approve", "review", "decline"] | None, Option(help="Only these.")] = None,
+    since: Since = None,
+    until: Until = None,
+    url: Url = LOCAL,
+) -> None:
+    """Download the recorded decisions, with their inputs."""
+    from service.cli import terminal
+
+    with connect(url) as client, terminal.destination(output) as target:
+        search = {"model": model, "decision": decision, "since": since, "until": until}
+        client.download_decisions(target, table_format(output), **search)
+
+
+@commands.command()
 def outcomes(
     name: Name,
     file: Annotated[
@@ -99,9 +119,7 @@ def performance(
     alias: Alias = "live",
     since: Since = None,
     until: Until = None,
-    period: Annotated[
-        Literal["day", "week", "month", "quarter", "year"] | None, Option(help="Of decision.")
-    ] = None,
+    period: Period = None,
     by: Annotated[str | None, Option(help="version, rule, decision, grade or a recorded field.")] = None,
     against: Annotated[str | None, Option(help="A ref to run over the recorded inputs.")] = None,
     as_json: AsJson = False,

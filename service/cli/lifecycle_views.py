@@ -1,13 +1,12 @@
 """Outcomes, live performance and updates, as a person reads them in a terminal."""
 
-from typing import Any
-
-from service.cli.terminal import say, say_table
+from service.cli.evaluation_views import MEASURES, measured, show_fairness, show_funnel, show_swaps
+from service.cli.terminal import percent, say, say_table
 from service.cli.views import show_warnings
 from service.client.results import Cohort, ModelChange, OutcomesRecorded, Performance
 
 _MOST_UNKNOWN = 10
-_FIGURES = ["Cases", "Approved", "Labelled", "Bad", "Predicted", "AUC", "KS", "RMSE", "Accuracy"]
+_FIGURES = ["Cases", "Approved", *MEASURES]
 
 
 def show_recorded(recorded: OutcomesRecorded) -> None:
@@ -32,30 +31,14 @@ def show_performance(found: Performance, grouping: str) -> None:
     if grouping not in ("version", "model") or found.groups[0].period:
         say()
         _show_cohorts(grouping.capitalize(), found.groups)
-    if found.rules:
-        say()
-        rows = [
-            (
-                rule.id,
-                rule.then,
-                f"{rule.rows:,}",
-                _share(rule.share),
-                f"{rule.only.rows:,}",
-                _share(rule.bad_rate),
-            )
-            for rule in found.rules
-        ]
-        numbers = ["Hits", "Share", "Alone", "Bad"]
-        say_table(["Rule", "Then", *numbers], rows, numbers)
+    show_funnel(found.rules)
     if other := found.against:
         say()
         auc = other.metrics.get("auc")
         say(f"Against {other.model}" + (":" if auc is None else f", whose AUC on these loans is {auc:.3f}:"))
-        swaps = [
-            (swap.model, swap.against, f"{swap.rows:,}", _share(swap.bad_rate) or "unknown")
-            for swap in other.swaps or []
-        ]
-        say_table(["Given", other.model, "Cases", "Bad"], swaps, ["Cases", "Bad"])
+        show_swaps("Given", other)
+    for column in found.fairness:
+        show_fairness(column)
     if found.warnings:
         say()
         show_warnings(found.warnings)
@@ -67,29 +50,14 @@ def _show_cohorts(heading: str, cohorts: list[Cohort]) -> None:
             "(none)" if cohort.value is None else cohort.value,
             cohort.period,
             f"{cohort.rows:,}",
-            _share(cohort.approval_rate),
-            *_measured(cohort.metrics),
+            percent(cohort.approval_rate),
+            *measured(cohort.metrics),
         )
         for cohort in cohorts
     ]
     say_table([heading, "Period", *_FIGURES], rows, _FIGURES)
 
 
-def _measured(metrics: dict[str, Any]) -> list[str | None]:
-    scores = [metrics.get(name) for name in ("auc", "ks", "rmse")]
-    return [
-        f"{metrics['rows']:,}",
-        _share(metrics.get("bad_rate")),
-        _share(metrics.get("mean_risk")),
-        *(None if score is None else f"{score:,.3f}" for score in scores),
-        None if "bad_rate" in metrics else _share(metrics.get("accuracy")),
-    ]
-
-
 def show_changes(changes: list[ModelChange]) -> None:
     for change in changes:
         say("- ", change.detail)
-
-
-def _share(value: float | None) -> str | None:
-    return None if value is None else f"{value:.1%}"

@@ -2,14 +2,17 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from service.errors import Invalid, Unauthorized
 
 if TYPE_CHECKING:
+    from service.cli.terminal import Bar
     from service.client import Client
 
 LOCAL = "http://127.0.0.1:8000"
@@ -24,6 +27,12 @@ Force = Annotated[bool, typer.Option("--force", help="Release it even if the che
 Datasets = Annotated[
     list[str] | None, typer.Option(metavar="ID", help="Stored rows, in place of a file. Repeat it for more.")
 ]
+Language = Annotated[Literal["en", "zh"] | None, typer.Option(help="Of the texts.")]
+Period = Annotated[
+    Literal["day", "week", "month", "quarter", "year"] | None, typer.Option(help="To group dates by.")
+]
+Since = Annotated[str | None, typer.Option(help="An ISO date or time, which is included.")]
+Until = Annotated[str | None, typer.Option(help="An ISO date or time, which is not included.")]
 Reading = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="How to read the file, as in sheet=Loans.")
 ]
@@ -51,6 +60,40 @@ def dataset_ids(file: Path | None, ids: list[str] | None) -> str | list[str] | N
     if (file is None) == (not ids):
         raise Invalid("bad_argument", "Give either a file or --dataset.")
     return ids[0] if ids and len(ids) == 1 else ids
+
+
+@contextmanager
+def uploaded(client: "Client", bar: "Bar", file: Path, read: list[str] | None) -> Iterator[str]:
+    """Give the file's id as a dataset, and afterwards erase it with all that was made from it."""
+    with bar.sending(file) as content:
+        id = client.upload(content, **pairs(read)).id
+    try:
+        yield id
+    finally:
+        client.delete_dataset(id)
+
+
+def output_option(help: str) -> Any:
+    return typer.Option("--output", "-o", dir_okay=False, help=help)
+
+
+def check_apart(output: Path | None, file: Path | None) -> None:
+    if output and file and output.exists() and output.samefile(file):
+        raise Invalid("bad_argument", "--output would overwrite the table. Name another file.")
+
+
+def table_format(output: Path) -> Any:
+    return {".parquet": "parquet", ".xlsx": "xlsx"}.get(output.suffix.lower(), "csv")
+
+
+def overridden(options: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """Read a file of options. A flag replaces one of its parameters or cut-offs, and keeps the others."""
+    fields = json_object(options.read_bytes(), str(options)) if options else {}
+    for name, value in flags.items():
+        if value or type(value) in (int, float):
+            is_partial = isinstance(value, dict) and isinstance(fields.get(name), dict)
+            fields[name] = fields[name] | value if is_partial else value
+    return fields
 
 
 def pairs(texts: list[str] | None) -> dict[str, str]:

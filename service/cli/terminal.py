@@ -27,6 +27,14 @@ def text(value: object, style: str = "") -> Text:
     return Text("" if value is None else printable(str(value)), style)
 
 
+def percent(value: float | None) -> str | None:
+    return None if value is None else f"{value:.1%}"
+
+
+def fixed(value: float | None, places: int = 3) -> str | None:
+    return None if value is None else f"{value:,.{places}f}"
+
+
 def coloured(decision: str | None) -> Text:
     return text(decision, _COLOURS.get(decision or "", ""))
 
@@ -41,7 +49,7 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers
     cells = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in rows]
     kept = [at for at in range(len(headings)) if any(row[at] for row in cells)]
     columns = [
-        Column(headings[at], justify="right" if headings[at] in numbers else "left", overflow="fold")
+        Column(text(headings[at]), justify="right" if headings[at] in numbers else "left", overflow="fold")
         for at in kept
     ]
     table = Table(*columns, box=None, pad_edge=False)

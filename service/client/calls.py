@@ -15,6 +15,7 @@ from service.errors import Invalid, WhytreeError
 
 Record = Mapping[str, Any]
 Datasets = str | Sequence[str]  # an id, or several whose rows are used together
+Sheet = Literal["csv", "xlsx"]
 
 
 class Exportable(Protocol):
@@ -75,6 +76,9 @@ class Client:
 
     def decisions(self, **search: Any) -> Iterator[results.Decision]:
         return self._listed(Page[results.Decision], "/decisions", **search)
+
+    def download_decisions(self, target: BinaryIO, format: Sheet = "csv", **search: Any) -> None:
+        self._download("/decisions", target, format=format, **search)
 
     def erase_decisions(self, model: str, until: date | str) -> Running[results.Result]:
         """Erase all that `model` decided before `until`. The result's `erased` is their number."""
@@ -140,13 +144,25 @@ class Client:
         body = json_body(dataset=dataset, **options)
         return self._start(results.Scored, path("/models/{}/score", model), **body)
 
-    def output(self, job: str, target: BinaryIO, format: Literal["csv", "parquet"] = "csv") -> None:
-        """Write a score job's file to `target`."""
-        with self._connection.stream(
-            path("/jobs/{}/output", job), self._slow, params={"format": format}
-        ) as pieces:
-            for piece in pieces:
-                target.write(piece)
+    def screen(self, dataset: str, target: str, **options: Any) -> Running[results.Screened]:
+        body = json_body(target=target, **options)
+        return self._start(results.Screened, path("/datasets/{}/screen", dataset), **body)
+
+    def mine_rules(self, dataset: str, target: str, **options: Any) -> Running[results.Mined]:
+        """The option `try` may be written `try_`."""
+        body = json_body(target=target, **options)
+        return self._start(results.Mined, path("/datasets/{}/rules", dataset), **body)
+
+    def report(
+        self, model: str, dataset: Datasets | None = None, **options: Any
+    ) -> Running[results.Reported]:
+        """Start the validation report. `output` downloads it."""
+        body = json_body(dataset=dataset, **options)
+        return self._start(results.Reported, path("/models/{}/report", model), **body)
+
+    def output(self, job: str, target: BinaryIO, format: Sheet | Literal["parquet"] | None = None) -> None:
+        """Write a job's file to `target`. A table is by default CSV, and a report is XLSX."""
+        self._download(path("/jobs/{}/output", job), target, format=format)
 
     def job(self, id: str) -> Running[results.Result]:
         """Take up a job that was started earlier."""
@@ -169,6 +185,9 @@ class Client:
         return self._connection.read(
             results.Rules, "GET", path("/models/{}/rules", model), self._slow, params=query
         )
+
+    def download_rules(self, model: str, target: BinaryIO, format: Sheet = "csv", **options: Any) -> None:
+        self._download(path("/models/{}/rules", model), target, format=format, **options)
 
     def drift(self, model: str, **options: Any) -> results.Drift:
         query = _query(**options)
@@ -198,6 +217,11 @@ class Client:
 
     def _get(self, kind: type[Parsed], route: str, **query: Any) -> Parsed:
         return self._connection.read(kind, "GET", route, self._quick, params=_query(**query))
+
+    def _download(self, route: str, target: BinaryIO, **query: Any) -> None:
+        with self._connection.stream(route, self._slow, params=_query(**query)) as pieces:
+            for piece in pieces:
+                target.write(piece)
 
     def _listed(self, kind: type[Page[Parsed]], route: str, **query: Any) -> Iterator[Parsed]:
         page = self._get(kind, route, **query)

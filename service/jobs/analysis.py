@@ -13,7 +13,8 @@ from service.engine.model import Model
 from service.engine.report.drift import Drift, drift, drift_of_rows
 from service.engine.report.edits import Edit, check_edits, edited
 from service.engine.report.export import Export, ExportOptions, export
-from service.engine.report.rules import Rules, RulesOptions, rules, rules_csv
+from service.engine.report.rules import Rules, RulesOptions, rules, rules_table
+from service.engine.report.spreadsheet import XLSX, to_csv, to_xlsx
 from service.jobs.child import Result
 from service.store import datasets, decisions, releases, versions
 from service.store.database import Database
@@ -30,7 +31,7 @@ class StoredModel(NamedTuple):
 
 class RulesQuery(RulesOptions):
     dataset: str | None = Field(default=None, description="Labelled rows, in place of the validation rows.")
-    format: Literal["json", "csv"] = "json"
+    format: Literal["json", "csv", "xlsx"] = "json"
 
 
 class VersionRules(Rules):
@@ -60,7 +61,9 @@ def rules_of(stored: StoredModel, query: RulesQuery) -> Export:
     frame = None if query.dataset is None else datasets.load(stored.database, query.dataset, "dataset")
     found = rules(stored.model, query, frame)
     if query.format == "csv":
-        return Export(rules_csv(found), "text/csv", "rules.csv")
+        return Export(to_csv(rules_table(found)), "text/csv", "rules.csv")
+    if query.format == "xlsx":
+        return Export(to_xlsx(rules_table(found)), XLSX, "rules.xlsx")
     named = VersionRules(**dict(found), model=str(stored.version), next=None)
     return Export(named.model_dump_json().encode(), "application/json", "rules.json")
 

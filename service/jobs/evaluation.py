@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import not_
 
 from pydantic import BaseModel, Field
 
 from service.engine.report.breakdowns import Comparison
-from service.engine.report.evaluate import EvaluateOptions, Evaluation, evaluate
+from service.engine.report.evaluate import EvaluateOptions, Evaluation, evaluate_with_differences
 from service.jobs.child import report
+from service.jobs.output import path_of, with_output
 from service.store import datasets, jobs, versions
 from service.store.database import Database, Row
 from service.store.leases import Commit
@@ -27,6 +29,11 @@ class NamedComparison(Comparison):
 class Evaluated(Evaluation):
     model: str = Field(description="The version that was judged.")
     against: NamedComparison | None = None
+    output: str | None = Field(
+        default=None,
+        exclude_if=not_,
+        description="With `against`, the path of the rows on which they differ.",
+    )
 
 
 @contextmanager
@@ -35,7 +42,10 @@ def evaluate_dataset(database: Database, job: Row) -> Iterator[Commit]:
     report(0, "reading")
     model = versions.load(database, plan.version)
     other = plan.against and versions.load(database, plan.against)
-    found = evaluate(model, datasets.load(database, jobs.dataset_of(job)), plan.options, other, report)
+    frame = datasets.load(database, jobs.dataset_of(job))
+    found, differing = evaluate_with_differences(model, frame, plan.options, other, report)
     against = found.against and NamedComparison(**dict(found.against), model=str(plan.against))
-    result = Evaluated(**{**dict(found), "against": against}, model=str(plan.version))
-    yield lambda _: result.model_dump(mode="json")
+    output = None if differing is None else path_of(job)
+    result = Evaluated(**{**dict(found), "against": against}, model=str(plan.version), output=output)
+    with with_output(database, job, result, differing) as commit:
+        yield commit

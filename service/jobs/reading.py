@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pydantic_core
 import sqlalchemy as sa
@@ -16,13 +16,16 @@ from service.engine.data.profile import Profile, profile
 from service.engine.files.reading import Limits, Reading, ReadOptions, read_table
 from service.engine.model import Model
 from service.engine.model.format import outline
-from service.engine.options import parse
+from service.engine.options import TrainOptions, parse
+from service.engine.report.exploring import ScreenOptions
 from service.errors import Invalid, TooLarge
 from service.settings import Settings
 from service.store import blobs, datasets, releases
 from service.store.database import Database, Row
 from service.store.releases import Published, Release
 from service.store.versions import Source
+
+Reads = TypeVar("Reads", TrainOptions, ScreenOptions)
 
 
 class Upload(NamedTuple):
@@ -43,6 +46,14 @@ class Description(Profile):
         default=[],
         description="Columns from the decision log that training ignores, unless `features` has them.",
     )
+
+
+def ignoring(options: Reads, not_inputs: list[str]) -> Reads:
+    """Keep the log's own columns, and fields that were only recorded, out of the inputs."""
+    if options.features or not not_inputs:
+        return options
+    ignore = options.ignore + [name for name in not_inputs if name != options.target]
+    return options.model_copy(update={"ignore": list(dict.fromkeys(ignore))})
 
 
 class ParsedUpload(NamedTuple):

@@ -1,27 +1,20 @@
-"""The job that answers for every row of a dataset. Its file is stored once, as Parquet."""
+"""The job that answers for every row of a dataset."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
-from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Any, Literal
 
 import polars as pl
-import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from service.engine.report.score import ScoreOptions, score, write_scores
+from service.engine.report.score import ScoreOptions, score
 from service.jobs.child import report
-from service.store import blobs, datasets, leases, outputs, versions
+from service.jobs.output import OutputPath, path_of, with_output
+from service.store import datasets, versions
 from service.store.database import Database, Row
 from service.store.leases import Commit
 from service.store.refs import Version
 
-Format = Literal["csv", "parquet"]
-
 _READ, _SCORED = 0.05, 0.9
-_CSV_ROWS = 50_000
 
 
 class ScoringPlan(BaseModel):
@@ -34,7 +27,7 @@ class Scored(BaseModel):
     rows: int
     errors: int = Field(description="Rows that have an `error` in place of an answer.")
     columns: list[str]
-    output: str = Field(description="The path of the file.")
+    output: OutputPath
 
 
 @contextmanager
@@ -52,25 +45,7 @@ def score_dataset(database: Database, job: Row) -> Iterator[Commit]:
         rows=scores.height,
         errors=scores.get_column("error").count(),
         columns=scores.columns,
-        output=f"/jobs/{job.id}/output",
+        output=path_of(job),
     )
-    with TemporaryFile() as file:
-        write_scores([scores], file, "parquet")
-        file.seek(0)
-        with blobs.staged(database, file, leases.blob_id(job)) as blob_id:
-
-            def commit(connection: sa.Connection) -> dict[str, Any]:
-                outputs.add(connection, job, blob_id)
-                return result.model_dump()
-
-            yield commit
-
-
-def write_output(database: Database, blob_id: str, format: Format, path: Path) -> None:
-    with path.open("wb") as file:
-        if format == "parquet":
-            blobs.copy(database, blob_id, file)
-            return
-        stored = BytesIO()
-        blobs.copy(database, blob_id, stored)
-        write_scores(pl.read_parquet(stored.getvalue()).iter_slices(_CSV_ROWS), file, format)
+    with with_output(database, job, result, scores) as commit:
+        yield commit

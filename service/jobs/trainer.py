@@ -13,7 +13,9 @@ from service.jobs import events
 from service.jobs.child import Child, Progress, died
 from service.jobs.erasure import erase_decisions
 from service.jobs.evaluation import evaluate_dataset
+from service.jobs.exploring import mine_dataset, screen_dataset
 from service.jobs.performance import extract_dataset, measure_performance
+from service.jobs.reporting import write_report
 from service.jobs.scoring import score_dataset
 from service.jobs.training import train, update
 from service.settings import Settings
@@ -26,6 +28,9 @@ KINDS: dict[str, Callable[[Database, Row], AbstractContextManager[leases.Commit]
     "update": update,
     "evaluate": evaluate_dataset,
     "score": score_dataset,
+    "screen": screen_dataset,
+    "rules": mine_dataset,
+    "report": write_report,
     "erase": erase_decisions,
     "performance": measure_performance,
     "dataset": extract_dataset,

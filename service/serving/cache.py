@@ -39,12 +39,17 @@ class Loaded:
     def __init__(self, version: Version, model: Model) -> None:
         self.version, self.model = version, model
         self.recorded = list(model.recorded)
+        self._unrecorded = set(model.options.protected).difference(self.recorded)
         self.deciding = [column.name for column in model.fields if not column.optional]
         self._categories = [column for column in model.columns if column.type == "categorical"]
         packed = model.predictor.packed
         self.routing_visits = min(len(packed.roots) * packed.most_visits, model.n_nodes)
         self.size = footprint(model)
         self.n_answered, self.measure_at = 0, 1
+
+    def may_record(self, names: list[str]) -> list[str]:
+        """Leave out each column that this version protects, unless its policy's `keep` names it."""
+        return [name for name in names if name not in self._unrecorded]
 
     def visits(self, request: PredictRequest) -> int:
         """Return the most nodes that one record's answer reads."""

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -11,7 +12,8 @@ import polars as pl
 from service import jsontext
 from service.engine.data.decision_log import apart_from
 from service.engine.data.exclusions import LOG_COLUMNS
-from service.engine.report.spreadsheet import to_csv
+from service.engine.report.score import csv_chunks
+from service.engine.report.spreadsheet import check_fits, write_xlsx
 from service.store import decisions
 from service.store.database import LONG_SECONDS, Database, Row
 from service.store.decisions import Search
@@ -21,15 +23,39 @@ _PAGE = 1000
 
 
 def decisions_as_csv(database: Database, search: Search) -> Iterator[bytes]:
-    """Yield the file a page at a time, with no transaction open in between."""
+    names, pages = _table(database, search)
+    return csv_chunks(
+        pl.DataFrame(
+            [list(map(_text, cells)) for cells in page], dict.fromkeys(names, pl.String), orient="row"
+        )
+        for page in pages
+    )
+
+
+def write_decisions_xlsx(database: Database, search: Search, path: Path) -> None:
+    """Each cell keeps the type that it was recorded with, so a risk is a number and 007 is text."""
+    names, pages = _table(database, search)
+    check_fits(decisions.count(database, search), len(names))
+    frames = (
+        pl.DataFrame(
+            {name: pl.Series([cells[at] for cells in page], dtype=pl.Object) for at, name in enumerate(names)}
+        )
+        for page in pages
+    )
+    with path.open("wb") as file:
+        write_xlsx(frames, file)
+
+
+def _table(database: Database, search: Search) -> tuple[list[str], Iterator[list[list[Any]]]]:
+    """Return the heading, and the rows a page at a time, with no transaction open in between."""
     # Later decisions might come from a version whose inputs the heading lacks.
     search = search._replace(until=min(time.time(), math.inf if search.until is None else search.until))
     with database.read(LONG_SECONDS) as connection:
         cards = decisions.cards(connection, search)
     inputs = decisions.recorded_names(cards)
     own = _own_columns(cards, inputs)
-    pages = enumerate(decisions.pages(database, search, _PAGE))
-    return (to_csv(_frame(rows, own, inputs), header=number == 0) for number, rows in pages)
+    pages = ([_cells(row, own, inputs) for row in rows] for rows in decisions.pages(database, search, _PAGE))
+    return [*(apart_from(inputs, name) for name in own), *inputs], pages
 
 
 def _own_columns(cards: Sequence[dict[str, Any]], inputs: list[str]) -> list[str]:
@@ -40,12 +66,6 @@ def _own_columns(cards: Sequence[dict[str, Any]], inputs: list[str]) -> list[str
     if not any((card["policy"] or {}).get("rules") for card in cards):
         unused |= {"decided_by", "rules"}
     return [name for name in LOG_COLUMNS if name not in unused or name in inputs]
-
-
-def _frame(rows: Sequence[Row], own: list[str], inputs: list[str]) -> pl.DataFrame:
-    names = [*(apart_from(inputs, name) for name in own), *inputs]
-    cells = [[_text(cell) for cell in _cells(row, own, inputs)] for row in rows]
-    return pl.DataFrame(cells, dict.fromkeys(names, pl.String), orient="row")
 
 
 def _cells(row: Row, own: list[str], inputs: list[str]) -> list[Any]:

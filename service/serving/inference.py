@@ -22,6 +22,7 @@ from service.store.keys import Key
 from service.store.refs import Ref, Version, parse_ref
 
 _YIELD_EVERY = 128  # After this many decisions, other requests get the event loop.
+_Recorded = dict[Loaded, list[str]]  # the fields to record with each version's decisions
 
 
 class Replayed(JsonAnswer):
@@ -66,12 +67,13 @@ class InferenceService:
         loaded = await self._cache.get(champion)
         if not references:
             return champion, await self._run(loaded, request, records, disconnect)
-        answerers, recorded = [loaded] * len(records), loaded.recorded
+        answerers, recorded = [loaded] * len(records), {loaded: loaded.recorded}
         if challenger:
             other = await self._cache.get(challenger.version)
             answerers = [other if challenger.takes(reference) else loaded for reference in references]
             # With the fields of both on record, either can later be run over the other's cases.
-            recorded = list(dict.fromkeys(recorded + other.recorded))
+            both = list(dict.fromkeys(loaded.recorded + other.recorded))
+            recorded = {own: own.may_record(both) for own in (loaded, other)}
             results = await self._run_each(answerers, request, records, disconnect)
         else:
             results = await self._run(loaded, request, records, disconnect)
@@ -100,7 +102,7 @@ class InferenceService:
             results[loaded] = iter(await self._run(loaded, request, own, disconnect))
         return [next(results[loaded]) for loaded in answerers]
 
-    async def _settle(self, key: Key, cases: list[_Case], recorded: list[str]) -> list[Result]:
+    async def _settle(self, key: Key, cases: list[_Case], recorded: _Recorded) -> list[Result]:
         """Check only a reference's first record against the log, or one batch could try many guesses."""
         firsts: dict[Slot, _Case] = {}
         for case in cases:
@@ -108,12 +110,12 @@ class InferenceService:
         settled = await self._record(key, list(firsts.values()), recorded)
         return [_in_batch(case, firsts[case.slot], settled[case.slot]) for case in cases]
 
-    async def _record(self, key: Key, cases: list[_Case], recorded: list[str]) -> dict[Slot, Result]:
+    async def _record(self, key: Key, cases: list[_Case], recorded: _Recorded) -> dict[Slot, Result]:
         """Record each new reference's answer, and replay the earlier answer of each known one."""
         new = {}
         async for slot, record, result, loaded in _yielding(cases):
             if isinstance(result, JsonAnswer):
-                new[slot] = _decision(loaded.version, key, slot, _inputs(record, recorded), result)
+                new[slot] = _decision(loaded.version, key, slot, _inputs(record, recorded[loaded]), result)
         held = await self._recorder.record(list(new.values())) if new else {}
         # A record that this version refuses may have been answered by an earlier one.
         if unanswered := [case.slot for case in cases if case.slot not in held]:

@@ -124,7 +124,7 @@ def _delete_row(connection: sa.Connection, id: str) -> str:
 
 def _release(connection: sa.Connection, id: str, blob_id: str) -> None:
     blobs.release(connection, blob_id)
-    outputs.release(connection, dataset=id)
+    outputs.release(connection, jobs.ids_using(id))
     jobs.delete_quoting(connection, id)
 
 

@@ -15,7 +15,7 @@ Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 DatasetIds: TypeAlias = str | list[str]  # The rows of a list are used together.
 ACTIVE = ("queued", "running")
 _RETRY_SECONDS = 24 * 3600
-_QUOTING_NOTHING = ("train", "update", "score")  # The kinds whose result holds no cell.
+_QUOTING_NOTHING = ("train", "update", "score", "report")  # The kinds whose result holds no cell.
 
 
 class JobSpec(NamedTuple):
@@ -123,6 +123,10 @@ def needing(connection: sa.Connection, dataset: str) -> str | None:
     query = sa.select(jobs.c.id).where(jobs.c.status.in_(ACTIVE), _uses(dataset))
     job = connection.execute(query.limit(1)).first()
     return job.id if job else None
+
+
+def ids_using(dataset: str) -> sa.Select[tuple[str]]:
+    return sa.select(jobs.c.id).where(_uses(dataset))
 
 
 def is_training(connection: sa.Connection, name: str) -> bool:

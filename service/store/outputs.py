@@ -1,4 +1,4 @@
-"""The files that score jobs make. They repeat a dataset's cells, so they are erased with it."""
+"""The files that jobs make. They repeat the cells of the job's datasets, so they are erased with any."""
 
 import sqlalchemy as sa
 
@@ -7,10 +7,12 @@ from service.store import blobs, jobs
 from service.store.database import Database, Row, lock_log
 from service.store.tables import outputs
 
+_WITH_FILE = ("score", "screen", "rules", "report")
+
 
 def add(connection: sa.Connection, job: Row, blob_id: str) -> None:
     blobs.keep(connection, blob_id)
-    connection.execute(outputs.insert().values(job=job.id, dataset=job.dataset, blob_id=blob_id))
+    connection.execute(outputs.insert().values(job=job.id, blob_id=blob_id))
 
 
 def blob_of(database: Database, job_id: str) -> str:
@@ -19,8 +21,9 @@ def blob_of(database: Database, job_id: str) -> str:
         blob_id = connection.scalar(sa.select(outputs.c.blob_id).filter_by(job=job_id))
     if blob_id is not None:
         return str(blob_id)
-    if job.kind != "score":
-        raise NotFound("no_output", "Only a score job has a file. This one's answer is its `result`.")
+    if job.kind not in _WITH_FILE and not (job.kind == "evaluate" and job.request["against"]):
+        detail = "This job has no file, and its answer is its `result`. An evaluation has one with `against`."
+        raise NotFound("no_output", detail)
     if job.status in jobs.ACTIVE:
         detail = f"The job is still {job.status}. GET /jobs/{job.id}?wait=60 waits for it to end."
         raise Conflict("job_not_ended", detail)
@@ -29,9 +32,9 @@ def blob_of(database: Database, job_id: str) -> str:
     raise NotFound("output_erased", "The file was erased with its dataset.")
 
 
-def release(connection: sa.Connection, **owner: str) -> None:
-    """Mark the files of a `dataset` or a `job` for the next sweep to erase."""
-    deleted = outputs.delete().filter_by(**owner).returning(outputs.c.blob_id)
+def release(connection: sa.Connection, owners: list[str] | sa.Select[tuple[str]]) -> None:
+    """Mark the files of the jobs with these ids for the next sweep to erase."""
+    deleted = outputs.delete().where(outputs.c.job.in_(owners)).returning(outputs.c.blob_id)
     for blob_id in connection.scalars(deleted).all():
         blobs.release(connection, blob_id)
 
@@ -41,5 +44,5 @@ def erase_with_job(database: Database, job_id: str) -> None:
         lock_log(connection)
         if (status := jobs.get(connection, job_id).status) in jobs.ACTIVE:
             raise Conflict("job_not_ended", f"The job is still {status}. Wait for it to end, or cancel it.")
-        release(connection, job=job_id)
+        release(connection, [job_id])
         jobs.delete(connection, job_id)

@@ -97,7 +97,6 @@ outputs = sa.Table(
     "outputs",
     metadata,
     sa.Column("job", sa.Text, sa.ForeignKey("jobs.id"), primary_key=True),
-    sa.Column("dataset", sa.Text, nullable=False, index=True),
     _blob(),
 )
 

@@ -7,10 +7,8 @@ import sys
 from contextlib import suppress
 
 import polars as pl
-import pytest
 
 from service import demo
-from service.cli import main
 from service.client import Running
 from service.engine import Model
 from tests.calls import CSV, POLICY, POOR, ok, predict, stored, train, upload
@@ -18,27 +16,6 @@ from tests.loans import BOOK, LATER, OPTIONS
 from tests.servers import ADMIN_KEY
 
 HOSTILE = "[red]x[/x]:smile:\x1b[2J\x9b"
-
-
-@pytest.fixture
-def whytree(sqlite_server, monkeypatch, capfd, tmp_path):
-    """Runs a command in a folder of its own, and gives what it printed. A failure gives its message."""
-    monkeypatch.chdir(tmp_path)
-    for variable in [name for name in os.environ if name.startswith("WHYTREE_") or "COLOR" in name]:
-        monkeypatch.delenv(variable)
-    monkeypatch.setenv("COLUMNS", "120")
-    monkeypatch.setenv("WHYTREE_URL", sqlite_server.url)
-    monkeypatch.setenv("WHYTREE_KEY", ADMIN_KEY)
-
-    def run(*arguments, fails=False):
-        monkeypatch.setattr(sys, "argv", ["whytree", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capfd.readouterr()
-        assert bool(stop.value.code) == fails, (stop.value.code, err)
-        return f"{stop.value.code}{err}" if fails else out
-
-    return run
 
 
 def test_train_shows_the_tree_and_predict_the_reasons(whytree, name, tmp_path):

@@ -19,8 +19,9 @@ from service.engine.report.drift import drift
 from service.engine.report.edits import Edit, edited
 from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.engine.report.export import export
-from service.engine.report.rules import RulesOptions, rules, rules_csv
+from service.engine.report.rules import RulesOptions, rules, rules_table
 from service.engine.report.score import ScoreOptions, score
+from service.engine.report.spreadsheet import to_csv
 from service.errors import WhytreeError
 from tests.golden.write import LOANS, RECORDS
 
@@ -148,7 +149,7 @@ USES = [
     lambda model: model.revised(policy={"decline": 0.5}).interface.breaking_changes(model.interface),
     lambda model: edited(model, [Edit(node=1, prune=True)], LOANS),
     lambda model: rules(model, RulesOptions()).model_dump_json(),
-    lambda model: rules_csv(rules(model, RulesOptions(), LOANS.head(300))),
+    lambda model: to_csv(rules_table(rules(model, RulesOptions(), LOANS.head(300)))),
     lambda model: drift(model, LOANS).model_dump_json(),
     lambda model: evaluate(model, LOANS, EvaluateOptions()).model_dump_json(),
     lambda model: list(score(model, LOANS, ScoreOptions())),

@@ -1,22 +1,21 @@
-"""Routes that analyse a version: evaluation, batch scoring, rules and drift."""
+"""Routes that analyse a version: evaluation, batch scoring, the report, rules and drift."""
 
-from collections.abc import Iterator
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from service.api import uploads
 from service.api.bodies import json_body
 from service.api.context import AppState, Service, TrainKey, role
-from service.api.openapi import FILE, TEXT, answers, json_of, takes
+from service.api.downloads import attachment, in_formats, written_by_child
+from service.api.openapi import json_of, takes
 from service.api.routes.decisions import Since, Until, seconds
 from service.api.routes.jobs import STARTS_JOB, DatasetIds, Job, JobStarter, Starting, readable_job
-from service.api.routes.models import NamedVersion, RefText, attachment, offload
+from service.api.routes.models import NamedVersion, RefText, offload
 from service.engine.report.evaluate import EvaluateOptions, check_evaluation
 from service.engine.report.score import ScoreOptions, check_scoring
+from service.engine.report.validation import ReportOptions, check_report
 from service.errors import Invalid
 from service.jobs.analysis import (
     RulesQuery,
@@ -27,8 +26,9 @@ from service.jobs.analysis import (
     rules_of,
 )
 from service.jobs.evaluation import EvaluationPlan
-from service.jobs.scoring import Format, ScoringPlan, write_output
-from service.settings import MIB
+from service.jobs.output import Format, write_converted, write_stored
+from service.jobs.reporting import ReportPlan
+from service.jobs.scoring import ScoringPlan
 from service.store import datasets, outputs
 from service.store.database import Row
 from service.store.jobs import JobSpec
@@ -37,7 +37,7 @@ from service.store.refs import parse_ref
 
 router = APIRouter(tags=["analysis"], dependencies=[role("train")])
 
-_MEDIA_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
+_TABLES = {"score": "scores", "evaluate": "differences", "screen": "screening", "rules": "rules"}
 _EXAMPLE = {"dataset": "the id from POST /datasets"}
 _BLOCK = 20  # The drift of a single decision would show its inputs, which only an admin may read.
 
@@ -49,6 +49,12 @@ class EvaluateRequest(EvaluateOptions):
 
 class ScoreRequest(ScoreOptions):
     dataset: str = Field(description="An uploaded dataset's id.")
+
+
+class ReportRequest(ReportOptions):
+    dataset: DatasetIds | None = Field(
+        default=None, description="Rows to measure it on. Without any, it has what the version itself stores."
+    )
 
 
 @router.post("/models/{ref}/evaluate", **STARTS_JOB, openapi_extra=takes(json_of(EvaluateRequest, _EXAMPLE)))
@@ -83,29 +89,45 @@ async def score(
     return await starter.answer(job)
 
 
-@router.get(
-    "/jobs/{id}/output",
-    response_class=Response,
-    responses=answers({_MEDIA_TYPES["csv"]: TEXT, _MEDIA_TYPES["parquet"]: FILE}),
-)
+@router.post("/models/{ref}/report", **STARTS_JOB, openapi_extra=takes(json_of(ReportRequest, _EXAMPLE)))
+async def report(
+    ref: RefText, body: Annotated[ReportRequest, json_body(ReportRequest)], starter: Starting
+) -> Job:
+    """Write the validation report, as one XLSX."""
+    service = starter.service
+    if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
+        loaded = await service.inference.load(parse_ref(ref, "ref"))
+        tables = await dataset_columns(service, starter.key, body.dataset)
+        for names in tables or (None,):
+            check_report(loaded.model, body, names)
+        job = await _queue(starter, "report", ReportPlan(version=loaded.version, options=body), body.dataset)
+    return await starter.answer(job)
+
+
+@router.get("/jobs/{id}/output", response_class=Response, responses=in_formats("csv", "parquet", "xlsx"))
 async def read_output(
-    key: TrainKey, id: str, service: Service, folder: uploads.Folder, format: Format = "csv"
+    key: TrainKey,
+    id: str,
+    service: Service,
+    format: Annotated[
+        Format | None, Query(description="By default `csv`. A report is always `xlsx`.")
+    ] = None,
 ) -> Response:
-    """A score job's file, with a row for each of the dataset's, in the same order."""
-    await run_in_threadpool(readable_job, service, key, id)
-    blob_id, path = await run_in_threadpool(outputs.blob_of, service.database, id), folder / "output"
-    await service.readers.call(write_output, service.database, blob_id, format, path)
-    # No Content-Length: with one, a caller has the whole file while this reply is still closing it, and
-    # uvicorn drops a connection on which a large next request comes that early.
-    headers = {"Content-Disposition": f'attachment; filename="scores-{id}.{format}"'}
-    # The folder is gone before the sending starts, so a download that breaks off leaves nothing on disk.
-    return StreamingResponse(_pieces(path.open("rb")), 200, headers, _MEDIA_TYPES[format])
-
-
-def _pieces(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        while piece := file.read(MIB):
-            yield piece
+    """A job's file: scores, the rows on which two versions differ, screening, mined rules or a report."""
+    job = await run_in_threadpool(readable_job, service, key, id)
+    blob_id = await run_in_threadpool(outputs.blob_of, service.database, id)
+    if job.kind == "report":
+        if format not in (None, "xlsx"):
+            raise Invalid(
+                "invalid_option", "A report is a workbook, so `format` must be xlsx.", field="format"
+            )
+        headers = attachment(ReportPlan.model_validate(job.request).version, "report.xlsx")
+        return await written_by_child(service, headers, "xlsx", write_stored, blob_id)
+    format = format or "csv"
+    headers = attachment(f"{_TABLES[job.kind]}-{job.id}", format)
+    if format == "parquet":
+        return await written_by_child(service, headers, format, write_stored, blob_id)
+    return await written_by_child(service, headers, format, write_converted, blob_id, format)
 
 
 async def dataset_columns(service: AppState, key: Key, ids: DatasetIds | None) -> list[list[str]]:
@@ -118,19 +140,19 @@ async def dataset_columns(service: AppState, key: Key, ids: DatasetIds | None) -
     return await run_in_threadpool(read)
 
 
-async def _queue(starter: JobStarter, kind: str, plan: BaseModel, dataset: DatasetIds) -> Row:
+async def _queue(starter: JobStarter, kind: str, plan: BaseModel, dataset: DatasetIds | None) -> Row:
     work = JobSpec(kind, plan.model_dump(mode="json"), str(starter.key), dataset)
     return await run_in_threadpool(starter.queue, lambda _: work)
 
 
-@router.get("/models/{ref}/rules", response_model=VersionRules, responses=answers({"text/csv": TEXT}))
+@router.get("/models/{ref}/rules", response_model=VersionRules, responses=in_formats("csv", "xlsx"))
 async def list_rules(
     key: TrainKey, version: NamedVersion, query: Annotated[RulesQuery, Query()], service: Service
 ) -> Response:
     """Every node as a rule, with how it fared in training and in validation."""
     await dataset_columns(service, key, query.dataset)
     file = await offload(service, version, rules_of, query, reads_rows=query.dataset is not None)
-    headers = attachment(version, file.extension) if query.format == "csv" else None
+    headers = None if query.format == "json" else attachment(version, file.extension)
     return Response(file.content, 200, headers, file.media_type)
 
 

@@ -12,17 +12,18 @@ from pydantic import BaseModel, Field
 
 from service import jsontext
 from service.api.context import AnyKey, AppState, Service, role
-from service.api.openapi import TEXT, answers
+from service.api.downloads import attachment, in_formats, written_by_child
 from service.api.pages import Page, Paging, page_of
 from service.api.routes.jobs import STARTS_JOB, Job, Starting
 from service.api.routes.predict import Prediction
 from service.jobs.erasure import ErasurePlan
-from service.serving.decision_export import decisions_as_csv
+from service.serving.decision_export import decisions_as_csv, write_decisions_xlsx
 from service.store import decisions, versions
 from service.store.database import Row
 from service.store.decisions import Search
 from service.store.ids import time_of
 from service.store.jobs import JobSpec
+from service.store.pages import PageSpec
 from service.store.refs import Version, parse_ref, parse_scope
 
 router = APIRouter(tags=["decisions"])
@@ -65,29 +66,38 @@ async def _search(
     dependencies=[role("admin")],
     response_model=Page[Decision],
     response_model_exclude_unset=True,
-    responses=answers({"text/csv": TEXT}),
+    responses=in_formats("csv", "xlsx"),
 )
-def list_decisions(
+async def list_decisions(
     search: Annotated[Search, Depends(_search)],
     paging: Paging,
     service: Service,
-    format: Literal["json", "csv"] = "json",
+    format: Literal["json", "csv", "xlsx"] = "json",
 ) -> Page[Decision] | Response:
-    """Newest first. As CSV there are no pages: all that match come in one file, a column for each input."""
-    if format == "csv":
-        headers = {"Content-Disposition": 'attachment; filename="decisions.csv"'}
-        return StreamingResponse(decisions_as_csv(service.database, search), 200, headers, "text/csv")
-    with service.database.read() as connection:
-        return page_of(decisions.newest(connection, search, paging), _decision)
+    """Newest first. A file has no pages: all that match come in it, with a column for each input."""
+    if format == "json":
+        return await run_in_threadpool(_page, service, search, paging)
+    headers = attachment("decisions", format)
+    if format == "xlsx":
+        return await written_by_child(service, headers, format, write_decisions_xlsx, search)
+    pieces = await run_in_threadpool(decisions_as_csv, service.database, search)
+    return StreamingResponse(pieces, 200, headers, "text/csv")
 
 
 @router.get("/decisions/{id}", response_model_exclude_unset=True)
 async def read_decision(key: AnyKey, id: str, service: Service) -> Decision:
-    """A key that is no admin's reads only the decisions that it, or a key of the same name, asked for."""
+    """A key that is no admin's reads only the decisions that it, or a key of the same name, asked for.
+
+    A `predict` key is not shown a protected column that the policy keeps.
+    """
     row = await run_in_threadpool(_get, service, id)
     if not await service.registry.may_read(key, row.key_id):
         raise decisions.not_found()
-    return _decision(row)
+    decision = _decision(row)
+    if not key.has("train"):
+        for name in (await service.inference.load(Version(row.name, row.number))).model.options.protected:
+            decision.inputs.pop(name, None)
+    return decision
 
 
 @router.delete("/decisions", **STARTS_JOB, dependencies=[role("admin")])
@@ -111,6 +121,11 @@ async def erase_decisions(
 def delete_decision(id: str, service: Service) -> None:
     """Erase it. Its reference becomes free."""
     decisions.erase(service.database, id)
+
+
+def _page(service: AppState, search: Search, paging: PageSpec) -> Page[Decision]:
+    with service.database.read() as connection:
+        return page_of(decisions.newest(connection, search, paging), _decision)
 
 
 def _get(service: AppState, id: str) -> Row:

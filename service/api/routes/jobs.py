@@ -23,7 +23,9 @@ from service.errors import NotFound, Unavailable
 from service.jobs import events
 from service.jobs.erasure import Erased
 from service.jobs.evaluation import Evaluated
+from service.jobs.exploring import Mined, Screened
 from service.jobs.performance import Extracted, LivePerformance
+from service.jobs.reporting import Reported
 from service.jobs.scoring import Scored
 from service.jobs.training import Updated
 from service.store import datasets, jobs, outputs
@@ -49,12 +51,28 @@ Wait = Annotated[
 
 class Job(BaseModel):
     id: str
-    kind: Literal["train", "evaluate", "score", "erase", "update", "performance", "dataset"]
+    kind: Literal[
+        "train", "evaluate", "score", "erase", "update", "performance", "dataset", "screen", "rules", "report"
+    ]
     status: Status
     progress: float = Field(description="From 0 to 1.")
     stage: str
-    dataset: str | list[str] | None = Field(description="Null for work on the decision log.")
-    result: Published | Updated | Evaluated | Scored | Erased | LivePerformance | Extracted | None
+    dataset: str | list[str] | None = Field(
+        description="Null for work on the decision log, or on a version alone."
+    )
+    result: (
+        Published
+        | Updated
+        | Evaluated
+        | Scored
+        | Erased
+        | LivePerformance
+        | Extracted
+        | Screened
+        | Mined
+        | Reported
+        | None
+    )
     error: Problem | None
     attempt: int
     created_at: datetime

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from typing import Annotated, Any
-from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Path
 from fastapi.concurrency import run_in_threadpool
@@ -13,6 +12,7 @@ from service.api.pages import NumberedPaging, Page, Paging, page_of
 from service.engine.data.column import Column
 from service.engine.model import Model
 from service.engine.model.card import Card, Schema
+from service.engine.model.warnings import protected_traits
 from service.jobs.analysis import StoredModel, on_stored
 from service.jobs.child import Result
 from service.serving.cache import Loaded
@@ -111,9 +111,17 @@ async def delete_version(version: NamedVersion, service: Service) -> None:
 def _card(row: Row, targets: dict[Alias, Version]) -> VersionCard:
     version = Version(row.name, row.number)
     own = [alias.alias for alias, target in targets.items() if target == version]
+    card = row.card | {"warnings": _with_traits(row.card)}
     return VersionCard(
-        **row.card, model=str(version), name=row.name, version=row.number, aliases=own, lineage=row.lineage
+        **card, model=str(version), name=row.name, version=row.number, aliases=own, lineage=row.lineage
     )
+
+
+def _with_traits(card: dict[str, Any]) -> list[Any]:
+    """Return the warnings. A card from model format 1 or 2 was stored without those of protected traits."""
+    traits = protected_traits((column["name"], column.get("protected")) for column in card["inputs"])
+    warned = {notice.get("feature") for notice in card["warnings"] if notice["code"] == "protected_trait"}
+    return [*card["warnings"], *(notice for notice in traits if notice.feature not in warned)]
 
 
 async def offload(
@@ -128,11 +136,6 @@ async def offload(
         return await service.readers.call(on_stored, service.database, version, work, *arguments)
     stored = StoredModel(service.database, version, (await service.inference.load(version)).model)
     return await run_in_threadpool(work, stored, *arguments)
-
-
-def attachment(version: Version, extension: str) -> dict[str, str]:
-    name = quote(f"{version.name}-{version.number}.{extension}")
-    return {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
 
 
 def redacted_schema(model: Model) -> dict[str, Any]:

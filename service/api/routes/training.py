@@ -24,7 +24,7 @@ from service.engine.model.updatable import check_update
 from service.engine.options import Options, PolicyChange, Share, TrainOptions, parse
 from service.engine.params import check_params, resolve_params
 from service.errors import Invalid
-from service.jobs.reading import Description, ParsedUpload, Upload
+from service.jobs.reading import Description, ParsedUpload, Upload, ignoring
 from service.jobs.training import TrainingPlan, UpdatePlan
 from service.settings import MIB
 from service.store import datasets
@@ -202,7 +202,8 @@ def _queue(starter: JobStarter, plan: TrainingPlan, data: ParsedUpload | Dataset
             stored = datasets.get_all(connection, data, "dataset", starter.key)
             described = {row.id: Description.model_validate(row.description) for row in stored}
     first, *others = described.values()
-    plan = _ignoring(plan, [name for each in described.values() for name in each.not_inputs])
+    not_inputs = [name for each in described.values() for name in each.not_inputs]
+    plan = plan.model_copy(update={"options": ignoring(plan.options, not_inputs)})
     if others:
         check_together(plan.options, described, plan.inherited)
     else:
@@ -213,12 +214,3 @@ def _queue(starter: JobStarter, plan: TrainingPlan, data: ParsedUpload | Dataset
         return starter.queue(lambda _: plan.work(data))
     with data.staged(database, plan.release.by) as add_dataset:
         return starter.queue(lambda connection: plan.work(add_dataset(connection).id))
-
-
-def _ignoring(plan: TrainingPlan, names: list[str]) -> TrainingPlan:
-    """Keep the log's own columns, and fields that were only recorded, out of the inputs."""
-    options = plan.options
-    if options.features or not names:
-        return plan
-    ignore = list(dict.fromkeys(options.ignore + [name for name in names if name != options.target]))
-    return plan.model_copy(update={"options": options.model_copy(update={"ignore": ignore})})

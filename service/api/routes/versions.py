@@ -10,9 +10,10 @@ from pydantic import Field
 from service.api import uploads
 from service.api.bodies import json_body
 from service.api.context import AdminKey, AppState, Service, TrainKey, role
+from service.api.downloads import attachment
 from service.api.openapi import TEXT, answers, json_of, takes
 from service.api.routes.jobs import DatasetIds
-from service.api.routes.models import NamedVersion, VersionCard, attachment, offload, read_card
+from service.api.routes.models import NamedVersion, VersionCard, offload, read_card
 from service.engine.options import ColumnTexts, Options, PolicyChange
 from service.engine.report.edits import Edit
 from service.engine.report.export import ExportOptions

@@ -18,7 +18,6 @@ from service.engine.options import Label, Options
 from service.engine.report.assess import has_training_rows, training_split
 from service.engine.report.display import DisplayTree, bin_counts, bin_text, training_counts
 from service.engine.report.observed import Flag, Observed, flags_of, observed
-from service.engine.report.spreadsheet import to_csv
 from service.engine.tree.conditions import Conditions, cases_of, merge
 from service.engine.tree.document import require
 from service.engine.tree.scorecard import Scorecard
@@ -179,10 +178,6 @@ def _split(display: DisplayTree, node: int) -> tuple[str, Label | None]:
     feature, _, ranges = cases_of(display.tree, display.tree.nodes["first_test"][node])
     column = display.model.columns[feature]
     return column.name, decode(column, ranges["value"].item(0)) if len(ranges) == 2 else None
-
-
-def rules_csv(found: Rules) -> bytes:
-    return to_csv(rules_table(found))
 
 
 def rules_table(found: Rules) -> pl.DataFrame:

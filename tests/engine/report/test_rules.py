@@ -7,7 +7,8 @@ import pytest
 
 from service.engine import Model
 from service.engine.data.preparation import split
-from service.engine.report.rules import RulesOptions, rules, rules_csv
+from service.engine.report.rules import RulesOptions, rules, rules_table
+from service.engine.report.spreadsheet import to_csv
 from service.errors import TooLarge
 from tests.engine.random_models import model_of, random_model
 from tests.engine.random_trees import SHAPES, chain, numeric
@@ -73,7 +74,7 @@ def test_the_rules_of_numbers_and_of_many_classes():
 def test_csv_has_a_row_a_rule_and_no_formula():
     frame = loans().rename({"income": "=income"})
     found = rules(fit(frame), ALL)
-    rows = list(csv.DictReader(io.StringIO(rules_csv(found).decode())))
+    rows = list(csv.DictReader(io.StringIO(to_csv(rules_table(found)).decode())))
     assert [float(row["validation_bad_rate"] or "nan") for row in rows] == pytest.approx(
         [np.nan if rule.validation.bad_rate is None else rule.validation.bad_rate for rule in found.items],
         nan_ok=True,
@@ -89,7 +90,7 @@ def test_every_shape_has_rules(shape, n_classes):
     found = rules(model, ALL)
     assert sorted(rule.node for rule in found.items) == list(range(model.n_nodes))
     assert all(rule.exact for rule in found.items) == (shape in ("binary", "many_way"))
-    assert len(list(csv.reader(io.StringIO(rules_csv(found).decode())))) == model.n_nodes + 1
+    assert len(list(csv.reader(io.StringIO(to_csv(rules_table(found)).decode())))) == model.n_nodes + 1
 
 
 def test_a_deep_trees_rules_stay_short_and_a_huge_one_needs_a_depth():
@@ -107,7 +108,9 @@ def test_a_condition_comes_as_clauses_too_but_not_in_the_csv():
         assert rule.condition == " or ".join(rule.clauses)
         assert rule.takes_missing == rule.clauses[-1].endswith(" is missing")
     assert any(rule.takes_missing and len(rule.clauses) == 2 for rule in found.items)
-    assert {"clauses", "takes_missing"}.isdisjoint(next(csv.reader(io.StringIO(rules_csv(found).decode()))))
+    assert {"clauses", "takes_missing"}.isdisjoint(
+        next(csv.reader(io.StringIO(to_csv(rules_table(found)).decode())))
+    )
 
 
 def test_a_scorecards_bins_have_the_rates_of_the_rows_that_their_text_matches():
@@ -119,7 +122,7 @@ def test_a_scorecards_bins_have_the_rates_of_the_rows_that_their_text_matches():
         for rates, frame in (own, trained), (own.validation, held), (other.validation, loans(1)):
             is_bad = matching(own.rule, frame)["status"] == "bad"
             assert (rates.samples, rates.bad_rate) == (len(is_bad), pytest.approx(is_bad.mean()))
-    rows = list(csv.DictReader(io.StringIO(rules_csv(found).decode("utf-8-sig"))))
+    rows = list(csv.DictReader(io.StringIO(to_csv(rules_table(found)).decode("utf-8-sig"))))
     assert [(row["rule"], int(row["points"])) for row in rows] == [
         (own.rule, own.points) for own in found.bins
     ]

@@ -1,0 +1,70 @@
+"""What screening and mining can refuse before they read any row."""
+
+from collections.abc import Sequence
+
+from service.engine.conditions.binding import bind
+from service.engine.conditions.syntax import Parsed, leaves
+from service.engine.data.checks import NO_OPTIONS, refuse_protected
+from service.engine.data.column import Column
+from service.engine.data.encoding import require_fields
+from service.engine.data.preflight import check_options
+from service.engine.data.profile import Profile
+from service.engine.model import Model
+from service.engine.model.preflight import check_levels
+from service.engine.options import TrainOptions
+from service.engine.report.exploring import MiningOptions, ScreenOptions
+from service.errors import Invalid
+
+
+def check_exploring(asked: ScreenOptions, found: Profile, after: Model | None = None) -> None:
+    """Raise what is sure to fail on a table with this profile."""
+    columns, options = {column.name: column for column in found.columns}, asked.for_training()
+    if isinstance(asked, MiningOptions):
+        options = for_mining(asked, after, list(columns))
+        _check_tries(asked.parsed_tries(), options, found)
+    task, target = check_options(options, found), columns[options.target]
+    if task == "regression":
+        raise needs_two_classes(target.name, 0)
+    may_lose_classes = options.exclude_labels or options.weight or target.type != "categorical"
+    if task and target.distinct > 2 and not may_lose_classes:
+        raise needs_two_classes(target.name, target.distinct)
+
+
+def _check_tries(tries: list[Parsed], options: TrainOptions, found: Profile) -> None:
+    names = {column.name for column in found.columns}
+    for condition in tries:
+        for test in leaves(condition.root):
+            if test.name not in names:  # Binding it raises the fault, with its position and a suggestion.
+                columns = [Column(name=column.name, type=column.type) for column in found.columns]
+                bind(Parsed(test, condition.field), columns)
+    check_levels(tries, options, found)
+
+
+def for_mining(asked: MiningOptions, after: Model | None, names: Sequence[str]) -> TrainOptions:
+    """Return the options to prepare a table with these column names by."""
+    options = asked.for_training() if after is None else _following(after, asked.for_training(), names)
+    for condition in asked.parsed_tries():
+        refuse_protected(options, condition.names, condition.field)
+    return options
+
+
+def _following(model: Model, options: TrainOptions, names: Sequence[str]) -> TrainOptions:
+    """The rules are meant for this model's policy, so they may not read what it protects."""
+    if not isinstance(model, Model):
+        raise Invalid("invalid_option", "In Python, `after` must be a Model.", field="after")
+    if model.options.policy is None:
+        detail = "The `after` model has no `policy`, so it approves nobody. Revise it with cut-offs."
+        raise Invalid("invalid_option", detail, field="after")
+    require_fields(model.fields, names)
+    protected = {
+        name: options.columns.get(name, NO_OPTIONS).model_copy(update={"protected": True})
+        for name in model.options.protected
+        if name in names
+    }
+    return options.model_copy(update={"columns": options.columns | protected})
+
+
+def needs_two_classes(target: str, n_classes: int) -> Invalid:
+    has = f"has {n_classes}" if n_classes else "is a number to predict"
+    detail = f"Screening and mining need a target with two classes, and `{target}` {has}."
+    return Invalid("needs_two_classes", detail, field="target")
