@@ -165,3 +165,11 @@ def test_a_report_of_several_pages_is_stored_whole(server, api, name):
     assert answer["unknown"] == references[1::2] and set(stored_outcomes(server, name)) == set(
         references[::2]
     )
+
+
+def test_a_history_keeps_its_amount_and_a_future_date_is_refused(server, api, name):
+    train(api, name)
+    decide(api, name, [RICH], ["a"])
+    ok(report(api, name, ("a", "good", "2020-01-01", 100), ("a", "bad", "2020-02-01")))
+    assert refused(report(api, name, ("a", "good", "2999-01-01")), 422)["field"] == "observed_at"
+    assert stored_outcomes(server, name)["a"][::2] == ("bad", 100)

@@ -121,7 +121,9 @@ def test_against_runs_a_version_over_the_recorded_inputs(api, name, book):
     )
     theirs = pl.DataFrame(answers(api, f"{name}:4", book), ["risk", "decision"])
     both = book.with_columns(their_risk=theirs["risk"], theirs=theirs["decision"])
-    against = on_log(api, name, "performance", 60, against=f"{name}:4")["result"]["against"]
+    found = on_log(api, name, "performance", 60, against=f"{name}:4")["result"]
+    against = found["against"]
+    assert "against_in_sample" in [warning["code"] for warning in found["warnings"]]
     labelled = both.drop_nulls("label")
     assert against["metrics"]["auc"] == pytest.approx(
         roc_auc_score(labelled["label"] == "bad", labelled["their_risk"])
@@ -275,3 +277,26 @@ def test_decisions_of_the_released_schema_take_outcomes(backend, database_url, t
         assert ok(report(server.http, "信贷", (decision["reference"], "bad")))["recorded"] == 1
         metrics = on_log(server.http, "信贷", "performance", alias="challenger")["result"]["metrics"]
     assert (metrics["bad_rate"], metrics["mean_risk"]) == (1, decision["answer"]["risk"])
+
+
+def test_the_log_has_intervals_and_the_fairness_of_a_kept_column(api, name, book):
+    ok(
+        api.post(
+            f"/models/{name}:2/revise",
+            json={"columns": {"channel": {"protected": True}, "sex": {"protected": True}}},
+        ),
+        201,
+    )
+    ok(api.put(f"/models/{name}/aliases/live", json={"version": 4, "force": True}))
+    found = on_log(api, name, "performance", 60, against=f"{name}:1", by="income", bins=[4000])["result"]
+    channel, sex = found["fairness"]
+    for group in channel["groups"]:
+        decisions = book.filter(channel=group["value"])["decision"]
+        assert (group["rows"], group["approval_rate"]) == (len(decisions), (decisions == "approve").mean())
+        assert group["false_positive_rate"] is None and group["bad_rate"] > 0
+    assert len(channel["groups"]) == len(channel["against"]) == 2 and "`keep`" in sex["detail"]
+    intervals = found["intervals"]
+    assert intervals["auc"]["low"] < found["metrics"]["auc"] < intervals["auc"]["high"]
+    assert intervals["difference"]["auc"]["verdict"] == "unclear" and intervals["swap_out"] is None
+    assert [group["value"] for group in found["groups"]][:2] == ["<= 4000", "> 4000"]
+    assert len(intervals["groups"]) == len(found["groups"]) and intervals["decisions"]["decline"] is None

@@ -111,7 +111,7 @@ async def measure_performance(
         if other:
             check_comparable((await service.inference.load(plan.version)).model, other.model)
             _check_recorded(other.model, recorded, plan.alias)
-        options = PerformanceOptions(by=body.by, period=body.period)
+        options = PerformanceOptions(by=body.by, period=body.period, bins=body.bins)
         whole = PerformancePlan(
             **dict(plan),
             options=options,
