@@ -5,15 +5,16 @@ Each holds all that one alias decided in one period, and so a range of ids says 
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from itertools import combinations
 
 import sqlalchemy as sa
 
-from service.errors import Unavailable
+from service.errors import Invalid, Unavailable
 from service.store import datasets, jobs
 from service.store.database import lock_log, upsert
 from service.store.ids import first_id_at
 from service.store.refs import Alias
-from service.store.tables import extracts
+from service.store.tables import decisions, extracts
 
 
 def begin(connection: sa.Connection, job: str, alias: Alias, since: float, until: float) -> None:
@@ -34,6 +35,22 @@ def finish(connection: sa.Connection, job: str, dataset: str | None = None) -> N
         raise Unavailable("log_changed", detail)
     if dataset:
         connection.execute(extracts.insert().values(id=dataset, dataset=dataset, **held._asdict()))
+
+
+def refuse_overlap(connection: sa.Connection, ids: list[str]) -> None:
+    """Refuse datasets that share a decision, since its loan would count twice."""
+    held = connection.execute(extracts.select().where(extracts.c.dataset.in_(ids))).all()
+    for one, other in combinations(held, 2):
+        first, end = max(one.first_id, other.first_id), min(one.end_id, other.end_id)
+        shared = sa.exists().where(
+            decisions.c.asked == one.asked, decisions.c.id >= first, decisions.c.id < end
+        )
+        if one.asked == other.asked and first < end and connection.scalar(sa.select(shared)):
+            detail = (
+                f"The datasets {one.dataset} and {other.dataset} share decisions of {one.asked}, which would "
+                "count twice. Make one dataset of the whole period."
+            )
+            raise Invalid("datasets_overlap", detail, field="dataset")
 
 
 def erase_holding(connection: sa.Connection, erased: Mapping[str, list[str]]) -> None:

@@ -1,8 +1,10 @@
+from datetime import UTC, datetime, timedelta
+
 import polars as pl
 import pytest
 
 from service.demo import synthetic_loans
-from tests.book import decide, on_log, report
+from tests.book import backdate, decide, on_log, report
 from tests.calls import POLICY, new_key, ok, refused, train, upload
 from tests.loans import BOOK, INPUTS, LATER, OPTIONS, answers, run
 
@@ -93,3 +95,25 @@ def test_an_approved_loan_without_an_outcome_is_not_taken_for_declined(api, name
     ok(update(api, name, dataset=on_log(api, name, "datasets")["result"]["dataset"]))
     refusals = (given[:2000]["decision"] == "decline").sum() + (given[2000:]["decision"] != "approve").sum()
     assert ok(api.get(f"/models/{name}:2"))["update"]["unlabelled_rows"] == refusals
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_young_declines_do_not_count_beside_old_loans(server, api, name, loans):
+    references = list(map(str, range(len(NEW))))
+    given = decide(api, name, NEW.to_dicts(), references)
+    backdate(server, given[:1000], [200] * 1000)
+    made = [answer["decision"] != "decline" for answer in given]
+    ok(report(api, name, *NEW.select(pl.Series(references), "status").filter(made).rows()))
+    ok(update(api, name, dataset=on_log(api, name, "datasets", 180)["result"]["dataset"]))
+    assert ok(api.get(f"/models/{name}:2"))["update"]["unlabelled_rows"] == made[:1000].count(False)
+
+
+def test_datasets_that_share_a_decision_are_not_used_together(server, api, name, loans):
+    backdate(server, decide(api, name, NEW[:2].to_dicts(), ["old", "new"]), [10, 1])
+    middle = (datetime.now(UTC) - timedelta(5)).isoformat()
+    early, late, whole = (
+        on_log(api, name, "datasets", **period)["result"]["dataset"]
+        for period in ({"until": middle}, {"since": middle}, {})
+    )
+    refused(update(api, name, dataset=[early, whole]), 422, "datasets_overlap")
+    ok(update(api, name, dataset=[early, late]))

@@ -28,7 +28,7 @@ from service.jobs.performance import Extracted, LivePerformance
 from service.jobs.reporting import Reported
 from service.jobs.scoring import Scored
 from service.jobs.training import Updated
-from service.store import datasets, jobs, outputs
+from service.store import datasets, extracts, jobs, outputs
 from service.store.database import Row
 from service.store.jobs import ACTIVE, Idempotency, JobSpec, Status
 from service.store.keys import Key
@@ -119,6 +119,7 @@ class JobStarter:
             work = describe(connection)
             ids = datasets.listed(work.dataset) + datasets.listed(work.validation_dataset)
             if any(row.from_log for row in datasets.get_all(connection, ids, key=self.key)):
+                extracts.refuse_overlap(connection, ids)
                 work = work._replace(from_log=True)
             job, is_new = jobs.add(connection, work, self._idempotency)
             if not is_new:

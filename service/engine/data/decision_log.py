@@ -44,9 +44,16 @@ def as_dataset(log: DecisionLog, known: Labels, inputs: Collection[str]) -> tupl
 
 
 def without_open_loans(dataset: pl.DataFrame, target: str) -> pl.DataFrame:
-    """Drop the approved rows that have no label yet, which an update would take for declined ones."""
-    decisions = dataset.to_series(_OWN_COLUMNS.index("decision"))
-    return dataset.filter(dataset[target].is_not_null() | decisions.is_in(["review", "decline"]))
+    """Drop the approved rows that have no label yet, which an update would take for declined ones.
+
+    The days after the last label go whole, or their declined rows would stay without their approved ones.
+    """
+    days, decisions = (dataset.to_series(_OWN_COLUMNS.index(name)) for name in ("created_at", "decision"))
+    is_labelled = dataset[target].is_not_null()
+    if not is_labelled.any():
+        return dataset
+    is_mature = days <= days.filter(is_labelled).max()
+    return dataset.filter(is_labelled | (is_mature & decisions.is_in(["review", "decline"])))
 
 
 def apart_from(names: Container[str], name: str) -> str:
