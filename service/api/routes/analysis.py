@@ -68,8 +68,9 @@ async def evaluate(
         other = (
             None if body.against is None else await service.inference.load(parse_ref(body.against, "against"))
         )
+        model = await run_in_threadpool(body.tried_on, loaded.model)
         for names in await dataset_columns(service, starter.key, body.dataset):
-            check_evaluation(loaded.model, body, names, other.model if other else None)
+            check_evaluation(model, body, names, other.model if other else None)
         plan = EvaluationPlan(version=loaded.version, against=other.version if other else None, options=body)
         job = await _queue(starter, "evaluate", plan, body.dataset)
     return await starter.answer(job)

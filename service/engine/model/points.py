@@ -21,6 +21,7 @@ class PrintedBin(Options):
 class PrintedTable(Options):
     feature: str
     max_points: int = Field(description="Those of the best ordinary bin.")
+    ordinary_bins: int = Field(description="How many of the first `bins` are ordinary, and can be edited.")
     bins: list[PrintedBin] = Field(
         description="Ordinary ones, then special codes or other levels, then nulls."
     )
@@ -47,4 +48,5 @@ def _table(table: PointsTable, columns: Sequence[Column], positive: int) -> Prin
         )
         for text, points, rows, rate in zip(bin_texts(table, columns), *figures, strict=True)
     ]
-    return PrintedTable(feature=columns[table.feature].name, max_points=table.max_points, bins=bins)
+    name = columns[table.feature].name
+    return PrintedTable(feature=name, max_points=table.max_points, ordinary_bins=table.n_ordinary, bins=bins)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal, Self, TypeAlias
 
 import polars as pl
-from pydantic import Field, model_validator
+from pydantic import Field, field_serializer, model_validator
 
 from service.engine.conditions.evaluator import TRUE, UNKNOWN
 from service.engine.data.frames import Table, require_columns
@@ -13,7 +13,7 @@ from service.engine.explain.schemas import Decision
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Figures, Measured, Result
-from service.engine.options import Options
+from service.engine.options import Options, PolicyChange
 from service.engine.report.breakdowns import (
     Band,
     Cutoff,
@@ -52,6 +52,17 @@ class EvaluateOptions(Options):
     rules: bool = Field(default=True, description="False leaves out the rules of both versions' policies.")
     profit: Payoffs | None = None
     keep: list[str] = Field(default=[], description="Columns to copy to the rows on which `against` differs.")
+    policy: PolicyChange | None = Field(
+        default=None, description="A change to try, as `revise` takes it. No version is stored."
+    )
+
+    @field_serializer("policy")
+    def _only_what_was_given(self, policy: PolicyChange | None) -> dict[str, Any] | None:
+        """A field that was left out must not come back as a null, which would remove it."""
+        return policy.model_dump(mode="json", exclude_unset=True) if policy else None
+
+    def tried_on(self, model: Model) -> Model:
+        return model.revised(self.policy) if self.policy else model
 
     @model_validator(mode="after")
     def _divides_one_way(self) -> Self:
@@ -175,7 +186,7 @@ def _judgement(
     progress: Progress,
     needs_labels: bool = True,
 ) -> Judgement:
-    names = Table(frame).names
+    model, names = options.tried_on(model), Table(frame).names
     needs_labels = bool(options.profit) or (
         needs_labels and not _has_use_without_labels(model, names, against)
     )
@@ -183,7 +194,7 @@ def _judgement(
     if not options.rules:
         model, against = _without_rules(model), against and _without_rules(against)
     progress(0.0, "scoring")
-    found = judge(model, against, frame, options.subset, needs_labels, needs_warnings=bool(options.profit))
+    found = judge(model, against, frame, options.subset, needs_labels, bool(options.profit or options.policy))
     progress(0.7, "measuring")
     return found
 
@@ -209,6 +220,7 @@ def _evaluation(table: Table, found: Judgement, options: EvaluateOptions) -> Eva
         ours.truths == TRUE,
     )
     is_risk = outcomes.positive is not None
+    ruled = ours.ruled(with_warnings=bool(options.policy)) if rules or options.policy else None
     parts: Parts = []
     if options.by is not None:
         parts = rows_by_value(
@@ -221,7 +233,7 @@ def _evaluation(table: Table, found: Judgement, options: EvaluateOptions) -> Eva
         unlabelled_rows=found.unlabelled_rows,
         amount=options.amount,
         bands=bands(outcomes.labelled, scale) if is_risk and ours.metrics["rows"] else None,
-        cutoffs=cutoffs(outcomes, ours.ruled() if rules else None, scale) if is_risk else None,
+        cutoffs=cutoffs(outcomes, ruled, scale) if is_risk else None,
         decisions=None if ours.decisions is None else by_decision(outcomes, ours.decisions),
         rules=funnel(outcomes, rules, hits, ours.truths == UNKNOWN) if rules else None,
         groups=[_group(*group, ours, theirs) for group in groups] if groups else None,

@@ -83,3 +83,14 @@ def test_the_best_cutoff_approves_nobody_for_having_no_label():
 def test_what_gives_no_true_profit_is_refused(model, frame, options, message):
     with pytest.raises(Invalid, match=message):
         profit(model(), frame, **options | {"against": model() if "against" in options else None})
+
+
+def test_a_policy_is_tried_as_it_would_be_saved():
+    model, change = with_policy(tree(), POLICY | {"rules": RULES}), {"review": None, "decline": 0.25}
+    asked = parse(EvaluateOptions, {"profit": PAYOFFS, "policy": change})
+    tried = evaluate(model, NEW, parse(EvaluateOptions, asked.model_dump(mode="json")))  # as a job stores it
+    saved = evaluate(model.revised(change), NEW, parse(EvaluateOptions, {"profit": PAYOFFS}))
+    assert tried.rules and dict(tried, cutoffs=None) == dict(saved, cutoffs=None)
+    for point in tried.cutoffs[::3]:
+        own = evaluate(model.revised(change | {"decline": point.cutoff or 1}), NEW, EvaluateOptions())
+        assert point.approval_rate == pytest.approx(own.decisions["approve"].share)
