@@ -9,7 +9,7 @@ import polars as pl
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from service.engine.data.categories import canonical_text, normalized_key
-from service.engine.data.frames import positional_names
+from service.engine.data.frames import named_columns, positional_names
 from service.engine.data.notice import quoted
 from service.engine.data.parsing import parse
 from service.engine.data.target import Target
@@ -110,9 +110,7 @@ def _two_dimensional(estimator: Any, X: Any) -> Any:
 
 
 def _columns(X: Any) -> list[Any]:
-    if isinstance(X, np.ndarray):
-        return list(X.T)
-    return X.get_columns() if isinstance(X, pl.DataFrame) else [cells for _, cells in X.items()]
+    return [cells for _, cells in named_columns(X)]
 
 
 def _free_name(given: Any, default: str, taken: dict[str, Any]) -> str:

@@ -22,7 +22,7 @@ from service.library import UNSET, Bunch, bunched, given
 
 if TYPE_CHECKING:
     from service.engine.model import Model
-    from service.engine.report.breakdowns import Period
+    from service.engine.report.groups import Period
 
 _MOST_DRAWN = 64  # nodes in a notebook's picture
 
