@@ -23,10 +23,12 @@ from service.errors import NotFound, Unavailable
 from service.jobs import events
 from service.jobs.erasure import Erased
 from service.jobs.evaluation import Evaluated
+from service.jobs.exploring import Mined, Screened
 from service.jobs.performance import Extracted, LivePerformance
+from service.jobs.reporting import Reported
 from service.jobs.scoring import Scored
 from service.jobs.training import Updated
-from service.store import datasets, jobs, outputs
+from service.store import datasets, extracts, jobs, outputs
 from service.store.database import Row
 from service.store.jobs import ACTIVE, Idempotency, JobSpec, Status
 from service.store.keys import Key
@@ -49,12 +51,28 @@ Wait = Annotated[
 
 class Job(BaseModel):
     id: str
-    kind: Literal["train", "evaluate", "score", "erase", "update", "performance", "dataset"]
+    kind: Literal[
+        "train", "evaluate", "score", "erase", "update", "performance", "dataset", "screen", "rules", "report"
+    ]
     status: Status
     progress: float = Field(description="From 0 to 1.")
     stage: str
-    dataset: str | list[str] | None = Field(description="Null for work on the decision log.")
-    result: Published | Updated | Evaluated | Scored | Erased | LivePerformance | Extracted | None
+    dataset: str | list[str] | None = Field(
+        description="Null for work on the decision log, or on a version alone."
+    )
+    result: (
+        Published
+        | Updated
+        | Evaluated
+        | Scored
+        | Erased
+        | LivePerformance
+        | Extracted
+        | Screened
+        | Mined
+        | Reported
+        | None
+    )
     error: Problem | None
     attempt: int
     created_at: datetime
@@ -101,6 +119,7 @@ class JobStarter:
             work = describe(connection)
             ids = datasets.listed(work.dataset) + datasets.listed(work.validation_dataset)
             if any(row.from_log for row in datasets.get_all(connection, ids, key=self.key)):
+                extracts.refuse_overlap(connection, ids)
                 work = work._replace(from_log=True)
             job, is_new = jobs.add(connection, work, self._idempotency)
             if not is_new:
