@@ -1,6 +1,7 @@
 // The API's codes in the reader's language. A code that is not listed is shown as it is.
 
 import { t } from "./language.js";
+import { say } from "./messages.js";
 import { badge } from "./parts/layout.js";
 
 const named = (names) => (code) => names[code] ?? code;
@@ -69,6 +70,9 @@ export const jobName = named({
   update: t("Update"),
   performance: t("Live performance"),
   dataset: t("Dataset from the log"),
+  screen: t("Screening"),
+  rules: t("Rule mining"),
+  report: t("Validation report"),
 });
 
 export const originName = named({
@@ -95,6 +99,9 @@ export const stageName = named({
   scoring: t("Scoring"),
   measuring: t("Measuring"),
   storing: t("Saving"),
+  screening: t("Screening"),
+  mining: t("Rule mining"),
+  choosing: t("Choosing rules"),
   erasing: t("Erasure"),
 });
 
@@ -105,6 +112,7 @@ export const measuredOn = named({
   training: t("training rows"),
   all: t("all rows"),
   dataset: t("the whole dataset"),
+  decisions: t("recorded decisions"),
 });
 
 export const flagName = named({
@@ -122,36 +130,17 @@ export const viaName = ({ via, instead_of }) =>
     fractional: t("spread over branches"),
   })[via];
 
-export const warningName = (code) => WARNINGS[code] ?? t("Note.");
+export const tuningName = say;
 
-const WARNINGS = {
-  all_missing: t("Empty record."),
-  answer_ignored: t("Earlier answers left out."),
-  columns_gone: t("Columns gone."),
-  copied_rows: t("Copied rows."),
-  date_ignored: t("Dates left out."),
-  edited: t("Edited."),
-  empty_branch: t("Empty branch."),
-  excluded_labels: t("Rows left out."),
-  id_ignored: t("Ids left out."),
-  in_sample_validation: t("Validated on training rows."),
-  leakage: t("Possible leakage."),
-  merged_levels: t("Spellings merged."),
-  missing_target: t("Rows without an outcome."),
-  mixed_column: t("Text among numbers."),
-  new_rule_field: t("New field for a rule."),
-  out_of_range: t("Out of range."),
-  positive_class_assumed: t("Bad outcome assumed."),
-  probable_date: t("Probably dates."),
-  probable_special: t("Probably special codes."),
-  rare_class: t("Rare class."),
-  reason_contradicted: t("Reason text withheld."),
-  repeated_id: t("Repeated ids."),
-  rule_unknown: t("A rule could not be checked."),
-  single_leaf: t("No split found."),
-  unexpected_missing: t("Unexpected missing value."),
-  unlabelled_differ: t("Rows without an outcome differ."),
-  unseen_category: t("New category."),
-  unseen_special: t("New special code."),
-  unvalidated_leaves: t("Declining leaves not validated."),
-};
+export const changeName = named({
+  keep: t("Earlier rows"),
+  regrown: t("Regrown"),
+  split: t("New split"),
+  pruned: t("Split dropped"),
+  rate: t("Estimate moved"),
+  effect: t("Effect moved"),
+  added: t("Added"),
+  held: t("Held"),
+  levels: t("New categories"),
+  range: t("Wider range"),
+});

@@ -80,7 +80,7 @@ def choose_cutoffs(analyst, api, name):
     for plot in ("ROC curve", "KS curve", "Lift", "Calibration"):
         expect(analyst.panel(plot).get_by_role("img").first).to_be_visible()
     expect(analyst.panel("Importance")).to_contain_text(MARKUP)
-    analyst.follow("Cut-offs")
+    analyst.follow("Policy")
     curve = analyst.find("img", "Approval curve")
     curve.click(position={"x": curve.bounding_box()["width"] * 0.85, "y": 100})
     decline = float(analyst.field("Decline from a risk of (%)").input_value())
@@ -95,6 +95,7 @@ def choose_cutoffs(analyst, api, name):
 
 
 def try_a_record(analyst, api, name):
+    analyst.follow("Model")
     analyst.follow("Try a record")
     analyst.sees("Contributions")
     for column, value in RECORD.items():
@@ -107,7 +108,7 @@ def try_a_record(analyst, api, name):
 
 
 def compare_and_release(analyst, api, name):
-    analyst.follow("Compare")
+    analyst.follow("Release")
     aucs = [ok(api.get(f"/models/{name}:{number}"))["metrics"]["auc"] for number in (3, 1)]
     analyst.sees("AUC{:.3f}{:.3f}".format(*aucs), f"Accepted only by {name}:1")
     analyst.follow("Versions")
@@ -143,7 +144,7 @@ def see_drift(analyst, api, name):
     batch = {"model": f"{name}:3", "records": records, "references": [str(n) for n in range(200)]}
     ok(api.post("/predict", json=batch))
     analyst.follow(f"Open {name}:3")
-    analyst.follow("Drift")
+    analyst.follow("Watch")
     worst = ok(api.get(f"/models/{name}:3/drift"))["inputs"][0]
     analyst.sees("Rows201", f"income{worst['psi']:.3f}Major shift")
     analyst.press("employment")

@@ -11,14 +11,20 @@ router = APIRouter(include_in_schema=False)
 FILES_PATH = "/console/"
 
 # The system's own table of types can be wrong, and browsers refuse a module of another type.
-_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".json": "application/json",
+}
 _OURS, _SWAGGER = Path(__file__).parents[2] / "console", Path(str(files("fastapi_swagger.resources")))
 _FILES = {
     path.relative_to(folder).as_posix(): path
     for folder in (_OURS, _SWAGGER)
     for path in folder.rglob("*")
     if path.suffix in (".js", ".css", ".svg")
-}
+} | {"messages.json": _OURS.parent / "engine" / "report" / "messages.json"}
 
 _OWN_HOST_ONLY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "

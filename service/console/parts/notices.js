@@ -2,7 +2,7 @@
 
 import { fill, h } from "../dom.js";
 import { t } from "../language.js";
-import { warningName } from "../terms.js";
+import { say, titleOf } from "../messages.js";
 
 export const notice = (kind, ...content) => h(`div.notice.${kind}`, h("div", content));
 
@@ -11,13 +11,13 @@ export function problem(error) {
     error.differences &&
     h(
       "ul",
-      error.differences.map((text) => h("li", withCode(text))),
+      error.differences.map((text) => h("li", said(text))),
     );
-  return h("div.notice.bad", { role: "alert" }, h("div", withCode(error.message), differences));
+  return h("div.notice.bad", { role: "alert" }, h("div", said(error), differences));
 }
 
 export function warnings(notices) {
-  const line = ({ code, detail }) => h("li", h("strong", warningName(code)), " ", withCode(detail));
+  const line = (own) => h("li", h("strong", t("{0}.", titleOf(own.code) ?? t("Note"))), " ", said(own));
   return (
     notices.length > 0 && notice("warn", h("ul.warnings", { "aria-label": t("Warnings") }, notices.map(line)))
   );
@@ -35,5 +35,8 @@ export function later(load) {
   return place;
 }
 
-/** The API puts names between backticks. */
-const withCode = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+/** A message of the API in the reader's language. The API puts names between backticks. */
+export const said = (message) =>
+  say(message)
+    .split(/`([^`]+)`/)
+    .map((part, at) => (at % 2 ? h("code", part) : part));

@@ -12,7 +12,9 @@ from service.engine.explain.schemas import Language
 # Each phrase's Chinese, by its English.
 CHINESE: dict[str, str] = json.loads((files(__package__) / "chinese.json").read_bytes())
 # Each warning's `title` and Chinese texts, by its code. Its English text is its own `detail`.
-WARNINGS: dict[str, Any] = json.loads((files("service.engine.report") / "warnings.json").read_bytes())
+# The console reads the same catalogue, in which errors have no title.
+_CODES = json.loads((files("service.engine.report") / "messages.json").read_bytes())["codes"]
+WARNINGS: dict[str, Any] = {code: entry for code, entry in _CODES.items() if "title" in entry}
 
 _MOST_LISTED = 8
 _NAMES = {
