@@ -132,7 +132,11 @@ def test_a_chinese_message_still_names_its_cause(visit, sqlite_server, name):
         (training(target="s_tatus"), "`s_tatus`", "是否应为 `status`"),
         (training(params={"max_depth": -1}), "“最大深度”有误"),
         (training(positive_class="lots"), "'lots' 不是 `status` 的类别"),
-        (training(columns={"region": {"special": [1]}}), "`region` 不能设置“特殊值”", "只有数值"),
+        (
+            training(columns={"region": {"type": "categorical", "special": [1]}}),
+            "`region` 不能设置“特殊值”",
+            "只有数值",
+        ),
         (predict(api, name, {"income": "lots", "region": "north"}).json(), "`income`", "'lots'", "数值"),
         (predict(api, name, {"region": "north"}).json(), "缺少 `income`"),
         (revision(policy={"review": 0.6, "decline": 0.5}), "人工审核阈值不能高于拒绝阈值"),
