@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from service.client import WhytreeError as WhytreeError
     from service.demo import synthetic_loans as synthetic_loans
     from service.engine.model import Model as Model
+    from service.engine.report.spreadsheet import to_xlsx as to_xlsx
     from service.interactive import ModelWarning as ModelWarning
     from whytree.estimators import TreeClassifier as TreeClassifier
     from whytree.estimators import TreeRegressor as TreeRegressor
@@ -41,6 +42,7 @@ else:
         "service.errors": "WhytreeError Busy Conflict Forbidden Invalid NotFound TooLarge "
         "Unauthorized Unavailable",
         "service.engine.model": "Model",
+        "service.engine.report.spreadsheet": "to_xlsx",
         "service.interactive": "ModelWarning",
         "whytree.functions": "mine_rules read_table screen train",
         "service.demo": "synthetic_loans",
