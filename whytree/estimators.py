@@ -24,7 +24,6 @@ from whytree import arrays, keywords
 
 _MAY_BE_UNLIMITED = ("max_depth", "max_leaf_nodes", "max_features")
 _OPTIONS = ("algorithm", "columns", "ignore", "validation", "positive_class", "policy")
-_GUESS = "positive_class_assumed"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -53,16 +52,10 @@ class _Tree(BaseEstimator):  # type: ignore[misc]
     early_stopping: bool | None = None
     random_state: int | np.random.RandomState | None = None
 
-    _is_guess_untold = False
-
     @property
     def model_(self) -> Model:
         """The fitted `Model`, which explains, exports and can be put on a server."""
-        fitted = self._checked()
-        if self._is_guess_untold:  # Only `risk` depends on the guess, and only the model gives it.
-            self._is_guess_untold = False
-            warn(notice for notice in fitted.model.training.warnings if notice.code == _GUESS)
-        return fitted.finished()
+        return self._checked().finished()
 
     @property
     def feature_importances_(self) -> Array:
@@ -99,10 +92,9 @@ class _Tree(BaseEstimator):  # type: ignore[misc]
             check_params(options)
             return Deferred(draft(prepare(table.columns, options, validation), options, progress))
 
-    def _keep(self, fitted: Deferred) -> Self:
-        self._fitted, notices = fitted, fitted.model.warnings
-        self._is_guess_untold = any(notice.code == _GUESS for notice in notices)
-        warn(notice for notice in notices if notice.code != _GUESS)
+    def _keep(self, fitted: Deferred, unsaid: str | None = None) -> Self:
+        self._fitted = fitted
+        warn(notice for notice in fitted.model.warnings if notice.code != unsaid)
         return self
 
     def _keywords(self) -> dict[str, Any]:
@@ -152,7 +144,9 @@ class TreeClassifier(ClassifierMixin, _Tree):  # type: ignore[misc]
             raise ValueError(f"Only binary classification is supported. `y` has {len(classes)} classes.")
         fitted = self._trained(table, "classification", arrays.differ_by_case(classes))
         self.classes_, self._places = classes, arrays.places_of(fitted.model.target, classes)
-        return self._keep(fitted)
+        # scikit-learn takes the last class as the positive one, so only another guess is news.
+        is_usual = self._places[fitted.model.target.positive_index or 0] == len(classes) - 1
+        return self._keep(fitted, "positive_class_assumed" if is_usual else None)
 
     def predict(self, X: Any) -> Array:
         """Return each row's likeliest class, or with `class_weight` or `costs`, its least costly one."""

@@ -230,15 +230,16 @@ def test_a_pickle_has_the_model_and_no_training_rows():
     assert copy.model_.to_json() == expected and np.array_equal(copy.predict(X), tree.predict(X))
 
 
-def test_a_leak_warns_at_the_callers_line_and_a_guess_when_risk_is_at_hand():
+def test_a_fit_warns_at_the_callers_line_of_a_leak_and_of_a_surprising_guess():
+    rare = (np.arange(len(X)) % 4 == 0).astype(int)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        tree = make_pipeline(StandardScaler(), TreeClassifier()).fit(np.column_stack([X, Y]), Y)[-1]
-        assert [(it.category, it.message.feature, it.filename) for it in caught] == [
-            (ModelWarning, "x6", __file__)
-        ]
-        assert tree.model_ is tree.model_
-    assert [it.message.code for it in caught] == ["leakage", "positive_class_assumed"]
+        tree = make_pipeline(StandardScaler(), TreeClassifier()).fit(np.column_stack([X, rare]), rare)[-1]
+        assert tree.model_ is tree.model_ and tree.model_.card()["positive_class"] == 1
+        TreeClassifier().fit(INPUTS, STATUS)
+    assert [(it.category, it.message.code, it.filename) for it in caught] == [
+        (ModelWarning, code, __file__) for code in ("leakage", "positive_class_assumed")
+    ]
 
 
 def test_it_works_in_scikit_learns_tools():

@@ -122,7 +122,8 @@ def test_an_installed_package_works_outside_the_checkout(source, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
     def run(*command):
-        subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+        ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stderr[-2000:]
 
     if source == "wheel":
         run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT)
