@@ -38,6 +38,10 @@ def check(
         earlier = versions.get(connection, holder).lineage.get("dataset")
     ids = list(dict.fromkeys(datasets.listed(dataset) + datasets.listed(earlier)))
     trials = list(filter(None, _trials(database, alias, older, model, ids)))
+    if not trials and (older.rulebook.rules or model.rulebook.rules):
+        found = _trials(database, alias, trial.on_inputs_alone(older), trial.on_inputs_alone(model), ids)
+        note = ", without the rules that read other fields"
+        trials = [own.model_copy(update={"detail": own.detail + note}) for own in found if own]
     nothing = Trial(
         detail=f"No rows were tried: there are neither {_FEWEST_DECISIONS} recorded decisions "
         "nor a dataset with the inputs of both versions."

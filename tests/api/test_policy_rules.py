@@ -88,3 +88,16 @@ def test_the_release_check_runs_the_rules(api, name):
         "trial"
     ]
     assert (trial["before"]["decline"], trial["after"]["decline"]) == (0.5, 0.75)
+
+
+def test_the_release_check_tries_what_it_can_when_no_row_has_a_rules_field(api, name):
+    train(api, name, **POLICY)
+    ok(revise(api, name, rules=[LISTED]), 201)
+    ok(api.put(f"/models/{name}/aliases/live", json={"version": 2, "force": True}))
+    ok(revise(api, name, rules=[LISTED, {"id": "all", "when": "income > 0", "then": "approve"}]), 201)
+    trial = refused(api.put(f"/models/{name}/aliases/live", json={"version": 3}), 409, "breaking_change")[
+        "trial"
+    ]
+    assert (
+        trial["after"]["decline"] == 0 < trial["before"]["decline"] and "without the rules" in trial["detail"]
+    )

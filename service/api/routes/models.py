@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from service.api.context import AnyKey, AppState, Service, role
 from service.api.pages import NumberedPaging, Page, Paging, page_of
 from service.engine.data.column import Column
+from service.engine.data.other_columns import FEWEST_TO_SHOW
 from service.engine.model import Model
 from service.engine.model.card import Card, Schema
 from service.engine.model.warnings import protected_traits
@@ -25,7 +26,6 @@ router = APIRouter(tags=["models"])
 
 RefText = Annotated[str, Path(description="credit, credit:3 or credit@challenger.")]
 _LIGHT_LEAVES = 256
-_FEWEST_ROWS = 5  # A level with fewer may be one person's name.
 _ANY_LEVEL = "other"
 
 
@@ -154,4 +154,4 @@ def redacted_schema(model: Model) -> dict[str, Any]:
 def _common_levels(column: Column) -> list[str]:
     """Levels in `order` are the user's own words, and so are shown however few rows have them."""
     counts = zip(column.levels, column.counts, strict=False)
-    return [level for level, count in counts if column.order or count >= _FEWEST_ROWS]
+    return [level for level, count in counts if column.order or count >= FEWEST_TO_SHOW]
