@@ -34,6 +34,7 @@ from service.api.routes import (
     outcomes,
     predict,
     training,
+    version_settings,
     versions,
 )
 from service.engine.explain.json_writer import warm_up
@@ -54,6 +55,7 @@ ROUTERS = (
     datasets,
     models,
     versions,
+    version_settings,
     exploring,
     analysis,
     aliases,

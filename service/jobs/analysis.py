@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from service import jsontext
 from service.engine.data.encoding import RecordEncoder
 from service.engine.jit import Array
 from service.engine.model import Model
+from service.engine.options import TrainOptions
+from service.engine.report.comparison import SettingDifference, differences
 from service.engine.report.drift import Drift, drift, drift_of_rows
 from service.engine.report.edits import Edit, check_edits, edited
 from service.engine.report.export import Export, ExportOptions, export
@@ -43,6 +45,12 @@ class VersionDrift(Drift):
     model: str
 
 
+class VersionDifferences(BaseModel):
+    model: str
+    against: str
+    items: list[SettingDifference]
+
+
 class Changes(NamedTuple):
     settings: dict[str, Any]  # the keywords of Model.revised
     edits: list[Edit]
@@ -55,6 +63,15 @@ def on_stored(database: Database, version: Version, work: Callable[..., Result],
 
 def exported(stored: StoredModel, options: ExportOptions) -> Export:
     return export(stored.model, **options.model_dump())
+
+
+def options_of(stored: StoredModel) -> TrainOptions:
+    return stored.model.options
+
+
+def differences_from(database: Database, version: Version, other: Version) -> VersionDifferences:
+    items = differences(versions.load(database, version), versions.load(database, other))
+    return VersionDifferences(model=str(version), against=str(other), items=items)
 
 
 def rules_of(stored: StoredModel, query: RulesQuery) -> Export:

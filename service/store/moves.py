@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from service.errors import Conflict
+from service.errors import Conflict, Invalid
 from service.store import aliases, versions
 from service.store.aliases import Challenger, Move
 from service.store.database import Database
 from service.store.jobs import DatasetIds
-from service.store.refs import Alias, Version
+from service.store.refs import LIVE, Alias, Version
 from service.store.release_check import Check, check
 from service.store.releases import Candidate, point_checked, refusal
 
@@ -65,6 +65,9 @@ def _lock(connection: sa.Connection, command: MoveCommand) -> Version | None:
     if command.challenger:
         versions.get(connection, command.challenger.version)
     holder = aliases.find(connection, command.alias)
+    if holder is None and command.alias.alias.casefold() == LIVE != command.alias.alias:
+        detail = f"Callers get the alias `{LIVE}`, in lower case. `{command.alias.alias}` would be another."
+        raise Invalid("bad_name", detail, field="alias")
     if command.expect not in (None, holder and holder.number):
         detail = (
             f"{command.alias} points at {holder or 'no version'}, not at version {command.expect}. "

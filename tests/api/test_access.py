@@ -45,6 +45,8 @@ LEAST_ROLE = {
     "GET /jobs/{id}/output": "train",
     "GET /models/{ref}/rules": "train",
     "GET /models/{ref}/drift": "train",
+    "GET /models/{ref}/settings": "train",
+    "GET /models/{ref}/differences": "train",
     "GET /metrics": "train",
     "DELETE /models/{ref}": "admin",
     "POST /models/{name}/import": "admin",
@@ -120,6 +122,8 @@ def test_openapi_is_whole_and_its_examples_work(sqlite_server):
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', response.text)) <= set(
         document["components"]["schemas"]
     )
+    titles = [schema["title"] for schema in document["components"]["schemas"].values()]
+    assert [title for title in titles if titles.count(title) > 1] == []  # Generators name classes by them.
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             assert bool(operation["security"]) == bool(LEAST_ROLE[f"{method.upper()} {path}"])

@@ -32,6 +32,7 @@ from service.store import datasets, extracts, jobs, outputs
 from service.store.database import Row
 from service.store.jobs import ACTIVE, Idempotency, JobSpec, Status
 from service.store.keys import Key
+from service.store.refs import Alias, Version
 from service.store.releases import Published
 
 router = APIRouter(tags=["jobs"], dependencies=[role("train")])
@@ -57,6 +58,7 @@ class Job(BaseModel):
     status: Status
     progress: float = Field(description="From 0 to 1.")
     stage: str
+    model: str | None = Field(description="The version, alias or model's name that it works on.")
     dataset: str | list[str] | None = Field(
         description="Null for work on the decision log, or on a version alone."
     )
@@ -205,7 +207,16 @@ def _get(service: AppState, id: str) -> Row:
 
 def _job(row: Row) -> Job:
     shown = {"dataset": jobs.dataset_of(row), "error": row.error and problem(**row.error)}
-    return Job.model_validate(row._asdict() | shown)
+    return Job.model_validate(row._asdict() | shown | {"model": _model_of(row.request or {})})
+
+
+def _model_of(plan: dict[str, Any]) -> str | None:
+    if alias := plan.get("alias"):
+        return str(Alias(*alias))
+    if version := plan.get("version") or plan.get("after"):
+        return str(Version(*version))
+    name: str | None = plan["release"]["name"] if "release" in plan else plan.get("model")
+    return name
 
 
 def _digest(*parts: Any) -> str:

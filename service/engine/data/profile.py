@@ -21,6 +21,7 @@ from service.engine.jit import Array
 from service.errors import Invalid
 
 _TOP = MOST_NUMBERED_CLASSES
+_MOST_LISTED = 50  # A column with no more values may be a target, whose labels must be chosen from.
 _MOST_TO_MERGE = 10_000
 _LONGEST = 500  # characters of a level that are shown
 
@@ -40,7 +41,7 @@ class ColumnProfile(BaseModel):
     low: Value | None = None
     high: Value | None = None
     top: list[Frequent] = Field(
-        [], description="The ten commonest levels, or the numbers if there are no more."
+        [], description="Every value if there are 50 at most. Otherwise a category's ten commonest."
     )
 
 
@@ -86,10 +87,11 @@ def _level_fields(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice]
     levels, notices = count_levels(
         name, counts["value"].to_list(), counts["count"].to_list(), case_sensitive=False
     )
+    listed = levels.most_common(None if len(levels) <= _MOST_LISTED else _TOP)
     return {
         "missing": len(cells) - levels.total() - unmerged["count"].sum(),
         "distinct": len(levels) + len(unmerged),
-        "top": [Frequent(value=_clipped(level), count=count) for level, count in levels.most_common(_TOP)],
+        "top": [Frequent(value=_clipped(level), count=count) for level, count in listed],
     }, [notice.model_copy(update={"detail": _clipped(notice.detail, 4 * _LONGEST)}) for notice in notices]
 
 
@@ -111,7 +113,7 @@ def _number_fields(column: Column, values: Array) -> dict[str, Any]:
     if len(numbers):
         fields["distinct"] = int(np.count_nonzero(numbers[1:] != numbers[:-1])) + 1
         fields |= {"low": decode(column, numbers[0]), "high": decode(column, numbers[-1])}
-    if fields["distinct"] <= _TOP:
+    if fields["distinct"] <= _MOST_LISTED:
         pairs = sorted(zip(*np.unique(numbers, return_counts=True), strict=True), key=lambda pair: -pair[1])
         fields["top"] = [
             {"value": decode(column, value), "count": python_value(count)} for value, count in pairs
