@@ -76,6 +76,7 @@ def evaluate(
     amount: str = UNSET,
     profit: Mapping[Literal["good", "bad"], float] = UNSET,
     rules: bool = UNSET,
+    policy: Mapping[str, Any] = UNSET,
     keep: Sequence[str] = UNSET,
     progress: Progress | bool = True,
     **unknown: Never,
