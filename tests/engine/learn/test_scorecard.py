@@ -137,6 +137,35 @@ def test_noise_is_seldom_kept(kind):
     assert n_kept <= 3
 
 
+def test_a_table_of_noise_gives_no_tables():
+    random = np.random.default_rng(0)
+    frames = [{f"x{at}": random.normal(size=500) for at in range(10)} for _ in range(20)]
+    assert sum(bool(tables(fit(own | {"y": outcomes(random, np.full(500, -1))}))) for own in frames) <= 1
+
+
+def test_on_few_rows_related_inputs_share_the_credit():
+    shortfalls = []
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        cause = random.normal(size=4500)
+        signs = cause + 1.2 * random.normal(size=(8, 4500))
+        frame = pl.DataFrame(
+            {f"x{at}": own for at, own in enumerate(signs)} | {"y": outcomes(random, cause - 1)}
+        )
+        model, is_bad = fit(frame[:500]), frame["y"][500:] == "bad"
+        assert len(tables(model)) >= 6
+        assert all(points(model, name)[0] > points(model, name)[-1] for name in tables(model))
+        found = roc_auc_score(is_bad, model.predict_proba(frame[500:])[:, 0])
+        shortfalls.append(roc_auc_score(is_bad, signs.sum(axis=0)[500:]) - found)
+    assert np.mean(shortfalls) < 0.015
+
+
+def test_on_many_rows_an_input_that_only_echoes_another_is_dropped():
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(2, 30_000))
+    assert set(tables(fit({"x": x, "echo": x + 1.5 * noise, "y": outcomes(random, x - 1)}))) == {"x"}
+
+
 def test_an_input_that_only_tells_a_few_groups_apart_is_noise_but_one_within_them_is_not():
     n_kept = 0
     for seed in range(15):

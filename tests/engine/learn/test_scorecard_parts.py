@@ -49,7 +49,7 @@ def test_merging_finds_the_best_of_all_tables(seed):
         means = np.bincount(bins, precision * values) / np.bincount(bins, precision)
         is_allowed = np.bincount(bins, rows).min() >= 8
         return (
-            precision @ (values - means[bins]) ** 2 + merging._BIN_FROM * bins.max() if is_allowed else np.inf
+            precision @ (values - means[bins]) ** 2 + merging.BIN_FROM * bins.max() if is_allowed else np.inf
         )
 
     every = (np.searchsorted(cuts, range(10)) for n in range(4) for cuts in combinations(range(9), n))

@@ -7,7 +7,7 @@ from service.engine.tree.additive import pool_violators
 
 LEAST_VARIANCE = 0.0005  # of the log-odds. An input or a turn that adds less is worth under a point.
 _TURN_FROM = 8.0  # the chi-squared that a stretch against the trend must be worth
-_BIN_FROM = 0.15  # and a further bin. Smoothed values hold little noise, so this is far less.
+BIN_FROM = 0.15  # and a further bin. Smoothed values hold little noise, so this is far less.
 _DIGIT_COST = 0.001  # the share of a table's worth that is given up for a cut with one digit less
 _MOST_EDGES = 256
 
@@ -54,7 +54,13 @@ def _find_runs(values: Array, turns: Array, signs: Array) -> int:
 
 
 def merge(
-    values: Array, precision: Array, rows: Array, digits: Array, least_rows: int, most_bins: int
+    values: Array,
+    precision: Array,
+    rows: Array,
+    digits: Array,
+    least_rows: int,
+    most_bins: int,
+    bin_from: float = BIN_FROM,
 ) -> Array:
     """Return the bin that each of the `values` joins. Neighbours merge, with the least squared error.
 
@@ -63,7 +69,7 @@ def merge(
     centred = values - np.average(values, weights=precision)
     sums = np.zeros((4, len(values) + 1))
     np.cumsum([rows, precision, precision * centred], axis=1, out=sums[:_COST, 1:])
-    sums[_COST, 1:-1] = _BIN_FROM + _DIGIT_COST * (precision * centred**2).sum() * digits
+    sums[_COST, 1:-1] = bin_from + _DIGIT_COST * (precision * centred**2).sum() * digits
     edges = np.arange(len(values) + 1)
     if len(values) > _MOST_EDGES:
         by_rows = sums[_ROWS].searchsorted(np.linspace(0, sums[_ROWS, -1], _MOST_EDGES // 2))

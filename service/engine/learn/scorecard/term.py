@@ -6,7 +6,7 @@ import numpy as np
 
 from service.engine.jit import Array
 from service.engine.learn.scorecard.fine import FineBins
-from service.engine.learn.scorecard.merging import merge, straighten
+from service.engine.learn.scorecard.merging import BIN_FROM, merge, straighten
 from service.engine.learn.scorecard.smoothing import set_apart, smooth_levels, smooth_ordered
 from service.engine.tree.additive import ROWS, WEIGHT, pool_violators
 
@@ -19,12 +19,20 @@ class Proposal(NamedTuple):
     estimates: Array
     precision: Array
 
+    @property
+    def effect(self) -> Array:
+        return self.centred(self.values)
+
+    def centred(self, values: Array) -> Array:
+        return np.asarray(values - self.precision @ values / self.precision.sum())
+
 
 class Term:
     def __init__(
         self, fine: FineBins, counts: Array, least_rows: int, sign: float, design_effect: float
     ) -> None:
         self.fine, self.values = fine, np.zeros(fine.size)
+        self.expected = np.zeros(fine.size)  # the values that smoothing draws towards
         self._counts, self._sign, self._design_effect = counts, sign, design_effect
         self._least_rows, self._ordinary = least_rows, slice(fine.n_further, None)
         self.is_rare = counts[ROWS] < least_rows
@@ -43,21 +51,26 @@ class Term:
         gradient, hessian = histogram
         estimates, precision = self.values + gradient / hessian, hessian / self._design_effect
         values, ordinary = np.empty(len(estimates)), self._ordinary
-        own = estimates[ordinary], precision[ordinary]
+        surprises = estimates - self.expected
+        own = surprises[ordinary], precision[ordinary]
         if self.fine.column.is_ordered:
             evidence = smooth_ordered(*own, self._positions, self._may_jump, values[ordinary])
         else:
             evidence = smooth_levels(*own, values[ordinary])
         if self._sign:
-            pool_violators(values[ordinary], own[1], self._sign)
+            effect = values[ordinary] + self.expected[ordinary]
+            pool_violators(effect, own[1], self._sign)
+            values[ordinary] = effect - self.expected[ordinary]
             flat = np.average(own[0], weights=own[1])
             evidence = min(
                 evidence, (own[1] * ((own[0] - flat) ** 2 - (own[0] - values[ordinary]) ** 2)).sum()
             )
-        evidence += set_apart(estimates, precision, ~self.is_rare[: ordinary.start], values)
-        return Proposal(values, evidence, estimates, precision)
+        evidence += set_apart(surprises, precision, ~self.is_rare[: ordinary.start], values)
+        return Proposal(values + self.expected, evidence, estimates, precision)
 
-    def merged(self, proposal: Proposal, most_bins: int, point: float) -> tuple[Array, Array]:
+    def merged(
+        self, proposal: Proposal, most_bins: int, point: float, bin_from: float = BIN_FROM
+    ) -> tuple[Array, Array]:
         """Return the table's bin for each ordinary fine bin, and every fine bin's value once merged.
 
         A `point` is so much log-odds. Bins that would have the same points are one bin.
@@ -69,7 +82,7 @@ class Term:
             straighten(proposal.estimates[self._ordinary], precision, own)
         else:
             order = np.argsort(own, kind="stable")
-        bins, limits = np.empty(len(own), np.intp), (self._least_rows, most_bins)
+        bins, limits = np.empty(len(own), np.intp), (self._least_rows, most_bins, bin_from)
         bins[order] = merge(own[order], precision[order], rows[order], self.fine.digits(), *limits)
         means = np.bincount(bins, precision * own) / np.bincount(bins, precision)
         own[:] = means[bins]
