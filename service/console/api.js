@@ -58,10 +58,10 @@ export async function getAll(address) {
   return items;
 }
 
-export function upload(file, query, onProgress) {
+export function upload(file, query, onProgress, address = "datasets") {
   const body = new FormData();
   body.set("file", file);
-  return json("POST", withQuery("datasets", query), { body, onProgress });
+  return json("POST", withQuery(address, query), { body, onProgress });
 }
 
 /** Saves a response as a file, since a plain link could not carry the key. */

@@ -20,6 +20,7 @@ const signed = numbers({ ...places(2), signDisplay: "exceptZero" });
 
 export const count = numbers({ maximumFractionDigits: 1 }); // C4.5 spreads a row over branches.
 export const amount = numbers(significant);
+export const compact = numbers({ notation: "compact", maximumSignificantDigits: 3 });
 export const signedAmount = numbers({
   ...significant,
   maximumSignificantDigits: 3,

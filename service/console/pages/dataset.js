@@ -12,11 +12,20 @@ import { tabsOf } from "../parts/tabs.js";
 import { uploadForm } from "../parts/upload.js";
 import { DELIMITERS } from "../terms.js";
 import { trainingForm } from "../training/form.js";
+import { miningTab } from "./mining.js";
+import { screeningTab } from "./screening.js";
 
 // A tab's `show` gets the dataset and the address's query.
 const GROUPS = [
   { name: "train", title: t("Train a model"), tabs: [{ name: "train", show: trainingTab }] },
-  { name: "explore", title: t("Explore"), tabs: [] },
+  {
+    name: "explore",
+    title: t("Explore"),
+    tabs: [
+      { name: "screening", title: t("Screening"), show: screeningTab },
+      { name: "mining", title: t("Rule mining"), show: miningTab },
+    ],
+  },
 ];
 
 export async function datasetPage(query, id, name) {

@@ -3,26 +3,35 @@
 import { ask, path } from "../address.js";
 import { get, getAll } from "../api.js";
 import { fill, h } from "../dom.js";
+import { draft } from "../drafts.js";
 import { count, percent, score } from "../format.js";
 import { t } from "../language.js";
 import { meter } from "../parts/charts.js";
 import { datasetOptions } from "../parts/evaluation.js";
 import { button, field, form, periodFields, periodOf, select } from "../parts/forms.js";
 import { empty, hint, panel, tiles } from "../parts/layout.js";
-import { later } from "../parts/notices.js";
+import { later, notice, said } from "../parts/notices.js";
 import { column, figure, table } from "../parts/tables.js";
 import { driftBadge } from "../terms.js";
 
 export async function driftTab(card, query) {
   const sources = [["", t("Recorded decisions")], ...datasetOptions(await getAll("datasets"))];
-  const source = select(sources, query.dataset, { name: "dataset", onchange: () => showPeriod() });
-  const [period, days] = [h("div.contents"), periodFields(query)];
+  const work = draft("drift", card.model, query);
+  const source = work.keep(
+    "dataset",
+    select(sources, query.dataset, { name: "dataset", onchange: () => showPeriod() }),
+  );
+  const [period, days] = [h("div.contents"), periodFields(query).map((day) => work.keepAll(day))];
+  function measure(values) {
+    work.clear(); // The address now holds what was typed.
+    ask(values);
+  }
   const showPeriod = () => fill(period, !source.value && days);
   showPeriod();
   const asked = query.dataset ? { dataset: query.dataset } : periodOf(query);
   return [
     form(
-      ask,
+      measure,
       h(
         "div.toolbar",
         field(t("Compare the training rows with"), source),
@@ -34,16 +43,22 @@ export async function driftTab(card, query) {
   ];
 }
 
-function report({ status, rows, unreadable_rows, score: scores, leaves, inputs }) {
+function report(drift) {
+  const { status, rows, unreadable_rows, score: scores, leaves, inputs } = drift;
+  const leftOut = [
+    drift.detail && notice("info", said(drift)),
+    unreadable_rows > 0 &&
+      notice("warn", t("Rows left out, for a value that its input cannot take: {0}", count(unreadable_rows))),
+  ];
   if (status === "no_data")
-    return empty(
-      t(
-        "There is nothing to compare. A prediction is recorded when its caller sends a reference. Unless the key is an admin's, decisions count only in whole blocks of 20.",
-      ),
-    );
-  const detail = h("section.panel");
+    return [
+      leftOut,
+      empty(t("A prediction is recorded when its caller sends a reference. Or choose a dataset above.")),
+    ];
+  const detail = h("section.panel.follows");
   const show = (name, { bins }) => fill(detail, h("h2", name), distribution(bins));
-  const opener = (name, shift) => button(name, () => show(name, shift), { class: "link" });
+  const opener = (name, shift) =>
+    button(name, () => show(name, shift).scrollIntoView({ block: "nearest" }), { class: "link" });
   const tile = (name, shift) =>
     shift && [["PSI · ", opener(name, shift)], score(shift.psi), driftBadge(shift.verdict)];
   const columns = [
@@ -57,17 +72,10 @@ function report({ status, rows, unreadable_rows, score: scores, leaves, inputs }
   ];
   show(inputs[0].name, inputs[0]);
   return [
+    leftOut,
     panel(
       null,
-      tiles([
-        [
-          t("Rows"),
-          count(rows),
-          unreadable_rows > 0 && t("{0} unreadable rows left out", count(unreadable_rows)),
-        ],
-        tile(t("Score"), scores),
-        tile(t("Leaves"), leaves),
-      ]),
+      tiles([[t("Rows"), count(rows)], tile(t("Score"), scores), tile(t("Leaves"), leaves)]),
       hint(
         t(
           "The population stability index (PSI) is stable under 0.1, and a major shift from 0.25. Choose a name to see its distribution.",

@@ -1,25 +1,105 @@
-// A scorecard's tables.
+// A scorecard's tables and charts, and edits to its bins.
 
 import { h } from "../dom.js";
+import { draft } from "../drafts.js";
 import { count, percent } from "../format.js";
 import { t } from "../language.js";
-import { hint, panel } from "../parts/layout.js";
+import { binChart } from "../parts/bins.js";
+import { meter } from "../parts/charts.js";
+import { action, field, input, numberInput, select, unsavedNote } from "../parts/forms.js";
+import { disclosure, hint, panel } from "../parts/layout.js";
+import { revise } from "../parts/revision.js";
 import { column, figure, table } from "../parts/tables.js";
 
-export function pointsTab({ scorecard: { base_points, tables } }) {
-  const columns = [
-    column(t("Bin"), ({ bin }) => h("code", bin)),
-    figure(t("Points"), ({ points }) => points),
-    figure(t("Training rows"), ({ rows }) => count(rows)),
-    figure(t("Bad rate"), ({ bad_rate }) => percent(bad_rate)),
-  ];
+export function pointsTab(card) {
+  const { base_points, tables } = card.scorecard;
+  const work = draft("bins", card.model);
+  const points = tables.flatMap(({ bins }) => bins.map((bin) => bin.points));
+  const range = [Math.max(0, ...points), Math.min(0, ...points)];
+  const inputOf = ({ feature }) => card.inputs.find(({ name }) => name === feature);
+  const editors = card.update ? [] : tables.map((own) => editor(own, inputOf(own), work));
+  const save = () => revise(card, { edits: editors.flatMap(({ edits }) => edits()) }, "points", {}, work);
+  const saving = panel(
+    null,
+    hint(t("Saving fits every table's points again on the training rows.")),
+    action(t("Save as a new version"), save, { class: "primary" }),
+    unsavedNote(work),
+  );
+  saving.classList.add("pinned");
+  const showSaving = () => (saving.hidden = work.isEmpty);
+  showSaving();
   return [
     hint(
       t("A score is {0} plus the points of one bin from each table. A higher score is safer.", base_points),
+      card.update && [" ", t("The bins of an updated version cannot be edited.")],
     ),
     h(
       "div.halves",
-      tables.map(({ feature, bins }) => panel(feature, table(columns, bins))),
+      { oninput: showSaving, onchange: showSaving },
+      tables.map((own, at) => panel(own.feature, shown(own, range), editors[at]?.element)),
     ),
+    saving,
   ];
+}
+
+function shown({ feature, bins }, range) {
+  const total = bins.reduce((sum, { rows }) => sum + rows, 0);
+  const drawn = bins.map(({ bin, rows, bad_rate }) => ({ label: bin, share: rows / total, bad_rate }));
+  const columns = [
+    column(t("Bin"), (own) => bins.indexOf(own)),
+    column(t("Condition"), ({ bin }) => h("code.wide", bin)),
+    figure(t("Points"), ({ points }) =>
+      h("div.measured.brief", meter(points, ...range, points < 0 ? "second" : "first"), points),
+    ),
+    figure(t("Rows"), ({ rows }) => count(rows)),
+    figure(t("Bad rate"), ({ bad_rate }) => percent(bad_rate)),
+  ];
+  return [binChart(feature, drawn), table(columns, bins)];
+}
+
+/** Where values have an order, a bin's top moves. Otherwise its levels do. */
+function editor({ feature, ordinary_bins }, { type, order, levels }, work) {
+  const isOrdered = type !== "categorical" || Boolean(order);
+  const bins = Array.from({ length: ordinary_bins }, (_, bin) => bin);
+  const binOptions = (wanted) => [["", t("No change")], ...wanted.map((bin) => [bin, t("Bin {0}", bin)])];
+  const controls = [];
+  function editing(key, label, control, editOf) {
+    controls.push([work.keep(JSON.stringify([feature, ...key]), control), editOf]);
+    return field(label, control);
+  }
+  function topOf() {
+    if (type === "categorical") return select([["", t("No change")], ...levels.map((own) => [own, own])]);
+    return type === "date" ? input({ type: "date" }) : numberInput({ placeholder: t("No change") });
+  }
+  const top = (bin) =>
+    editing(["top", bin], t("Bin {0} ends at", bin), topOf(), (value) => ({
+      bin,
+      threshold: type === "numeric" ? Number(value) : value,
+    }));
+  const merge = (bin) => {
+    const others = select(binOptions(isOrdered ? [bin + 1] : bins.slice(bin + 1)));
+    return editing(["merge", bin], t("Merge bin {0} with", bin), others, (other) => ({
+      bin,
+      merge: Number(other),
+    }));
+  };
+  const move = (level) =>
+    editing(["level", level], t("Move {0} to", level), select(binOptions(bins)), (bin) => ({
+      bin: Number(bin),
+      levels: [level],
+    }));
+  const element = disclosure(
+    t("Move or merge bins"),
+    h(
+      isOrdered ? "div.fields.pairs" : "div.fields",
+      bins.slice(0, -1).map((bin) => [isOrdered && top(bin), merge(bin)]),
+      !isOrdered && levels.map(move),
+    ),
+  );
+  const edits = () =>
+    controls
+      .filter(([{ value }]) => value !== "")
+      .map(([{ value }, editOf]) => ({ feature, ...editOf(value) }));
+  element.open = edits().length > 0;
+  return { element: controls.length > 0 && element, edits };
 }

@@ -11,12 +11,15 @@ import { tabsOf } from "../parts/tabs.js";
 import { ALGORITHMS, aliasBadge } from "../terms.js";
 import { cardTab } from "./card.js";
 import { comparisonTab } from "./comparison.js";
-import { cutoffsTab } from "./cutoffs.js";
 import { driftTab } from "./drift.js";
+import { outcomesTab } from "./outcomes.js";
 import { performanceTab } from "./performance.js";
 import { pointsTab } from "./points.js";
+import { policyTab } from "./policy.js";
+import { scoringTab } from "./scoring.js";
 import { treeTab } from "./tree.js";
 import { trialTab } from "./trial.js";
+import { updateTab } from "./update.js";
 import { versionsTab } from "./versions.js";
 
 const isBinary = (card) => card.classes.length === 2;
@@ -37,7 +40,7 @@ const GROUPS = [
   {
     name: "policy",
     title: t("Policy"),
-    tabs: [{ name: "cutoffs", title: t("Cut-offs"), show: cutoffsTab, fits: isBinary }],
+    tabs: [{ name: "cutoffs", show: policyTab, fits: isBinary }],
   },
   {
     name: "release",
@@ -47,8 +50,16 @@ const GROUPS = [
       { name: "versions", title: t("Versions"), show: versionsTab },
     ],
   },
-  { name: "watch", title: t("Watch"), tabs: [{ name: "drift", title: t("Drift"), show: driftTab }] },
-  { name: "score", title: t("Score a file"), tabs: [] },
+  {
+    name: "watch",
+    title: t("Watch"),
+    tabs: [
+      { name: "outcomes", title: t("Outcomes"), show: outcomesTab },
+      { name: "drift", title: t("Drift"), show: driftTab },
+      { name: "update", title: t("Update"), show: updateTab },
+    ],
+  },
+  { name: "score", title: t("Score a file"), tabs: [{ name: "score", show: scoringTab }] },
 ];
 
 export async function versionPage(query, ref, name) {

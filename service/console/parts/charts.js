@@ -7,12 +7,15 @@ const MARGIN = { left: 62, right: 20, top: 22, bottom: 46 };
 
 export const shareAxis = (title, most = 1) => ({ title, most, format: plainPercent });
 
-/** Draws a plot whose axes start at zero. `draw` maps the two scales to marks. `onPick` gets a click's x. */
+/** An axis with a slot for each name. The middle of the first slot is at 0.5. */
+export const namedAxis = (title, names) => ({ title, names });
+
+/** Draws a plot whose axes include zero. `draw` maps the two scales to marks. `onPick` gets a click's x. */
 export function plot({ label, x, y, width = 560, height = 320, onPick }, draw) {
-  const [across, up] = [ticks(x.most), ticks(y.most)];
+  const [across, up] = [x.names ? [x.names.length] : ticks(x.most), ticks(y.most, y.least)];
   const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
   const toX = (value) => left + (value / across.at(-1)) * (right - left);
-  const toY = (value) => bottom - (value / up.at(-1)) * (bottom - top);
+  const toY = (value) => bottom - ((value - up[0]) / (up.at(-1) - up[0])) * (bottom - top);
   function onclick({ clientX, clientY, currentTarget }) {
     const point = new DOMPoint(clientX, clientY).matrixTransform(currentTarget.getScreenCTM().inverse());
     onPick(((point.x - left) / (right - left)) * across.at(-1));
@@ -24,7 +27,9 @@ export function plot({ label, x, y, width = 560, height = 320, onPick }, draw) {
       svg("path.grid", { d: `M${left} ${toY(tick)}H${right}` }),
       svg("text.at-end", { x: left - 8, y: toY(tick) + 4 }, y.format(tick)),
     ]),
-    across.map((tick) => svg("text", { x: toX(tick), y: bottom + 18 }, x.format(tick))),
+    (x.names ? spaced(x.names, right - left) : across.map((tick) => [tick, x.format(tick)])).map(
+      ([at, text]) => svg("text", { x: toX(at), y: bottom + 18 }, text),
+    ),
     svg("text.title", { x: (left + right) / 2, y: height - 6 }, x.title),
     svg("text.title", { transform: `translate(13 ${(top + bottom) / 2}) rotate(-90)` }, y.title),
     draw(marks(toX, toY, top)),
@@ -35,12 +40,13 @@ function marks(toX, toY, top) {
   return {
     line: (kind, points) =>
       svg(`polyline.${kind}`, { points: points.map(([x, y]) => `${toX(x)},${toY(y)}`).join(" ") }),
-    dot: (x, y, title) => svg("circle.dot", { cx: toX(x), cy: toY(y), r: 4.5 }, title && svg("title", title)),
+    dot: (x, y, title, kind = "first") =>
+      svg(`circle.dot.${kind}`, { cx: toX(x), cy: toY(y), r: 4.5 }, title && svg("title", title)),
     text: (x, y, text) => svg("text.remark", { x: toX(x) + 8, y: toY(y) + 4 }, text),
-    bar(from, to, y, title) {
+    bar(from, to, y, title, kind = "first") {
       const width = Math.max(toX(to) - toX(from) - 2, 1);
       return svg(
-        "rect.bar",
+        `rect.bar.${kind}`,
         { x: toX(from) + 1, y: toY(y), width, height: toY(0) - toY(y) },
         svg("title", title),
       );
@@ -55,19 +61,27 @@ function marks(toX, toY, top) {
   };
 }
 
-/** Gives round tick values from zero to `most` or just past it. */
-function ticks(most) {
-  const rough = (most || 1) / 5;
-  const unit = 10 ** Math.floor(Math.log10(rough));
-  const step = unit * [1, 2, 5, 10].find((size) => size * unit >= rough * 0.999);
-  return Array.from({ length: Math.ceil((most || 1) / step - 1e-9) + 1 }, (_, at) => at * step);
+/** Gives round tick values that span zero, `least` and `most`. */
+function ticks(most, least = 0) {
+  const span = most - least || 1;
+  const unit = 10 ** Math.floor(Math.log10(span / 5));
+  const step = unit * [1, 2, 5, 10].find((size) => size * unit >= (span / 5) * 0.999);
+  const [first, last] = [Math.floor(least / step + 1e-9), Math.ceil((least + span) / step - 1e-9)];
+  return Array.from({ length: last - first + 1 }, (_, at) => (first + at) * step);
+}
+
+/** Gives the places and texts of as many names as fit side by side. */
+function spaced(names, width) {
+  const room = 8 * Math.max(...names.map((name) => name.length)) + 12;
+  const every = Math.ceil((names.length * room) / width);
+  return names.map((name, at) => [at + 0.5, name]).filter((_, at) => at % every === 0);
 }
 
 /** Draws a legend from pairs of a kind of line and its name. */
 export const legend = (...series) =>
   h(
     "div.legend",
-    series.map(([kind, name]) => h("span", swatch(kind), name)),
+    series.filter(Boolean).map(([kind, name]) => h("span", swatch(kind), name)),
   );
 
 const swatch = (kind) => svg("svg", { viewBox: "0 0 26 8" }, svg(`polyline.${kind}`, { points: "0,4 26,4" }));

@@ -22,7 +22,10 @@ export const datasetOptions = (datasets) =>
 export const datasetLinks = (ids, element) =>
   [ids ?? []].flat().map((id) => h(element, { href: path`#/data/${id}` }, t("Open its dataset")));
 
-/** Offers a choice of dataset, at first the version's own, above what `show` makes of the evaluation. */
+/**
+ * Offers a choice of dataset, at first the version's own, above what `show` makes of the evaluation.
+ * It also gets the request that succeeded, and the dataset's columns.
+ */
 export async function evaluated(card, { dataset, against }, show, ...fields) {
   const datasets = await getAll("datasets");
   const ids = [card.lineage.validation_dataset ?? card.lineage.dataset].flat();
@@ -38,28 +41,32 @@ export async function evaluated(card, { dataset, against }, show, ...fields) {
     return [chooser, empty(t("This version's own data is not here. Choose a dataset with known outcomes."))];
   const result = later(async (place) => {
     const request = { dataset: dataset.includes(",") ? dataset.split(",") : dataset, against };
-    let lacking;
-    const evaluation = await evaluate(card.model, request, place).catch((error) => {
-      if (error.code !== "unknown_column") throw error;
-      lacking = error.field;
-      return evaluate(card.model, { ...request, rules: false }, place);
-    });
+    const evaluation = await withRulesIfAble(request, (own) => evaluate(card.model, own, place));
     if (!evaluation) return notice("info", t("The job was cancelled."));
     const { measured_on, rows } = evaluation.metrics;
+    const { columns } = datasets.find(({ id }) => id === dataset.split(",")[0]);
     chooser.firstChild.append(h("span.muted.aside", basis(measured_on, rows)));
     return [
-      lacking &&
-        notice(
-          "warn",
-          t("A policy rule reads {0}, which this data lacks, so no rule is applied here.", lacking),
-        ),
+      rulesLeftOut(evaluation),
       evaluation.in_sample && inSample(card.model),
       evaluation.unlabelled_rows > 0 && unlabelled(evaluation.unlabelled_rows),
-      show(evaluation),
+      show(evaluation, evaluation.lacking ? { ...request, rules: false } : request, columns),
     ];
   });
   return [chooser, result];
 }
+
+/** If the data lacks a field that a rule reads, `send` is called again without rules, and `lacking` names it. */
+export const withRulesIfAble = (request, send) =>
+  send(request).catch(async (error) => {
+    if (error.code !== "unknown_column") throw error;
+    const evaluation = await send({ ...request, rules: false });
+    return evaluation && { ...evaluation, lacking: error.field };
+  });
+
+export const rulesLeftOut = ({ lacking }) =>
+  lacking &&
+  notice("warn", t("A policy rule reads {0}, which this data lacks, so no rule is applied here.", lacking));
 
 export const basis = (on, rows) => t("Measured on: {0} ({1} rows)", measuredOn(on), count(rows));
 

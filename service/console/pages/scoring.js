@@ -1,0 +1,95 @@
+// Answering for every row of a file.
+
+import { ask, path, visit } from "../address.js";
+import { getAll, upload } from "../api.js";
+import { h } from "../dom.js";
+import { draft } from "../drafts.js";
+import { count } from "../format.js";
+import { language, t } from "../language.js";
+import { columnChoice } from "../parts/columns.js";
+import { datasetLinks, datasetName, datasetOptions } from "../parts/evaluation.js";
+import { field, form, select, submit } from "../parts/forms.js";
+import { hint, panel, tiles } from "../parts/layout.js";
+import { notice, warnings } from "../parts/notices.js";
+import { downloads, resultOf, start } from "../parts/results.js";
+
+const LANGUAGES = [
+  ["en", "English"],
+  ["zh", "中文"],
+];
+
+export async function scoringTab(card, query) {
+  const [datasets, work] = [await getAll("datasets"), draft("scoring", card.model)];
+  const dataset = datasets.find(({ id }) => id === (query.dataset ?? work.get("dataset")));
+  function choose(id) {
+    work.set("dataset", id);
+    ask({ dataset: id });
+  }
+  const chooser = h("input", { type: "file", required: true, "aria-label": t("File") });
+  async function send() {
+    const isCurrent = visit();
+    const { id } = await upload(chooser.files[0]);
+    if (isCurrent()) choose(id);
+  }
+  const stored = select([["", t("Choose…")], ...datasetOptions(datasets)], dataset?.id, {
+    id: "stored",
+    onchange: () => choose(stored.value),
+  });
+  return [
+    panel(
+      t("1. Choose the rows"),
+      form(send, h("div.row.upload", chooser, submit(t("Upload")))),
+      hint(
+        t(
+          "A row for each case, and a column for each input. No outcome is needed, and no decision is recorded.",
+        ),
+      ),
+      datasets.length > 0 && h("div.toolbar", field(t("Or a dataset that is here"), stored)),
+    ),
+    dataset && scoring(card, dataset),
+  ];
+}
+
+function scoring(card, dataset) {
+  const work = draft("scoring", card.model, dataset.id);
+  const isId = ({ name, distinct }) =>
+    distinct === dataset.rows && !card.inputs.some((own) => own.name === name);
+  const kept = columnChoice(t("Columns to copy into the result"), dataset.columns, work, isId);
+  const texts = work.keep("language", select(LANGUAGES, language));
+  const score = () =>
+    start(work, path`models/${card.model}/score`, {
+      dataset: dataset.id,
+      keep: kept.names(),
+      reason_texts: true,
+      language: texts.value,
+    });
+  const name = `${datasetName(dataset).replace(/\.\w+$/, "")}-${card.model.replace(":", "-")}`;
+  return [
+    panel(
+      t("2. Score {0}", datasetName(dataset)),
+      h("p", t("Rows: {0}", count(dataset.rows)), " · ", datasetLinks(dataset.id, "a")),
+      warnings(dataset.warnings),
+      form(
+        score,
+        kept.element,
+        h(
+          "div.toolbar",
+          field(t("Language of the reasons"), texts),
+          submit(t("Score the rows"), { id: "score" }),
+        ),
+      ),
+    ),
+    resultOf(work, null, ({ model, rows, errors }, id) =>
+      panel(
+        t("3. Download"),
+        tiles([
+          [t("Rows"), count(rows)],
+          [t("Not scored"), count(errors)],
+          [t("Version"), model],
+        ]),
+        errors > 0 && notice("warn", t("Some rows could not be read. The file's error column says why.")),
+        downloads(id, name),
+      ),
+    ),
+  ];
+}

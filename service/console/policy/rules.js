@@ -1,0 +1,128 @@
+// Writing a policy's rules. The server alone reads their conditions.
+
+import { fill, h } from "../dom.js";
+import { draft } from "../drafts.js";
+import { language, t } from "../language.js";
+import { conditionHelp, faultIn } from "../parts/conditions.js";
+import { button, field, input, select } from "../parts/forms.js";
+import { ACTIONS } from "../parts/funnel.js";
+import { hint } from "../parts/layout.js";
+
+const UNKNOWN = [
+  ["review", t("Do not approve")],
+  ["pass", t("Skip the rule")],
+];
+
+export const policyDraft = (card) => draft("policy", card.model);
+
+const savedRules = (card) => card.policy?.rules ?? [];
+
+export const draftRules = (card) => structuredClone(policyDraft(card).get("rules", savedRules(card)));
+
+/** Adds a rule to the version's unsaved policy, under an id that is free. */
+export function addRule(card, rule) {
+  const rules = draftRules(card);
+  policyDraft(card).set("rules", [...rules, { ...rule, id: freeId(rules, rule.id) }]);
+}
+
+function freeId(rules, wanted) {
+  const isFree = (name) => rules.every(({ id }) => id !== name);
+  if (wanted && isFree(wanted)) return wanted;
+  let number = 1;
+  while (!isFree(`${wanted ?? "rule"}_${number}`)) number++;
+  return `${wanted ?? "rule"}_${number}`;
+}
+
+/** Its element fires `change` also when a rule is removed. */
+export function rulesPart(card) {
+  const [rules, list] = [draftRules(card), h("div.stack")];
+  let faults = new Map();
+  function store() {
+    const isSaved = JSON.stringify(rules) === JSON.stringify(savedRules(card));
+    policyDraft(card).set("rules", isSaved ? undefined : structuredClone(rules));
+  }
+  function draw() {
+    faults = new Map(rules.map((rule) => [rule, h("div")]));
+    const row = (rule, at) =>
+      h(
+        "div.stack.tight.divided",
+        { role: "group", "aria-label": t("Rule {0}", at + 1) },
+        h(
+          "div.rule-fields",
+          fieldsOf(rule),
+          button(t("Remove"), () => drop(at), { class: "link" }),
+        ),
+        faults.get(rule),
+      );
+    fill(list, rules.map(row));
+  }
+  function drop(at) {
+    rules.splice(at, 1);
+    store();
+    draw();
+    list.dispatchEvent(new Event("change", { bubbles: true }));
+  }
+  function add() {
+    rules.push({ id: freeId(rules), when: "", then: "decline", unknown: "review" });
+    store();
+    draw();
+    list.lastChild.querySelector(".condition").focus();
+  }
+  for (const event of ["input", "change"]) list.addEventListener(event, store);
+  draw();
+  const written = () => rules.filter(({ when }) => when.trim());
+  return {
+    element: [
+      hint(
+        t("A rule decides before the cut-offs do. One that only watches is counted, and decides nothing."),
+      ),
+      list,
+      h("div.row", button(t("Add a rule"), add)),
+      conditionHelp(card.inputs.map(({ name }) => name)),
+    ],
+    options: () => ({ rules: written().map(withReason) }),
+    isValid: () => [...list.querySelectorAll("input")].every((control) => control.reportValidity()),
+    /** Shows an error under the rule that it names, and gives that rule. Without an error, clears them all. */
+    showFault(error) {
+      for (const place of faults.values()) fill(place);
+      const rule = written()[error?.field?.match(/rules\.(\d+)/)?.[1]];
+      if (rule) fill(faults.get(rule), faultIn(rule.when, error));
+      return rule;
+    },
+  };
+}
+
+const withReason = (rule) =>
+  rule.reason?.code || rule.reason?.text || !["decline", "review"].includes(rule.then)
+    ? rule
+    : { ...rule, reason: { code: rule.id } };
+
+function fieldsOf(rule) {
+  const bound = (control, write) => {
+    for (const event of ["input", "change"]) control.addEventListener(event, () => write(control.value));
+    return control;
+  };
+  const own = (key, control) => bound(control, (value) => (rule[key] = value));
+  const { code, text } = rule.reason ?? {};
+  const setReason = (change) => (rule.reason = { ...rule.reason, ...change });
+  // A text that has translations is edited in the reader's language, and keeps the other.
+  const isTranslated = text != null && typeof text === "object";
+  const setText = (value) =>
+    setReason({ text: isTranslated ? { ...text, [language]: value || undefined } : value || null });
+  const actions = Object.entries(ACTIONS).map(([action, [name]]) => [action, name]);
+  const condition = input({ value: rule.when, required: true, class: "condition", spellcheck: "false" });
+  return [
+    field(t("Condition"), own("when", condition)),
+    field(t("Then"), own("then", select(actions, rule.then))),
+    field(t("If a value is missing"), own("unknown", select(UNKNOWN, rule.unknown))),
+    field(t("Rule name"), own("id", input({ value: rule.id, required: true, maxlength: 64 }))),
+    field(
+      t("Reason code"),
+      bound(input({ value: code }), (value) => setReason({ code: value || null })),
+    ),
+    field(
+      t("Reason for the applicant"),
+      bound(input({ value: isTranslated ? text[language] : text }), setText),
+    ),
+  ];
+}
