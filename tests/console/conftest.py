@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -7,14 +8,27 @@ from tests.calls import ok
 from tests.console.loans import loans_csv
 from tests.console.visitor import Visitor
 
+# The channel `moz-firefox` drives a stock Firefox, by WebDriver BiDi. `make firefox` sets that up.
+BROWSERS = {
+    "chromium": (["chromium"], {"args": ["--disable-gpu", "--disable-quic"]}),
+    "firefox": (["firefox-esr", "firefox"], {"channel": "moz-firefox"}),
+}
+
 
 @pytest.fixture(scope="package")
-def browser():
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="package")
+def browser(downloads):
     """Not for the whole session: while Playwright runs, no other test could start an event loop."""
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not on PATH (Debian's package is chromium)")
+    name = os.environ.get("CONSOLE_BROWSER", "chromium")
+    programs, options = BROWSERS[name]
+    if not (program := next(filter(None, map(shutil.which, programs)), None)):
+        pytest.skip(f"{name} is not on PATH (Debian's package is {programs[0]})")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        yield getattr(playwright, name).launch(executable_path=program, downloads_path=downloads, **options)
 
 
 @pytest.fixture(scope="package")
@@ -24,12 +38,12 @@ def sqlite_server(shared_server):
 
 
 @pytest.fixture
-def visit(browser, sqlite_server):
+def visit(browser, downloads, sqlite_server):
     """Opens the console. The test fails if a page logs an error, or calls another host."""
     visitors = []
 
-    def open_console(**options):
-        visitors.append(Visitor(browser, sqlite_server.url, **options))
+    def open_console(server=sqlite_server, **options):
+        visitors.append(Visitor(browser, server.url, downloads, **options))
         return visitors[-1]
 
     yield open_console

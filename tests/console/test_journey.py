@@ -39,7 +39,7 @@ def train(analyst, api, name):
     expect(analyst.field("Use: status")).to_be_disabled()
     analyst.field("Use: 地区").uncheck()
     analyst.field(f"Changeable: {MARKUP}").check()
-    analyst.field("Maximum depth").fill("3")
+    analyst.enter("Maximum depth", "3")
     analyst.field("Model name").fill(name)
     analyst.press("Train")
     analyst.is_at(f"{name}:1", TRAINING_MS)
@@ -55,7 +55,7 @@ def edit_the_tree(analyst, api, name):
     analyst.follow("Tree")
     expect(analyst.find("treeitem")).to_have_count(len(before))
     analyst.sees(f"`{MARKUP}` <= {before[0]['threshold']}", " or missing")
-    analyst.field(f"Cut on {MARKUP}").fill("0.5")
+    analyst.enter(f"Cut on {MARKUP}", "0.5")
     analyst.press("Move the cut")
     analyst.page.locator(f"#node-{dropped['node']}").click()
     rates = f"Bad rate{dropped['bad_rate']:.1%}{dropped['validation']['bad_rate']:.1%}"
@@ -66,13 +66,9 @@ def edit_the_tree(analyst, api, name):
     after = rules_of(api, f"{name}:2")
     assert (after[0]["threshold"], len(after)) == (0.5, len(before) - 2)
     analyst.follow("Card")
-    expect(analyst.page.locator(".tabs + .stack > :first-child")).to_contain_text("edited by hand")
+    expect(analyst.field("Warnings")).to_contain_text("edited by hand")
     for button, format in {"TXT": "text", "SQL": "sql"}.items():
-        with analyst.page.expect_download() as download:
-            analyst.press(button)
-        assert (
-            download.value.path().read_bytes() == api.get(f"/models/{name}:2/export?format={format}").content
-        )
+        assert analyst.download(button) == api.get(f"/models/{name}:2/export?format={format}").content
 
 
 def choose_cutoffs(analyst, api, name):
@@ -84,9 +80,9 @@ def choose_cutoffs(analyst, api, name):
     curve = analyst.find("img", "Approval curve")
     curve.click(position={"x": curve.bounding_box()["width"] * 0.85, "y": 100})
     decline = float(analyst.field("Decline from a risk of (%)").input_value())
-    analyst.field("Review from a risk of (%)").fill("10")
+    analyst.enter("Review from a risk of (%)", "10")
     analyst.page.keyboard.press("Enter")
-    promised = shares_and_rates(analyst.page.locator("[aria-live] table"))
+    promised = shares_and_rates(analyst.page.locator("[aria-live]:not(.stale) table"))
     analyst.press("Save as a new version")
     analyst.is_at(f"{name}:3")
     policy = ok(api.get(f"/models/{name}:3"))["policy"]
@@ -99,7 +95,8 @@ def try_a_record(analyst, api, name):
     analyst.follow("Try a record")
     analyst.sees("Contributions")
     for column, value in RECORD.items():
-        analyst.page.get_by_label(column).fill(str(value))
+        analyst.page.get_by_label(column).press("ControlOrMeta+a")
+        analyst.page.keyboard.type(str(value))
     analyst.press("Predict")
     answer = ok(predict(api, f"{name}:3", RECORD))
     explanation = answer["explanation"]
@@ -131,9 +128,7 @@ def look_up_a_decision(analyst, api, name):
     analyst.press("Search")
     expect(analyst.page).to_have_url(re.compile("reference="))
     expect(analyst.page.locator("tbody tr")).to_have_count(1)
-    with analyst.page.expect_download() as download:
-        analyst.press("Download as CSV")
-    assert answer["decision_id"] in download.value.path().read_text()
+    assert answer["decision_id"] in analyst.download("Download as CSV").decode()
     analyst.follow(f"{MARKUP}/?#1")
     analyst.sees(answer["explanation"]["rule"], SCRIPT)
     assert analyst.lit_nodes() == path_of(answer)
@@ -145,6 +140,7 @@ def see_drift(analyst, api, name):
     ok(api.post("/predict", json=batch))
     analyst.follow(f"Open {name}:3")
     analyst.follow("Watch")
+    analyst.follow("Drift")
     worst = ok(api.get(f"/models/{name}:3/drift"))["inputs"][0]
     analyst.sees("Rows201", f"income{worst['psi']:.3f}Major shift")
     analyst.press("employment")

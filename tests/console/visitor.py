@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.servers import ADMIN_KEY
+from tests.servers import ADMIN_KEY, eventually
 
 # The first job of a run may wait for the trainer to compile.
 TRAINING_MS = 300_000
@@ -13,8 +13,8 @@ expect.set_options(timeout=30_000)
 class Visitor:
     """`refusals` are the HTTP statuses that the test provokes. Chromium logs each as an error."""
 
-    def __init__(self, browser, url, key=ADMIN_KEY, locale="en-GB", refusals=()):
-        self.url, self.faults, self._refusals = url, [], refusals
+    def __init__(self, browser, url, downloads, key=ADMIN_KEY, locale="en-GB", refusals=()):
+        self.url, self.faults, self._refusals, self._downloads = url, [], refusals, downloads
         self.page = browser.new_context(viewport={"width": 1280, "height": 800}, locale=locale).new_page()
         self.page.on("console", self._note_message)
         self.page.on("pageerror", lambda error: self.faults.append(error.stack))
@@ -48,6 +48,23 @@ class Visitor:
 
     def field(self, label):
         return self.page.get_by_label(label, exact=True)
+
+    def enter(self, label, text):
+        """Replaces a field's text from the keyboard. In a stock Firefox, `fill` appends to a number."""
+        self.field(label).press("ControlOrMeta+a")
+        self.page.keyboard.type(text)
+
+    def download(self, button):
+        """The file's bytes. It watches the folder, since a stock Firefox does not announce the download."""
+        before = set(self._downloads.iterdir())
+        self.press(button)
+
+        def saved():
+            new = set(self._downloads.iterdir()) - before
+            is_whole = new and not any(path.suffix in (".part", ".crdownload") for path in new)
+            return is_whole and new.pop().read_bytes()
+
+        return eventually(saved)
 
     def panel(self, title):
         return self.page.locator("section.panel").filter(has=self.find("heading", title))
