@@ -4,6 +4,7 @@ import io
 
 import openpyxl
 import polars as pl
+import pytest
 from playwright.sync_api import expect
 
 from tests.calls import POLICY, ok, train
@@ -13,6 +14,7 @@ from tests.console.loans import loans as loan_table
 ASKED = {"target": "status", "positive_class": "bad"}
 
 
+@pytest.mark.soak
 def test_columns_are_screened_and_rules_reach_a_policy(visit, sqlite_server, loans, name):
     api = sqlite_server.http
     train(api, name, dataset=loans, **POLICY | {"params": {"max_depth": 2}})
@@ -22,7 +24,9 @@ def test_columns_are_screened_and_rules_reach_a_policy(visit, sqlite_server, loa
     analyst.field("Bad outcome").select_option(label="bad")
     analyst.press("Screen the columns")
     features = result(api, f"/datasets/{loans}/screen", **ASKED)["features"]
-    shows_rows(analyst.panel("Columns"), [(own["name"], f"{own['iv']:.3f}") for own in features])
+    shows_rows(
+        analyst.panel("Strength of each column"), [(own["name"], f"{own['iv']:.3f}") for own in features]
+    )
     analyst.press("employment")
     (employment,) = (own for own in features if own["name"] == "employment")
     bins = [(own["condition"], f"{own['rows']:,}", percent(own["bad_rate"])) for own in employment["bins"]]

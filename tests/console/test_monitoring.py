@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import pytest
 from playwright.sync_api import expect
 
 from tests.calls import POLICY, new_key, ok, train, upload
@@ -10,6 +11,7 @@ from tests.console.loans import loans as loan_table
 from tests.console.visitor import TRAINING_MS
 
 
+@pytest.mark.soak
 def test_outcomes_are_reported_measured_and_learned_from(visit, sqlite_server, loans, name):
     api, cases = sqlite_server.http, loan_table(900)
     train(api, name, dataset=loans, **POLICY | {"params": {"max_depth": 3}})

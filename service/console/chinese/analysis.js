@@ -1,6 +1,8 @@
 // Exploring data, performance, scorecards, policy and monitoring.
 
 export const analysis = {
+  "(other)": "（其他）",
+  "(unseen)": "（新类别）",
   "1. Choose the rows": "1. 选择数据",
   "2. Score {0}": "2. 为 {0} 评分",
   "3. Download": "3. 下载",
@@ -77,6 +79,7 @@ export const analysis = {
   "Day": "日",
   "Days until an outcome is known": "表现期（天）",
   "Decided in": "决策批次",
+  "Decisions of {0}": "{0} 的决策记录",
   "Decline from a risk of (%)": "风险达到此值即拒绝（%）",
   "Do not approve": "不予通过",
   "Download {0}": "下载 {0}",
@@ -117,6 +120,7 @@ export const analysis = {
   "Least share of rows (%)": "最低命中率（%）",
   "Leave columns out": "排除部分列",
   "Make a dataset": "生成数据集",
+  "May be chance": "可能出于偶然",
   "Measure": "计算",
   "Measured on: {0} ({1} rows)": "评估依据：{0}（{1} 行）",
   "Mend the rule {0} below.": "请修正下方的规则 {0}。",
@@ -179,6 +183,7 @@ export const analysis = {
   "Share of rows, riskiest first": "样本占比（风险从高到低）",
   "Skip the rule": "跳过此规则",
   "Some rows could not be read. The file's error column says why.": "部分行无法读取，原因见文件的 error 列。",
+  "Strength of each column": "各列的区分能力",
   "Telling blanks": "缺失与结果相关",
   "Test for a blank": "判断缺失",
   "The bins of an updated version cannot be edited.": "增量更新得到的版本不能调整分箱。",
@@ -195,6 +200,8 @@ export const analysis = {
   "Their bad rate": "单独命中坏样本率",
   "Then": "处置",
   "These are the rows that {0} approves.": "以上为 {0} 通过的样本。",
+  "These rules find rows where {0} is {1}, which is not what {2} predicts.":
+    "这些规则针对 {0} 为 {1} 的样本，与 {2} 预测的目标不同。",
   "This version's own data is not here. Choose a dataset with known outcomes.":
     "该版本自己的数据不在此服务器上。请选择一个带有真实结果的数据集。",
   "To add a rule to a policy, choose a model with two classes above.":

@@ -86,12 +86,21 @@ function report(drift) {
   ];
 }
 
+const OTHER_BINS = new Map([
+  ["(missing)", t("(missing)")],
+  ["(other)", t("(other)")],
+  ["(unseen)", t("(unseen)")],
+]);
+
+const binName = (label) =>
+  OTHER_BINS.get(label) ?? label.replace(/^node (\d+)$/, (_, node) => t("Node {0}", node));
+
 function distribution(bins) {
   const most = Math.max(...bins.flatMap(({ training, current }) => [training, current]));
   const share = (value, kind) => h("div.measured", meter(value, most, 0, kind), percent(value));
   return table(
     [
-      column(t("Values"), ({ label }) => label),
+      column(t("Values"), ({ label }) => binName(label)),
       column(t("Training"), ({ training }) => share(training, "guide")),
       column(t("Now"), ({ current }) => share(current, "first")),
     ],

@@ -10,7 +10,7 @@ import { conditionHelp, faultIn } from "../parts/conditions.js";
 import { explored, questionPart } from "../parts/exploration.js";
 import { button, checkbox, field, form, numberInput, select, submit } from "../parts/forms.js";
 import { badge, hint, panel } from "../parts/layout.js";
-import { later } from "../parts/notices.js";
+import { later, notice } from "../parts/notices.js";
 import { downloads, resultOf, start } from "../parts/results.js";
 import { column, figure, table } from "../parts/tables.js";
 import { addRule, draftRules } from "../policy/rules.js";
@@ -98,7 +98,7 @@ function results(found, id, model) {
   ];
 }
 
-function ruleLists({ rules, tried, validation }, card) {
+function ruleLists({ target, positive_class, rules, tried, validation }, card) {
   const canAdd = card?.classes.length === 2;
   const judged = (rule) => rule.validation ?? rule;
   const columns = [
@@ -129,7 +129,18 @@ function ruleLists({ rules, tried, validation }, card) {
           )
         : t("To add a rule to a policy, choose a model with two classes above."),
     );
+  const isOtherOutcome = canAdd && (card.target !== target || card.positive_class !== positive_class);
   return [
+    isOtherOutcome &&
+      notice(
+        "warn",
+        t(
+          "These rules find rows where {0} is {1}, which is not what {2} predicts.",
+          target,
+          positive_class,
+          card.model,
+        ),
+      ),
     tried.length > 0 && panel(t("Your rules"), table(columns, tried), remark()),
     rules.length > 0 && panel(t("Mined rules"), table(columns, rules), remark()),
   ];

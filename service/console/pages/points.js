@@ -6,9 +6,10 @@ import { count, percent } from "../format.js";
 import { t } from "../language.js";
 import { binChart } from "../parts/bins.js";
 import { meter } from "../parts/charts.js";
-import { action, field, input, numberInput, select, unsavedNote } from "../parts/forms.js";
+import { field, input, numberInput, select } from "../parts/forms.js";
 import { disclosure, hint, panel } from "../parts/layout.js";
 import { revise } from "../parts/revision.js";
+import { savingBar } from "../parts/saving.js";
 import { column, figure, table } from "../parts/tables.js";
 
 export function pointsTab(card) {
@@ -19,15 +20,6 @@ export function pointsTab(card) {
   const inputOf = ({ feature }) => card.inputs.find(({ name }) => name === feature);
   const editors = card.update ? [] : tables.map((own) => editor(own, inputOf(own), work));
   const save = () => revise(card, { edits: editors.flatMap(({ edits }) => edits()) }, "points", {}, work);
-  const saving = panel(
-    null,
-    hint(t("Saving fits every table's points again on the training rows.")),
-    action(t("Save as a new version"), save, { class: "primary" }),
-    unsavedNote(work),
-  );
-  saving.classList.add("pinned");
-  const showSaving = () => (saving.hidden = work.isEmpty);
-  showSaving();
   return [
     hint(
       t("A score is {0} plus the points of one bin from each table. A higher score is safer.", base_points),
@@ -35,10 +27,9 @@ export function pointsTab(card) {
     ),
     h(
       "div.halves",
-      { oninput: showSaving, onchange: showSaving },
       tables.map((own, at) => panel(own.feature, shown(own, range), editors[at]?.element)),
     ),
-    saving,
+    savingBar(work, save, hint(t("Saving fits every table's points again on the training rows."))),
   ];
 }
 

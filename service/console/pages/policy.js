@@ -6,11 +6,11 @@ import { count, percent } from "../format.js";
 import { t } from "../language.js";
 import { evaluated, rulesLeftOut } from "../parts/evaluation.js";
 import { fairnessPanels } from "../parts/fairness.js";
-import { action, unsavedNote } from "../parts/forms.js";
 import { funnel } from "../parts/funnel.js";
 import { empty, hint, panel } from "../parts/layout.js";
 import { loading, notice, problem } from "../parts/notices.js";
 import { revise } from "../parts/revision.js";
+import { savingBar } from "../parts/saving.js";
 import { column, figure, table } from "../parts/tables.js";
 import { cutoffsPart } from "../policy/cutoffs.js";
 import { preview } from "../policy/preview.js";
@@ -77,8 +77,6 @@ function editor(card, saved, dataset, columns, query) {
     if (cutoffs.isValid() && rules.isValid())
       await revise(card, { policy: policy() }, "cutoffs", query, work);
   }
-  // This is no form, because Enter after a number must show its effect, not make a version.
-  const saving = action(t("Save as a new version"), save, { class: "primary" });
   return h(
     "div.stack",
     { oninput: () => update(TYPING_MS), onchange: () => update() },
@@ -89,7 +87,7 @@ function editor(card, saved, dataset, columns, query) {
         cutoffs.chart,
         hint(t("Click the curve, move a slider or type a risk. A blank means no such cut-off.")),
       ),
-      panel(null, cutoffs.element, previews[0].waiting, effects, saving, unsavedNote(work)),
+      panel(null, cutoffs.element, previews[0].waiting, effects),
     ),
     panel(t("Rules"), rules.element, hits),
     panel(t("Profit"), payoffs.element, previews[1].waiting, profit),
@@ -101,6 +99,7 @@ function editor(card, saved, dataset, columns, query) {
           : t("With the saved cut-offs of {0}", card.model),
         outcomes(saved.decisions),
       ),
+    savingBar(work, save),
   );
 }
 

@@ -68,7 +68,7 @@ function scoring(card, dataset) {
     panel(
       t("2. Score {0}", datasetName(dataset)),
       h("p", t("Rows: {0}", count(dataset.rows)), " · ", datasetLinks(dataset.id, "a")),
-      warnings(dataset.warnings),
+      warnings(dataset.warnings.filter(({ code }) => !code.endsWith("_ignored"))),
       form(
         score,
         kept.element,

@@ -15,6 +15,7 @@ import { column, figure, table } from "../parts/tables.js";
 const FLAGS = {
   leakage: t("Possible leakage"),
   telling_nulls: t("Telling blanks"),
+  chance: t("May be chance"),
   overfit: t("Overfit"),
   unstable: t("Unstable"),
 };
@@ -40,7 +41,7 @@ function results(found, id) {
   const columns = [
     column(t("Column"), (feature) => [
       opener(feature),
-      feature.flags.map((flag) => h("div", badge(FLAGS[flag], "warn"))),
+      feature.flags.map((flag) => h("div", badge(FLAGS[flag] ?? flag, "warn"))),
     ]),
     figure("IV", ({ iv }) => score(iv)),
     found.validation && figure(t("Held-out IV"), ({ validation }) => score(validation?.iv)),
@@ -54,7 +55,7 @@ function results(found, id) {
     h(
       "div.halves",
       panel(
-        t("Columns"),
+        t("Strength of each column"),
         table(columns, found.features),
         hint(
           t(

@@ -12,6 +12,9 @@ export const namedAxis = (title, names) => ({ title, names });
 
 /** Draws a plot whose axes include zero. `draw` maps the two scales to marks. `onPick` gets a click's x. */
 export function plot({ label, x, y, width = 560, height = 320, onPick }, draw) {
+  // A wide plot that was scaled down to a phone would have text too small to read.
+  width = Math.min(width, Math.max(innerWidth - 50, 320));
+  height = Math.min(height, width * 0.8);
   const [across, up] = [x.names ? [x.names.length] : ticks(x.most), ticks(y.most, y.least)];
   const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
   const toX = (value) => left + (value / across.at(-1)) * (right - left);

@@ -13,7 +13,11 @@ import { later, notice } from "./notices.js";
 
 const results = new Map(); // Versions and datasets never change, so neither does an evaluation.
 
-export const datasetName = (dataset) => dataset.name ?? dataset.id;
+/** The server names a dataset of the decision log in English. */
+export function datasetName({ id, name, not_inputs }) {
+  const alias = not_inputs?.length && name.match(/^Decisions of (.+)/)?.[1];
+  return alias ? t("Decisions of {0}", alias) : (name ?? id);
+}
 
 export const datasetOptions = (datasets) =>
   datasets.map((dataset) => [dataset.id, `${datasetName(dataset)} · ${moment(dataset.created_at)}`]);

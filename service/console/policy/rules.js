@@ -92,10 +92,11 @@ export function rulesPart(card) {
   };
 }
 
+const isAdverse = ({ then }) => then === "decline" || then === "review";
+
+/** An adverse rule needs a reason, which is at least its name. */
 const withReason = (rule) =>
-  rule.reason?.code || rule.reason?.text || !["decline", "review"].includes(rule.then)
-    ? rule
-    : { ...rule, reason: { code: rule.id } };
+  rule.reason?.code || rule.reason?.text || !isAdverse(rule) ? rule : { ...rule, reason: { code: rule.id } };
 
 function fieldsOf(rule) {
   const bound = (control, write) => {
@@ -111,10 +112,17 @@ function fieldsOf(rule) {
     setReason({ text: isTranslated ? { ...text, [language]: value || undefined } : value || null });
   const actions = Object.entries(ACTIONS).map(([action, [name]]) => [action, name]);
   const condition = input({ value: rule.when, required: true, class: "condition", spellcheck: "false" });
+  const [then, unknown] = [
+    own("then", select(actions, rule.then)),
+    own("unknown", select(UNKNOWN, rule.unknown)),
+  ];
+  const showUnknown = () => (unknown.disabled = !isAdverse(rule));
+  then.addEventListener("change", showUnknown);
+  showUnknown();
   return [
     field(t("Condition"), own("when", condition)),
-    field(t("Then"), own("then", select(actions, rule.then))),
-    field(t("If a value is missing"), own("unknown", select(UNKNOWN, rule.unknown))),
+    field(t("Then"), then),
+    field(t("If a value is missing"), unknown),
     field(t("Rule name"), own("id", input({ value: rule.id, required: true, maxlength: 64 }))),
     field(
       t("Reason code"),
