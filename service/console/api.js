@@ -46,6 +46,8 @@ export const post = (address, body) => json("POST", address, { body: JSON.string
 export const put = (address, body) => json("PUT", address, { body: JSON.stringify(body) });
 export const remove = (address) => send("DELETE", address);
 
+export const getText = async (address) => (await send("GET", address)).text();
+
 /** Fetches every page of a list. */
 export async function getAll(address) {
   const items = [];

@@ -14,6 +14,7 @@ export function draft(...name) {
 class Draft {
   #stored;
   #values;
+  #isDue = false;
 
   /** Called after every change. */
   onChange = () => {};
@@ -43,7 +44,8 @@ class Draft {
     const property = control.type === "checkbox" ? "checked" : "value";
     const initial = control[property];
     const kept = this.get(key, initial);
-    if (!control.options || [...control.options].some(({ value }) => value === kept)) control[property] = kept;
+    if (!control.options || [...control.options].some(({ value }) => value === kept))
+      control[property] = kept;
     const record = () => this.set(key, control[property] === initial ? undefined : control[property]);
     for (const event of ["input", "change"]) control.addEventListener(event, record);
     return control;
@@ -65,7 +67,14 @@ class Draft {
     this.#store();
   }
 
+  /** Changes that come together, such as to each of a thousand columns, are stored once. */
   #store() {
+    if (!this.#isDue) queueMicrotask(() => this.#write());
+    this.#isDue = true;
+  }
+
+  #write() {
+    this.#isDue = false;
     try {
       if (this.isEmpty) sessionStorage.removeItem(this.#stored);
       else sessionStorage.setItem(this.#stored, JSON.stringify([...this.#values]));

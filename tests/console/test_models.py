@@ -1,8 +1,11 @@
 """Every kind of model on every tab."""
 
+import polars as pl
 import pytest
+from playwright.sync_api import expect
 
-from tests.calls import POLICY, ok, train
+from service.demo import synthetic_loans
+from tests.calls import POLICY, ok, train, upload
 from tests.console.loans import MARKUP, loans_csv
 from tests.console.visitor import TRAINING_MS
 
@@ -21,9 +24,17 @@ def test_every_tab_shows_every_kind_of_model(visit, sqlite_server, loans, name, 
         train(sqlite_server.http, name, dataset=loans, **KINDS[kind])
     reader = visit(locale="zh-CN")
     reader.open(f"#/models/{name}:2")
-    tabs = reader.page.locator(".tabs a").evaluate_all("links => links.map(link => link.hash)")
-    assert len(tabs) == (8 if kind in ("ensemble", "scorecard", "one leaf") else 7)
-    for tab in tabs:
+    links = reader.page.locator("main nav a")
+    tabs = set()
+    for group in links.evaluate_all(
+        "links => links.filter(link => link.matches('.tabs a')).map(link => link.hash)"
+    ):
+        reader.open(f"{group}?dataset={loans}")
+        tabs.update(links.evaluate_all("links => links.map(link => link.hash)"))
+    names = {tab.rpartition("/")[2] for tab in tabs}
+    assert names >= {"card", "reasons", "try", "compare", "report", "drift"}
+    assert ("cutoffs" in names) == (kind in ("ensemble", "scorecard", "one leaf"))
+    for tab in sorted(tabs):
         reader.open(f"{tab}?dataset={loans}")
         if tab.endswith("try") and kind != "scorecard":
             assert reader.lit_nodes()[0] == 0
@@ -79,7 +90,7 @@ def test_rules_are_shown_and_outlast_new_cut_offs_and_retraining(visit, sqlite_s
     analyst.sees("hits > 0", "Rules only")
     analyst.follow("Try a record")
     analyst.sees("Closed today", "Decided byA policy rule", "Matching rulesanywhere")
-    analyst.follow("Cut-offs")
+    analyst.follow("Policy")
     analyst.sees("A policy rule reads hits, which this data lacks")
     analyst.field("Decline from a risk of (%)").fill("40")
     analyst.press("Save as a new version")
@@ -102,3 +113,20 @@ def test_a_version_of_two_datasets_is_evaluated_on_both(visit, sqlite_server, lo
     assert analyst.find("link", "Open its dataset").count() == 2
     analyst.follow("Performance")
     analyst.sees("Measured on: validation rows", "ROC curve")
+
+
+def test_the_card_has_its_groups_of_inputs_and_what_an_update_moved(visit, sqlite_server, name):
+    api = sqlite_server.http
+    frame = synthetic_loans(3000).with_columns(yearly=pl.col("income") * 12)
+    old, new = (upload(api, part.write_csv()) for part in (frame.head(2000), frame.tail(1000)))
+    train(api, name, dataset=old, params={"max_depth": 3}, **POLICY)
+    ok(api.post(f"/models/{name}/update?wait=300", json={"dataset": new}))
+    card = ok(api.get(f"/models/{name}:2"))
+    analyst = visit()
+    analyst.open(f"#/models/{name}:2")
+    expect(analyst.panel("Groups of inputs")).to_contain_text(
+        ", ".join(card["feature_groups"][0]["features"])
+    )
+    expect(analyst.panel("Lineage")).to_contain_text(f"{name}:1 · Trained{name}:2 · Updated")
+    before = card["update"]["previous_metrics"]["auc"]
+    analyst.sees(f"Before the update: {before:.3f}", card["changes"][0]["detail"])

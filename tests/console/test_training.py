@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.calls import POLICY, ok, train
+from tests.calls import POLICY, ok, train, upload
 from tests.console.loans import SCRIPT
 from tests.console.visitor import TRAINING_MS
 
@@ -14,7 +14,6 @@ def test_retraining_keeps_the_earlier_settings(visit, sqlite_server, loans, name
     analyst = visit()
     analyst.open(f"#/data/{loans}")
     analyst.field("Start from the settings of").select_option(f"{name}:1")
-    analyst.press("Load")
     expect(analyst.field("Model name")).to_have_value(name)
     analyst.press("Train")
     analyst.is_at(f"{name}:2", TRAINING_MS)
@@ -77,3 +76,46 @@ def test_a_wide_file_is_read_again_and_trained_on_beyond_its_first_page(visit, s
     analyst.is_at("Data")
     analyst.open(f"#/models/{name}/performance")
     analyst.sees("own data is not here", "Importance")
+
+
+def test_the_form_trains_what_was_meant_and_the_card_says_so(visit, sqlite_server, name):
+    api = sqlite_server.http
+    labels = ["good", "bad"] * 10 + [f"late {days}" for days in range(10)]
+    rows = [
+        [n % 2 * 5 + n % 3, "" if n == 7 else n % 9, "FM"[n % 7 % 2], 1 + n % 4, n // 300, labels[n % 30]]
+        for n in range(3000)
+    ]
+    lines = [",".join(map(str, row)) for row in rows]
+    dataset = upload(api, "\n".join(["a,b,sex,w,month,y", *lines]))
+    validation = {"column": "month", "from": 8}
+    train(
+        api,
+        name,
+        dataset=dataset,
+        target="y",
+        weight="w",
+        validation=validation,
+        exclude_labels=labels[20:29],
+    )
+    analyst = visit()
+    analyst.open(f"#/models/{name}:1")
+    analyst.sees("Weight columnw", "Labels left outlate 0, late 1", "Out of time: month ≥ 8")
+    analyst.open(f"#/data/{dataset}")
+    row = analyst.find("row").filter(has=analyst.field("Use: b"))
+    expect(row.locator(".number").first).to_have_text("1")
+    analyst.field("Special codes: a").fill("-9,999")
+    analyst.field("Start from the settings of").select_option(f"{name}:1")
+    expect(analyst.field("Weight column")).to_have_value("w")
+    analyst.field("Weight column").select_option("")
+    analyst.field("Use late 9").uncheck()
+    analyst.field("bad is the bad outcome").check()
+    analyst.field("Special codes: b").fill("-999、-998 997,998")
+    analyst.field("Protected: sex").check()
+    analyst.field("Teacher").select_option("none")
+    analyst.press("Train")
+    analyst.is_at(f"{name}:2", TRAINING_MS)
+    analyst.sees("Protectedsex", "Out of time: month ≥ 8")
+    card, options = ok(api.get(f"/models/{name}:2")), ok(api.get(f"/models/{name}:2/settings"))["options"]
+    special = {each["name"]: sorted(each["special"]) for each in card["inputs"]}
+    assert special == {"a": [-9999], "b": [-999, -998, 997, 998]}
+    assert (card["classes"], card["params"]["teacher"], options["weight"]) == (["bad", "good"], "none", None)

@@ -1,47 +1,47 @@
 // The model card. Warnings come first, since they decide whether the metrics can be trusted.
 
 import { modelPage, path } from "../address.js";
-import { download } from "../api.js";
+import { get, getAll } from "../api.js";
+import { exportButtons } from "../card/exports.js";
+import { lineagePanel, updatePanel } from "../card/history.js";
 import { h } from "../dom.js";
-import { count, DASH, moment, percent, plainPercent } from "../format.js";
-import { language, t } from "../language.js";
+import { count, percent, plainPercent } from "../format.js";
+import { t } from "../language.js";
 import { meter } from "../parts/charts.js";
-import { basis, datasetLinks, inSample } from "../parts/evaluation.js";
-import { action } from "../parts/forms.js";
+import { basis, inSample } from "../parts/evaluation.js";
 import { badge, facts, hint, panel } from "../parts/layout.js";
 import { metricTiles } from "../parts/metrics.js";
 import { warnings } from "../parts/notices.js";
 import { column, figure, table } from "../parts/tables.js";
-import { decisionBadge, DIRECTIONS, originName, TYPES } from "../terms.js";
+import { decisionBadge, DIRECTIONS, TYPES } from "../terms.js";
 
-const EXPORTS = { json: "json", svg: "svg", text: "txt", sql: "sql", pmml: "pmml" };
-
-export function cardTab(card) {
+export async function cardTab(card) {
+  const [{ options }, versions] = await Promise.all([
+    get(path`models/${card.model}/settings`),
+    card.lineage.based_on ? getAll(path`models/${card.name}/versions`) : [],
+  ]);
   const { metrics } = card;
   return [
     warnings(card.warnings),
     metrics?.in_sample && inSample(card.model),
     metrics && panel(null, metricTiles(metrics), hint(basis(metrics.measured_on, metrics.rows))),
+    card.update && updatePanel(card),
     h(
       "div.beside",
       h(
         "div.stack",
         panel(t("Inputs"), inputs(card)),
+        card.feature_groups.length > 0 && panel(t("Groups of inputs"), groups(card)),
         panel(t("Parameters"), h("div.parameters", parameters(card))),
       ),
       h(
         "div.stack",
         card.classes.length === 2 && panel(t("Cut-offs"), policy(card)),
         card.policy?.rules && panel(t("Policy rules"), policyRules(card.policy)),
+        panel(t("Trained with"), trainedWith(card, options)),
         card.validation && panel(t("Validation"), validation(card.validation)),
-        panel(t("Lineage"), lineage(card)),
-        panel(
-          t("Download"),
-          h(
-            "div.row.tight.exports",
-            Object.entries(EXPORTS).map((kind) => exportButton(card, ...kind)),
-          ),
-        ),
+        lineagePanel(card, versions),
+        panel(t("Download"), exportButtons(card)),
       ),
     ),
   ];
@@ -57,7 +57,9 @@ function inputs({ inputs: all, importances }) {
     [
       column(t("Input"), ({ name, label }) => [h("strong", name), label && h("div.hint", label)]),
       column(t("Type"), ({ type }) => TYPES[type]),
-      figure(t("Missing"), ({ missing_rate }) => percent(missing_rate)),
+      figure(t("Missing"), ({ missing_rate }) =>
+        missing_rate > 0 && missing_rate < 0.001 ? `<${percent(0.001)}` : percent(missing_rate),
+      ),
       column(t("Importance"), (each) =>
         each.used && !each.rules_only
           ? share(each)
@@ -84,12 +86,9 @@ const settings = ({ reason, direction, monotone, mutable, required, special }) =
     .filter(Boolean)
     .map((text) => badge(text));
 
-export const parameterText = (value) =>
-  value == null ? DASH : typeof value === "object" ? JSON.stringify(value) : String(value);
-
 function parameters({ params, tuning }) {
   const shown = (name, value) => [
-    parameterText(value),
+    typeof value === "object" ? JSON.stringify(value) : String(value),
     " ",
     tuning && name in tuning.chosen && badge(t("tuned")),
   ];
@@ -139,19 +138,25 @@ function validation({ method, training_rows, validation_rows, folds, column, fro
   ]);
 }
 
-function lineage({ lineage: { origin, created_at, created_by, dataset, dataset_sha256, based_on } }) {
-  return facts([
-    [originName(origin), moment(created_at)],
-    [t("By"), created_by],
-    [t("Based on"), based_on && h("a", { href: modelPage(based_on) }, based_on)],
-    [t("Dataset"), dataset && h("div.row.tight", datasetLinks(dataset, "a"))],
-    ["SHA-256", dataset_sha256 && h("code", { title: dataset_sha256 }, `${dataset_sha256.slice(0, 16)}…`)],
-  ]);
-}
+const groups = ({ feature_groups }) => [
+  hint(t("Inputs in a group carry nearly the same information, and give one reason between them.")),
+  table(
+    [
+      column(t("Inputs"), ({ features }) => features.join(", ")),
+      figure(t("Importance"), ({ importance }) => percent(importance)),
+    ],
+    feature_groups,
+  ),
+];
 
-function exportButton({ model, name, version }, format, extension) {
-  const query = { format, language: format === "svg" || format === "text" ? language : null };
-  return action(extension.toUpperCase(), () =>
-    download(path`models/${model}/export`, query, `${name}-${version}.${extension}`),
-  );
+function trainedWith({ target, positive_class }, { weight, exclude_labels, ignore, columns }) {
+  const listed = (names) => names.length > 0 && names.join(", ");
+  return facts([
+    [t("Target"), target],
+    [t("Bad outcome"), positive_class == null ? null : String(positive_class)],
+    [t("Labels left out"), listed(exclude_labels)],
+    [t("Weight column"), weight],
+    [t("Protected"), listed(Object.keys(columns).filter((name) => columns[name].protected))],
+    [t("Columns left out"), listed(ignore)],
+  ]);
 }

@@ -1,17 +1,19 @@
 // Two versions on the same rows: their metrics, the cases on which they differ, and their settings.
 
 import { path } from "../address.js";
-import { getAll } from "../api.js";
+import { get, getAll } from "../api.js";
+import { differencesTable } from "../comparison/differences.js";
+import { differingRows } from "../comparison/rows.js";
 import { h } from "../dom.js";
-import { count, DASH, percent, plainPercent } from "../format.js";
+import { count, percent } from "../format.js";
 import { t } from "../language.js";
 import { evaluated, inSample } from "../parts/evaluation.js";
 import { field, select } from "../parts/forms.js";
 import { empty, hint, panel, tiles } from "../parts/layout.js";
 import { metricsIn } from "../parts/metrics.js";
+import { later } from "../parts/notices.js";
 import { column, figure, table } from "../parts/tables.js";
-import { ALGORITHMS, aliasName, decisionBadge } from "../terms.js";
-import { parameterText } from "./card.js";
+import { aliasName, decisionBadge } from "../terms.js";
 
 export async function comparisonTab(card, { dataset, against }) {
   const others = (await getAll(path`models/${card.name}/versions`)).filter(
@@ -25,23 +27,26 @@ export async function comparisonTab(card, { dataset, against }) {
     others[0];
   const options = others.map(({ model, aliases }) => [model, [model, ...aliases.map(aliasName)].join(" · ")]);
   const choice = field(t("Compare with"), select(options, other.model, { name: "against" }));
+  const differences = async () =>
+    differencesTable(await get(path`models/${card.model}/differences`, { against: other.model }));
   return [
     await evaluated(
       card,
       { dataset, against: other.model },
-      (evaluation) => results(card, other, evaluation),
+      (evaluation, request) => results(card, other, evaluation, request),
       choice,
     ),
-    panel(t("What differs"), differences(card, other)),
+    panel(t("What differs"), later(differences)),
   ];
 }
 
-function results(card, other, { metrics, against }) {
+function results(card, other, { metrics, against }, request) {
   const rows = metricsIn(metrics).map(({ key, name, format }) => [
     name,
     format(metrics[key]),
     format(against.metrics[key]),
   ]);
+  const moved = against.swaps && swaps(card, other, against);
   return [
     against.metrics.in_sample && inSample(other.model),
     h(
@@ -51,9 +56,10 @@ function results(card, other, { metrics, against }) {
         panel(
           t("Where the answers differ"),
           swapSets(card, other, against),
-          swaps(card, other, against.swaps),
+          moved ?? hint(t("They give the same answer to every row.")),
         ),
     ),
+    moved && panel(t("For whom it changes"), differingRows(card, request)),
   ];
 }
 
@@ -72,47 +78,20 @@ function swapSets(card, other, { swap_in, swap_out }) {
   return swap_in && tiles([tile(card, swap_in), tile(other, swap_out)]);
 }
 
-function swaps(card, other, all) {
+/** A decision and a predicted class cannot be paired. Then only who accepts whom can differ. */
+function swaps(card, other, { swaps: all, swap_in, swap_out }) {
   const differing = all.filter(({ model, against }) => model !== against);
-  if (!differing.length) return hint(t("They give the same answer to every row."));
-  const answer = ({ policy }, label) => (policy ? decisionBadge(label) : String(label));
-  return table(
-    [
-      column(card.model, (swap) => answer(card, swap.model)),
-      column(other.model, (swap) => answer(other, swap.against)),
-      figure(t("Rows"), (swap) => count(swap.rows)),
-      figure(t("Share"), (swap) => percent(swap.share)),
-      card.classes.length === 2 && figure(t("Bad rate"), (swap) => percent(swap.bad_rate)),
-    ],
-    differing,
-  );
-}
-
-function differences(card, other) {
-  const [ours, theirs] = [settingsOf(card, other), settingsOf(other, card)];
-  const rows = [...new Set([...ours.keys(), ...theirs.keys()])]
-    .map((name) => [name, ours.get(name) ?? DASH, theirs.get(name) ?? DASH])
-    .filter(([, first, second]) => first !== second);
-  return rows.length
-    ? sideBySide(card, other, rows)
-    : hint(t("Their size, inputs, cut-offs and parameters are the same."));
-}
-
-function settingsOf(card, other) {
-  const shared = new Set(other.inputs.map(({ name }) => name));
-  const own = card.inputs.map(({ name }) => name).filter((name) => !shared.has(name));
-  return new Map([
-    [t("Algorithm"), ALGORITHMS[card.algorithm]],
-    [t("Target"), card.target],
-    [t("Leaves"), card.scorecard ? DASH : count(card.n_leaves)],
-    [t("Review"), plainPercent(card.policy?.review)],
-    [t("Decline"), plainPercent(card.policy?.decline)],
-    ...(card.policy?.rules ?? []).map(({ id, when, then }) => [
-      `${t("Policy rule")} ${id}`,
-      `${when} → ${then}`,
-    ]),
-    [t("Inputs that the other lacks"), own.join(", ") || DASH],
-    ["SHA-256", card.lineage.dataset_sha256?.slice(0, 16)],
-    ...Object.entries(card.params).map(([name, value]) => [name, parameterText(value)]),
-  ]);
+  const areAlike = !card.policy === !other.policy;
+  if (areAlike ? !differing.length : !swap_in?.rows && !swap_out?.rows) return null;
+  const answer = (label) => (card.policy ? decisionBadge(label) : String(label));
+  const columns = [
+    column(card.model, (swap) => answer(swap.model)),
+    column(other.model, (swap) => answer(swap.against)),
+    figure(t("Rows"), (swap) => count(swap.rows)),
+    figure(t("Share"), (swap) => percent(swap.share)),
+    card.classes.length === 2 && figure(t("Bad rate"), (swap) => percent(swap.bad_rate)),
+  ];
+  return areAlike
+    ? table(columns, differing)
+    : hint(t("Only one of them has cut-offs. The other accepts whom it predicts to be good."));
 }

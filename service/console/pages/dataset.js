@@ -1,7 +1,7 @@
 // How a file was read, and the form that trains a model on it.
 
 import { go, path } from "../address.js";
-import { get, getAll, remove } from "../api.js";
+import { get, remove } from "../api.js";
 import { count, moment } from "../format.js";
 import { t } from "../language.js";
 import { datasetName } from "../parts/evaluation.js";
@@ -43,12 +43,7 @@ export async function datasetPage(query, id, name) {
   ];
 }
 
-async function trainingTab(dataset, { based_on }) {
-  const [models, datasets, base] = await Promise.all([
-    getAll("models"),
-    getAll("datasets"),
-    based_on ? get(path`models/${based_on}`) : null,
-  ]);
+async function trainingTab(dataset, query) {
   return [
     panel(
       t("How it was read"),
@@ -56,7 +51,7 @@ async function trainingTab(dataset, { based_on }) {
       warnings(dataset.warnings),
       disclosure(t("Read it differently"), uploadForm(dataset)),
     ),
-    trainingForm(dataset, { models, datasets, base }),
+    await trainingForm(dataset, query),
   ];
 }
 

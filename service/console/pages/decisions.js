@@ -18,12 +18,6 @@ export function decisionsPage(query) {
     t("Each prediction that came with a reference, exactly as it was answered."),
   ];
   if (!may("admin")) return [heading(...title), lookUp()];
-  const search = {
-    reference: query.reference,
-    model: query.model,
-    decision: query.decision,
-    ...periodOf(query),
-  };
   const columns = [
     column(t("Reference"), ({ id, reference }) => h("a", { href: path`#/decisions/${id}` }, reference)),
     column(t("Decision"), ({ decision }) => (decision ? decisionBadge(decision) : DASH)),
@@ -32,19 +26,33 @@ export function decisionsPage(query) {
     column(t("Model"), ({ model }) => model),
     column(t("When"), ({ created_at }) => moment(created_at)),
   ];
+  const typed = filters(query);
+  async function save() {
+    const search = await searchOf(Object.fromEntries(new FormData(typed)));
+    await download("decisions", { ...search, format: "csv" }, "decisions.csv");
+  }
   return [
-    heading(
-      ...title,
-      action(t("Download as CSV"), () =>
-        download("decisions", { ...search, format: "csv" }, "decisions.csv"),
-      ),
-    ),
-    filters(query),
+    heading(...title, action(t("Download as CSV"), save)),
+    typed,
     panel(
       null,
-      later(() => listing(columns, "decisions", search, t("No recorded decision matches."))),
+      later(async () =>
+        listing(columns, "decisions", await searchOf(query), t("No recorded decision matches.")),
+      ),
     ),
   ];
+}
+
+/** Spaces around a pasted reference are dropped, unless a caller really sent them. */
+async function searchOf({ reference = "", model, decision, ...period }) {
+  const isExact =
+    reference === reference.trim() || (await get("decisions", { reference, limit: 1 })).items[0];
+  return {
+    reference: isExact ? reference : reference.trim(),
+    model: model?.trim(),
+    decision,
+    ...periodOf(period),
+  };
 }
 
 function filters(query) {

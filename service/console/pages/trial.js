@@ -1,10 +1,11 @@
 // Trying a record. No reference is sent, so nothing is recorded.
 
-import { ask, path } from "../address.js";
+import { ask, path, refresh } from "../address.js";
 import { get, post } from "../api.js";
 import { fill, h } from "../dom.js";
+import { draft } from "../drafts.js";
 import { language, t } from "../language.js";
-import { field, form, input, numberIn, numberInput, submit, suggesting } from "../parts/forms.js";
+import { button, field, form, input, numberIn, numberInput, submit, suggesting } from "../parts/forms.js";
 import { heading, hint, panel } from "../parts/layout.js";
 import { later } from "../parts/notices.js";
 import { hasTree } from "../tree/loading.js";
@@ -34,7 +35,14 @@ export async function trialPage({ model }) {
 }
 
 function trial({ model, inputs, example }, parts, explained) {
-  const fields = inputs.toSorted((a, b) => b.used - a.used).map((each) => entry(each, example[each.name]));
+  const work = draft("record", model.split(":")[0]); // One record can be tried on each of a model's versions.
+  const fields = inputs
+    .toSorted((a, b) => b.used - a.used)
+    .map((each) => entry(each, example[each.name], work));
+  function reset() {
+    work.clear();
+    refresh();
+  }
   const result = h("div.stack");
   async function predict() {
     const record = Object.fromEntries(fields.map(({ name, value }) => [name, value()]));
@@ -54,18 +62,24 @@ function trial({ model, inputs, example }, parts, explained) {
       { oninput: () => result.classList.add("stale") },
       fields.map(({ element }) => element),
     ),
-    h("div.row", submit(t("Predict")), hint(t("A blank is a missing value. Nothing is recorded."))),
+    h(
+      "div.row",
+      submit(t("Predict")),
+      button(t("Reset"), reset),
+      hint(t("A blank is a missing value. Nothing is recorded.")),
+    ),
   );
   setTimeout(() => record.isConnected && record.requestSubmit());
   return [panel(null, record), result];
 }
 
 /** A number goes as a number: text would be read by the training file's decimal mark. */
-function entry({ name, label, type, levels, used }, value) {
+function entry({ name, label, type, levels, used }, value, work) {
   const isNumber = type === "numeric";
   const [control, list] = isNumber
     ? [numberInput({ value })]
     : suggesting(levels?.slice(0, 500) ?? [], { value });
+  work.keep(name, control);
   const title = [label ?? name, !used && h("span.muted", ` · ${t("Not used")}`)];
   return {
     name,

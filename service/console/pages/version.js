@@ -2,7 +2,7 @@
 
 import { modelPage, path } from "../address.js";
 import { get, may } from "../api.js";
-import { count } from "../format.js";
+import { count, plainPercent } from "../format.js";
 import { t } from "../language.js";
 import { badge, heading } from "../parts/layout.js";
 import { later } from "../parts/notices.js";
@@ -16,6 +16,8 @@ import { outcomesTab } from "./outcomes.js";
 import { performanceTab } from "./performance.js";
 import { pointsTab } from "./points.js";
 import { policyTab } from "./policy.js";
+import { reasonsTab } from "./reasons.js";
+import { reportTab } from "./report.js";
 import { scoringTab } from "./scoring.js";
 import { treeTab } from "./tree.js";
 import { trialTab } from "./trial.js";
@@ -34,6 +36,7 @@ const GROUPS = [
       { name: "tree", title: t("Tree"), show: treeTab, fits: (card) => !card.scorecard },
       { name: "points", title: t("Scorecard"), show: pointsTab, fits: (card) => "scorecard" in card },
       { name: "performance", title: t("Performance"), show: performanceTab },
+      { name: "reasons", title: t("Reasons and grades"), show: reasonsTab },
       { name: "try", title: t("Try a record"), show: trialTab },
     ],
   },
@@ -48,6 +51,7 @@ const GROUPS = [
     tabs: [
       { name: "compare", title: t("Compare"), show: comparisonTab },
       { name: "versions", title: t("Versions"), show: versionsTab },
+      { name: "report", title: t("Report"), show: reportTab },
     ],
   },
   {
@@ -64,11 +68,21 @@ const GROUPS = [
 
 export async function versionPage(query, ref, name) {
   const card = await get(path`models/${ref}`);
+  const released = { name: card.name, ...(await get(path`models/${card.name}/aliases`, { limit: 1 })) };
   const { open, links } = tabsOf(GROUPS, card, name, (tab) => modelPage(card.model, tab));
   const isLive = card.aliases.includes("live");
-  const title = [card.model, " ", !isLive && badge(t("not live")), card.aliases.map(aliasBadge)];
+  const { version, share } = released.challengers.live ?? {};
+  const standing =
+    version === card.version
+      ? badge(t("challenger, {0}", plainPercent(share)), "info")
+      : !isLive && badge(t("not live"));
+  const title = [card.model, " ", standing, card.aliases.map(aliasBadge)];
   return [
-    heading(title, summary(card), !isLive && may("admin") && promoteButton(card, { class: "primary" })),
+    heading(
+      title,
+      summary(card),
+      !isLive && may("admin") && promoteButton(released, card, { class: "primary" }),
+    ),
     links,
     later(async () => open.show(card, query)),
   ];

@@ -1,31 +1,51 @@
 // Every version of a model, and who released which.
 
 import { modelPage, path } from "../address.js";
-import { get, may } from "../api.js";
+import { get, getAll, may } from "../api.js";
 import { h } from "../dom.js";
-import { count, DASH, moment, percent } from "../format.js";
+import { count, DASH, moment, percent, plainPercent } from "../format.js";
 import { t } from "../language.js";
-import { badge, panel } from "../parts/layout.js";
+import { badge, hint, panel } from "../parts/layout.js";
 import { headline } from "../parts/metrics.js";
-import { promoteButton, rollBackButton } from "../parts/release.js";
-import { column, figure, listing } from "../parts/tables.js";
+import { challengerButtons, promoteButton, rollBackButton } from "../parts/release.js";
+import { column, figure, listing, table } from "../parts/tables.js";
 import { ALGORITHMS, aliasBadge, aliasName, measuredOn, originName } from "../terms.js";
 
 export async function versionsTab({ name }) {
-  const [versions, history, { items: moves }] = await Promise.all([
-    listing(versionColumns(), path`models/${name}/versions`),
+  const [versions, history, { items: moves, ...pointers }] = await Promise.all([
+    getAll(path`models/${name}/versions`),
     listing(moveColumns(), path`models/${name}/aliases`, {}, t("No version has been released yet.")),
     get(path`models/${name}/aliases`, { limit: 1000 }),
   ]);
-  const earlier = may("admin") && rollBackTarget(moves);
+  const [released, earlier] = [{ name, ...pointers }, rollBackTarget(moves)];
+  const canRollBack = may("admin") && versions.some(({ version }) => version === earlier);
   return [
     panel(
       null,
-      h("div.row.apart", h("h2", t("Versions")), earlier && rollBackButton(name, earlier)),
-      versions,
+      h("div.row.apart", h("h2", t("Versions")), canRollBack && rollBackButton(released, earlier)),
+      table(versionColumns(released), versions),
     ),
+    challengerPanel(released, versions),
     panel(t("Release history"), history),
   ];
+}
+
+function challengerPanel(released, versions) {
+  const { name, aliases, challengers } = released;
+  const others = versions.filter(({ version }) => version !== aliases.live);
+  if (!aliases.live || !others.length) return null;
+  const { version, share } = challengers.live ?? {};
+  return panel(
+    t("Challenger"),
+    version
+      ? h("p", t("{0} answers {1} of the live applications.", `${name}:${version}`, plainPercent(share)))
+      : hint(
+          t(
+            "None. A challenger answers a share of the live applications, so that outcomes can compare the two.",
+          ),
+        ),
+    may("admin") && challengerButtons(released, others),
+  );
 }
 
 /** Finds the version that was live before this one. A rollback undoes later moves, so a second goes further. */
@@ -36,10 +56,10 @@ function rollBackTarget(moves) {
     if (released.at(-2) === version) released.pop();
     else if (released.at(-1) !== version) released.push(version);
   }
-  return released.at(-2) ?? false;
+  return released.at(-2);
 }
 
-const versionColumns = () => [
+const versionColumns = (released) => [
   column(t("Version"), ({ model, aliases }) =>
     h("div.row.tight", h("a", { href: modelPage(model) }, model), aliases.map(aliasBadge)),
   ),
@@ -57,7 +77,8 @@ const versionColumns = () => [
     figure(
       "",
       (card) =>
-        !card.aliases.includes("live") && promoteButton(card, { "aria-label": t("Promote {0}", card.model) }),
+        !card.aliases.includes("live") &&
+        promoteButton(released, card, { "aria-label": t("Promote {0}", card.model) }),
     ),
 ];
 

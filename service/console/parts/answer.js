@@ -13,7 +13,7 @@ import {
   signedScore,
 } from "../format.js";
 import { t } from "../language.js";
-import { deciderName, decisionBadge, viaName } from "../terms.js";
+import { deciderName, decisionBadge, DECISIONS, viaName } from "../terms.js";
 import { bars } from "./charts.js";
 import { badge, facts, hint, panel } from "./layout.js";
 import { notice, warnings } from "./notices.js";
@@ -97,7 +97,7 @@ function changes(counterfactual) {
     facts([
       ...steps.map(({ feature, from, to }) => [feature, `${from} → ${to}`]),
       [t("Risk"), risk != null && finePercent(risk)],
-      decision ? [t("Decision"), decisionBadge(decision)] : [t("Prediction"), String(prediction)],
+      decision ? [t("It would then be"), DECISIONS[decision][0]] : [t("Prediction"), String(prediction)],
     ]),
   ];
 }
@@ -113,33 +113,35 @@ export const approximate = (fidelity) =>
     ),
   );
 
-function pointsTable({ base_points, points: lines }) {
+const ruleText = (rule) => rule && h("code.rule", rule);
+
+function pointsTable({ base_points, points: lines, rule }) {
   const columns = [
     column(t("Input"), (line) => line.feature),
-    column(t("Value"), (line) => literal(line.value)),
+    column(t("Value"), (line) => h("span.unbroken", literal(line.value))),
     column(t("Bin"), (line) => h("code", line.bin)),
     figure(t("Points"), (line) => line.points),
     figure(t("Best points"), (line) => line.max_points),
   ];
-  return panel(t("Points"), table(columns, lines), facts([[t("Base points"), base_points]]));
+  return panel(t("Points"), ruleText(rule), table(columns, lines), facts([[t("Base points"), base_points]]));
 }
 
 /** Lists each path's steps, or a scorecard's points. */
 export function route({ explanation, probabilities }) {
   if (explanation?.points) return pointsTable(explanation);
-  if (!explanation?.paths) return null;
-  const { paths, rule, omitted_weight } = explanation;
+  const { paths = [], rule, omitted_weight } = explanation ?? {};
+  if (!paths.length && !rule) return null;
   const columns = [
     column(t("Node"), (step) => step.node),
     column(t("Input"), (step) => step.feature),
-    column(t("Value"), (step) => literal(step.value)),
-    column(t("Test"), (step) => [h("code", test(step)), " ", step.via !== "value" && badge(viaName(step))]),
+    column(t("Value"), (step) => h("span.unbroken", literal(step.value))),
+    column(t("Test"), (step) => [test(step), " ", step.via !== "value" && badge(viaName(step))]),
     figure(t("Training rows left"), (step) => count(step.samples)),
     figure(t("Estimate after it"), (step) => (probabilities ? percent : amount)(step.estimate)),
   ];
   return panel(
     explanation.approximate ? t("Path in the summary tree (approximate)") : t("Path"),
-    rule && h("code.rule", rule),
+    ruleText(rule),
     paths.map(({ weight, steps }) => [
       paths.length > 1 && h("h3", t("Weight {0}", percent(weight))),
       steps.length > 0 && table(columns, steps),
@@ -149,8 +151,17 @@ export function route({ explanation, probabilities }) {
   );
 }
 
+/** A line may break between two levels or two bounds, but not inside one. */
 function test({ operator, threshold, low, high, values }) {
-  if (operator === "between") return `> ${low}, <= ${high}`;
-  if (operator === "in") return `in ${JSON.stringify(values)}`;
-  return `${operator} ${threshold ?? ""}`.trim();
+  const parts =
+    operator === "between"
+      ? [`> ${low}`, `<= ${high}`]
+      : operator === "in"
+        ? values.map((value, at) => `${at ? "" : "in "}${JSON.stringify(value)}`)
+        : [`${operator} ${threshold ?? ""}`.trim()];
+  return h(
+    "code",
+    { class: parts.length > 3 && "wide" },
+    parts.map((part, at) => [at > 0 && ", ", h("span.unbroken", part)]),
+  );
 }

@@ -1,7 +1,11 @@
 // Saving a change, which always makes a new version.
 
 import { go, modelPage, path, visit } from "../address.js";
-import { post } from "../api.js";
+import { getAll, post } from "../api.js";
+import { t } from "../language.js";
+import { datasetOptions } from "./evaluation.js";
+import { field, select } from "./forms.js";
+import { hint } from "./layout.js";
 
 /** Saves the revision, clears the draft that it came from, and then shows the new version on that tab. */
 export async function revise(card, changes, tab, query, work) {
@@ -9,4 +13,25 @@ export async function revise(card, changes, tab, query, work) {
   const { model } = await post(path`models/${card.model}/revise`, changes);
   work?.clear();
   if (isCurrent()) go(modelPage(model, tab, query));
+}
+
+/** Edits are counted on the training rows. If those were deleted, `element` asks which dataset has them now. */
+export async function trainingData({ lineage }) {
+  const [datasets, ids] = [await getAll("datasets"), [lineage.dataset].flat()];
+  if (ids.every((wanted) => datasets.some(({ id }) => id === wanted))) return { dataset: () => undefined };
+  const options = [["", t("Choose…")], ...datasetOptions(datasets)];
+  const choices = ids.map((id) => select(options, id, { required: true }));
+  const why = t("The training rows are no longer here. Upload the same file again, and choose it.");
+  return {
+    element: [hint(why), choices.map((choice) => field(t("Training data"), choice))],
+    dataset: () => (choices.length > 1 ? choices.map(({ value }) => value) : choices[0].value),
+  };
+}
+
+export function editText({ node, prune, threshold, feature, bin, merge, levels }) {
+  if (prune) return t("Node {0}: drop its split", node);
+  if (node != null) return t("Node {0}: cut at {1}", node, threshold);
+  if (levels) return t("{0}: {1} moved to bin {2}", feature, levels.join(", "), bin);
+  if (merge != null) return t("{0}: bins {1} and {2} merged", feature, bin, merge);
+  return t("{0}: bin {1} ends at {2}", feature, bin, threshold);
 }

@@ -3,17 +3,20 @@
 import { go, path, visit } from "../address.js";
 import { upload } from "../api.js";
 import { h } from "../dom.js";
+import { draft } from "../drafts.js";
 import { t } from "../language.js";
 import { DELIMITERS } from "../terms.js";
 import { field, form, input, numberInput, select, submit } from "./forms.js";
 import { disclosure, hint } from "./layout.js";
 
-let latest = {}; // The last upload's dataset and file, so that it can be read again without being chosen again.
+const files = new Map(); // By dataset, so that a file can be read again without being chosen again.
 
 /** With a dataset, the form is for reading its file in another way. */
 export function uploadForm(dataset) {
-  const chooser = h("input", { type: "file", required: true, "aria-label": t("File") });
-  if (dataset && dataset.id === latest.id) chooser.files = listOf(latest.file);
+  const work = draft("reading", dataset?.id);
+  const onchange = () => files.set(dataset?.id, chooser.files[0]);
+  const chooser = h("input", { type: "file", required: true, "aria-label": t("File"), onchange });
+  if (files.get(dataset?.id)) chooser.files = listOf(files.get(dataset?.id));
   const bar = h("progress", { hidden: true, "aria-label": t("Progress") });
   // Once the file is sent, the server reads it for a time that is not known.
   const onProgress = (done) => (done < 1 ? (bar.value = done) : bar.removeAttribute("value"));
@@ -21,18 +24,22 @@ export function uploadForm(dataset) {
     const [isCurrent, [file]] = [visit(), chooser.files];
     bar.hidden = false;
     const { id } = await upload(file, options, onProgress).finally(() => (bar.hidden = true));
-    latest = { id, file };
+    files.set(id, file).delete(undefined);
+    draft("reading", id).copyFrom(work);
+    if (dataset) draft("training", id).copyFrom(draft("training", dataset.id));
+    else work.clear();
     if (isCurrent()) go(path`#/data/${id}`);
   }
+  const options = work.keepAll(readingOptions());
   return form(
     send,
     h("div.row.upload", chooser, submit(dataset ? t("Read again") : t("Upload"))),
     bar,
     dataset
-      ? readingOptions()
+      ? options
       : [
           hint(t("CSV, Excel, Parquet, JSON or SAS, with a row for each case and a column for its outcome.")),
-          disclosure(t("Reading options"), readingOptions()),
+          Object.assign(disclosure(t("Reading options"), options), { open: !work.isEmpty }),
         ],
   );
 }

@@ -1,21 +1,27 @@
 // The training form. Each part has an `element`, and `options()`: its share of the request.
 
 import { ask, go, path } from "../address.js";
-import { post } from "../api.js";
+import { get, getAll, post } from "../api.js";
 import { h } from "../dom.js";
+import { draft } from "../drafts.js";
 import { t } from "../language.js";
-import { button, field, form, input, select, submit } from "../parts/forms.js";
+import { field, form, input, select, submit, unsavedNote } from "../parts/forms.js";
 import { hint, panel } from "../parts/layout.js";
 import { inputsPart } from "./inputs.js";
 import { methodPart } from "./method.js";
 import { outcomePart } from "./outcome.js";
 
-/** `base` is the card of the version whose settings are the starting point, if there is one. */
-export function trainingForm(dataset, { models, datasets, base }) {
-  const name = input({ required: true, value: base?.name, maxlength: 100 });
-  const outcome = outcomePart(dataset, base);
-  const method = methodPart(dataset, datasets, base);
-  const inputs = inputsPart(dataset, base, () => [outcome.target(), ...method.columns()]);
+export async function trainingForm(dataset, { based_on }) {
+  const work = draft("training", dataset.id);
+  const [models, datasets, base] = await Promise.all([
+    getAll("models"),
+    getAll("datasets"),
+    baseOf(based_on, work),
+  ]);
+  const name = work.keep("name", input({ required: true, value: base?.name, maxlength: 100 }));
+  const outcome = outcomePart(dataset, base, work);
+  const method = methodPart(dataset, datasets, base, work);
+  const inputs = inputsPart(dataset, base, work, () => [outcome.target(), ...method.columns()]);
   async function train() {
     const parts = { ...outcome.options(), ...inputs.options(), ...method.options() };
     const job = await post("train", {
@@ -24,17 +30,19 @@ export function trainingForm(dataset, { models, datasets, base }) {
       based_on: base?.model,
       ...parts,
     });
+    work.set("based_on", base?.model);
+    work.set("job", job.id); // The job's page clears the draft, and only if the job succeeds.
     go(path`#/jobs/${job.id}`);
   }
   const element = form(
     train,
-    models.length > 0 && startingPoint(models, base),
+    models.length > 0 && startingPoint(models, base, work),
     panel(t("1. What to predict"), outcome.element),
     panel(t("2. What to learn from"), inputs.element),
     panel(
       t("3. How to train"),
       method.element,
-      h("div.toolbar.divided", field(t("Model name"), name), submit(t("Train"))),
+      h("div.toolbar.divided", field(t("Model name"), name), submit(t("Train")), unsavedNote(work)),
       hint(t("A name that is in use gets a new version. What is live stays live until you promote another.")),
     ),
   );
@@ -42,20 +50,39 @@ export function trainingForm(dataset, { models, datasets, base }) {
   return element;
 }
 
-function startingPoint(models, base) {
+/** Gives the card and `options` of the version whose settings are the starting point, if there is one. */
+async function baseOf(asked, work) {
+  const ref = asked ?? work.get("based_on");
+  if (!ref) return null;
+  try {
+    const [card, { options }] = await Promise.all([
+      get(path`models/${ref}`),
+      get(path`models/${ref}/settings`),
+    ]);
+    return { ...card, options };
+  } catch (error) {
+    if (error.status === 404) work.set("based_on", undefined); // A deleted version must not block the form.
+    throw error;
+  }
+}
+
+function startingPoint(models, base, work) {
   const refs = new Set(
     models.flatMap(({ name, aliases, latest }) =>
       [aliases.live ?? latest, latest].map((at) => `${name}:${at}`),
     ),
   );
   if (base) refs.add(base.model);
-  const choice = select([["", t("None")], ...[...refs].map((ref) => [ref, ref])], base?.model);
+  const options = [["", t("None")], ...[...refs].map((ref) => [ref, ref])];
+  function onchange({ target }) {
+    work.set("based_on", target.value || undefined);
+    ask({ based_on: target.value });
+  }
   return panel(
     null,
     h(
       "div.toolbar",
-      field(t("Start from the settings of"), choice),
-      button(t("Load"), () => ask({ based_on: choice.value }), { id: "load" }),
+      field(t("Start from the settings of"), select(options, base?.model, { id: "based-on", onchange })),
       hint(
         t("When you retrain, this keeps the cut-offs, the reason texts and whatever you leave blank below."),
       ),

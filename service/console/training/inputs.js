@@ -1,43 +1,54 @@
 // The dataset's columns: what each holds, whether the model may use it, and how.
 
-import { h } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { count, percent } from "../format.js";
 import { t } from "../language.js";
 import { button, checkbox, input, select } from "../parts/forms.js";
 import { hint } from "../parts/layout.js";
 import { column, figure, table } from "../parts/tables.js";
 import { DIRECTIONS, TYPES } from "../terms.js";
+import { specialCodes } from "./codes.js";
 
 /** `taken()` gives the names of the columns that have another role, such as the target. */
-export function inputsPart(dataset, base, taken) {
+export function inputsPart(dataset, base, work, taken) {
   const leftOut = new Set(
     dataset.warnings.filter(({ code }) => code.endsWith("_ignored")).map(({ feature }) => feature),
   );
   const earlier = new Map(base?.inputs.filter((each) => !each.rules_only).map((each) => [each.name, each]));
+  const asked = new Map(Object.entries(base?.options.columns ?? {}));
+  const wasProtected = (name) => asked.get(name)?.protected === true;
   const choices = dataset.columns.map((profile) => {
     const { type = profile.type, monotone, mutable = false, special = [] } = earlier.get(profile.name) ?? {};
     const used = base ? earlier.has(profile.name) : !leftOut.has(profile.name);
-    return {
-      profile,
+    const initial = {
       used,
       type,
       monotone: monotone ?? "",
       mutable,
       special: special.join(" "),
-      controls: new Map(),
+      isProtected: wasProtected(profile.name),
     };
+    const keyOf = (key) => JSON.stringify([profile.name, key]);
+    const choice = { profile, controls: new Map() };
+    for (const [key, value] of Object.entries(initial)) choice[key] = work.get(keyOf(key), value);
+    choice.set = (key, value) => {
+      choice[key] = value;
+      work.set(keyOf(key), value === initial[key] ? undefined : value);
+    };
+    return choice;
   });
   const isFree = ({ profile }) => !taken().includes(profile.name);
   function update() {
     for (const choice of choices) {
-      const isUsed = choice.used && isFree(choice);
+      const mayUse = isFree(choice) && !choice.isProtected;
+      const isUsed = mayUse && choice.used;
       for (const [key, control] of choice.controls)
-        control.disabled = key === "used" ? !isFree(choice) : !isUsed;
+        control.disabled = !({ used: mayUse, isProtected: isFree(choice) }[key] ?? isUsed);
       if (choice.controls.has("used")) choice.controls.get("used").checked = isUsed;
     }
   }
   const useAll = (used) => () => {
-    for (const choice of choices) choice.used = used;
+    for (const choice of choices) choice.set("used", used);
     update();
   };
   const element = h(
@@ -53,34 +64,37 @@ export function inputsPart(dataset, base, taken) {
       t(
         "Special codes, such as -9999, stay out of the numeric order. Only a changeable input is offered as a way to change an answer.",
       ),
+      " ",
+      t("No model reads a protected column, such as sex, but its groups are measured for fairness."),
     ),
   );
   update();
   function options() {
     const free = choices.filter(isFree);
     const isSettled = ({ profile, type }) => !base && !leftOut.has(profile.name) && type === profile.type;
+    function settingsOf(choice) {
+      if (choice.isProtected) return { protected: true };
+      const lifted = wasProtected(choice.profile.name) && { protected: null };
+      return choice.used ? { ...settings(choice, isSettled(choice)), ...lifted } : lifted;
+    }
+    const columns = free.map((choice) => [choice.profile.name, settingsOf(choice)]);
     return {
       features: null, // The ticks say it all, whatever list the starting version had.
-      ignore: free.filter(({ used }) => !used).map(({ profile }) => profile.name),
-      columns: Object.fromEntries(
-        free
-          .filter(({ used }) => used)
-          .map((choice) => [choice.profile.name, settings(choice, isSettled(choice))]),
-      ),
+      ignore: free
+        .filter(({ used, isProtected }) => !used && !isProtected)
+        .map(({ profile }) => profile.name),
+      columns: Object.fromEntries(columns.filter(([, given]) => given)),
     };
   }
   return { element, update, options };
 }
 
-/** A type that is left unsaid keeps the server's checks on the column. A bad code is sent for it to refuse. */
-const settings = ({ type, monotone, mutable, special }, isSettled) => ({
+/** A type that is left unsaid keeps the server's checks on the column. */
+const settings = ({ profile, type, monotone, mutable, special }, isSettled) => ({
   type: isSettled ? null : type,
   monotone: monotone || null,
   mutable,
-  special: special
-    .split(/[\s,;，]+/)
-    .filter(Boolean)
-    .map((code) => (Number.isFinite(+code) ? +code : code)),
+  special: specialCodes(special, profile),
 });
 
 function columnsOf(rows) {
@@ -90,22 +104,35 @@ function columnsOf(rows) {
     setting(t("Use"), "used", checkbox),
     column(t("Column"), ({ profile }) => h("strong", profile.name)),
     setting(t("Type"), "type", (type) => select(Object.entries(TYPES), type)),
-    figure(t("Missing"), ({ profile }) => percent(profile.missing / rows)),
+    figure(t("Missing"), ({ profile }) => [
+      count(profile.missing),
+      profile.missing / rows >= 0.001 && h("span.muted", ` (${percent(profile.missing / rows)})`),
+    ]),
     figure(t("Distinct"), ({ profile }) => count(profile.distinct)),
     column(t("Values"), ({ profile }) => h("span.sample", { title: sample(profile) }, sample(profile))),
     setting(t("Risk"), "monotone", (direction) =>
       select([["", t("Any direction")], ...Object.entries(DIRECTIONS)], direction),
     ),
-    setting(t("Special codes"), "special", (value) => input({ value, size: 8 })),
+    column(t("Special codes"), codesCell),
     setting(t("Changeable"), "mutable", checkbox),
+    setting(t("Protected"), "isProtected", checkbox),
   ];
+}
+
+/** A comma may part two codes or a number's thousands, so the cell shows how it was read. */
+function codesCell(choice) {
+  const [control, read] = [input({ value: choice.special, class: "short" }), h("div.hint")];
+  const show = () =>
+    fill(read, /[^\d\s.-]/.test(control.value) && specialCodes(control.value, choice.profile).join(" | "));
+  control.addEventListener("input", show);
+  show();
+  return [bound(choice, "special", t("Special codes"), control), read];
 }
 
 function bound(choice, key, title, control) {
   control.ariaLabel = `${title}: ${choice.profile.name}`;
-  control.addEventListener(
-    "change",
-    () => (choice[key] = control.type === "checkbox" ? control.checked : control.value),
+  control.addEventListener("input", () =>
+    choice.set(key, control.type === "checkbox" ? control.checked : control.value),
   );
   choice.controls.set(key, control);
   return control;

@@ -20,11 +20,16 @@ const LIMITS = [
   ["pdo", t("Points to double the odds"), ["scorecard"]],
 ];
 
-export function methodPart(dataset, datasets, base) {
+export function methodPart(dataset, datasets, base, work) {
   const blank = base ? t("As in {0}", base.model) : t("Automatic");
-  const algorithm = select(Object.entries(ALGORITHMS), base?.algorithm);
+  const algorithm = work.keep("algorithm", select(Object.entries(ALGORITHMS), base?.algorithm));
   const pruning = select([
     ["", blank],
+    ["none", t("None")],
+  ]);
+  const teacher = select([
+    ["", blank],
+    ["gbdt", t("A boosted model")],
     ["none", t("None")],
   ]);
   const params = [
@@ -35,7 +40,13 @@ export function methodPart(dataset, datasets, base) {
       numberInput({ min: 1, step: 1, placeholder: blank }),
     ]),
     ["pruning", t("Pruning"), SINGLE, pruning],
-  ].map(([name, label, users, control]) => ({ name, users, control, element: field(label, control) }));
+    ["teacher", t("Teacher"), ["cart"], teacher],
+  ].map(([name, label, users, control]) => ({
+    name,
+    users,
+    control,
+    element: field(label, work.keep(name, control)),
+  }));
   const applying = () => params.filter(({ users }) => users.includes(algorithm.value));
   const limits = h("div.contents");
   const showLimits = () =>
@@ -47,13 +58,17 @@ export function methodPart(dataset, datasets, base) {
   showLimits();
 
   const names = dataset.columns.map(({ name }) => [name, name]);
-  const weight = select([["", base ? blank : t("None")], ...names]);
+  // An inherited weight that this dataset lacks is listed too, so that it is never dropped unseen.
+  const inherited = base?.options.weight;
+  const weights = new Map([["", t("None")], ...names, ...(inherited ? [[inherited, inherited]] : [])]);
+  const weight = work.keep("weight", select([...weights], inherited));
   const validation = validationPart(
     names,
     datasets.filter(({ id }) => id !== dataset.id),
     blank,
+    work,
   );
-  const valueOf = (control) => (control === pruning ? control.value : numberIn(control));
+  const valueOf = (control) => (control.options ? control.value : numberIn(control));
   return {
     element: [
       h("div.fields", field(t("Algorithm"), algorithm), limits),
@@ -67,13 +82,13 @@ export function methodPart(dataset, datasets, base) {
           .filter(({ control }) => control.value)
           .map(({ name, control }) => [name, valueOf(control)]),
       ),
-      weight: weight.value || undefined,
+      weight: weight.value || null,
       validation: validation.value(),
     }),
   };
 }
 
-function validationPart(names, others, blank) {
+function validationPart(names, others, blank, work) {
   const share = numberInput({ value: 20, min: 1, max: 99, required: true });
   const folds = numberInput({ value: 5, min: 2, max: 20, step: 1, required: true });
   const [time, start] = [
@@ -81,6 +96,7 @@ function validationPart(names, others, blank) {
     input({ required: true }),
   ];
   const other = select(datasetOptions(others), null, { required: true });
+  for (const [key, control] of Object.entries({ share, folds, time, start, other })) work.keep(key, control);
   const kinds = [
     [blank, [], () => undefined],
     [
@@ -103,5 +119,6 @@ function validationPart(names, others, blank) {
     0,
     { onchange: () => fill(more, kinds[kind.value].fields) },
   );
+  fill(more, kinds[work.keep("validation", kind).value].fields);
   return { element: [field(t("Validation"), kind), more], value: () => kinds[kind.value].value() };
 }

@@ -7,25 +7,32 @@ import { checkbox, field, select } from "../parts/forms.js";
 import { hint } from "../parts/layout.js";
 import { column, figure, table } from "../parts/tables.js";
 
-export function outcomePart(dataset, base) {
+export function outcomePart(dataset, base, work) {
   const names = dataset.columns.map(({ name }) => [name, name]);
   const target = select([["", t("Choose…")], ...names], base?.target, { required: true });
   const tasks = [
     ["classification", t("A class")],
     ["regression", t("A number")],
   ];
-  const task = select(tasks, base?.task);
+  const task = work.keep("task", select(tasks, base?.task));
+  work.keep("target", target);
   const below = h("div.stack");
   const profile = () => dataset.columns.find(({ name }) => name === target.value);
   let classes;
   function showClasses() {
     const isListed = task.value === "classification" && profile()?.top.length === profile()?.distinct;
-    classes =
-      profile() && isListed ? classesPart(profile(), base?.target === target.value ? base : null) : null;
-    fill(below, classes?.element);
+    const earlier = base?.target === target.value ? base : null;
+    classes = profile() && isListed ? classesPart(profile(), earlier, work) : null;
+    const isTooMany = profile() && task.value === "classification" && !isListed;
+    fill(
+      below,
+      classes?.element,
+      isTooMany && hint(t("It has too many labels to list, so each is a class.")),
+    );
   }
   target.addEventListener("change", () => {
     if (profile()) task.value = looksLikeClasses(profile()) ? "classification" : "regression";
+    work.set("task", task.value);
     showClasses();
   });
   task.addEventListener("change", showClasses);
@@ -38,15 +45,18 @@ export function outcomePart(dataset, base) {
 }
 
 const looksLikeClasses = ({ type, top }) =>
-  type === "categorical" || (top.length > 0 && top.every(({ value }) => Number.isInteger(value)));
+  type === "categorical" ||
+  (top.length > 0 && top.length <= 10 && top.every(({ value }) => Number.isInteger(value)));
 
 // No bad outcome is chosen for the reader: a wrong guess would decline the best applicants.
-function classesPart({ top }, base) {
+function classesPart({ name, top }, base, work) {
   const total = top.reduce((sum, { count }) => sum + count, 0);
   const isLike = (value) => (label) => String(label).toLowerCase() === String(value).toLowerCase();
   const wereOurs =
     base?.classes.length > 0 && base.classes.every((label) => top.some(({ value }) => isLike(value)(label)));
   const wasStated = wereOurs && !base.warnings.some(({ code }) => code === "positive_class_assumed");
+  const keyOf = (...parts) => JSON.stringify([name, ...parts]);
+  const marked = work.get(keyOf("bad"), wasStated ? base.positive_class : null);
   const rows = top.map(({ value, count }) => ({
     value,
     count,
@@ -58,10 +68,12 @@ function classesPart({ top }, base) {
       type: "radio",
       name: "bad",
       required: true,
-      checked: wasStated && isLike(value)(base.positive_class),
+      checked: marked != null && isLike(value)(marked),
+      onchange: () => work.set(keyOf("bad"), value),
       "aria-label": t("{0} is the bad outcome", value),
     }),
   }));
+  for (const { value, used } of rows) work.keep(keyOf("class", value), used);
   function update() {
     const areTwo = rows.filter(({ used }) => used.checked).length === 2;
     for (const { used, bad } of rows) {

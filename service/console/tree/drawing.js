@@ -3,7 +3,6 @@
 import { h } from "../dom.js";
 import { amount, count, DASH, percent } from "../format.js";
 import { t } from "../language.js";
-import { meter } from "../parts/charts.js";
 import { badge } from "../parts/layout.js";
 import { decisionBadge } from "../terms.js";
 import { BOX, GAP } from "./outline.js";
@@ -27,9 +26,9 @@ function shortCondition({ rule: { condition, clauses, takes_missing }, parent })
 /** Too few validation rows is no evidence against a rule, and a deep tree would be marked all over. */
 const isDoubted = (rule) => rule.flags.some((flag) => flag !== "few_validation_rows");
 
-export function box(node, measure, { isLit, isEdited }) {
+/** `heat` is from 0 to 1. Beside an answer a leaf has no tag, since a rule or a warning may overrule it. */
+export function box(node, measure, { isLit, isEdited, heat, isTagged }) {
   const { rule, children, parent, position } = node;
-  const trained = measure.of(rule, rule);
   const attributes = {
     id: `node-${rule.node}`,
     role: "treeitem",
@@ -40,29 +39,33 @@ export function box(node, measure, { isLit, isEdited }) {
     "aria-setsize": parent?.children.length ?? 1,
     "aria-expanded": children.length > 0 && String(node.isOpen),
     "aria-description": isLit && t("On the record's path"),
-    style: { left: `${node.x}px`, top: `${node.y}px`, width: `${BOX.width}px`, height: `${BOX.height}px` },
+    style: {
+      left: `${node.x}px`,
+      top: `${node.y}px`,
+      width: `${BOX.width}px`,
+      height: `${BOX.height}px`,
+      backgroundColor: heat ? `color-mix(in srgb, var(--hot) ${Math.round(heat * 100)}%, var(--paper))` : "",
+    },
   };
   return h(
     "div.node",
     attributes,
+    h("span.id", `#${rule.node}`),
     h("div.condition", { title: parent && rule.condition }, isEdited && "✎ ", shortCondition(node)),
     h(
       "div.rates",
-      h("strong", measure.format(trained)),
+      h("strong", measure.format(measure.of(rule, rule))),
       rule.validation && h("span", `/ ${measure.format(measure.of(rule.validation, rule))}`),
       isDoubted(rule) && h("span.doubt", { title: t("It does not hold up in validation") }, "!"),
       h("span.rows", count(rule.samples)),
     ),
-    rule.risk != null && meter(trained ?? 0, 1, 0, "second"),
     children.length > 0 && h("span.toggle", { "aria-hidden": "true" }, node.isOpen ? DASH : "+"),
-    !children.length && h("span.tag", tag(rule, measure.isClass)),
+    !children.length && h("span.tag", rule.is_leaf ? isTagged && tag(rule, measure.isClass) : "…"),
   );
 }
 
-function tag({ is_leaf, decision, prediction }, isClass) {
-  if (!is_leaf) return "…";
-  return decision ? decisionBadge(decision) : isClass && badge(String(prediction));
-}
+const tag = ({ decision, prediction }, isClass) =>
+  decision ? decisionBadge(decision) : isClass && badge(String(prediction));
 
 const middle = (node) => node.y + BOX.height / 2;
 const fork = (node) => node.x + BOX.width + GAP.across * 0.6;

@@ -1,7 +1,7 @@
 // A tree's shape: which nodes are open, and where each visible one goes. It grows rightward, so labels have room.
 
 export const BOX = { width: 176, height: 62 };
-export const GAP = { across: 32, down: 8 };
+export const GAP = { across: 32, down: 12 };
 
 const MARGIN = 16;
 const TAG = 90; // room for a leaf's decision, to the right of its box

@@ -14,11 +14,13 @@ const OVERSCAN = 300;
 export class TreeView {
   #boxes = new Map();
   #lit = new Set();
+  #mostRisk;
   #zoom = 1;
 
   /** `onSelect` gets a node's rule. `edits` has the numbers of nodes to mark; `paths` are an answer's, to light. */
   constructor(rules, { onSelect = () => {}, edits = new Map(), paths }) {
     Object.assign(this, { onSelect, edits, outline: new Outline(rules.items), measure: measureOf(rules) });
+    this.#mostRisk = paths ? 0 : rules.items.reduce((most, { risk }) => Math.max(most, risk ?? 0), 0);
     this.lines = svg("svg.branches", { "aria-hidden": "true" });
     this.layer = h("div");
     this.canvas = h("div.canvas", this.lines, this.layer);
@@ -44,6 +46,14 @@ export class TreeView {
     this.selected = node;
     this.#scrollTo(node);
     this.onSelect(node.rule);
+  }
+
+  /** Unfolds the way to the node of that number, and selects it. */
+  reveal(number) {
+    const node = this.outline.nodes.get(number);
+    this.outline.reveal(node);
+    this.redraw();
+    this.select(node);
   }
 
   /** The toggled node stays where it is on the screen, and the rest makes room. */
@@ -110,7 +120,8 @@ export class TreeView {
     const figures = root.validation
       ? t("{0} in training / validation, then training rows.", this.measure.name)
       : t("{0} in training, then training rows.", this.measure.name);
-    return hint(figures, " ", t("Arrow keys move and fold; + and − zoom."));
+    const shading = this.#mostRisk > 0 && `${t("The darker a box, the higher its risk.")} `;
+    return hint(figures, " ", shading, t("Arrow keys move and fold; + and − zoom."));
   }
 
   // The view has no size until it is in the document.
@@ -191,6 +202,11 @@ export class TreeView {
   }
 
   #box(node) {
-    return box(node, this.measure, { isLit: this.#lit.has(node), isEdited: this.edits.has(node.rule.node) });
+    return box(node, this.measure, {
+      isLit: this.#lit.has(node),
+      isEdited: this.edits.has(node.rule.node),
+      heat: this.#mostRisk && node.rule.risk / this.#mostRisk,
+      isTagged: this.#lit.size === 0,
+    });
   }
 }

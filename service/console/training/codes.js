@@ -1,0 +1,17 @@
+// Special codes, as people type them.
+
+const GROUPED = /^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$/;
+
+/** Gives numbers, and as text whatever is no number, for the server to refuse. */
+export function specialCodes(text, { low, high }) {
+  function codesIn(word) {
+    const whole = Number(word.replaceAll(",", ""));
+    // -9,999 is one code. 998,999 is two, unless the column has such large values.
+    const isOne = GROUPED.test(word) && (!/^-?\d{3}/.test(word) || (low <= whole && whole <= high));
+    return isOne ? [whole] : word.split(",").filter(Boolean);
+  }
+  return text
+    .split(/,?[\s;；，、]+/)
+    .flatMap((word) => codesIn(word.normalize("NFKC").replace(/[−–—]/g, "-")))
+    .map((code) => (Number.isFinite(+code) ? +code : code));
+}
