@@ -22,9 +22,3 @@ def shows_rows(place, rows):
 
 def give_file(chooser, name, content):
     chooser.set_input_files({"name": name, "mimeType": "text/csv", "buffer": content})
-
-
-def downloaded(visitor, button):
-    with visitor.page.expect_download() as download:
-        visitor.press(button)
-    return download.value.path().read_bytes()

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.calls import POLICY, ok, train
-from tests.console.analysis import downloaded, give_file, percent, result, shows_rows
+from tests.console.analysis import give_file, percent, result, shows_rows
 from tests.console.loans import loans as loan_table
 
 ASKED = {"target": "status", "positive_class": "bad"}
@@ -66,7 +66,7 @@ def test_a_file_is_scored_and_downloaded_with_its_reasons(visit, sqlite_server, 
     analyst.sees("Rows200Not scored0")
     analyst.follow("Model")
     analyst.follow("Score a file")
-    scores = pl.read_csv(downloaded(analyst, "Download CSV"))
+    scores = pl.read_csv(analyst.download("Download CSV"))
     request = {"model": name, "records": cases.to_dicts(), "language": "zh"}
     answers = ok(api.post("/predict", json=request))["results"]
     assert scores["loan_id"].equals(cases["loan_id"])
@@ -74,5 +74,5 @@ def test_a_file_is_scored_and_downloaded_with_its_reasons(visit, sqlite_server, 
     reasons = [answer["explanation"]["reasons"] for answer in answers]
     assert any(reasons)
     assert all(own[0]["text"] in row for own, row in zip(reasons, scores.rows(), strict=True) if own)
-    heading, *rows = openpyxl.load_workbook(io.BytesIO(downloaded(analyst, "Download XLSX"))).active.values
+    heading, *rows = openpyxl.load_workbook(io.BytesIO(analyst.download("Download XLSX"))).active.values
     assert (list(heading), len(rows)) == (scores.columns, 200)

@@ -133,6 +133,8 @@ export const analysis = {
   "Move {0} to": "将 {0} 移到",
   "New rows": "新样本",
   "No change": "不变",
+  "No decision was recorded in this time. One is recorded when its caller sends a reference.":
+    "这段时间内没有决策记录。调用方传入业务编号时，决策才会被记录。",
   "Not scored": "未能评分",
   "Now": "当前",
   "Of those, blank and so withdrawn: {0}": "其中因留空而撤回：{0}",

@@ -24,7 +24,7 @@ export function faultIn(condition, error) {
   const [before, after] = [characters.slice(0, at).join(""), characters.slice(at + 1).join("")];
   const message = problem(error);
   for (const name of message.querySelectorAll("code"))
-    if (error.position && name.textContent === error.field) name.replaceWith(t("Condition"));
+    if (name.textContent === error.field) name.replaceWith(t("Condition"));
   return h(
     "div.stack.tight",
     error.position && h("code.rule", before, h("mark", characters[at] ?? " "), after),

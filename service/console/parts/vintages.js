@@ -6,13 +6,17 @@ import { t } from "../language.js";
 import { legend, namedAxis, plot, shareAxis } from "./charts.js";
 import { fairnessPanels } from "./fairness.js";
 import { funnel } from "./funnel.js";
-import { panel, tiles } from "./layout.js";
+import { empty, panel, tiles } from "./layout.js";
 import { metricsIn } from "./metrics.js";
 import { warnings } from "./notices.js";
 import { column, figure, table } from "./tables.js";
 
 export function vintages(found) {
   const { groups, versions, rules, metrics } = found;
+  if (!found.rows)
+    return empty(
+      t("No decision was recorded in this time. One is recorded when its caller sends a reference."),
+    );
   const figures = figuresOf(found);
   return [
     panel(
