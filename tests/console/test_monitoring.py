@@ -39,10 +39,11 @@ def test_outcomes_are_reported_measured_and_learned_from(visit, sqlite_server, l
     analyst.press("Make a dataset")
     analyst.sees("Rows: 900.")
     analyst.press("Update the model")
-    moved = analyst.panel(f"What moved in {name}:2")
-    expect(moved).to_be_visible(timeout=TRAINING_MS)
+    expect(analyst.find("link", f"{name}:2")).to_be_visible(timeout=TRAINING_MS)
     changes = ok(api.get(f"/models/{name}:2"))["changes"]
-    shows_rows(moved, [[change["detail"].replace("`", "")] for change in changes])
+    shows_rows(
+        analyst.panel("Update 1 since training"), [[change["detail"].replace("`", "")] for change in changes]
+    )
 
 
 def test_drift_opens_an_input_in_view_and_says_what_it_left_out(visit, sqlite_server, name):

@@ -102,7 +102,7 @@ function ruleLists({ target, positive_class, rules, tried, validation }, card) {
   const canAdd = card?.classes.length === 2;
   const judged = (rule) => rule.validation ?? rule;
   const columns = [
-    column(t("Condition"), ({ when }) => h("code.wide", when)),
+    column(t("Condition"), (rule) => [h("code.wide", rule.when), canAdd && adder(card, rule.policy_rule)]),
     column(t("Verdict"), ({ verdict }) => badge(...VERDICTS[verdict])),
     figure(t("Hits"), (rule) => count(judged(rule).rows)),
     figure(t("Share"), (rule) => percent(judged(rule).hit_rate)),
@@ -115,7 +115,6 @@ function ruleLists({ target, positive_class, rules, tried, validation }, card) {
       percent(judged(rule).cumulative.hit_rate),
       h("div.hint.unbroken", t("Bad rate: {0}", percent(judged(rule).cumulative.bad_rate))),
     ]),
-    canAdd && column(t("Policy"), (rule) => adder(card, rule.policy_rule)),
   ];
   const remark = () =>
     hint(
@@ -147,7 +146,7 @@ function ruleLists({ target, positive_class, rules, tried, validation }, card) {
 }
 
 function adder(card, rule) {
-  const place = h("span.unbroken");
+  const place = h("span");
   const link = h("a", { href: modelPage(card.model, "cutoffs") }, t("Added: open the policy"));
   function add() {
     addRule(card, rule);
@@ -155,5 +154,5 @@ function adder(card, rule) {
     link.focus();
   }
   const isAdded = draftRules(card).some(({ when }) => when === rule.when);
-  return fill(place, isAdded ? link : button(t("Add to the policy"), add));
+  return fill(place, isAdded ? link : button(t("Add to the policy"), add, { class: "link" }));
 }

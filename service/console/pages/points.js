@@ -8,18 +8,22 @@ import { binChart } from "../parts/bins.js";
 import { meter } from "../parts/charts.js";
 import { field, input, numberInput, select } from "../parts/forms.js";
 import { disclosure, hint, panel } from "../parts/layout.js";
-import { revise } from "../parts/revision.js";
+import { revise, trainingData } from "../parts/revision.js";
 import { savingBar } from "../parts/saving.js";
 import { column, figure, table } from "../parts/tables.js";
 
-export function pointsTab(card) {
+export async function pointsTab(card) {
   const { base_points, tables } = card.scorecard;
   const work = draft("bins", card.model);
   const points = tables.flatMap(({ bins }) => bins.map((bin) => bin.points));
   const range = [Math.max(0, ...points), Math.min(0, ...points)];
   const inputOf = ({ feature }) => card.inputs.find(({ name }) => name === feature);
   const editors = card.update ? [] : tables.map((own) => editor(own, inputOf(own), work));
-  const save = () => revise(card, { edits: editors.flatMap(({ edits }) => edits()) }, "points", {}, work);
+  const data = await trainingData(card);
+  function save() {
+    const changes = { edits: editors.flatMap(({ edits }) => edits()), dataset: data.dataset() || undefined };
+    return revise(card, changes, "points", {}, work);
+  }
   return [
     hint(
       t("A score is {0} plus the points of one bin from each table. A higher score is safer.", base_points),
@@ -29,7 +33,12 @@ export function pointsTab(card) {
       "div.halves",
       tables.map((own, at) => panel(own.feature, shown(own, range), editors[at]?.element)),
     ),
-    savingBar(work, save, hint(t("Saving fits every table's points again on the training rows."))),
+    savingBar(
+      work,
+      save,
+      hint(t("Saving fits every table's points again on the training rows.")),
+      data.element,
+    ),
   ];
 }
 
