@@ -13,7 +13,7 @@ import { downloads } from "../parts/results.js";
 import { column, table } from "../parts/tables.js";
 import { decisionBadge } from "../terms.js";
 
-const MOST_SHOWN = 200;
+const MOST_SHOWN = 100;
 
 /** `request` is that of the evaluation which compared the two. */
 export function differingRows(card, request) {
@@ -33,13 +33,13 @@ async function listed({ model, name, version }, request, progress) {
   const result = await run(path`models/${model}/evaluate`, { ...request, keep }, progress);
   if (!result) return notice("info", t("The job was cancelled."));
   const [header, ...rows] = firstRows(await getText(result.output.slice(1)), MOST_SHOWN + 1);
+  const shown = (title, at, format) => column(title, (row) => row[at] && h("span.unbroken", format(row[at])));
   // The file's own columns take a prefix where one of the dataset's has the name.
-  const known = (title) =>
-    !keep.includes(title) && answers(model, request.against).get(title.replace(/^(whytree_)+/, ""));
-  const columns = header.map((title, at) => {
-    const [shown, format] = known(title) || [title, (cell) => h("span.unbroken", cell)];
-    return column(shown, (row) => row[at] && format(row[at]));
-  });
+  const own = header.map((title) => !keep.includes(title) && title.replace(/^(whytree_)+/, ""));
+  const answers = answerColumns(model, request.against, own).map(
+    ([name, title, format]) => own.includes(name) && shown(title, own.indexOf(name), format),
+  );
+  const cells = header.map((title, at) => !own[at] && shown(title, at, String));
   return [
     h(
       "div.row",
@@ -47,22 +47,23 @@ async function listed({ model, name, version }, request, progress) {
       rows.length === MOST_SHOWN &&
         hint(t("The first {0} are shown. The file has them all.", count(MOST_SHOWN))),
     ),
-    table(columns, rows),
+    h("div.bounded", table([...answers, ...cells], rows)),
   ];
 }
 
-function answers(model, against) {
-  const of = (prefix, ref) => [
-    [`${prefix}prediction`, [`${t("Prediction")} · ${ref}`, String]],
-    [`${prefix}risk`, [`${t("Risk")} · ${ref}`, finePercent]],
-    [`${prefix}decision`, [`${t("Decision")} · ${ref}`, decisionBadge]],
+/** A version's predicted class is shown only if it gives no decision. */
+function answerColumns(model, against, present) {
+  const sides = Object.entries({ "": model, against_: against });
+  const verdict = ([prefix, ref]) =>
+    present.includes(`${prefix}decision`)
+      ? [`${prefix}decision`, ref, decisionBadge]
+      : [`${prefix}prediction`, ref, String];
+  return [
+    ["row", t("Row"), String],
+    ...sides.map(verdict),
+    ...sides.map(([prefix, ref]) => [`${prefix}risk`, `${t("Risk")} · ${ref}`, finePercent]),
+    ["outcome", t("Outcome"), String],
   ];
-  return new Map([
-    ["row", [t("Row"), String]],
-    ["outcome", [t("Outcome"), String]],
-    ...of("", model),
-    ...of("against_", against),
-  ]);
 }
 
 /** Reads the start of a CSV file as the server writes one. */

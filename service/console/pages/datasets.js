@@ -12,7 +12,7 @@ export async function datasetsPage() {
     column(t("File"), (dataset) => h("a", { href: path`#/data/${dataset.id}` }, datasetName(dataset))),
     figure(t("Rows"), (dataset) => count(dataset.rows)),
     figure(t("Columns"), (dataset) => count(dataset.columns.length)),
-    column(t("Uploaded"), (dataset) => moment(dataset.created_at)),
+    column(t("Uploaded"), (dataset) => h("span.unbroken", moment(dataset.created_at))),
     column(t("By"), (dataset) => dataset.created_by),
   ];
   return [

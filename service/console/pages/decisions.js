@@ -24,7 +24,7 @@ export function decisionsPage(query) {
     figure(t("Risk"), ({ answer }) => finePercent(answer.risk)),
     column(t("Prediction"), ({ answer }) => String(answer.prediction)),
     column(t("Model"), ({ model }) => model),
-    column(t("When"), ({ created_at }) => moment(created_at)),
+    column(t("When"), ({ created_at }) => h("span.unbroken", moment(created_at))),
   ];
   const typed = filters(query);
   async function save() {

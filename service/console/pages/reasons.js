@@ -4,24 +4,24 @@ import { modelPage } from "../address.js";
 import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
 import { t } from "../language.js";
-import { button, form, input, numberInput, submit, unsavedNote } from "../parts/forms.js";
+import { button, input, numberInput } from "../parts/forms.js";
 import { hint, panel } from "../parts/layout.js";
 import { revise } from "../parts/revision.js";
+import { savingBar } from "../parts/saving.js";
 import { column, table } from "../parts/tables.js";
 
 export function reasonsTab(card) {
   const work = draft("reasons", card.model);
   const [texts, grades] = [textsPart(card, work), card.classes.length === 2 && gradesPart(card, work)];
-  function save() {
-    if (work.isEmpty) throw new Error(t("Nothing has been changed yet."));
-    return revise(card, { ...texts.changes(), ...grades.changes?.() }, "reasons", {}, work);
-  }
-  return form(
-    save,
+  const fields = h(
+    "form.stack",
     panel(t("Reason texts"), texts.element),
     grades && panel(t("Grades"), grades.element),
-    h("div.row", submit(t("Save as a new version")), unsavedNote(work)),
   );
+  const save = () =>
+    fields.reportValidity() &&
+    revise(card, { ...texts.changes(), ...grades.changes?.() }, "reasons", {}, work);
+  return [fields, savingBar(work, save)];
 }
 
 function textsPart({ inputs }, work) {
@@ -35,7 +35,7 @@ function textsPart({ inputs }, work) {
   const box = (title, part, size) =>
     column(title, (line) => {
       const label = `${title}: ${line.name}${part === "label" ? "" : `, ${line.when}`}`;
-      const attributes = { value: line[part], class: size, "aria-label": label };
+      const attributes = { value: line[part], class: size, placeholder: title, "aria-label": label };
       return part in line && work.keep(keyOf(line, part), input(attributes));
     });
   function changes() {
@@ -60,7 +60,7 @@ function textsPart({ inputs }, work) {
     box(t("Chinese text"), "zh", "long"),
   ];
   const rule = t("A text is given only where it is true of the record. A blank gets a neutral sentence.");
-  return { element: [hint(rule), table(columns, lines)], changes };
+  return { element: [hint(rule), h("div.wordings", table(columns, lines))], changes };
 }
 
 /** A reason's own code and text, whose `side` is null, are for the input's riskier end. */

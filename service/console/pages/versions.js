@@ -66,13 +66,16 @@ const versionColumns = (released) => [
   column(t("Algorithm"), ({ algorithm }) => ALGORITHMS[algorithm]),
   figure(t("Leaves"), ({ algorithm, n_leaves }) => (algorithm === "scorecard" ? DASH : count(n_leaves))),
   column(t("Performance"), ({ metrics }) =>
-    metrics ? [headline(metrics), h("div.hint", measuredOn(metrics.measured_on))] : DASH,
+    metrics ? [h("span.unbroken", headline(metrics)), h("div.hint", measuredOn(metrics.measured_on))] : DASH,
   ),
   column(t("Origin"), ({ lineage }) => [
     originName(lineage.origin),
     lineage.based_on && h("div.hint", t("from {0}", lineage.based_on)),
   ]),
-  column(t("Created"), ({ lineage }) => [moment(lineage.created_at), h("div.hint", lineage.created_by)]),
+  column(t("Created"), ({ lineage }) => [
+    h("span.unbroken", moment(lineage.created_at)),
+    h("div.hint", lineage.created_by),
+  ]),
   may("admin") &&
     figure(
       "",
@@ -88,12 +91,13 @@ const tried = ({ source, rows, before, after }) =>
     : h("span.muted", t("No rows were tried"));
 
 const moveColumns = () => [
-  column(t("When"), ({ moved_at }) => moment(moved_at)),
+  column(t("When"), ({ moved_at }) => h("span.unbroken", moment(moved_at))),
   column(t("Alias"), ({ alias }) => aliasName(alias)),
   column(t("Version"), ({ previous, version, forced, challenger }) => [
     `${previous ?? DASH} → ${version ?? DASH} `,
     forced && badge(t("forced"), "warn"),
-    challenger && h("div.hint", t("{0} go to version {1}", percent(challenger.share), challenger.version)),
+    challenger &&
+      h("div.hint.unbroken", t("{0} go to version {1}", percent(challenger.share), challenger.version)),
   ]),
   column(t("Approval rate"), ({ trial }) => trial && tried(trial)),
   column(t("By"), ({ moved_by }) => moved_by),

@@ -104,7 +104,7 @@ function columnsOf(rows) {
     setting(t("Use"), "used", checkbox),
     column(t("Column"), ({ profile }) => h("strong", profile.name)),
     setting(t("Type"), "type", (type) => select(Object.entries(TYPES), type)),
-    figure(t("Missing"), ({ profile }) => [
+    figure(t("Missing values"), ({ profile }) => [
       count(profile.missing),
       profile.missing / rows >= 0.001 && h("span.muted", ` (${percent(profile.missing / rows)})`),
     ]),

@@ -11,6 +11,6 @@ export async function explainer(card) {
   return (answer, ...more) => {
     const paths = answer.explanation?.paths;
     const tree = rules && paths && [caveats, new TreeView(rules, { paths }).element];
-    return h("div.beside", h("div.stack", tree, route(answer), more), verdict(answer));
+    return h("div.beside.answer", h("div.stack", tree, route(answer), more), verdict(answer));
   };
 }
