@@ -2,12 +2,14 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.calls import CSV, POLICY, ok, train
 from tests.console.visitor import TRAINING_MS
 
 
+@pytest.mark.soak
 def test_the_training_form_outlasts_everything_but_signing_out(visit, sqlite_server, name):
     analyst = visit()
     analyst.follow("Data")
@@ -101,6 +103,7 @@ def test_texts_grades_edits_and_a_record_outlast_a_change_of_tab(visit, sqlite_s
     analyst.sees("Low income", "GradeE")
 
 
+@pytest.mark.soak
 def test_jobs_are_followed_through_a_lost_connection(visit, sqlite_server, name):
     api = sqlite_server.http
     dataset = ok(api.post("/datasets", files={"file": (f"{name}.csv", CSV)}), 201)["id"]

@@ -18,12 +18,19 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(kind, marks=[] if kind in ("ensemble", "regression") else pytest.mark.soak)
+        for kind in KINDS
+    ],
+)
 def test_every_tab_shows_every_kind_of_model(visit, sqlite_server, loans, name, kind):
     for _ in range(2):
         train(sqlite_server.http, name, dataset=loans, **KINDS[kind])
     reader = visit(locale="zh-CN")
     reader.open(f"#/models/{name}:2")
+    reader.is_at(f"{name}:2")
     links = reader.page.locator("main nav a")
     tabs = set()
     for group in links.evaluate_all(
@@ -38,6 +45,7 @@ def test_every_tab_shows_every_kind_of_model(visit, sqlite_server, loans, name, 
         reader.open(f"{tab}?dataset={loans}")
         if tab.endswith("try") and kind != "scorecard":
             assert reader.lit_nodes()[0] == 0
+            assert reader.page.locator(".node .badge").count() == 0  # Only the verdict gives a decision.
         text = reader.page.locator("main").inner_text()
         assert reader.find("alert").count() == 0, text
         assert not [slip for slip in ("undefined", "NaN", "null", "[object", "{0}") if slip in text], text
@@ -115,6 +123,7 @@ def test_a_version_of_two_datasets_is_evaluated_on_both(visit, sqlite_server, lo
     analyst.sees("Measured on: validation rows", "ROC curve")
 
 
+@pytest.mark.soak
 def test_the_card_has_its_groups_of_inputs_and_what_an_update_moved(visit, sqlite_server, name):
     api = sqlite_server.http
     frame = synthetic_loans(3000).with_columns(yearly=pl.col("income") * 12)

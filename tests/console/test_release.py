@@ -1,19 +1,16 @@
 """Comparing versions, releasing one, and what callers were then told."""
 
 import csv
+from io import BytesIO
 from zipfile import is_zipfile
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.calls import POLICY, POOR, ok, predict, train, upload
 
 
-def downloaded(visitor, button):
-    with visitor.page.expect_download() as download:
-        button.click()
-    return download.value.path()
-
-
+@pytest.mark.soak
 def test_a_comparison_has_every_difference_and_only_those(visit, sqlite_server, name):
     api = sqlite_server.http
     dataset = upload(api)
@@ -25,7 +22,10 @@ def test_a_comparison_has_every_difference_and_only_those(visit, sqlite_server, 
     }
     ok(api.post(f"/models/{name}:1/revise", json=changes), 201)
     ok(api.post(f"/models/{name}:1/revise", json={"policy": {"decline": 0.5}}), 201)
-    analyst = visit()
+    train(api, name, dataset=dataset, positive_class="good", columns={"income": {"type": "categorical"}})
+    analyst = visit(refusals=[422])  # Versions with opposite bad outcomes cannot be evaluated together.
+    analyst.open(f"#/models/{name}:4/compare?against={name}:1")
+    analyst.sees("Bad outcomegoodbad", "incomeTypeCategoryNumber")
     analyst.open(f"#/models/{name}:3/compare?against={name}:1")
     analyst.sees("They give the same answer to every row.", "PolicyDecline50%–")
     analyst.open(f"#/models/{name}:2/compare?against={name}:1")
@@ -35,16 +35,14 @@ def test_a_comparison_has_every_difference_and_only_those(visit, sqlite_server, 
     expect(analyst.panel("Where the answers differ").locator("table")).to_have_count(0)
     analyst.press("Open the rows that differ")
     expect(analyst.panel("For whom it changes").locator("tbody tr")).to_contain_text(["5900", "5900"])
-    rows = csv.DictReader(
-        downloaded(analyst, analyst.find("button", "Download CSV")).read_text("utf-8-sig").splitlines()
-    )
+    rows = csv.DictReader(analyst.download("Download CSV").decode("utf-8-sig").splitlines())
     assert [(row["income"], row["decision"]) for row in rows] == [("5900", "decline")] * 2
 
     analyst.follow("Report")
     analyst.press("Write the report")
     analyst.sees("The report is ready.")
     analyst.page.reload()
-    assert is_zipfile(downloaded(analyst, analyst.find("button", "Download the report")))
+    assert is_zipfile(BytesIO(analyst.download("Download the report")))
 
 
 def test_a_release_never_undoes_another_and_a_challenger_gets_its_share(visit, sqlite_server, name):
@@ -100,7 +98,8 @@ def test_a_decision_is_found_and_shown_as_it_was_given(visit, sqlite_server, nam
     admin = visit()
     admin.open("#/decisions")
     admin.field("Reference").fill(f" {name}-1 ")
-    _, line = downloaded(admin, admin.find("button", "Download as CSV")).read_text().splitlines()
+    admin.page.reload()
+    _, line = admin.download("Download as CSV").decode().splitlines()
     assert answer["decision_id"] in line
     admin.press("Search")
     expect(admin.page.locator("tbody tr")).to_have_count(1)
@@ -119,4 +118,4 @@ def test_a_decision_is_found_and_shown_as_it_was_given(visit, sqlite_server, nam
     admin.field("Dialect").select_option("hive")
     admin.field("Table").fill("risk.loans")
     expected = api.get(f"/models/{name}/export?format=sql&dialect=hive&table=risk.loans").content
-    assert downloaded(admin, admin.find("button", "Download")).read_bytes() == expected
+    assert admin.download("Download") == expected

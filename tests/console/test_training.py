@@ -1,5 +1,6 @@
 """The training form's harder cases."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.calls import POLICY, ok, train, upload
@@ -78,6 +79,7 @@ def test_a_wide_file_is_read_again_and_trained_on_beyond_its_first_page(visit, s
     analyst.sees("own data is not here", "Importance")
 
 
+@pytest.mark.soak
 def test_the_form_trains_what_was_meant_and_the_card_says_so(visit, sqlite_server, name):
     api = sqlite_server.http
     labels = ["good", "bad"] * 10 + [f"late {days}" for days in range(10)]

@@ -3,6 +3,7 @@
 from itertools import combinations
 from operator import itemgetter
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.calls import POLICY, ok, train, upload
@@ -70,6 +71,7 @@ def test_of_5000_nodes_only_those_in_sight_are_drawn(visit, sqlite_server, name)
         assert a["left"] != b["left"] or a["bottom"] < b["top"] or b["bottom"] < a["top"]
 
 
+@pytest.mark.soak
 def test_the_worst_leaf_is_found_and_edited_on_data_uploaded_again(visit, sqlite_server, name):
     api, content = sqlite_server.http, loans_csv(1500)
     first = upload(api, content)

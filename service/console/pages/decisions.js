@@ -3,6 +3,7 @@
 import { ask, go, modelPage, path } from "../address.js";
 import { download, get, may } from "../api.js";
 import { h } from "../dom.js";
+import { draft } from "../drafts.js";
 import { DASH, finePercent, literal, moment } from "../format.js";
 import { t } from "../language.js";
 import { action, field, form, input, periodFields, periodOf, select, submit } from "../parts/forms.js";
@@ -57,8 +58,13 @@ async function searchOf({ reference = "", model, decision, ...period }) {
 
 function filters(query) {
   const decisions = Object.entries(DECISIONS).map(([decision, [name]]) => [decision, name]);
-  return form(
-    ask,
+  const work = draft("filters", query); // It holds what was typed, but not yet searched for.
+  function search(values) {
+    work.clear();
+    ask(values);
+  }
+  const element = form(
+    search,
     h(
       "div.toolbar",
       field(t("Reference"), input({ name: "reference", value: query.reference, id: "reference" })),
@@ -68,6 +74,7 @@ function filters(query) {
       submit(t("Search"), { id: "search" }),
     ),
   );
+  return work.keepAll(element);
 }
 
 const lookUp = () =>

@@ -69,8 +69,8 @@ const versionColumns = (released) => [
     metrics ? [h("span.unbroken", headline(metrics)), h("div.hint", measuredOn(metrics.measured_on))] : DASH,
   ),
   column(t("Origin"), ({ lineage }) => [
-    originName(lineage.origin),
-    lineage.based_on && h("div.hint", t("from {0}", lineage.based_on)),
+    h("span.unbroken", originName(lineage.origin)),
+    lineage.based_on && h("div.hint.unbroken", t("from {0}", lineage.based_on)),
   ]),
   column(t("Created"), ({ lineage }) => [
     h("span.unbroken", moment(lineage.created_at)),
@@ -90,9 +90,15 @@ const tried = ({ source, rows, before, after }) =>
     ? [`${percent(before.approve)} → ${percent(after.approve)}`, h("div.hint", t("On {0} rows", count(rows)))]
     : h("span.muted", t("No rows were tried"));
 
+// The server writes these notes itself.
+const OWN_NOTES = new Map([
+  ["first version", t("first version")],
+  ["promoted", t("promoted")],
+]);
+
 const moveColumns = () => [
   column(t("When"), ({ moved_at }) => h("span.unbroken", moment(moved_at))),
-  column(t("Alias"), ({ alias }) => aliasName(alias)),
+  column(t("Alias"), ({ alias }) => h("span.unbroken", aliasName(alias))),
   column(t("Version"), ({ previous, version, forced, challenger }) => [
     `${previous ?? DASH} → ${version ?? DASH} `,
     forced && badge(t("forced"), "warn"),
@@ -101,5 +107,5 @@ const moveColumns = () => [
   ]),
   column(t("Approval rate"), ({ trial }) => trial && tried(trial)),
   column(t("By"), ({ moved_by }) => moved_by),
-  column(t("Note"), ({ note }) => note),
+  column(t("Note"), ({ note }) => OWN_NOTES.get(note) ?? note),
 ];

@@ -26,7 +26,12 @@ export function leavesPanel(rules, onChoose) {
     sorted(t("Share"), (rule) => rule.hit_rate, percent),
     estimated,
     trained,
-    validation && sorted(t("In validation"), (rule) => measure.of(rule.validation, rule), measure.format),
+    validation &&
+      sorted(
+        `${measure.name} · ${t("Validation")}`,
+        (rule) => measure.of(rule.validation, rule),
+        measure.format,
+      ),
     risk != null && sorted(t("Lift"), (rule) => rule.lift, times),
     decision
       ? column(t("Decision"), (rule) => decisionBadge(rule.decision))
