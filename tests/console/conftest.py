@@ -38,11 +38,12 @@ def sqlite_server(shared_server):
 
 
 @pytest.fixture
-def visit(browser, downloads, sqlite_server):
+def visit(browser, downloads, request):
     """Opens the console. The test fails if a page logs an error, or calls another host."""
     visitors = []
 
-    def open_console(server=sqlite_server, **options):
+    def open_console(server=None, **options):
+        server = server or request.getfixturevalue("sqlite_server")
         visitors.append(Visitor(browser, server.url, downloads, **options))
         return visitors[-1]
 

@@ -67,8 +67,12 @@ def edit_the_tree(analyst, api, name):
     assert (after[0]["threshold"], len(after)) == (0.5, len(before) - 2)
     analyst.follow("Card")
     expect(analyst.field("Warnings")).to_contain_text("edited by hand")
-    for button, format in {"TXT": "text", "SQL": "sql"}.items():
-        assert analyst.download(button) == api.get(f"/models/{name}:2/export?format={format}").content
+    assert analyst.download("TXT") == api.get(f"/models/{name}:2/export?format=text").content
+    analyst.press("SQL")
+    assert (
+        analyst.download("Download")
+        == api.get(f"/models/{name}:2/export?format=sql&dialect=postgres").content
+    )
 
 
 def choose_cutoffs(analyst, api, name):

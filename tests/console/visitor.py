@@ -23,6 +23,8 @@ class Visitor:
         if key:
             self.sign_in(key)
             expect(self.page.locator("header nav [aria-current]")).to_be_visible()
+            expect(self.page.locator("[type=password]")).to_have_count(0)
+            self.page.locator("h1").wait_for()
 
     def sign_in(self, key):
         expect(self.page.locator("[type=password]")).to_be_focused()

@@ -23,7 +23,7 @@ export const terms = {
   "Date": "日期",
   "Decision": "决策",
   "Decline": "拒绝",
-  "Earlier rows": "早期样本",
+  "Earlier rows": "原有样本",
   "Effect moved": "变量作用变化",
   "Erasure": "删除记录",
   "Estimate moved": "估计值变化",
