@@ -9,6 +9,7 @@ from service.engine import mine_rules, screen, train, warm_up
 from service.engine.explain import json_writer
 from service.engine.files.reading import Limits, ReadOptions, read_table
 from service.engine.report.edits import Edit, edited
+from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.engine.report.export import export
 from service.engine.report.score import ScoreOptions, score
 
@@ -43,6 +44,8 @@ def compile_all() -> None:
         frame, target="status", algorithm="gbdt", params={"n_estimators": 20, "early_stopping": False}
     )
     boosted.predict(pl.concat([frame] * 4))  # Many rows of many shallow trees have a loop of their own.
+    fair = train(frame, **OPTIONS | {"columns": {"employment": {"protected": True}}})
+    evaluate(fair, frame, EvaluateOptions.model_validate({"profit": {"good": 0.1, "bad": -0.6}}))
     screen(frame, target="status")
     mine_rules(frame, target="status", try_=["income < 3000"])
     export(train(frame, **OPTIONS, algorithm="scorecard"), "text")

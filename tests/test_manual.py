@@ -123,6 +123,7 @@ def assert_shown(shown, real):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 @pytest.mark.usefixtures("readers_folder")
+@pytest.mark.filterwarnings("ignore::whytree.ModelWarning")
 def test_the_examples_do_what_they_show(page, name):
     for block, after in examples(page):
         text = re.sub(r"(http://)?(localhost|127\.0\.0\.1):8000", os.environ["WHYTREE_URL"], block.text)

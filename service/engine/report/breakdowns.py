@@ -13,7 +13,6 @@ from service.engine.model import Model
 from service.engine.model.card import Measured, Result
 from service.engine.options import Label, PolicyRule
 from service.engine.report.cut_scores import score_of
-from service.engine.report.groups import Period as Period
 from service.engine.report.metrics import Outcomes, quantile_edges, ratio
 from service.engine.tree.packed import Scale
 
