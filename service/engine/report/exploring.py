@@ -13,7 +13,7 @@ from service.engine.model.card import Result
 from service.engine.options import ColumnOptions, Label, Options, PolicyRule, TrainOptions, Validation
 from service.errors import Invalid
 
-ScreenFlag = Literal["leakage", "telling_nulls", "overfit", "unstable"]
+ScreenFlag = Literal["leakage", "telling_nulls", "overfit", "chance", "unstable"]
 RuleVerdict = Literal["holds", "weaker", "fails", "unproven", "untested"]
 
 

@@ -15,6 +15,8 @@ from service.engine.options import TrainOptions
 from service.engine.report.exploring import MiningOptions, ScreenOptions
 from service.errors import Invalid
 
+_READING = {"type", "special", "order", "case_sensitive"}  # the settings that change what a condition selects
+
 
 def check_exploring(asked: ScreenOptions, found: Profile, after: Model | None = None) -> None:
     """Raise what is sure to fail on a table with this profile."""
@@ -49,19 +51,25 @@ def for_mining(asked: MiningOptions, after: Model | None, names: Sequence[str]) 
 
 
 def _following(model: Model, options: TrainOptions, names: Sequence[str]) -> TrainOptions:
-    """The rules are meant for this model's policy, so they may not read what it protects."""
+    """The rules are meant for this model's policy, so by default they read the table as it does."""
     if not isinstance(model, Model):
         raise Invalid("invalid_option", "In Python, `after` must be a Model.", field="after")
     if model.options.policy is None:
         detail = "The `after` model has no `policy`, so it approves nobody. Revise it with cut-offs."
         raise Invalid("invalid_option", detail, field="after")
     require_fields(model.fields, names)
-    protected = {
-        name: options.columns.get(name, NO_OPTIONS).model_copy(update={"protected": True})
-        for name in model.options.protected
-        if name in names
-    }
-    return options.model_copy(update={"columns": options.columns | protected})
+    columns = dict(options.columns)
+    for name, its in model.options.columns.items():
+        if name in names:
+            own = columns.get(name, NO_OPTIONS)
+            taken = {field: getattr(its, field) for field in _READING - own.model_fields_set}
+            columns[name] = own.model_copy(update=taken | ({"protected": True} if its.protected else {}))
+    followed: dict[str, object] = {}
+    if options.target == model.options.target:
+        followed["exclude_labels"] = options.exclude_labels or model.options.exclude_labels
+        if options.positive_class is None:
+            followed["positive_class"] = model.options.positive_class
+    return options.model_copy(update=followed | {"columns": columns})
 
 
 def needs_two_classes(target: str, n_classes: int) -> Invalid:

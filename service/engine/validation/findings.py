@@ -110,7 +110,8 @@ class Findings:
     def by(self) -> str | None:
         if self.table is None or self.options.by is not None:
             return self.options.by
-        dates = [own.name for own in (*self.model.other_columns, *self.model.columns) if own.type == "date"]
+        columns, protected = (*self.model.other_columns, *self.model.columns), self.model.options.protected
+        dates = [own.name for own in columns if own.type == "date" and own.name not in protected]
         return next(
             (name for name in (self.model.options.holdout.column, *dates) if name in self.table.columns), None
         )

@@ -351,3 +351,9 @@ def test_every_warning_is_on_the_first_sheet_with_its_facts():
     assert all(
         fact in text for fact in ("3000 行中的 4 行", "2996 行中有 3 行", "`income` 中的 -9999", "“bad”")
     )
+
+
+def test_a_protected_date_is_not_taken_for_the_periods():
+    frame = loans().select(pl.col("month").str.replace("2024", "1980").alias("born"), pl.all())
+    report = Report(fit(frame, columns={"born": {"protected": True}}), frame)
+    assert "2024-01" in report.text("Periods") and "1980" not in report.text("Periods")

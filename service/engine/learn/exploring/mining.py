@@ -11,7 +11,7 @@ from service.engine import conditions
 from service.engine.conditions.binding import bind
 from service.engine.conditions.evaluator import TRUE, compiled, truths_of
 from service.engine.conditions.syntax import Expression, Parsed, leaves
-from service.engine.data.checks import NO_OPTIONS, refuse_protected
+from service.engine.data.checks import NO_OPTIONS
 from service.engine.data.column import Column
 from service.engine.data.encoding import encode_readable, parse_columns, stack
 from service.engine.data.frames import Table, as_series
@@ -28,9 +28,9 @@ from service.engine.learn.exploring.population import Population, hits_of, part,
 from service.engine.learn.exploring.verdicts import verdicts
 from service.engine.learn.training import Progress, stage
 from service.engine.model import Model
-from service.engine.options import PolicyRule, TrainOptions, Wording, parse
+from service.engine.options import PolicyRule, Wording, parse
 from service.engine.report.exploring import MeasuredRule, MinedRules, MiningOptions, RuleFigures, RuleVerdict
-from service.errors import Invalid
+from service.engine.report.preflight import for_mining
 
 _ORDINARY_NULLS = 1 / 200  # as for a model's warning of an unexpected null
 
@@ -42,11 +42,7 @@ def mine_rules(
     is a table, and `try` may be written `try_`."""
     given, validation_frame = without_table(options)
     asked = parse(MiningOptions, given)
-    tries, training = asked.parsed_tries(), asked.for_training()
-    if after is not None:
-        training = _following(after, training, Table(frame).names)
-    for condition in tries:
-        refuse_protected(training, condition.names, condition.field)
+    tries, training = asked.parsed_tries(), for_mining(asked, after, Table(frame).names)
     stage(progress, "preparing", 0, 0.2)
     population = population_of(frame, training, validation_frame)
     if after is not None:
@@ -65,21 +61,6 @@ def _search(population: Population, asked: MiningOptions, progress: Progress | N
         candidates.add_paths(stage(progress, "mining", 0.3, 0.8))
     stage(progress, "choosing", 0.8, 1)
     return [describe(rule, population.columns) for rule in choose(population, candidates, asked)]
-
-
-def _following(model: Model, options: TrainOptions, names: Sequence[str]) -> TrainOptions:
-    """The rules are meant for this model's policy, so they may not read what it protects."""
-    if not isinstance(model, Model):
-        raise Invalid("invalid_option", "In Python, `after` must be a Model.", field="after")
-    if model.options.policy is None:
-        detail = "The `after` model has no `policy`, so it approves nobody. Revise it with cut-offs."
-        raise Invalid("invalid_option", detail, field="after")
-    protected = {
-        name: options.columns.get(name, NO_OPTIONS).model_copy(update={"protected": True})
-        for name in model.options.protected
-        if name in names
-    }
-    return options.model_copy(update={"columns": options.columns | protected})
 
 
 def _approved(population: Population, model: Model) -> Population:

@@ -19,6 +19,7 @@ from service.engine.learn.scorecard.fine import FineBins, bin_finely
 from service.engine.options import TrainOptions
 from service.engine.report.exploring import Hits, SampleSize
 from service.engine.report.metrics import ratio
+from service.engine.report.preflight import needs_two_classes
 from service.engine.tree.additive import ROWS, TOTAL, WEIGHT, BinnedRows
 from service.engine.tree.refit import FEWEST_ROWS, least_rows
 from service.errors import Invalid
@@ -109,9 +110,7 @@ def population_of(frame: Any, options: TrainOptions, validation_frame: Any) -> P
     prepared = prepare(frame, options, validation_frame)
     target = prepared.target
     if target.positive_index is None:
-        has = f"has {len(target.classes)}" if target.classes else "is a number to predict"
-        detail = f"Screening and mining need a target with two classes, and `{target.name}` {has}."
-        raise Invalid("needs_two_classes", detail, field="target")
+        raise needs_two_classes(target.name, len(target.classes))
 
     def with_bad_as_1(sample: Sample) -> Sample:
         return replace(sample, y=(sample.y == target.positive_index).astype(float))

@@ -41,6 +41,7 @@ _LEAK_BAD_RATE = 0.98
 _LEAK_ROWS = 20  # of the other outcome, that such bins would have by chance
 _TELLING_GAP = 0.4  # between the shares of the good and of the bad that are null
 _OVERFIT_IV, _OVERFIT_Z = 0.1, 3.0
+_CHANCE_IV = 15.0  # Noise seldom has an IV above this times (1 / good rows + 1 / bad rows).
 
 
 class _Screened(NamedTuple):
@@ -135,6 +136,9 @@ def _screened(at: int, column: Column, bins: Bins, held: Array | None, shift: Sh
     if held is not None and validated and _has_faded(strength, validated, counts, held):
         fall = f"has an AUC of {strength.auc:.2f} in training, but {validated.auc:.2f} in validation"
         warnings["overfit"] = f"{fall}, so its IV may be chance, or may not last."
+    elif _OVERFIT_IV <= strength.iv < _CHANCE_IV * (1 / (rows := _rows_by_outcome(counts))).sum():
+        few = f"with only {rows.min():.0f} training rows of the rarer outcome"
+        warnings["chance"] = f"has an IV of {strength.iv:.2f}, but {few}, noise can have as much."
     if shift and shift.verdict == "major":
         warnings["unstable"] = f"has a PSI of {shift.psi:.2f} between the training and the validation rows."
     return _Screened(at, fields, warnings)

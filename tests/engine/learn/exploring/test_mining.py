@@ -225,3 +225,16 @@ def test_one_step_in_risk_nearly_always_gives_one_rule():
         frame = {"x": x, "y": random.random(3000) < np.where(x > 87, 0.7, 0.1)}
         found.append([rule.when for rule in mine_rules(frame, target="y").rules])
     assert found.count(["x > 87"]) >= 7
+
+
+def test_after_reads_the_table_as_its_model_does():
+    """Otherwise a bound would count special codes, which the policy's rule does not match."""
+    frame = BOOK.with_columns(status=pl.when(pl.col("age") == 30).then(pl.lit("open")).otherwise("status"))
+    options = OPTIONS | {"positive_class": "good", "exclude_labels": ["open"]}
+    model = train(frame, policy={"decline": 1.0}, **options, **QUICK)
+    asked = {"after": model, "try_": ["score < 500"], "max_rules": 0}
+    found = mine_rules(frame, target="status", validation=OPTIONS["validation"], **asked)
+    assert found.tried == mine_rules(frame, **options, **asked).tried
+    assert (found.positive_class, found.tried[0].policy_rule.unknown) == ("good", "pass")
+    later = frame.filter(pl.col("age") != 30)
+    assert mine_rules(later, target="status", **asked).positive_class == "good"

@@ -179,3 +179,9 @@ def test_refusals(options, code):
     with pytest.raises(Invalid) as error:
         screen(BOOK, **options)
     assert error.value.code == code
+
+
+def test_with_few_bad_rows_noise_that_looks_strong_is_flagged():
+    found = [own for seed in range(6) for own in screen(noise(1000, seed, 0.02), target="y").features]
+    strong = [own for own in found if own.iv >= 0.1]
+    assert len(strong) >= 3 and all(own.flags for own in strong)
