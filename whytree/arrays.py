@@ -84,6 +84,18 @@ def differ_by_case(classes: Array) -> bool:
     return len({normalized_key(canonical_text(text) or "", False) for text in texts}) < len(texts)
 
 
+def costs_by_label(costs: Any, classes: Array) -> Any:
+    """Name a matrix's rows and columns, since a model puts "9" before "10" and `classes_` does not."""
+    labels = classes.tolist()
+    if (
+        not isinstance(costs, list | tuple | np.ndarray)
+        or np.array(costs, object).shape != (len(labels),) * 2
+    ):
+        return costs
+    rows = np.asarray(costs).tolist()
+    return {label: dict(zip(labels, row, strict=True)) for label, row in zip(labels, rows, strict=True)}
+
+
 def places_of(target: Target, classes: Array) -> Array:
     """Return where each of the model's classes is in `classes`. It lacks any whose rows have no weight."""
     places: dict[float, int] = {}

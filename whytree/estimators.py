@@ -83,9 +83,12 @@ class _Tree(BaseEstimator):  # type: ignore[misc]
         self._names = table.inputs
         return table
 
-    def _trained(self, table: arrays.TrainingTable, task: Task, case_matters: bool = False) -> Deferred:
-        asked = self._keywords() | {"target": table.target, "weight": table.weight, "task": task}
-        if case_matters:
+    def _trained(self, table: arrays.TrainingTable, task: Task, classes: Array | None = None) -> Deferred:
+        asked = self._keywords()
+        asked |= {"target": table.target, "weight": table.weight, "task": task}
+        if classes is not None and "costs" in asked["params"]:
+            asked["params"]["costs"] = arrays.costs_by_label(asked["params"]["costs"], classes)
+        if classes is not None and arrays.differ_by_case(classes):
             asked["columns"] = {table.target: {"case_sensitive": True}, **(self.columns or {})}
         with arrays.value_errors(), watched() as progress:
             options, validation, _ = resolve_keywords(asked, None)
@@ -142,7 +145,7 @@ class TreeClassifier(ClassifierMixin, _Tree):  # type: ignore[misc]
         classes = arrays.classes_of(table.columns[table.target])
         if len(classes) > 2 and self.algorithm == "scorecard":
             raise ValueError(f"Only binary classification is supported. `y` has {len(classes)} classes.")
-        fitted = self._trained(table, "classification", arrays.differ_by_case(classes))
+        fitted = self._trained(table, "classification", classes)
         self.classes_, self._places = classes, arrays.places_of(fitted.model.target, classes)
         # scikit-learn takes the last class as the positive one, so only another guess is news.
         is_usual = self._places[fitted.model.target.positive_index or 0] == len(classes) - 1
@@ -178,7 +181,10 @@ class TreeRegressor(RegressorMixin, _Tree):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`X` is a 2-D array, or a pandas or polars frame. It may hold text and nulls."""
-        return self._keep(self._trained(self._table(X, y, sample_weight), "regression"))
+        table = self._table(X, y, sample_weight)
+        if table.columns[table.target].dtype == bool:  # scikit-learn's regressors read it as 0 and 1.
+            table.columns[table.target] = table.columns[table.target].astype(float)
+        return self._keep(self._trained(table, "regression"))
 
     def predict(self, X: Any) -> Array:
         return self._outputs(Model.predict, X)

@@ -268,3 +268,14 @@ def test_the_model_can_be_put_on_a_server(sqlite_server, name):
         version = client.import_version(name, tree.model_).model
         answer = client.predict(version, INPUTS.row(0, named=True))
     assert (answer.risk, answer.decision) == (tree.predict_proba(INPUTS)[0, 0], tree.model_.decide(INPUTS)[0])
+
+
+@pytest.mark.parametrize("labels", [["10", "9"], [0, 1], [False, True]], ids=str)
+def test_a_matrix_of_costs_follows_classes(labels):
+    tree = TreeClassifier(costs=[[0, 1], [1000, 0]], max_depth=1).fit(X, np.take(labels, Y))
+    assert tree.classes_.tolist() == labels and set(tree.predict(X).tolist()) == {labels[1]}
+
+
+def test_a_regressor_reads_booleans_as_numbers():
+    found, expected = (TreeRegressor(max_depth=2).fit(X, y).predict(X) for y in (Y == 1, Y))
+    assert found.tolist() == expected.tolist()

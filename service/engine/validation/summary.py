@@ -110,7 +110,7 @@ def _findings(words: Words, found: Findings) -> list[tuple[str, Any]]:
         facts.append(("Inputs that shifted", words.some(shifted)))
     for entry in (found.main and found.main.fairness) or []:
         if group := lowest(entry):
-            ratio = f"{group.impact_ratio:.2f} ({entry.column} = {words.value(group.value)})"
+            ratio = f"{group.impact_ratio:.2f} ({entry.column}: {words.value(group.value)})"
             facts.append(("Lowest impact ratio", ratio))
     return facts
 
