@@ -25,6 +25,7 @@ MODULES = [
     "scoring",
     "scoring_http",
     "reports",
+    "analysis_http",
     "listing",
     "erasing",
     "start",

@@ -101,11 +101,15 @@ def test_an_idle_team_uses_no_core():
     assert not wait(team._helpers.values(), timeout=30).not_done
 
 
-def test_a_default_training_compiles_only_its_own_splitter():
+def test_a_default_training_compiles_only_its_own_splitter_and_its_teacher():
     code = "from service.engine import warm_up; from service.engine.jit import stages; warm_up()"
     code += "; print(sorted(key[0].__name__ for key in stages._compiled))"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert run.stdout == "['advance', 'choose_binary', 'partition_in_two', 'search_binary']\n", run.stderr
+    exact = ["advance", "choose_binary", "partition_in_two", "search_binary"]
+    boosting = (
+        "add_leaves build_histograms compute_gradients grow_alone partition_block search_job split_nodes"
+    )
+    assert run.stdout == f"{sorted(exact + boosting.split())}\n", run.stderr
 
 
 @subroutine

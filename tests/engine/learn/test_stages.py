@@ -41,7 +41,7 @@ def test_a_histogram_sums_the_given_rows_by_bin():
 
 def test_the_search_of_a_histogram_finds_the_best_allowed_threshold():
     rng, search = np.random.default_rng(0), compiled(scan_bins)
-    data = build_dataset(np.arange(12.0)[:, None], [Column(name="x", type="numeric")])
+    data = build_dataset(np.arange(12.0)[:, None], [Column(name="x", type="numeric")], max_bins=12)
     params, node = state.make_params(criterion=state.MSE, min_leaf=15, l2=2), np.zeros(1, state.OPEN_NODE)[0]
     node["floor"], node["ceiling"] = -np.inf, np.inf
     for _ in range(20):
