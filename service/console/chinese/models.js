@@ -66,7 +66,7 @@ export const models = {
   "Changeable": "可改变",
   "Chinese text": "中文文案",
   "Choose cut-offs": "选择阈值",
-  "Code": "原因码",
+  "Code": "原因代码",
   "Collapse": "收起",
   "Column": "列名",
   "Columns": "列数",
@@ -269,6 +269,7 @@ export const models = {
   "Scored as usual": "照常评分",
   "Search": "查询",
   "Sections": "栏目",
+  "See what the update moved": "查看本次更新的具体变化",
   "Setting": "设置项",
   "Settings": "设置",
   "Settings changed: {0}": "修改了设置：{0}",
@@ -307,6 +308,8 @@ export const models = {
     "训练数据已不在此服务器上。请重新上传同一个文件，并在此选择。",
   "Their settings, policies and trees are all the same.": "两者的设置、策略和模型内容完全相同。",
   "There is no such page, or this key's role does not allow it.": "页面不存在，或此密钥的角色无权访问。",
+  "They are weighted to match the validation rows, so shares may not follow the counts.":
+    "这些行已按验证集加权，因此占比可能与行数不成比例。",
   "They give the same answer to every row.": "两个版本对每一行的结果都相同。",
   "This ensemble has no summary tree to show.": "该集成模型没有可显示的摘要树。",
   "This is a summary tree of the ensemble (fidelity R² {0}). Answers come from the ensemble itself.":

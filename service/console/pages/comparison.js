@@ -1,6 +1,6 @@
 // Two versions on the same rows: their metrics, the cases on which they differ, and their settings.
 
-import { path } from "../address.js";
+import { modelPage, path } from "../address.js";
 import { get, getAll } from "../api.js";
 import { differencesTable } from "../comparison/differences.js";
 import { differingRows } from "../comparison/rows.js";
@@ -29,6 +29,10 @@ export async function comparisonTab(card, { dataset, against }) {
   const choice = field(t("Compare with"), select(options, other.model, { name: "against" }));
   const differences = async () =>
     differencesTable(await get(path`models/${card.model}/differences`, { against: other.model }));
+  const update =
+    card.lineage.origin === "updated" &&
+    card.lineage.based_on === other.model &&
+    h("a", { href: modelPage(card.model) }, t("See what the update moved"));
   return [
     await evaluated(
       card,
@@ -36,7 +40,7 @@ export async function comparisonTab(card, { dataset, against }) {
       (evaluation, request) => results(card, other, evaluation, request),
       choice,
     ),
-    panel(t("What differs"), later(differences)),
+    panel(t("What differs"), later(differences), update),
   ];
 }
 

@@ -53,7 +53,7 @@ export async function evaluated(card, { dataset, against }, show, ...fields) {
     return [
       rulesLeftOut(evaluation),
       evaluation.in_sample && inSample(card.model),
-      evaluation.unlabelled_rows > 0 && unlabelled(evaluation.unlabelled_rows),
+      evaluation.unlabelled_rows > 0 && unlabelled(evaluation.unlabelled_rows, measured_on),
       show(evaluation, evaluation.lacking ? { ...request, rules: false } : request, columns),
     ];
   });
@@ -80,10 +80,13 @@ export const inSample = (model) =>
     t("{0} learned from some of these rows, so its figures flatter it. Evaluate it on other data.", model),
   );
 
-const unlabelled = (rows) =>
+const unlabelled = (rows, on) =>
   notice(
     "info",
     t("{0} rows have no outcome. They count in approval rates, and in no bad rate.", count(rows)),
+    " ",
+    on === "validation" &&
+      t("They are weighted to match the validation rows, so shares may not follow the counts."),
   );
 
 async function evaluate(model, request, place) {
