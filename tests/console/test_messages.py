@@ -42,7 +42,7 @@ def texts_in(nodes):
 
 
 def given_to(names):
-    """The lower-case words that calls of these names are given, or that the functions have as defaults."""
+    """The lower-case words that calls of these names are given, as an argument or as `code`."""
     found = set()
     for node in syntax():
         if isinstance(node, ast.Call) and getattr(node.func, "id", None) in names:
