@@ -160,14 +160,14 @@ class Validation(Options):
         return self
 
 
-class _TakesNumPy(Options):
+class NumPyOptions(Options):
     @field_validator("*", mode="before")
     @classmethod
     def _plain(cls, value: Any) -> Any:
         return value.item() if isinstance(value, np.generic) else value
 
 
-class Params(_TakesNumPy):
+class Params(NumPyOptions):
     """A parameter that is left out takes its algorithm's default, so it differs from one that is null."""
 
     criterion: Literal["gini", "entropy", "squared_error"] | None = None
@@ -206,7 +206,7 @@ class Params(_TakesNumPy):
         return {name: value for name, value in self if name in self.model_fields_set}
 
 
-class TrainOptions(_TakesNumPy):
+class TrainOptions(NumPyOptions):
     target: str
     algorithm: Algorithm = "cart"
     task: Task | None = None

@@ -10,14 +10,14 @@ from service.engine.data.notice import Notice
 from service.engine.explain.rulebook import MOST_CHARACTERS
 from service.engine.files.inference import ColumnType
 from service.engine.model.card import Result
-from service.engine.options import ColumnOptions, Label, Options, PolicyRule, TrainOptions, Validation
+from service.engine.options import ColumnOptions, Label, NumPyOptions, PolicyRule, TrainOptions, Validation
 from service.errors import Invalid
 
 ScreenFlag = Literal["leakage", "telling_nulls", "overfit", "chance", "unstable"]
 RuleVerdict = Literal["holds", "weaker", "fails", "unproven", "untested"]
 
 
-class ScreenOptions(Options):
+class ScreenOptions(NumPyOptions):
     """Each field means what it does in training."""
 
     target: str
