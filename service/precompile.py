@@ -14,12 +14,13 @@ from service.engine.report.export import export
 from service.engine.report.score import ScoreOptions, score
 
 _FEW_TREES = {"n_estimators": 3}
+_SCORECARD: dict[str, Any] = OPTIONS | {"algorithm": "scorecard", "params": {}}
 _TRAININGS: list[dict[str, Any]] = [
     {**OPTIONS, "params": {"missing": "surrogate", "pruning": "mdl"}},
     {"target": "status", "columns": {"debt_ratio": {"monotone": "increasing"}}, "positive_class": "bad"},
     {"target": "status", "algorithm": "c4.5"},
     {"target": "status", "algorithm": "id3"},
-    {**OPTIONS, "algorithm": "scorecard"},
+    _SCORECARD,
     *(
         {"target": target, "algorithm": algorithm, "params": params}
         for target in ("status", "employment", "debt_ratio")
@@ -48,5 +49,5 @@ def compile_all() -> None:
     evaluate(fair, frame, EvaluateOptions.model_validate({"profit": {"good": 0.1, "bad": -0.6}}))
     screen(frame, target="status")
     mine_rules(frame, target="status", try_=["income < 3000"])
-    export(train(frame, **OPTIONS, algorithm="scorecard"), "text")
+    export(train(frame, **_SCORECARD), "text")
     edited(train(frame, **OPTIONS), [Edit(node=1, prune=True)], frame)

@@ -16,11 +16,16 @@ from pathlib import Path
 import httpx
 import psutil
 import psycopg
+import pytest
 
 ADMIN_KEY = "an-admin-key-for-tests"
 POSTGRES_USER = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root.
 ROOT = Path(__file__).parents[1]
 PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+# For a slow test of both databases, which would take `make test` past its time.
+postgres_in_soak = pytest.mark.parametrize(
+    "backend", ["sqlite", pytest.param("postgres", marks=pytest.mark.soak)]
+)
 
 
 def free_port():

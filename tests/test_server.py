@@ -10,7 +10,7 @@ import time
 
 from service.settings import Settings, variable
 from tests.calls import POLICY, ok, predict, refused, sqlite_bytes, train
-from tests.servers import ROOT, Server, bearer, eventually
+from tests.servers import ROOT, Server, bearer, eventually, postgres_in_soak
 
 LIST_MODULES_AT_EXIT = """
 import atexit, os, pathlib, sys
@@ -34,6 +34,7 @@ def test_a_first_start_makes_a_private_key_and_prints_a_call_that_works(tmp_path
     assert server.process.returncode == 0
 
 
+@postgres_in_soak
 def test_a_call_that_comes_before_the_demo_is_trained_is_told_so(database_url, tmp_path):
     with Server(tmp_path, "--demo", "--trainers=0", database_url=database_url) as server:
         (job,) = eventually(lambda: ok(server.http.get("/jobs"))["items"], 400)
@@ -46,6 +47,7 @@ def test_a_call_that_comes_before_the_demo_is_trained_is_told_so(database_url, t
         refused(predict(server.http, "demo"), 404, "model_not_found")
 
 
+@postgres_in_soak
 def test_keys_are_made_listed_and_revoked_from_the_command_line(server, name):
     train(server.http, name)
     made = server.command("keys", "create", "--role", "predict", "--name", name)

@@ -2,7 +2,7 @@ import pytest
 
 from tests.book import decide
 from tests.calls import POLICY, POOR, ROWS, ok, predict, refused, train
-from tests.servers import Server
+from tests.servers import Server, postgres_in_soak
 
 REFERENCES = [f"case-{number}" for number in range(400)]
 
@@ -45,6 +45,7 @@ def test_a_challenger_answers_its_share_of_the_references_and_nothing_else(api, 
     ] == models  # A replay comes first.
 
 
+@postgres_in_soak
 def test_every_server_picks_alike_and_a_larger_share_keeps_its_references(server, api, name, tmp_path):
     def taken(api):
         found = answerers(api, name, REFERENCES)

@@ -47,7 +47,8 @@ def test_models_without_end_share_one_label():
     assert (totals["answers", "m0", "approve"], totals["answers", "(other)", "approve"]) == (2, 1500)
 
 
-@pytest.mark.parametrize("one_is_killed", [False, pytest.param(True, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("one_is_killed", [False, True])
+@pytest.mark.soak
 def test_workers_add_up_and_the_queue_shows(tmp_path, one_is_killed):
     def workers():
         return [line["process"] for line in log_lines(server) if "startup complete" in line["message"]]

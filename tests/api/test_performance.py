@@ -13,7 +13,7 @@ from tests.book import backdate, decide, on_log, report
 from tests.calls import POLICY, RICH, ROWS, database_of, new_key, ok, predict, refused, stored, train, upload
 from tests.golden.test_generations import restore, unpacked
 from tests.loans import INPUTS, answers
-from tests.servers import ROOT, Server
+from tests.servers import ROOT, Server, postgres_in_soak
 
 RULES = [
     {"id": "listed", "when": "blacklist == 1", "then": "decline", "reason": {"code": "K01"}},
@@ -270,6 +270,7 @@ def test_by_default_the_decisions_that_will_soon_expire_are_left_out(tmp_path):
         assert on_log(server.http, "m", "performance", since=since)["result"]["rows"] == 2
 
 
+@postgres_in_soak
 def test_decisions_of_the_released_schema_take_outcomes(backend, database_url, tmp_path):
     restore(unpacked(ROOT / f"tests/golden/2/{backend}.sql.gz"), database_url)
     with Server(tmp_path, database_url=database_url) as server:

@@ -1,5 +1,6 @@
 """Keys, roles and refusals."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.calls import POLICY, POOR, new_key, ok, predict, train
@@ -70,6 +71,7 @@ def test_a_breaking_promotion_must_be_forced(visit, sqlite_server, name):
     expect(admin.page.locator("h1")).to_have_text(f"{name}:2 live")
 
 
+@pytest.mark.soak
 def test_the_api_reference_works_offline(visit):
     reader = visit(key=None)
     reader.page.goto(f"{reader.url}/docs")
@@ -79,6 +81,7 @@ def test_the_api_reference_works_offline(visit):
     expect(reader.page.locator(".live-responses-table")).to_contain_text('"status": "ok"')
 
 
+@pytest.mark.soak
 def test_the_references_training_example_trains(visit):
     reader = visit(key=None)
     reader.page.goto(f"{reader.url}/docs")

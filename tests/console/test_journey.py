@@ -82,7 +82,7 @@ def choose_cutoffs(analyst, api, name):
     expect(analyst.panel("Importance")).to_contain_text(MARKUP)
     analyst.follow("Policy")
     curve = analyst.find("img", "Approval curve")
-    curve.click(position={"x": curve.bounding_box()["width"] * 0.85, "y": 100})
+    analyst.click_along(curve, 0.85)
     decline = float(analyst.field("Decline from a risk of (%)").input_value())
     analyst.enter("Review from a risk of (%)", "10")
     analyst.page.keyboard.press("Enter")

@@ -20,10 +20,7 @@ KINDS = {
 
 @pytest.mark.parametrize(
     "kind",
-    [
-        pytest.param(kind, marks=[] if kind in ("ensemble", "regression") else pytest.mark.soak)
-        for kind in KINDS
-    ],
+    [pytest.param(kind, marks=[] if kind == "regression" else pytest.mark.soak) for kind in KINDS],
 )
 def test_every_tab_shows_every_kind_of_model(visit, sqlite_server, loans, name, kind):
     for _ in range(2):
@@ -86,6 +83,7 @@ def test_a_scorecard_is_trained_and_its_points_add_up(visit, sqlite_server, loan
     assert analyst.page.locator("dt:text-is('Score') + dd").inner_text() == str(sum(map(int, points)))
 
 
+@pytest.mark.soak
 def test_rules_are_shown_and_outlast_new_cut_offs_and_retraining(visit, sqlite_server, loans, name):
     rules = [
         {"id": "anywhere", "when": "地区 is present", "then": "decline", "reason": {"text": "Closed today"}},
@@ -112,6 +110,7 @@ def test_rules_are_shown_and_outlast_new_cut_offs_and_retraining(visit, sqlite_s
         assert card["inputs"] == first["inputs"]
 
 
+@pytest.mark.soak
 def test_a_version_of_two_datasets_is_evaluated_on_both(visit, sqlite_server, loans, name):
     api = sqlite_server.http
     other = ok(api.post("/datasets", content=loans_csv(500)), 201)["id"]

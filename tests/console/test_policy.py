@@ -28,7 +28,7 @@ def test_a_policy_is_previewed_exactly_and_nothing_typed_is_lost(visit, sqlite_s
     )
 
     def click_at(share):
-        curve.click(position={"x": curve.bounding_box()["width"] * share, "y": 100})
+        analyst.click_along(curve, share)
 
     click_at(0.7)
     first = decline.input_value()

@@ -43,6 +43,7 @@ def test_a_refusal_loses_nothing_and_a_job_can_be_cancelled(visit, sqlite_server
     assert ok(sqlite_server.http.get(f"/jobs/{analyst.page.url.split('/')[-1]}"))["status"] == "cancelled"
 
 
+@pytest.mark.soak
 def test_a_wide_file_is_read_again_and_trained_on_beyond_its_first_page(visit, sqlite_server, name):
     api, names = sqlite_server.http, [*(f"x{n}" for n in range(120)), "__proto__", "y"]
     lines = [["Report", *names[1:]], names, *([str(row % 2)] * len(names) for row in range(10))]

@@ -52,6 +52,7 @@ def test_the_keyboard_alone_edits_a_tree_and_releases_it(visit, sqlite_server, l
     assert (card["n_leaves"], card["policy"]["review"], card["policy"]["decline"]) == (3, 0.2, None)
 
 
+@pytest.mark.soak
 def test_of_5000_nodes_only_those_in_sight_are_drawn(visit, sqlite_server, name):
     api = sqlite_server.http
     dataset = ok(api.post("/datasets", content=loans_csv(8000)), 201)["id"]

@@ -68,6 +68,12 @@ class Visitor:
 
         return eventually(saved)
 
+    def click_along(self, plot, share):
+        """A plot has no box for a moment while it is drawn again."""
+        while not (box := plot.bounding_box()):
+            plot.wait_for()
+        plot.click(position={"x": box["width"] * share, "y": 100})
+
     def panel(self, title):
         return self.page.locator("section.panel").filter(has=self.find("heading", title))
 

@@ -47,6 +47,7 @@ def test_the_digest_follows_every_form_of_import(tmp_path, statement):
     assert digest_of(tmp_path / "unrelated", statement, unrelated=2) == before
 
 
+@pytest.mark.soak
 def test_a_second_process_compiles_nothing():
     code = """
 from numba.core.event import install_recorder

@@ -16,9 +16,10 @@ from service.settings import MIB
 from service.store import blobs, jobs, leases
 from tests.calls import database_of, ok, predict, stored, train, upload
 from tests.faults import load
-from tests.servers import Server, Worker, eventually, have_ended, paused
+from tests.servers import Server, Worker, eventually, have_ended, paused, postgres_in_soak
 
 
+@postgres_in_soak
 def test_every_acknowledged_decision_survives_a_kill(server, tmp_path, name):
     train(server.http, name)
     with (

@@ -138,7 +138,11 @@ def test_the_present_format_has_a_generation():
     assert FORMAT in {json.loads(path.read_bytes())["format"] for path in MODELS}
 
 
-@pytest.mark.parametrize("generation", GENERATIONS, ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "generation",
+    [GENERATIONS[0], *(pytest.param(later, marks=pytest.mark.soak) for later in GENERATIONS[1:])],
+    ids=lambda path: path.name,
+)
 def test_a_database_gives_its_recorded_answers(generation, backend, database_url, tmp_path):
     restore(unpacked(generation / f"{backend}.sql.gz"), database_url)
     recorded = json.loads(unpacked(generation / f"{backend}.calls.json.gz"))

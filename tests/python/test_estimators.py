@@ -262,6 +262,7 @@ def test_a_search_in_two_processes_finds_what_one_does():
     assert two.best_score_ > 0.8
 
 
+@pytest.mark.soak
 def test_the_model_can_be_put_on_a_server(sqlite_server, name):
     tree = TreeClassifier("scorecard", positive_class="bad", policy={"decline": 0.3}).fit(INPUTS, STATUS)
     with Client(sqlite_server.url, ADMIN_KEY) as client:

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 TRAIN = "from tests.engine.learn.variety import models; print(sum(1 for n in (12, 1200) for _ in models(n)))"
 OVERRUN = """
 import numpy as np
@@ -12,6 +14,7 @@ _count_depths(np.array([-1, 5]), np.zeros(2, np.int64))
 """
 
 
+@pytest.mark.soak
 def test_no_kernel_reads_or_writes_outside_an_array(request):
     # numba's cache does not tell checked code from unchecked, so the checked code has a folder of its own.
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(request.config.cache.mkdir("boundscheck"))}
