@@ -45,7 +45,7 @@ def compile_all() -> None:
         frame, target="status", algorithm="gbdt", params={"n_estimators": 20, "early_stopping": False}
     )
     boosted.predict(pl.concat([frame] * 4))  # Many rows of many shallow trees have a loop of their own.
-    fair = train(frame, target="status", columns={"employment": {"protected": True}})
+    fair = train(frame, target="status", positive_class="bad", columns={"employment": {"protected": True}})
     evaluate(fair, frame, EvaluateOptions.model_validate({"profit": {"good": 0.1, "bad": -0.6}}))
     screen(frame, target="status")
     mine_rules(frame, target="status", try_=["income < 3000"])

@@ -145,3 +145,9 @@ def test_a_digest_is_of_the_source_as_it_was_imported(monkeypatch):
     monkeypatch.setattr("service.engine.jit.compile.source_digest", asked.append)
     subroutine(lambda: None)
     assert asked == [__name__]
+
+
+@pytest.mark.soak
+def test_the_compile_command_gets_through_all_its_work():
+    run = subprocess.run([sys.executable, "-m", "service", "compile"], capture_output=True, text=True)
+    assert run.returncode == 0 and "compiled and cached" in run.stdout + run.stderr, run.stderr
