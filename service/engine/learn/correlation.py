@@ -7,7 +7,7 @@ import numpy as np
 
 from service.engine.data.column import Column
 from service.engine.files.cells import systematic_sample
-from service.engine.jit import Array, inlined, kernel
+from service.engine.jit import Array, inlined, kernel, summing_kernel
 from service.engine.learn.problem import TrainingProblem
 from service.engine.model.card import FeatureGroup
 
@@ -27,7 +27,7 @@ def find_groups(problem: TrainingProblem, features: Sequence[int]) -> list[list[
     n_rows = min(max(len(problem.rows) // 10, _FEWEST_ROWS), _MOST_ROWS)
     rows = problem.rows[systematic_sample(len(problem.rows), n_rows)]
     columns = [problem.columns[feature] for feature in chosen.tolist()]
-    alike = similarities(problem.data.values[np.ix_(chosen, rows)], columns).round(6)
+    alike = similarities(problem.data.values[np.ix_(chosen, rows)], columns).round(5)
     links, groups = alike * (alike >= SIMILAR_FROM), []
     while links.any():
         members = [int(links.sum(axis=1).argmax())]
@@ -76,8 +76,8 @@ def similarities(values: Array, columns: Sequence[Column]) -> Array:
     ranks, clipped, is_spiky = np.zeros(values.shape), np.zeros(values.shape), np.zeros(len(values), np.bool_)
     _standardise(values, np.argsort(values), ranks, clipped, is_spiky)
     # An outlier in both columns, or a code such as -9999 that nobody declared, is no likeness.
-    by_value = np.abs(clipped @ clipped.T) * ~np.outer(is_spiky, is_spiky)
-    found = np.maximum(np.abs(ranks @ ranks.T), by_value)
+    by_value = _correlations(clipped) * ~np.outer(is_spiky, is_spiky)
+    found = np.maximum(_correlations(ranks), by_value)
     n_known = (~np.isnan(values)).sum(axis=1)
     found[found**2 * np.minimum.outer(n_known, n_known) < _LEAST_Z**2] = 0
     found[is_category], by_row = 0, np.ascontiguousarray(ranks.T)
@@ -86,6 +86,23 @@ def similarities(values: Array, columns: Sequence[Column]) -> Array:
         _correlation_ratios(values[feature], by_row, sums, found[feature])
     np.fill_diagonal(found, 0)
     return np.asarray(np.maximum(found, found.T))
+
+
+def _correlations(vectors: Array) -> Array:
+    """BLAS would leave its threads spinning, which slows the next training by half."""
+    products = np.zeros((len(vectors), len(vectors)))
+    _pair_products(vectors.astype(np.float32), products)
+    return products
+
+
+@summing_kernel
+def _pair_products(vectors: Array, products: Array) -> None:
+    for i in range(len(vectors)):
+        for j in range(i):
+            one, other, total = vectors[i], vectors[j], np.float32(0)
+            for row in range(len(one)):
+                total += one[row] * other[row]
+            products[i, j] = products[j, i] = abs(total)
 
 
 @kernel

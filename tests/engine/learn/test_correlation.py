@@ -28,7 +28,7 @@ def test_the_measures_are_spearmans_and_the_correlation_ratio():
     columns = [Column(name=name, type="numeric") for name in "abcd"]
     columns[2] = Column(name="c", type="categorical", levels=list("vwxyz"))
     found, ranks = similarities(values, columns), stats.rankdata(values[3])
-    assert found[0, 1] == pytest.approx(-stats.spearmanr(*values[:2]).statistic)
+    assert found[0, 1] == pytest.approx(-stats.spearmanr(*values[:2]).statistic, abs=1e-5)
     within = sum(ranks[level == own].var() * np.sum(level == own) for own in range(5))
     assert found[2, 3] == found[3, 2] == pytest.approx(np.sqrt(1 - within / (N - 5) / ranks.var(ddof=1)))
     assert found[0, 2] == 0
