@@ -1,6 +1,6 @@
 """Train a model: prepare the table, fit the algorithm, and assess the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -54,11 +54,19 @@ def train(
     return fit(frame, parsed, validation_frame, progress, inherited)
 
 
-def resolve_keywords(options: dict[str, Any], based_on: Model | None) -> tuple[TrainOptions, Any, Inherited]:
+def without_table(options: Mapping[str, Any]) -> tuple[Mapping[str, Any], Any]:
+    """Take the table that Python's `validation.dataset` holds out of the options."""
+    validation = options.get("validation")
+    if not isinstance(validation, dict) or isinstance(validation.get("dataset"), str | None):
+        return options, None
+    return {**options, "validation": validation | {"dataset": "frame"}}, validation["dataset"]
+
+
+def resolve_keywords(
+    options: Mapping[str, Any], based_on: Model | None
+) -> tuple[TrainOptions, Any, Inherited]:
     """Return the options, any table to validate on, and what is inherited."""
-    validation, validation_frame = options.get("validation"), None
-    if isinstance(validation, dict) and not isinstance(validation.get("dataset", ""), str):
-        options["validation"], validation_frame = validation | {"dataset": "frame"}, validation["dataset"]
+    options, validation_frame = without_table(options)
     parsed, inherited = resolve(options, based_on)
     if based_on and "validation" not in options and parsed.holdout.dataset:
         detail = "The `based_on` model was validated on a table of its own. Give `validation` again."

@@ -24,9 +24,9 @@ from service.engine.explain.rules import describe
 from service.engine.jit import Array
 from service.engine.learn.exploring.candidates import Candidates
 from service.engine.learn.exploring.covering import choose
-from service.engine.learn.exploring.population import Population, hits_of, part, population_of, without_table
+from service.engine.learn.exploring.population import Population, hits_of, part, population_of
 from service.engine.learn.exploring.verdicts import verdicts
-from service.engine.learn.training import Progress, stage
+from service.engine.learn.training import Progress, stage, without_table
 from service.engine.model import Model
 from service.engine.options import PolicyRule, Wording, parse
 from service.engine.report.exploring import MeasuredRule, MinedRules, MiningOptions, RuleFigures, RuleVerdict

@@ -1,6 +1,5 @@
 """The rows and columns that screening and mining look at, prepared as for training."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -96,14 +95,6 @@ class Population:
             return Notice(code=code, feature=name, detail=f"`{name}` is left out: {why}.")
 
         return [known.get(name) or notice(name) for name in Table(self.frames[0]).names if name not in used]
-
-
-def without_table(options: Mapping[str, Any]) -> tuple[Mapping[str, Any], Any]:
-    """Take the table that Python's `validation.dataset` holds out of the options."""
-    validation = options.get("validation")
-    if not isinstance(validation, dict) or isinstance(validation.get("dataset"), str | None):
-        return options, None
-    return {**options, "validation": validation | {"dataset": "frame"}}, validation["dataset"]
 
 
 def population_of(frame: Any, options: TrainOptions, validation_frame: Any) -> Population:

@@ -13,8 +13,8 @@ from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.learn.correlation import SIMILAR_FROM, similarities
 from service.engine.learn.exploring.binning import Bins, supervised_bins
-from service.engine.learn.exploring.population import Population, hits_of, population_of, without_table
-from service.engine.learn.training import Progress, stage
+from service.engine.learn.exploring.population import Population, hits_of, population_of
+from service.engine.learn.training import Progress, stage, without_table
 from service.engine.options import parse
 from service.engine.report.display import bin_text
 from service.engine.report.drift import Shift, input_counts, input_shift
