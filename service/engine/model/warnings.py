@@ -68,7 +68,7 @@ def unvalidated_leaves(tree: Tree, positive: int, decline: float, held: StoredCo
     is_doubtful = np.ones(len(leaves), np.bool_)
     if held:
         rows, weight = np.array(held.samples)[leaves], np.array(held.weight)[leaves]
-        rates = np.array(held.totals)[leaves, positive] / np.maximum(weight, 1e-300)
+        rates = np.clip(np.array(held.totals)[leaves, positive], 0, weight) / np.maximum(weight, 1e-300)
         is_safer = (decline - rates) * np.sqrt(rows) > _Z * np.sqrt(decline * (1 - decline))
         is_doubtful = (rows < _FEWEST_ROWS) | is_safer
     weights = tree.nodes["weight"][leaves]
