@@ -27,7 +27,7 @@ _PATIENCE = 2.0  # rounds without a better loss, times the learning rate
 _REFIT_BELOW = 50_000  # rows; with fewer, those that were held out are worth a second fit
 _LEAST_WEIGHT = 1e-3  # of a leaf's hessians
 _CANDIDATES = ((2, 3.0), (4, 3.0), (6, 3.0), (6, 30.0))  # of `max_depth` and `l2_regularization`
-TRIAL_RATE = 0.3  # Candidates are compared at this learning rate, which ranks them as a lower one does.
+_TRIAL_RATE = 0.3  # Candidates are compared at this learning rate, which ranks them as a lower one does.
 _MORE_ROUNDS = 1.2  # A refit has a quarter more rows than a trial, and so overfits later.
 
 
@@ -75,7 +75,7 @@ def _choose(
 ) -> tuple[dict[str, Any], int, float]:
     """Return the candidate with the least loss on the `held` rows, the rounds for a refit, and that loss."""
     rate = problem.params["learning_rate"]
-    haste = max(TRIAL_RATE / rate, 1) if len(candidates) > 1 else 1
+    haste = max(_TRIAL_RATE / rate, 1) if len(candidates) > 1 else 1
 
     def try_candidate(at: int) -> tuple[float, int, int]:
         own = problem.with_params(**candidates[at], learning_rate=rate * haste)

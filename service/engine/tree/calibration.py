@@ -13,13 +13,19 @@ from service.engine.tree.nodes import Tree
 _Z = 1.96
 
 
+def wilson(hits: Array, misses: Array, z_squared: Array | float) -> tuple[Array, Array]:
+    """Return the ends of Wilson's interval for the share of `hits`."""
+    n = hits + misses + 1e-300
+    centre, spread = hits + z_squared / 2, np.sqrt(z_squared * (hits * misses / n + z_squared / 4))
+    return (centre - spread) / (n + z_squared), (centre + spread) / (n + z_squared)
+
+
 def plausible(tree: Tree) -> tuple[Array, Array]:
     """Return the 95% interval of each node's mean, or Wilson's of its rate of the second of two classes."""
     mean, n = np.nan_to_num(observed(tree)[:, -1]), np.maximum(tree.nodes["samples"], 1e-9)
     if tree.counts.size:
-        centre = (mean * n + _Z**2 / 2) / (n + _Z**2)
-        radius = _Z * np.sqrt(n * mean * np.maximum(1 - mean, 0) + _Z**2 / 4) / (n + _Z**2)
-        return np.maximum(centre - radius, 0), np.minimum(centre + radius, 1)
+        low, high = wilson(n * mean, n * np.maximum(1 - mean, 0), _Z**2)
+        return np.maximum(low, 0), np.minimum(high, 1)
     radius = np.where(n > 1e-9, _Z * np.sqrt(tree.nodes["impurity"] / np.maximum(n - 1, 1)), np.inf)
     return mean - radius, mean + radius
 

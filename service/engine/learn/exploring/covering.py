@@ -9,6 +9,7 @@ from service.engine.jit.intrinsics import count_ones
 from service.engine.learn.exploring.candidates import Candidates, Clause
 from service.engine.learn.exploring.population import Population
 from service.engine.report.exploring import MiningOptions
+from service.engine.tree.calibration import wilson
 from service.engine.tree.conditions import Conditions, merge
 
 GOOD, BAD = range(2)
@@ -85,9 +86,7 @@ def row_units(sample: Sample) -> Array:
 
 def _lower_bound(counts: Array, z_squared: Array | float) -> Array:
     """Return Wilson's bound on the bad rate, for `counts` (..., 2) of good and bad rows."""
-    bad, n = counts[..., BAD], counts.sum(axis=-1) + 1e-300
-    spread = np.sqrt(z_squared * (bad * counts[..., GOOD] / n + z_squared / 4))
-    return np.asarray((bad + z_squared / 2 - spread) / (n + z_squared))
+    return wilson(counts[..., BAD], counts[..., GOOD], z_squared)[0]
 
 
 def _is_earned(rules: list[tuple[int, ...]], counts: Array, costs: Array) -> Array:
