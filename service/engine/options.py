@@ -75,7 +75,14 @@ class ColumnTexts(Options):
 
 
 class ColumnOptions(ColumnTexts):
-    type: Literal["numeric", "categorical", "date"] | None = None
+    type: Literal["numeric", "categorical", "date", "items"] | None = None
+    separator: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=8,
+        exclude_if=lambda value: value is None,
+        description="What parts the items in a cell of text. It makes the column one of `items`.",
+    )
     special: list[float] = Field(default_factory=list, max_length=32)
     monotone: Literal["increasing", "decreasing"] | None = None
     order: list[Label] | None = None

@@ -12,10 +12,14 @@ from service.engine.options import ColumnOptions
 
 
 class Column(ColumnOptions):
-    """Statistics are in encoded values (a date is days since 1970), and leave out special codes."""
+    """Statistics are in encoded values, and leave out special codes. A date is days since 1970, and a cell of
+    `items` is the number of different ones, which no tree tests. Each item that is read is a further column."""
 
     name: str
     type: ColumnType
+    # An item is a numeric column, named as a condition names it: `apps["quick_loan"]` has the source `apps`.
+    source: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    item: str | None = Field(default=None, exclude_if=lambda name: name is None)
     levels: list[str] = Field(default_factory=list)  # in `order`, or else sorted as numbers or as text
     # In a column that is no input, these stand for levels so rare that their text may be personal.
     rare_levels: list[int] = Field(default_factory=list, exclude_if=lambda hashes: not hashes)
@@ -38,6 +42,11 @@ class Column(ColumnOptions):
     # special code, missing. For a category: each level, unseen, missing.
     edges: list[float] = Field(default_factory=list)
     counts: list[int] = Field(default_factory=list)
+
+    @property
+    def field(self) -> str:
+        """The name of the field in a record, or of the column in a table, that it is read from."""
+        return self.name if self.source is None else self.source
 
     @property
     def is_ordered(self) -> bool:

@@ -13,7 +13,7 @@ from service.engine.files.dates import is_date, orders_shown, read_dates, withou
 from service.engine.files.numbers import Mark, NumberColumn, read_number
 from service.engine.jit import Array
 
-ColumnType: TypeAlias = Literal["numeric", "categorical", "date"]
+ColumnType: TypeAlias = Literal["numeric", "categorical", "date", "items"]
 
 LARGEST_EXACT = 2**53
 
