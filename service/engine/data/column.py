@@ -13,7 +13,7 @@ from service.engine.options import ColumnOptions
 
 class Column(ColumnOptions):
     """Statistics are in encoded values, and leave out special codes. A date is days since 1970, and a cell of
-    `items` is the number of different ones, which no tree tests. Each item that is read is a further column."""
+    `items` is the number of different ones, which no tree tests. Each item that is read is a column too."""
 
     name: str
     type: ColumnType
