@@ -14,7 +14,6 @@ from typing import Any, Literal, cast
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 
 from service.engine.conditions.syntax import (
-    WORD,
     Comparison,
     Junction,
     Operator,
@@ -24,6 +23,7 @@ from service.engine.conditions.syntax import (
     fault,
     negated,
 )
+from service.engine.data.names import WORD
 from service.engine.data.notice import quoted
 
 MOST_CHARACTERS, MOST_TESTS, MOST_BRACKETS = 50_000, 500, 20

@@ -3,7 +3,6 @@
 Neither tree has a `not`. De Morgan's laws hold for unknown values too, so it moves into the operators.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
@@ -14,9 +13,7 @@ from service.errors import Invalid
 Operator: TypeAlias = Literal["<", "<=", ">", ">=", "in", "not in", "is missing", "is present"]
 
 ORDERINGS = ("<", "<=", ">", ">=")
-WORD = r"[^\W\d]\w*"
 
-_PLAIN_NAME = re.compile(rf"(?!(?i:and|or|not|in|is|true|false)\b){WORD}")
 _PAIRS: list[tuple[Operator, Operator]] = [
     ("<", ">="), (">", "<="), ("in", "not in"), ("is missing", "is present"),
 ]  # fmt: skip
@@ -87,11 +84,6 @@ def negated(node: Leaf | Junction[Leaf]) -> Leaf | Junction[Leaf]:
     if isinstance(node, Junction):
         return Junction("or" if node.by == "and" else "and", tuple(negated(part) for part in node.parts))
     return replace(node, operator=_OPPOSITES[node.operator])
-
-
-def written_name(name: str) -> str:
-    """Return a field's name as a condition must have it."""
-    return name if _PLAIN_NAME.fullmatch(name) else f"`{name.replace('`', '``')}`"
 
 
 def fault(field: str | None, position: int, cause: str, code: str = "invalid_condition") -> Invalid:

@@ -4,9 +4,9 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 
-from service.engine.conditions.syntax import written_name
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
+from service.engine.data.names import written_name
 from service.engine.explain.schemas import Value
 from service.engine.tree.conditions import Condition, Conditions
 
@@ -28,7 +28,7 @@ def comparison(column: Column, low: float, high: float) -> dict[str, Value | Non
 
 
 def clauses_of(condition: Condition, column: Column) -> list[str]:
-    name = written_name(column.name)
+    name = written_name(column.field, column.item)
     parts = [_range(condition, column)] if condition.has_range else []
     if condition.accepted:
         parts.append(f"{name} in {_listed(condition.accepted, column)}")
@@ -38,7 +38,7 @@ def clauses_of(condition: Condition, column: Column) -> list[str]:
 
 
 def _range(condition: Condition, column: Column) -> str:
-    name, test = written_name(column.name), comparison(column, condition.low, condition.high)
+    name, test = written_name(column.field, column.item), comparison(column, condition.low, condition.high)
     excluded = [f"{name} not in {_listed(condition.rejected, column)}"] if condition.rejected else []
     if test["operator"] == "is present":
         return excluded[0] if excluded else f"{name} is present"
