@@ -20,6 +20,7 @@ from service.engine.conditions.syntax import (
 )
 from service.engine.data.categories import canonical_text, count_levels
 from service.engine.data.column import Column
+from service.engine.data.names import written_name
 from service.engine.data.notice import listed, near_spelling, quoted
 from service.engine.data.parsing import UNSEEN, parse
 from service.engine.files.inference import LARGEST_EXACT
@@ -31,18 +32,52 @@ _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 def bind(condition: Parsed, columns: Sequence[Column]) -> Expression:
-    """Read each value as its column would read it in a record. Refuse what no record could meet."""
-    features = {column.name: feature for feature, column in enumerate(columns)}
+    """Read each value as its column would read it in a record. Refuse what no record could meet.
+
+    `columns` must have the items that the condition reads, which `item_columns` gives.
+    """
+    features = {(column.field, column.item): feature for feature, column in enumerate(columns)}
 
     def bound(node: Written) -> Expression:
         if isinstance(node, Junction):
             return Junction(node.by, tuple(map(bound, node.parts)))
-        if node.name not in features:
-            cause = f"there is no column `{node.name}`.{_suggestion(node.name, features)}"
+        if (node.name, None) not in features:
+            near = _suggestion(node.name, (name for name, item in features if item is None))
+            cause = f"there is no column `{node.name}`.{near}"
             raise fault(condition.field, node.position, cause, "unknown_column")
-        return _test(node, features[node.name], columns[features[node.name]], condition.field)
+        _check_item(node, columns[features[node.name, None]], condition.field)
+        feature = features[node.name, node.item]
+        return _test(node, feature, columns[feature], condition.field)
 
     return bound(condition.root)
+
+
+def item_columns(conditions: Iterable[Parsed], columns: Sequence[Column]) -> list[Column]:
+    """Return a column for each item that the conditions read of `columns`, and that is not among them."""
+    sources = {column.name: column for column in columns if column.type == "items"}
+    known = {(column.field, column.item) for column in columns}
+    read = dict.fromkeys((test.name, test.item) for own in conditions for test in leaves(own.root))
+    return [
+        Column(
+            name=written_name(name, item),
+            type="numeric",
+            source=name,
+            item=item,
+            optional=sources[name].optional,
+        )
+        for name, item in read
+        if name in sources and (name, item) not in known
+    ]
+
+
+def _check_item(written: Comparison, column: Column, field: str | None) -> None:
+    if written.item is not None and column.type != "items":
+        cause = f"`{column.name}` is not a column of items, so no item in `[ ]` may follow it."
+        raise fault(field, written.position, cause)
+    if written.item is None and column.type == "items" and written.values:
+        example = written_name(column.name, str(written.values[0].value))
+        cause = f"`{column.name}` holds items, so test one of them, as in {example} > 0."
+        raise fault(field, written.position, cause)
 
 
 def _test(written: Comparison, feature: int, column: Column, field: str | None) -> Test:
@@ -86,6 +121,8 @@ def _suggestion(text: str, others: Iterable[str]) -> str:
 def inferred_column(name: str, conditions: Iterable[Parsed]) -> Column:
     """Describe a field that no table had, from the values that these conditions compare it with."""
     tests = [test for condition in conditions for test in leaves(condition.root) if test.name == name]
+    if any(test.item is not None for test in tests):
+        return Column(name=name, type="items")
     ordered = [value for test in tests if test.operator in ORDERINGS for value, _ in test.values]
     values = [value for test in tests for value, _ in test.values]
     # A sign of order settles the type, and `bind` then points at any value that does not fit it.

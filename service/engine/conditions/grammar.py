@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from datetime import date
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 
@@ -34,11 +34,12 @@ _GRAMMAR = rf"""
 ?negation: NOT* test
 ?test: _OPEN any _CLOSE
     | BOOLEAN                                  -> constant
-    | NAME SIGN value                          -> comparison
-    | value SIGN NAME [SIGN value]             -> bounds
-    | NAME [NOT] _IN _OPEN_LIST values _CLOSE_LIST -> membership
-    | NAME [NOT] _IN _OPEN values _CLOSE       -> membership
-    | NAME _IS [NOT] STATE                     -> presence
+    | field SIGN value                          -> comparison
+    | value SIGN field [SIGN value]             -> bounds
+    | field [NOT] _IN _OPEN_LIST values _CLOSE_LIST -> membership
+    | field [NOT] _IN _OPEN values _CLOSE       -> membership
+    | field _IS [NOT] STATE                     -> presence
+field: NAME [_OPEN_LIST value _CLOSE_LIST]
 values: value (_COMMA value)*
 value: NUMBER | DATE | TEXT | BOOLEAN
 
@@ -78,6 +79,12 @@ class _Fault(Exception):
     """Its arguments are a position and a cause."""
 
 
+class _Field(NamedTuple):
+    name: str
+    position: int
+    item: str | None
+
+
 def parse(text: str, field: str | None) -> Parsed:
     try:
         return Parsed(_parse(text), field)
@@ -110,6 +117,8 @@ def _unexpected(before: str, rest: str) -> str:
     parser: Any = _PARSER.parse_interactive(before)
     parser.exhaust_lexer()
     accepted = parser.accepts()
+    if "SIGN" in accepted:  # After a name, `[` opens an item and not a list.
+        accepted.discard("_OPEN_LIST")
     *others, last = (words for kind, words in _EXPECTED.items() if kind in accepted)
     expected = f"expected {', '.join(others)} or {last}" if others else f"expected {last}"
     if not rest:
@@ -142,10 +151,10 @@ class _Builder(Transformer[Token, Written]):
     def constant(self, token: Token) -> Written:
         return _joined("and" if token.lower() == "true" else "or", ())
 
-    def comparison(self, name: Token, sign: Token, value: Value) -> Comparison:
+    def comparison(self, name: _Field, sign: Token, value: Value) -> Comparison:
         return _comparison(name, _operator(sign), value)
 
-    def bounds(self, low: Value, first: Token, name: Token, second: Token | None, high: Value) -> Written:
+    def bounds(self, low: Value, first: Token, name: _Field, second: Token | None, high: Value) -> Written:
         lower = _comparison(name, _operator(first).translate(_MIRRORED), low)
         if second is None:
             return lower
@@ -153,12 +162,18 @@ class _Builder(Transformer[Token, Written]):
             raise _Fault(_at(second), "a range needs two signs that point the same way, as in `1 < x <= 5`.")
         return _joined("and", [lower, self.comparison(name, second, high)])
 
-    def membership(self, name: Token, negation: Token | None, values: tuple[Value, ...]) -> Comparison:
+    def membership(self, name: _Field, negation: Token | None, values: tuple[Value, ...]) -> Comparison:
         return _comparison(name, "not in" if negation else "in", *values)
 
-    def presence(self, name: Token, negation: Token | None, state: Token) -> Comparison:
+    def presence(self, name: _Field, negation: Token | None, state: Token) -> Comparison:
         is_present = (state.lower() == "present") != bool(negation)
         return _comparison(name, "is present" if is_present else "is missing")
+
+    def field(self, name: Token, item: Value | None) -> _Field:
+        if item and type(item.value) not in (str, int):
+            raise _Fault(item.position, "an item is text in quotes, or a whole number.")
+        plain = name[1:-1].replace("``", "`") if name[0] == "`" else str(name)
+        return _Field(plain, _at(name), str(item.value) if item else None)
 
     def values(self, *values: Value) -> tuple[Value, ...]:
         return values
@@ -175,9 +190,8 @@ def _joined(by: Literal["and", "or"], parts: Iterable[Written]) -> Written:
     return Junction(by, tuple(parts))
 
 
-def _comparison(name: Token, operator: str, *values: Value) -> Comparison:
-    plain = name[1:-1].replace("``", "`") if name[0] == "`" else str(name)
-    return Comparison(plain, _at(name), cast(Operator, operator), values)
+def _comparison(field: _Field, operator: str, *values: Value) -> Comparison:
+    return Comparison(field.name, field.position, cast(Operator, operator), values, field.item)
 
 
 def _operator(sign: Token) -> str:

@@ -33,6 +33,7 @@ class Comparison:
     position: int
     operator: Operator
     values: tuple[Value, ...] = ()
+    item: str | None = None  # in `apps["quick_loan"] > 0`, whose `name` is `apps`
 
 
 @dataclass(frozen=True)
