@@ -38,6 +38,7 @@ class SparseRows:
     dense: Array  # (rows, inputs), in Fortran order
     items: tuple[ItemColumn, ...]
     width: int
+    places: Array | None = None  # the column of the matrix that each dense one is, if they are not the first
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -88,7 +89,7 @@ class SparseRows:
         for start in range(0, len(self), size):
             rows = slice(start, min(start + size, len(self)))
             dense = block[: rows.stop - start]
-            dense[:, :n_dense] = self.dense[rows]
+            dense[:, slice(n_dense) if self.places is None else self.places] = self.dense[rows]
             for own, features in zip(self.items, read, strict=True):
                 _scatter(own, features, start, dense, True)
             yield rows, dense

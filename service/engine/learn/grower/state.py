@@ -59,6 +59,7 @@ GROWER_PARAMS = record_type(
     most_children=int,
     learning_rate=float,
     tree_of_round=int,  # in boosting with many classes
+    item_turns=int,  # A node tries the items in so many random parts, until one offers a split.
 )
 
 OPEN_NODE = record_type(
@@ -83,7 +84,9 @@ OPEN_NODE = record_type(
     arity=int,
     rank=int,
     n_fractional=int,
-    feature=int,  # Only the sharded grower fills in this and the next two.
+    is_on_item=bool,  # Its feature is a column of items, and it tests the next.
+    item=int,
+    feature=int,  # Only the sharded grower needs this and the next two.
     left_sums=(float, 3),
     output=float,
 )
