@@ -27,7 +27,7 @@ def test_a_reload_keeps_every_bit(tmp_path):
 
 def test_the_file_shows_each_nodes_working():
     document = json.loads(SMALL)
-    assert document["format"] == 3
+    assert document["format"] == 4
     assert document["trees"][0]["nodes"]["impurity"] == chain(2).nodes["impurity"].tolist()
 
 
@@ -50,7 +50,7 @@ def changed(content, path, value):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (["format"], 4, "Upgrade whytree"),
+        (["format"], 5, "Upgrade whytree"),
         (["format"], "1", "no `format`"),
         (["trees", 0, "nodes", "first_child", 2], 0, "out of place"),
         (["trees", 0, "nodes", "first_child", 2], 4, "out of place"),

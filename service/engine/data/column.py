@@ -1,5 +1,6 @@
 """One input of a model: what the user said about it, and what the training rows showed."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from pydantic import Field
@@ -36,6 +37,7 @@ class Column(ColumnOptions):
     high: float | None = None
     decimals: int | None = None  # 0 for whole numbers; None where the values are not rounded
     missing_rate: float = 0.0
+    empty_rate: float = Field(default=0.0, exclude_if=lambda rate: not rate)  # of cells that list no item
     percentiles: list[float] = Field(default_factory=list)  # the 0th to the 100th; empty without any number
 
     # Training rows by bin: each range up to and including an edge, the range above the last edge, each
@@ -79,3 +81,8 @@ class Column(ColumnOptions):
     @cached_property
     def markers_are_missing(self) -> bool:
         return markers_are_missing(self.levels)
+
+
+def named_fields(columns: Iterable[Column]) -> list[Column]:
+    """Return the columns that a record or a table has by name, which are all but the items."""
+    return [column for column in columns if column.source is None]

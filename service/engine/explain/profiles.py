@@ -99,7 +99,8 @@ def _ordinary_values(column: Column) -> tuple[Array, Array]:
 
 def _bounds(packed: Packed, columns: Sequence[Column]) -> list[Array]:
     """Return each input's bin bounds: every threshold that a tree has for it, or every level."""
-    tests = packed.tests[np.argsort(packed.tests["feature"].astype(np.int16), kind="stable")]
+    features = packed.tests["feature"].astype(np.min_scalar_type(len(columns)))  # Short keys sort faster.
+    tests = packed.tests[np.argsort(features, kind="stable")]
     n_thresholds = np.maximum(tests["n_ranges"] - 1, 0)
     thresholds = packed.cases["value"][spans(tests["first_case"] + tests["n_keys"], n_thresholds)]
     ends = np.cumsum(np.bincount(tests["feature"], n_thresholds, len(columns))).astype(int)

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from service.engine.data.column import Column
+from service.engine.data.column import Column, named_fields
 from service.engine.data.encoding import RecordEncoder, encode_table, parse_columns
 from service.engine.data.frames import Table, few_records, is_matrix, map_rows, positional_names
 from service.engine.data.notice import Notice
@@ -92,6 +92,11 @@ class Model:
         return list(self.target.classes)
 
     @cached_property
+    def inputs(self) -> list[Column]:
+        """The `columns` without the items that the trees test, which come after these."""
+        return named_fields(self.columns)
+
+    @cached_property
     def n_nodes(self) -> int:
         return sum(len(tree.nodes) for tree in self.predictor.trees)
 
@@ -108,7 +113,7 @@ class Model:
     def recorded(self) -> list[str]:
         """The names of the fields that a decision's record holds."""
         kept = self.options.policy.keep if self.options.policy else []
-        return list(dict.fromkeys([*(column.name for column in self.fields), *kept]))
+        return list(dict.fromkeys([*(column.field for column in self.fields), *kept]))
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -169,6 +174,8 @@ class Model:
             rows, errors = self._encoder.encode_all(records)
             if not errors:  # Otherwise the table's own reading names the fault.
                 return predictor.outputs(rows)
+        if any(column.type == "items" for column in self.inputs):
+            return predictor.outputs(encode_table(self.columns, frame))
         required = [column.required for column in self.columns]
         outputs = predictor.column_outputs(parse_columns(self.columns, Table(frame)), required)
         # If a cell is at fault, `encode_table` raises the error that names it.

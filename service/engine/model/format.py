@@ -1,6 +1,8 @@
 """The model file: JSON that holds data and no code, and is checked on every load."""
 
+from collections.abc import Sequence
 from itertools import pairwise
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -9,14 +11,15 @@ import orjson
 from pydantic import Field, ValidationError
 
 from service.engine.data.checks import MAX_CLASSES
-from service.engine.data.column import Column
+from service.engine.data.column import Column, named_fields
+from service.engine.data.names import written_name
 from service.engine.data.other_columns import MOST_OTHER_COLUMNS
 from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
 from service.engine.explain.explainer import Summary
 from service.engine.files.dates import FIRST_DAY, LAST_DAY
 from service.engine.model.card import StoredEvaluation, Training
-from service.engine.options import Options, Params, TrainOptions
+from service.engine.options import ColumnOptions, Options, Params, TrainOptions
 from service.engine.tree.document import LARGEST, TreeChecks, damaged, from_document, require, to_document
 from service.engine.tree.estimates import observed
 from service.engine.tree.nodes import Tree
@@ -28,9 +31,13 @@ from service.errors import Invalid, TooLarge
 if TYPE_CHECKING:
     from service.engine.model import Model
 
-FORMAT = 3
+FORMAT = 4
 _CURE = "Send a model's `json` export."
 MAX_COLUMNS, MAX_TREES, MAX_NODES = 5_000, 5_000, 5_000_000
+MAX_ITEMS = 100_000  # that the trees test
+
+_settings = attrgetter(*(name for name in ColumnOptions.model_fields if name != "type"))
+_NO_SETTINGS = _settings(ColumnOptions())
 
 
 class _Summary(Options):
@@ -57,11 +64,12 @@ class _File(Options):
 
 def write_model(model: "Model") -> bytes:
     columns, predictor, summary = model.columns, model.predictor, model.summary
-    _limit(len(columns), MAX_COLUMNS, "columns")  # A table may have more, and the file could not be read.
+    _limit_columns(columns)  # A table may have more, and the file could not be read.
+    items = columns[len(model.inputs) :]
     document = {
         "format": FORMAT,
         "target": model.target,
-        "columns": list(columns),
+        "columns": [*model.inputs, *(own.model_dump(exclude_defaults=True) for own in items)],
         "other_columns": [column.model_dump(exclude_defaults=True) for column in model.other_columns],
         "options": model.options,
         "training": model.training,
@@ -143,6 +151,12 @@ def _limit(count: int, most: int, what: str) -> None:
         raise TooLarge("model_too_large", f"The model has more than {most:,} {what}. Train a smaller one.")
 
 
+def _limit_columns(columns: Sequence[Column]) -> None:
+    n_inputs = len(named_fields(columns))
+    _limit(n_inputs, MAX_COLUMNS, "columns")
+    _limit(len(columns) - n_inputs, MAX_ITEMS, "items that it tests")
+
+
 def _trees(texts: list[msgspec.Raw]) -> list[Tree]:
     _limit(len(texts), MAX_TREES, "trees")
     trees, n_nodes = [], 0
@@ -188,18 +202,22 @@ def _check_target(file: _File) -> None:
 
 def _check_groups(file: _File) -> None:
     grouped = [name for group in file.training.feature_groups for name in group.features]
-    inputs = {column.name for column in file.columns}
+    inputs = {column.name for column in named_fields(file.columns)}
     require(len(inputs.intersection(grouped)) == len(grouped), "`feature_groups` are not of different inputs")
 
 
 def _check_columns(inputs: list[Column], others: list[Column]) -> None:
-    _limit(len(inputs), MAX_COLUMNS, "columns")
+    _limit_columns(inputs)
     _limit(len(others), MOST_OTHER_COLUMNS, "other columns")
     columns = inputs + others
     require(len({column.name for column in columns}) == len(columns), "two columns have one name")
     for at, column in enumerate(columns):
         if not _is_consistent(column) or (at < len(inputs) and not _has_counts(column)):
             raise damaged(f"the column `{column.name}` contradicts itself")
+    named = named_fields(inputs)
+    sources = {column.name for column in named if column.type == "items"}
+    require(all(own.source in sources for own in inputs[len(named) :]), "an item has no column before it")
+    require(len(named_fields(others)) == len(others), "an item is among the other columns")
 
 
 def _is_consistent(column: Column) -> bool:
@@ -214,7 +232,16 @@ def _is_consistent(column: Column) -> bool:
         and not column.optional
         and 0 <= (column.decimals or 0) <= 330
         and 0 <= column.missing_rate <= 1
+        and 0 <= column.empty_rate <= (column.type == "items")
+        and (column.source is None) == (column.item is None)
+        and (column.item is None or _is_plain_item(column))
     )
+
+
+def _is_plain_item(column: Column) -> bool:
+    """An item has no settings of its own, and its name is what rules print."""
+    is_named = column.name == written_name(column.field, column.item)
+    return is_named and column.type == "numeric" and _settings(column) == _NO_SETTINGS
 
 
 def _has_counts(column: Column) -> bool:

@@ -100,6 +100,7 @@ class TreeChecks:
     def __init__(self, columns: Sequence[Column]) -> None:
         self._is_category = np.array([column.type == "categorical" for column in columns])
         self._is_date = np.array([column.type == "date" for column in columns])
+        self._has_items = np.array([column.type == "items" for column in columns])
         self._n_levels = np.array([len(column.levels) for column in columns])
         self._n_codes = np.array([len(column.special) for column in columns])
         self._codes = np.array([code for column in columns for code in sorted(column.special)], float)
@@ -110,6 +111,7 @@ class TreeChecks:
         _check_statistics(tree, n_outputs, n_classes)
         features = tree.tests["feature"]
         require((features >= 0) & (features < len(self._is_date)), "a test reads no input")
+        require(~self._has_items[features], "a test reads a whole cell of items")
         n_cases = tree.tests["n_keys"] + tree.tests["n_ranges"]
         n_children = np.repeat(np.repeat(tree.nodes["n_children"], tree.nodes["n_tests"]), n_cases)
         require((tree.cases["child"] >= 0) & (tree.cases["child"] < n_children), "a case leads to no child")

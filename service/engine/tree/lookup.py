@@ -27,6 +27,7 @@ _MOST_ENTRIES = 1 << 25
 # Neither is a power of two, at which features would compete for the same cache lines.
 _FEW_ROWS, _MANY_ROWS = 136, 4104
 _CACHE_BYTES = 1 << 20
+_MANY_FEATURES = 5_000  # Only items are more, and a batch of many rows could take gigabytes.
 
 # `offset` is where the feature's values start in a batch; `table` is the node's first entry.
 _STEP = np.dtype([("threshold", "f8"), ("offset", "u4"), ("table", "u4")], align=True)
@@ -50,7 +51,7 @@ def build_lookup(trees: Sequence[Tree], packed: Packed) -> Lookup:
     widths = np.ones(len(packed.nodes), np.int64)
     widths[inner] = FIRST_KEY + n_keys[tested]
     steps = np.zeros(len(packed.nodes), _STEP)
-    n_rows = _FEW_ROWS if steps.nbytes < _CACHE_BYTES else _MANY_ROWS
+    n_rows = _FEW_ROWS if steps.nbytes < _CACHE_BYTES or len(features) > _MANY_FEATURES else _MANY_ROWS
     steps["threshold"], steps["table"] = np.inf, starts(widths)
     steps["offset"] = len(features) * n_rows  # A leaf reads a spare feature, whose code is always NUMBER.
     steps["offset"][inner] = tested * n_rows
@@ -106,7 +107,7 @@ def _fill(packed: Packed, lookup: Lookup, probe: Array) -> None:
                 lookup.table[step.table + code] = node.first_child + route
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
     """Scratch space for the rows that walk together."""
 
     columns: Array  # (features + 1, n_rows)
@@ -121,27 +122,37 @@ class _Batch(NamedTuple):
 @allocating_kernel
 def predict_by_lookup(packed: Packed, lookup: Lookup, sources: Array, first_row: int, outputs: Array) -> bool:
     """Fill the zeroed `outputs` (n, outputs) for the rows from `first_row` on. Return as `read_rows` does."""
+    return walk_batches(packed, lookup, sources, first_row, outputs, new_batch(packed, lookup))
+
+
+@allocating_kernel
+def new_batch(packed: Packed, lookup: Lookup) -> Batch:
     features, n_rows = lookup.features, lookup.n_rows
     columns, places = np.empty((len(features) + 1, n_rows)), np.empty((2, n_rows), np.uint32)
     row, visits = np.empty(features[-1] + 1 if len(features) else 0), np.empty(packed.most_visits, VISIT)
     codes = np.empty(columns.size, np.uint16)
-    batch = _Batch(columns, columns.reshape(-1), codes, places[0], places[1], row, visits)
-    return _walk(packed, lookup, sources, first_row, outputs, batch)
+    return Batch(columns, columns.reshape(-1), codes, places[0], places[1], row, visits)
 
 
 @subroutine
-def _walk(packed: Packed, lookup: Lookup, sources: Array, first: int, outputs: Array, batch: _Batch) -> bool:
+def walk_batches(
+    packed: Packed, lookup: Lookup, sources: Array, first: int, outputs: Array, batch: Batch
+) -> bool:
+    """A feature that has no source must be in the batch already, with its codes."""
+    n_read = min(len(sources), len(lookup.features))
     row, visits = batch.row, batch.visits
     is_valid = True
     for start in range(0, len(outputs), lookup.n_rows):
         scores = outputs[start : start + lookup.n_rows]
         is_valid &= read_rows(sources, first + start, len(scores), batch.columns)
-        _encode(lookup, len(scores), batch)
+        _encode(lookup, n_read, len(scores), batch)
         for tree in range(len(packed.roots)):
             _descend(lookup, packed.roots[tree], lookup.sweeps[tree], len(scores), batch)
             for i in batch.active[: _add_leaves(packed, lookup, tree, batch, scores)]:
-                for position in range(len(lookup.features)):
+                for position in range(n_read):
                     row[lookup.features[position]] = _cells(sources[position], first + start + i)[0]
+                for position in range(n_read, len(lookup.features)):
+                    row[lookup.features[position]] = batch.columns[position, i]
                 count = follow(packed, int(np.int64(batch.nodes[i])), row, visits)
                 add_ends(packed, tree, visits, count, scores[i])
         for i in range(len(scores)):
@@ -188,9 +199,9 @@ def _cells(source: Array, first_row: int) -> Array:
 
 
 @inlined
-def _encode(lookup: Lookup, count: int, batch: _Batch) -> None:
+def _encode(lookup: Lookup, n_features: int, count: int, batch: Batch) -> None:
     """Give each value its code. A key's value becomes NaN, so that it is above no threshold."""
-    for position in range(len(lookup.features)):
+    for position in range(n_features):
         values, codes = batch.values[position * lookup.n_rows :], batch.codes[position * lookup.n_rows :]
         for i in range(count):
             codes[i] = NULL if np.isnan(values[i]) else NUMBER
@@ -216,7 +227,7 @@ def find_key(keys: Array, value: float) -> int:
 
 
 @inlined
-def _next(lookup: Lookup, batch: _Batch, i: np.uint64) -> np.uint32:
+def _next(lookup: Lookup, batch: Batch, i: np.uint64) -> np.uint32:
     step = lookup.steps[batch.nodes[i]]
     place = step.offset + i
     above = np.uint64(batch.values[place] > step.threshold)
@@ -224,7 +235,7 @@ def _next(lookup: Lookup, batch: _Batch, i: np.uint64) -> np.uint32:
 
 
 @inlined
-def _descend(lookup: Lookup, root: int, sweeps: Array, count: int, batch: _Batch) -> None:
+def _descend(lookup: Lookup, root: int, sweeps: Array, count: int, batch: Batch) -> None:
     """Rows move a level at a time with no branch on their values, so the processor overlaps their loads."""
     at, active = batch.nodes, batch.active
     for i in range(count):
@@ -243,7 +254,7 @@ def _descend(lookup: Lookup, root: int, sweeps: Array, count: int, batch: _Batch
 
 
 @inlined
-def _add_leaves(packed: Packed, lookup: Lookup, tree: int, batch: _Batch, scores: Array) -> int:
+def _add_leaves(packed: Packed, lookup: Lookup, tree: int, batch: Batch, scores: Array) -> int:
     """Add the outputs of the rows that reached a leaf. List the others in `active`, and count them."""
     first, stuck, spare = first_score(packed, tree), 0, len(lookup.features) * lookup.n_rows
     for i in range(len(scores)):

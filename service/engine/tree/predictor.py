@@ -1,18 +1,21 @@
 """From encoded rows to outputs, for one tree or an ensemble."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from service.engine.data.frames import map_columns
+from service.engine.data.sparse import Rows, SparseRows, dense_part
 from service.engine.jit import Array, Bound, in_threads, kernel
 from service.engine.tree.binned import BATCH_ROWS, build_binned, predict_binned
 from service.engine.tree.lookup import Lookup, build_lookup, predict_by_lookup
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import NO_SCALE, Link, Packed, Scale, choose, pack
 from service.engine.tree.scorecard import PointsTable, Scorecard
+from service.engine.tree.sparse_lookup import predict_sparse
 
 _TASK_VISITS = 1 << 19  # A thread's task reads about this many values and trees, so work is shared evenly.
 _FEWEST_ROWS = 1088  # A smaller task would not repay its calls from Python.
@@ -93,13 +96,18 @@ class Predictor:
         """Each feature as (1, feature), so that one product locates a matrix's columns."""
         return np.column_stack([np.ones(len(self.features), np.int64), self.features])
 
-    def outputs(self, rows: Array) -> Array:
+    def outputs(self, rows: Rows) -> Array:
         """Return class probabilities, or one column of values, for an (n, inputs) matrix in any layout."""
-        rows = _as_floats(rows)
         if len(self.features) and rows.shape[1] <= self.features.item(-1):
             raise IndexError("The rows lack an input that the trees read.")
-        sources = self._terms.dot([(rows.ctypes.data, rows.strides[0] // 8, 0), (rows.strides[1], 0, 0)])
-        return self._predict(sources, len(rows), rows)[0]
+        dense = _as_floats(dense_part(rows))
+        sources = self._terms.dot([(dense.ctypes.data, dense.strides[0] // 8, 0), (dense.strides[1], 0, 0)])
+        if not isinstance(rows, SparseRows):
+            return self._predict(sources, len(dense), dense)[0]
+        outputs, read = np.zeros((len(rows), self.n_outputs)), [own.features for own in rows.items]
+        n_dense = np.count_nonzero(~np.isin(self.features, np.concatenate(read)))
+        predict_sparse(self.packed, self._lookup, sources[:n_dense], replace(rows, dense=dense), outputs)
+        return outputs
 
     def column_outputs(self, columns: Sequence[Array], required: Sequence[bool]) -> Array | None:
         """Return `outputs` for an array of each input, or None if `read_rows` finds a cell at fault."""
