@@ -1,0 +1,1 @@
+"""Tables that stay where they are: folders of Parquet files, on a local disk or any fsspec store."""

@@ -1,0 +1,157 @@
+"""A folder of Parquet files as one table, which is read a batch at a time."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from typing import Any
+
+import polars as pl
+
+from service.engine.data import partitions
+from service.engine.data.notice import Notice
+from service.engine.files.cells import systematic_sample
+from service.engine.files.dtypes import unsupported, with_standard_dtype
+from service.engine.files.settings import Limits
+from service.engine.folders.listing import File, list_files, partition_columns
+from service.engine.folders.locations import Roots, checked, is_local, require_extra, storage_errors
+from service.engine.folders.parquet import Reader, changed
+from service.errors import Invalid
+
+_SAMPLE_RUNS = 50
+_SAMPLE_DOWNLOAD = 1 << 30  # bytes
+_TYPING_ROWS = 1000
+
+
+def open_folder(
+    location: str, roots: Roots = None, identity: str | None = None, limits: Limits | None = None
+) -> "Folder":
+    """List a folder and read its files' footers. With an `identity`, refuse one that has changed since."""
+    location = checked(location, roots)
+    require_extra()
+    with storage_errors(location):
+        files = list_files(location, roots)
+    if identity not in (None, _identity(files)):
+        raise changed(location, "A file has been added, removed or rewritten")
+    folder = Folder(location, files)
+    (limits or Limits()).check_columns(len(folder.names))
+    return folder
+
+
+def _identity(files: Sequence[File]) -> str:
+    return sha256(ascii([(file.name, file.size, file.stamp) for file in files]).encode()).hexdigest()
+
+
+class Folder:
+    """A `PartitionedTable`. Columns are matched by name, and are null in the rows of a file that lacks them.
+
+    A column of a type that cannot be read raises only when it is asked for, so it can be ignored.
+    """
+
+    def __init__(self, location: str, files: Sequence[File]) -> None:
+        self.location, self.identity, self._reader = location, _identity(files), Reader(location)
+        self.size, self.n_files = sum(file.size for file in files), len(files)
+        self._files: list[File] = []
+        self._starts, schemas = [0], dict[tuple[tuple[str, Any], ...], File]()
+        with ThreadPoolExecutor(16) as threads:
+            for file, (rows, schema) in zip(files, threads.map(self._reader.shape, files), strict=True):
+                if rows:
+                    self._files.append(file)
+                    self._starts.append(self._starts[-1] + rows)
+                    schemas.setdefault(tuple(schema.items()), file)
+        if not schemas:
+            detail = "The folder does not exist, or has no Parquet file with rows."
+            raise Invalid("no_rows", detail, field="location")
+        self.height = self._starts[-1]
+        self._partitions = partition_columns(self._files)
+        self.unreadable: dict[str, Invalid] = {}
+        self._dtypes, self._partial = self._union({file: dict(own) for own, file in schemas.items()})
+        self.names = list(self._dtypes)
+
+    def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[pl.DataFrame]:
+        size = max(partitions.BATCH_CELLS // len(names), 1)
+        for first in range(start, stop, size):
+            yield self.read(names, first, min(first + size, stop))
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> pl.DataFrame:
+        """Return these columns of the rows from `start` to `stop`, of which there must be one at least."""
+        if name := next(filter(self.unreadable.__contains__, names), None):
+            raise self.unreadable[name]
+        pieces = []
+        while start < stop:
+            at = bisect_right(self._starts, start) - 1
+            rows = min(stop, self._starts[at + 1]) - start
+            stored = self._reader.columns(self._files[at], names, start - self._starts[at], rows)
+            pieces.append(pl.DataFrame({name: self._cells(name, stored, at, rows) for name in names}))
+            start += rows
+        return pl.concat(pieces, rechunk=True)
+
+    def sample(self, rows: int) -> pl.DataFrame:
+        """Return up to so many rows of the readable columns, in runs that are spread over the table."""
+        names = [name for name in self.names if name not in self.unreadable] or self.names
+        if self.height <= rows:
+            return self.read(names, 0, self.height)
+        runs = min(_SAMPLE_RUNS, rows)
+        if not is_local(self.location) and self.size > _SAMPLE_DOWNLOAD:  # A run downloads its whole file.
+            runs = min(runs, max(_SAMPLE_DOWNLOAD * self.n_files // self.size, 2))
+        length = rows // runs
+        starts = systematic_sample(self.height // length, runs) * length
+        return pl.concat([self.read(names, start, start + length) for start in starts.tolist()], rechunk=True)
+
+    @property
+    def notices(self) -> list[Notice]:
+        """Tell of the columns that cannot be read, and of those that some files lack."""
+        found = [
+            Notice(code=own.code, feature=name, detail=own.detail) for name, own in self.unreadable.items()
+        ]
+        for name, file in self._partial.items():
+            detail = f"`{name}` is not in every file. It is null in the rows of {file!r}, for one."
+            found.append(Notice(code="partial_column", feature=name, detail=detail, facts={"file": file}))
+        return found
+
+    def _cells(self, name: str, stored: dict[str, pl.Series], at: int, rows: int) -> pl.Series:
+        dtype = self._dtypes[name]
+        if name not in stored:
+            cell = self._partitions[name].slice(at, 1) if name in self._partitions else pl.Series([None])
+            return cell.cast(dtype).new_from_index(0, rows)
+        cells = with_standard_dtype(stored[name])
+        if cells.dtype == pl.String != dtype and cells.count():
+            raise unsupported(name, "has a few whole numbers of over 18 digits. Write the column as text.")
+        return cells.cast(dtype)
+
+    def _union(self, schemas: dict[File, dict[str, Any]]) -> tuple[dict[str, Any], dict[str, str]]:
+        """Return each column's type, and for one that is not in every file, a file that lacks it."""
+        found: dict[str, dict[Any, str]] = {}
+        for file, schema in schemas.items():
+            for name, dtype in schema.items():
+                found.setdefault(name, {}).setdefault(self._standard_dtype(file, name, dtype), file.name)
+        lacking = {name: file.name for file, own in schemas.items() for name in found if name not in own}
+        for name, cells in self._partitions.items():
+            if name not in found or name in lacking:
+                lacking.pop(name, None)
+                found.setdefault(name, {}).setdefault(cells.dtype, f"{name}=")
+        return {name: _common_dtype(name, dtypes) for name, dtypes in found.items()}, lacking
+
+    def _standard_dtype(self, file: File, name: str, dtype: Any) -> Any:
+        """Where the values settle the type, as they do for ids that may pass 64 bits, the first ones do."""
+        cells = pl.Series(name, dtype=dtype)
+        is_wide = dtype in (pl.UInt64, pl.Int128) or (dtype == pl.Decimal and not dtype.scale)
+        if is_wide or dtype == pl.Binary or dtype.is_nested():
+            cells = self._reader.columns(file, [name], 0, _TYPING_ROWS)[name]
+        try:
+            return pl.Null if dtype == pl.Null else with_standard_dtype(cells).dtype
+        except Invalid as error:
+            self.unreadable[name] = error
+            return pl.Null
+
+
+def _common_dtype(name: str, files: dict[Any, str]) -> Any:
+    """Whole numbers may join fractions, and a column of nulls anything. `files` has one of each type."""
+    dtypes = [dtype for dtype in files if dtype != pl.Null] or [pl.String]
+    if set(dtypes) == {pl.Int64, pl.Float64}:
+        return pl.Float64
+    if len(dtypes) > 1:
+        one, other = (f"{dtype} in {files[dtype]!r}" for dtype in dtypes[:2])
+        detail = f"`{name}` is {one}, but {other}. Write it with one type in every file."
+        raise Invalid("schema_mismatch", detail, field=name)
+    return dtypes[0]
