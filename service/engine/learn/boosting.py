@@ -125,7 +125,7 @@ class Booster:
             l2=params["l2_regularization"],
             learning_rate=params["learning_rate"],
         )
-        self._grower = ShardedGrower(problem.data, settings, objective, problem.weight)
+        self._grower = ShardedGrower(problem.data, settings, objective, problem.weight, problem.items)
         self._trees: list[Tree] = []
 
     def rounds(self, most: int) -> Iterator[int]:

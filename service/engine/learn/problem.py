@@ -11,6 +11,7 @@ import numpy as np
 from service.engine.data.column import Column
 from service.engine.data.holdout import assign_folds, hold_out
 from service.engine.data.sample import Sample
+from service.engine.data.sparse import SparseRows
 from service.engine.data.target import Target
 from service.engine.jit import Array, as_ready
 from service.engine.jit.threads import Result
@@ -18,6 +19,7 @@ from service.engine.learn.grower import state
 from service.engine.learn.grower.dataset import Dataset
 from service.engine.learn.grower.grower import BINARY, C45, SURROGATES, Grower, GrownTree, Splitter
 from service.engine.learn.grower.nodes import ROUNDING, SLACK
+from service.engine.learn.grower.sparse_dataset import SparseDataset
 from service.engine.learn.grower.state import GrowerParams, Targets
 from service.engine.model.card import PruningStep, RootSplit, Tuning
 from service.engine.tree.costs import class_weights
@@ -52,6 +54,7 @@ class TrainingProblem:
     params: dict[str, Any]  # all that the algorithm takes; None for no limit, or for a choice still to make
     weight: Array  # of each row of the sample; 0 for one that is held out
     costs: Array | None  # [actual, predicted], class weights included
+    items: SparseDataset | None = None  # the items that the sample's rows read
     is_last: bool = False  # True if no later tree needs the dataset, so that this one may reorder it
 
     @property
@@ -68,7 +71,9 @@ class TrainingProblem:
 
     @cached_property
     def signs(self) -> Array:
-        return directions(self.columns, self.target)
+        n_items = len(self.items.items) if self.items else 0
+        signs = directions(self.columns, self.target)
+        return np.pad(signs, ((0, n_items), (0, 0))) if n_items else signs
 
     @cached_property
     def rows(self) -> Array:
@@ -107,7 +112,8 @@ class TrainingProblem:
         return replace(self, params=self.params | params)
 
     def subset(self, rows: Array) -> Sample:
-        values = self.data.values.take(rows, axis=1).T
+        values = self.sample.values
+        values = values[rows] if isinstance(values, SparseRows) else self.data.values.take(rows, axis=1).T
         groups = None if self.sample.groups is None else self.sample.groups[rows]
         return Sample(values, self.sample.y[rows], self.weight[rows], self.sample.rows[rows], groups)
 
@@ -136,13 +142,14 @@ class TrainingProblem:
             settings["weight_of_0"], settings["weight_of_1"] = weights
         # C4.5 looks its thresholds up in the dataset's entries.
         settings["is_in_place"] = is_last and self.splitter is not C45 and targets.weight.all()
-        return Grower(self.data, self.splitter, settings, targets, self.n_classes).grow(report)
+        return Grower(self.data, self.splitter, settings, targets, self.n_classes, self.items).grow(report)
 
     def grower_params(self, **overrides: Any) -> GrowerParams:
         params, n_rows = self.params, int(np.count_nonzero(self.weight))
         is_entropy, is_c45 = params.get("criterion") == "entropy", self.splitter is C45
         least = _rows_of(params.get("min_samples_leaf") or 1, n_rows)
         n_drawn = _features_of(params.get("max_features"), len(self.columns))
+        n_items = len(self.items.items) if self.items else 1
         # With two classes, Gini is twice the squared error.
         scale = 1 / math.log(2) if is_entropy else 2 if self.n_classes == 2 else 1
         # Whole numbers subtract exactly. Other sums would hand a parent's rounding errors to its child.
@@ -161,6 +168,7 @@ class TrainingProblem:
             "min_decrease": params.get("min_impurity_decrease", 0),
             "class_tolerance": SLACK / scale if is_c45 else 10 * ROUNDING,
             "n_drawn": n_drawn,
+            "item_turns": round(n_items / _features_of(params.get("max_features"), n_items)),
             "seed": params["random_state"],
             "subtracts": self.is_binary and has_whole_sums and n_drawn == len(self.columns),
             "splits_per_round": 1 if is_c45 or params.get("max_leaf_nodes") else _UNLIMITED,

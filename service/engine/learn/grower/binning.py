@@ -31,7 +31,7 @@ def find_edges(values: Array, codes: Array, max_bins: int | None) -> Array:
     """The highest ordered value of each bin. With no `max_bins`, each value has a bin, up to MOST_BINS."""
     edges = np.empty(MOST_BINS)
     if max_bins:
-        return edges[: _quantile_edges(np.sort(values), codes, min(max_bins, MOST_BINS - len(codes)), edges)]
+        return edges[: quantile_edges(np.sort(values), codes, min(max_bins, MOST_BINS - len(codes)), edges)]
     return np.sort(edges[: _distinct_values(values, codes, np.full(_SLOTS, np.nan), edges)])
 
 
@@ -53,7 +53,7 @@ def _distinct_values(values: Array, codes: Array, slots: Array, found: Array) ->
 
 
 @kernel
-def _quantile_edges(ascending: Array, codes: Array, most: int, edges: Array) -> int:
+def quantile_edges(ascending: Array, codes: Array, most: int, edges: Array) -> int:
     """Bins of `ascending` (rows,) that never part equal values. Each takes its share of the rows left."""
     rows = values = 0
     for i in range(len(ascending)):

@@ -26,6 +26,8 @@ from service.engine.learn.grower.partition import (
 )
 from service.engine.learn.grower.presort import NO_DEFAULT
 from service.engine.learn.grower.sorting import MOST_DIGITS
+from service.engine.learn.grower.sparse_dataset import SparseDataset
+from service.engine.learn.grower.sparse_shard import ExactSparseShard
 from service.engine.learn.grower.split.multiway import choose_c45, choose_id3, search_c45, search_id3
 from service.engine.learn.grower.split.presorted import BLOCK
 from service.engine.learn.grower.split.search import Scratch, Search, choose_binary, search_binary
@@ -66,7 +68,13 @@ class Grower:
     """With `params.is_in_place`, the tree uses up the dataset's entries, which saves their copy."""
 
     def __init__(
-        self, data: Dataset, splitter: Splitter, params: GrowerParams, targets: Targets, n_classes: int
+        self,
+        data: Dataset,
+        splitter: Splitter,
+        params: GrowerParams,
+        targets: Targets,
+        n_classes: int,
+        items: SparseDataset | None = None,
     ) -> None:
         self._data, self._splitter, self._params, self._targets = data, splitter, params.copy(), targets
         features, params, n_rows = data.features, self._params, len(targets.y)
@@ -87,6 +95,7 @@ class Grower:
         self._rows = make_partition(n_rows + 1, entries)
         self._at_root = np.zeros(len(data.codes) + len(features))
         self._xlogx = _xlogx(n_rows.bit_length() + 1 if params["criterion"] == state.ENTROPY else 0)
+        self._items = items and ExactSparseShard(items, params, targets, n_sums, size)
         is_small = n_rows * len(features) < _SHARED_FROM
         self._n_threads = 1 if is_small else min(free_threads(), len(features))
 
@@ -118,9 +127,15 @@ class Grower:
         choose = Stage(self._splitter.choose, data, params, tree, batch)
         spare = (batch,) if self._splitter is SURROGATES else ()
         partition = Stage(self._splitter.partition, data, tree, rows, scratches[0][0].sort, *spare)
+        wrapped = []
+        if self._items:
+            wrapped = [choose, partition]
+            choose, partition = self._items.around(choose, partition, data, tree, rows, batch, self._xlogx)
         addresses = search.address, choose.address, partition.address
         loop = Loop(*addresses, shared_from, data.features, batch.splits, scratches[0][0].order, self._xlogx)
-        return bind(search, choose, partition, Stage(advance, loop, params, tree, rows, self._targets))
+        return bind(
+            search, choose, partition, *wrapped, Stage(advance, loop, params, tree, rows, self._targets)
+        )
 
     def _shares(self) -> Array:
         """Each thread's features, and then all. A presorted column is about thrice a binned one's work."""
@@ -162,6 +177,8 @@ class Grower:
         tree, n_nodes = self._tree, self._tree.progress["n_nodes"]
         nodes, counts, totals = tree.nodes[:n_nodes], tree.counts[:n_nodes], tree.totals[:n_nodes]
         sum_upward(nodes, counts, totals)
+        if self._items:
+            self._items.name_items(tree)
         scores = tree.open_nodes["score"][:n_nodes] * self._params["scale"]
         grown = Tree(nodes, tree.tests, tree.cases, counts, totals, output=totals)
         return GrownTree(grown, tree.sums[:n_nodes], scores, self._batch.splits[-1])

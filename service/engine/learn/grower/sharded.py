@@ -22,6 +22,8 @@ from service.engine.learn.grower.grower import check_size
 from service.engine.learn.grower.histogram import POOL_BYTES, Codes, bins_of, codes_of_bins, flat
 from service.engine.learn.grower.shards import SQUARES, TOTAL, Histograms, Shards, histogram_of
 from service.engine.learn.grower.sorting import MOST_DIGITS
+from service.engine.learn.grower.sparse_dataset import SparseDataset
+from service.engine.learn.grower.sparse_shard import BoostedSparseShard
 from service.engine.learn.grower.split.categorical import Placement, credibility, discount, find_subset
 from service.engine.learn.grower.split.numeric import Bins, find_threshold, gain_to_beat, scan_bins
 from service.engine.learn.grower.split.write import write_binary
@@ -62,6 +64,8 @@ class _Loop(NamedTuple):
     build: Any
     add_leaves: Any
     search: Any
+    search_items: Any
+    n_stripes: int  # of the items, if there are any
     n_blocks: int
     n_histogram_tasks: int
     most_new: int  # nodes in a round of splits
@@ -70,8 +74,16 @@ class _Loop(NamedTuple):
 class ShardedGrower:
     """Grows one tree after another in the same memory, and adds each one's outputs to the scores."""
 
-    def __init__(self, data: Dataset, params: GrowerParams, objective: Objective, population: Array) -> None:
-        self._n_threads = free_threads() if data.values.size >= _THREADS_FROM else 1
+    def __init__(
+        self,
+        data: Dataset,
+        params: GrowerParams,
+        objective: Objective,
+        population: Array,
+        items: SparseDataset | None = None,
+    ) -> None:
+        n_values = data.values.size + (len(items.bins) if items else 0)
+        self._n_threads = free_threads() if n_values >= _THREADS_FROM else 1
         self._params, n_leaves = params, state.most_leaves(params, len(population))
         self._shards = Shards(data, objective, population, n_leaves, self._n_threads)
         n_slots = min(max(POOL_BYTES // (16 * self._shards.n_bins), 4), _MOST_SLOTS)
@@ -80,7 +92,11 @@ class ShardedGrower:
         self._histograms = self._shards.histograms(n_slots, self._most_new)
         self._batch = state.make_batch(self._most_new, len(data.features), len(data.codes))
         self._tree = state.make_buffers(params, 256, SUMS + 1, 0, n_slots)
-        most_tasks = max(self._shards.n_histogram_tasks, self._shards.n_blocks, self._most_new)
+        self._items = items and BoostedSparseShard(items, params, self._histograms.units, self._most_new)
+        self._n_stripes = len(items.stripes) if items else 0
+        most_tasks = max(
+            self._shards.n_histogram_tasks, self._shards.n_blocks, self._most_new, self._n_stripes
+        )
         self._team = Team(self._n_threads, most_tasks)
         self._bind()
 
@@ -95,8 +111,12 @@ class ShardedGrower:
         search, split = Stage(search_job, *shared, by_thread=scratches), Stage(split_nodes, *shared)
         stages = bind(search, split, *self._shards.stages(params, tree, histograms))
         search, split, self._gradients, partition, build, add_leaves = stages
-        sizes = self._shards.n_blocks, self._shards.n_histogram_tasks, self._most_new
-        looped = split, partition, build, add_leaves, search
+        search_items = search  # With no stripes, it has no task.
+        if self._items:
+            rows = self._shards.rows
+            split, search_items = self._items.around(split, data, tree, rows, self._batch, self._n_threads)
+        sizes = self._n_stripes, self._shards.n_blocks, self._shards.n_histogram_tasks, self._most_new
+        looped = split, partition, build, add_leaves, search, search_items
         self._loop = _Loop(*looped, *sizes)
         addresses = _Loop._make([*(stage.address for stage in looped), *sizes])
         (self._grow_alone,) = bind(Stage(grow_alone, addresses, params, tree))
@@ -131,6 +151,8 @@ class ShardedGrower:
         # Importances weigh a gain by the node's weight, and this one was for each unit of hessian.
         written["gain"] *= sums[:, WEIGHT] / written["weight"]
         totals[:, 0] = opened["output"] / self._params["learning_rate"] * written["weight"]
+        if self._items:
+            self._items.name_items(tree)
         tests, cases = tree.tests[: progress["n_tests"]], tree.cases[: progress["n_cases"]]
         grown = Tree(written, tests, cases, counts, totals, opened["output"][:, None])
         return grown.collapsed(grown.is_leaf)
@@ -153,6 +175,8 @@ def _grow(
         if progress["n_jobs"]:
             run_tasks(loop.build, loop.n_histogram_tasks)
             run_tasks(loop.search, progress["n_jobs"])
+            if loop.n_stripes:
+                run_tasks(loop.search_items, loop.n_stripes)
 
 
 @inlined

@@ -43,6 +43,7 @@ class Rows(NamedTuple):
     spans: Array  # (blocks, nodes)
     gradients: Array  # (trees of a round, rows, 2)
     population: Array  # (rows,) the whole-number weights that nodes are counted with; empty if all are 1
+    sides: Array  # (rows,) uint8: the child of each row whose node tests an item
 
 
 class Histograms(NamedTuple):
@@ -79,12 +80,13 @@ class Shards:
         self.n_bins = int((self._columns.columns["first_bin"] + self._columns.columns["n_bins"]).max())
         is_weighted = (population != 1).any()
         self._weight_unit = gradients.unit_for(population.sum(), 61) if is_weighted else 1.0
-        self._rows = Rows(
+        self.rows = Rows(
             np.arange(self.n_blocks + 1) * n_rows // self.n_blocks,
             np.empty((2, n_rows), np.uint32),
             np.empty((self.n_blocks, 0), _SPAN),
             np.empty((*objective.scores.shape, 2), np.float32),
             np.ceil(population[: n_rows * is_weighted] / self._weight_unit).astype(np.int64),
+            np.empty(n_rows, np.uint8),
         )
 
     def histograms(self, n_slots: int, most_jobs: int) -> Histograms:
@@ -95,8 +97,8 @@ class Shards:
     def stages(self, params: GrowerParams, tree: TreeBuffers, histograms: Histograms) -> list[Stage]:
         """For gradients, partition, histograms and leaves. Call it again whenever `tree` is enlarged."""
         spans = np.zeros((self.n_blocks, len(tree.nodes)), _SPAN)
-        spans[:, : self._rows.spans.shape[1]] = self._rows.spans
-        self._rows = rows = self._rows._replace(spans=spans)
+        spans[:, : self.rows.spans.shape[1]] = self.rows.spans
+        self.rows = rows = self.rows._replace(spans=spans)
         data, objective, size = self.data, self._objective, np.diff(rows.starts).max() + 1
         floats = [(np.empty((2, size)),) for _ in self._threads]
         tables = [(np.empty(data.features["n_bins"].max(), np.int8),) for _ in self._threads]
@@ -115,7 +117,7 @@ class Shards:
 
     def leaf_counts(self, n_nodes: int) -> tuple[Array, Array]:
         """The rows and the weight in each leaf. Other nodes' figures mean nothing."""
-        spans = self._rows.spans[:, :n_nodes]
+        spans = self.rows.spans[:, :n_nodes]
         return spans["samples"].sum(axis=0), spans["weight"].sum(axis=0) * self._weight_unit
 
 
@@ -166,7 +168,10 @@ def partition_block(data: Dataset, tree: TreeBuffers, rows: Rows, sides: Array, 
         node, ids = tree.open_nodes[index], _ids_of(tree, rows, block, index)
         feature = data.features[node.feature]
         bins, values = data.bins[node.feature], data.values[node.feature]
-        _list_sides(data, tree, index, sides)
+        if node.is_on_item:
+            bins, sides[0], sides[1] = rows.sides, 0, 1
+        else:
+            _list_sides(data, tree, index, sides)
         moved, last, n_right = rows.ids[~node.depth & 1, spans[index].start :], len(ids) - 1, 0
         for i in range(len(ids)):  # To spare a branch, a row is written at both ends, and one end advances.
             row = ids[i]

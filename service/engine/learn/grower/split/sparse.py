@@ -1,0 +1,297 @@
+"""The best split of a node on a column of items. Both growers use it.
+
+A histogram has only the bins of stored entries, and an item's 0 is what those leave of the node's total. Its
+sums are whole numbers, so a large node takes over its parent's histogram and subtracts its sibling's rows
+exactly. A small node looks only at the items that its rows have. So the work follows the entries.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from service.engine.jit import Array, array_view, inlined, subroutine
+from service.engine.jit.hashing import mixed
+from service.engine.jit.intrinsics import AHEAD, add_vector, prefetch
+from service.engine.learn.grower import state
+from service.engine.learn.grower.binning import HIGHEST, LOWEST, MISSING
+from service.engine.learn.grower.criteria import Scan, add, copy, fill, mse_beats, purity_of
+from service.engine.learn.grower.histogram import Codes, flat
+from service.engine.learn.grower.sorting import INDEX
+from service.engine.learn.grower.sparse_dataset import SparseDataset
+from service.engine.learn.grower.split.categorical import Placement
+from service.engine.learn.grower.split.numeric import Bins, find_threshold, gain_to_beat, scan_bins
+from service.engine.learn.grower.state import (
+    NO_GAIN,
+    NO_THRESHOLD,
+    ROWS,
+    SUMS,
+    WEIGHT,
+    GrowerParams,
+    TreeBuffers,
+)
+
+# The best split of one node on one stripe. `split.rank` counts the item's bins from 1, with its 0 among them.
+FOUND = state.record_type(split=state.SPLIT_INFO, item=int, turn=int, null_side=int, left_sums=(float, 3))
+NO_OWNER = -1
+
+_SCRATCH_SLOT = 0  # It is all zeros between two searches.
+_MOST_SPARED = 8  # times less work, in a scan that skips the items of later turns
+
+
+class SparseState(NamedTuple):
+    """The rows of a growing tree, and the histograms that its large nodes keep."""
+
+    data: SparseDataset
+    ids: Array  # (2, positions) for even and odd depths
+    spans: Array  # (blocks, nodes) the `start` and `end` of each node's positions
+    stats: Array  # (rows, sums) int64; all 0 for a row that is left out
+    units: Array  # (sums + 1,) what 1 stands for in each, and then the target that SUMS is measured from
+    histograms: Array  # (slots, bins + stripes, sums) int64; last comes each stripe's bin of nulls
+    owners: Array  # (stripes, slots) the node whose histogram each is
+    found: Array  # (nodes of a round, stripes)
+    keeps_bins_whole: bool  # A threshold may not part a bin that only rows outside the sample are in.
+
+
+class Scratch(NamedTuple):
+    """One thread's working space."""
+
+    sums: Array  # (an item's most bins + 1, sums) as floats
+    bounds: Array  # (2, the same)
+    nulls: Codes  # of one code
+    left: Array  # (sums,)
+    placement: Placement
+    trial: state.SplitInfo
+
+
+@array_view
+def ids_in(rows: SparseState, tree: TreeBuffers, block: int, index: int) -> Array:
+    span = rows.spans[block, index]
+    return rows.ids[tree.open_nodes[index].depth & 1, span.start : span.end]
+
+
+@subroutine
+def search_stripe(
+    rows: SparseState,
+    features: Array,
+    params: GrowerParams,
+    tree: TreeBuffers,
+    xlogx: Array,
+    scratch: Scratch,
+    classes: Array | None,
+    index: int,
+    number: int,
+) -> None:
+    """Fill the node's place in `rows.found` for the stripe of this number."""
+    data, stripe, found = (
+        rows.data,
+        rows.data.stripes[number],
+        rows.found[index - tree.progress.first, number],
+    )
+    slot = _fill_histogram(rows, params, tree, index, number)
+    histogram, null_bin = rows.histograms[slot], len(data.item_of) + number
+    feature, node = features[stripe.source], tree.open_nodes[index]
+    scan = Scan(params, node, feature, scratch.trial, tree.sums[index], scratch.left, xlogx)
+    found.split.gain, found.split.score, found.item, found.turn = NO_GAIN, NO_GAIN, -1, params.item_turns
+    _as_floats(rows.units, node, histogram[null_bin], scratch.nulls.sums[0])
+    whole = purity_of(params, scan.total, xlogx)
+    if slot != _SCRATCH_SLOT:
+        for item in range(stripe.first_item, stripe.stop_item):
+            _try_item(rows, scan, whole, histogram, scratch, classes, found, item)
+        return
+    # Any item can part the nulls from the other rows, even one that no row here has.
+    _try_item(rows, scan, whole, histogram, scratch, classes, found, stripe.first_item)
+    for block in range(len(rows.spans)):
+        for row in ids_in(rows, tree, block, index):
+            for at in data.bins[data.row_starts[number, row] : data.row_starts[number, row + 1]]:
+                if histogram[at, ROWS]:
+                    item = data.item_of[at] & INDEX
+                    _try_item(rows, scan, whole, histogram, scratch, classes, found, item)
+                    fill(flat(histogram[data.items[item].first_bin : data.items[item].stop_bin]), 0)
+    fill(histogram[null_bin], 0)
+
+
+@inlined
+def _fill_histogram(
+    rows: SparseState, params: GrowerParams, tree: TreeBuffers, index: int, number: int
+) -> int:
+    """Return the slot that has the node's histogram."""
+    data, stripe, owners = rows.data, rows.data.stripes[number], rows.owners[number]
+    n_rows, parent = tree.sums[index, ROWS], tree.open_nodes[index].parent
+    sibling, slot = 2 * tree.nodes[parent].first_child + 1 - index, _SCRATCH_SLOT
+    if not index:
+        fill(owners, NO_OWNER)
+    work = n_rows * (1 + stripe.n_entries / len(rows.stats)) * min(params.item_turns, _MOST_SPARED)
+    if work >= stripe.stop_item - stripe.first_item:
+        for slot in range(1, len(owners)):
+            if owners[slot] == parent and n_rows >= tree.sums[sibling, ROWS]:
+                owners[slot] = index
+                _add_rows(rows, tree, sibling, number, -1, rows.histograms[slot])
+                return slot
+        slot = _least_needed(tree, owners)
+        first, stop = data.items[stripe.first_item].first_bin, data.items[stripe.stop_item - 1].stop_bin
+        owners[slot] = index
+        fill(flat(rows.histograms[slot][first:stop]), 0)
+        fill(rows.histograms[slot, len(data.item_of) + number], 0)
+    _add_rows(rows, tree, index, number, 1, rows.histograms[slot])
+    return slot
+
+
+@inlined
+def _least_needed(tree: TreeBuffers, owners: Array) -> int:
+    """A slot that no child will take over, or else that of the node with the fewest rows."""
+    chosen, first = 1, tree.progress.first
+    for slot in range(1, len(owners)):
+        owner = owners[slot]
+        has_older_children = 0 < tree.nodes[owner].first_child < first
+        if owner == NO_OWNER or (owner < first and (has_older_children or not tree.open_nodes[owner].arity)):
+            return slot
+        chosen = slot if tree.sums[owner, ROWS] < tree.sums[owners[chosen], ROWS] else chosen
+    return chosen
+
+
+@subroutine
+def _add_rows(
+    rows: SparseState, tree: TreeBuffers, index: int, number: int, sign: int, histogram: Array
+) -> None:
+    """Add the node's rows to a stripe of `histogram` (bins, sums), or with a `sign` of -1 take them off."""
+    starts, is_null, width = rows.data.row_starts[number], rows.data.is_null[number], histogram.shape[1]
+    for block in range(len(rows.spans)):
+        ids = ids_in(rows, tree, block, index)
+        for i in range(len(ids)):
+            prefetch(rows.data.bins, starts[ids[min(i + AHEAD // 8, len(ids) - 1)]])
+            stats, bins = rows.stats[ids[i]], rows.data.bins[starts[ids[i]] : starts[ids[i] + 1]]
+            if is_null[ids[i]]:
+                add(histogram[len(rows.data.item_of) + number], stats, sign)
+            elif width > SUMS + 1:
+                for at in bins:
+                    add(histogram[at], stats, sign)
+            elif stats[ROWS]:
+                own = sign * stats[ROWS], sign * stats[WEIGHT], sign * stats[SUMS]
+                for k in range(len(bins)):
+                    add_vector(histogram, bins[k] * (SUMS + 1), own)
+
+
+@inlined
+def _as_floats(units: Array, node: state.OpenNode, whole: Array, sums: Array) -> None:
+    for k in range(len(sums)):
+        sums[k] = whole[k] * units[k]
+    sums[SUMS] -= (node.pivot - units[-1]) * sums[WEIGHT]
+
+
+@inlined
+def _try_item(
+    rows: SparseState,
+    scan: Scan,
+    whole: float,
+    histogram: Array,
+    scratch: Scratch,
+    classes: Array | None,
+    found: Any,
+    item: int,
+) -> None:
+    """Each item falls in one of the node's turns, and the first turn that has a split decides."""
+    own, turn = rows.data.items[item & INDEX], 0
+    if scan.params.item_turns > 1:
+        bits = np.int64(mixed(scan.node.seed, 2 + own.feature) >> np.uint64(33))
+        turn = bits * scan.params.item_turns >> 31
+        if turn > found.turn:
+            return
+    scan.best.to_beat = found.split.gain if turn == found.turn else NO_GAIN
+    if _could_win(rows.units, scan, whole, histogram, own, scratch.nulls.sums[0], classes):
+        _search_item(rows, scan, histogram, scratch, classes, found, item, turn)
+
+
+@inlined
+def _could_win(
+    units: Array, scan: Scan, whole: float, histogram: Array, item: Any, nulls: Array, classes: Array | None
+) -> bool:
+    """Whether the rows beyond any threshold, seen from 0, beat the best item so far. Nearly none do."""
+    if nulls[ROWS] and _beats(scan, whole, nulls[ROWS], nulls[WEIGHT], nulls[SUMS], classes):
+        return True
+    n_rows = weight = amount = 0
+    for i in range(item.stop_bin - item.first_bin):
+        at, n_above = item.stop_bin - 1 - i, item.stop_bin - item.zero_bin
+        if i >= n_above:
+            at = item.first_bin + i - n_above
+            n_rows, weight, amount = (n_rows, weight, amount) if i > n_above else (0, 0, 0)
+        n_rows, weight = n_rows + histogram[at & INDEX, ROWS], weight + histogram[at & INDEX, WEIGHT]
+        amount += histogram[at & INDEX, SUMS]
+        own_weight = weight * units[WEIGHT]
+        own = amount * units[SUMS] - (scan.node.pivot - units[-1]) * own_weight
+        if _beats(scan, whole, n_rows, own_weight, own, classes):
+            return True
+        if nulls[ROWS] and _beats(
+            scan, whole, n_rows + nulls[ROWS], own_weight + nulls[WEIGHT], own + nulls[SUMS], classes
+        ):
+            return True
+    return False
+
+
+@inlined
+def _beats(
+    scan: Scan, whole: float, rows: float, weight: float, amount: float, classes: Array | None
+) -> bool:
+    total, l2 = scan.total, scan.params.l2
+    is_allowed = (rows >= scan.params.min_leaf) & (total[ROWS] - rows >= scan.params.min_leaf)
+    if classes is not None:
+        return bool(is_allowed)
+    bar = whole + gain_to_beat(scan)
+    return bool(
+        is_allowed & mse_beats(bar, amount, weight + l2, total[SUMS] - amount, total[WEIGHT] - weight + l2)
+    )
+
+
+@subroutine
+def _search_item(
+    rows: SparseState,
+    scan: Scan,
+    histogram: Array,
+    scratch: Scratch,
+    classes: Array | None,
+    found: Any,
+    item: int,
+    turn: int,
+) -> None:
+    """Search it as a dense column with the same bins. Of equal items the first wins, in any order."""
+    own, best, nulls, bounds = rows.data.items[item], scan.best, scratch.nulls, scratch.bounds
+    sums, zero = scratch.sums[: own.stop_bin - own.first_bin + 1], own.zero_bin - own.first_bin
+    copy(sums[zero], scan.total)
+    add(sums[zero], nulls.sums[0], -1.0)
+    for at in range(own.first_bin, own.stop_bin):
+        place = at - own.first_bin + (at >= own.zero_bin)
+        _as_floats(rows.units, scan.node, histogram[at], sums[place])
+        add(sums[zero], sums[place], -1.0)
+        bounds[LOWEST, place], bounds[HIGHEST, place] = (
+            rows.data.bounds[LOWEST, at],
+            rows.data.bounds[HIGHEST, at],
+        )
+    bounds[LOWEST, zero] = bounds[HIGHEST, zero] = 0.0
+    count, best.rank, scratch.placement.sides[MISSING] = (
+        int(nulls.sums[0, ROWS] > 0),
+        NO_THRESHOLD,
+        state.ABSENT,
+    )
+    codes = Codes(nulls.sums[:count], nulls.ranks[:count])
+    find_threshold(scan, codes, scratch.placement, scan_bins, Bins(sums, 0.0, bounds), classes)
+    if not is_better(rows.data, best.gain, item, turn, found, scan.node.tolerance):
+        return
+    if rows.keeps_bins_whole and best.rank != NO_THRESHOLD:
+        following = best.rank
+        while not sums[following, ROWS]:
+            following += 1
+        best.rank = (best.rank + following) // 2
+        best.low, best.high = bounds[HIGHEST, best.rank - 1], bounds[LOWEST, best.rank]
+    found.split, found.item, found.turn, found.null_side = best, item, turn, scratch.placement.sides[MISSING]
+    left = found.left_sums
+    for k in range(len(left)):
+        left[k] = nulls.sums[0, k] * (found.null_side == 0)
+        for place in range(min(best.rank, len(sums))):
+            left[k] += sums[place, k]
+
+
+@inlined
+def is_better(data: SparseDataset, gain: float, item: int, turn: int, found: Any, tolerance: float) -> bool:
+    if gain == NO_GAIN or turn != found.turn:
+        return bool(gain > NO_GAIN and turn < found.turn)
+    is_earlier = data.items[item].feature < data.items[found.item].feature
+    return bool(gain > found.split.gain + (-tolerance if is_earlier else tolerance))
