@@ -113,6 +113,14 @@ def check_params(options: TrainOptions) -> dict[str, Any]:
     return params
 
 
+def is_self_tuned(options: TrainOptions) -> bool:
+    """Whether training settles the model's size, because the parameters leave that open."""
+    params = check_params(options)
+    if options.algorithm == "random_forest":
+        return params["min_samples_leaf"] is None
+    return options.algorithm == "scorecard" or "teacher" in params or bool(params.get("early_stopping"))
+
+
 def _teacher(given: dict[str, Any]) -> str:
     """A teacher's predictions have no impurity of labels, so a parameter of that asks for the labels."""
     of_labels = [name for name in ("criterion", "min_impurity_decrease") if given.get(name) not in _USUAL]

@@ -68,6 +68,13 @@ class SparseRows:
             items.append(own._replace(features=features))
         return SparseRows(self.dense, tuple(items), n_dense + len(ids))
 
+    def reading_all(self) -> "SparseRows":
+        width, items = self.dense.shape[1], []
+        for own in self.items:
+            items.append(own._replace(features=np.arange(width, width + len(own.features), dtype=np.int32)))
+            width += len(own.features)
+        return SparseRows(self.dense, tuple(items), width)
+
     def read_items(self) -> tuple[Array, Array]:
         """Return the source and the id of each column after the dense ones."""
         sources, ids = np.empty((2, self.width), np.int64)
@@ -96,11 +103,11 @@ class SparseRows:
             for own, features in zip(self.items, read, strict=True):
                 _scatter(own, features, start, dense, False)
 
-    def to_dense(self) -> Array:
-        """Return the whole matrix, in Fortran order. It is for few rows, or few items."""
-        matrix = np.empty(self.shape, order="F")
+    def to_dense(self, columns: Array | slice = slice(None)) -> Array:
+        """Return these columns of the matrix, in Fortran order. It is for few rows, or few columns."""
+        matrix = np.empty((len(self), len(np.arange(self.width)[columns])), order="F")
         for rows, block in self.blocks():
-            matrix[rows] = block
+            matrix[rows] = block[:, columns]
         return matrix
 
 

@@ -55,7 +55,8 @@ def preferring_leaders(problem: TrainingProblem, gains: Array) -> TrainingProble
 def feature_groups(problem: TrainingProblem, importances: Mapping[str, float]) -> list[FeatureGroup]:
     """Return the groups for the card. `importances` has every input, largest first."""
     positions = {column.name: index for index, column in enumerate(problem.columns)}
-    found = find_groups(problem, [positions[name] for name in importances])
+    ordinary = [positions[name] for name in importances if problem.columns[positions[name]].type != "items"]
+    found = find_groups(problem, ordinary)
     members = [{problem.columns[feature].name for feature in group} for group in found]
     named = [[name for name in importances if name in own] for own in members]
     groups = [FeatureGroup(features=own, importance=sum(importances[name] for name in own)) for own in named]

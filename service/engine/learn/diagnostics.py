@@ -1,12 +1,14 @@
 """Diagnostics for the card of a new model: warnings, and permutation importances."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from service.engine.data.column import Column
 from service.engine.data.notice import Notice, listed
 from service.engine.data.sample import Sample, weights_of
+from service.engine.data.sparse import Rows, SparseRows, dense_part
 from service.engine.jit import Array
 from service.engine.learn import pruning
 from service.engine.learn.grower.dataset import build_dataset
@@ -62,7 +64,7 @@ def leakage(problem: TrainingProblem, importances: dict[str, float]) -> list[Not
     return [
         Notice(
             code="leakage",
-            feature=column.name,
+            feature=column.field,
             detail=f"`{column.name}` alone predicts `{problem.target.name}` almost perfectly. "
             "If it is only known after the outcome, the model will fail on new records: add it to `ignore`.",
         )
@@ -78,7 +80,11 @@ def _share_explained(problem: TrainingProblem, index: int) -> float:
     every = slice(None, None, len(problem.sample) // _MOST_ROWS + 1)
     whole, columns = problem.sample, [problem.columns[index].model_copy(update={"monotone": None})]
     y, weight = np.ascontiguousarray(whole.y[every]), np.ascontiguousarray(problem.weight[every])
-    sample = Sample(whole.values[every, index : index + 1], y, weight, whole.rows[every])
+    values = whole.values[every]
+    values = (
+        values.to_dense(np.array([index])) if isinstance(values, SparseRows) else values[:, index : index + 1]
+    )
+    sample = Sample(values, y, weight, whole.rows[every])
     n_leaves = _LEAVES + problem.n_classes
     if _is_too_noisy(sample, columns[0], n_leaves, problem.n_classes):
         return 0.0
@@ -128,13 +134,24 @@ def permutation_importances(
     rises, total = np.zeros(len(names)), 0.0
     for sample, predictor in held_out:
         rows = random.permutation(len(sample))[: _PERMUTED_ROWS // len(held_out)]
-        values, y, weight = np.asfortranarray(sample.values[rows]), sample.y[rows], weights_of(sample)[rows]
+        values, y, weight = sample.values[rows], sample.y[rows], weights_of(sample)[rows]
+        values = values if isinstance(values, SparseRows) else np.asfortranarray(values)
         before = summed_error(predictor.outputs(values), y, weight)
         for at, name in enumerate(names):
-            column = values[:, positions[name]]
-            kept = column.copy()
-            random.shuffle(column)
-            rises[at] += summed_error(predictor.outputs(values), y, weight) - before
-            column[:] = kept
+            with _shuffled(values, positions[name], random.permutation(len(y))):
+                rises[at] += summed_error(predictor.outputs(values), y, weight) - before
         total += weight.sum()
     return ranked(names, rises / total)
+
+
+@contextmanager
+def _shuffled(values: Rows, feature: int, order: Array) -> Iterator[None]:
+    """A cell of items moves whole."""
+    items = values.items if isinstance(values, SparseRows) else ()
+    arrays = [dense_part(values)[:, feature], *(own.cells.spans for own in items if own.source == feature)]
+    kept = [array.copy() for array in arrays]
+    for array in arrays:
+        array[:] = array[order]
+    yield
+    for array, before in zip(arrays, kept, strict=True):
+        array[:] = before

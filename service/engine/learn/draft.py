@@ -1,5 +1,6 @@
 """A model that is fitted but not yet assessed. A search over parameters never needs the assessment."""
 
+import math
 import threading
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from service.engine.model import Model
 from service.engine.model.card import Training
 from service.engine.options import TrainOptions
 from service.engine.report.assess import OutOfFold, assess
-from service.engine.tree.estimates import importances
+from service.engine.tree.estimates import by_field, importances
 from service.engine.tree.predictor import Predictor
 
 _MOST_HELD = 500_000  # values that a draft may keep in memory while it waits
@@ -32,11 +33,18 @@ class Draft:
         out_of_fold: OutOfFold | None,
         held_out: list[tuple[Sample, Predictor]],
     ) -> None:
+        if result.items:
+            problem = replace(
+                problem,
+                columns=prepared.columns,
+                sample=replace(problem.sample, values=prepared.train.values),
+            )
         self.result, self._prepared, self._problem = result, prepared, problem
         self._out_of_fold, self._held_out = out_of_fold, held_out
         predictor, names = result.predictor, [column.name for column in problem.columns]
         shares = importances(predictor.trees, names, problem.class_weight)
         found = diagnostics.leakage(problem, shares) + diagnostics.single_leaf(predictor)
+        shares = by_field(shares, problem.columns)
         training = Training(
             algorithm=options.algorithm,
             params=problem.params | result.chosen,
@@ -60,7 +68,7 @@ class Draft:
         """Whether it is small, and its assessment can add no warning."""
         prepared, options = self._prepared, self.model.options
         may_warn = options.policy or options.holdout.dataset or len(prepared.unlabelled)
-        return not may_warn and prepared.train.values.size <= _MOST_HELD
+        return not may_warn and not self.result.items and math.prod(prepared.train.values.shape) <= _MOST_HELD
 
     def finished(self) -> Model:
         prepared, problem, result, training = self._prepared, self._problem, self.result, self.model.training

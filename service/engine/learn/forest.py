@@ -30,8 +30,9 @@ def fit_forest(problem: TrainingProblem, report: Report) -> Fit:
         targets = problem.targets(_bootstrap(problem, random) * problem.weight)
         own = settings.copy()
         own["seed"] = random.integers(2**63)
-        tree = estimated(Grower(data, BINARY, own, targets, problem.n_classes).grow().tree, problem.signs)
-        route_unseen_rows(tree, problem.data.values, targets)
+        grown = Grower(data, BINARY, own, targets, problem.n_classes, problem.items).grow()
+        tree = estimated(grown.tree, problem.signs)
+        route_unseen_rows(tree, problem, targets)
         count_all(tree, targets, problem.weight)
         return tree.collapsed(tree.is_leaf), tree.output, targets.leaves, targets.weight
 

@@ -9,8 +9,9 @@ from service.engine.learn.grower.criteria import fill
 from service.engine.learn.grower.nodes import sum_upward
 from service.engine.learn.grower.sorting import INDEX
 from service.engine.learn.grower.state import Targets
+from service.engine.learn.problem import TrainingProblem
 from service.engine.tree.nodes import Tree
-from service.engine.tree.routing import branch
+from service.engine.tree.routing import branch, end_nodes
 
 _FEW_LEVELS = 64  # A node caches the side that each of the first so many levels takes.
 _UNKNOWN = -1
@@ -23,13 +24,15 @@ class _Partition(NamedTuple):
     level_sides: Array  # (_FEW_LEVELS,)
 
 
-def route_unseen_rows(tree: Tree, values: Array, targets: Targets) -> None:
+def route_unseen_rows(tree: Tree, problem: TrainingProblem, targets: Targets) -> None:
     """Fill in `targets.leaves` for the rows of weight 0. The tree has two-way splits that place every row."""
     rows = np.flatnonzero(targets.weight == 0)
-    if len(rows):
+    if problem.items:
+        targets.leaves[rows] = end_nodes(tree, problem.sample.values[rows])
+    elif len(rows):
         spans, level_sides = np.empty((len(tree.nodes), 2), np.int64), np.empty(_FEW_LEVELS, np.int64)
         partition = _Partition(rows, np.empty_like(rows), spans, level_sides)
-        _partition_rows(tree.nodes, tree.tests, tree.cases, values, partition, targets.leaves)
+        _partition_rows(tree.nodes, tree.tests, tree.cases, problem.data.values, partition, targets.leaves)
 
 
 def count_all(tree: Tree, targets: Targets, weight: Array) -> None:

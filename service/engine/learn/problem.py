@@ -42,6 +42,13 @@ class Fit:
     root_splits: Callable[[], list[RootSplit]] | None = None  # It is called only for the card.
     fitted: Array | None = None  # its outputs on the sample's rows, where it has them anyway
     out_of_bag: Array | None = None
+    items: tuple[Array, Array] | None = None  # the source and id of each feature after the problem's columns
+
+    def reading(self, sample: Sample) -> Sample:
+        """Return the sample with the columns that the predictor reads."""
+        if self.items is None or not isinstance(sample.values, SparseRows):
+            return sample
+        return replace(sample, values=sample.values.reading(*self.items))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +78,12 @@ class TrainingProblem:
 
     @cached_property
     def signs(self) -> Array:
-        n_items = len(self.items.items) if self.items else 0
-        signs = directions(self.columns, self.target)
-        return np.pad(signs, ((0, n_items), (0, 0))) if n_items else signs
+        return directions(self.columns, self.target, self.sample.values.shape[1])
+
+    @property
+    def least_rows(self) -> int:
+        """The fewest rows that a leaf may have."""
+        return _rows_of(self.params.get("min_samples_leaf") or 1, int(np.count_nonzero(self.weight)))
 
     @cached_property
     def rows(self) -> Array:
@@ -147,8 +157,8 @@ class TrainingProblem:
     def grower_params(self, **overrides: Any) -> GrowerParams:
         params, n_rows = self.params, int(np.count_nonzero(self.weight))
         is_entropy, is_c45 = params.get("criterion") == "entropy", self.splitter is C45
-        least = _rows_of(params.get("min_samples_leaf") or 1, n_rows)
-        n_drawn = _features_of(params.get("max_features"), len(self.columns))
+        least, n_features = self.least_rows, len(self.data.features)
+        n_drawn = _features_of(params.get("max_features"), n_features)
         n_items = len(self.items.items) if self.items else 1
         # With two classes, Gini is twice the squared error.
         scale = 1 / math.log(2) if is_entropy else 2 if self.n_classes == 2 else 1
@@ -170,7 +180,7 @@ class TrainingProblem:
             "n_drawn": n_drawn,
             "item_turns": round(n_items / _features_of(params.get("max_features"), n_items)),
             "seed": params["random_state"],
-            "subtracts": self.is_binary and has_whole_sums and n_drawn == len(self.columns),
+            "subtracts": self.is_binary and has_whole_sums and n_drawn == n_features,
             "splits_per_round": 1 if is_c45 or params.get("max_leaf_nodes") else _UNLIMITED,
         }
         return state.make_params(**fields | overrides)

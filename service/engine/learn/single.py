@@ -39,7 +39,9 @@ def fit_tree(problem: TrainingProblem, report: Report) -> Fit:
     if method == "pessimistic":
         tree = tree.collapsed(pruning.pessimistic(tree, tree.totals * problem.in_rows))
     elif method == "mdl":
-        tree = tree.collapsed(pruning.mdl(tree, tree.totals * problem.in_rows, len(problem.columns)))
+        tree = tree.collapsed(
+            pruning.mdl(tree, tree.totals * problem.in_rows, problem.sample.values.shape[1])
+        )
     elif method == "error_based":
         tree = error_based(problem, tree)
     return _finished(problem, grown, tree)

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from service.engine.data.sample import Sample, weights_of
+from service.engine.data.sparse import SparseRows
 from service.engine.jit import Array
 from service.engine.learn.grower.grower import BINARY, Grower
 from service.engine.learn.grower.nodes import sum_upward
+from service.engine.learn.grower.sparse_dataset import build_sparse_dataset
 from service.engine.learn.grower.state import GINI, MSE, Targets
 from service.engine.learn.members import count_all, route_unseen_rows
 from service.engine.learn.problem import Fit, TrainingProblem
@@ -23,6 +25,9 @@ _LEAST_SHARE = 0.005  # of the rows, in a leaf
 def summarise(problem: TrainingProblem, result: Fit, validation: Sample | None) -> Summary:
     """Without validation rows, a fifth of the training rows is kept from the tree, to measure it on."""
     assert result.fitted is not None
+    if isinstance(problem.sample.values, SparseRows):
+        least = int(_LEAST_SHARE * len(problem.rows) / 2) or 1
+        problem = replace(problem, items=build_sparse_dataset(problem.sample.values, least_rows=least))
     # A forest remembers its own rows. The trees that did not see one answer as it would for a new record.
     outputs = result.fitted
     if result.out_of_bag is not None:
@@ -49,9 +54,9 @@ def _mimic(problem: TrainingProblem, weight: Array, outputs: Array, mimicked: sl
     settings = replace(problem, params=params).grower_params(
         criterion=GINI if n_classes else MSE, scale=1, subtracts=False
     )
-    data = problem.data.with_features(sign=signs[:, -1])
-    tree = Grower(data, BINARY, settings, targets, n_classes).grow().tree
-    route_unseen_rows(tree, problem.data.values, targets)
+    data = problem.data.with_features(sign=signs[: len(problem.data.features), -1])
+    tree = Grower(data, BINARY, settings, targets, n_classes, problem.items).grow().tree
+    route_unseen_rows(tree, problem, targets)
     for k, own in enumerate(outputs.T):
         tree.totals[:, k] = np.bincount(targets.leaves, weight * own, len(tree.nodes))
     sum_upward(tree.nodes, tree.counts, tree.totals)

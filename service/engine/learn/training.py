@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from service.engine.data.preparation import Prepared, prepare
 from service.engine.data.sample import Sample, as_doubles, weights_of
+from service.engine.data.sparse import SparseRows
 from service.engine.explain.rulebook import Rulebook
 from service.engine.learn.boosting import fit_boosted
 from service.engine.learn.draft import Draft
 from service.engine.learn.forest import fit_forest
 from service.engine.learn.grower.dataset import build_dataset
 from service.engine.learn.grower.grower import BINARY, C45, ID3, SURROGATES, Splitter
+from service.engine.learn.items import check_can_learn, fit_with_items, ordinary_values
 from service.engine.learn.problem import Fit, Report, TrainingProblem, map_with_progress
 from service.engine.learn.scorecard import FINE_BINS, fit_scorecard
 from service.engine.learn.single import fit_tree
@@ -92,6 +95,9 @@ def draft(prepared: Prepared, options: TrainOptions, progress: Progress | None =
     if options.policy:  # A faulty rule is refused before any learning.
         Rulebook(options, prepared.columns, prepared.other_columns)
     algorithm = ALGORITHMS[options.algorithm]
+    if isinstance(prepared.train.values, SparseRows):
+        check_can_learn(options, check_params(options), prepared.columns)
+        algorithm = algorithm._replace(fit=partial(fit_with_items, algorithm.fit, prepared, options))
     return fit_prepared(prepared, build_problem(prepared, options, algorithm), options, algorithm, progress)
 
 
@@ -120,7 +126,11 @@ def fit_prepared(
         )
     result = algorithm.fit(replace(problem, is_last=True), stage(progress, "training", start, 0.9))
     stage(progress, "assessing", 0.9, 1)
-    held_out = [(sample, own or result.predictor) for sample, own in held_out]
+    held_out = [
+        (sample, own) if own else (result.reading(sample), result.predictor) for sample, own in held_out
+    ]
+    if result.items:
+        prepared = prepared.with_items(*result.items)
     return Draft(prepared, problem, options, result, out_of_fold, held_out)
 
 
@@ -139,7 +149,9 @@ def build_problem(prepared: Prepared, options: TrainOptions, algorithm: Algorith
     labels = sample.y if has_label_bits else None
     # A scorecard's `max_bins` limits its tables, which are merged from finer bins.
     max_bins = FINE_BINS if options.algorithm == "scorecard" else params.get("max_bins")
-    data = build_dataset(sample.values, seen_as, max_bins, splitter in (C45, SURROGATES), labels)
+    data = build_dataset(
+        ordinary_values(sample.values), seen_as, max_bins, splitter in (C45, SURROGATES), labels
+    )
     data.features["sign"] = directions(columns, target)[:, -1]
     return TrainingProblem(columns, target, sample, data, splitter, params, weight, costs)
 
@@ -153,8 +165,8 @@ def _cross_validate(
 
     def try_fold(fold: int) -> tuple[Sample, Predictor]:
         held = folds[fold]
-        sample = problem.subset(held)
-        predictor = algorithm.fit(problem.without(held), lambda _: None).predictor
+        result = algorithm.fit(problem.without(held), lambda _: None)
+        sample, predictor = result.reading(problem.subset(held)), result.predictor
         found.outputs[held], found.folds[held] = predictor.outputs(sample.values), fold
         return sample, predictor
 

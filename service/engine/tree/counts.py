@@ -1,11 +1,14 @@
 """Count the rows that reach each node of a tree."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from service.engine.data.sample import Sample, as_doubles, weights_of
+from service.engine.data.sparse import SparseRows, blocks
 from service.engine.jit import Array, in_threads, kernel
+from service.engine.tree.items import narrowed
 from service.engine.tree.nodes import FRACTIONAL, Tree
 from service.engine.tree.packed import shares
 from service.engine.tree.routing import branch
@@ -20,17 +23,24 @@ def recounted(tree: Tree, sample: Sample) -> Tree:
 
     Fractional routing shares a row out as in prediction: by the weights that the tree already has.
     """
-    n_classes, routing = tree.counts.shape[1], (tree.nodes, tree.tests, tree.cases, shares(tree))
+    n_classes, values, tested = tree.counts.shape[1], sample.values, tree
+    if isinstance(values, SparseRows):
+        (tested,), values = narrowed([tree], values)
+    routing, y, weight = (
+        (tree.nodes, tested.tests, tree.cases, shares(tree)),
+        as_doubles(sample.y),
+        weights_of(sample),
+    )
     n_shards = min(len(sample) // _SHARD_ROWS + 1, _MOST_SHARDS)
     sums = np.zeros((n_shards, len(tree.nodes), max(n_classes, 1), 3))
-    # Transposed, one row or one column has the same layout as many, so the kernel compiles once.
-    rows = np.ascontiguousarray(sample.values.T), as_doubles(sample.y), weights_of(sample)
 
-    def count(shard: int) -> None:
-        start, stop = (edge * len(sample) // n_shards for edge in (shard, shard + 1))
+    def count(rows: tuple[Array, Array, Array], shard: int) -> None:
+        start, stop = (edge * len(rows[1]) // n_shards for edge in (shard, shard + 1))
         _count(routing, rows, start, stop, np.empty((len(tree.nodes), 2)), sums[shard])
 
-    in_threads(count, range(n_shards))
+    for part, block in blocks(values):
+        # Transposed, one row or one column has the same layout as many, so the kernel compiles once.
+        in_threads(partial(count, (np.ascontiguousarray(block.T), y[part], weight[part])), range(n_shards))
     counts, weights, totals = (sums[..., part].sum(axis=0) for part in (_ROWS, _WEIGHT, _TOTAL))
     nodes, by_class = tree.nodes.copy(), np.ascontiguousarray(counts[:, :n_classes])
     nodes["samples"], nodes["weight"] = counts.sum(axis=1), weights.sum(axis=1)

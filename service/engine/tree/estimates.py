@@ -19,10 +19,13 @@ _SIGNS = {None: 0.0, "increasing": 1.0, "decreasing": -1.0}
 MOST_LEAVES = 512  # Isotonic regression compares all pairs of leaves. Larger trees get `_bound` instead.
 
 
-def directions(columns: Sequence[Column], target: Target) -> Array:
-    """Return (features, outputs): 1 where the output may only rise with the feature, -1 only fall, else 0."""
+def directions(columns: Sequence[Column], target: Target, n_features: int = 0) -> Array:
+    """Return (features, outputs): 1 where the output may only rise with the feature, -1 only fall, else 0.
+    Any of the `n_features` after the columns are items, which have no direction."""
     outputs = [1.0 if label == target.positive_class else -1.0 for label in target.classes or []] or [1.0]
-    return np.outer([_SIGNS[column.monotone] for column in columns], outputs)
+    signs = np.zeros((max(len(columns), n_features), len(outputs)))
+    signs[: len(columns)] = np.outer([_SIGNS[column.monotone] for column in columns], outputs)
+    return signs
 
 
 def observed(tree: Tree) -> Array:
@@ -105,7 +108,7 @@ def _bound(nodes: Array, tests: Array, cases: Array, signs: Array, bounds: Array
 
 def finally_estimated(tree: Tree, columns: Sequence[Column], target: Target, shrinkage: float) -> Tree:
     """Set a single tree's outputs. Isotonic regression moves only the leaves that violate a constraint."""
-    signs = directions(columns, target)
+    signs = directions(columns, target, tree.tests["feature"].max(initial=0) + 1)
     if not signs.any() or tree.n_leaves > MOST_LEAVES:
         return estimated(tree, signs, shrinkage)
     return made_monotone(estimated(tree, 0 * signs, shrinkage), signs, target.positive_index or 0)
@@ -215,6 +218,14 @@ def importances(trees: Sequence[Tree], names: Sequence[str], class_weight: Array
         amounts = (tree.nodes["gain"] * _class_weighted(tree, class_weight))[inner]
         gains += np.bincount(tree.tests["feature"][tree.nodes["first_test"][inner]], amounts, len(names))
     return ranked(names, gains / (gains.sum() or 1))
+
+
+def by_field(shares: dict[str, float], columns: Sequence[Column]) -> dict[str, float]:
+    """Add each item's share to its column's."""
+    sums: dict[str, float] = {}
+    for column in columns:
+        sums[column.field] = sums.get(column.field, 0) + shares[column.name]
+    return ranked(list(sums), np.array(list(sums.values())))
 
 
 def ranked(names: Sequence[str], amounts: Array) -> dict[str, float]:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from service.engine.data.sparse import Rows, SparseRows
 from service.engine.jit import Array, in_threads, inlined, kernel
+from service.engine.tree.items import narrowed
 from service.engine.tree.nodes import Tree
 
 # Why a branch was taken.
@@ -69,8 +71,13 @@ def _descend(nodes: Array, tests: Array, cases: Array, rows: Array, ends: Array)
         ends[i] = node
 
 
-def end_nodes(tree: Tree, rows: Array) -> Array:
+def end_nodes(tree: Tree, rows: Rows) -> Array:
     """Return each row's leaf, or the node at which it stops or is routed fractionally."""
+    if isinstance(rows, SparseRows):
+        (tree,), rows = narrowed([tree], rows)
+        return np.concatenate(
+            [np.empty(0, np.int32), *(end_nodes(tree, block) for _, block in rows.blocks())]
+        )
     ends = np.zeros(len(rows), np.int32)
     batches = [slice(start, start + _BATCH_ROWS) for start in range(0, len(rows), _BATCH_ROWS)]
     in_threads(lambda batch: _descend(tree.nodes, tree.tests, tree.cases, rows[batch], ends[batch]), batches)

@@ -36,22 +36,28 @@ class SparseDataset(NamedTuple):
     rows: Array  # (entries,) uint32: the same entries, bin by bin
 
 
-def build_sparse_dataset(values: SparseRows, max_bins: int | None, n_threads: int = 1) -> SparseDataset:
-    """Bin the items that the rows read, which must be some. A stripe's items keep their features' order."""
-    columns = [own for own in values.items if (own.features != UNREAD).any()]
-    dealt, found, features, lookups = [], [], [], []
-    for column in columns:
-        ids, summary = np.flatnonzero(column.features != UNREAD), summarise_ids(column)
+def build_sparse_dataset(
+    values: SparseRows, max_bins: int | None = None, least_rows: int = 1, n_threads: int = 1
+) -> SparseDataset | None:
+    """Bin the items that the rows read, and that the `least_rows` have. Return None if there are none."""
+    dealt: list[tuple[int, int, int, int]] = []
+    found, features, lookups, n_items = [], [], [], 0
+    for column in values.items:
+        summary = summarise_ids(column)
+        if not len(ids := np.flatnonzero((column.features != UNREAD) & (summary[:, 0] >= least_rows))):
+            continue
         count = np.clip(summary[ids, 0].sum() // (len(values) * _LEAST_STRIPE), 1, min(n_threads, len(ids)))
         parts = [ids[first :: int(count)] for first in range(int(count))]
         lookup = np.full((len(summary), 2), UNREAD, np.int32)  # each id's stripe and item
         for part in parts:
-            n_items = sum(map(len, features))
             lookup[part, 0], lookup[part, 1] = len(dealt), n_items + np.arange(len(part))
             dealt.append((column.source, n_items, n_items + len(part), summary[part, 0].sum()))
             features.append(column.features[part])
+            n_items += len(part)
         found.append(_find_edges(column.cells, summary, np.concatenate(parts), max_bins))
-        lookups.append(lookup)
+        lookups.append((column, lookup))
+    if not found:
+        return None
     edges, n_bins, n_negative = map(np.concatenate, zip(*found, strict=True))
     stripes, items = np.array(dealt, STRIPE), np.empty(len(n_bins), ITEM)
     items["feature"], items["first_bin"] = np.concatenate(features), starts(n_bins)
@@ -68,7 +74,7 @@ def build_sparse_dataset(values: SparseRows, max_bins: int | None, n_threads: in
         np.empty(stripes["n_entries"].sum(), np.uint32),
     )
     data.row_starts[:, 0] = starts(stripes["n_entries"])
-    for column, lookup in zip(columns, lookups, strict=True):
+    for column, lookup in lookups:
         _bin_entries(data, column.cells, lookup, np.flatnonzero(stripes["source"] == column.source))
     cursors = np.cumsum(data.bin_starts, out=data.bin_starts).copy()
     in_threads(lambda row_starts: _transpose(row_starts, data.bins, cursors, data.rows), data.row_starts)
