@@ -50,14 +50,16 @@ def held_rows(table: Table, labels: LabelledRows, is_classes: bool, options: Tra
         held = later_rows(table, options, labels.rows)
     else:
         return None
-    if held.all() or not held.any():
-        side = "training" if held.any() else "validation"
-        cure = "`fraction`" if validation.fraction else "`from`"
-        detail = (
-            f"`validation` leaves none of the {len(held):,} rows for {side}. Change {cure}, or use `folds`."
-        )
-        raise Invalid("invalid_validation", detail, field="validation")
+    check_sides(validation, int(np.count_nonzero(held)), len(held))
     return held
+
+
+def check_sides(validation: Validation, n_held: int, n_rows: int) -> None:
+    if n_held in (0, n_rows):
+        side = "training" if n_held else "validation"
+        cure = "`fraction`" if validation.fraction else "`from`"
+        detail = f"`validation` leaves none of the {n_rows:,} rows for {side}. Change {cure}, or use `folds`."
+        raise Invalid("invalid_validation", detail, field="validation")
 
 
 def check_inherited_date(held: Array, options: TrainOptions, most: float) -> None:
@@ -72,26 +74,35 @@ def check_inherited_date(held: Array, options: TrainOptions, most: float) -> Non
 
 def later_rows(table: Table, options: TrainOptions, rows: Array, may_have_gaps: bool = False) -> Array:
     """Mark those of `rows` that are dated `validation.from` or later."""
+    cells = take(table[options.holdout.column or ""], rows)
+    column, values = time_column(cells, options)
+    if not may_have_gaps:
+        check_dated(column, cells, values, rows)
+    return np.asarray(values >= first_time(column, options))
+
+
+def time_column(cells: Cells, options: TrainOptions) -> tuple[Column, Array]:
+    """Infer how `validation.column` is written, and parse it."""
     name, start = options.holdout.column or "", options.holdout.start
-    cells = take(table[name], rows)
     kind = infer_column(cells, options.columns.get(name, NO_OPTIONS).type)
     if kind.type == "numeric" and isinstance(start, str) and read_number(start) is None:
         kind = infer_column(cells, "date")  # such as 20240105
     if kind.values is None:
         detail = f"`{name}` must hold dates or numbers to divide the rows by time."
         raise Invalid("invalid_validation", detail, field="validation.column")
-    column = Column(name=name, type=kind.type, decimal=kind.decimal, day_first=kind.day_first)
-    if not may_have_gaps:
-        _check_dated(column, cells, kind.values, rows)
+    return Column(name=name, type=kind.type, decimal=kind.decimal, day_first=kind.day_first), kind.values
+
+
+def first_time(column: Column, options: TrainOptions) -> float:
     try:
-        return np.asarray(kind.values >= parse(start, column))
+        return parse(start := options.holdout.start, column)
     except Invalid:
-        like = "a date such as 2024-01-05" if kind.type == "date" else "a number"
-        detail = f"`from` is {quoted(start)}, but must be {like}, as the values of `{name}` are."
+        like = "a date such as 2024-01-05" if column.type == "date" else "a number"
+        detail = f"`from` is {quoted(start)}, but must be {like}, as the values of `{column.name}` are."
         raise Invalid("invalid_validation", detail, field="validation.from") from None
 
 
-def _check_dated(column: Column, cells: Cells, values: Array, rows: Array) -> None:
+def check_dated(column: Column, cells: Cells, values: Array, rows: Array) -> None:
     refuse_unreadable(column, cells, values, rows, declared=True)
     if len(empty := np.flatnonzero(np.isnan(values))):
         name, row = column.name, int(rows[empty[0]]) + 1
@@ -121,9 +132,17 @@ def hold_out(y: Array, is_classes: bool, fraction: float, seed: int, groups: Arr
         return np.asarray(hold_out(y[firsts], is_classes, fraction, seed)[places])
     strata = _strata(y, is_classes)
     sizes = np.bincount(strata)
-    wanted = np.minimum(np.floor(sizes * fraction + 0.5).astype(np.int64), np.maximum(sizes - 1, 0))
-    held = np.empty(len(y), np.bool_)
-    _draw(strata, sizes, wanted, np.uint64(seed % 2**64), held)
+    return drawn(strata, sizes, quotas(sizes, fraction), seed)
+
+
+def quotas(sizes: Array, fraction: float) -> Array:
+    return np.asarray(np.minimum(np.floor(sizes * fraction + 0.5), np.maximum(sizes - 1, 0)), np.int64)
+
+
+def drawn(strata: Array, left: Array, wanted: Array, seed: int, first: int = 0) -> Array:
+    """Draw among the rows from `first` on. Later rows go on from what remains of `left` and `wanted`."""
+    held = np.empty(len(strata), np.bool_)
+    _draw(strata, left, wanted, np.uint64(seed % 2**64), first, held)
     return held
 
 
@@ -153,13 +172,13 @@ def _shuffle(strata: Array, firsts: Array, filled: Array, seed: np.uint64, rows:
 
 
 @kernel
-def _draw(strata: Array, left: Array, wanted: Array, seed: np.uint64, held: Array) -> None:
+def _draw(strata: Array, left: Array, wanted: Array, seed: np.uint64, first: int, held: Array) -> None:
     """Fill `held` (n_rows,) by selection sampling (Knuth's Algorithm S) within each stratum.
 
     `strata` is (n_rows,). `left` and `wanted` (n_strata,) count down the rows to see and to draw.
     """
     for row in range(len(strata)):
         stratum = strata[row]
-        held[row] = _below(left[stratum], seed, row) < wanted[stratum]
+        held[row] = _below(left[stratum], seed, first + row) < wanted[stratum]
         wanted[stratum] -= held[row]
         left[stratum] -= 1

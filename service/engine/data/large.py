@@ -7,8 +7,8 @@ from service.errors import Invalid
 MOST_ROWS, MOST_CELLS = 1_000_000, 100_000_000  # of a table that trains whole
 
 _WHAT_RUNS = (
-    "A folder trains `gbdt`, `scorecard`, or `cart` with `params.max_bins`, on numbers, dates and categories. "
-    "It is validated by `fraction`, `group`, `column` with `from`, `dataset` or `none`."
+    "A folder trains `gbdt`, `scorecard`, or `cart` with `params.max_bins`, on numbers, dates and "
+    "categories. It is validated by `fraction`, `group`, `column` with `from`, `dataset` or `none`."
 )
 
 

@@ -1,13 +1,15 @@
 """A table that is read a batch at a time, and the workers that each hold a run of its rows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from service.engine.data.frames import named_columns
+from service.engine.data.frames import Cells, Table, map_columns
+from service.errors import Invalid
 
 Result = TypeVar("Result")
 
@@ -52,19 +54,23 @@ class Workers(Protocol):
 
 
 class SlicedFrame:
-    """A frame in this process, of any kind that `Table` takes."""
+    """A frame in this process, of any kind that `Table` takes. A column is converted once, and whole."""
 
-    def __init__(self, frame: Any, batch_cells: int = BATCH_CELLS) -> None:
-        self._columns = {str(name): cells for name, cells in named_columns(frame)}
-        self._batch_cells = batch_cells
-        self.names = list(self._columns)
-        self.height = max(map(len, self._columns.values()), default=0)
+    def __init__(self, frame: Any, batch_rows: int | None = None) -> None:
+        self._table, self._batch_rows = Table(frame), batch_rows
+        self.names, self.height = self._table.names, self._table.height
+        self._columns: dict[str, Cells] = {}
 
     def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[Any]:
-        size, columns = max(self._batch_cells // len(names), 1), {name: self._columns[name] for name in names}
+        map_columns(self._convert, [name for name in names if name not in self._columns], self.height)
+        size = self._batch_rows or min(max(BATCH_CELLS // len(names), 2**13), 2**17)
         for first in range(start, stop, size):
             rows = slice(first, min(first + size, stop))
-            yield {name: getattr(cells, "iloc", cells)[rows] for name, cells in columns.items()}
+            yield {name: self._columns[name][rows] for name in names if name in self._columns}
+
+    def _convert(self, name: str) -> None:
+        with suppress(Invalid):  # An ignored column may hold anything. Its batches lack it.
+            self._columns[name] = self._table[name]
 
 
 class LocalWorkers:

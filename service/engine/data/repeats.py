@@ -4,11 +4,11 @@ A row's group is the position of the group's first row. Stored models find their
 of `groups_of` and `copies_in` must never change.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from service.engine.data.column import Column
 from service.engine.data.exclusions import is_repeated_id, may_be_repeated_id, names_a_party
@@ -23,13 +23,21 @@ from service.engine.options import TrainOptions, Validation
 
 _SAMPLE = 4096  # rows that show how often two values of a column are equal
 _FEWEST_PATTERNS = 30
-_MOST_CHANCE_COPIES = 5  # Where chance alone gives a row so many, copies add little.
+MOST_CHANCE_COPIES = 5  # Where chance alone gives a row so many, copies add little.
+
+
+class HashedGroups(BaseModel, frozen=True):
+    """A large table's groups are known by the keys that `keys.py` makes, and are counted from a sample."""
+
+    segments: list[int] = []  # keys that too many rows share to be a group's
+    held_below: int | None = None  # The groups with a lower key were held out.
 
 
 class Grouping(BaseModel, frozen=True):
     group: str | None = None
     copies: NonNegativeInt = 0  # rows that repeat an earlier one
     groups: NonNegativeInt | None = None
+    hashed: HashedGroups | None = Field(default=None, exclude_if=lambda hashed: hashed is None)
 
 
 def find_groups(
@@ -62,7 +70,7 @@ def groups_of(
         return copies
     ids = _first_of_id(take(table[group], rows))
     if options.holdout.group is None:  # A value such as "unknown" is nobody's id.
-        ids = _without_oversized(ids)
+        ids = without_oversized(ids)
     if copies is None:
         return ids
     joined = ids.copy()
@@ -73,18 +81,28 @@ def groups_of(
 
 def find_copies(inputs: Sequence[Array], y: Array) -> Array | None:
     """Return each row's group, if rows repeat more than chance explains. Coarse inputs repeat anyway."""
-    by_chance = len(y) - 1.0  # How many others a row would equal by chance, were the inputs independent.
-    for values in inputs:
-        by_chance *= _collision_rate(values) if by_chance > 1e-12 else 1
+    by_chance = chance_copies(inputs, len(y))
     has_unique_input = by_chance == 0 and len(y) <= _SAMPLE
-    if by_chance > _MOST_CHANCE_COPIES or has_unique_input:
+    if by_chance > MOST_CHANCE_COPIES or has_unique_input:
         return None
-    alike = _first_copies(inputs)
-    firsts = _without_oversized(alike)
+    return beyond_chance(_first_copies(inputs), y, by_chance)
+
+
+def chance_copies(inputs: Iterable[Array], n_rows: int) -> float:
+    """Return how many others a row would equal by chance, were the inputs independent."""
+    by_chance = n_rows - 1.0
+    for values in inputs:
+        by_chance *= collision_rate(values) if by_chance > 1e-12 else 1
+    return by_chance
+
+
+def beyond_chance(alike: Array, y: Array, by_chance: float) -> Array | None:
+    """`alike` has the first row that equals each row. Return the groups, if they are true copies."""
+    firsts = without_oversized(alike)
     repeats = np.flatnonzero(firsts != np.arange(len(y)))
     if not len(repeats) or _count(alike) < _FEWEST_PATTERNS:
         return None
-    if np.mean(y[repeats] != y[firsts[repeats]]) > (1 - _collision_rate(y)) / 4:
+    if np.mean(y[repeats] != y[firsts[repeats]]) > (1 - collision_rate(y)) / 4:
         return None
     sizes = np.bincount(firsts)
     return firsts if (sizes * (sizes - 1)).sum() > 2 * by_chance * len(y) else None
@@ -97,7 +115,7 @@ def copies_in(columns: Sequence[Column], table: Table, rows: Array) -> Array:
         cells = take(table[column.name], rows)
         return distinct_cells(cells)[1] if column.type == "categorical" else parse_cells(cells, column)
 
-    return _without_oversized(_first_copies(list(map(values, columns))))
+    return without_oversized(_first_copies(list(map(values, columns))))
 
 
 def grouping_notices(grouping: Grouping, options: TrainOptions) -> list[Notice]:
@@ -105,8 +123,11 @@ def grouping_notices(grouping: Grouping, options: TrainOptions) -> list[Notice]:
     together = "They were kept on one side of every split, so that they do not flatter the figures."
     notices = []
     if grouping.copies:
-        detail = f"{grouping.copies:,} rows are copies of others. {together}"
-        notices.append(Notice(code="copied_rows", detail=detail, facts={"rows": grouping.copies}))
+        detail = (
+            f"{'About ' if grouping.hashed else ''}{grouping.copies:,} rows are copies of others. {together}"
+        )
+        facts = {"about" if grouping.hashed else "rows": grouping.copies}
+        notices.append(Notice(code="copied_rows", detail=detail, facts=facts))
     if grouping.group != options.holdout.group:
         detail = f"Some rows share a `{grouping.group}`. {together}"
         notices.append(Notice(code="repeated_id", feature=grouping.group, detail=detail))
@@ -128,17 +149,24 @@ def overlaps(train: Sample, other: Sample) -> bool:
 
 
 def _repeated_id(table: Table, options: TrainOptions, rows: Array) -> str | None:
+    return chosen_id((name, take(table[name], rows)) for name in id_candidates(table.names, options))
+
+
+def id_candidates(names: Sequence[str], options: TrainOptions) -> list[str]:
+    taken = options.target, options.weight, *options.protected
+    return [name for name in filter(may_be_repeated_id, names) if name not in taken]
+
+
+def chosen_id(candidates: Iterable[tuple[str, Cells]]) -> str | None:
     """Choose the id to group by: a customer's before an officer's, then the one with the fewest values."""
     preference = {}
-    for name in filter(may_be_repeated_id, table.names):
-        if name not in (options.target, options.weight, *options.protected):
-            ids = _ids(take(table[name], rows))
-            if is_repeated_id(name, ids):
-                preference[name] = not names_a_party(name), ids.n_unique()
+    for name, cells in candidates:
+        if is_repeated_id(name, ids := ids_of(cells)):
+            preference[name] = not names_a_party(name), ids.n_unique() / len(ids)
     return min(preference, key=preference.__getitem__, default=None)
 
 
-def _ids(cells: Cells) -> pl.Series:
+def ids_of(cells: Cells) -> pl.Series:
     ids = as_series(cells)
     if ids.dtype == pl.String:
         return ids.str.strip_chars().replace(list(BLANKS), None)
@@ -147,8 +175,8 @@ def _ids(cells: Cells) -> pl.Series:
 
 def _first_of_id(cells: Cells) -> Array:
     """Return the first row with each row's id. A row with no id is a group by itself."""
-    ids = _ids(cells)
-    return np.where(ids.is_null().to_numpy(), np.arange(len(ids)), _first_equal(ids.hash().to_numpy()))
+    ids = ids_of(cells)
+    return np.where(ids.is_null().to_numpy(), np.arange(len(ids)), first_equal(ids.hash().to_numpy()))
 
 
 def _count(groups: Array) -> int:
@@ -161,12 +189,12 @@ def _largest_group(groups: Array) -> int:
     return usual if np.count_nonzero(np.bincount(groups) > usual) < 5 else max(usual, len(groups) // 10)
 
 
-def _without_oversized(firsts: Array) -> Array:
+def without_oversized(firsts: Array) -> Array:
     """Dissolve the groups that are segments, since those belong on both sides of a split."""
     return np.where(np.bincount(firsts)[firsts] > _largest_group(firsts), np.arange(len(firsts)), firsts)
 
 
-def _collision_rate(values: Array) -> float:
+def collision_rate(values: Array) -> float:
     """Estimate the probability that two rows have the same value."""
     sample = values[systematic_sample(len(values), _SAMPLE)]
     sizes = np.unique(sample, return_counts=True)[1]
@@ -179,16 +207,20 @@ def _first_copies(columns: Sequence[Array]) -> Array:
     rows, hashes, start = firsts.copy(), np.zeros(len(firsts), np.uint64), 0
     while start < len(columns) and len(rows):
         for values in columns[start : 2 * start + 2]:
-            # Nulls and zeros each get one bit pattern.
-            _mix((np.fmin(take(values, rows), np.inf, dtype=float) + 0.0).view(np.uint64), hashes)
-        equal, start = _first_equal(hashes), 2 * start + 2
+            mix(number_bits(take(values, rows)), hashes)
+        equal, start = first_equal(hashes), 2 * start + 2
         firsts[rows] = rows[equal]
         repeated = np.flatnonzero(np.bincount(equal)[equal] > 1)
         rows, hashes = rows[repeated], hashes[repeated]
     return firsts
 
 
-def _first_equal(hashes: Array) -> Array:
+def number_bits(values: Cells) -> Array:
+    """Nulls and zeros each get one bit pattern."""
+    return np.asarray((np.fmin(values, np.inf, dtype=float) + 0.0).view(np.uint64))
+
+
+def first_equal(hashes: Array) -> Array:
     firsts = np.empty(len(hashes), np.int64)
     _look_up(
         np.require(hashes, None, ["C", "W"]), np.full(2 << len(hashes).bit_length(), -1, np.int32), firsts
@@ -197,7 +229,7 @@ def _first_equal(hashes: Array) -> Array:
 
 
 @kernel
-def _mix(bits: Array, hashes: Array) -> None:
+def mix(bits: Array, hashes: Array) -> None:
     """Mix a column's `bits` into the rows' `hashes`. Both are (n_rows,)."""
     for row in range(len(bits)):
         hashes[row] = scrambled(hashes[row] ^ bits[row])
