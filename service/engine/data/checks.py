@@ -90,6 +90,8 @@ def no_inputs(options: TrainOptions, left_out: list[str]) -> Invalid:
 
 
 def declared_type(asked: ColumnOptions) -> ColumnType | None:
+    if asked.separator and not asked.type:
+        return "items"
     return asked.type or ("categorical" if asked.order is not None else "numeric" if asked.special else None)
 
 
@@ -99,6 +101,12 @@ def declared_task(options: TrainOptions) -> str | None:
 
 
 def check_column(name: str, asked: ColumnOptions, settled: ColumnType) -> None:
+    if settled == "items":
+        for option in ("special", "monotone", "order", "direction", "mutable", "range"):
+            if getattr(asked, option):
+                raise _misplaced(name, option, "it holds items, and the setting is for a single value")
+    elif asked.separator:
+        raise _misplaced(name, "separator", f"it is {settled}, and only items are split")
     if asked.special and settled != "numeric":
         raise _misplaced(name, "special", f"it is {settled}, and only numbers have special codes")
     if asked.order is not None and settled != "categorical":
@@ -137,6 +145,10 @@ def check_order(column: Column, levels: Iterable[str]) -> None:
             f"The `order` of `{column.name}` lacks {listed(unranked)}. List every level that the rows have."
         )
         raise Invalid("invalid_option", detail, field=f"columns.{column.name}.order")
+
+
+def not_scalar(name: str, field: str, consequence: str) -> Invalid:
+    return Invalid("invalid_option", f"`{name}` holds items, so {consequence}.", field=field)
 
 
 def _misplaced(name: str, option: str, why: str) -> Invalid:

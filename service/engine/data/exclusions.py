@@ -96,6 +96,8 @@ def _as_logged(name: str, present: set[str]) -> str:
 def reason_to_leave_out(name: str, cells: Cells, parsed: InferredColumn) -> Notice | None:
     """Say why a column with no declared `type`, and not among the `features`, is left out, if it is."""
     exceed = "which every future record would exceed"
+    if parsed.type == "items":
+        return None
     if parsed.type == "date":
         code, why = "date_ignored", f'it holds dates, {exceed}. Give it "type": "date"'
     elif parsed.values is not None and _are_numbered_dates(name, parsed.values):

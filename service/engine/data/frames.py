@@ -8,15 +8,19 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
+from service.engine.data.items import Items, is_sparse_matrix, matrix_items, matrix_series, read_items
 from service.engine.data.notice import listed, near_spelling
 from service.engine.files.cells import columns_of, series_of
 from service.engine.files.dtypes import widened, with_standard_dtype
+from service.engine.files.item_series import column_of
 from service.engine.jit import Array, in_threads
 from service.engine.jit.threads import Item, Result
 from service.errors import Invalid
 
 # NumPy's numbers stay as they are, since polars would copy a strided view.
 Cells: TypeAlias = "pl.Series | Array"
+
+MATRIX_NAME = "items"  # of the one column of a table that is a SciPy matrix
 
 _FEW_ROWS = 64
 _DOUBLES = {np.dtype(np.float64)}
@@ -44,6 +48,18 @@ class Table:
             raise _no_such_column(name, self.names, None, ())
         return _converted(name, self._columns[name])
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def is_sparse(self, name: str) -> bool:
+        """Whether the column is a SciPy matrix, which only `items` reads without a copy."""
+        return is_sparse_matrix(self._columns.get(name))
+
+    def items(self, name: str, separator: str | None = None) -> Items:
+        if self.is_sparse(name):
+            return matrix_items(name, self._columns[name])
+        return read_items(name, as_series(self[name]), separator)
+
 
 def few_records(frame: Any, names: Sequence[str]) -> Sequence[Mapping[str, Any]] | None:
     """Return a short, plain table as records, which encode faster than its columns would."""
@@ -51,7 +67,7 @@ def few_records(frame: Any, names: Sequence[str]) -> Sequence[Mapping[str, Any]]
         if frame.height > _FEW_ROWS or not set(frame.columns).issuperset(names):
             return None
         columns = [frame.get_column(name) for name in names]
-        if any(cells.dtype in (pl.Float32, pl.Float16) for cells in columns):
+        if any(cells.dtype in (pl.Float32, pl.Float16) or cells.dtype.is_nested() for cells in columns):
             return None
         rows = zip(*[cells.to_list() for cells in columns], strict=True)
     elif type(frame) is dict:
@@ -145,6 +161,8 @@ def _no_such_column(name: str, names: Sequence[str], field: str | None, inputs: 
 def named_columns(frame: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(frame, pl.DataFrame):
         return frame.to_dict().items()
+    if is_sparse_matrix(frame):
+        return [(MATRIX_NAME, frame)]
     if isinstance(frame, np.ndarray) and frame.ndim == 2:
         return zip(positional_names(frame.shape[1]), frame.T, strict=True)
     if hasattr(frame, "iloc") and frame.ndim == 2 and len(frame) <= _BLOCK and set(frame.dtypes) == _DOUBLES:
@@ -163,6 +181,12 @@ def named_columns(frame: Any) -> Iterable[tuple[Any, Any]]:
 def _length(name: str, cells: Any) -> int:
     if isinstance(cells, pl.Series) or (type(cells) is np.ndarray and cells.ndim == 1):
         return len(cells)
+    if is_sparse_matrix(cells):
+        if cells.ndim != 2 or cells.dtype.kind not in "fiub":
+            raise Invalid(
+                "invalid_table", f"`{name}` must have two dimensions, and real numbers.", field=name
+            )
+        return int(cells.shape[0])
     is_sequence = hasattr(cells, "__len__") and not isinstance(cells, str | bytes | Mapping)
     if not is_sequence or getattr(cells, "ndim", 1) != 1:
         raise Invalid("invalid_table", f"`{name}` must be a list or a one-dimensional array.", field=name)
@@ -172,10 +196,12 @@ def _length(name: str, cells: Any) -> int:
 def _converted(name: str, cells: Any) -> Cells:
     if isinstance(cells, pl.Series):
         return with_standard_dtype(cells.alias(name))
+    if is_sparse_matrix(cells):
+        return matrix_series(cells)
     if hasattr(cells, "isna"):
         return _from_pandas(name, cells)
     if not isinstance(cells, np.ndarray):
-        return series_of(name, list(cells))
+        return column_of(name, list(cells))
     if isinstance(cells, np.ma.MaskedArray):
         return series_of(name, [None if cell is np.ma.masked else cell for cell in cells])
     if cells.dtype == np.float32:
@@ -188,7 +214,7 @@ def _converted(name: str, cells: Any) -> Cells:
         return np.asarray(cells / np.timedelta64(1, "D"))
     if cells.dtype.kind in "ubf":
         return with_standard_dtype(pl.Series(name, cells))
-    return series_of(name, cells.tolist())
+    return column_of(name, cells.tolist())
 
 
 def _from_pandas(name: str, cells: Any) -> Cells:
@@ -203,4 +229,4 @@ def _from_pandas(name: str, cells: Any) -> Cells:
         return _converted(name, cells.to_numpy(cells.dtype.numpy_dtype, na_value=np.nan))
     if cells.dtype.name.startswith("period"):
         return _from_pandas(name, cells.dt.start_time)
-    return series_of(name, cells.astype(object).tolist())
+    return column_of(name, cells.astype(object).tolist())

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -11,12 +11,28 @@ import numpy as np
 import polars as pl
 
 from service.engine.data.categories import canonical_text, count_levels, key_of
-from service.engine.data.checks import NO_OPTIONS, check_column, check_order, declared_type, is_asked_for
+from service.engine.data.checks import (
+    NO_OPTIONS,
+    check_column,
+    check_order,
+    declared_type,
+    is_asked_for,
+    not_scalar,
+)
 from service.engine.data.column import Column
 from service.engine.data.exclusions import reason_to_leave_out
-from service.engine.data.frames import Cells, as_series, take
+from service.engine.data.frames import Cells, Table, as_series, take
+from service.engine.data.item_statistics import cell_hashes
+from service.engine.data.items import Items
 from service.engine.data.notice import Notice, listed
-from service.engine.data.parsing import distinct_cells, infer_column, parse, parse_distinct, refuse_unreadable
+from service.engine.data.parsing import (
+    cell_error,
+    distinct_cells,
+    infer_column,
+    parse,
+    parse_distinct,
+    refuse_unreadable,
+)
 from service.engine.data.statistics import describe_levels, describe_numbers
 from service.engine.files.cells import systematic_sample
 from service.engine.files.dates import first_year_of
@@ -37,19 +53,41 @@ class RawInput:
     declared: bool
     distinct: list[Any] | None = None  # A category's `values` index this list until it has levels.
     notices: list[Notice] = field(default_factory=list)
+    items: Items | None = None  # Unlike `cells` and `values`, these cover all the table's rows.
 
     def check(self, rows: Array) -> None:
         column = Column(name=self.fields["name"], type=self.fields["type"])
         refuse_unreadable(column, self.cells, self.values, rows, self.declared)
 
+    def keys(self, rows: Array) -> Array:
+        """Return a number for each of the table's `rows` that it covers, equal for equal cells."""
+        return self.values if self.items is None else cell_hashes(self.items.take(rows).cells, self.values)
 
-def read_input(name: str, cells: Cells, options: TrainOptions) -> RawInput | Notice:
-    """Parse a column as an input, or return a notice of why it is left out."""
+
+def read_input(name: str, table: Table, rows: Array, options: TrainOptions) -> RawInput | Notice:
+    """Parse these rows of a column as an input, or return a notice of why it is left out."""
     asked = options.columns.get(name, NO_OPTIONS)
-    parsed = infer_column(cells, declared_type(asked))
+    declared = declared_type(asked)
+    whole = None if table.is_sparse(name) else table[name]
+    if whole is None or (isinstance(whole, pl.Series) and whole.dtype.is_nested()):
+        if declared not in (None, "items"):
+            raise not_scalar(name, f"columns.{name}.type", f"it cannot be {declared}")
+        return _items_input(name, table if whole is None else Table({name: whole}), rows, asked)
+    parsed = infer_column(cells := take(whole, rows), declared)
+    if parsed.type == "items":
+        return _items_input(name, table, rows, asked)
     if not is_asked_for(name, options) and (reason := reason_to_leave_out(name, cells, parsed)):
         return reason
     return raw_input(name, cells, parsed, asked)
+
+
+def _items_input(name: str, table: Table, rows: Array, asked: ColumnOptions) -> RawInput:
+    source = raw_input(name, np.empty(0), InferredColumn("items"), asked)
+    items = table.items(name, asked.separator)
+    sizes = items.sizes[rows]
+    for row in rows[np.isinf(sizes)][:1]:
+        raise cell_error(table[name], int(row), Column(**source.fields))
+    return replace(source, values=sizes, items=items)
 
 
 def raw_input(name: str, cells: Cells, parsed: InferredColumn, asked: ColumnOptions) -> RawInput:
@@ -61,6 +99,8 @@ def raw_input(name: str, cells: Cells, parsed: InferredColumn, asked: ColumnOpti
         fields["special"] = sorted(set(asked.special))
     if parsed.type == "date" and (texts := as_series(cells)).dtype == pl.String:
         fields["first_year"] = first_year_of(texts)
+    if parsed.type == "items":
+        return RawInput(fields, cells, np.empty(0), bool(declared))
     if parsed.values is not None:
         return RawInput(fields, cells, parsed.values, bool(declared))
     distinct, codes = distinct_cells(cells)
@@ -111,6 +151,8 @@ def describe(source: RawInput, training_values: Array, rows: Array) -> tuple[Col
     stats = describe_numbers(training_values, fields.get("special", []))
     if stats.get("low") == -np.inf or stats.get("high") == np.inf:
         source.check(rows)
+    if fields["type"] == "items":
+        stats["empty_rate"] = float(np.mean(training_values == 0))
     column = Column(**fields, **stats)
     return column, _special_code_warnings(column, training_values)
 

@@ -8,6 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from service.engine.files.cells import quoted
+
+__all__ = ["Notice", "listed", "near_spelling", "quoted"]
+
 
 class Notice(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -18,16 +22,6 @@ class Notice(BaseModel):
     facts: dict[str, Any] = Field(
         default={}, exclude_if=not_, description="What `detail` tells of, to say it in another language."
     )
-
-
-def quoted(value: Any) -> str:
-    """Return a value's `repr`, cut short enough for a message."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int) and value.bit_length() > 128:
-        return "a number of over 38 digits"
-    text = repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 def listed(values: Sequence[Any], most: int = 8) -> str:

@@ -5,6 +5,7 @@ Where a whole column is parsed, an unreadable cell becomes infinite, for the cal
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -15,10 +16,12 @@ import polars as pl
 from service.engine.data.categories import canonical_text, key_of, normalized_key
 from service.engine.data.column import Column
 from service.engine.data.frames import Cells, as_series
+from service.engine.data.items import read_items
 from service.engine.data.notice import quoted
 from service.engine.files.cells import UNREADABLE, factorize, half_width, is_marker, is_null, python_value
 from service.engine.files.dates import days_of, is_date, read_date, read_dates
 from service.engine.files.inference import LARGEST_EXACT, ColumnType, InferredColumn, infer_text_column
+from service.engine.files.item_cells import CellFault, counts_of
 from service.engine.files.numbers import NumberColumn, read_number, reads_two_ways
 from service.engine.jit import Array, kernel
 from service.errors import Invalid
@@ -31,7 +34,12 @@ _SHORT_NUMBER = r"\s*[0-9]{1,3}\s*"
 
 
 def parse(value: Any, column: Column) -> float:
-    """Return a number, days since 1970, or a level's index. An unseen level is `UNSEEN`, and a null NaN."""
+    """Return a number, days since 1970, a level's index or the number of different items.
+
+    An unseen level is `UNSEEN`, and a null NaN.
+    """
+    if column.type == "items":
+        return math.nan if (counts := parse_items(value, column)) is None else float(len(counts))
     value = python_value(value)
     if is_null(value):
         return math.nan
@@ -44,7 +52,20 @@ def parse(value: Any, column: Column) -> float:
     return parsed
 
 
+def parse_items(value: Any, column: Column) -> Mapping[str, float] | None:
+    """Return the count of each item in a cell, or None for a null. It may be the cell itself."""
+    try:
+        return counts_of(value, column.separator)
+    except CellFault as fault:
+        raise fault.at(column.name) from None
+
+
 def unreadable(value: Any, column: Column, row: int | None = None) -> Invalid:
+    if column.type == "items":
+        try:
+            counts_of(value, column.separator)
+        except CellFault as fault:
+            return fault.at(column.name, row)
     place = f"`{column.name}`" + (f" in row {row}" if row else "")
     if column.type == "date" and isinstance(value, str) and is_date(value):
         detail = (
@@ -110,6 +131,7 @@ _EXPECTED = {
     "numeric": "a finite number",
     "date": "a date such as 2024-01-05",
     "categorical": "text, a finite number or a boolean",
+    "items": "a list of items or an object of counts",
 }
 
 
@@ -122,9 +144,9 @@ def infer_column(cells: Cells, declared: ColumnType | None = None) -> InferredCo
     settled = declared or _type_of(cells)
     if settled == "numeric" and isinstance(cells, np.ndarray):
         return InferredColumn(settled, cells)
-    return InferredColumn(
-        settled, None if settled == "categorical" else parse_cells(cells, Column(name="", type=settled))
-    )
+    if settled in ("categorical", "items"):
+        return InferredColumn(settled)
+    return InferredColumn(settled, parse_cells(cells, Column(name="", type=settled)))
 
 
 def _are_padded_counts(texts: pl.Series) -> bool:
@@ -140,7 +162,7 @@ def _are_padded_counts(texts: pl.Series) -> bool:
 
 def _type_of(cells: Cells) -> ColumnType:
     if isinstance(cells, pl.Series) and not cells.dtype.is_numeric():
-        return "date" if cells.dtype == pl.Date else "categorical"
+        return "date" if cells.dtype == pl.Date else "items" if cells.dtype.is_nested() else "categorical"
     if cells.dtype.is_integer() if isinstance(cells, pl.Series) else cells.dtype.kind == "i":
         ends: list[Any] = [cells.min(), cells.max()] if len(cells) else []
         if any(abs(int(end or 0)) >= LARGEST_EXACT for end in ends):
@@ -150,8 +172,12 @@ def _type_of(cells: Cells) -> ColumnType:
 
 def parse_cells(cells: Cells, column: Column) -> Array:
     """Parse a whole column. The result may be the caller's own array, with any numeric dtype."""
+    if column.type == "items":
+        return read_items(column.name, as_series(cells), column.separator).sizes
     if not isinstance(cells, pl.Series):
         return cells if column.type == "numeric" else parse_distinct(*distinct_cells(cells), column)
+    if cells.dtype.is_nested():
+        return np.where(cells.is_null().to_numpy(), np.nan, UNREADABLE)
     if column.type == "numeric" and cells.dtype == pl.String:
         numbers = (texts := NumberColumn(cells)).values(column.decimal)
         if column.decimal == "," and "," not in texts.marks():  # Nothing here says what a point means.

@@ -1,23 +1,27 @@
 """From a table and training options to the column spec and the samples that a learner reads."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from service.engine.data.checks import check_ranges_apply, input_names, is_asked_for, no_inputs
-from service.engine.data.column import Column
-from service.engine.data.encoding import encode_readable, parse_columns, stack
+from service.engine.data.column import Column, named_fields
+from service.engine.data.encoding import encode_rows, faulty_rows, items_by_source, stack
 from service.engine.data.exclusions import answer_columns
 from service.engine.data.frames import Table, map_columns, require_columns, take
 from service.engine.data.holdout import check_inherited_date, held_rows, validation_for
 from service.engine.data.inputs import RawInput, describe, read_input, with_levels
+from service.engine.data.item_statistics import describe_items
+from service.engine.data.items import Items
 from service.engine.data.notice import Notice, listed
 from service.engine.data.other_columns import other_columns
 from service.engine.data.parsing import cell_error
 from service.engine.data.repeats import Grouping, copies_in, find_groups, grouping_notices, groups_of
 from service.engine.data.sample import LabelledRows, Sample, read_labels, too_few_rows, wanted_rows
+from service.engine.data.sparse import UNREAD, ItemColumn, Rows, SparseRows, dense_part
 from service.engine.data.target import Target, classes_of, infer_target, rare_classes, with_positive_class
 from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
@@ -35,9 +39,33 @@ class Prepared:
     validation: Sample | None
     folds: int | None
     grouping: Grouping
-    unlabelled: Array  # some of the rows that have no label, encoded
+    unlabelled: Rows  # some of the rows that have no label, encoded
     warnings: list[Notice]
     other_columns: list[Column]
+    item_names: Mapping[int, pl.Series] = field(default_factory=dict)  # by source, the item that each id is
+
+    def item_columns(self, sources: Array, ids: Array) -> list[Column]:
+        """Describe these items, each an id of its source, by the training rows."""
+        texts = np.empty(len(ids), object)
+        for source, names in self.item_names.items():
+            texts[sources == source] = names.gather(ids[sources == source]).cast(pl.String).to_list()
+        return describe_items(self.columns, self.train.values.reading(sources, ids), texts.tolist())
+
+    def with_items(self, sources: Array, ids: Array) -> "Prepared":
+        """Make these items the columns after the dense ones, in place of any others."""
+        if not self.item_names:
+            return self
+        held = self.validation and replace(
+            self.validation, values=self.validation.values.reading(sources, ids)
+        )
+        assert isinstance(self.unlabelled, SparseRows)
+        return replace(
+            self,
+            columns=[*named_fields(self.columns), *self.item_columns(sources, ids)],
+            train=replace(self.train, values=self.train.values.reading(sources, ids)),
+            validation=held,
+            unlabelled=self.unlabelled.reading(sources, ids),
+        )
 
 
 def prepare(
@@ -50,7 +78,9 @@ def prepare(
     labels = _training_labels(table, target, options, rows, weights, notices)
     inputs = _read_inputs(table, names, options, labels.rows, notices)
     check_ranges_apply(options, {*(own.fields["name"] for own in inputs), *inherited.columns})
-    grouping, groups = find_groups(table, options, labels.rows, [own.values for own in inputs], labels.y)
+    grouping, groups = find_groups(
+        table, options, labels.rows, [own.keys(labels.rows) for own in inputs], labels.y
+    )
     labels = replace(labels, groups=groups)
     held = held_rows(table, labels, bool(target.classes), options)
     training = np.arange(len(labels.y)) if held is None else np.flatnonzero(~held)
@@ -64,21 +94,23 @@ def prepare(
     target, assumed = with_positive_class(target, options, labels.y[training])
     notices += [*merged, *assumed, *grouping_notices(grouping, options), *_gone(table, inherited)]
     inputs = map_columns(lambda source: with_levels(source, training), inputs, len(labels.y))
-    train = _sample([source.values for source in inputs], training, labels)
+    train = _sample(inputs, training, labels)
     columns = _describe_inputs(inputs, train, labels.rows, notices)
+    items = {at: own.items for at, own in enumerate(inputs) if own.items}
     plan, validation = validation_for(options, len(labels.y), groups), None
     if held is not None:
-        validation = _sample([source.values for source in inputs], np.flatnonzero(held), labels)
-        for at in np.flatnonzero(np.isinf(validation.values).any(axis=0)):
+        validation = _sample(inputs, np.flatnonzero(held), labels)
+        for at in np.flatnonzero(np.isinf(dense_part(validation.values)).any(axis=0)):
             inputs[at].check(labels.rows)
     elif plan and plan.dataset is not None:
-        validation = _validation_dataset(columns, target, options, validation_frame)
+        validation = _validation_dataset(columns, target, options, validation_frame, items)
     if target.classes and plan:
         notices += rare_classes(target, (validation or train).y)
     others = _others(rows, labels.rows)
-    _, values = _readable(columns, table, others[systematic_sample(len(others), _MOST_UNLABELLED)])
+    _, values = _readable(columns, table, others[systematic_sample(len(others), _MOST_UNLABELLED)], items)
     folds, unread = plan.folds if plan else None, other_columns(table, options, [c.name for c in columns])
-    return Prepared(columns, target, train, validation, folds, grouping, values, notices, unread)
+    item_names = {at: own.names for at, own in items.items()}
+    return Prepared(columns, target, train, validation, folds, grouping, values, notices, unread, item_names)
 
 
 def labelled(
@@ -103,12 +135,15 @@ def split(
     """Return the training and the validation rows of the table that a model was trained on."""
     table = Table(frame)
     labels = _labels(table, target, options)
-    copies = copies_in(columns, table, labels.rows) if grouping.copies else None
+    copies = copies_in(named_fields(columns), table, labels.rows) if grouping.copies else None
     labels = replace(labels, groups=groups_of(table, options, labels.rows, grouping.group, copies))
     held = held_rows(table, labels, bool(target.classes), options)
     if held is None:
         return _encode(columns, table, labels), None
-    return _encode(columns, table, labels.where(~held)), _encode(columns, table, labels.where(held))
+    items = items_by_source(columns, table)
+    return _encode(columns, table, labels.where(~held), items), _encode(
+        columns, table, labels.where(held), items
+    )
 
 
 def _training_labels(
@@ -133,14 +168,22 @@ def _others(rows: Array, some: Array) -> Array:
     return rows[:0] if len(some) == len(rows) else np.setdiff1d(rows, some, assume_unique=True)
 
 
-def _readable(columns: Sequence[Column], table: Table, rows: Array) -> tuple[Array, Array]:
+def _readable(
+    columns: Sequence[Column], table: Table, rows: Array, items: Mapping[int, Items] | None = None
+) -> tuple[Array, Rows]:
     """Return those of `rows` that the model would answer, and their encoded values."""
-    if not len(rows):
+    if not len(rows) and all(column.type != "items" for column in columns):
         return rows, np.empty((0, len(columns)))
-    present = set(table.names)
-    cells = {column.name: take(table[column.name], rows) for column in columns if column.name in present}
-    values, errors = encode_readable(columns, cells)
-    return np.delete(rows, list(errors)), values
+    items = items_by_source(columns, table) if items is None else items
+    cells = {
+        column.name: rows if at in items else take(table[column.name], rows)
+        for at, column in enumerate(columns)
+        if column.source is None and column.name in table
+    }
+    taken = {at: own.take(rows) for at, own in items.items()}
+    values = encode_rows(columns, Table(cells), np.arange(len(rows)), taken)
+    is_readable = ~faulty_rows(columns, values)
+    return rows[is_readable], values if is_readable.all() else values[is_readable]
 
 
 def _gone(table: Table, inherited: Inherited) -> list[Notice]:
@@ -162,7 +205,7 @@ def _read_inputs(
     def read(name: str) -> RawInput | Notice:
         if name in answers and not is_asked_for(name, options):
             return answers[name]
-        return read_input(name, take(table[name], rows), options)
+        return read_input(name, table, rows, options)
 
     results = map_columns(read, names, len(rows))
     notices += [result for result in results if isinstance(result, Notice)]
@@ -175,26 +218,38 @@ def _read_inputs(
 def _describe_inputs(
     inputs: list[RawInput], train: Sample, rows: Array, notices: list[Notice]
 ) -> list[Column]:
+    values = dense_part(train.values)
     results = map_columns(
-        lambda at: describe(inputs[at], train.values[:, at], rows), range(len(inputs)), len(train)
+        lambda at: describe(inputs[at], values[:, at], rows), range(len(inputs)), len(train)
     )
     notices += [notice for _, found in results for notice in found]
     return [column for column, _ in results]
 
 
-def _sample(sources: list[Array], positions: Array, labels: LabelledRows) -> Sample:
-    """Gather the rows at `positions` of `sources` and `labels`, which cover the same rows."""
-    part = labels.at(positions)
-    return Sample(stack(sources, positions), part.y, part.weight, part.rows, part.groups)
+def _sample(inputs: list[RawInput], positions: Array, labels: LabelledRows) -> Sample:
+    """Gather the rows at `positions` of `inputs` and `labels`, which cover the same rows."""
+    part, dense = labels.at(positions), stack([own.values for own in inputs], positions)
+    items = tuple(
+        ItemColumn(at, own.items.take(part.rows).cells, np.full(len(own.items.names), UNREAD, np.int32))
+        for at, own in enumerate(inputs)
+        if own.items
+    )
+    values = SparseRows(dense, items, len(inputs)) if items else dense
+    return Sample(values, part.y, part.weight, part.rows, part.groups)
 
 
-def _validation_dataset(columns: list[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
+def _validation_dataset(
+    columns: list[Column], target: Target, options: TrainOptions, frame: Any, trained: Mapping[int, Items]
+) -> Sample:
     if frame is None:
         raise Invalid(
             "invalid_validation", "`validation.dataset` must be a table.", field="validation.dataset"
         )
     try:
-        return labelled(columns, target, options, frame)
+        table = Table(frame)
+        labels = _labels(table, target, options)
+        items = {at: own.numbered_as(trained[at]) for at, own in items_by_source(columns, table).items()}
+        return _encode(columns, table, labels, items)
     except Invalid as error:
         raise Invalid(error.code, f"In the validation dataset: {error.detail}", **error.where) from None
 
@@ -208,17 +263,19 @@ def _labels(table: Table, target: Target, options: TrainOptions, needs_some: boo
     return labels
 
 
-def _encode(columns: Sequence[Column], table: Table, labels: LabelledRows) -> Sample:
-    sample = Sample(stack(parse_columns(columns, table), labels.rows), labels.y, labels.weight, labels.rows)
+def _encode(
+    columns: Sequence[Column], table: Table, labels: LabelledRows, items: Mapping[int, Items] | None = None
+) -> Sample:
+    sample = Sample(encode_rows(columns, table, labels.rows, items), labels.y, labels.weight, labels.rows)
     check_readable(columns, table, sample)
     return sample
 
 
 def check_readable(columns: Sequence[Column], table: Table, sample: Sample) -> Array:
     """Mark the rows whose every cell was read, and raise if a labelled row is not among them."""
-    is_unread = np.isinf(sample.values)
+    is_unread = np.isinf(dense_part(sample.values))
     is_read = ~is_unread.any(axis=1)
     for place in np.flatnonzero(~is_read & ~np.isnan(sample.y))[:1]:
-        column = columns[is_unread[place].argmax()]
+        column = named_fields(columns)[is_unread[place].argmax()]
         raise cell_error(table[column.name], int(sample.rows[place]), column)
     return np.asarray(is_read)

@@ -19,7 +19,7 @@ from service.errors import Invalid
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    values: Array  # (rows, inputs) float64, in Fortran order
+    values: Any  # (rows, inputs): a float64 array in Fortran order, or `SparseRows` if there are items
     y: Array  # float64: a class's index, or the number
     weight: Array | None  # above zero
     rows: Array  # positions in the source table

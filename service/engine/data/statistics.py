@@ -9,7 +9,7 @@ from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array, inlined, kernel
 
 _SAMPLE = 4096  # rows behind the percentiles and the edges; the counts and the range are exact
-_MOST_DECIMALS = 8
+MOST_DECIMALS = 8
 _BLOCK = 1024
 _MOST_EDGES = 9  # A repeated decile gains an edge only in place of its repeat.
 
@@ -34,7 +34,7 @@ def describe_numbers(values: Array, special: list[float]) -> dict[str, Any]:
     }
     if n_edges:
         fields["low"], fields["high"], fields["percentiles"] = low, high, percentiles.tolist()
-        fields["decimals"] = decimals if decimals <= _MOST_DECIMALS else None
+        fields["decimals"] = decimals if decimals <= MOST_DECIMALS else None
     return fields
 
 
@@ -105,7 +105,7 @@ def _scan(numbers: Array, edges: Array, ranges: Array, wants_decimals: bool) -> 
 
     Each step is a count over a block that stays in cache, which compiles to vector instructions.
     """
-    low, high, decimals = np.inf, -np.inf, 0 if wants_decimals else _MOST_DECIMALS + 1
+    low, high, decimals = np.inf, -np.inf, 0 if wants_decimals else MOST_DECIMALS + 1
     for start in range(0, len(numbers), _BLOCK):
         block = numbers[start : start + _BLOCK]
         below = 0
@@ -117,7 +117,7 @@ def _scan(numbers: Array, edges: Array, ranges: Array, wants_decimals: bool) -> 
             for number in block:
                 low = number if number < low else low
                 high = number if number > high else high
-        while decimals <= _MOST_DECIMALS and _count_finer(block, 10.0**decimals):
+        while decimals <= MOST_DECIMALS and _count_finer(block, 10.0**decimals):
             decimals += 1
     return low, high, decimals
 

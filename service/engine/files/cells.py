@@ -114,6 +114,16 @@ def python_value(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def quoted(value: Any) -> str:
+    """Return a value's `repr`, cut short enough for a message."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a number of over 38 digits"
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
 def _text_series(name: str, texts: Sequence[str | None]) -> pl.Series:
     try:
         return pl.Series(texts, dtype=pl.String)
@@ -141,7 +151,8 @@ def exact_text(number: float) -> str:
 
 def nested(name: str, row: int | None = None) -> Invalid:
     detail = (
-        f"`{name}` holds lists, objects or bytes. Give each value a column of its own, or remove this one."
+        f"`{name}` holds bytes, or lists or objects that are not all items. "
+        "Give each value a column of its own, or remove this one."
     )
     return Invalid("nested_value", detail, field=name, row=row)
 

@@ -2,11 +2,13 @@
 
 import re
 from datetime import date, timedelta
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from service.engine.files.cells import nested, series_of
+from service.engine.files.cells import nested
+from service.engine.files.item_series import Entries, column_of
 from service.engine.jit import Array, kernel
 from service.errors import Invalid
 
@@ -99,17 +101,22 @@ def _widen(singles: Array, bits: Array, doubles: Array) -> int:
 
 
 def with_standard_dtype(cells: pl.Series) -> pl.Series:
-    """Convert to text, Int64, Float64, booleans or dates. The name goes: polars takes `^a$` as a pattern."""
+    """Convert to text, Int64, Float64, booleans, dates, or lists or maps of items.
+
+    The name goes, since polars takes `^a$` as a pattern.
+    """
     name, dtype, cells = cells.name, cells.dtype, cells.alias("")
     if dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean):
         return cells
     if dtype == pl.Object:
-        return series_of(name, cells.to_list())
+        return column_of(name, cells.to_list())
     if isinstance(dtype, pl.Extension):
         return with_standard_dtype(from_extension(name, cells.ext.storage(), dtype).alias(name))
     if dtype == pl.Binary and (texts := from_bytes(cells)) is not None:
         return texts
-    if dtype.is_nested() or dtype == pl.Binary:
+    if dtype.is_nested():
+        return _as_items(name, cells)
+    if dtype == pl.Binary:
         raise nested(name)
     if dtype in (pl.Date, pl.Datetime):
         return days_of_times(name, cells)
@@ -127,3 +134,43 @@ def with_standard_dtype(cells: pl.Series) -> pl.Series:
     ):
         return whole
     return cells.cast(pl.String)
+
+
+def _as_items(name: str, cells: pl.Series) -> pl.Series:
+    """Return lists of items, or maps of counts, and refuse any other nesting."""
+    if cells.dtype == pl.Array:
+        cells = cells.arr.to_list()
+    if isinstance(cells.dtype, pl.Struct):
+        if all(_is_count(field.dtype) for field in cells.dtype.fields):
+            return _struct_as_maps(cells)
+    elif _is_entry(cells.to_physical().dtype.inner if cells.dtype == pl.Map else cells.dtype.inner):  # type: ignore[attr-defined]
+        return cells
+    raise nested(name)
+
+
+def _is_entry(dtype: Any) -> bool:
+    if isinstance(dtype, pl.Struct):
+        fields = dtype.to_schema()
+        return fields.keys() == {"key", "value"} and _is_entry(fields["key"]) and _is_count(fields["value"])
+    return dtype.is_numeric() or dtype in (pl.String, pl.Binary, pl.Categorical, pl.Enum, pl.Null)
+
+
+def _is_count(dtype: Any) -> bool:
+    return dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
+
+
+def _struct_as_maps(cells: pl.Series) -> pl.Series:
+    """pyarrow and polars turn Python's dicts into a struct that has a field for every key."""
+    rows, counts = [np.empty(0, np.int64)], [np.empty(0)]
+    for field in cells.struct.unnest():
+        values = with_standard_dtype(field).cast(pl.Float64).fill_null(0).to_numpy()
+        rows.append(np.flatnonzero(values))
+        counts.append(values[rows[-1]])
+    order = np.argsort(np.concatenate(rows), kind="stable")
+    fields = np.repeat(np.arange(len(rows)) - 1, list(map(len, rows)))[order]
+    return Entries(
+        np.bincount(np.concatenate(rows), minlength=len(cells)),
+        cells.is_null().to_numpy(),
+        pl.Series(cells.struct.fields, dtype=pl.String).gather(fields),
+        pl.Series(np.concatenate(counts)[order]),
+    ).series()

@@ -1,4 +1,4 @@
-"""Infer the type of a column of text: numeric, date or categorical."""
+"""Infer the type of a column of text: numeric, date, categorical or items."""
 
 import re
 from collections import Counter
@@ -10,6 +10,7 @@ import polars as pl
 
 from service.engine.files.cells import is_marker, systematic_sample
 from service.engine.files.dates import is_date, orders_shown, read_dates, without_times
+from service.engine.files.item_series import are_json_items
 from service.engine.files.numbers import Mark, NumberColumn, read_number
 from service.engine.jit import Array
 
@@ -32,6 +33,8 @@ class InferredColumn:
 def infer_text_column(texts: pl.Series, declared: ColumnType | None = None) -> InferredColumn:
     """Infer the type. A few unreadable cells do not change it, so that they can be reported."""
     wanted = declared or likely_type(texts)
+    if wanted == "items" or (wanted == "categorical" and not declared and are_json_items(texts)):
+        return InferredColumn("items")
     if wanted == "numeric":
         column = NumberColumn(texts)
         decimal: Mark = "," if column.marks() == {","} else "."

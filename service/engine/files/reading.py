@@ -119,6 +119,8 @@ def _read(
 
 def _with_nulls(cells: pl.Series, options: ReadOptions) -> pl.Series:
     """Turn the `missing` markers into nulls. A number matches in any form: -999 is also -999.0."""
+    if cells.dtype.is_nested():
+        return cells
     markers = [marker.strip() for marker in options.missing]
     numbers = [number for marker in markers if (number := read_number(marker)) is not None]
     if (is_marker := cells.cast(pl.String).str.strip_chars().is_in(markers).fill_null(False)).any():

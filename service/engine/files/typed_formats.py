@@ -9,9 +9,10 @@ from typing import Any
 import polars as pl
 from pydantic_core import from_json
 
-from service.engine.files.cells import keys_of, series_of
+from service.engine.files.cells import keys_of
 from service.engine.files.dtypes import unsupported, with_standard_dtype
 from service.engine.files.inference import with_whole_type
+from service.engine.files.item_series import column_of
 from service.engine.files.layout import clean_names, named_frame
 from service.engine.files.settings import Format, Limits, Reading, Verbatim, damaged, no_rows
 from service.errors import Invalid
@@ -112,7 +113,7 @@ def read_records(data: bytes, form: Format, limits: Limits) -> pl.DataFrame:
         raise no_rows()
     limits.check_shape(len(records), len(keys))
     return named_frame(
-        clean_names(keys), [series_of(key, [record.get(key) for record in records]) for key in keys]
+        clean_names(keys), [column_of(key, [record.get(key) for record in records]) for key in keys]
     )
 
 

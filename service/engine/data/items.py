@@ -1,0 +1,221 @@
+"""A table's column of items as compressed rows, in which each item has an id."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from service.engine.data.sparse import ItemCells
+from service.engine.files.cells import UNREADABLE, factorize
+from service.engine.files.dtypes import widened, with_standard_dtype
+from service.engine.files.item_cells import LONGEST_ITEM, MOST_IN_CELL, WHOLE_FLOAT, CellFault, item_text
+from service.engine.files.item_series import SPACES, Entries, entries_in, items_series, split_texts
+from service.engine.jit import Array, kernel
+from service.errors import TooLarge
+
+MOST_DIFFERENT = 10_000_000  # items in a column
+MOST_ENTRIES = 1_000_000_000  # items in all of a column's cells
+
+_BLANK, _BAD = -1, -2  # in place of an id
+_FEW_IDS = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """Ids follow the items' order: whole numbers by value, and then other text by code point."""
+
+    cells: ItemCells
+    sizes: Array  # (rows,) different items in each cell: NaN for a null, and infinite if it is unreadable
+    names: pl.Series  # (ids,) text or integers. Some may be in no cell.
+
+    def take(self, rows: Array) -> "Items":
+        """Select ascending `rows`."""
+        if len(rows) == len(self.sizes):
+            return self
+        return replace(self, cells=self.cells.take(rows), sizes=self.sizes[rows])
+
+    def texts(self, ids: Array) -> list[str]:
+        return self.names.gather(ids).cast(pl.String).to_list()
+
+    def ids_of(self, texts: Sequence[str]) -> Array:
+        """Return each item's id, or -1 if it has none."""
+        return _positions(pl.Series(texts, dtype=pl.String), self.names)
+
+    def numbered_as(self, other: "Items") -> "Items":
+        """Give the items the ids that they have in `other`, and drop those that it lacks."""
+        spans, ids, counts = self.cells
+        new_ids, is_null = _positions(self.names, other.names), np.isnan(self.sizes)
+        cells, _ = _compressed(spans, is_null, ids, counts, new_ids, len(other.names))
+        return Items(cells, self.sizes, other.names)
+
+
+def read_items(name: str, cells: pl.Series, separator: str | None) -> Items:
+    faults: list[int] = []
+    if not cells.dtype.is_nested():
+        lists = split_texts(cells, separator) if separator and cells.dtype == pl.String else None
+        cells = items_series(cells, separator, lambda row, _: faults.append(row)) if lists is None else lists
+    lengths, is_null, items, given = entries_in(cells)
+    _check_limit(name, len(items), MOST_ENTRIES, "items in all its cells")
+    counts = np.empty(0) if given is None else _doubles(with_standard_dtype(given).fill_null(0).to_numpy())
+    ends = np.cumsum(lengths)
+    found = _items(name, np.column_stack([ends - lengths, ends]), is_null, items, counts)
+    found.sizes[faults] = UNREADABLE
+    return found
+
+
+def is_sparse_matrix(cells: Any) -> bool:
+    return hasattr(cells, "tocsr")
+
+
+def matrix_items(name: str, matrix: Any) -> Items:
+    """Read a SciPy matrix. One that is already in the form of `ItemCells` is shared, and never written to."""
+    _check_limit(name, matrix.nnz, MOST_ENTRIES, "items in all its cells")
+    matrix = matrix.tocsr()
+    spans = np.column_stack([matrix.indptr[:-1], matrix.indptr[1:]]).astype(np.int64)
+    ids, counts = matrix.indices[: matrix.nnz], _doubles(matrix.data[: matrix.nnz])
+    if _can_be_ids(matrix.shape[1], len(ids)):
+        cells = ItemCells(spans, np.require(ids, np.int32, ["C", "W"]), counts)
+        if _is_canonical(cells, matrix.shape[1]):
+            return Items(cells, np.diff(matrix.indptr).astype(float), pl.Series(np.arange(matrix.shape[1])))
+    return _items(name, spans, np.zeros(len(spans), bool), pl.Series(ids), counts)
+
+
+def matrix_series(matrix: Any) -> pl.Series:
+    """Return a map for each row of a SciPy matrix."""
+    matrix = matrix.tocsr(copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    entries = pl.Series(matrix.indices, dtype=pl.Int64), pl.Series(_doubles(matrix.data))
+    return Entries(
+        np.diff(matrix.indptr).astype(np.int64), np.zeros(matrix.shape[0], bool), *entries
+    ).series()
+
+
+def _doubles(counts: Array) -> Array:
+    if counts.dtype == np.float32 and (counts != counts.clip(-1e7, 1e7).round()).any():
+        return widened(counts)
+    return np.require(counts, np.float64, ["C", "W"])
+
+
+def _can_be_ids(n_numbers: int, n_entries: int) -> bool:
+    """Whether the numbers from 0 are few enough for arrays that have a place for each."""
+    return n_numbers <= min(max(n_entries, _FEW_IDS), MOST_DIFFERENT)
+
+
+def _check_limit(name: str, count: int, most: int, what: str) -> None:
+    if count > most:
+        detail = f"`{name}` has {count:,} {what}, and the limit is {most:,}. Drop the rarest, or some rows."
+        raise TooLarge("too_many_items", detail, field=name)
+
+
+def _items(name: str, spans: Array, is_null: Array, items: pl.Series, counts: Array) -> Items:
+    codes, ids, names = _numbered(items)
+    _check_limit(name, len(names), MOST_DIFFERENT, "different items")
+    return Items(*_compressed(spans, is_null, codes, counts, ids, len(names)), names)
+
+
+def _numbered(items: pl.Series) -> tuple[Array, Array, pl.Series]:
+    """Return a code for each entry's spelling, the id of each code, and the name of each id."""
+    if items.dtype.is_integer() and len(items) and not items.null_count():
+        numbers = items.to_numpy() if items.dtype not in (pl.Int128, pl.UInt128) else np.array([-1])
+        if numbers.min() >= 0 and _can_be_ids(n_ids := int(numbers.max()) + 1, len(items)):
+            return numbers, np.arange(n_ids), pl.Series(np.arange(n_ids))
+    codes, texts = _spellings(with_standard_dtype(items))
+    is_bad = texts.is_null() | (texts.str.len_chars() > LONGEST_ITEM)
+    names = pl.DataFrame({"text": texts.filter(~is_bad & (texts != "")).unique()})
+    names = names.with_columns(number=_whole_numbers(names["text"])).sort("number", "text", nulls_last=True)
+    ids = np.where(is_bad.to_numpy(), _BAD, _positions(texts, names["text"]))
+    return codes, np.append(ids, _BLANK), names["text"]
+
+
+def _spellings(items: pl.Series) -> tuple[Array, pl.Series]:
+    """Return codes, and each one's `item_text`, or a null if it has none. A null entry has the next code."""
+    if items.dtype in (pl.String, pl.Int64):
+        coded = items.cast(pl.String).cast(pl.Categorical(categories := pl.Categories.random()))
+        texts = categories.to_series().alias("").str.strip_chars(SPACES).str.replace(WHOLE_FLOAT, "$1")
+        return coded.to_physical().fill_null(len(texts)).to_numpy(), texts
+
+    def text_or_none(value: Any) -> str | None:
+        try:
+            return item_text(value)
+        except CellFault:
+            return None
+
+    distinct, codes = factorize(items)
+    return codes, pl.Series(map(text_or_none, distinct[:-1]), dtype=pl.String)
+
+
+def _whole_numbers(texts: pl.Series) -> pl.Series:
+    """Return a null for text that a whole number is not written as, such as 07."""
+    numbers = texts.cast(pl.Int64, strict=False)
+    return numbers.set((numbers.cast(pl.String) != texts).fill_null(True), None)
+
+
+def _positions(wanted: pl.Series, names: pl.Series) -> Array:
+    """Find items among the names, or give -1. Either may be text or integers."""
+    if wanted.dtype != names.dtype:
+        wanted = _whole_numbers(wanted) if wanted.dtype == pl.String else wanted.cast(pl.String)
+    places = names.to_frame("item").with_row_index("id")
+    found = wanted.to_frame("item").join(places, on="item", how="left", maintain_order="left")
+    return found["id"].cast(pl.Int64).fill_null(_BLANK).to_numpy()
+
+
+def _compressed(
+    spans: Array, is_null: Array, codes: Array, counts: Array, ids: Array, n_ids: int
+) -> tuple[ItemCells, Array]:
+    given = ItemCells(spans, np.require(codes, np.int32, ["C", "W"]), counts)
+    cells = ItemCells(np.empty_like(spans), np.empty(len(codes), np.int32), np.empty(len(codes)))
+    sizes = np.empty(len(spans))
+    used = _sum_repeats(given, ids.astype(np.int32), np.full(n_ids, -1, np.int32), cells, sizes)
+    sizes[is_null] = np.nan
+    return ItemCells(cells.spans, cells.ids[:used], cells.counts[:used]), sizes
+
+
+@kernel
+def _sum_repeats(given: ItemCells, ids: Array, places: Array, cells: ItemCells, sizes: Array) -> int:
+    """Fill `cells` and `sizes` (rows,), and return the number of entries. An unreadable cell gets none.
+
+    `given` has codes, which `ids` turns into ids, and no counts if each is 1. `places` (ids,) starts as -1,
+    and holds where each item is among the row's new entries.
+    """
+    end = 0
+    for row in range(len(sizes)):
+        first, last, start = given.spans[row, 0], given.spans[row, 1], end
+        is_bad = last - first > MOST_IN_CELL
+        for entry in range(first, last):
+            id, count = ids[given.ids[entry]], given.counts[entry] if len(given.counts) else 1.0
+            if id < 0:
+                is_bad |= id == _BAD
+            elif places[id] < 0:
+                places[id], cells.ids[end], cells.counts[end] = end - start, id, count
+                end += 1
+            else:
+                cells.counts[start + places[id]] += count
+        summed, end = end, start
+        for entry in range(start, summed):
+            id, count = cells.ids[entry], cells.counts[entry]
+            places[id], cells.ids[end], cells.counts[end] = -1, id, count
+            is_bad |= not np.isfinite(count)
+            end += count != 0
+        end = start if is_bad else end
+        cells.spans[row, 0], cells.spans[row, 1] = start, end
+        sizes[row] = UNREADABLE if is_bad else end - start
+    return end
+
+
+@kernel
+def _is_canonical(cells: ItemCells, n_ids: int) -> bool:
+    """Whether each row's ids ascend and are in range, and the counts are finite and not 0."""
+    faults = 0
+    for row in range(len(cells.spans)):
+        first, last = cells.spans[row, 0], cells.spans[row, 1]
+        ids = cells.ids[first:last]
+        if len(ids):
+            faults += (len(ids) > MOST_IN_CELL) | (ids[0] < 0) | (ids[-1] >= n_ids)
+        for at in range(len(ids) - 1):
+            faults += ids[at] >= ids[at + 1]
+    for entry in range(len(cells.counts)):
+        faults += (cells.counts[entry] == 0) | (not abs(cells.counts[entry]) < np.inf)
+    return faults == 0
