@@ -39,7 +39,7 @@ class Prepared:
     validation: Sample | None
     folds: int | None
     grouping: Grouping
-    unlabelled: Rows  # some of the rows that have no label, encoded
+    unlabelled: Any  # some of the rows that have no label, encoded as a sample's values are
     warnings: list[Notice]
     other_columns: list[Column]
     item_names: Mapping[int, pl.Series] = field(default_factory=dict)  # by source, the item that each id is
@@ -58,7 +58,6 @@ class Prepared:
         held = self.validation and replace(
             self.validation, values=self.validation.values.reading(sources, ids)
         )
-        assert isinstance(self.unlabelled, SparseRows)
         return replace(
             self,
             columns=[*named_fields(self.columns), *self.item_columns(sources, ids)],

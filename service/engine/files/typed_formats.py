@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 from pydantic_core import from_json
@@ -26,7 +26,7 @@ _JSON_PLACE = re.compile(r" at line (\d+) column (\d+)")
 
 def read_parquet(data: bytes, limits: Limits, verbatim: Verbatim) -> pl.DataFrame:
     try:
-        frame = _within(limits, _scan(data))
+        frame = _within(limits, scan_parquet(data))
     except _FAULTS as error:
         raise _too_precise(data) or damaged("Parquet", error) from None
     columns = (
@@ -38,7 +38,7 @@ def read_parquet(data: bytes, limits: Limits, verbatim: Verbatim) -> pl.DataFram
     return named_frame(clean_names(frame.columns), list(columns))
 
 
-def _scan(data: bytes) -> pl.LazyFrame:
+def scan_parquet(data: bytes | IO[bytes]) -> pl.LazyFrame:
     """Read times in microseconds. Hive's and Spark's INT96 in nanoseconds would span only 1677 to 2262."""
     schema = {
         name: pl.Datetime("us") if dtype == pl.Datetime("ns") else dtype

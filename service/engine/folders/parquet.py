@@ -13,7 +13,7 @@ import polars as pl
 
 from service.engine.files.layout import clean_names
 from service.engine.files.settings import damaged
-from service.engine.files.typed_formats import _scan as scan_parquet
+from service.engine.files.typed_formats import scan_parquet
 from service.engine.folders.listing import File, local_version, stored_version
 from service.engine.folders.locations import file_system, is_local, storage_errors
 from service.errors import Conflict, Invalid

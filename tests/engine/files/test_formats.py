@@ -239,7 +239,7 @@ def zipped(name, content):
         (bytes(12) + b"\xc2\xea\x81\x60" + bytes(2000), "unreadable_file", {}),
         ("a，b\n1，2\n3，4\n".encode(), "unknown_delimiter", {"field": "delimiter"}),
         (b"a" * 1001 + b",b\n1,2\n", "invalid_table", {"line": 1}),
-        (saved(pl.DataFrame({"a": [[1]]}), "parquet"), "nested_value", {"field": "a"}),
+        (saved(pl.DataFrame({"a": [[[1]]]}), "parquet"), "nested_value", {"field": "a"}),
         (saved(pl.DataFrame({"a": [b"\xff"]}), "parquet"), "nested_value", {"field": "a"}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
