@@ -22,6 +22,7 @@ from service.engine.files.cells import UNREADABLE, factorize, half_width, is_mar
 from service.engine.files.dates import days_of, is_date, read_date, read_dates
 from service.engine.files.inference import LARGEST_EXACT, ColumnType, InferredColumn, infer_text_column
 from service.engine.files.item_cells import CellFault, counts_of
+from service.engine.files.item_series import are_json_items
 from service.engine.files.numbers import NumberColumn, read_number, reads_two_ways
 from service.engine.jit import Array, kernel
 from service.errors import Invalid
@@ -147,6 +148,16 @@ def infer_column(cells: Cells, declared: ColumnType | None = None) -> InferredCo
     if settled in ("categorical", "items"):
         return InferredColumn(settled)
     return InferredColumn(settled, parse_cells(cells, Column(name="", type=settled)))
+
+
+def holds_items(cells: Cells) -> bool:
+    """Whether `infer_column` would find items, where no type is declared."""
+    is_text = isinstance(cells, pl.Series) and cells.dtype == pl.String
+    return (
+        are_json_items(as_series(cells))
+        if is_text
+        else isinstance(cells, pl.Series) and cells.dtype.is_nested()
+    )
 
 
 def _are_padded_counts(texts: pl.Series) -> bool:
