@@ -31,7 +31,7 @@ $(BIN)/python:
 
 .venv/has-service: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing whytree into .venv"
-	$(INSTALL) --editable .
+	$(INSTALL) --editable '.[dask]'
 	@touch $@
 
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
