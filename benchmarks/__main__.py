@@ -13,6 +13,7 @@ MODULES = [
     "training",
     "canonical",
     "ensembles",
+    "items",
     "estimators",
     "predict",
     "explaining",

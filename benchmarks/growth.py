@@ -1,24 +1,11 @@
 """How one tree's time and memory grow with the rows."""
 
-import re
-from pathlib import Path
-
-import psutil
-
-from benchmarks.harness import QUICK, alone
+from benchmarks.harness import QUICK, alone, peak_bytes
 from benchmarks.shapes import contest, ours
 from benchmarks.tables import table
 from benchmarks.tree_peers import BINNING
 
 SIZES = (50_000, 500_000) if QUICK else (1_000_000, 10_000_000)
-
-
-def peak_bytes(work):
-    """Above what the process held before. Linux only."""
-    before = psutil.Process().memory_info().rss
-    Path("/proc/self/clear_refs").write_text("5")
-    work()
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) - before
 
 
 def main():

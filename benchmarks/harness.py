@@ -1,8 +1,12 @@
 """Time whytree and its peers side by side, and print each result as a row of one table."""
 
 import os
+import re
 import statistics
 import time
+from pathlib import Path
+
+import psutil
 
 QUICK = os.environ.get("BENCH_QUICK") == "1"
 HEADER = "| Work | whytree | Fastest peer | Ratio | Other peers |\n|---|---|---|---|---|"
@@ -21,6 +25,14 @@ def _once(work):
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def peak_bytes(work):
+    """Above what the process held before. Linux only."""
+    before = psutil.Process().memory_info().rss
+    Path("/proc/self/clear_refs").write_text("5")
+    work()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) - before
 
 
 def compare(work, ours, peers):
