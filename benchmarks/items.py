@@ -33,9 +33,8 @@ class Table(NamedTuple):
         return {f"x{at}": own for at, own in enumerate(self.numbers.T)} | {"items": self.items, "y": self.y}
 
     def matrix(self):
-        if not self.numbers.size:
-            return self.items
-        return scipy.sparse.hstack([scipy.sparse.csr_array(self.numbers), self.items], "csr", np.float32)
+        parts = [scipy.sparse.csr_matrix(own) for own in (self.numbers, self.items)]
+        return scipy.sparse.hstack(parts, "csr", np.float32)
 
     def rows(self, part):
         return Table(*(own[part] for own in self))
@@ -70,8 +69,8 @@ def with_xgboost(matrix, y, depth, n_trees):
 
 def with_lightgbm(matrix, y, depth, n_trees):
     params = {"objective": "binary", "max_depth": depth, "num_leaves": 2**depth, "verbose": -1}
-    model = lightgbm.train(params, lightgbm.Dataset(scipy.sparse.csr_matrix(matrix), y), n_trees)
-    return lambda held: model.predict(scipy.sparse.csr_matrix(held.matrix()))
+    model = lightgbm.train(params, lightgbm.Dataset(matrix, y), n_trees)
+    return lambda held: model.predict(held.matrix())
 
 
 def with_sklearn(matrix, y, depth, _):

@@ -41,44 +41,56 @@ def build_sparse_dataset(
 ) -> SparseDataset | None:
     """Bin the items that the rows read, and that the `least_rows` have. Return None if there are none."""
     dealt: list[tuple[int, int, int, int]] = []
-    found, features, lookups, n_items = [], [], [], 0
+    found, columns, n_items = [], [], 0
     for column in values.items:
         summary = summarise_ids(column)
         if not len(ids := np.flatnonzero((column.features != UNREAD) & (summary[:, 0] >= least_rows))):
             continue
-        count = np.clip(summary[ids, 0].sum() // (len(values) * _LEAST_STRIPE), 1, min(n_threads, len(ids)))
-        parts = [ids[first :: int(count)] for first in range(int(count))]
-        lookup = np.full((len(summary), 2), UNREAD, np.int32)  # each id's stripe and item
+        count = int(
+            np.clip(summary[ids, 0].sum() // (len(values) * _LEAST_STRIPE), 1, min(n_threads, len(ids)))
+        )
+        parts, first_item = [ids[first::count] for first in range(count)], n_items
         for part in parts:
-            lookup[part, 0], lookup[part, 1] = len(dealt), n_items + np.arange(len(part))
-            dealt.append((column.source, n_items, n_items + len(part), summary[part, 0].sum()))
-            features.append(column.features[part])
-            n_items += len(part)
-        found.append(_find_edges(column.cells, summary, np.concatenate(parts), max_bins))
-        lookups.append((column, lookup))
+            dealt.append((column.source, n_items, n_items := n_items + len(part), summary[part, 0].sum()))
+        ids = np.concatenate(parts)
+        found.append((column.features[ids], *_find_edges(column.cells, summary, ids, max_bins)))
+        columns.append((column, ids, slice(first_item, n_items), summary[ids].T))
     if not found:
         return None
-    edges, n_bins, n_negative = map(np.concatenate, zip(*found, strict=True))
-    stripes, items = np.array(dealt, STRIPE), np.empty(len(n_bins), ITEM)
-    items["feature"], items["first_bin"] = np.concatenate(features), starts(n_bins)
+    data = _allocate(values, np.array(dealt, STRIPE), *map(np.concatenate, zip(*found, strict=True)))
+    stripe_of = np.repeat(np.arange(len(dealt)), data.stripes["stop_item"] - data.stripes["first_item"])
+    for column, ids, own, (n_rows, low, high) in columns:
+        lookup, first_bins = (
+            np.full((len(column.features), 2), UNREAD, np.int32),
+            data.items["first_bin"][own],
+        )
+        lookup[ids, 0], lookup[ids, 1] = stripe_of[own], np.where(low < high, ~first_bins, first_bins)
+        data.bin_starts[first_bins + 1] = n_rows * (low == high)
+        _bin_entries(data, column.cells, lookup, np.flatnonzero(data.stripes["source"] == column.source))
+    cursors = np.cumsum(data.bin_starts, out=data.bin_starts).copy()
+    in_threads(lambda row_starts: _transpose(row_starts, data.bins, cursors, data.rows), data.row_starts)
+    return data
+
+
+def _allocate(
+    values: SparseRows, stripes: Array, features: Array, edges: Array, n_bins: Array, n_negative: Array
+) -> SparseDataset:
+    items, n_entries = np.empty(len(features), ITEM), stripes["n_entries"]
+    items["feature"], items["first_bin"] = features, starts(n_bins)
     items["zero_bin"], items["stop_bin"] = items["first_bin"] + n_negative, items["first_bin"] + n_bins
-    data = SparseDataset(
+    row_starts = np.empty((len(stripes), len(values) + 1), np.int64)
+    row_starts[:, 0] = starts(n_entries)
+    return SparseDataset(
         stripes,
         items,
         np.repeat(np.arange(len(items), dtype=np.int32), n_bins),
         np.array([edges, edges]),
         np.ascontiguousarray(np.isnan(values.dense[:, stripes["source"]].T)),
-        np.empty((len(stripes), len(values) + 1), np.int64),
-        np.empty(stripes["n_entries"].sum(), np.uint32),
+        row_starts,
+        np.empty(n_entries.sum(), np.uint32),
         np.zeros(len(edges) + 1, np.int64),
-        np.empty(stripes["n_entries"].sum(), np.uint32),
+        np.empty(n_entries.sum(), np.uint32),
     )
-    data.row_starts[:, 0] = starts(stripes["n_entries"])
-    for column, lookup in lookups:
-        _bin_entries(data, column.cells, lookup, np.flatnonzero(stripes["source"] == column.source))
-    cursors = np.cumsum(data.bin_starts, out=data.bin_starts).copy()
-    in_threads(lambda row_starts: _transpose(row_starts, data.bins, cursors, data.rows), data.row_starts)
-    return data
 
 
 def summarise_ids(column: ItemColumn) -> Array:
@@ -112,7 +124,7 @@ def _find_edges(
         cursors[ids[varies]] = firsts[varies]
         _list_values(cells, cursors, values)
         in_threads(lambda half: _sort_runs(values, firsts[half], sizes[half], n_bins[half]), _HALVES)
-        spare, allowed = n_bins.sum() - len(ids), max(_SPARE_BINS, n_rows.sum() // _ENTRIES_A_BIN)
+        spare, allowed = n_bins.sum() - len(ids), max(_SPARE_BINS, int(n_rows.sum()) // _ENTRIES_A_BIN)
         most = np.minimum(n_bins, max_bins - 1) if max_bins else n_bins
         most = np.minimum(most, 2 + sizes * allowed // sizes.sum()) if spare > allowed else most
         values = values[: _keep_edges(values, sizes, most, n_bins, np.empty(most.max() + 1))].copy()
@@ -158,31 +170,34 @@ def _keep_edges(values: Array, sizes: Array, most: Array, n_bins: Array, edges: 
 
 @kernel
 def _bin_entries(data: SparseDataset, cells: ItemCells, lookup: Array, stripes: Array) -> None:
-    """Fill in one column's `stripes`. Each bin's entries are counted in the next place of `bin_starts`."""
+    """Fill in one column's `stripes`. `lookup` (ids, 2) has each id's stripe and first bin, which is inverted
+    if its values vary."""
     for row in range(len(cells.spans)):
+        start, end, ends = cells.spans[row, 0], cells.spans[row, 1], data.row_starts[:, row + 1]
         for stripe in stripes:
-            data.row_starts[stripe, row + 1] = data.row_starts[stripe, row]
-        start, end = cells.spans[row, 0], cells.spans[row, 1]
-        ids, counts, ends = cells.ids[start:end], cells.counts[start:end], data.row_starts[:, row + 1]
+            ends[stripe] = data.row_starts[stripe, row]
+        ids, counts = cells.ids[start:end], cells.counts[start:end]
         for i in range(len(ids)):
-            stripe, item = lookup[ids[i] & INDEX, 0], lookup[ids[i] & INDEX, 1]
-            if item != UNREAD:
-                at = _bin_of(
-                    data, data.items[item & INDEX].first_bin, data.items[item & INDEX].stop_bin, counts[i]
+            stripe, at = lookup[ids[i] & INDEX, 0], lookup[ids[i] & INDEX, 1]
+            if stripe != UNREAD:
+                data.bins[np.uint64(ends[stripe & INDEX])] = (
+                    at if at >= 0 else _count_in_bin(data, ~at, counts[i])
                 )
-                data.bins[np.uint64(ends[stripe & INDEX])] = at
                 ends[stripe & INDEX] += 1
-                data.bin_starts[at + 1] += 1
 
 
 @inlined
-def _bin_of(data: SparseDataset, first: int, stop: int, value: float) -> int:
-    low, high = first & INDEX, stop - 1
-    while low < high:
-        middle = (low + high) >> 1 & INDEX
-        low, high = (middle + 1, high) if data.bounds[HIGHEST, middle] < value else (low, middle)
-    data.bounds[LOWEST, low & INDEX] = min(data.bounds[LOWEST, low & INDEX], value)
-    return low & INDEX
+def _count_in_bin(data: SparseDataset, first: int, value: float) -> int:
+    """Return the value's bin, and count it in the next place of `bin_starts`."""
+    at = first & INDEX
+    if data.bounds[HIGHEST, at] < value:
+        last = data.items[data.item_of[at] & INDEX].stop_bin - 1
+        while at < last:
+            middle = (at + last) >> 1 & INDEX
+            at, last = (middle + 1, last) if data.bounds[HIGHEST, middle] < value else (at, middle)
+    data.bounds[LOWEST, at & INDEX] = min(data.bounds[LOWEST, at & INDEX], value)
+    data.bin_starts[(at & INDEX) + 1] += 1
+    return at
 
 
 @kernel
