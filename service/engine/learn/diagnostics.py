@@ -80,11 +80,13 @@ def _share_explained(problem: TrainingProblem, index: int) -> float:
     every = slice(None, None, len(problem.sample) // _MOST_ROWS + 1)
     whole, columns = problem.sample, [problem.columns[index].model_copy(update={"monotone": None})]
     y, weight = np.ascontiguousarray(whole.y[every]), np.ascontiguousarray(problem.weight[every])
-    values = whole.values[every]
-    values = (
-        values.to_dense(np.array([index])) if isinstance(values, SparseRows) else values[:, index : index + 1]
-    )
-    sample = Sample(values, y, weight, whole.rows[every])
+    values, column = whole.values[every], index
+    if isinstance(values, SparseRows):
+        is_item = columns[0].item is not None
+        values, column = (
+            (values.narrowed(np.array([index])).to_dense(), -1) if is_item else (values.dense, index)
+        )
+    sample = Sample(values[:, [column]], y, weight, whole.rows[every])
     n_leaves = _LEAVES + problem.n_classes
     if _is_too_noisy(sample, columns[0], n_leaves, problem.n_classes):
         return 0.0

@@ -26,7 +26,7 @@ from service.engine.tree.predictor import Predictor
 _PRUNING_SHARE = 1 / 3  # of the rows, for reduced-error pruning
 _MOST_STEPS = 200  # of a pruning path on the card
 _MOST_ROOT_SPLITS = 20
-_LIGHT_SHRINKAGE = 10.0  # Under more, cross-validation would keep splits that change next to nothing.
+LIGHT_SHRINKAGE = 10.0  # Under more, cross-validation would keep splits that change next to nothing.
 
 
 def fit_tree(problem: TrainingProblem, report: Report) -> Fit:
@@ -44,7 +44,7 @@ def fit_tree(problem: TrainingProblem, report: Report) -> Fit:
         )
     elif method == "error_based":
         tree = error_based(problem, tree)
-    return _finished(problem, grown, tree)
+    return finished(problem, grown, tree)
 
 
 def _grow(problem: TrainingProblem, report: Report) -> tuple[GrownTree, Tree]:
@@ -58,7 +58,7 @@ def _collapsed(problem: TrainingProblem, grown: GrownTree, to_leaves: Array) -> 
     return grown.tree.collapsed(to_leaves)
 
 
-def _finished(problem: TrainingProblem, grown: GrownTree, tree: Tree) -> Fit:
+def finished(problem: TrainingProblem, grown: GrownTree, tree: Tree) -> Fit:
     tree = finally_estimated(tree, problem.columns, problem.target, problem.params["shrinkage"] or 0)
     return Fit(Predictor([tree], costs=problem.costs), root_splits=partial(_root_splits, problem, grown))
 
@@ -74,7 +74,7 @@ def _reduced_error(problem: TrainingProblem, report: Report) -> Fit:
     else:
         errors = node_errors(counted, output, output[0])
     tree = tree.collapsed(pruning.cheapest(tree, errors))
-    return _finished(problem, grown, recounted(tree, problem.subset(rows)))
+    return finished(problem, grown, recounted(tree, problem.subset(rows)))
 
 
 def _cost_complexity(problem: TrainingProblem, report: Report) -> Fit:
@@ -83,23 +83,28 @@ def _cost_complexity(problem: TrainingProblem, report: Report) -> Fit:
         return _self_tuned(problem, report)
     grown = problem.grow(problem.grower_params(), report, problem.is_last)
     alphas = pruning.critical_alphas(grown, pruning.impurity_decreases(grown))
-    fit = _finished(
+    fit = finished(
         problem, grown, _collapsed(problem, grown, alphas <= pruning.alpha_cutoffs(ccp_alpha or 0))
     )
-    return replace(fit, pruning_path=_path(grown, alphas))
+    return replace(fit, pruning_path=path_of(grown, alphas))
 
 
 def _self_tuned(problem: TrainingProblem, report: Report) -> Fit:
     if not problem.is_binary:
         return _from_labels(*tuning.choose(problem, lambda done: report(0.9 * done)))
-    stump = problem.grow(problem.with_params(max_depth=1).grower_params(is_regularised=True))
-    by_chance = stump.tree.nodes["impurity"][0] * stump.sums[0, WEIGHT] / len(problem.rows)
-    gains = stump.root_splits["score"] * problem.grower_params()["scale"] / (by_chance or 1)
-    problem = preferring_leaders(problem, gains)
+    problem, stump = with_leaders(problem)
     if problem.params["teacher"] == "gbdt" and teacher.can_teach(problem):
         return _taught(problem, stump, report)
     fit = _from_labels(*tuning.choose(problem, lambda done: report(0.9 * done)))
     return replace(fit, chosen=fit.chosen | {"teacher": "none"})
+
+
+def with_leaders(problem: TrainingProblem) -> tuple[TrainingProblem, GrownTree]:
+    """Also return the stump whose gains chose the leaders."""
+    stump = problem.grow(problem.with_params(max_depth=1).grower_params(is_regularised=True))
+    by_chance = stump.tree.nodes["impurity"][0] * stump.sums[0, WEIGHT] / len(problem.rows)
+    gains = stump.root_splits["score"] * problem.grower_params()["scale"] / (by_chance or 1)
+    return preferring_leaders(problem, gains), stump
 
 
 def _from_labels(problem: TrainingProblem, choice: tuning.Choice) -> Fit:
@@ -111,10 +116,10 @@ def _from_labels(problem: TrainingProblem, choice: tuning.Choice) -> Fit:
     chosen = {name: value for name, value in settled.items() if problem.params.get(name, 1) is None}
     tree = _collapsed(problem, grown, alphas <= pruning.alpha_cutoffs(choice.ccp_alpha))
     return replace(
-        _finished(problem.with_params(**chosen), grown, tree),
+        finished(problem.with_params(**chosen), grown, tree),
         chosen=chosen,
         tuning=_tuning(problem, chosen, _method(choice), choice.error),
-        pruning_path=_path(grown, alphas, choice),
+        pruning_path=path_of(grown, alphas, choice),
     )
 
 
@@ -122,7 +127,7 @@ def _taught(problem: TrainingProblem, stump: GrownTree, report: Report) -> Fit:
     """The labels' own tree finds the inputs that are noise. It is kept if the teacher does no better."""
     shrinkage, given = problem.params["shrinkage"], problem.params["min_samples_leaf"]
     chosen = {} if given else {"min_samples_leaf": teacher.leaf_size(problem)}
-    problem = problem.with_params(**chosen, shrinkage=_LIGHT_SHRINKAGE if shrinkage is None else shrinkage)
+    problem = problem.with_params(**chosen, shrinkage=LIGHT_SHRINKAGE if shrinkage is None else shrinkage)
     problem, choice = tuning.choose(problem, lambda done: report(0.3 * done))
     found = teacher.fit_teacher(problem, lambda done: report(0.3 + 0.6 * done))
     if found and teacher.knows_more(found, problem, choice.held_out_outputs()):
@@ -150,7 +155,7 @@ def _tuning(problem: TrainingProblem, chosen: dict[str, Any], method: str, error
     return Tuning(chosen=chosen, method=method, error=error, left_out=left_out)
 
 
-def _path(grown: GrownTree, alphas: Array, choice: tuning.Choice | None = None) -> list[PruningStep]:
+def path_of(grown: GrownTree, alphas: Array, choice: tuning.Choice | None = None) -> list[PruningStep]:
     nodes, steps = grown.tree.nodes, pruning.path_alphas(alphas)
     listed = np.unique(np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int))
     amounts = np.column_stack([nodes["n_children"] - 1, pruning.impurity_decreases(grown)])

@@ -96,12 +96,14 @@ class Grower:
         self._at_root = np.zeros(len(data.codes) + len(features))
         self._xlogx = _xlogx(n_rows.bit_length() + 1 if params["criterion"] == state.ENTROPY else 0)
         self._items = items and ExactSparseShard(items, params, targets, n_sums, size)
+        self._row_size = len(features) + (len(items.bins) // n_rows if items else 0)
         is_small = n_rows * len(features) < _SHARED_FROM
         self._n_threads = 1 if is_small else min(free_threads(), len(features))
 
     def grow(self, report: Callable[[float], None] | None = None) -> GrownTree:
         team, progress = Team(self._n_threads, self._n_threads), self._tree.progress
-        shared_from = _SHARED_FROM // len(self._data.features) if self._n_threads > 1 or report else _NEVER
+        is_shared = self._n_threads > 1 or report or self._items
+        shared_from = _SHARED_FROM // self._row_size if is_shared else _NEVER
         search, *_, loop = self._stages = self._bind(shared_from)
         while True:
             loop()
@@ -113,6 +115,8 @@ class Grower:
                 search, *_, loop = self._stages = self._bind(shared_from)
                 continue
             team.run(search, self._n_threads)
+            if self._items:
+                self._items.search()
             if report:
                 report(self._share_done())
 
@@ -127,15 +131,12 @@ class Grower:
         choose = Stage(self._splitter.choose, data, params, tree, batch)
         spare = (batch,) if self._splitter is SURROGATES else ()
         partition = Stage(self._splitter.partition, data, tree, rows, scratches[0][0].sort, *spare)
-        wrapped = []
+        stages = [search, choose, partition]
         if self._items:
-            wrapped = [choose, partition]
-            choose, partition = self._items.around(choose, partition, data, tree, rows, batch, self._xlogx)
-        addresses = search.address, choose.address, partition.address
+            stages = self._items.around(stages, data, tree, rows, batch, self._xlogx)
+        addresses = stages[0].address, stages[1].address, stages[2].address
         loop = Loop(*addresses, shared_from, data.features, batch.splits, scratches[0][0].order, self._xlogx)
-        return bind(
-            search, choose, partition, *wrapped, Stage(advance, loop, params, tree, rows, self._targets)
-        )
+        return [search, *bind(*stages, Stage(advance, loop, params, tree, rows, self._targets))]
 
     def _shares(self) -> Array:
         """Each thread's features, and then all. A presorted column is about thrice a binned one's work."""

@@ -31,7 +31,7 @@ class SparseDataset(NamedTuple):
     bounds: Array  # (2, bins) the lowest and highest value in each
     is_null: Array  # (stripes, rows)
     row_starts: Array  # (stripes, rows + 1) in `bins`
-    bins: Array  # (entries,) uint32
+    bins: Array  # (entries + stripes,) uint32, with a spare place after each stripe
     bin_starts: Array  # (bins + 1,) in `rows`
     rows: Array  # (entries,) uint32: the same entries, bin by bin
 
@@ -41,7 +41,7 @@ def build_sparse_dataset(
 ) -> SparseDataset | None:
     """Bin the items that the rows read, and that the `least_rows` have. Return None if there are none."""
     dealt: list[tuple[int, int, int, int]] = []
-    found, columns, n_items = [], [], 0
+    found, contents, n_items = [], [], 0
     for column in values.items:
         summary = summarise_ids(column)
         if not len(ids := np.flatnonzero((column.features != UNREAD) & (summary[:, 0] >= least_rows))):
@@ -49,26 +49,29 @@ def build_sparse_dataset(
         count = int(
             np.clip(summary[ids, 0].sum() // (len(values) * _LEAST_STRIPE), 1, min(n_threads, len(ids)))
         )
-        parts, first_item = [ids[first::count] for first in range(count)], n_items
+        parts = [ids[first::count] for first in range(count)]
         for part in parts:
             dealt.append((column.source, n_items, n_items := n_items + len(part), summary[part, 0].sum()))
         ids = np.concatenate(parts)
         found.append((column.features[ids], *_find_edges(column.cells, summary, ids, max_bins)))
-        columns.append((column, ids, slice(first_item, n_items), summary[ids].T))
+        contents += [(column.cells, part, summary) for part in parts]
     if not found:
         return None
     data = _allocate(values, np.array(dealt, STRIPE), *map(np.concatenate, zip(*found, strict=True)))
-    stripe_of = np.repeat(np.arange(len(dealt)), data.stripes["stop_item"] - data.stripes["first_item"])
-    for column, ids, own, (n_rows, low, high) in columns:
-        lookup, first_bins = (
-            np.full((len(column.features), 2), UNREAD, np.int32),
-            data.items["first_bin"][own],
-        )
-        lookup[ids, 0], lookup[ids, 1] = stripe_of[own], np.where(low < high, ~first_bins, first_bins)
-        data.bin_starts[first_bins + 1] = n_rows * (low == high)
-        _bin_entries(data, column.cells, lookup, np.flatnonzero(data.stripes["source"] == column.source))
-    cursors = np.cumsum(data.bin_starts, out=data.bin_starts).copy()
-    in_threads(lambda row_starts: _transpose(row_starts, data.bins, cursors, data.rows), data.row_starts)
+    cursors = np.empty(len(data.item_of), np.int64)
+
+    def fill_stripe(number: int) -> None:
+        stripe, (cells, ids, summary) = data.stripes[number], contents[number]
+        first_bins = data.items["first_bin"][stripe["first_item"] : stripe["stop_item"]]
+        bins = slice(first_bins[0], data.items["stop_bin"][stripe["stop_item"] - 1])
+        (n_rows, low, high), lookup = summary[ids].T, np.full(len(summary), UNREAD, np.int32)
+        lookup[ids], cursors[bins] = 2 * first_bins + (low < high), 0
+        cursors[first_bins] = n_rows * (low == high)
+        _bin_entries(data, cells, lookup, data.row_starts[number], cursors)
+        data.bin_starts[bins] = cursors[bins] = data.row_starts[number, 0] - number + starts(cursors[bins])
+        _transpose(data.row_starts[number], data.bins, cursors, data.rows)
+
+    in_threads(fill_stripe, range(len(dealt)))
     return data
 
 
@@ -79,7 +82,7 @@ def _allocate(
     items["feature"], items["first_bin"] = features, starts(n_bins)
     items["zero_bin"], items["stop_bin"] = items["first_bin"] + n_negative, items["first_bin"] + n_bins
     row_starts = np.empty((len(stripes), len(values) + 1), np.int64)
-    row_starts[:, 0] = starts(n_entries)
+    row_starts[:, 0] = starts(n_entries + 1)
     return SparseDataset(
         stripes,
         items,
@@ -87,8 +90,8 @@ def _allocate(
         np.array([edges, edges]),
         np.ascontiguousarray(np.isnan(values.dense[:, stripes["source"]].T)),
         row_starts,
-        np.empty(n_entries.sum(), np.uint32),
-        np.zeros(len(edges) + 1, np.int64),
+        np.empty((n_entries + 1).sum(), np.uint32),
+        np.full(len(edges) + 1, n_entries.sum()),
         np.empty(n_entries.sum(), np.uint32),
     )
 
@@ -169,34 +172,35 @@ def _keep_edges(values: Array, sizes: Array, most: Array, n_bins: Array, edges: 
 
 
 @kernel
-def _bin_entries(data: SparseDataset, cells: ItemCells, lookup: Array, stripes: Array) -> None:
-    """Fill in one column's `stripes`. `lookup` (ids, 2) has each id's stripe and first bin, which is inverted
-    if its values vary."""
+def _bin_entries(
+    data: SparseDataset, cells: ItemCells, lookup: Array, row_starts: Array, sizes: Array
+) -> None:
+    """Fill in one stripe. `lookup` (ids,) has twice the first bin of each of its items, plus 1 if the item's
+    values vary. The entries of those are counted in `sizes` (bins,)."""
+    bins, varies = data.bins, False
+    for code in lookup:
+        varies |= code != UNREAD and code & 1
     for row in range(len(cells.spans)):
-        start, end, ends = cells.spans[row, 0], cells.spans[row, 1], data.row_starts[:, row + 1]
-        for stripe in stripes:
-            ends[stripe] = data.row_starts[stripe, row]
-        ids, counts = cells.ids[start:end], cells.counts[start:end]
-        for i in range(len(ids)):
-            stripe, at = lookup[ids[i] & INDEX, 0], lookup[ids[i] & INDEX, 1]
-            if stripe != UNREAD:
-                data.bins[np.uint64(ends[stripe & INDEX])] = (
-                    at if at >= 0 else _count_in_bin(data, ~at, counts[i])
-                )
-                ends[stripe & INDEX] += 1
+        span, end = slice(cells.spans[row, 0], cells.spans[row, 1]), np.uint64(row_starts[row])
+        ids, counts = cells.ids[span], cells.counts[span]
+        for i in range(len(ids)):  # To spare a branch, every entry is written, and the end advances or not.
+            code = lookup[ids[i] & INDEX]
+            bins[end] = i if varies else code >> 1
+            end += np.uint64(code != UNREAD)
+        row_starts[row + 1], own = end, bins[row_starts[row] : end]
+        for k in range(len(own) if varies else 0):
+            code, value = lookup[ids[own[k]] & INDEX], counts[own[k]]
+            own[k] = at = _bin_of(data, code >> 1, value) if code & 1 else code >> 1
+            sizes[at & INDEX] += code & 1
 
 
 @inlined
-def _count_in_bin(data: SparseDataset, first: int, value: float) -> int:
-    """Return the value's bin, and count it in the next place of `bin_starts`."""
-    at = first & INDEX
-    if data.bounds[HIGHEST, at] < value:
-        last = data.items[data.item_of[at] & INDEX].stop_bin - 1
-        while at < last:
-            middle = (at + last) >> 1 & INDEX
-            at, last = (middle + 1, last) if data.bounds[HIGHEST, middle] < value else (at, middle)
+def _bin_of(data: SparseDataset, first: int, value: float) -> int:
+    at, size = first & INDEX, data.items[data.item_of[first & INDEX] & INDEX].stop_bin - first
+    while size > 1:
+        at += (size >> 1) * (data.bounds[HIGHEST, at + (size >> 1) - 1 & INDEX] < value)
+        size -= size >> 1
     data.bounds[LOWEST, at & INDEX] = min(data.bounds[LOWEST, at & INDEX], value)
-    data.bin_starts[(at & INDEX) + 1] += 1
     return at
 
 

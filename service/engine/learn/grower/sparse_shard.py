@@ -10,6 +10,8 @@ import numpy as np
 
 from service.engine.jit import Array, inlined, subroutine
 from service.engine.jit.stages import Stage, bind, run
+from service.engine.jit.team import Team
+from service.engine.jit.threads import free_threads
 from service.engine.learn.grower import nodes, state
 from service.engine.learn.grower.binning import MISSING
 from service.engine.learn.grower.criteria import copy
@@ -27,6 +29,7 @@ from service.engine.learn.grower.split.sparse import (
     SparseState,
     ids_in,
     is_better,
+    is_wanted,
     search_stripe,
 )
 from service.engine.learn.grower.state import (
@@ -41,7 +44,6 @@ from service.engine.learn.grower.state import (
 )
 
 _POOL_BYTES, _FEWEST_SLOTS, _MOST_SLOTS = 1 << 25, 3, 32
-_NO_TABLE = np.empty(0)
 
 
 class _SparseShard:
@@ -63,9 +65,16 @@ class _SparseShard:
         features = self._data.items["feature"][opened["item"][on_items]]
         tree.tests["feature"][tree.nodes["first_test"][on_items]] = features
 
-    def _state(self, ids: Array, spans: Array, keeps_bins_whole: bool) -> SparseState:
+    def _state(self, ids: Array, spans: Array, is_boosted: bool) -> SparseState:
         kept = self._histograms, self._owners, self._found
-        return SparseState(self._data, ids, spans, self._stats, self._units, *kept, keeps_bins_whole)
+        return SparseState(self._data, ids, spans, self._stats, self._units, *kept, is_boosted)
+
+    def _search_stage(
+        self, sparse: SparseState, data: Dataset, tree: TreeBuffers, xlogx: Array, n_threads: int
+    ) -> Stage:
+        is_mse, n_sums = self._params["criterion"] == MSE, self._stats.shape[1]
+        scratches = [(self._scratch(), None if is_mse else np.zeros((3, n_sums))) for _ in range(n_threads)]
+        return Stage(search_stripe, sparse, data.features, self._params, tree, xlogx, by_thread=scratches)
 
     def _scratch(self) -> Scratch:
         items, n_sums = self._data.items, self._stats.shape[1]
@@ -91,26 +100,34 @@ class ExactSparseShard(_SparseShard):
         units = [1.0, *(unit_for(np.abs(own).sum(), 61) for own in (weight, *amounts))]
         stats = np.rint(np.column_stack([weight > 0, weight, *amounts]) / units).astype(np.int64)
         super().__init__(data, params, stats, np.append(units, origin), n_nodes)
+        self._n_threads = min(free_threads(), len(data.stripes))
+        self._team = Team(self._n_threads, len(data.stripes))
 
     def around(
         self,
-        choose: Stage,
-        partition: Stage,
+        stages: list[Stage],
         data: Dataset,
         tree: TreeBuffers,
         rows: DataPartition,
         batch: Batch,
         xlogx: Array,
-    ) -> tuple[Stage, Stage]:
-        """Return the stages that take the place of these two, and call them."""
+    ) -> list[Stage]:
+        """Return stages for the loop to call in place of a splitter's three."""
         sparse, params = self._state(rows.ids, tree.open_nodes[None], False), self._params
-        classes = None if params["criterion"] == MSE else np.zeros((3, self._stats.shape[1]))
-        searching = sparse, data.features, params, tree, xlogx, self._scratch(), classes
-        sides = np.empty_like(self._flags)
-        return (
-            Stage(choose_with_items, choose.address, batch, *searching),
-            Stage(partition_with_items, partition.address, sparse, tree, rows, self._flags, sides),
-        )
+        self._search = self._search_stage(sparse, data, tree, xlogx, self._n_threads)
+        search, choose, partition = (stage.address for stage in stages)
+        self._kept = bind(*stages, self._search)  # A stage lives only as long as it is kept.
+        return [
+            Stage(search_with_items, search, self._search.address, len(self._data.stripes)),
+            Stage(choose_with_items, choose, batch, sparse, data.features, params, tree),
+            Stage(
+                partition_with_items, partition, sparse, tree, rows, self._flags, np.empty_like(self._flags)
+            ),
+        ]
+
+    def search(self) -> None:
+        """Search a large round, whose stripes threads share."""
+        self._team.run(self._search, len(self._data.stripes))
 
 
 class BoostedSparseShard(_SparseShard):
@@ -122,13 +139,28 @@ class BoostedSparseShard(_SparseShard):
         self, split: Stage, data: Dataset, tree: TreeBuffers, rows: Rows, batch: Batch, n_threads: int
     ) -> list[Stage]:
         """Return the stage that takes the place of `split`, and one to follow the dense search."""
-        self._split = split  # A stage lives only as long as it is kept.
-        shared = self._state(rows.ids, rows.spans, True), data.features, self._params, tree
-        scratches = [(_NO_TABLE, self._scratch()) for _ in range(n_threads)]
+        self._kept, sparse = [split], self._state(rows.ids, rows.spans, True)
         return bind(
-            Stage(split_with_items, split.address, batch, rows, self._flags, *shared),
-            Stage(search_items, *shared, by_thread=scratches),
+            Stage(
+                split_with_items,
+                split.address,
+                batch,
+                rows,
+                self._flags,
+                sparse,
+                data.features,
+                self._params,
+                tree,
+            ),
+            self._search_stage(sparse, data, tree, np.empty(0), n_threads),
         )
+
+
+@subroutine
+def search_with_items(search: int, search_items: int, n_stripes: int, task: int) -> None:
+    run(search, task)
+    for number in range(n_stripes):
+        run(search_items, number)
 
 
 @subroutine
@@ -139,14 +171,9 @@ def choose_with_items(
     features: Array,
     params: GrowerParams,
     tree: TreeBuffers,
-    xlogx: Array,
-    scratch: Scratch,
-    classes: Array | None,
     index: int,
 ) -> None:
-    if tree.open_nodes[index].n_tried <= params.n_drawn:  # A node comes back if it must draw more features.
-        for number in range(len(sparse.data.stripes)):
-            search_stripe(sparse, features, params, tree, xlogx, scratch, classes, index, number)
+    if is_wanted(sparse, params, tree.open_nodes[index]):
         _offer(sparse, features, tree, batch, index)
         for column in range(len(features) if index == 0 else 0):
             batch.splits[-1, column] = batch.splits[0, column]
@@ -173,21 +200,6 @@ def partition_with_items(
 
 
 @subroutine
-def search_items(
-    sparse: SparseState,
-    features: Array,
-    params: GrowerParams,
-    tree: TreeBuffers,
-    xlogx: Array,
-    scratch: Scratch,
-    number: int,
-) -> None:
-    for index in range(tree.progress.first, tree.progress.last):
-        if tree.open_nodes[index].n_tried:
-            search_stripe(sparse, features, params, tree, xlogx, scratch, None, index, number)
-
-
-@subroutine
 def split_with_items(
     split: int,
     batch: Batch,
@@ -201,7 +213,7 @@ def split_with_items(
 ) -> None:
     progress, opened = tree.progress, tree.open_nodes
     for index in range(progress.first, progress.last):
-        if opened[index].n_tried:
+        if is_wanted(sparse, params, opened[index]):
             _offer(sparse, features, tree, batch, index)
     run(split, task)
     if progress.first == 0:

@@ -49,7 +49,7 @@ class SparseState(NamedTuple):
     histograms: Array  # (slots, bins + stripes, sums) int64; last comes each stripe's bin of nulls
     owners: Array  # (stripes, slots) the node whose histogram each is
     found: Array  # (nodes of a round, stripes)
-    keeps_bins_whole: bool  # A threshold may not part a bin that only rows outside the sample are in.
+    is_boosted: bool
 
 
 class Scratch(NamedTuple):
@@ -69,6 +69,20 @@ def ids_in(rows: SparseState, tree: TreeBuffers, block: int, index: int) -> Arra
     return rows.ids[tree.open_nodes[index].depth & 1, span.start : span.end]
 
 
+class _Bar(NamedTuple):
+    """What an item must beat. It is a copy, so that the loop over the items keeps it in registers."""
+
+    turn: int
+    purity: float  # of the best split so far in that turn; -inf where the criterion is not MSE
+    n_turns: int
+    seed: np.uint64
+    least_rows: float
+    l2: float
+    total: tuple[float, float, float]
+    nulls: tuple[float, float, float]
+    units: tuple[float, float, float]  # of WEIGHT and SUMS, and how far the node's pivot is above theirs
+
+
 @subroutine
 def search_stripe(
     rows: SparseState,
@@ -78,36 +92,73 @@ def search_stripe(
     xlogx: Array,
     scratch: Scratch,
     classes: Array | None,
+    number: int,
+) -> None:
+    """Fill the column of `rows.found` for the stripe of this number."""
+    feature = features[rows.data.stripes[number].source]
+    for index in range(tree.progress.first, tree.progress.last):
+        if is_wanted(rows, params, tree.open_nodes[index]):
+            node, total = tree.open_nodes[index], tree.sums[index]
+            scan = Scan(params, node, feature, scratch.trial, total, scratch.left, xlogx)
+            _search_node(rows, tree, scan, scratch, classes, index, number)
+
+
+@inlined
+def is_wanted(rows: SparseState, params: GrowerParams, node: state.OpenNode) -> bool:
+    """Boosting has closed a node that no other feature splits. The exact grower comes back to such a node."""
+    return bool(node.n_tried > 0 if rows.is_boosted else node.is_open and node.n_tried <= params.n_drawn)
+
+
+@inlined
+def _search_node(
+    rows: SparseState,
+    tree: TreeBuffers,
+    scan: Scan,
+    scratch: Scratch,
+    classes: Array | None,
     index: int,
     number: int,
 ) -> None:
-    """Fill the node's place in `rows.found` for the stripe of this number."""
     data, stripe, found = (
         rows.data,
         rows.data.stripes[number],
         rows.found[index - tree.progress.first, number],
     )
-    slot = _fill_histogram(rows, params, tree, index, number)
+    slot, items = _fill_histogram(rows, scan.params, tree, index, number), data.items
     histogram, null_bin = rows.histograms[slot], len(data.item_of) + number
-    feature, node = features[stripe.source], tree.open_nodes[index]
-    scan = Scan(params, node, feature, scratch.trial, tree.sums[index], scratch.left, xlogx)
-    found.split.gain, found.split.score, found.item, found.turn = NO_GAIN, NO_GAIN, -1, params.item_turns
-    _as_floats(rows.units, node, histogram[null_bin], scratch.nulls.sums[0])
-    whole = purity_of(params, scan.total, xlogx)
+    found.split.gain, found.split.score, found.item, found.turn = NO_GAIN, NO_GAIN, -1, scan.params.item_turns
+    _as_floats(rows.units, scan.node, histogram[null_bin], scratch.nulls.sums[0])
+    # A small node tries only the items of its rows, and the first, since any item can part the nulls.
+    bar, stop = (
+        _bar(rows, scan, scratch, found),
+        stripe.first_item + 1 if slot == _SCRATCH_SLOT else stripe.stop_item,
+    )
+    for item in range(stripe.first_item, stop):
+        if _could_win(bar, histogram, items[item & INDEX]):
+            _search_item(rows, scan, histogram, scratch, classes, found, item, _turn_of(bar, items[item]))
+            bar = _bar(rows, scan, scratch, found)
     if slot != _SCRATCH_SLOT:
-        for item in range(stripe.first_item, stripe.stop_item):
-            _try_item(rows, scan, whole, histogram, scratch, classes, found, item)
         return
-    # Any item can part the nulls from the other rows, even one that no row here has.
-    _try_item(rows, scan, whole, histogram, scratch, classes, found, stripe.first_item)
     for block in range(len(rows.spans)):
         for row in ids_in(rows, tree, block, index):
             for at in data.bins[data.row_starts[number, row] : data.row_starts[number, row + 1]]:
                 if histogram[at, ROWS]:
                     item = data.item_of[at] & INDEX
-                    _try_item(rows, scan, whole, histogram, scratch, classes, found, item)
-                    fill(flat(histogram[data.items[item].first_bin : data.items[item].stop_bin]), 0)
-    fill(histogram[null_bin], 0)
+                    if _could_win(bar, histogram, items[item]):
+                        _search_item(
+                            rows, scan, histogram, scratch, classes, found, item, _turn_of(bar, items[item])
+                        )
+                        bar = _bar(rows, scan, scratch, found)
+                    _clear(histogram, items[item].first_bin, items[item].stop_bin)
+    _clear(histogram, null_bin, null_bin + 1)
+
+
+@inlined
+def _clear(histogram: Array, first: int, stop: int) -> None:
+    if histogram.shape[1] == SUMS + 1 and stop == first + 1:  # This spares the usual item a call of memset.
+        histogram[first, ROWS] = histogram[first, WEIGHT] = histogram[first, SUMS] = 0
+    else:
+        fill(flat(histogram[first:stop]), 0)
 
 
 @inlined
@@ -130,7 +181,7 @@ def _fill_histogram(
         slot = _least_needed(tree, owners)
         first, stop = data.items[stripe.first_item].first_bin, data.items[stripe.stop_item - 1].stop_bin
         owners[slot] = index
-        fill(flat(rows.histograms[slot][first:stop]), 0)
+        _clear(rows.histograms[slot], first, stop)
         fill(rows.histograms[slot, len(data.item_of) + number], 0)
     _add_rows(rows, tree, index, number, 1, rows.histograms[slot])
     return slot
@@ -179,65 +230,66 @@ def _as_floats(units: Array, node: state.OpenNode, whole: Array, sums: Array) ->
 
 
 @inlined
-def _try_item(
-    rows: SparseState,
-    scan: Scan,
-    whole: float,
-    histogram: Array,
-    scratch: Scratch,
-    classes: Array | None,
-    found: Any,
-    item: int,
-) -> None:
+def _bar(rows: SparseState, scan: Scan, scratch: Scratch, found: Any) -> _Bar:
+    params, total, nulls, scan.best.to_beat = scan.params, scan.total, scratch.nulls.sums[0], found.split.gain
+    return _Bar(
+        found.turn,
+        purity_of(params, total, scan.xlogx) + gain_to_beat(scan)
+        if params.criterion == state.MSE
+        else -np.inf,
+        params.item_turns,
+        scan.node.seed,
+        float(params.min_leaf),
+        params.l2,
+        (total[ROWS], total[WEIGHT], total[SUMS]),
+        (nulls[ROWS], nulls[WEIGHT], nulls[SUMS]),
+        (rows.units[WEIGHT], rows.units[SUMS], scan.node.pivot - rows.units[-1]),
+    )
+
+
+@inlined
+def _turn_of(bar: _Bar, item: Any) -> int:
     """Each item falls in one of the node's turns, and the first turn that has a split decides."""
-    own, turn = rows.data.items[item & INDEX], 0
-    if scan.params.item_turns > 1:
-        bits = np.int64(mixed(scan.node.seed, 2 + own.feature) >> np.uint64(33))
-        turn = bits * scan.params.item_turns >> 31
-        if turn > found.turn:
-            return
-    scan.best.to_beat = found.split.gain if turn == found.turn else NO_GAIN
-    if _could_win(rows.units, scan, whole, histogram, own, scratch.nulls.sums[0], classes):
-        _search_item(rows, scan, histogram, scratch, classes, found, item, turn)
+    if bar.n_turns == 1:
+        return 0
+    return int(np.int64(mixed(bar.seed, 2 + item.feature) >> np.uint64(33)) * bar.n_turns >> 31)
 
 
 @inlined
-def _could_win(
-    units: Array, scan: Scan, whole: float, histogram: Array, item: Any, nulls: Array, classes: Array | None
-) -> bool:
-    """Whether the rows beyond any threshold, seen from 0, beat the best item so far. Nearly none do."""
-    if nulls[ROWS] and _beats(scan, whole, nulls[ROWS], nulls[WEIGHT], nulls[SUMS], classes):
+def _could_win(bar: _Bar, histogram: Array, item: Any) -> bool:
+    """Whether the rows beyond any threshold, seen from 0, could beat the best split so far. Few can."""
+    turn = _turn_of(bar, item)
+    if turn != bar.turn:
+        return turn < bar.turn
+    if item.zero_bin > item.first_bin and _any_beats(bar, histogram, item.first_bin, item.zero_bin, 1):
         return True
-    n_rows = weight = amount = 0
-    for i in range(item.stop_bin - item.first_bin):
-        at, n_above = item.stop_bin - 1 - i, item.stop_bin - item.zero_bin
-        if i >= n_above:
-            at = item.first_bin + i - n_above
-            n_rows, weight, amount = (n_rows, weight, amount) if i > n_above else (0, 0, 0)
-        n_rows, weight = n_rows + histogram[at & INDEX, ROWS], weight + histogram[at & INDEX, WEIGHT]
-        amount += histogram[at & INDEX, SUMS]
-        own_weight = weight * units[WEIGHT]
-        own = amount * units[SUMS] - (scan.node.pivot - units[-1]) * own_weight
-        if _beats(scan, whole, n_rows, own_weight, own, classes):
-            return True
-        if nulls[ROWS] and _beats(
-            scan, whole, n_rows + nulls[ROWS], own_weight + nulls[WEIGHT], own + nulls[SUMS], classes
-        ):
-            return True
-    return False
+    return _any_beats(bar, histogram, item.stop_bin - 1, item.zero_bin - 1, -1)
 
 
 @inlined
-def _beats(
-    scan: Scan, whole: float, rows: float, weight: float, amount: float, classes: Array | None
-) -> bool:
-    total, l2 = scan.total, scan.params.l2
-    is_allowed = (rows >= scan.params.min_leaf) & (total[ROWS] - rows >= scan.params.min_leaf)
-    if classes is not None:
-        return bool(is_allowed)
-    bar = whole + gain_to_beat(scan)
-    return bool(
-        is_allowed & mse_beats(bar, amount, weight + l2, total[SUMS] - amount, total[WEIGHT] - weight + l2)
+def _any_beats(bar: _Bar, histogram: Array, at: int, stop: int, step: int) -> bool:
+    nulls, n_rows, whole_weight, whole_amount = bar.nulls, 0, 0, 0
+    beats = nulls[ROWS] > 0 and _beats(bar, *nulls)
+    while at != stop:
+        n_rows, whole_weight = (
+            n_rows + histogram[at & INDEX, ROWS],
+            whole_weight + histogram[at & INDEX, WEIGHT],
+        )
+        whole_amount, at = whole_amount + histogram[at & INDEX, SUMS], at + step
+        weight = whole_weight * bar.units[0]
+        amount = whole_amount * bar.units[1] - bar.units[2] * weight
+        beats |= _beats(bar, float(n_rows), weight, amount)
+        if nulls[ROWS]:
+            beats |= _beats(bar, n_rows + nulls[ROWS], weight + nulls[WEIGHT], amount + nulls[SUMS])
+    return bool(beats)
+
+
+@inlined
+def _beats(bar: _Bar, rows: float, weight: float, amount: float) -> bool:
+    total, l2 = bar.total, bar.l2
+    is_allowed = (rows >= bar.least_rows) & (total[ROWS] - rows >= bar.least_rows)
+    return is_allowed & mse_beats(
+        bar.purity, amount, weight + l2, total[SUMS] - amount, total[WEIGHT] - weight + l2
     )
 
 
@@ -271,11 +323,12 @@ def _search_item(
         NO_THRESHOLD,
         state.ABSENT,
     )
+    best.to_beat = found.split.gain if turn == found.turn else NO_GAIN
     codes = Codes(nulls.sums[:count], nulls.ranks[:count])
     find_threshold(scan, codes, scratch.placement, scan_bins, Bins(sums, 0.0, bounds), classes)
     if not is_better(rows.data, best.gain, item, turn, found, scan.node.tolerance):
         return
-    if rows.keeps_bins_whole and best.rank != NO_THRESHOLD:
+    if rows.is_boosted and best.rank != NO_THRESHOLD:  # Rows outside the sample may be in the empty bins.
         following = best.rank
         while not sums[following, ROWS]:
             following += 1
