@@ -10,11 +10,13 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, Field, NonNegativeInt
 
+from service.engine.data.checks import declared_type
 from service.engine.data.column import Column
 from service.engine.data.exclusions import is_repeated_id, may_be_repeated_id, names_a_party
 from service.engine.data.frames import Cells, Table, as_series, take
+from service.engine.data.item_statistics import cell_hashes, row_keys
 from service.engine.data.notice import Notice
-from service.engine.data.parsing import distinct_cells, parse_cells
+from service.engine.data.parsing import distinct_cells, holds_items, parse_cells
 from service.engine.data.sample import Sample
 from service.engine.files.cells import BLANKS, systematic_sample
 from service.engine.jit import Array, inlined, kernel
@@ -59,7 +61,7 @@ def clusters_of(
     asked = Validation(group=trained.group) if is_there and options.holdout.group else None
     options, y = options.model_copy(update={"validation": asked}), np.nan_to_num(sample.y, nan=-1)
     group = trained.group if is_there else _repeated_id(table, options, sample.rows)
-    copies = find_copies(list(sample.values.T), y) if len(y) > 1 else None
+    copies = find_copies(row_keys(sample.values), y) if len(y) > 1 else None
     return group, groups_of(table, options, sample.rows, group, copies)
 
 
@@ -112,6 +114,9 @@ def copies_in(columns: Sequence[Column], table: Table, rows: Array) -> Array:
     """Repeat what `find_copies` returned when a model with these inputs was trained on the table."""
 
     def values(column: Column) -> Array:
+        if column.type == "items":
+            items = table.items(column.name, column.separator).take(rows)
+            return cell_hashes(items.cells, items.sizes)
         cells = take(table[column.name], rows)
         return distinct_cells(cells)[1] if column.type == "categorical" else parse_cells(cells, column)
 
@@ -138,7 +143,7 @@ def overlaps(train: Sample, other: Sample) -> bool:
     """Whether another table has the training rows in any order, or is a tenth or more copies of them."""
     *inputs, y = (
         np.concatenate(pair)
-        for pair in zip([*train.values.T, train.y], [*other.values.T, other.y], strict=True)
+        for pair in zip([*row_keys(train.values), train.y], [*row_keys(other.values), other.y], strict=True)
     )
     if len(train) == len(other):
         ours, theirs = np.sort(_first_copies([*inputs, y]).reshape(2, -1))
@@ -149,11 +154,13 @@ def overlaps(train: Sample, other: Sample) -> bool:
 
 
 def _repeated_id(table: Table, options: TrainOptions, rows: Array) -> str | None:
-    return chosen_id((name, take(table[name], rows)) for name in id_candidates(table.names, options))
+    names = [name for name in id_candidates(table.names, options) if not table.is_sparse(name)]
+    return chosen_id((name, take(table[name], rows)) for name in names)
 
 
 def id_candidates(names: Sequence[str], options: TrainOptions) -> list[str]:
     taken = options.target, options.weight, *options.protected
+    taken += tuple(name for name, asked in options.columns.items() if declared_type(asked) == "items")
     return [name for name in filter(may_be_repeated_id, names) if name not in taken]
 
 
@@ -161,7 +168,7 @@ def chosen_id(candidates: Iterable[tuple[str, Cells]]) -> str | None:
     """Choose the id to group by: a customer's before an officer's, then the one with the fewest values."""
     preference = {}
     for name, cells in candidates:
-        if is_repeated_id(name, ids := ids_of(cells)):
+        if not holds_items(cells) and is_repeated_id(name, ids := ids_of(cells)):
             preference[name] = not names_a_party(name), ids.n_unique() / len(ids)
     return min(preference, key=preference.__getitem__, default=None)
 
