@@ -8,6 +8,7 @@ import asyncio
 import gc
 import sys
 from collections import OrderedDict
+from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import final
 
@@ -15,15 +16,18 @@ import msgspec
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
+from service.engine.data.column import named_fields
+from service.engine.data.parsing import parse_items
 from service.engine.explain.schemas import Budget
 from service.engine.model import Model
-from service.errors import TooLarge
+from service.errors import Invalid, TooLarge
 from service.serving.request import PredictRequest, Record, Result
 from service.store import versions
 from service.store.database import Database
 from service.store.refs import Version
 
 MAX_LEVEL_LENGTH = 1000  # A level that training never saw is repeated by each step that tests it.
+_ITEM_CHARACTERS = 4
 _MOST_UNMEASURED = 1_000_000  # records
 _SHARED = (
     type,
@@ -40,8 +44,9 @@ class Loaded:
         self.version, self.model = version, model
         self.recorded = list(model.recorded)
         self._unrecorded = set(model.options.protected).difference(self.recorded)
-        self.deciding = [column.name for column in model.fields if not column.optional]
+        self.deciding = [column.name for column in named_fields(model.fields) if not column.optional]
         self._categories = [column for column in model.columns if column.type == "categorical"]
+        self._item_columns = {column.name: column for column in model.fields if column.type == "items"}
         packed = model.predictor.packed
         self.routing_visits = min(len(packed.roots) * packed.most_visits, model.n_nodes)
         self.size = footprint(model)
@@ -50,6 +55,26 @@ class Loaded:
     def may_record(self, names: list[str]) -> list[str]:
         """Leave out each column that this version protects, unless its policy's `keep` names it."""
         return [name for name in names if name not in self._unrecorded]
+
+    def decisive(self, record: Record) -> Record:
+        """Return what a decision rests on, so that the same case is equal however its items are ordered."""
+        values = {name: record.get(name) for name in self.deciding}
+        for name in self._item_columns.keys() & values.keys():
+            with suppress(Invalid):  # An unreadable cell is compared as it was sent.
+                counts = parse_items(values[name], self._item_columns[name])
+                values[name] = counts if counts is None else dict(counts)
+        return values
+
+    def n_items(self, records: list[Record]) -> int:
+        """Return about how many items the records list. Those in a text are not worth counting exactly."""
+        if not self._item_columns:
+            return 0
+        cells = [record.get(name) for name in self._item_columns for record in records]
+        n_characters = sum(len(cell) for cell in cells if isinstance(cell, str))
+        return (
+            sum(len(cell) for cell in cells if isinstance(cell, list | dict))
+            + n_characters // _ITEM_CHARACTERS
+        )
 
     def visits(self, request: PredictRequest) -> int:
         """Return the most nodes that one record's answer reads."""

@@ -13,7 +13,7 @@ from service.serving.cache import Loaded, ModelCache
 from service.serving.recorder import Recorder
 from service.serving.registry import Registry
 from service.serving.request import PredictRequest, Record, Result
-from service.serving.slicer import LIGHT_VISITS, Disconnect, Slicer
+from service.serving.slicer import LIGHT_ITEMS, LIGHT_VISITS, Disconnect, Slicer
 from service.settings import Settings
 from service.store.database import Database
 from service.store.decisions import Decision, Slot
@@ -86,7 +86,8 @@ class InferenceService:
         self, loaded: Loaded, request: PredictRequest, records: list[Record], disconnect: Disconnect
     ) -> list[Result]:
         try:
-            if len(records) == 1 and loaded.model.n_nodes <= LIGHT_VISITS and not request.searches:
+            is_light = len(records) == 1 and loaded.model.n_nodes <= LIGHT_VISITS and not request.searches
+            if is_light and loaded.n_items(records) <= LIGHT_ITEMS:
                 return [await self._batcher.answer(loaded, request, records[0])]
             return await self._slicer.answer(loaded, request, records, disconnect)
         finally:
@@ -137,7 +138,7 @@ class InferenceService:
         inputs = jsontext.load(holder.inputs.encode())
         if not _are_alike(inputs, record, inputs):
             decider = await self._cache.get(Version(holder.name, holder.number))
-            if not _are_alike(inputs, record, decider.deciding):
+            if not _is_same_case(inputs, record, decider):
                 return _reused(f"{holder.asked} has decided this reference on other inputs.")
         return _replayed(holder.answer.encode())
 
@@ -157,6 +158,10 @@ def _are_alike(first: Record, second: Record, names: Iterable[str]) -> bool:
     return bool(jsontext.load(_inputs(first, names)) == jsontext.load(_inputs(second, names)))
 
 
+def _is_same_case(first: Record, second: Record, decider: Loaded) -> bool:
+    return _are_alike(decider.decisive(first), decider.decisive(second), decider.deciding)
+
+
 def _decision(version: Version, key: Key, slot: Slot, inputs: bytes, answer: JsonAnswer) -> Decision:
     id = new_id()
     text = f'{str(answer.text[:-1], "utf-8")},"decision_id":"{id}"}}'
@@ -167,7 +172,7 @@ def _in_batch(case: _Case, first: _Case, settled: Result) -> Result:
     """`settled` is the result of `first`, the batch's first record with this reference."""
     if case is first:
         return settled
-    if not _are_alike(case.record, first.record, case.loaded.deciding):
+    if not _is_same_case(case.record, first.record, case.loaded):
         return _reused("An earlier record of this batch has this reference, and other inputs.")
     return _replayed(bytes(settled.text)) if type(settled) is JsonAnswer else settled
 

@@ -31,6 +31,7 @@ _SLICE_COST = 1_000_000
 _RECORD_COST, _INPUT_COST, _SEARCH_COST = 200, 10, 250_000
 _ROUTING_COST = 8  # A step along a path jumps about in memory, while contributions read the nodes in order.
 _FEW_RECORDS, _FEW_VALUES = 16, 1000
+LIGHT_ITEMS = 5_000  # Reading these takes about as long as `LIGHT_VISITS`.
 _LARGE_BYTES, _LARGE_ANSWERS = 8 * MIB, 4
 
 
@@ -72,12 +73,14 @@ class Slicer:
     ) -> list[Result]:
         visits, budget = loaded.visits(request), Budget(self._settings.max_steps)
         self._check_work(len(records), visits)
-        in_loops = visits + _ROUTING_COST * loaded.routing_visits
-        in_python = _RECORD_COST + _INPUT_COST * len(loaded.deciding) + _SEARCH_COST * request.searches
+        n_items = loaded.n_items(records)
+        in_loops = visits + _ROUTING_COST * loaded.routing_visits + len(loaded.model.fields)
+        n_values = len(loaded.deciding) + n_items // max(len(records), 1)
+        in_python = _RECORD_COST + _INPUT_COST * n_values + _SEARCH_COST * request.searches
         cost, work = in_loops + in_python, partial(loaded.answer, request=request, budget=budget)
         if cost * len(records) <= _SLICE_COST and not request.searches:
             # It waits for no other request's slice.
-            is_tiny = in_loops * len(records) <= LIGHT_VISITS and _has_few_values(records)
+            is_tiny = in_loops * len(records) <= LIGHT_VISITS and _has_few_values(records, n_items)
             results = work(records) if is_tiny else await asyncio.to_thread(work, records)
             self._check_size(_size_of(results))
             return results
@@ -156,8 +159,8 @@ async def _until_disconnect(disconnect: Disconnect, work: Awaitable[list[Result]
         leaving.cancel()
 
 
-def _has_few_values(records: list[Record]) -> bool:
-    return len(records) <= _FEW_RECORDS and sum(map(len, records)) <= _FEW_VALUES
+def _has_few_values(records: list[Record], n_items: int) -> bool:
+    return len(records) <= _FEW_RECORDS and sum(map(len, records)) + n_items <= _FEW_VALUES
 
 
 def _size_of(results: list[Result]) -> int:

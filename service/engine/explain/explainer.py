@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.engine.conditions.evaluator import UNKNOWN
-from service.engine.data.column import Column
+from service.engine.data.column import Column, named_fields
+from service.engine.data.sparse import Rows
 from service.engine.data.target import Target
-from service.engine.explain.batch import BatchResult, Decisions
+from service.engine.explain.batch import BatchResult, Decisions, in_chunks
 from service.engine.explain.counterfactual import Counterfactuals
 from service.engine.explain.moves import Mover
 from service.engine.explain.overrides import apply_rules, rule_tables
@@ -48,7 +49,7 @@ from service.engine.explain.warnings import (
     warnings_of,
 )
 from service.engine.explain.wording import Reasons
-from service.engine.jit import Array, Bound, allocating_kernel, in_threads, inlined, subroutine
+from service.engine.jit import Array, Bound, allocating_kernel, inlined, subroutine
 from service.engine.options import Policy
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, choose, follow
@@ -74,7 +75,7 @@ class ModelTables(NamedTuple):
 
 
 def _empty_result(n: int, tables: ModelTables, max_reasons: int, contributions: bool) -> BatchResult:
-    n_features = len(tables.limits.familiar)
+    n_inputs = len(tables.limits.familiar)
     return BatchResult(
         np.zeros((n, tables.n_outputs)),
         np.empty(n, np.int64),
@@ -83,8 +84,8 @@ def _empty_result(n: int, tables: ModelTables, max_reasons: int, contributions: 
         np.empty(n, np.int64),
         np.empty(n, np.int64),
         np.empty((n, tables.n_rules), np.int8),
-        np.zeros((n, n_features + 1), np.bool_),
-        np.empty((n, n_features * contributions)),
+        np.zeros((n, n_inputs + 1), np.bool_),
+        np.empty((n, n_inputs * contributions)),
         np.empty((n, max_reasons), np.int64),
         np.empty((n, max_reasons)),
         np.empty((n, max_reasons), np.int64),
@@ -93,10 +94,10 @@ def _empty_result(n: int, tables: ModelTables, max_reasons: int, contributions: 
 
 @allocating_kernel
 def examine(packed: Packed, tables: ModelTables, rows: Array, result: BatchResult) -> None:
-    """Fill `result` for `rows`, which is (rows, inputs)."""
-    n_inputs, visits = rows.shape[1], np.empty(packed.most_visits, VISIT)
-    work, trace = workspace(packed.depth, n_inputs), new_trace(visits, n_inputs, len(packed.roots))
-    _examine_rows(packed, tables, rows, result, work, trace, np.empty(n_inputs))
+    """Fill `result` for `rows`, which is (rows, features or more). The features are the inputs and items."""
+    n_features, visits = len(tables.limits.owners), np.empty(packed.most_visits, VISIT)
+    work, trace = workspace(packed.depth, n_features), new_trace(visits, n_features, len(packed.roots))
+    _examine_rows(packed, tables, rows, result, work, trace, np.empty(n_features))
 
 
 @subroutine
@@ -107,21 +108,22 @@ def _examine_rows(
     result: BatchResult,
     work: Workspace,
     trace: Trace,
-    spare: Array,
+    amounts: Array,
 ) -> None:
     """This loop is apart from the allocations, where numba would count references for every row."""
     most = result.reasons.shape[1]
-    for i, row in enumerate(rows):
+    for i in range(len(rows)):
+        row = rows[i, : len(amounts)]
         # A forced review is the first reason.
         count = int(_predict(packed, tables, row, trace.visits, result, i))
         output = tables.cutoffs.positive if tables.cutoffs.positive >= 0 else result.labels[i]
-        shap = result.contributions[i] if result.contributions.shape[1] else spare
         if (most and not tables.n_scores) or result.contributions.shape[1]:
-            shap_values(packed, tables.layout, output, row, work, shap)
+            shap_values(packed, tables.layout, output, row, work, amounts)
+        if result.contributions.shape[1]:
+            _sum_by_input(tables.limits.owners, amounts, result.contributions[i])
         if most:
             if tables.n_scores:
-                _losses(packed, tables.points_lost, result.bins[i], spare)
-            amounts = spare if tables.n_scores else shap
+                _losses(packed, tables.points_lost, result.bins[i], amounts)
             trace.reasons[0], trace.amounts[0] = UNFAMILIAR_INPUT, np.nan
             estimate, is_adverse = result.outputs[i, output], result.decisions[i] != APPROVE
             count = choose_reasons(
@@ -134,8 +136,16 @@ def _examine_rows(
 
 
 @inlined
+def _sum_by_input(owners: Array, amounts: Array, sums: Array) -> None:
+    for feature in range(len(sums)):
+        sums[feature] = amounts[feature]
+    for feature in range(len(sums), len(amounts)):
+        sums[owners[feature]] += amounts[feature]
+
+
+@inlined
 def _losses(packed: Packed, points_lost: Array, bins: Array, losses: Array) -> None:
-    """Write the points that each input lost in a scorecard to `losses`, which is (inputs,)."""
+    """Write the points that each feature lost in a scorecard to `losses`, which is (features,)."""
     for feature in range(len(losses)):
         losses[feature] = 0.0
     for table, node in enumerate(bins):
@@ -151,13 +161,13 @@ def _predict(
     for tree, root in enumerate(packed.roots):
         count = follow(packed, root, row, visits)
         add_ends(packed, tree, visits, count, outputs)
-        mark_unfamiliar(packed, tables.limits.familiar, visits[:count], row, unfamiliar)
+        mark_unfamiliar(packed, tables.limits, visits[:count], row, unfamiliar)
         if tables.n_tables:
             result.bins[i, tree] = visits[count - 1].node
     if tables.n_scores:
         result.scores[i, 0] = int(packed.base[0] + outputs[0])
     mark_guarded(tables.limits, row, unfamiliar)
-    unfamiliar[len(row)] = is_all_null(row)
+    unfamiliar[len(unfamiliar) - 1] = is_all_null(row)
     apply_link(packed, outputs)
     result.labels[i] = choose(packed.costs, outputs)
     cutoffs = tables.cutoffs
@@ -188,6 +198,7 @@ class Explainer:
     ) -> None:
         self.columns, self.target, self.policy = columns, target, policy
         self.predictor, self.summary, self.rulebook = predictor, summary, rulebook
+        self.inputs = named_fields(columns)
         self.class_keys = [label if isinstance(label, str) else json.dumps(label) for label in target.classes]
         packed, card = predictor.packed, predictor.scorecard
         visits = len(packed.roots) * packed.most_visits, len(packed.nodes)  # without contributions, and with
@@ -242,7 +253,7 @@ class Explainer:
         raise Invalid("no_counterfactual", detail, field="explain")
 
     def examine(
-        self, rows: Array, max_reasons: int = 0, contributions: bool = False, rules: bool = True
+        self, rows: Rows, max_reasons: int = 0, contributions: bool = False, rules: bool = True
     ) -> BatchResult:
         """Return the numbers behind the answers to `rows`, which encode the rulebook's `fields`.
 
@@ -254,34 +265,26 @@ class Explainer:
         if rows.shape[1] < len(self.rulebook.fields if applies else self.columns):  # Kernels check no index.
             raise ValueError("The rows lack some of the model's fields.")
 
-        def fill(start: int) -> None:
-            part = BatchResult._make(array[start : start + size] for array in result)
-            self._fill(rows[start : start + size], part, applies)
+        def fill(block: Array, part: BatchResult) -> None:
+            self._examine(block, part)
+            if applies:
+                self._apply_rules(block, part)
 
-        if len(rows) <= size:
-            self._fill(rows, result, applies)
-        else:
-            in_threads(fill, range(0, len(rows), size))
+        in_chunks(fill, rows, result, size)
         return result
 
-    def _fill(self, rows: Array, result: BatchResult, rules: bool) -> None:
-        own, n_inputs = np.array(rows, float, order="C"), len(self.columns)
-        self._examine(own if own.shape[1] == n_inputs else own[:, :n_inputs].copy(), result)
-        if rules:
-            self._apply_rules(own, result)
-
-    def decide(self, rows: Array, risks: Array | None = None) -> Decisions:
+    def decide(self, rows: Rows, risks: Array | None = None) -> Decisions:
         """Apply the policy to encoded rows. Any `risks`, such as those out of fold, replace the model's."""
         found = self.examine(rows)
         if risks is not None:
             found.outputs[:, self._tables.cutoffs.positive] = risks
-            self._apply_rules(np.array(rows, float, order="C"), found)
+            in_chunks(self._apply_rules, rows, found, self._chunk_rows[0])
         return Decisions(found.decisions, found.decided_by, found.truths)
 
-    def warnings(self, rows: Array, batch: BatchResult, i: int) -> list[dict[str, Any]]:
-        """Return the warnings of one of the rows that were examined."""
-        found, book = warnings_of(self.columns, rows[i], batch.unfamiliar[i]), self.rulebook
+    def warnings(self, row: Array, batch: BatchResult, i: int) -> list[dict[str, Any]]:
+        """Return the warnings of a row, which was examined at position `i`."""
+        found, book = warnings_of(self.inputs, row, batch.unfamiliar[i]), self.rulebook
         unknown = (
             np.flatnonzero((batch.truths[i] == UNKNOWN) & book.must_be_known).tolist() if book.rules else ()
         )
-        return found + [book.unknown_warning(rule, rows[i]) for rule in unknown]
+        return found + [book.unknown_warning(rule, row) for rule in unknown]

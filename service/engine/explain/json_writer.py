@@ -5,7 +5,7 @@ but the numbers, the rules, the reasons, the counterfactual and the warnings.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from itertools import compress, repeat
 from operator import attrgetter, mod
@@ -18,7 +18,7 @@ from service.engine.conditions.evaluator import TRUE, UNKNOWN
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, decode, value_as_read
 from service.engine.data.target import Target
-from service.engine.explain.batch import BatchResult
+from service.engine.explain.batch import BatchResult, Record, record_batches
 from service.engine.explain.explainer import Explainer
 from service.engine.explain.paths import MAX_PATHS
 from service.engine.explain.points import PointsLines
@@ -34,8 +34,6 @@ from service.engine.options import Policy, TrainOptions
 from service.engine.tree.nodes import CASE, NODE, TEST, Tree
 from service.engine.tree.predictor import Predictor
 from service.errors import WhytreeError
-
-Record = Mapping[str, Any]
 
 _TREE_PARTS, _ENSEMBLE_PARTS = ["rule", "paths", "reasons"], ["points", "reasons"]
 _POINTS_PARTS = "points", "paths"  # A scorecard's points are its path.
@@ -80,7 +78,12 @@ class JsonWriter:
 
     def __init__(self, explainer: Explainer) -> None:
         columns, target, policy = explainer.columns, explainer.target, explainer.policy
-        self._explainer, self._columns, self._target, self._policy = explainer, columns, target, policy
+        self._explainer, self._inputs, self._target, self._policy = (
+            explainer,
+            explainer.inputs,
+            target,
+            policy,
+        )
         self._rules, fields = explainer.rulebook.rules, explainer.rulebook.fields
         self._encoder, self._renderer = RecordEncoder(fields), Renderer(columns)
         self._matches = lru_cache(1 << 12)(self._matches_of)
@@ -102,9 +105,14 @@ class JsonWriter:
         self, records: Sequence[Record], options: ExplainOptions, budget: Budget, model: str | None = None
     ) -> list[JsonAnswer | WhytreeError]:
         """Return each record's answer or error. If a `model` name is given, each answer opens with it."""
+        if (
+            len(records) > 1
+            and len(batches := record_batches(records, len(self._explainer.rulebook.fields))) > 1
+        ):
+            return [result for own in batches for result in self.write(own, options, budget, model)]
         parts = self._default_parts if options.explain is True else frozenset(options.explain or ())
         n_reasons = (
-            min(options.max_reasons, len(self._columns) + len(self._rules) + 1) if "reasons" in parts else 0
+            min(options.max_reasons, len(self._inputs) + len(self._rules) + 1) if "reasons" in parts else 0
         )
         rows, errors = self._encoder.encode_all(records, options.absent)
         if errors:
@@ -244,7 +252,7 @@ class JsonWriter:
         contributions = {
             "base": expected_value(predictor.packed, output),
             "scale": "log_odds" if is_boosted else "probability" if self._target.classes else "value",
-            "features": {c.name: placeholder(index) for index, c in enumerate(self._columns, first)},
+            "features": {c.name: placeholder(index) for index, c in enumerate(self._inputs, first)},
         }
         return msgspec.Raw(to_json(contributions))
 
@@ -254,7 +262,7 @@ class JsonWriter:
         if matches:
             warned.update(compress(range(len(rows)), map(_is_warned, matches)))
         for i in warned:
-            texts[i] = to_json(self._explainer.warnings(rows, batch, i))
+            texts[i] = to_json(self._explainer.warnings(rows[i], batch, i))
         return texts
 
     def _counterfactual(
@@ -272,7 +280,7 @@ class JsonWriter:
             return b"null"
         changes = [
             {"feature": column.name, "from": value_as_read(column, old, record), "to": decode(column, new)}
-            for column, old, new in zip(self._columns, row, changed, strict=False)
+            for column, old, new in zip(self._inputs, row, changed, strict=False)
             if old != new and not math.isnan(old)
         ]
         batch = self._explainer.examine(np.array([changed]))

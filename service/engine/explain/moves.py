@@ -68,7 +68,7 @@ class Mover:
         If a tree tests the value, it must also raise no warning, or the approval would become a review.
         """
         value, column = query.row[feature], self._columns[feature]
-        must_move = feature in plan.moves or (is_tested and self._is_warned(feature, value))
+        must_move = feature in plan.moves or (is_tested and self._is_warned(feature, query.row))
         if feature not in query.allowed:
             return plan if condition.admits(value) and not must_move else None
         condition &= plan.conditions.get(feature, condition)
@@ -78,8 +78,9 @@ class Mover:
         move = _nearest(column, value, condition & query.allowed[feature])
         return move and Plan(conditions, {**plan.moves, feature: move})
 
-    def _is_warned(self, feature: int, value: float) -> bool:
-        column, limit = self._columns[feature], self._limits.familiar[feature]
+    def _is_warned(self, feature: int, row: Sequence[float]) -> bool:
+        owner = self._limits.owners.item(feature)
+        column, limit, value = self._columns[owner], self._limits.familiar[owner], row[owner]
         is_odd = value in column.unseen_special if value in column.special else is_unfamiliar(limit, value)
         return self._reviews_unfamiliar and is_odd
 

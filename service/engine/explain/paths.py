@@ -10,7 +10,9 @@ import numpy as np
 
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
-from service.engine.explain.rules import comparison, describe
+from service.engine.data.sample import as_doubles
+from service.engine.data.sparse import Rows, blocks
+from service.engine.explain.rules import comparison, describe, subject
 from service.engine.explain.templates import BoundedCache, placeholder, to_json
 from service.engine.jit import Array, Bound, allocating_kernel
 from service.engine.jit.hashing import scrambled
@@ -96,15 +98,18 @@ class Paths:
         self._hash_paths(rows, hashes)
         return hashes
 
-    def rules(self, rows: Array) -> tuple[list[str], Array]:
+    def rules(self, rows: Rows) -> tuple[list[str], Array]:
         """Return the distinct rules of these rows, and each row's position among them."""
-        rows, rules = np.require(rows, float, ["C", "W"]), []
-        hashes, firsts, positions = np.unique(self.hashes(rows), return_index=True, return_inverse=True)
-        for path_hash, first in zip(hashes.tolist(), firsts.tolist(), strict=True):
-            if not (rule := self._rules.get(path_hash)):
-                rule = self.rule(self.of(rows[first], 1))
-                self._rules.put(path_hash, rule, len(rule))
-            rules.append(rule)
+        hashes, rules = np.empty(len(rows), np.uint64), []
+        for place, block in blocks(rows):
+            hashes[place] = self.hashes(as_doubles(block))
+        hashes, firsts, positions = np.unique(hashes, return_index=True, return_inverse=True)
+        for place, block in blocks(rows[firsts]):
+            for path_hash, row in zip(hashes[place].tolist(), as_doubles(block), strict=True):
+                if not (rule := self._rules.get(path_hash)):
+                    rule = self.rule(self.of(row, 1))
+                    self._rules.put(path_hash, rule, len(rule))
+                rules.append(rule)
         return rules, positions
 
     def of(self, row: Array, most_paths: int = MAX_PATHS) -> RowPaths:
@@ -160,10 +165,10 @@ def _step_template(
     """Return the step's JSON, with a placeholder for the record's value, and its cost to the budget."""
     step = _Step(*taken)
     feature, test = _test_of(tree, columns, step)
-    fields = {"node": step.node, "feature": columns[feature].name, "value": placeholder(feature), **test}
+    fields = {"node": step.node, **subject(columns[feature]), "value": placeholder(feature), **test}
     fields["via"] = _VIAS[step.via]
     if step.via == VIA_SURROGATE:
-        fields["instead_of"] = columns[tree.tests["feature"][tests_of(tree, step.node)[0]]].name
+        fields["instead_of"] = columns[tree.tests["feature"][tests_of(tree, step.node)[0]]].field
     if step.route == FRACTIONAL:
         fields["via"] = "fractional"
     elif step.route == STOP:

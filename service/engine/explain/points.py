@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.explain.rules import describe
+from service.engine.explain.rules import describe, subject
 from service.engine.explain.templates import placeholder, to_json
 from service.engine.jit import Array
 from service.engine.tree.predictor import Predictor
@@ -28,7 +28,7 @@ class PointsLines:
         self._texts: list[str] = []
         self._lines: list[bytes] = []
         for table in card.tables:
-            texts, shared = bin_texts(table, columns), {"feature": columns[table.feature].name}
+            texts, shared = bin_texts(table, columns), subject(columns[table.feature])
             value = {"value": placeholder(table.feature)}
             self._texts += ["", *texts]  # The root is no bin.
             self._lines += [b""] + [

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.data.column import Column
+from service.engine.data.column import Column, named_fields
 from service.engine.data.target import Target
 from service.engine.explain.shap import node_means, trees_of_output
 from service.engine.jit import Array, inlined, kernel
@@ -56,16 +56,30 @@ def build_profiles(predictor: Predictor, columns: Sequence[Column], target: Targ
         _add_deltas(packed, output, node_means(packed, output), joined, first_bins, path, stack, own)
     profiles = Profiles(joined, first_bins, np.cumsum(deltas, axis=1), deltas, first_bins)
     most = _MOST_FOR_ENSEMBLES if predictor.is_ensemble else _MOST_ALTERNATIVES
-    found = [np.empty((len(outputs), 0))] * len(columns)
-    for feature in predictor.features.tolist():
+    n_inputs = len(named_fields(columns))
+    found = [np.empty((len(outputs), 0))] * n_inputs
+    for feature in predictor.features[predictor.features < n_inputs].tolist():
         values, _ = _ordinary_values(columns[feature])
         values = values[np.unique(np.searchsorted(bounds[feature], values), return_index=True)[1]]
         picked = np.linspace(0, len(values) - 1, min(len(values), most)).astype(int)
         found[feature] = values[np.argsort(profiles.at(feature, values), kind="stable")[:, picked]]
+    counts, n_counts = _safest_counts(profiles, n_inputs, most)
     return profiles._replace(
-        alternatives=np.ascontiguousarray(np.hstack(found)),
-        first_alternatives=np.cumsum([0, *(own.shape[1] for own in found)]),
+        alternatives=np.ascontiguousarray(np.hstack([*found, counts])),
+        first_alternatives=np.cumsum([0, *(own.shape[1] for own in found), *n_counts]),
     )
+
+
+def _safest_counts(profiles: Profiles, first_item: int, most: int) -> tuple[Array, Array]:
+    """Return all the items' alternatives, and how many each has. A bin's bound stands for its counts.
+
+    Percentiles would not do, since nearly all of a rare item's are 0.
+    """
+    firsts = profiles.first_bins[first_item:]
+    bins, sizes = np.arange(firsts[0], firsts[-1]), np.diff(firsts)
+    starts = np.repeat(firsts[:-1], sizes)
+    orders = np.array([np.lexsort((risks[bins], starts)) for risks in profiles.risks])
+    return profiles.bounds[bins[orders[:, bins - starts < most]]], np.minimum(sizes, most)
 
 
 def riskier_end(profiles: Profiles, feature: int, column: Column) -> Direction | None:

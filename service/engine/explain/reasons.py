@@ -1,4 +1,7 @@
-"""A record's reasons: which features they are, their order, and what is wrong with each value."""
+"""A record's reasons: which features they are, their order, and what is wrong with each value.
+
+A feature is an input, or an item that the trees test. A column's items are a group, and so give one reason.
+"""
 
 from typing import NamedTuple
 
@@ -22,17 +25,19 @@ MAX_PLACES = 128  # No list of reasons is this long.
 # Each reason after the first must contribute `_LEAST_SHARE` of what the first does. It must also add
 # `_LEAST_PROBABILITY` or that share of the probability, whichever is less, or in boosting of the odds.
 _LEAST_SHARE, _LEAST_PROBABILITY = 0.05, 0.005
+_PREFERRED = 2.0**60  # This factor keeps the order among contributions, and puts them above all others.
 
 
 class ReasonTables(NamedTuple):
     """What choosing reasons needs of a model besides its trees."""
 
     profiles: Profiles
-    is_ordered: Array  # (inputs,)
-    special: Array  # (inputs, codes), padded with NaN
-    codes: Array  # (inputs * N_STATES,) a number that stands for each reason's code
+    is_ordered: Array  # (features,)
+    special: Array  # (features, codes), padded with NaN
+    codes: Array  # (features * N_STATES,) a number that stands for each reason's code
     merges: bool  # whether two inputs can give the same code
-    groups: Array  # (inputs,) the first of the inputs that give one reason together with each
+    groups: Array  # (features,) the first of the inputs that give one reason together with each
+    first_item: int  # The features from here on are items, and the group of each is its source.
     noise: float  # what rounding can leave of a contribution that is really zero
 
 
@@ -40,21 +45,22 @@ class Trace(NamedTuple):
     """One record's paths, and room to rank its reasons."""
 
     visits: Array  # (most_visits,) room for the paths through one tree
-    rises: Array  # (inputs,) how far each one's steps moved the estimate; NaN if it is on no path
+    rises: Array  # (features,) how far each one's steps moved the estimate; NaN if it is on no path
     ends: Array  # (trees,) the output that the record reached
     tested: Array  # (trees,) a bit for each input on the paths, modulo 64
-    pending: Array  # (inputs,) contributions that are yet to be looked at
-    totals: Array  # (inputs,) each group's contributions, summed at its first input
-    reasons: Array  # (inputs + 1,)
-    amounts: Array  # (inputs + 1,) each reason's contribution
+    pending: Array  # (features,) contributions that are yet to be looked at
+    totals: Array  # (features,) each group's contributions, summed at its first input
+    leads: Array  # (features,) at each source, what its present items contribute less what the absent ones do
+    reasons: Array  # (features + 1,)
+    amounts: Array  # (features + 1,) each reason's contribution
 
 
 @allocating_kernel
 def new_trace(visits: Array, n_features: int, n_trees: int) -> Trace:
-    floats, reasons = np.empty((4, n_features + 1)), np.empty(n_features + 1, np.int64)
+    floats, reasons = np.empty((5, n_features + 1)), np.empty(n_features + 1, np.int64)
     ends, tested = np.empty(n_trees), np.empty(n_trees, np.int64)
     rises, pending, totals = floats[0, :n_features], floats[1, :n_features], floats[2, :n_features]
-    return Trace(visits, rises, ends, tested, pending, totals, reasons, floats[3])
+    return Trace(visits, rises, ends, tested, pending, totals, floats[3], reasons, floats[4])
 
 
 @subroutine
@@ -72,7 +78,7 @@ def choose_reasons(
 ) -> int:
     """Add to the `count` reasons that the trace has, largest first, and return how many it then has.
 
-    `row` and `contributions` are (inputs,). With `needs_one`, some reason is given even if none contributes.
+    `row` and `contributions` are (features,). With `needs_one`, a reason is given even if none contributes.
     """
     _trace_paths(packed, output, row, trace)
     pending, reasons, amounts, first = trace.pending, trace.reasons, trace.amounts, count
@@ -81,6 +87,7 @@ def choose_reasons(
         pending[feature] = 0.0 if np.isnan(trace.rises[feature]) else contributions[feature]
         totals[feature] = 0.0
         totals[groups[feature]] += contributions[feature]
+    _prefer_a_side(tables, row, contributions, trace)
     floor, at_best = max(_least_material(packed, estimate), tables.noise), NO_REASON
     while True:
         feature = _next_candidate(groups, trace, tables.noise)
@@ -101,10 +108,26 @@ def choose_reasons(
         reasons[0], amounts[0], count = at_best * N_STATES + BEST, totals[groups[at_best]], 1
     elif count == 0 and needs_one:
         reasons[0], amounts[0], count = BASELINE_RISK, np.nan, 1
-        feature = _largest(trace.rises, tables.noise)
+        feature = _steepest(tables, trace)
         if feature >= 0:
             reasons[0] = feature * N_STATES + _diagnose(packed, tables, output, floor, row, feature, trace)
     return min(count, most)
+
+
+@inlined
+def _prefer_a_side(tables: ReasonTables, row: Array, contributions: Array, trace: Trace) -> None:
+    """Put first a cell's present items or its absent ones, whichever add more to the estimate together.
+
+    Otherwise one minor item that is there could speak for a risk that comes from many that are lacking.
+    """
+    groups, leads = tables.groups, trace.leads
+    for feature in range(tables.first_item, len(row)):
+        leads[groups[feature]] = 0.0
+    for feature in range(tables.first_item, len(row)):
+        leads[groups[feature]] += contributions[feature] if row[feature] else -contributions[feature]
+    for feature in range(tables.first_item, len(row)):
+        if trace.pending[feature] > tables.noise and (row[feature] != 0) == (leads[groups[feature]] >= 0):
+            trace.pending[feature] *= _PREFERRED
 
 
 @inlined
@@ -127,11 +150,18 @@ def _next_candidate(groups: Array, trace: Trace, noise: float) -> int:
 
 
 @inlined
-def _largest(amounts: Array, least: float) -> int:
-    best = -1
-    for feature, amount in enumerate(amounts):
-        if amount > least:
-            best, least = feature, amount
+def _steepest(tables: ReasonTables, trace: Trace) -> int:
+    """Return the input whose steps raised the estimate most, or its item that did, or else -1."""
+    rises, sums = trace.rises, trace.totals
+    for feature in range(len(rises)):
+        sums[feature] = 0.0
+        if not np.isnan(rises[feature]):
+            sums[feature if feature < tables.first_item else tables.groups[feature]] += rises[feature]
+    best, most = -1, (tables.noise, np.inf)
+    for feature in range(len(rises)):
+        total = sums[feature if feature < tables.first_item else tables.groups[feature]]
+        if rises[feature] > 0 and (total, rises[feature]) > most:
+            best, most = feature, (total, rises[feature])
     return best
 
 

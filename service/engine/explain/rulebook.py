@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from service.engine.conditions import parse
-from service.engine.conditions.binding import bind, inferred_column
+from service.engine.conditions.binding import bind, inferred_column, item_columns
 from service.engine.conditions.syntax import Parsed, Test, leaves
 from service.engine.data.categories import count_levels
 from service.engine.data.checks import NO_OPTIONS, refuse_protected
-from service.engine.data.column import Column
+from service.engine.data.column import Column, named_fields
 from service.engine.data.encoding import decode
 from service.engine.data.notice import Notice, near_spelling
 from service.engine.data.other_columns import level_hash
-from service.engine.explain.schemas import Value
+from service.engine.explain.schemas import Example
 from service.engine.jit import Array
 from service.engine.options import PolicyRule, TrainOptions
 from service.errors import Invalid
@@ -45,7 +45,8 @@ def parsed_rules(options: TrainOptions) -> list[Parsed]:
 
 
 class Rulebook:
-    """`fields` are the inputs, then what the deciding rules read besides, then what only `watch` rules do."""
+    """`fields` are the model's columns, then what the deciding rules read besides, then what only `watch`
+    rules do, and last the items that only rules test."""
 
     def __init__(self, options: TrainOptions, inputs: Sequence[Column], others: Sequence[Column]) -> None:
         self.rules: Sequence[PolicyRule] = options.policy.rules if options.policy else ()
@@ -58,6 +59,7 @@ class Rulebook:
         for column in inputs:
             read.pop(column.name, None)
         further = [_field(name, known.get(name), parsed, name not in deciding, options) for name in read]
+        further += item_columns(parsed, [*inputs, *further]) if parsed else ()
         self.fields: Sequence[Column] = [*inputs, *further] if further else inputs
         self.conditions = [bind(condition, self.fields) for condition in parsed]
         self.tests: list[list[Test]] = [list(leaves(condition)) for condition in self.conditions]
@@ -70,21 +72,21 @@ class Rulebook:
     def unknown_warning(self, rule: int, row: Array) -> dict[str, Any]:
         """Return the warning for a rule that is unknown on this row."""
         unknown = (test for test in self.tests[rule] if _is_unknown(test, row[test.feature]))
-        names = list(dict.fromkeys(self.fields[test.feature].name for test in unknown))
+        names = list(dict.fromkeys(self.fields[test.feature].field for test in unknown))
         detail = (
             f"The rule `{self.rules[rule].id}` cannot be checked without a usable value of "
             f"{', '.join(f'`{name}`' for name in names)}."
         )
         return {"code": "rule_unknown", "feature": names[0], "detail": detail}
 
-    def example(self) -> dict[str, Value | None]:
+    def example(self) -> dict[str, Example]:
         """Return a value of each field that only rules read. No statistics are kept of these."""
-        return {column.name: _example(column) for column in self.fields[self._n_inputs :]}
+        return {column.name: _example(column) for column in named_fields(self.fields[self._n_inputs :])}
 
     def notices(self) -> list[Notice]:
         """Warn of each field that the training table lacked, since its name may be a slip."""
         found = []
-        for column in self.fields:
+        for column in named_fields(self.fields):
             if column.name not in self._known:
                 near = near_spelling(column.name, self._known)
                 detail = (
@@ -113,7 +115,9 @@ def _field(
     return Column(**settled)
 
 
-def _example(column: Column) -> Value | None:
+def _example(column: Column) -> Example:
+    if column.type == "items":
+        return []
     return (
         column.levels[0] if column.levels else "text" if column.type == "categorical" else decode(column, 0)
     )

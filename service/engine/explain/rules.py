@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode
@@ -14,6 +15,11 @@ from service.engine.tree.conditions import Condition, Conditions
 def describe(conditions: Conditions, columns: Sequence[Column]) -> str:
     parts = (clauses_of(condition, columns[feature]) for feature, condition in conditions.items())
     return " and ".join(part[0] if len(part) == 1 else f"({' or '.join(part)})" for part in parts) or "true"
+
+
+def subject(column: Column) -> dict[str, Any]:
+    """Return the fields by which an answer says what a test reads."""
+    return {"feature": column.field} | ({} if column.item is None else {"item": column.item})
 
 
 def comparison(column: Column, low: float, high: float) -> dict[str, Value | None]:

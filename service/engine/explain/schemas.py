@@ -14,6 +14,7 @@ Decision: TypeAlias = Literal["approve", "review", "decline"]
 DecidedBy: TypeAlias = Literal["cutoff", "rule", "warning"]
 Via: TypeAlias = Literal["value", "missing", "special", "unseen", "surrogate", "fractional"]
 Value: TypeAlias = int | float | str
+Example: TypeAlias = Value | list[str] | None
 
 MAX_STEPS = 500_000
 
@@ -54,6 +55,7 @@ class ExplainOptions(Options):
 class Step(Options):
     node: int
     feature: str
+    item: str | None = Field(None, description="In a column of items, the one whose count is the `value`.")
     value: Value | None
     operator: Literal["<=", ">", "between", "in", "is missing", "is present"]
     threshold: Value | None = None
@@ -86,6 +88,9 @@ class WeightedPath(Options):
 
 class GivenReason(Options):
     feature: str | None
+    item: str | None = Field(
+        None, description="In a column of items, the one that `direction` is about. No default text shows it."
+    )
     code: str
     text: str
     direction: Direction | None = Field(
@@ -98,6 +103,7 @@ class GivenReason(Options):
 
 class PointsLine(Options):
     feature: str
+    item: str | None = None
     value: Value | None
     bin: str = Field(description="The bin's condition, which is true of the record.")
     points: int
@@ -107,7 +113,7 @@ class PointsLine(Options):
 class Contributions(Options):
     base: float
     scale: Literal["probability", "log_odds", "value"]
-    features: dict[str, float]
+    features: dict[str, float] = Field(description="That of a column of items is the sum of its items'.")
 
 
 class Change(Options):

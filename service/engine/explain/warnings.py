@@ -1,7 +1,8 @@
 """Warnings about values that are unlike those of the training rows.
 
 Most values raise one only where a record's paths test them. One outside a stated range, or a special code
-that training never saw, always does, since the trees cannot have learned to look for it.
+that training never saw, always does, since the trees cannot have learned to look for it. An item's
+count raises none: a test of an item is judged by its whole cell, which may be null or empty.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.engine.data.column import Column
+from service.engine.data.column import Column, named_fields
 from service.engine.data.encoding import decode
 from service.engine.jit import Array, inlined
 from service.engine.tree.nodes import UNSEEN_LEVEL
@@ -29,6 +30,8 @@ def familiar_range(column: Column) -> tuple[float, float]:
     """Return the range of encoded values that raise no warning, special codes aside."""
     if column.type == "categorical":
         return 0, math.inf
+    if column.type == "items":
+        return float(column.empty_rate < _RARE), math.inf
     if column.range is not None:
         return column.range
     if column.low is None or column.high is None:
@@ -42,7 +45,14 @@ def is_guarded(column: Column) -> bool:
     return bool(column.range or column.unseen_special)
 
 
+def owners_of(columns: Sequence[Column]) -> Array:
+    """Return the position of each column's input: its own, or for an item, that of its source."""
+    positions = {column.name: at for at, column in enumerate(columns)}
+    return np.array([positions[column.field] for column in columns], np.int64)
+
+
 class Limits(NamedTuple):
+    owners: Array  # (features,), from `owners_of`
     familiar: Array  # (inputs, 3): the familiar range, and 1 if a null raises a warning
     guarded: Array  # the positions of the inputs that are always checked
     stated: Array  # (guarded, 2): the `range`
@@ -53,7 +63,8 @@ class Limits(NamedTuple):
 def limits_of(columns: Sequence[Column]) -> Limits:
     guarded = {at: column for at, column in enumerate(columns) if is_guarded(column)}
     return Limits(
-        np.array([(*familiar_range(column), is_rarely_null(column)) for column in columns], float),
+        owners_of(columns),
+        np.array([(*familiar_range(own), is_rarely_null(own)) for own in named_fields(columns)], float),
         np.array(list(guarded), np.int64),
         padded([column.range or () for column in guarded.values()], 2),
         padded([column.special for column in guarded.values()]),
@@ -86,14 +97,14 @@ def mark_guarded(limits: Limits, row: Array, unfamiliar: Array) -> None:
 
 
 @inlined
-def mark_unfamiliar(packed: Packed, limits: Array, visits: Array, row: Array, unfamiliar: Array) -> None:
-    """Flag each feature that these visits tested and whose value is unfamiliar. `limits` is (inputs, 3)."""
+def mark_unfamiliar(packed: Packed, limits: Limits, visits: Array, row: Array, unfamiliar: Array) -> None:
+    """Flag each input that these visits tested and whose value is unfamiliar."""
     for visit in visits:
         node = packed.nodes[visit.node]
         tried_all = visit.via in (VIA_MISSING, VIA_UNSEEN)
         for test in range(node.first_test, node.first_test + node.n_tests if tried_all else visit.test + 1):
-            feature = packed.tests[test].feature
-            if is_unfamiliar(limits[feature], row[feature]) and not is_special(packed, test, row):
+            feature = limits.owners[packed.tests[test].feature]
+            if is_unfamiliar(limits.familiar[feature], row[feature]) and not is_special(packed, test, row):
                 unfamiliar[feature] = True
 
 
@@ -121,6 +132,8 @@ def warnings_of(columns: Sequence[Column], row: Array, unfamiliar: Array) -> lis
 def _warning(column: Column, value: float) -> dict[str, Any]:
     if math.isnan(value):
         code, detail = "unexpected_missing", "is null, as it was in fewer than 1 of 200 training rows"
+    elif column.type == "items":
+        code, detail = "unexpected_missing", "is empty, as it was in fewer than 1 of 200 training rows"
     elif column.type == "categorical" and value == UNSEEN_LEVEL:
         code, detail = "unseen_category", "has a level that was in no training row"
     elif value in column.special:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from service.engine.data.column import Column
+from service.engine.data.column import Column, named_fields
 from service.engine.data.target import Target
 from service.engine.explain.profiles import Profiles, direction_of
 from service.engine.explain.reasons import (
@@ -23,7 +23,7 @@ from service.engine.explain.reasons import (
 )
 from service.engine.explain.schemas import Language
 from service.engine.explain.templates import placeholder, to_json
-from service.engine.explain.warnings import padded
+from service.engine.explain.warnings import owners_of, padded
 from service.engine.jit import Array
 from service.engine.options import Direction, PolicyRule, Wording
 from service.engine.tree.packed import Packed
@@ -71,14 +71,13 @@ class Reasons:
     ) -> None:
         self._columns, self._rules = columns, rules
         self._kind = "risk" if len(target.classes) == 2 else "class" if target.classes else "value"
-        self._own = {
-            feature * N_STATES + state: wording
-            for feature, column in enumerate(columns)
-            for state, wording in _own_wordings(profiles, feature, column).items()
-        }
-        codes = [column.name for column in columns for _ in range(N_STATES)]
-        for reason, wording in self._own.items():
-            codes[reason] = wording.code or codes[reason]
+        inputs, self._owners = named_fields(columns), owners_of(columns)
+        self._own = [_own_wordings(profiles, feature, column) for feature, column in enumerate(inputs)]
+        by_input = [
+            [own.get(state, _NO_WORDING).code or column.name for state in range(N_STATES)]
+            for column, own in zip(inputs, self._own, strict=True)
+        ]
+        codes = [code for owner in self._owners.tolist() for code in by_input[owner]]
         # The reasons that belong to no feature are negative, and so index this array from its end.
         of_rules = [(rule.reason or _NO_WORDING).code or rule.id for rule in reversed(rules)]
         self.codes = np.array([*codes, *of_rules, "BASELINE_RISK", "UNFAMILIAR_INPUT", None], object)
@@ -88,8 +87,9 @@ class Reasons:
             np.array([column.is_ordered for column in columns]),
             padded([column.special for column in columns]),
             np.array([numbers[code] for code in self.codes]),
-            any(numbers[code] // N_STATES != reason // N_STATES for reason, code in enumerate(codes)),
-            _first_members(columns, groups),
+            any(numbers[code] // N_STATES != at for at, own in enumerate(by_input) for code in own),
+            _first_members(inputs, groups)[self._owners],
+            len(inputs),
             1e-13 * float(np.ptp(packed.output, axis=0).max()),
         )
 
@@ -101,13 +101,13 @@ class Reasons:
         given = self._given(reason, language) | {"contribution": placeholder(first_amount + place)}
         return b"," * (place > 0) + to_json(given)
 
-    def texts(self, language: Language) -> list[str | None]:
-        """Return the text of each of `codes`."""
-        own = len(self._columns) * N_STATES
-        reasons = (*range(own), *range(own - len(self.codes), NO_REASON))
-        return [*(self._given(reason, language)["text"] for reason in reasons), None]
+    def described(self, positions: Array, language: Language) -> list[dict[str, Any]]:
+        """Return the fields of the reasons at these positions in `codes`. `NO_REASON` has none."""
+        reasons = np.where(positions < len(self._columns) * N_STATES, positions, positions - len(self.codes))
+        return [{} if reason == NO_REASON else self._given(reason, language) for reason in reasons.tolist()]
 
     def _given(self, reason: int, language: Language) -> dict[str, Any]:
+        """Return the fields of a reason. No text names an item, since the applicant may read it."""
         code = self.codes[reason]
         if reason < 0:
             is_rule = reason <= FIRST_RULE
@@ -115,10 +115,13 @@ class Reasons:
             text = own or _TEXTS["rule" if is_rule else code][language]
             return {"feature": None, "code": code, "text": text, "direction": None}
         feature, state = divmod(reason, N_STATES)
-        column, own = self._columns[feature], _text(self._own.get(reason), language)
+        owner = self._owners.item(feature)
+        column, own = self._columns[owner], _text(self._own[owner].get(state), language)
+        item = None if state == MISSING else self._columns[feature].item
         usual = _TEXTS[{MISSING: "missing", SPECIAL: "special"}.get(state, self._kind)][language]
         return {
             "feature": column.name,
+            **({} if item is None else {"item": item}),
             "code": code,
             "text": own or usual.format(column.label or column.name),
             "direction": _DIRECTIONS.get(state),
@@ -134,7 +137,8 @@ def _first_members(columns: Sequence[Column], groups: Iterable[Sequence[str]]) -
     """Return the first input of each input's group. Those that the lender gave different codes stay apart."""
     firsts, positions = np.arange(len(columns)), {column.name: at for at, column in enumerate(columns)}
     for group in groups:
-        codes = {positions[name]: _own_codes(columns[positions[name]]) for name in group}
+        listed = (positions[name] for name in group)
+        codes = {at: _own_codes(columns[at]) for at in listed if columns[at].type != "items"}
         are_told_apart = len(set(filter(None, codes.values()))) > 1
         members = [feature for feature, own in codes.items() if not (own and are_told_apart)]
         firsts[members] = min(members, default=0)
@@ -154,6 +158,11 @@ def direction_in_text(column: Column) -> Direction | None:
     return directions[0] if len(directions) == 1 else None
 
 
+def plain_claim(column: Column, direction: Direction | None) -> Direction | None:
+    """A column of items has no direction, and its plain `reason` is about an item that is there."""
+    return "high" if column.type == "items" else direction
+
+
 def says_otherwise(column: Column, direction: Direction | None) -> bool:
     return direction is not None and direction_in_text(column) not in (None, direction)
 
@@ -164,7 +173,7 @@ def _own_wordings(profiles: Profiles, feature: int, column: Column) -> dict[int,
         return {}
     if not column.is_ordered:
         return {LEVEL: reason} if len(profiles.risks) == 1 else {}
-    wordings, claim = {}, direction_of(profiles, feature, column)
+    wordings, claim = {}, plain_claim(column, direction_of(profiles, feature, column))
     claim = None if says_otherwise(column, claim) else claim
     for state, direction in _DIRECTIONS.items():
         plain = reason if direction == claim else _NO_WORDING

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +31,14 @@ from service.engine.model.card import (
     SummaryTree,
     Training,
     ValidationSummary,
-    input_of,
     summarised_validation,
-    typical_value,
 )
 from service.engine.model.compatibility import Interface
 from service.engine.model.format import read_model, write_model
+from service.engine.model.inputs import described_inputs, example_of
 from service.engine.model.points import printed
 from service.engine.model.revision import revise
-from service.engine.model.warnings import protected_traits, unused_texts, unvalidated_leaves
+from service.engine.model.warnings import names_read, protected_traits, unused_texts, unvalidated_leaves
 from service.engine.options import ColumnTexts, Direction, Label, Policy, PolicyChange, TrainOptions, parse
 from service.engine.tree.document import damaged
 from service.engine.tree.predictor import Predictor
@@ -106,7 +104,7 @@ class Model:
 
     @property
     def fields(self) -> Sequence[Column]:
-        """The columns that a decision reads: the inputs, and then those that only rules read."""
+        """The columns that a decision reads: the model's own, and then those that only rules read."""
         return self.rulebook.fields
 
     @property
@@ -135,11 +133,11 @@ class Model:
 
     @cached_property
     def _directions(self) -> list[Direction | None]:
-        return [direction_of(self._profiles, feature, column) for feature, column in enumerate(self.columns)]
+        return [direction_of(self._profiles, feature, column) for feature, column in enumerate(self.inputs)]
 
     def with_fixed_directions(self) -> "Model":
         """Pin each `reason` to its present direction, so that it means the same for other trees."""
-        pairs = zip(self.columns, self._directions, strict=True)
+        pairs = zip(self.inputs, self._directions, strict=True)
         fixed = {own.name: way for own, way in pairs if own.reason and way and not says_otherwise(own, way)}
         return self.revised(columns={name: {"direction": way} for name, way in fixed.items()})
 
@@ -248,12 +246,11 @@ class Model:
     def warnings(self) -> list[Notice]:
         """The card's warnings."""
         found = list(self.training.warnings)
-        if any(column.reason for column in self.columns):  # Finding the directions takes time.
-            found += unused_texts(self.columns, self._directions)
+        if any(column.reason for column in self.inputs):  # Finding the directions takes time.
+            found += unused_texts(self.inputs, self._directions)
         if self.options.policy:
             found += self.rulebook.notices()
-        fields = self.fields if self.options.policy else self.columns
-        found += protected_traits((field.name, field.protected) for field in fields)
+        found += protected_traits(names_read(self.fields if self.options.policy else self.columns))
         policy, positive = self.options.policy, self.target.positive_index or 0
         if policy and policy.decline is not None and self.evaluation and not self.predictor.is_ensemble:
             held = self.evaluation.validation_nodes
@@ -261,14 +258,11 @@ class Model:
         return found
 
     def schema(self) -> dict[str, Any]:
-        example = {column.name: typical_value(column) for column in self.columns} | self.rulebook.example()
+        example = example_of(self.columns) | self.rulebook.example()
         return Schema(inputs=self._inputs(), example=example).model_dump(mode="json")
 
     def _inputs(self) -> list[Input]:
-        used = set(self.predictor.features.tolist())
-        used.update(test.feature for tests in self.rulebook.tests for test in tests)
-        pairs = enumerate(zip_longest(self.fields, self._directions))
-        return [input_of(column, at in used, way, at >= len(self.columns)) for at, (column, way) in pairs]
+        return described_inputs(self.predictor, self.rulebook, self._directions)
 
     def revised(
         self,
@@ -277,14 +271,16 @@ class Model:
     ) -> "Model":
         """Return the same trees with a changed policy or column settings. What is left out stays."""
         asked = {"policy": policy, "columns": columns or {}}
-        revised, options = revise(self.columns, self.target, self.options, asked)
-        return replace(self, columns=revised, options=options)
+        revised, options = revise(self.inputs, self.target, self.options, asked)
+        return replace(self, columns=[*revised, *self.columns[len(revised) :]], options=options)
 
     @property
     def interface(self) -> Interface:
         is_exact = not self.predictor.is_ensemble or self.predictor.scorecard is not None
-        advises = is_exact and any(column.mutable for column in self.columns)
-        return Interface(self.fields, self.target, self.options.policy, advises and bool(self.classes))
+        advises = is_exact and any(column.mutable for column in self.inputs)
+        return Interface(
+            named_fields(self.fields), self.target, self.options.policy, advises and bool(self.classes)
+        )
 
     def to_json(self) -> bytes:
         return write_model(self)

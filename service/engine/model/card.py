@@ -3,23 +3,21 @@
 from operator import not_
 from typing import Any, Literal, NotRequired
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 from typing_extensions import TypedDict
 
-from service.engine.data.column import Column
-from service.engine.data.encoding import decode
 from service.engine.data.holdout import DEFAULT_FOLDS
 from service.engine.data.notice import Notice
 from service.engine.data.repeats import Grouping
-from service.engine.explain.schemas import Value
+from service.engine.explain.schemas import Example, Value
 from service.engine.files.inference import ColumnType
 from service.engine.model.points import PrintedScorecard
-from service.engine.options import Algorithm, ColumnOptions, Direction, Label, Policy, TrainOptions
+from service.engine.options import Algorithm, ColumnOptions, Label, Policy, TrainOptions
 
 MeasuredOn = Literal[
     "validation", "cross_validation", "out_of_bag", "training", "all", "dataset", "decisions"
 ]
+MOST_LISTED_ITEMS = 100
 
 
 class Result(BaseModel):
@@ -43,6 +41,7 @@ class Figures(TypedDict):
     """
 
     rows: int
+    sample_rows: NotRequired[int]  # how many of them were measured, where a large table is sampled
     auc: NotRequired[float | None]
     ks: NotRequired[float | None]
     gini: NotRequired[float | None]
@@ -219,14 +218,25 @@ class Input(ColumnOptions):
         False, exclude_if=not_, description="A record may lack it: only `watch` rules read it."
     )
     levels: list[str] | None = None
-    low: Value | None = Field(None, description="The least value in the training rows.")
+    low: Value | None = Field(None, description="The least value in the training rows, or number of items.")
     high: Value | None = None
     missing_rate: float
+    empty_rate: float | None = Field(
+        None, exclude_if=lambda rate: rate is None, description="The share of cells that listed no item."
+    )
+    n_items: int | None = Field(
+        None, exclude_if=lambda count: count is None, description="How many items the trees or rules test."
+    )
+    items: list[str] | None = Field(
+        None,
+        exclude_if=lambda items: items is None,
+        description=f"Up to {MOST_LISTED_ITEMS} of those, the most important first.",
+    )
 
 
 class Schema(CardPart):
     inputs: list[Input]
-    example: dict[str, Value | None] = Field(description="A record of typical values.")
+    example: dict[str, Example] = Field(description="A record of typical values.")
 
 
 class SummaryTree(CardPart):
@@ -244,6 +254,9 @@ class ValidationSummary(CardPart):
     group: str | None = Field(description="Rows that share a value of this column were kept together.")
     copies: int = Field(description="Rows that repeat another, and were kept with it.")
     groups: int | None = Field(description="How many groups the rows make, if any were kept together.")
+    estimated: bool = Field(
+        False, exclude_if=not_, description="In a large table, `copies` and `groups` are estimates."
+    )
 
 
 class Card(Training):
@@ -275,32 +288,7 @@ def summarised_validation(options: TrainOptions, grouping: Grouping, metrics: Me
             "folds": (asked.folds or min(DEFAULT_FOLDS, units)) if method == "folds" else None,
             "column": asked.column,
             "from": asked.start,
-            **dict(grouping),
+            **grouping.model_dump(include={"group", "copies", "groups"}),
+            "estimated": grouping.hashed is not None,
         }
     )
-
-
-def input_of(column: Column, used: bool, direction: Direction | None, rules_only: bool) -> Input:
-    low, high = (None if bound is None else decode(column, bound) for bound in (column.low, column.high))
-    return Input(
-        **{name: getattr(column, name) for name in ColumnOptions.model_fields if name != "direction"},
-        direction=direction,
-        name=column.name,
-        used=used,
-        rules_only=rules_only,
-        optional=column.optional,
-        levels=column.levels if column.type == "categorical" else None,
-        low=low,
-        high=high,
-        missing_rate=column.missing_rate,
-    )
-
-
-def typical_value(column: Column) -> Value | None:
-    """Return the commonest level, or the median."""
-    if column.levels:
-        return column.levels[np.argmax(column.counts[: len(column.levels)] or 0)]
-    if not column.percentiles:
-        return decode(column, column.special[0]) if column.special else None
-    median = column.percentiles[len(column.percentiles) // 2]
-    return decode(column, median if column.decimals is None else round(median, column.decimals))

@@ -13,7 +13,7 @@ _MARKS = {".": "point", ",": "comma"}
 
 
 class Interface(NamedTuple):
-    columns: Sequence[Column]  # with the fields that only rules read
+    columns: Sequence[Column]  # with the fields that only rules read, and without any items
     target: Target
     policy: Policy | None
     has_counterfactuals: bool
@@ -45,6 +45,8 @@ def _input_changes(older: Column | None, newer: Column) -> Iterator[str]:
     else:
         if newer.required and not older.required:
             yield f"It makes {name} required."
+        if older.separator is not None and newer.separator != older.separator:
+            yield f"It does not split the text of {name} at {older.separator!r}."
         if newer.decimal != older.decimal:
             yield f"It reads {name} with a decimal {_MARKS[newer.decimal]}, not a {_MARKS[older.decimal]}."
         if older.day_first is not None and newer.day_first != older.day_first:

@@ -233,6 +233,7 @@ def _is_consistent(column: Column) -> bool:
         and 0 <= (column.decimals or 0) <= 330
         and 0 <= column.missing_rate <= 1
         and 0 <= column.empty_rate <= (column.type == "items")
+        and not (column.type == "items" and (column.mutable or column.range or column.special))
         and (column.source is None) == (column.item is None)
         and (column.item is None or _is_plain_item(column))
     )

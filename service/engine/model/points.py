@@ -7,6 +7,7 @@ from pydantic import Field
 
 from service.engine.data.column import Column
 from service.engine.explain.points import bin_texts
+from service.engine.explain.rules import subject
 from service.engine.options import Options
 from service.engine.tree.scorecard import PointsTable, Scorecard
 
@@ -20,6 +21,7 @@ class PrintedBin(Options):
 
 class PrintedTable(Options):
     feature: str
+    item: str | None = Field(default=None, exclude_if=lambda item: item is None)
     max_points: int = Field(description="Those of the best ordinary bin.")
     ordinary_bins: int = Field(description="How many of the first `bins` are ordinary, and can be edited.")
     bins: list[PrintedBin] = Field(
@@ -48,5 +50,9 @@ def _table(table: PointsTable, columns: Sequence[Column], positive: int) -> Prin
         )
         for text, points, rows, rate in zip(bin_texts(table, columns), *figures, strict=True)
     ]
-    name = columns[table.feature].name
-    return PrintedTable(feature=name, max_points=table.max_points, ordinary_bins=table.n_ordinary, bins=bins)
+    return PrintedTable(
+        **subject(columns[table.feature]),
+        max_points=table.max_points,
+        ordinary_bins=table.n_ordinary,
+        bins=bins,
+    )

@@ -106,7 +106,7 @@ def resolve(asked: Mapping[str, Any], base: "Model | None") -> tuple[TrainOption
     parsed_rules(options)  # A rule that cannot be parsed is refused before any job starts.
     if base is None:
         return options, Inherited()
-    columns = [*(column.name for column in base.columns), *base.options.ignore, *base.options.columns]
+    columns = [*(column.name for column in base.inputs), *base.options.ignore, *base.options.columns]
     named = {*asked.get("columns", ()), *asked.get("ignore", ())}
     return options, Inherited(
         columns=[name for name in dict.fromkeys(columns) if name not in named],

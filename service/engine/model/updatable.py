@@ -21,5 +21,5 @@ def check_update(model: Model, names: Sequence[str], keep: float | None = None) 
             "Train again `based_on` this version, on the old and the new rows together."
         )
         raise Invalid("not_updatable", detail)
-    inputs = [column.name for column in model.columns]
+    inputs = [column.name for column in model.inputs]
     require_columns([(None, name) for name in (model.target.name, *inputs)], names, inputs)

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from service.engine.data.column import Column
+from service.engine.data.column import Column, named_fields
 from service.engine.data.notice import Notice, listed
-from service.engine.explain.wording import says_otherwise
+from service.engine.explain.wording import plain_claim, says_otherwise
 from service.engine.model.card import StoredCounts
 from service.engine.options import Direction
 from service.engine.tree.nodes import Tree
@@ -43,6 +43,12 @@ def protected_traits(fields: Iterable[tuple[str, bool | None]]) -> list[Notice]:
     ]
 
 
+def names_read(fields: Sequence[Column]) -> list[tuple[str, bool | None]]:
+    """Return each field with its `protected`. A column goes by its first item that is named like a trait."""
+    names = {column.field: column.name for column in reversed(fields) if _names_a_trait(column.name)}
+    return [(names.get(column.name, column.name), column.protected) for column in named_fields(fields)]
+
+
 @lru_cache(1024)
 def _names_a_trait(name: str) -> bool:
     return bool(_TRAIT.search(_BETWEEN_WORDS.sub(" ", name).lower()))
@@ -57,7 +63,7 @@ def unused_texts(columns: Sequence[Column], directions: Sequence[Direction | Non
             detail=f"The `reason` of `{column.name}` is not given, since its `direction` is {direction} "
             "and its text says the opposite. Move it to `reason.low` or `reason.high`.",
         )
-        for column, direction in zip(columns, directions, strict=True)
+        for column, direction in zip(columns, map(plain_claim, columns, directions), strict=True)
         if says_otherwise(column, direction)
     ]
 

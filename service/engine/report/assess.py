@@ -10,6 +10,7 @@ import numpy as np
 from service.engine.data.preparation import split
 from service.engine.data.repeats import overlaps
 from service.engine.data.sample import Sample
+from service.engine.data.sparse import UNREAD, Rows, SparseRows, dense_part
 from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.model import Model
@@ -32,11 +33,12 @@ from service.engine.report.metrics import (
 )
 from service.engine.tree.counts import recounted
 from service.engine.tree.document import damaged
+from service.engine.tree.nodes import spans
 from service.errors import Invalid
 
 _MOST_VALUES = 3_000_000  # A million rows of two classes. Serving loads them with the model.
 
-_Found: TypeAlias = dict[MeasuredOn, tuple[Outcomes, int]]  # with their rows; the most trustworthy first
+Found: TypeAlias = dict[MeasuredOn, tuple[Outcomes, int]]  # with their rows; the most trustworthy first
 
 _HASHED = 1024
 _PROBES = 64
@@ -88,7 +90,7 @@ def assess(
     rows. `fitted` has the model's own, and spares a pass over the rows.
     """
     display, is_single = DisplayTree(model), not model.predictor.is_ensemble
-    found: _Found = {}
+    found: Found = {}
     held, card = None, model.predictor.scorecard
     if validation is not None:
         held = recounted(display.tree, validation) if is_single or model.summary else None
@@ -100,13 +102,13 @@ def assess(
     found["training"] = counted_outcomes(model, train, model.predictor.trees[0], fitted), len(train)
     # An ensemble is far surer of its training rows than of new ones, which would look like drift.
     typical, _ = found["training"] if is_single else next(iter(found.values()))
-    metrics = _metrics(found)
+    metrics = metrics_of(found)
     if validation is not None and model.options.holdout.dataset is not None:
         metrics["in_sample"] = overlaps(train, validation)
     return StoredEvaluation(
         metrics=metrics,
         fingerprint=fingerprint(train),
-        scores=_histogram(typical),
+        scores=score_histogram(typical),
         validation_nodes=counts_of(held) if held else None,
         summary_nodes=display.count(train) if model.summary else None,
         validation_bins=bin_counts(card, validation) if card and validation else None,
@@ -115,7 +117,7 @@ def assess(
     )
 
 
-def _metrics(found: _Found) -> Metrics:
+def metrics_of(found: Found) -> Metrics:
     first, *others = (
         Measured(measured_on=on, in_sample=on == "training", **compute_metrics(*found[on])) for on in found
     )
@@ -128,7 +130,7 @@ def _metrics(found: _Found) -> Metrics:
     return metrics
 
 
-def _histogram(outcomes: Outcomes) -> ScoreHistogram:
+def score_histogram(outcomes: Outcomes) -> ScoreHistogram:
     if len(outcomes.classes) > 2:
         edges = np.arange(len(outcomes.classes) - 1.0)
     else:
@@ -175,10 +177,21 @@ def count_found(probes: list[int], hashes: Array) -> int:
     return int(np.count_nonzero(hashes.take(hashes.searchsorted(probes), mode="clip") == probes))
 
 
-def _hashes(values: Array, y: Array) -> Array:
-    """Hash each row to 32 bits, the same on every machine."""
-    cells = np.fmin(np.column_stack([values, y]), np.inf) + 0.0  # Nulls and zeros each get one bit pattern.
-    bits = cells.view(np.uint64) + np.arange(cells.shape[1], dtype=np.uint64) * _ODD
+def _hashes(values: Rows, y: Array) -> Array:
+    """Hash each row to 32 bits, the same on every machine. Of a cell's items, those that are read count."""
+    cells = np.column_stack([dense_part(values), y])
+    sums = _mixed(cells, np.arange(cells.shape[1])).sum(axis=1)
+    for _, (bounds, ids, counts), features in values.items if isinstance(values, SparseRows) else ():
+        lengths = bounds[:, 1] - bounds[:, 0]
+        entries, rows = spans(bounds[:, 0], lengths), np.repeat(np.arange(len(y)), lengths)
+        read = np.flatnonzero(features[ids[entries]] != UNREAD)
+        np.add.at(sums, rows[read], _mixed(counts[entries[read]], features[ids[entries[read]]] + 1))
+    return np.asarray(sums >> np.uint64(32), np.int64)
+
+
+def _mixed(cells: Array, places: Array) -> Array:
+    cells = np.fmin(cells, np.inf) + 0.0  # Nulls and zeros each get one bit pattern.
+    bits = cells.view(np.uint64) + places.astype(np.uint64) * _ODD
     for _ in range(2):
         bits = (bits ^ (bits >> np.uint64(32))) * _ODD
-    return np.asarray(bits.sum(axis=1) >> np.uint64(32), np.int64)
+    return np.asarray(bits)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import repeat
+from operator import not_
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -10,7 +11,7 @@ from pydantic import Field
 from service.engine.data.encoding import decode
 from service.engine.data.preparation import labelled
 from service.engine.data.sample import Sample
-from service.engine.explain.rules import describe
+from service.engine.explain.rules import describe, subject
 from service.engine.explain.schemas import Decision
 from service.engine.model import Model
 from service.engine.model.card import Result, StoredCounts
@@ -23,6 +24,7 @@ from service.engine.tree.document import require
 from service.engine.tree.scorecard import Scorecard
 
 _MOST_NODES = 100_000
+_NO_SPLIT: dict[str, Any] = {"feature": None, "threshold": None}
 
 
 class RulesOptions(Options):
@@ -42,6 +44,7 @@ class Rule(Observed):
     rule: str
     exact: bool = Field(description="False where surrogates or blends also bring rows with unknown values.")
     feature: str | None = Field(description="What the node splits on.")
+    item: str | None = Field(default=None, exclude_if=not_, description="In a column of items, which one.")
     threshold: Label | None = Field(description="Its cut, if it has one that an edit can move.")
     prediction: Label
     risk: float | None
@@ -54,6 +57,7 @@ class BinRule(Observed):
     """A line of a scorecard. Its own counts and rates are those of the training rows."""
 
     feature: str
+    item: str | None = Field(default=None, exclude_if=not_)
     rule: str
     points: int
     validation: Observed | None
@@ -139,7 +143,7 @@ def _bins(display: DisplayTree, card: Scorecard, sample: Sample | None) -> Itera
             validated = observed(model, held[at] if held else None, node)
             yield BinRule(
                 **vars(trained),
-                feature=column.name,
+                **subject(column),
                 rule=bin_text(condition, column),
                 points=points,
                 validation=validated,
@@ -151,7 +155,7 @@ def _rule(display: DisplayTree, path: _Path, held: StoredCounts | None) -> Rule:
     model, tree, node = display.model, display.tree, path.node
     trained = observed(model, display.training, node) or Observed(samples=tree.nodes["samples"][node])
     validated = observed(model, held, node)
-    feature, threshold = (None, None) if tree.is_leaf[node] else _split(display, node)
+    split = _NO_SPLIT if tree.is_leaf[node] else _split(display, node)
     clauses = display.clauses(path.step)
     return Rule(
         **vars(trained),
@@ -164,8 +168,7 @@ def _rule(display: DisplayTree, path: _Path, held: StoredCounts | None) -> Rule:
         takes_missing=any(condition.missing for condition in path.step.values()),
         rule=" and ".join(path.texts.values()) or "true",
         exact=not any(condition.partly for condition in path.merged.values()),
-        feature=feature,
-        threshold=threshold,
+        **split,
         prediction=display.prediction(node),
         risk=display.risk(node),
         decision=display.decision(node),
@@ -174,10 +177,11 @@ def _rule(display: DisplayTree, path: _Path, held: StoredCounts | None) -> Rule:
     )
 
 
-def _split(display: DisplayTree, node: int) -> tuple[str, Label | None]:
+def _split(display: DisplayTree, node: int) -> dict[str, Any]:
     feature, _, ranges = cases_of(display.tree, display.tree.nodes["first_test"][node])
     column = display.model.columns[feature]
-    return column.name, decode(column, ranges["value"].item(0)) if len(ranges) == 2 else None
+    threshold = decode(column, ranges["value"].item(0)) if len(ranges) == 2 else None
+    return {**subject(column), "threshold": threshold}
 
 
 def rules_table(found: Rules) -> pl.DataFrame:

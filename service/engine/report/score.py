@@ -9,8 +9,10 @@ import polars as pl
 from pydantic import Field
 
 from service.engine.conditions.evaluator import TRUE, UNKNOWN
+from service.engine.data.column import named_fields
 from service.engine.data.encoding import encode_readable, require_fields
 from service.engine.data.frames import as_frame, require_columns
+from service.engine.data.sparse import Rows, SparseRows, blocks, dense_part
 from service.engine.explain.batch import BatchResult
 from service.engine.explain.policy import DECIDED_BY, DECISIONS, Grades
 from service.engine.explain.schemas import Language
@@ -47,7 +49,8 @@ def score(
     """Yield the rows' answers in order, in one batch or more. `polars.concat` makes one frame of them."""
     table = frame if isinstance(frame, pl.DataFrame) else as_frame(frame)
     check_scoring(model, options, table.columns)
-    width = len(model.fields) * (1 + options.contributions) + len(model.classes) + options.max_reasons
+    n_fields = len(named_fields(model.fields))
+    width = n_fields * (1 + options.contributions) + len(model.classes) + options.max_reasons
     size = max(min(_BATCH_CELLS // width, _BATCH_VISITS // model.n_nodes), 256)
     for start in range(0, max(table.height, 1), size):
         progress(start / max(table.height, 1), "scoring")
@@ -83,7 +86,7 @@ def with_kept(answers: pl.DataFrame, batch: pl.DataFrame, keep: list[str]) -> pl
 
 def _answers(model: Model, batch: pl.DataFrame, options: ScoreOptions) -> pl.DataFrame:
     rows, errors = encode_readable(model.fields, batch)
-    rows = np.ascontiguousarray(rows)
+    rows = rows if isinstance(rows, SparseRows) else np.ascontiguousarray(rows)
     found = model.explainer.examine(rows, options.max_reasons, options.contributions)
     columns = _verdicts(model, found)
     if not model.predictor.is_ensemble:
@@ -128,13 +131,19 @@ def _verdicts(model: Model, found: BatchResult) -> dict[str, pl.Series]:
 
 
 def _reasons(model: Model, found: BatchResult, options: ScoreOptions) -> dict[str, pl.Series]:
-    reasons, columns = model.explainer.reasons, {}
-    codes, texts = reasons.codes.tolist(), reasons.texts(options.language) if options.reason_texts else None
-    for place, own in enumerate(found.reasons.T, 1):
-        columns[f"reason_{place}"] = _texts(codes, own)
-        if texts:
-            columns[f"reason_{place}_text"] = _texts(texts, own)
-    return columns
+    reasons = model.explainer.reasons
+    is_given = np.zeros(len(reasons.codes), np.bool_)  # With items, nearly all of these are never given.
+    is_given[found.reasons] = True
+    given, places = reasons.described(np.flatnonzero(is_given), options.language), np.cumsum(is_given) - 1
+    headings = {"code": "reason_{}"} | ({"text": "reason_{}_text"} if options.reason_texts else {})
+    if any(column.type == "items" for column in model.inputs):
+        headings["item"] = "reason_{}_item"
+    cells = {field: pl.Series([own.get(field) for own in given], dtype=pl.String) for field in headings}
+    return {
+        heading.format(place): cells[field].gather(own)
+        for place, own in enumerate(places[found.reasons.T], 1)
+        for field, heading in headings.items()
+    }
 
 
 def _contributions(model: Model, found: BatchResult) -> dict[str, pl.Series]:
@@ -142,23 +151,24 @@ def _contributions(model: Model, found: BatchResult) -> dict[str, pl.Series]:
     predictor, positive = model.predictor, model.target.positive_index
     bases = np.array([expected_value(predictor.packed, output) for output in range(predictor.n_outputs)])
     base = bases[found.labels] if positive is None else np.full(len(found.labels), bases[positive])
-    pairs = zip(model.columns, found.contributions.T, strict=True)
+    pairs = zip(model.inputs, found.contributions.T, strict=True)
     return {"base_contribution": pl.Series(base)} | {
         f"contribution_{column.name}": pl.Series(own) for column, own in pairs
     }
 
 
-def _warnings(model: Model, rows: Array, found: BatchResult) -> pl.Series:
+def _warnings(model: Model, rows: Rows, found: BatchResult) -> pl.Series:
     """Write texts such as `unseen_category:channel; out_of_range:income`, once for rows that are alike."""
     flags = np.column_stack([found.unfamiliar, (found.truths == UNKNOWN) & model.rulebook.must_be_known])
     warned = np.flatnonzero(flags.any(axis=1))
-    flags, values = flags[warned], rows[warned]
+    flags, values = flags[warned], dense_part(rows)[warned]
     # A warning's code and feature depend on which of the values behind it are nulls, codes or new levels.
     is_named = np.zeros(values.shape, np.bool_)
-    is_named[:, : len(model.columns)] = flags[:, : len(model.columns)]
-    odd = {(at, tuple(column.special)) for at, column in enumerate(model.columns) if column.unseen_special}
+    is_named[:, : len(model.inputs)] = flags[:, : len(model.inputs)]
+    odd = {(at, tuple(column.special)) for at, column in enumerate(model.inputs) if column.unseen_special}
+    positions = {column.name: at for at, column in enumerate(named_fields(model.fields))}
     for test in chain.from_iterable(model.rulebook.tests):
-        odd.add((test.feature, test.unknown))
+        odd.add((positions[model.fields[test.feature].field], test.unknown))
     is_named[:, [at for at, _ in odd]] = True
     is_odd = [np.isin(values[:, at], codes) for at, codes in odd if codes]
     firsts, places = _distinct(np.column_stack([flags, is_named & np.isnan(values), *is_odd]))
@@ -166,10 +176,11 @@ def _warnings(model: Model, rows: Array, found: BatchResult) -> pl.Series:
         "; ".join(
             dict.fromkeys(
                 ":".join(filter(None, [warning["code"], warning["feature"]]))
-                for warning in model.explainer.warnings(rows, found, row)
+                for warning in model.explainer.warnings(row, found, i)
             )
         )
-        for row in warned[firsts]
+        for place, block in blocks(rows[warned[firsts]])
+        for i, row in zip(warned[firsts[place]], block, strict=True)
     ]
     return _sparse(len(rows), warned, _texts(texts, places))
 

@@ -1,6 +1,6 @@
 """Run the version that has an alias and its successor over the same rows, and compare their decisions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +9,8 @@ from pydantic import Field
 
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, encode_readable
+from service.engine.data.sparse import Rows
+from service.engine.explain.batch import record_batches
 from service.engine.explain.policy import APPROVE, DECISIONS, DECLINE
 from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
@@ -23,7 +25,8 @@ _ERROR = len(DECISIONS)
 _MOST_SHIFT, _LEAST_SWAPPED = 0.1, 0.2
 
 Source = Literal["decisions", "dataset"]
-_Encoder = Callable[[Sequence[Column]], tuple[Array, dict[int, Invalid]]]
+_Encoded = tuple[Rows, dict[int, Invalid]]
+_Encoder = Callable[[Sequence[Column]], Iterable[_Encoded]]
 
 
 class Trial(Result):
@@ -48,25 +51,31 @@ class Trial(Result):
 
 def on_inputs_alone(model: Model) -> Model:
     """Leave out the rules that read other fields, so that rows which lack those can try the rest."""
-    inputs, book = {column.name for column in model.columns}, model.rulebook
+    inputs, book = {column.name for column in model.inputs}, model.rulebook
     pairs = zip(book.rules, book.tests, strict=True)
-    kept = [rule for rule, tests in pairs if all(book.fields[test.feature].name in inputs for test in tests)]
+    kept = [rule for rule, tests in pairs if all(book.fields[test.feature].field in inputs for test in tests)]
     return model.revised(policy={"rules": kept}) if len(kept) < len(book.rules) else model
 
 
 def on_records(older: Model, newer: Model, records: Sequence[Mapping[str, Any]], what: str) -> Trial | None:
-    return _compare(older, newer, "decisions", what, lambda inputs: RecordEncoder(inputs).encode_all(records))
+    def encode(fields: Sequence[Column]) -> Iterator[_Encoded]:
+        return map(RecordEncoder(fields).encode_all, record_batches(records, len(fields)))
+
+    return _compare(older, newer, "decisions", what, encode)
 
 
 def on_table(older: Model, newer: Model, frame: pl.DataFrame, what: str) -> Trial | None:
     """Compare on a sample of the table's rows, labelled or not."""
     frame = frame[systematic_sample(frame.height, MOST_ROWS)]
-    return _compare(older, newer, "dataset", what, lambda inputs: encode_readable(inputs, frame))
+    return _compare(older, newer, "dataset", what, lambda fields: [encode_readable(fields, frame)])
 
 
 def _compare(older: Model, newer: Model, source: Source, what: str, encode: _Encoder) -> Trial | None:
     """Compare decisions on the rows that the older version answers. Return None if it answers none."""
-    before, after = (_decisions(model, *encode(model.fields)) for model in (older, newer))
+    before, after = (
+        np.concatenate([_decisions(model, *batch) for batch in encode(model.fields)])
+        for model in (older, newer)
+    )
     before, after = before[before != _ERROR], after[before != _ERROR]
     if not len(before):
         return None
@@ -83,7 +92,7 @@ def _compare(older: Model, newer: Model, source: Source, what: str, encode: _Enc
     )
 
 
-def _decisions(model: Model, rows: Array, errors: dict[int, Invalid]) -> Array:
+def _decisions(model: Model, rows: Rows, errors: dict[int, Invalid]) -> Array:
     decisions = np.full(len(rows) + len(errors), _ERROR)
     decisions[np.delete(np.arange(len(decisions)), list(errors))] = model.explainer.examine(rows).decisions
     return decisions

@@ -98,7 +98,7 @@ def test_an_ignored_column_may_hold_anything():
     odd = {"lists": [[row] for row in range(N)], "things": [object()] * N, "empty": [None] * N}
     frame = {"income": table()["income"], "status": table()["status"]} | odd
     model = train(frame, target="status", features=["income"], params={"max_depth": 1})
-    assert {column.name for column in model.other_columns} <= {"things"}
+    assert {column.name for column in model.other_columns} <= {"lists", "things"}
 
 
 def test_a_deciding_rules_field_is_needed_like_an_input():
