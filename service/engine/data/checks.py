@@ -23,9 +23,7 @@ def input_names(
     """Return the `features`, or else the columns that have no other role, in the table's order."""
     if rows == 0:
         raise Invalid("no_rows", "The table has no rows. Training needs at least two.")
-    roles = {"target": options.target, "weight": options.weight}
-    roles |= {"validation.column": options.holdout.column, "validation.group": options.holdout.group}
-    named = [(field, name) for field, name in roles.items() if name is not None]
+    named = roles_of(options)
     mentioned = [("features", name) for name in options.features or ()]
     mentioned += [("ignore", name) for name in options.ignore if name not in may_lack]
     mentioned += [("columns", name) for name in options.columns if name not in may_lack]
@@ -48,6 +46,13 @@ def input_names(
     if not inputs:
         raise no_inputs(options, [])
     return inputs
+
+
+def roles_of(options: TrainOptions) -> list[tuple[str, str]]:
+    """Pair each option that gives a column a role with that column."""
+    roles = {"target": options.target, "weight": options.weight}
+    roles |= {"validation.column": options.holdout.column, "validation.group": options.holdout.group}
+    return [(field, name) for field, name in roles.items() if name is not None]
 
 
 def _check_protected(options: TrainOptions, uses: Iterable[tuple[str, str]]) -> None:
@@ -78,6 +83,8 @@ def check_ranges_apply(options: TrainOptions, inputs: Collection[str]) -> None:
 
 
 def _check_role(name: str, role: str, asked: ColumnOptions) -> None:
+    if declared_type(asked) == "items":
+        raise not_single(name, role, f"the `{role}`")
     for option in ("special", "monotone", "order", "mutable", "range", "required", "reason"):
         if getattr(asked, option):
             raise _misplaced(name, option, f"it is the `{role}`, not an input")
@@ -147,8 +154,8 @@ def check_order(column: Column, levels: Iterable[str]) -> None:
         raise Invalid("invalid_option", detail, field=f"columns.{column.name}.order")
 
 
-def not_scalar(name: str, field: str, consequence: str) -> Invalid:
-    return Invalid("invalid_option", f"`{name}` holds items, so {consequence}.", field=field)
+def not_single(name: str, field: str, what: str) -> Invalid:
+    return Invalid("invalid_option", f"`{name}` holds items, so it cannot be {what}.", field=field)
 
 
 def _misplaced(name: str, option: str, why: str) -> Invalid:

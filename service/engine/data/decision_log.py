@@ -12,6 +12,7 @@ from service.engine.data.column import Column
 from service.engine.data.outcomes import Labels
 from service.engine.data.parsing import distinct_cells, parse
 from service.engine.files.cells import series_of
+from service.engine.files.item_series import items_series
 from service.engine.jit import Array
 from service.errors import Invalid
 
@@ -73,6 +74,8 @@ def field_cells(records: Sequence[Mapping[str, Any]], name: str, column: Column 
             name,
             values if are_flat else [json.dumps(own) if type(own) in (list, dict) else own for own in values],
         )
+    if column.type == "items":
+        return items_series(values, column.separator, lambda row, fault: None)
     if column.type == "numeric" and kinds <= {int, float}:
         with suppress(OverflowError):
             return pl.Series(np.array(values, float), nan_to_null=True)

@@ -10,8 +10,9 @@ import polars as pl
 
 from service.engine.data.items import Items, is_sparse_matrix, matrix_items, matrix_series, read_items
 from service.engine.data.notice import listed, near_spelling
-from service.engine.files.cells import columns_of, series_of
+from service.engine.files.cells import columns_of, is_null, series_of
 from service.engine.files.dtypes import widened, with_standard_dtype
+from service.engine.files.item_cells import COLLECTIONS
 from service.engine.files.item_series import column_of
 from service.engine.jit import Array, in_threads
 from service.engine.jit.threads import Item, Result
@@ -55,10 +56,22 @@ class Table:
         """Whether the column is a SciPy matrix, which only `items` reads without a copy."""
         return is_sparse_matrix(self._columns.get(name))
 
+    def has_lists(self, name: str) -> bool:
+        """Whether there is such a column, and it starts with lists or objects. It is not converted."""
+        cells = self._columns.get(name, ())
+        if isinstance(cells, pl.Series) and cells.dtype != pl.Object:
+            return cells.dtype.is_nested()
+        is_plain = getattr(getattr(cells, "dtype", None), "kind", "O") != "O"
+        return self.is_sparse(name) or (not is_plain and isinstance(_first_value(cells), COLLECTIONS))
+
     def items(self, name: str, separator: str | None = None) -> Items:
         if self.is_sparse(name):
             return matrix_items(name, self._columns[name])
         return read_items(name, as_series(self[name]), separator)
+
+
+def _first_value(cells: Iterable[Any]) -> Any:
+    return next((cell for cell in cells if not is_null(cell)), None)
 
 
 def few_records(frame: Any, names: Sequence[str]) -> Sequence[Mapping[str, Any]] | None:
@@ -94,7 +107,8 @@ def _is_short_and_plain(cells: Any) -> bool:
 
 def _keeps_its_value(dtype: Any) -> bool:
     """Whether `tolist` is safe. A 32-bit float, widened, is no longer the decimal that it prints as."""
-    return bool(dtype.kind != "f" or dtype.itemsize >= 8)
+    is_nested = hasattr(dtype, "pyarrow_dtype") and dtype.pyarrow_dtype.num_fields
+    return not is_nested and bool(dtype.kind != "f" or dtype.itemsize >= 8)
 
 
 def positional_names(n_columns: int) -> list[str]:
@@ -126,6 +140,10 @@ def as_frame(frame: Any) -> pl.DataFrame:
 
 def as_series(cells: Cells) -> pl.Series:
     return cells if isinstance(cells, pl.Series) else with_standard_dtype(pl.Series(cells))
+
+
+def is_nested(cells: Cells) -> bool:
+    return isinstance(cells, pl.Series) and cells.dtype.is_nested()
 
 
 def take(cells: Cells, rows: Array) -> Cells:

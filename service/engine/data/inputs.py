@@ -17,11 +17,11 @@ from service.engine.data.checks import (
     check_order,
     declared_type,
     is_asked_for,
-    not_scalar,
+    not_single,
 )
 from service.engine.data.column import Column
 from service.engine.data.exclusions import reason_to_leave_out
-from service.engine.data.frames import Cells, Table, as_series, take
+from service.engine.data.frames import Cells, Table, as_series, is_nested, take
 from service.engine.data.item_statistics import cell_hashes
 from service.engine.data.items import Items
 from service.engine.data.notice import Notice, listed
@@ -68,11 +68,10 @@ def read_input(name: str, table: Table, rows: Array, options: TrainOptions) -> R
     """Parse these rows of a column as an input, or return a notice of why it is left out."""
     asked = options.columns.get(name, NO_OPTIONS)
     declared = declared_type(asked)
-    whole = None if table.is_sparse(name) else table[name]
-    if whole is None or (isinstance(whole, pl.Series) and whole.dtype.is_nested()):
-        if declared not in (None, "items"):
-            raise not_scalar(name, f"columns.{name}.type", f"it cannot be {declared}")
-        return _items_input(name, table if whole is None else Table({name: whole}), rows, asked)
+    if table.is_sparse(name) or is_nested(whole := table[name]):
+        if asked.type not in (None, "items"):
+            raise not_single(name, f"columns.{name}.type", f"`{asked.type}`")
+        return _items_input(name, table if table.is_sparse(name) else Table({name: whole}), rows, asked)
     parsed = infer_column(cells := take(whole, rows), declared)
     if parsed.type == "items":
         return _items_input(name, table, rows, asked)

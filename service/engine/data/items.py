@@ -10,10 +10,11 @@ import polars as pl
 from service.engine.data.sparse import ItemCells
 from service.engine.files.cells import UNREADABLE, factorize
 from service.engine.files.dtypes import widened, with_standard_dtype
+from service.engine.files.inference import infer_text_column
 from service.engine.files.item_cells import LONGEST_ITEM, MOST_IN_CELL, WHOLE_FLOAT, CellFault, item_text
 from service.engine.files.item_series import SPACES, Entries, entries_in, items_series, split_texts
 from service.engine.jit import Array, kernel
-from service.errors import TooLarge
+from service.errors import Invalid, TooLarge
 
 MOST_DIFFERENT = 10_000_000  # items in a column
 MOST_ENTRIES = 1_000_000_000  # items in all of a column's cells
@@ -54,6 +55,7 @@ class Items:
 def read_items(name: str, cells: pl.Series, separator: str | None) -> Items:
     faults: list[int] = []
     if not cells.dtype.is_nested():
+        _check_not_merged(name, cells, separator)
         lists = split_texts(cells, separator) if separator and cells.dtype == pl.String else None
         cells = items_series(cells, separator, lambda row, _: faults.append(row)) if lists is None else lists
     lengths, is_null, items, given = entries_in(cells)
@@ -63,6 +65,21 @@ def read_items(name: str, cells: pl.Series, separator: str | None) -> Items:
     found = _items(name, np.column_stack([ends - lengths, ends]), is_null, items, counts)
     found.sizes[faults] = UNREADABLE
     return found
+
+
+def _check_not_merged(name: str, cells: pl.Series, separator: str | None) -> None:
+    """A file's reader takes 101,205 for one number, and gives it as 101205.0 or 101,2050."""
+    if separator not in (",", "，", ".") or not cells.count():
+        return
+    is_padded = cells.dtype == pl.String and cells.str.contains(r"^\d{1,3}[,，.]\d{3}0$").any()
+    if (is_padded and infer_text_column(cells).type == "numeric") or (
+        cells.dtype == pl.Float64 and cells.fill_nan(None).count()
+    ):
+        detail = (
+            f"`{name}` was read as numbers, since its `separator` is also a sign within a number. "
+            "Write its cells as JSON lists, or part the items with another sign, such as `|`."
+        )
+        raise Invalid("invalid_items", detail, field=name)
 
 
 def is_sparse_matrix(cells: Any) -> bool:
@@ -94,9 +111,8 @@ def matrix_series(matrix: Any) -> pl.Series:
 
 
 def _doubles(counts: Array) -> Array:
-    if counts.dtype == np.float32 and (counts != counts.clip(-1e7, 1e7).round()).any():
-        return widened(counts)
-    return np.require(counts, np.float64, ["C", "W"])
+    doubles = np.require(counts, np.float64, ["C", "W"])
+    return doubles if counts.dtype != np.float32 or _are_whole(doubles) else widened(counts)
 
 
 def _can_be_ids(n_numbers: int, n_entries: int) -> bool:
@@ -203,6 +219,15 @@ def _sum_repeats(given: ItemCells, ids: Array, places: Array, cells: ItemCells, 
         cells.spans[row, 0], cells.spans[row, 1] = start, end
         sizes[row] = UNREADABLE if is_bad else end - start
     return end
+
+
+@kernel
+def _are_whole(counts: Array) -> bool:
+    """Whether each is a whole number that a 32-bit float prints exactly, which spares `widened`."""
+    others = 0
+    for entry in range(len(counts)):
+        others += (counts[entry] != np.rint(counts[entry])) | (abs(counts[entry]) > 2**24)
+    return others == 0
 
 
 @kernel

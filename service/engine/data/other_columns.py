@@ -15,6 +15,7 @@ from service.engine.data.frames import Cells, Table
 from service.engine.data.inputs import raw_input, with_levels
 from service.engine.data.parsing import infer_column
 from service.engine.files.cells import systematic_sample
+from service.engine.files.inference import InferredColumn
 from service.engine.options import ColumnOptions, TrainOptions
 from service.errors import Invalid
 
@@ -30,12 +31,17 @@ def other_columns(table: Table, options: TrainOptions, inputs: Collection[str]) 
     taken, columns = {*inputs, options.target, *answer_columns(table.names)}, []
     for name in [name for name in table.names if name not in taken][:MOST_OTHER_COLUMNS]:
         with suppress(Invalid):  # An ignored column may hold anything.
-            cells = pl.Series([[]], dtype=pl.List(pl.String)) if table.is_sparse(name) else table[name]
-            columns.append(_described(name, cells, options))
+            columns.append(_described_items(name, options) if table.has_lists(name) else _described(name, table[name], options))
     for name, asked in options.columns.items():  # A `based_on` version's settings outlive their column.
         if name not in table.names and declared_type(asked):
             columns.append(_described(name, pl.Series([], dtype=pl.String), options))
     return [column for column in columns if column]
+
+
+def _described_items(name: str, options: TrainOptions) -> Column:
+    """No cell is read, since items have no levels to keep."""
+    asked = options.columns.get(name, NO_OPTIONS)
+    return Column(**raw_input(name, np.empty(0), InferredColumn("items"), asked).fields)
 
 
 def _described(name: str, cells: Cells, options: TrainOptions) -> Column | None:

@@ -15,7 +15,7 @@ import polars as pl
 
 from service.engine.data.categories import canonical_text, key_of, normalized_key
 from service.engine.data.column import Column
-from service.engine.data.frames import Cells, as_series
+from service.engine.data.frames import Cells, as_series, is_nested
 from service.engine.data.items import read_items
 from service.engine.data.notice import quoted
 from service.engine.files.cells import UNREADABLE, factorize, half_width, is_marker, is_null, python_value
@@ -156,7 +156,7 @@ def holds_items(cells: Cells) -> bool:
     return (
         are_json_items(as_series(cells))
         if is_text
-        else isinstance(cells, pl.Series) and cells.dtype.is_nested()
+        else is_nested(cells)
     )
 
 
@@ -253,7 +253,9 @@ def parse_distinct(distinct: list[Any], codes: Array, column: Column) -> Array:
 
 def cell_error(cells: Cells, row: int, column: Column) -> Invalid:
     """Return the error for an unreadable cell. `row` counts from 0, and the message from 1."""
-    return unreadable(python_value(cells[row]), column, row + 1)
+    value = python_value(cells[row])
+    is_list = isinstance(value, pl.Series) and column.type != "items"
+    return unreadable(value.to_list() if is_list else value, column, row + 1)
 
 
 def refuse_unreadable(column: Column, cells: Cells, values: Array, rows: Array, declared: bool) -> None:

@@ -15,6 +15,8 @@ from service.engine.files.numbers import read_number
 from service.engine.options import ColumnOptions, TrainOptions
 from service.errors import Invalid
 
+_FAULTS = ("mixed_column", "invalid_items")
+
 
 def check_options(options: TrainOptions, found: Profile, may_lack: Collection[str] = ()) -> str | None:
     """Raise what is sure to fail in training, and return the task if that is sure too.
@@ -30,13 +32,14 @@ def check_options(options: TrainOptions, found: Profile, may_lack: Collection[st
         _check_numbers(columns[options.weight], "invalid_weight", "a weight")
     weighs_zero = options.weight is not None and columns[options.weight].low == 0
     keeps_labels = not options.exclude_labels and not weighs_zero
-    faults = {notice.feature: notice for notice in found.warnings if notice.code == "mixed_column"}
+    faults = {notice.feature: notice for notice in found.warnings if notice.code in _FAULTS}
     for name in names:
         if (asked := options.columns.get(name)) and (declared := checks.declared_type(asked)):
             checks.check_column(name, asked, declared)
     if keeps_labels and not target.missing:
         _check_inputs(options, [columns[name] for name in names], faults, found.warnings)
-    if keeps_labels and target.name not in faults:
+    # Only training can tell lists from text that looks like them, which may be classes.
+    if keeps_labels and target.name not in faults and target.type != "items":
         return _check_target(options, target)
     if options.policy and options.positive_class is None:
         checks.check_classes(options, 2)
@@ -57,8 +60,8 @@ def _check_inputs(
         if checks.is_asked_for(column.name, options) or column.name not in left_out:
             used += 1
             checks.check_column(column.name, asked, declared or column.type)
-            if column.name in faults and declared in (None, "numeric"):
-                raise Invalid("mixed_column", faults[column.name].detail, field=column.name)
+            if column.name in faults and declared in (None, column.type) and not asked.separator:
+                raise Invalid(faults[column.name].code, faults[column.name].detail, field=column.name)
             if options.holdout.column is None:  # A level may be new in the later rows.
                 _check_order(column, asked)
     if not used:

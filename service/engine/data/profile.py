@@ -11,8 +11,9 @@ from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.data.exclusions import answer_columns, reason_to_leave_out
 from service.engine.data.frames import Cells, Table, as_series, map_columns
+from service.engine.data.items import read_items
 from service.engine.data.notice import Notice
-from service.engine.data.parsing import infer_column, refuse_unreadable
+from service.engine.data.parsing import cell_error, infer_column, refuse_unreadable
 from service.engine.data.target import MOST_NUMBERED_CLASSES
 from service.engine.files.cells import python_value
 from service.engine.files.inference import ColumnType
@@ -30,7 +31,7 @@ Value = int | float | str
 
 class Frequent(BaseModel):
     value: Value
-    count: int
+    count: int = Field(description="The rows that have it.")
 
 
 class ColumnProfile(BaseModel):
@@ -38,10 +39,11 @@ class ColumnProfile(BaseModel):
     type: ColumnType
     missing: int
     distinct: int
-    low: Value | None = None
+    empty: int | None = Field(None, exclude_if=lambda rows: rows is None, description="Cells that list no item.")
+    low: Value | None = Field(None, description="Of items, `low` and `high` count the different ones in a cell.")
     high: Value | None = None
     top: list[Frequent] = Field(
-        [], description="Every value if there are 50 at most. Otherwise a category's ten commonest."
+        [], description="Every value if there are 50 at most. Otherwise the ten commonest levels or items."
     )
 
 
@@ -63,7 +65,9 @@ def _profile_column(name: str, cells: Cells) -> tuple[ColumnProfile, list[Notice
     is_float = isinstance(cells, pl.Series) and cells.dtype == pl.Float64
     # Turning nulls into NaN on the way to NumPy would hold the GIL.
     parsed = infer_column(as_series(cells).fill_null(np.nan) if is_float else cells)
-    if parsed.values is None:
+    if parsed.type == "items":
+        fields, notices = _item_fields(name, as_series(cells))
+    elif parsed.values is None:
         fields, notices = _level_fields(name, cells)
     else:
         column = Column(name=name, type=parsed.type)
@@ -76,6 +80,25 @@ def _profile_column(name: str, cells: Cells) -> tuple[ColumnProfile, list[Notice
     if reason := reason_to_leave_out(name, cells, parsed):
         notices.append(reason)
     return ColumnProfile(name=name, type=parsed.type, **fields), notices
+
+
+def _item_fields(name: str, cells: pl.Series) -> tuple[dict[str, Any], list[Notice]]:
+    items = read_items(name, cells, None)
+    rows, sizes = np.bincount(items.cells.ids), items.sizes[np.isfinite(items.sizes)]
+    distinct = int(np.count_nonzero(rows))
+    top = np.argsort(-rows, kind="stable")[: distinct if distinct <= _MOST_LISTED else _TOP]
+    listed = zip(items.texts(top), rows[top].tolist(), strict=True)
+    fields = {
+        "missing": int(np.isnan(items.sizes).sum()),
+        "distinct": distinct,
+        "empty": int(np.count_nonzero(sizes == 0)),
+        "top": [Frequent(value=_clipped(item), count=count) for item, count in listed],
+    }
+    if len(sizes):
+        fields |= {"low": int(sizes.min()), "high": int(sizes.max())}
+    column = Column(name=name, type="items")
+    errors = [cell_error(cells, int(row), column) for row in np.flatnonzero(np.isinf(items.sizes))[:1]]
+    return fields, [Notice(code="invalid_items", feature=name, detail=error.detail) for error in errors]
 
 
 def _level_fields(name: str, cells: Cells) -> tuple[dict[str, Any], list[Notice]]:

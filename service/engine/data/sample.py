@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from service.engine.data.categories import canonical_text, normalized_key
-from service.engine.data.checks import NO_OPTIONS
+from service.engine.data.checks import NO_OPTIONS, not_single, roles_of
 from service.engine.data.frames import Cells, Table, take
 from service.engine.data.notice import Notice, listed, quoted
 from service.engine.data.parsing import UNSEEN, cell_error, distinct_cells, infer_column, parse_cells
@@ -59,6 +59,9 @@ class LabelledRows:
 
 def wanted_rows(table: Table, options: TrainOptions) -> tuple[Array, Array | None, list[Notice]]:
     """Return the rows that neither `exclude_labels` nor a zero weight drops, and every row's weight."""
+    for role, name in roles_of(options):
+        if table.has_lists(name):
+            raise not_single(name, role, f"the `{role}`")
     wanted = np.ones(table.height, np.bool_)
     notices: list[Notice] = []
     if options.exclude_labels and options.target in table.names:

@@ -8,6 +8,8 @@ import polars as pl
 from service.engine.data.checks import input_names, is_asked_for
 from service.engine.data.profile import Profile
 from service.engine.files.inference import infer_text_column
+from service.engine.files.item_cells import CellFault
+from service.engine.files.item_series import items_series, joined_items, json_texts
 from service.engine.options import Inherited, TrainOptions
 from service.errors import Invalid
 
@@ -20,7 +22,7 @@ def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     names = dict.fromkeys(name for frame in frames for name in frame.columns)
     return pl.DataFrame(
         {
-            name: _joined([own[name].alias("") if name in own else _nulls(rows) for rows, own in tables])
+            name: _joined(name, [own[name].alias("") if name in own else _nulls(rows) for rows, own in tables])
             for name in names
         }
     )
@@ -30,14 +32,32 @@ def _nulls(rows: int) -> pl.Series:
     return pl.Series(dtype=pl.String).extend_constant(None, rows)
 
 
-def _joined(parts: list[pl.Series]) -> pl.Series:
+def _joined(name: str, parts: list[pl.Series]) -> pl.Series:
+    filled = {part.dtype for part in parts if part.count()}
+    if len(filled) > 1 and any(dtype.is_nested() for dtype in filled):
+        return _joined_items(name, parts)
     if any(part.dtype.is_numeric() for part in parts):
         parts = list(map(_numbers_if_possible, parts))
     dtypes = {part.dtype for part in parts if part.count()} or {parts[0].dtype}
     dtype = (
         dtypes.pop() if len(dtypes) == 1 else pl.Float64 if dtypes == {pl.Int64, pl.Float64} else pl.String
     )
-    return pl.concat([part.cast(dtype) for part in parts], rechunk=True)
+    return pl.concat([(part if part.count() else _nulls(len(part))).cast(dtype) for part in parts], rechunk=True)
+
+
+def _joined_items(name: str, parts: list[pl.Series]) -> pl.Series:
+    """Beside text, which only a model's `separator` can split, lists and maps become JSON text."""
+    before, read = 0, []
+
+    def refuse(row: int, fault: CellFault) -> None:
+        raise fault.at(name, before + row + 1)
+
+    for part in parts:
+        read.append(items_series(part, None, refuse) if part.dtype.is_nested() or not part.count() else part)
+        before += len(part)
+    if all(part.dtype.is_nested() for part in read):
+        return joined_items(read)
+    return pl.concat([json_texts(part) if part.dtype.is_nested() else part.cast(pl.String) for part in read])
 
 
 def _numbers_if_possible(cells: pl.Series) -> pl.Series:

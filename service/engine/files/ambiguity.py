@@ -23,6 +23,8 @@ from service.engine.files.settings import Reading, ReadOptions, Verbatim
 from service.engine.jit import Array, in_threads
 from service.errors import Invalid
 
+_CODES = r"^\s*\d+(?:[,，] ?\d+){2,}\s*$"
+
 
 def resolve_ambiguities(
     frame: pl.DataFrame, options: ReadOptions, reading: Reading, verbatim: Verbatim = lambda name: False
@@ -59,7 +61,10 @@ def _resolve_numbers(
 ) -> pl.Series:
     unclear = texts.gather(rows).unique(maintain_order=True)
     unclear = unclear.filter(np.isfinite(read_numbers(unclear)))
-    if unclear.is_empty() or (own != {","} and infer_text_column(texts).type != "numeric"):
+    if unclear.is_empty():
+        return texts
+    # Beside a cell like 12,7,30 the commas part items, and are no decimal marks.
+    if (own != {","} or texts.str.contains(_CODES).any()) and infer_text_column(texts).type != "numeric":
         return texts
     mark = next(iter(own)) if len(own) == 1 else decimal or (None if own else _usual_mark(texts, reading))
     if mark is None:

@@ -108,6 +108,12 @@ def _counted(lists: pl.Series) -> pl.Series:
     )
 
 
+def json_texts(cells: pl.Series) -> pl.Series:
+    """Write lists or maps as JSON text, which a CSV file or a workbook can hold."""
+    wrapped = cells.to_frame("c").to_struct().struct.json_encode()
+    return wrapped.str.slice(len('{"c":')).str.head(-1).set(cells.is_null(), None)
+
+
 def split_texts(texts: pl.Series, separator: str) -> pl.Series | None:
     """Split all the cells at once, as `entries_of` would. Return None if any cell may be JSON."""
     texts = texts.str.strip_chars(SPACES)

@@ -13,6 +13,7 @@ from service.engine.files.ambiguity import resolve_ambiguities
 from service.engine.files.delimited import read_delimited
 from service.engine.files.inference import infer_text_column, with_plain_type
 from service.engine.files.layout import named_frame
+from service.engine.files.libsvm import is_libsvm, read_libsvm
 from service.engine.files.numbers import read_number
 from service.engine.files.settings import Format, Limits, Reading, ReadOptions, Verbatim, damaged, no_rows
 from service.engine.files.text import Buffer, to_utf8
@@ -25,7 +26,7 @@ __all__ = ["Limits", "ReadOptions", "Reading", "read_table"]
 _HEAD_BYTES = 1 << 16
 _MOST_UNMEASURED = 256 << 20
 _APPLIES_TO = {
-    "encoding": ("csv", "json", "jsonl", "sas7bdat"),
+    "encoding": ("csv", "json", "jsonl", "sas7bdat", "libsvm"),
     "delimiter": ("csv",),
     "header_line": ("csv", "xlsx", "xls"),
     "sheet": ("xlsx", "xls"),
@@ -110,7 +111,10 @@ def _read(
     if form == "sas7bdat":
         return read_sas(data[:], options.encoding, limits)
     data, encoding = to_utf8(data, options.encoding)
-    form = form or text_format(data)
+    is_delimited = options.delimiter or options.header_line is not None
+    form = form or ("libsvm" if not is_delimited and is_libsvm(data) else text_format(data))
+    if form == "libsvm":
+        return read_libsvm(data, limits), Reading(format=form, encoding=encoding)
     if form != "csv":
         return read_records(data[:], form, limits), Reading(format=form, encoding=encoding)
     frame, reading = read_delimited(data, options, limits, verbatim)

@@ -10,7 +10,7 @@ from service.engine.files.numbers import Mark
 from service.engine.options import Options
 from service.errors import Invalid, TooLarge
 
-Format: TypeAlias = Literal["csv", "xlsx", "xls", "parquet", "json", "jsonl", "sas7bdat"]
+Format: TypeAlias = Literal["csv", "xlsx", "xls", "parquet", "json", "jsonl", "sas7bdat", "libsvm"]
 Delimiter: TypeAlias = Literal[",", ";", "\t", "|", " ", "\x01"]
 Verbatim: TypeAlias = Callable[[str], bool]  # by its name, whether a column is to stay as it was written
 

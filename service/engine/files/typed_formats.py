@@ -52,17 +52,30 @@ def scan_parquet(data: bytes | IO[bytes]) -> pl.LazyFrame:
 def _within(limits: Limits, source: pl.LazyFrame) -> pl.DataFrame:
     """Read batch by batch within the limits, since the length of text shows only as it is unpacked."""
     rows = source.select(pl.len()).collect().item()
-    limits.check_shape(rows, len(source.collect_schema()))
+    dtypes = source.collect_schema().dtypes()
+    limits.check_shape(rows, len(dtypes))
+    # A struct has room for each of its fields in every row.
+    fields = sum(len(dtype.fields) for dtype in dtypes if isinstance(dtype, pl.Struct))
+    limits.check_size(
+        rows * fields * 8, f"A table of {rows:,} rows and {fields:,} struct fields, once unpacked,"
+    )
     if not rows:
         raise no_rows()
     batches, size = [], 0
     for batch in source.collect_batches():
         # A text that many rows share is held once, until something writes the table out.
-        texts = batch.select(pl.col(pl.String, pl.Binary).cast(pl.Binary).bin.size().cast(pl.Int64).sum())
-        size += max(int(batch.estimated_size()), sum(cells.item() for cells in texts))
+        size += max(int(batch.estimated_size()), sum(map(_text_bytes, batch)))
         limits.check_size(size, "The unpacked table")
         batches.append(batch)
     return pl.concat(batches) if batches else pl.DataFrame()
+
+
+def _text_bytes(cells: pl.Series) -> int:
+    if cells.dtype in (pl.String, pl.Binary):
+        return int(cells.alias("").cast(pl.Binary).bin.size().cast(pl.Int64).sum())
+    if cells.dtype == pl.Struct:
+        return sum(map(_text_bytes, cells.struct.unnest()))
+    return _text_bytes(cells.alias("").to_physical().explode()) if cells.dtype.is_nested() else 0
 
 
 def _too_precise(data: bytes) -> Invalid | None:
@@ -129,7 +142,13 @@ def _rows_of(document: Any) -> list[Any]:
         return document
     values = document.values() if isinstance(document, dict) else ()
     lists = [value for value in values if isinstance(value, list)]
-    return lists[0] if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]) else [document]
+    if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]):
+        return lists[0]
+    # A lone row of only lists and objects is more likely a table by columns, as pandas writes one.
+    if values and all(isinstance(value, list | dict) for value in values):
+        detail = "This JSON is one object of lists or objects. Send a list of rows, or one row a line."
+        raise Invalid("nested_value", detail, field=next(iter(document)), row=1)
+    return [document]
 
 
 def _parsed(text: bytes | str, line: int | None = None) -> Any:
@@ -140,7 +159,7 @@ def _parsed(text: bytes | str, line: int | None = None) -> Any:
         line = line or (int(place[1]) if place else None)
         cause = _JSON_PLACE.sub(r" at column \2", str(error))
         cause = cause.replace("recursion limit exceeded", "nested too deeply")
-        advice = "Send a list of flat objects, or one object a line."
+        advice = "Send a list of objects, or one object a line."
         if place and _is_comment(text, int(place[1]), int(place[2])):
             advice = "A comment starts there, and JSON has none. Remove it."
         elif line == 1 and text[:20].lstrip()[:1] not in (b"[", b"{", "[", "{"):
