@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.sparse import csr_array  # scikit-learn needs SciPy.
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from service.engine.data.categories import canonical_text, normalized_key
-from service.engine.data.frames import named_columns, positional_names
+from service.engine.data.frames import MATRIX_NAME, named_columns, positional_names
+from service.engine.data.items import is_sparse_matrix
 from service.engine.data.notice import quoted
 from service.engine.data.parsing import parse
 from service.engine.data.target import Target
@@ -37,6 +39,7 @@ class TrainingTable(NamedTuple):
     inputs: Sequence[str]
     target: str
     weight: str | None
+    is_sparse: bool  # Its one input then has the columns of `X` as items.
 
 
 def training_table(estimator: Any, X: Any, y: Any, sample_weight: Any) -> TrainingTable:
@@ -47,24 +50,29 @@ def training_table(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Traini
         vars(estimator).pop("feature_names_in_", None)
     else:
         validate_data(estimator, X, y, skip_check_array=True)
-    if len(X) == 1:
+    if (n_rows := X.shape[0]) == 1:
         raise ValueError("Training needs at least two rows, and `X` has 1 sample.")
     given = getattr(estimator, "feature_names_in_", None)
-    inputs = positional_names(X.shape[1]) if given is None else given.tolist()
+    is_sparse = is_sparse_matrix(X)
+    inputs = [MATRIX_NAME] if is_sparse else positional_names(X.shape[1]) if given is None else given.tolist()
     columns = dict(zip(inputs, _columns(X), strict=True))
     if len(columns) < len(inputs):
         raise ValueError("Two columns of `X` have the same name. Rename one.")
     target, weight = _free_name(getattr(y, "name", None), "y", columns), None
-    columns[target] = _vector(y, "y", len(X))
+    columns[target] = _vector(y, "y", n_rows)
     if sample_weight is not None:
         weight = _free_name(getattr(sample_weight, "name", None), "sample_weight", columns)
-        columns[weight] = _weights(sample_weight, len(X))
-    return TrainingTable(columns, inputs, target, weight)
+        columns[weight] = _weights(sample_weight, n_rows)
+    return TrainingTable(columns, inputs, target, weight, is_sparse)
 
 
-def table_to_predict(estimator: Any, X: Any, inputs: Sequence[str]) -> Any:
+def table_to_predict(estimator: Any, X: Any, inputs: Sequence[str], was_sparse: bool) -> Any:
     X = _two_dimensional(estimator, X)
     validate_data(estimator, X, reset=False, skip_check_array=True)
+    if was_sparse:
+        return {MATRIX_NAME: X if is_sparse_matrix(X) else csr_array(check_array(X, ensure_all_finite=False))}
+    if is_sparse_matrix(X):  # The model reads every column of it, so it has few.
+        X = X.toarray()
     names = positional_names(len(inputs)) if isinstance(X, np.ndarray) else list(X.columns)
     return X if names == inputs else dict(zip(inputs, _columns(X), strict=True))
 
@@ -118,7 +126,9 @@ def _two_dimensional(estimator: Any, X: Any) -> Any:
         X = np.array(X.tolist(), object)
     elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":  # NumPy would make a NaN text.
         X = np.array(X, object)
-    return check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator, input_name="X")
+    return check_array(
+        X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=estimator, input_name="X"
+    )
 
 
 def _columns(X: Any) -> list[Any]:

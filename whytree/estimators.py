@@ -19,6 +19,7 @@ from service.engine.learn.training import draft, resolve_keywords
 from service.engine.model import Model
 from service.engine.options import Algorithm, Label, Params, Pruning, Task
 from service.engine.params import check_params
+from service.engine.tree.estimates import importances
 from service.interactive import warn, watched
 from whytree import arrays, keywords
 
@@ -60,8 +61,14 @@ class _Tree(BaseEstimator):  # type: ignore[misc]
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of the gain, in the order of `X`."""
-        shares = self._checked().model.training.importances
-        return np.array([shares.get(name, 0.0) for name in self._names])
+        model = self._checked().model
+        if not self._is_sparse:
+            return np.array([model.training.importances.get(name, 0.0) for name in self._names])
+        names, costs = [column.item or "" for column in model.columns], model.predictor.costs
+        shares = np.zeros(self.n_features_in_)
+        for item, share in importances(model.predictor.trees, names, class_weights(costs)).items():
+            shares[int(item or 0)] += share
+        return shares
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -69,6 +76,7 @@ class _Tree(BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.sparse = self.algorithm not in ("c4.5", "id3")
         return tags
 
     def _checked(self) -> Deferred:
@@ -80,7 +88,11 @@ class _Tree(BaseEstimator):  # type: ignore[misc]
         if self.__sklearn_is_fitted__():  # A fit that fails must not leave the last one under new names.
             del self._fitted
         table = arrays.training_table(self, X, y, sample_weight)
-        self._names = table.inputs
+        if table.is_sparse and not self.__sklearn_tags__().input_tags.sparse:
+            raise ValueError(
+                f"`{self.algorithm}` cannot learn from a sparse matrix. Use `cart`, or make it dense."
+            )
+        self._names, self._is_sparse = table.inputs, table.is_sparse
         return table
 
     def _trained(self, table: arrays.TrainingTable, task: Task, classes: Array | None = None) -> Deferred:
@@ -119,7 +131,7 @@ class _Tree(BaseEstimator):  # type: ignore[misc]
     def _outputs(self, method: Callable[[Model, Any], Array], X: Any) -> Array:
         model = self._checked().model
         with arrays.value_errors():
-            return method(model, arrays.table_to_predict(self, X, self._names))
+            return method(model, arrays.table_to_predict(self, X, self._names, self._is_sparse))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -140,7 +152,7 @@ class TreeClassifier(ClassifierMixin, _Tree):  # type: ignore[misc]
     pdo: float | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`X` is a 2-D array, or a pandas or polars frame. It may hold text and nulls."""
+        """`X` is a 2-D array or a frame, which may hold text and nulls, or else a sparse matrix."""
         table = self._table(X, y, sample_weight)
         classes = arrays.classes_of(table.columns[table.target])
         if len(classes) > 2 and self.algorithm == "scorecard":
@@ -180,7 +192,7 @@ class TreeRegressor(RegressorMixin, _Tree):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`X` is a 2-D array, or a pandas or polars frame. It may hold text and nulls."""
+        """`X` is a 2-D array or a frame, which may hold text and nulls, or else a sparse matrix."""
         table = self._table(X, y, sample_weight)
         if table.columns[table.target].dtype == bool:  # scikit-learn's regressors read it as 0 and 1.
             table.columns[table.target] = table.columns[table.target].astype(float)

@@ -31,7 +31,11 @@ def other_columns(table: Table, options: TrainOptions, inputs: Collection[str]) 
     taken, columns = {*inputs, options.target, *answer_columns(table.names)}, []
     for name in [name for name in table.names if name not in taken][:MOST_OTHER_COLUMNS]:
         with suppress(Invalid):  # An ignored column may hold anything.
-            columns.append(_described_items(name, options) if table.has_lists(name) else _described(name, table[name], options))
+            columns.append(
+                _described_items(name, options)
+                if table.has_lists(name)
+                else _described(name, table[name], options)
+            )
     for name, asked in options.columns.items():  # A `based_on` version's settings outlive their column.
         if name not in table.names and declared_type(asked):
             columns.append(_described(name, pl.Series([], dtype=pl.String), options))

@@ -153,11 +153,7 @@ def infer_column(cells: Cells, declared: ColumnType | None = None) -> InferredCo
 def holds_items(cells: Cells) -> bool:
     """Whether `infer_column` would find items, where no type is declared."""
     is_text = isinstance(cells, pl.Series) and cells.dtype == pl.String
-    return (
-        are_json_items(as_series(cells))
-        if is_text
-        else is_nested(cells)
-    )
+    return are_json_items(as_series(cells)) if is_text else is_nested(cells)
 
 
 def _are_padded_counts(texts: pl.Series) -> bool:

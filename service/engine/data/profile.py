@@ -39,8 +39,12 @@ class ColumnProfile(BaseModel):
     type: ColumnType
     missing: int
     distinct: int
-    empty: int | None = Field(None, exclude_if=lambda rows: rows is None, description="Cells that list no item.")
-    low: Value | None = Field(None, description="Of items, `low` and `high` count the different ones in a cell.")
+    empty: int | None = Field(
+        None, exclude_if=lambda rows: rows is None, description="Cells that list no item."
+    )
+    low: Value | None = Field(
+        None, description="Of items, `low` and `high` count the different ones in a cell."
+    )
     high: Value | None = None
     top: list[Frequent] = Field(
         [], description="Every value if there are 50 at most. Otherwise the ten commonest levels or items."

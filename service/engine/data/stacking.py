@@ -22,7 +22,9 @@ def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     names = dict.fromkeys(name for frame in frames for name in frame.columns)
     return pl.DataFrame(
         {
-            name: _joined(name, [own[name].alias("") if name in own else _nulls(rows) for rows, own in tables])
+            name: _joined(
+                name, [own[name].alias("") if name in own else _nulls(rows) for rows, own in tables]
+            )
             for name in names
         }
     )
@@ -42,7 +44,9 @@ def _joined(name: str, parts: list[pl.Series]) -> pl.Series:
     dtype = (
         dtypes.pop() if len(dtypes) == 1 else pl.Float64 if dtypes == {pl.Int64, pl.Float64} else pl.String
     )
-    return pl.concat([(part if part.count() else _nulls(len(part))).cast(dtype) for part in parts], rechunk=True)
+    return pl.concat(
+        [(part if part.count() else _nulls(len(part))).cast(dtype) for part in parts], rechunk=True
+    )
 
 
 def _joined_items(name: str, parts: list[pl.Series]) -> pl.Series:
