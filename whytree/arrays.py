@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.sparse import csr_array  # scikit-learn needs SciPy.
+from scipy.sparse import csr_array  # type: ignore[import-untyped]
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from service.engine.data.categories import canonical_text, normalized_key

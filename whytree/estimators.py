@@ -19,6 +19,7 @@ from service.engine.learn.training import draft, resolve_keywords
 from service.engine.model import Model
 from service.engine.options import Algorithm, Label, Params, Pruning, Task
 from service.engine.params import check_params
+from service.engine.tree.costs import class_weights
 from service.engine.tree.estimates import importances
 from service.interactive import warn, watched
 from whytree import arrays, keywords

@@ -62,11 +62,11 @@ def check_sides(validation: Validation, n_held: int, n_rows: int) -> None:
         raise Invalid("invalid_validation", detail, field="validation")
 
 
-def check_inherited_date(held: Array, options: TrainOptions, most: float) -> None:
-    if held.mean() > most:
+def check_inherited_date(n_held: int, n_rows: int, options: TrainOptions, most: float) -> None:
+    if n_held / n_rows > most:
         detail = (
             f"The `based_on` version was validated from {quoted(options.holdout.start)} on. In this table "
-            f"that leaves {np.count_nonzero(~held):,} of {len(held):,} rows to learn from. "
+            f"that leaves {n_rows - n_held:,} of {n_rows:,} rows to learn from. "
             "Give `validation` with a new `from`."
         )
         raise Invalid("invalid_validation", detail, field="validation.from")

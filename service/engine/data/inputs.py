@@ -106,12 +106,16 @@ def raw_input(name: str, cells: Cells, parsed: InferredColumn, asked: ColumnOpti
     return RawInput(fields, cells, codes, bool(declared), distinct)
 
 
-def with_levels(source: RawInput, training: Array) -> RawInput:
-    """Give a category the levels of the training rows, whose positions among the cells are `training`."""
+def with_levels(source: RawInput, training: Array, counts: list[int] | None = None) -> RawInput:
+    """Give a category the levels of the training rows, whose positions among the cells are `training`.
+
+    A table that is not all here gives the `counts` of its distinct values instead.
+    """
     if source.distinct is None:
         return source
     asked, distinct = Column(**source.fields), source.distinct
-    counts = np.bincount(take(source.values, training), minlength=len(distinct)).tolist()
+    if counts is None:
+        counts = np.bincount(take(source.values, training), minlength=len(distinct)).tolist()
     seen, notices = count_levels(asked.name, distinct, counts, asked.case_sensitive)
     levels = list(seen) if asked.order is None else [canonical_text(level) or "" for level in asked.order]
     fields: dict[str, Any] = source.fields | {"levels": levels, "variants": _unpadded(levels)}

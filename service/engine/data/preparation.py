@@ -16,6 +16,7 @@ from service.engine.data.holdout import check_inherited_date, held_rows, validat
 from service.engine.data.inputs import RawInput, describe, read_input, with_levels
 from service.engine.data.item_statistics import describe_items
 from service.engine.data.items import Items
+from service.engine.data.keys import group_keys
 from service.engine.data.notice import Notice, listed
 from service.engine.data.other_columns import other_columns
 from service.engine.data.parsing import cell_error
@@ -28,7 +29,7 @@ from service.engine.jit import Array
 from service.engine.options import Inherited, TrainOptions
 from service.errors import Invalid
 
-_MOST_UNLABELLED = 20_000  # rows without a label that are kept, to compare with the labelled ones
+MOST_UNLABELLED = 20_000  # rows without a label that are kept, to compare with the labelled ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,7 @@ def prepare(
     rows, weights, notices = wanted_rows(table, options)
     target, merged = infer_target(table, options, rows)
     labels = _training_labels(table, target, options, rows, weights, notices)
-    inputs = _read_inputs(table, names, options, labels.rows, notices)
+    inputs = read_inputs(table, names, options, labels.rows, notices)
     check_ranges_apply(options, {*(own.fields["name"] for own in inputs), *inherited.columns})
     grouping, groups = find_groups(
         table, options, labels.rows, [own.keys(labels.rows) for own in inputs], labels.y
@@ -84,14 +85,14 @@ def prepare(
     held = held_rows(table, labels, bool(target.classes), options)
     training = np.arange(len(labels.y)) if held is None else np.flatnonzero(~held)
     if held is not None and inherited.most_held_out:
-        check_inherited_date(held, options, inherited.most_held_out)
+        check_inherited_date(int(held.sum()), len(held), options, inherited.most_held_out)
     if held is not None and target.classes and (merged or _lacks_a_class(labels.y[training], target)):
         # Held-out rows must have no say in the classes or their spelling.
         cells = take(table[target.name], labels.rows[training])
         target, merged = classes_of(target.name, cells, target.case_sensitive)
         labels = replace(read_labels(table, target, rows, weights), groups=groups)
     target, assumed = with_positive_class(target, options, labels.y[training])
-    notices += [*merged, *assumed, *grouping_notices(grouping, options), *_gone(table, inherited)]
+    notices += [*merged, *assumed, *grouping_notices(grouping, options), *gone_columns(table, inherited)]
     inputs = map_columns(lambda source: with_levels(source, training), inputs, len(labels.y))
     train = _sample(inputs, training, labels)
     columns = _describe_inputs(inputs, train, labels.rows, notices)
@@ -102,11 +103,11 @@ def prepare(
         for at in np.flatnonzero(np.isinf(dense_part(validation.values)).any(axis=0)):
             inputs[at].check(labels.rows)
     elif plan and plan.dataset is not None:
-        validation = _validation_dataset(columns, target, options, validation_frame, items)
+        validation = validation_dataset(columns, target, options, validation_frame, items)
     if target.classes and plan:
         notices += rare_classes(target, (validation or train).y)
     others = _others(rows, labels.rows)
-    _, values = _readable(columns, table, others[systematic_sample(len(others), _MOST_UNLABELLED)], items)
+    _, values = readable(columns, table, others[systematic_sample(len(others), MOST_UNLABELLED)], items)
     folds, unread = plan.folds if plan else None, other_columns(table, options, [c.name for c in columns])
     item_names = {at: own.names for at, own in items.items()}
     return Prepared(columns, target, train, validation, folds, grouping, values, notices, unread, item_names)
@@ -124,7 +125,7 @@ def unlabelled(columns: Sequence[Column], target: Target, options: TrainOptions,
     """Encode the readable rows that `labelled` drops for having no label. Their `y` is NaN."""
     table = Table(frame)
     rows, weights, _ = wanted_rows(table, options)
-    rows, values = _readable(columns, table, _others(rows, read_labels(table, target, rows, None).rows))
+    rows, values = readable(columns, table, _others(rows, read_labels(table, target, rows, None).rows))
     return Sample(values, np.full(len(rows), np.nan), None if weights is None else weights[rows], rows)
 
 
@@ -134,9 +135,15 @@ def split(
     """Return the training and the validation rows of the table that a model was trained on."""
     table = Table(frame)
     labels = _labels(table, target, options)
-    copies = copies_in(named_fields(columns), table, labels.rows) if grouping.copies else None
-    labels = replace(labels, groups=groups_of(table, options, labels.rows, grouping.group, copies))
-    held = held_rows(table, labels, bool(target.classes), options)
+    held: Array | None
+    if grouping.hashed and grouping.hashed.held_below is not None:
+        names = [column.name for column in columns]
+        keys = group_keys(table, names, labels.rows, grouping, options.params.random_state)
+        held = keys < grouping.hashed.held_below
+    else:
+        copies = copies_in(named_fields(columns), table, labels.rows) if grouping.copies else None
+        labels = replace(labels, groups=groups_of(table, options, labels.rows, grouping.group, copies))
+        held = held_rows(table, labels, bool(target.classes), options)
     if held is None:
         return _encode(columns, table, labels), None
     items = items_by_source(columns, table)
@@ -157,17 +164,22 @@ def _training_labels(
     if len(labels.y) < 2:
         raise too_few_rows(len(labels.y), table.height, options)
     if dropped := len(rows) - len(labels.y):
-        detail = f"{dropped:,} of {len(rows):,} rows have no `{target.name}`, and were not learned from."
-        facts = {"rows": dropped, "total": len(rows)}
-        notices.append(Notice(code="missing_target", feature=target.name, detail=detail, facts=facts))
+        notices.append(unlabelled_notice(target.name, dropped, len(rows)))
     return labels
+
+
+def unlabelled_notice(target: str, dropped: int, total: int) -> Notice:
+    detail = f"{dropped:,} of {total:,} rows have no `{target}`, and were not learned from."
+    return Notice(
+        code="missing_target", feature=target, detail=detail, facts={"rows": dropped, "total": total}
+    )
 
 
 def _others(rows: Array, some: Array) -> Array:
     return rows[:0] if len(some) == len(rows) else np.setdiff1d(rows, some, assume_unique=True)
 
 
-def _readable(
+def readable(
     columns: Sequence[Column], table: Table, rows: Array, items: Mapping[int, Items] | None = None
 ) -> tuple[Array, Rows]:
     """Return those of `rows` that the model would answer, and their encoded values."""
@@ -185,7 +197,7 @@ def _readable(
     return rows[is_readable], values if is_readable.all() else values[is_readable]
 
 
-def _gone(table: Table, inherited: Inherited) -> list[Notice]:
+def gone_columns(table: Table, inherited: Inherited) -> list[Notice]:
     present = set(table.names)
     gone = [name for name in inherited.columns if name not in present]
     detail = f"The table lacks {listed(gone, 20)}, which the `based_on` version read or had settings for."
@@ -196,7 +208,7 @@ def _lacks_a_class(y: Array, target: Target) -> bool:
     return not np.bincount(y.astype(np.intp), minlength=len(target.classes)).all()
 
 
-def _read_inputs(
+def read_inputs(
     table: Table, names: list[str], options: TrainOptions, rows: Array, notices: list[Notice]
 ) -> list[RawInput]:
     answers = answer_columns(table.names)
@@ -237,7 +249,7 @@ def _sample(inputs: list[RawInput], positions: Array, labels: LabelledRows) -> S
     return Sample(values, part.y, part.weight, part.rows, part.groups)
 
 
-def _validation_dataset(
+def validation_dataset(
     columns: list[Column], target: Target, options: TrainOptions, frame: Any, trained: Mapping[int, Items]
 ) -> Sample:
     if frame is None:

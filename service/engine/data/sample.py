@@ -82,12 +82,17 @@ def _not_excluded(cells: Cells, options: TrainOptions) -> tuple[Array, list[Noti
     keys = [normalized_key(canonical_text(value) or "", case_sensitive) for value in distinct]
     wanted = np.array([key not in excluded for key in keys])[codes]
     found = {keys[code] for code in np.unique(codes[~wanted])}
-    facts: dict[str, Any] = {"rows": int((~wanted).sum()), "total": len(wanted)}
+    unmet = [label for key, label in excluded.items() if key not in found]
+    return wanted, [excluded_notice(options.target, int((~wanted).sum()), len(wanted), unmet)]
+
+
+def excluded_notice(target: str, n_rows: int, total: int, unmet: list[Any]) -> Notice:
+    facts: dict[str, Any] = {"rows": n_rows, "total": total}
     detail = "`exclude_labels` removed {rows:,} of {total:,} rows.".format_map(facts)
-    if unmet := [label for key, label in excluded.items() if key not in found]:
+    if unmet:
         detail += f" No row has the label {listed(unmet)}."
         facts["unmet"] = unmet[:8]
-    return wanted, [Notice(code="excluded_labels", feature=options.target, detail=detail, facts=facts)]
+    return Notice(code="excluded_labels", feature=target, detail=detail, facts=facts)
 
 
 def _weights(cells: Cells, name: str, wanted: Array) -> Array:

@@ -40,12 +40,17 @@ def describe_numbers(values: Array, special: list[float]) -> dict[str, Any]:
 
 def bin_counts(column: Column, values: Array) -> list[int]:
     """Count encoded values in the bins in which `column.counts` counts the training rows."""
+    return tally(column, values, wants_decimals=False)[0]
+
+
+def tally(column: Column, values: Array, wants_decimals: bool = True) -> tuple[list[int], float, float, int]:
+    """Return the `bin_counts`, the lowest and highest number, and the most decimals."""
     if column.type == "categorical":
-        return _level_counts(values, len(column.levels))
+        return _level_counts(values, len(column.levels)), np.inf, -np.inf, 0
     numbers, special_counts = _without(np.require(values, np.float64, ["C", "W"]), column.special)
     ranges = np.zeros(len(column.edges) + 1, np.int64)
-    _scan(numbers, np.array(column.edges, np.float64), ranges, False)
-    return [*ranges.tolist(), *special_counts, len(numbers) - int(ranges.sum())]
+    extent = _scan(numbers, np.array(column.edges, np.float64), ranges, wants_decimals)
+    return [*ranges.tolist(), *special_counts, len(numbers) - int(ranges.sum())], *extent
 
 
 def _level_counts(values: Array, n_levels: int) -> list[int]:

@@ -66,7 +66,8 @@ def entries_of(cell: Any, separator: str | None = None) -> list[str] | dict[str,
 
 def item_text(item: Any) -> str:
     """7, 7.0, "7" and "7.0" are one item. Other text is exact, but for surrounding spaces. A null is ""."""
-    item = python_value(item)
+    if isinstance(item := python_value(item), bytes):  # as Hive saves text
+        item = item.decode(errors="surrogateescape")
     if isinstance(item, str):
         text = _WHOLE_FLOAT.sub(r"\1", item.strip())
     elif is_null(item):

@@ -158,7 +158,9 @@ def test_the_log_gives_back_the_cells_that_were_sent():
 )
 def test_an_item_is_the_same_in_a_record_and_in_a_table(cell, expected):
     assert cells_of({"apps": [cell]}, "|") == [expected]
-    row = RecordEncoder(columns_for(*(expected or ["a"]), separator="|")).encode({"apps": cell})
+    row = RecordEncoder(columns_for(*(["a"] if expected is None else expected), separator="|")).encode(
+        {"apps": cell}
+    )
     np.testing.assert_array_equal(
         row, [np.nan] * 2 if expected is None else [len(expected), *expected.values()]
     )
