@@ -1,5 +1,7 @@
 """Which tables train by partitions, and with which options."""
 
+from typing import Any
+
 from service.engine.options import TrainOptions
 from service.engine.params import check_params
 from service.errors import Invalid
@@ -29,8 +31,18 @@ def check_partitioned(options: TrainOptions) -> None:
         raise unsupported("algorithm", f"`{options.algorithm}`")
     if not params["max_bins"]:
         raise unsupported("params.max_bins", "`cart` without `max_bins`")
+    if options.algorithm == "cart":
+        _check_tree(params | {"teacher": options.params.teacher})
     if options.holdout.folds:
         raise unsupported("validation.folds", "Cross-validation")
     for name, column in options.columns.items():
         if column.type == "items" or column.separator:
             raise unsupported(f"columns.{name}.type", "A column of `items`")
+
+
+def _check_tree(params: dict[str, Any]) -> None:
+    if params["pruning"] not in ("none", "cost_complexity"):
+        raise unsupported("params.pruning", f"`pruning: {params['pruning']}`")
+    for name, value in (("criterion", "entropy"), ("teacher", "gbdt")):
+        if params[name] == value:
+            raise unsupported(f"params.{name}", f"`{name}: {value}`")

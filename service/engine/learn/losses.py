@@ -1,5 +1,7 @@
 """Loss functions, and boosting's raw scores, which are (trees of a round, rows)."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from service.engine.jit import Array
@@ -27,7 +29,11 @@ def node_errors(held: Tree, output: Array, centre: Array) -> Array:
 def first_scores(y: Array, weight: Array, n_classes: int) -> Array:
     if not n_classes:
         return np.array([np.average(y, weights=weight)])
-    totals = np.bincount(y.astype(np.intp), weight, n_classes)
+    return scores_of_totals(np.bincount(y.astype(np.intp), weight, n_classes))
+
+
+def scores_of_totals(totals: Array) -> Array:
+    """Return the scores that give each class its share of the `totals`."""
     return as_scores(np.log(np.maximum(totals / totals.sum(), 1e-12)))
 
 
@@ -46,28 +52,27 @@ def outputs(scores: Array, n_classes: int) -> Array:
         return both
     if not n_classes:
         return np.ascontiguousarray(scores.T)
-    odds = np.exp(scores - scores.max(axis=0))
-    return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
+    odds = np.exp(scores - scores.max(axis=0))  # NumPy's own sum would round a lone row in another order.
+    return np.ascontiguousarray((odds / sum(odds)).T)
 
 
-def calibrating_shift(scores: Array, y: Array, weight: Array, n_classes: int) -> Array:
-    """Find the shift of the scores that makes each class's mean probability its share of the weight."""
-    wanted, shift = first_scores(y, weight, n_classes), np.zeros(len(scores))
+def calibrating_shift(wanted: Array, mean_outputs: Callable[[Array], Array]) -> Array:
+    """Find the shift of the scores that gives the `mean_outputs` the `wanted` scores."""
+    shift = np.zeros(len(wanted))
     for _ in range(_CALIBRATING_STEPS):
-        means = np.average(outputs(scores + shift[:, None], n_classes), axis=0, weights=weight)
-        step = wanted - as_scores(np.log(np.maximum(means, 1e-12)))
+        step = wanted - as_scores(np.log(np.maximum(mean_outputs(shift), 1e-12)))
         shift += step
         if np.abs(step).max() < 1e-4:
             break
     return shift
 
 
-def mean_loss(scores: Array, y: Array, shares: Array, n_classes: int) -> float:
-    """Return the log loss, or for regression the mean squared error. The rows' `shares` add up to 1."""
+def row_losses(scores: Array, y: Array, n_classes: int) -> Array:
+    """Return each row's log loss, or for regression its squared error."""
     if not n_classes:
         errors = (scores[0] - y) ** 2
     elif n_classes == 2:
         errors = np.log1p(np.exp(np.minimum(scores[0] * (1 - 2 * y), 700)))
     else:
         errors = -np.log(np.maximum(outputs(scores, n_classes)[np.arange(len(y)), y.astype(np.intp)], 1e-300))
-    return float((shares * errors).sum())
+    return np.asarray(errors)

@@ -9,7 +9,7 @@ import numpy as np
 
 from service.engine.data.sample import Sample, as_doubles, weights_of
 from service.engine.jit import Array
-from service.engine.tree.additive import ROWS, TOTAL, WEIGHT, BinnedRows, pool_violators
+from service.engine.tree.additive import ROWS, TOTAL, WEIGHT, AdditiveRows, BinnedRows, pool_violators
 from service.engine.tree.nodes import CASE, NODE, TEST, Tree
 from service.engine.tree.packed import Scale, log_odds_of, log_odds_per_unit
 from service.engine.tree.predictor import Predictor
@@ -83,7 +83,7 @@ def whole_points(
     tables: Sequence[PointsTable],
     values: Sequence[Array],
     are_rare: Sequence[Array],
-    rows: BinnedRows,
+    rows: AdditiveRows,
     scale: Scale,
     costs: Array | None,
 ) -> Predictor:
@@ -113,8 +113,8 @@ def _filled(tree: Tree, points: Array, counts: Array, unit: float) -> Tree:
     return replace(tree, nodes=nodes, totals=counts[TOTAL, :, None].copy(), output=points[:, None])
 
 
-def _leaf(rows: BinnedRows) -> Tree:
-    nodes, weight = np.zeros(1, NODE), rows.weight.sum()
-    nodes["samples"], nodes["weight"] = len(rows.y), weight
+def _leaf(rows: AdditiveRows) -> Tree:
+    nodes, weight = np.zeros(1, NODE), rows.total_weight
+    nodes["samples"], nodes["weight"] = rows.n_rows, weight
     totals = np.array([[weight * rows.rate]])
     return Tree(nodes, np.zeros(0, TEST), np.zeros(0, CASE), np.zeros((1, 0)), totals, np.zeros((1, 1)))

@@ -9,7 +9,7 @@ from service.engine.jit.stages import bind
 from service.engine.learn.grower import state
 from service.engine.learn.grower.criteria import Scan
 from service.engine.learn.grower.dataset import build_dataset
-from service.engine.learn.grower.gradients import Objective, as_floats
+from service.engine.learn.grower.gradients import Objective, sums_of
 from service.engine.learn.grower.histogram import BIN_WIDTH, build_histogram
 from service.engine.learn.grower.partition import STAT, SortSpace, follow_in_two, make_partition, move_in_two
 from service.engine.learn.grower.shards import TOTAL, Shards
@@ -108,10 +108,10 @@ def test_shards_sum_gradients_to_the_same_bits_however_many_there_are():
     assert all(np.array_equal(other[:n_bins], merged[:n_bins]) for _, _, other in others)
     rows, risk = ~(values[:, 0] <= 3), 1 / (1 + np.exp(-scores))
     hessians, gradients = (weight * risk * (1 - risk))[rows], (weight * (y - risk))[rows]
-    assert as_floats(units, *merged[TOTAL]) == pytest.approx(
+    assert sums_of(units, merged, TOTAL) == pytest.approx(
         (rows.sum(), hessians.sum(), gradients.sum()), abs=1e-4
     )
     for feature, column in zip(features, values[rows].T, strict=True):
-        found = [as_floats(units, *own) for own in merged[feature["first_bin"] :][: feature["n_bins"]]]
+        found = [sums_of(units, merged, feature["first_bin"] + at) for at in range(feature["n_bins"])]
         expected = sums_by_bin(np.nan_to_num(column + 1).astype(int), hessians, gradients, len(found))
         np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -3,6 +3,9 @@
 A histogram's bin is two int64: the negative gradient, and the hessian above a count of rows. A row's own two
 numbers are rounded to the 24 bits of a float32, which halves the time that a large table takes to fetch them.
 A hessian of 0 marks a row as outside the round's sample, so any other row's is at least 1.
+
+Packed so, a hessian keeps 62 - 2 log2(rows) bits. Workers therefore pack only a run of rows at a time, and
+add it to wide bins, which have a third int64 for the count.
 """
 
 import math
@@ -17,6 +20,7 @@ from service.engine.learn.grower.histogram import flat
 from service.engine.learn.grower.state import GrowerParams
 
 GRADIENT, HESSIAN = range(2)
+COUNT = -1  # the place in a bin that holds its count: the hessian's, unless the bin is wide
 
 _RESIDUAL_ROOM = 8.0  # times the largest first residual. A later one beyond that is cut short.
 _FARTHEST = 40.0  # log-odds; beyond them a probability is as good as 0 or 1
@@ -37,18 +41,37 @@ class Units(NamedTuple):
     hessian: float
     square: float  # in squares of the gradient's unit
     fraction: float  # of that unit. A second sum keeps what each square has beyond a whole number of them.
-    count_bits: int
+    count_bits: int  # below the hessian; 0 in a wide bin
     largest_residual: float
+    squares_per_hessian: bool = False  # Each square is divided by its hessian, as a tree's impurity needs.
+
+
+class Weights(NamedTuple):
+    """Totals of the rows that trees are fitted to."""
+
+    n_rows: int
+    total: float
+    squares: float
 
 
 def units_for(objective: Objective) -> Units:
-    weight, count_bits, residual = objective.weight, len(objective.y).bit_length(), 1.0
+    weight, residual = objective.weight, 0.0
     if not objective.n_classes:
-        residual = _RESIDUAL_ROOM * np.abs(objective.y - objective.scores).max() or 1.0
-    gradient = unit_for(residual * weight.sum(), 61)
-    hessian = unit_for(weight.sum() / (4 if objective.n_classes else 1), 62 - count_bits)
-    square = unit_for((residual / gradient) ** 2 * (weight**2).sum(), 61)
-    return Units(gradient, hessian, square, unit_for(len(weight), 61), count_bits, residual)
+        residual = np.abs(objective.y - objective.scores).max()
+    weights = Weights(len(weight), weight.sum(), (weight**2).sum())
+    return units_of(weights, weights, objective.n_classes, residual)
+
+
+def units_of(whole: Weights, packed: Weights, n_classes: int, first_residual: float) -> Units:
+    """`packed` bounds the rows whose hessians and count are ever summed in one int64."""
+    residual, count_bits = (
+        1.0 if n_classes else _RESIDUAL_ROOM * first_residual or 1.0,
+        packed.n_rows.bit_length(),
+    )
+    gradient = unit_for(residual * whole.total, 61)
+    hessian = unit_for(packed.total / (4 if n_classes else 1), 62 - count_bits)
+    square = unit_for((residual / gradient) ** 2 * whole.squares, 61)
+    return Units(gradient, hessian, square, unit_for(whole.n_rows, 61), count_bits, residual)
 
 
 def unit_for(total: float, bits: int) -> float:
@@ -57,10 +80,15 @@ def unit_for(total: float, bits: int) -> float:
 
 
 @inlined
-def as_floats(units: Units, gradient: int, hessian: int) -> tuple[float, float, float]:
+def as_floats(units: Units, gradient: int, hessian: int, count: int) -> tuple[float, float, float]:
     """A bin's ROWS, WEIGHT and SUMS."""
-    rows = hessian & (1 << units.count_bits) - 1
+    rows = count & (1 << (units.count_bits or 62)) - 1
     return float(rows), (hessian >> units.count_bits) * units.hessian, gradient * units.gradient
+
+
+@inlined
+def sums_of(units: Units, bins: Array, at: int) -> tuple[float, float, float]:
+    return as_floats(units, bins[at, GRADIENT], bins[at, HESSIAN], bins[at, COUNT])
 
 
 @subroutine
@@ -73,12 +101,29 @@ def compute_gradients(
     spare: Array,
     block: int,
 ) -> None:
-    """Fill a block of `out` (trees of a round, rows, 2), with 0 for a row outside the round's sample.
-    `starts` has each block's first row, and `spare` (2, rows of a block) is working space."""
+    """`starts` has each block's first row."""
+    part = slice(starts[block], starts[block + 1])
+    own = objective.y[part], objective.weight[part]
+    fill_gradients(objective, params, units, own, part, starts[block], out, spare)
+
+
+@inlined
+def fill_gradients(
+    objective: Objective,
+    params: GrowerParams,
+    units: Units,
+    targets: tuple[Array, Array],
+    part: slice,
+    first: int,
+    out: Array,
+    spare: Array,
+) -> None:
+    """Fill a `part` of `out` (trees of a round, rows, 2), with 0 for a row outside the round's sample. The
+    part's `targets` are its y and weights, and `first` is its first row's number for that draw. `spare`
+    (2, rows of a part) is working space."""
     seed, per_gradient, per_hessian = params.seed, 1 / units.gradient, 1 / units.hessian
-    n_trees, limit, first = len(objective.scores), units.largest_residual, starts[block]
-    part, drawn_below = slice(first, starts[block + 1]), objective.subsample * 2.0**53
-    y, weight, normaliser, predicted = objective.y[part], objective.weight[part], spare[0], spare[1]
+    n_trees, limit, drawn_below = len(objective.scores), units.largest_residual, objective.subsample * 2.0**53
+    (y, weight), normaliser, predicted = targets, spare[0], spare[1]
     if n_trees > 1:
         _log_sum_exp(objective.scores, part, normaliser[: len(y)], predicted)
     for k in range(n_trees):

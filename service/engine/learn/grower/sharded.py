@@ -4,8 +4,8 @@ The grower never reads a row. It merges the shards' histograms, searches them as
 own, and gives the splits back to the shards.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,7 +17,15 @@ from service.engine.learn.grower import nodes, state
 from service.engine.learn.grower.binning import HIGHEST, LOWEST, MISSING, MOST_BINS
 from service.engine.learn.grower.criteria import Scan, add, fill, mse_beats, purity_of
 from service.engine.learn.grower.dataset import Dataset
-from service.engine.learn.grower.gradients import GRADIENT, HESSIAN, Objective, Units, as_floats
+from service.engine.learn.grower.gradients import (
+    COUNT,
+    GRADIENT,
+    HESSIAN,
+    Objective,
+    Units,
+    as_floats,
+    sums_of,
+)
 from service.engine.learn.grower.grower import check_size
 from service.engine.learn.grower.histogram import POOL_BYTES, Codes, bins_of, codes_of_bins, flat
 from service.engine.learn.grower.shards import SQUARES, TOTAL, Histograms, Shards, histogram_of
@@ -71,21 +79,36 @@ class _Loop(NamedTuple):
     most_new: int  # nodes in a round of splits
 
 
+class AnyShards(Protocol):
+    """`Shards`, or rows in other processes. The stages of those are Python functions, with one task each."""
+
+    data: Dataset
+    n_threads: int
+    n_bins: int
+    n_blocks: int
+    n_histogram_tasks: int
+
+    def histograms(self, n_slots: int, most_jobs: int) -> Histograms: ...
+
+    def stages(self, params: GrowerParams, tree: TreeBuffers, histograms: Histograms) -> Sequence[Any]: ...
+
+    def leaf_counts(self, n_nodes: int) -> tuple[Array, Array]: ...
+
+
+def local_grower(
+    data: Dataset, params: GrowerParams, objective: Objective, population: Array, items: SparseDataset | None
+) -> "ShardedGrower":
+    n_threads = free_threads() if data.values.size + (len(items.bins) if items else 0) >= _THREADS_FROM else 1
+    shards = Shards(data, objective, population, state.most_leaves(params, len(population)), n_threads)
+    return ShardedGrower(shards, params, items)
+
+
 class ShardedGrower:
     """Grows one tree after another in the same memory, and adds each one's outputs to the scores."""
 
-    def __init__(
-        self,
-        data: Dataset,
-        params: GrowerParams,
-        objective: Objective,
-        population: Array,
-        items: SparseDataset | None = None,
-    ) -> None:
-        n_values = data.values.size + (len(items.bins) if items else 0)
-        self._n_threads = free_threads() if n_values >= _THREADS_FROM else 1
-        self._params, n_leaves = params, state.most_leaves(params, len(population))
-        self._shards = Shards(data, objective, population, n_leaves, self._n_threads)
+    def __init__(self, shards: AnyShards, params: GrowerParams, items: SparseDataset | None = None) -> None:
+        self._shards, self._params, self._n_threads, data = shards, params, shards.n_threads, shards.data
+        self._grow_alone: Stage | None = None
         n_slots = min(max(POOL_BYTES // (16 * self._shards.n_bins), 4), _MOST_SLOTS)
         self._most_new = 2 * min(int(params["splits_per_round"]), n_slots // 4)  # They have half the slots.
         params["most_cases"] = data.most_cases(2)
@@ -109,17 +132,19 @@ class ShardedGrower:
             scratches.append((_Scratch(np.empty((size, 3)), running, np.empty(3), codes, order),))
         shared = data, params, tree, self._batch, histograms
         search, split = Stage(search_job, *shared, by_thread=scratches), Stage(split_nodes, *shared)
-        stages = bind(search, split, *self._shards.stages(params, tree, histograms))
-        search, split, self._gradients, partition, build, add_leaves = stages
+        stages = search, split, *self._shards.stages(params, tree, histograms)
+        is_compiled = len(bind(*(stage for stage in stages if isinstance(stage, Stage)))) == len(stages)
+        self._gradients, partition, build, add_leaves = stages[2:]
         search_items = search  # With no stripes, it has no task.
-        if self._items:
+        if self._items and isinstance(self._shards, Shards):
             rows = self._shards.rows
             split, search_items = self._items.around(split, data, tree, rows, self._batch, self._n_threads)
         sizes = self._n_stripes, self._shards.n_blocks, self._shards.n_histogram_tasks, self._most_new
         looped = split, partition, build, add_leaves, search, search_items
         self._loop = _Loop(*looped, *sizes)
-        addresses = _Loop._make([*(stage.address for stage in looped), *sizes])
-        (self._grow_alone,) = bind(Stage(grow_alone, addresses, params, tree))
+        if is_compiled and self._n_threads == 1:
+            addresses = _Loop._make([*(stage.address for stage in looped), *sizes])
+            (self._grow_alone,) = bind(Stage(grow_alone, addresses, params, tree))
 
     def start_round(self, seed: int) -> None:
         """Draw the round's sample of rows, and compute their gradients from the scores as they are now."""
@@ -129,7 +154,7 @@ class ShardedGrower:
     def grow(self, tree_of_round: int, seed: int) -> None:
         self._params["tree_of_round"], self._params["seed"] = tree_of_round, seed
         while True:
-            if self._n_threads == 1:
+            if self._grow_alone:
                 self._grow_alone()
             else:
                 _grow(self._team.run, self._loop, self._params, self._tree)
@@ -140,6 +165,11 @@ class ShardedGrower:
             n_nodes, n_cases = _room_needed(self._loop, self._params, progress)
             self._tree = state.enlarged(self._tree, n_nodes, n_nodes, n_cases)
             self._bind()
+
+    @property
+    def buffers(self) -> tuple[TreeBuffers, Array]:
+        """The tree as it was grown, and the root's split on each feature."""
+        return self._tree, self._batch.splits[-1]
 
     def last_tree(self) -> Tree:
         """Copy out the tree that was just grown, once. A booster whose scores alone matter need not ask."""
@@ -208,6 +238,8 @@ def split_nodes(
     for index in range(progress.first, progress.last):
         node, splits = tree.open_nodes[index], batch.splits[index - progress.first]
         sides = batch.code_sides[index - progress.first]
+        for column in range(len(splits) if index == 0 else 0):
+            batch.splits[-1, column] = splits[column]
         if node.is_open and nodes.queue_split(params, tree, index, splits[node.feature]):
             write_binary(data, tree, index, node.feature, splits[node.feature], sides)
         # A queued node keeps its histogram if a child may need it, and the next round has slots enough.
@@ -306,7 +338,8 @@ def search_job(
                     scan = Scan(params, node, data.features[column], best, total, scratch.left, total[:0])
                     _search_feature(scan, units, histogram, data.bounds[column], sides, scratch)
                     best.score *= 1 - scan.feature.handicap
-                    to_beat = max(to_beat, best.score)
+                    if index or not units.squares_per_hessian:  # A tree's card shows all the root's splits.
+                        to_beat = max(to_beat, best.score)
             node.feature = nodes.best_feature(splits, node.tolerance)
         node.is_open = node.feature >= 0
         if node.is_open:
@@ -315,12 +348,16 @@ def search_job(
 
 @inlined
 def _open(params: GrowerParams, node: state.OpenNode, units: Units, histogram: Array, total: Array) -> None:
-    rows, weight, amount = as_floats(units, histogram[TOTAL, GRADIENT], histogram[TOTAL, HESSIAN])
+    """A node whose weighted squared error is within `params.min_minority` counts as pure."""
+    rows, weight, amount = sums_of(units, histogram, TOTAL)
     squares = histogram[SQUARES, 0] + histogram[SQUARES, 1] * units.fraction
     squares *= units.square * units.gradient * units.gradient
+    if units.squares_per_hessian:
+        squares *= weight / rows
     total[ROWS], total[WEIGHT], total[SUMS], spread = rows, weight, amount, squares - amount**2 / rows
     node.noise, node.tolerance, node.feature = spread / weight, nodes.ROUNDING * squares * rows / weight, -1
-    node.is_open = spread > _PURE * squares and nodes.is_large_enough(params, node.depth, rows, weight)
+    is_pure = not spread > max(_PURE * squares, params.min_minority * weight / rows)
+    node.is_open = not is_pure and nodes.is_large_enough(params, node.depth, rows, weight)
 
 
 @inlined
@@ -329,10 +366,11 @@ def _search_feature(
 ) -> None:
     feature, sums = scan.feature, scratch.sums[: scan.feature.n_bins]
     bins, scan.best.at, scan.best.rank = histogram[feature.first_bin :][: len(sums)], -1, state.NO_THRESHOLD
-    if feature.is_ordered and feature.n_codes == 1 and not _could_win(scan, units, bins, scratch.running):
+    is_plain = feature.is_ordered and feature.n_codes == 1 and units.count_bits > 0
+    if is_plain and not _could_win(scan, units, bins, scratch.running):
         return
     for i in range(len(bins)):
-        sums[i, ROWS], sums[i, WEIGHT], sums[i, SUMS] = as_floats(units, bins[i, GRADIENT], bins[i, HESSIAN])
+        sums[i, ROWS], sums[i, WEIGHT], sums[i, SUMS] = sums_of(units, bins, i)
     count = codes_of_bins(sums[: feature.n_codes], 0.0, scratch.codes)
     codes = Codes(scratch.codes.sums[:count], scratch.codes.ranks[:count])
     placement = Placement(sides[feature.first_code :][: feature.n_codes], scratch.order)
@@ -349,7 +387,7 @@ def _search_feature(
 @subroutine
 def _could_win(scan: Scan, units: Units, bins: Array, running: Array) -> bool:
     """Whether any threshold, with the nulls on either side, beats the earlier features. Most have none, and
-    this loop, unlike the full search, tests several thresholds at once."""
+    this loop, unlike the full search, tests several thresholds at once. The bins are not wide."""
     gradient = hessian = 0
     for i in range(len(bins)):
         gradient, hessian = gradient + bins[i, GRADIENT], hessian + bins[i, HESSIAN]
@@ -361,7 +399,7 @@ def _could_win(scan: Scan, units: Units, bins: Array, running: Array) -> bool:
         gradient, hessian = nulls_right * bins[MISSING, GRADIENT], nulls_right * bins[MISSING, HESSIAN]
         for i in range(len(bins)):
             left = running[GRADIENT, i] - gradient, running[HESSIAN, i] - hessian
-            rows, weight, amount = as_floats(units, *left)
+            rows, weight, amount = as_floats(units, *left, left[HESSIAN])
             beats = mse_beats(bar, amount, weight + l2, all_amount - amount, all_weight - weight + l2)
             n_winners += beats & (rows >= least) & (all_rows - rows >= least)
     return n_winners > 0
@@ -374,7 +412,8 @@ def _settle(
     """Sum the split's left side. Its threshold moves to the middle edge of the empty bins after it: rows
     outside the round's sample may be in those, and each bin must go to one side whole."""
     feature, bounds, left = data.features[node.feature], data.bounds[node.feature], node.left_sums
-    bins, following, gradient, hessian = histogram[feature.first_bin :], best.rank + 1, 0, 0
+    bins, following = histogram[feature.first_bin :], best.rank + 1
+    gradient = hessian = count = 0
     if best.rank != state.NO_THRESHOLD:
         while not bins[following, HESSIAN]:
             following += 1
@@ -384,4 +423,5 @@ def _settle(
     for rank in range(min(feature.n_bins, following)):
         if rank >= feature.n_codes or sides[feature.first_code + rank] == 0:
             gradient, hessian = gradient + bins[rank, GRADIENT], hessian + bins[rank, HESSIAN]
-    left[ROWS], left[WEIGHT], left[SUMS] = as_floats(units, gradient, hessian)
+            count += bins[rank, COUNT]
+    left[ROWS], left[WEIGHT], left[SUMS] = as_floats(units, gradient, hessian, count)

@@ -12,39 +12,53 @@ from service.engine.learn.problem import Fit, Report, TrainingProblem
 from service.engine.learn.scorecard.boosting import Booster
 from service.engine.learn.scorecard.fine import FINE_BINS, FineBins, bin_finely
 from service.engine.learn.scorecard.term import Term
-from service.engine.tree.additive import ROWS, BinnedRows
+from service.engine.tree.additive import ROWS, AdditiveRows, BinnedRows
 from service.engine.tree.packed import log_odds_per_unit, scale_of
 from service.engine.tree.refit import FEWEST_ROWS, least_rows, rare_bins, whole_points
 from service.errors import Invalid
 
-__all__ = ["FINE_BINS", "fit_scorecard"]
+__all__ = ["FINE_BINS", "check_two_classes", "fit_scorecard", "fit_tables", "least_in_bin"]
 
 _SAMPLED_ROWS = 30_000  # that choose the fine bins
 
 
 def fit_scorecard(problem: TrainingProblem, report: Report) -> Fit:
+    check_two_classes(problem)
+    least = least_in_bin(problem, len(problem.rows))
+    return fit_tables(problem, *_prepare(problem, least), least, report)
+
+
+def check_two_classes(problem: TrainingProblem) -> None:
     if problem.target.positive_index is None:
         detail = (
             f"A `scorecard` needs two classes, and `{problem.target.name}` has {problem.n_classes}. "
             "Use `cart` or `gbdt`, or leave classes out with `exclude_labels`."
         )
         raise Invalid("invalid_option", detail, field="algorithm")
-    asked, n_rows = problem.params["min_samples_leaf"], len(problem.rows)
-    least = math.ceil(asked * n_rows) if isinstance(asked, float) else asked or least_rows(n_rows)
-    rows, terms = _prepare(problem, least)
+
+
+def least_in_bin(problem: TrainingProblem, n_rows: int) -> int:
+    asked = problem.params["min_samples_leaf"]
+    return math.ceil(asked * n_rows) if isinstance(asked, float) else asked or least_rows(n_rows)
+
+
+def fit_tables(
+    problem: TrainingProblem, rows: AdditiveRows, terms: list[Term], least: int, report: Report
+) -> Fit:
+    assert problem.target.positive_index is not None
     booster = Booster(rows, terms)
     booster.fit(partial(find_groups, problem), report)
     scale = scale_of(problem.params, problem.target.positive_index)
-    tables, values, bins = [], [], np.empty((len(booster.kept), n_rows), np.uint16)
-    for into, feature in zip(bins, booster.kept, strict=True):
+    tables, values, all_places = [], [], []
+    for feature in booster.kept:
         term = terms[feature]
         merged = booster.merge(feature, problem.params["max_bins"], log_odds_per_unit(scale))
         table, places = term.fine.table(feature, merged)
         tables.append(table)
         values.append(np.zeros(len(table.points)))
         values[-1][places] = term.values - term.mean(term.values)
-        places.astype(np.uint16).take(rows.bins[feature], out=into)
-    rows = BinnedRows(bins, [len(own) for own in values], rows.y, rows.weight)
+        all_places.append(places)
+    rows = rows.merged(booster.kept, all_places, [len(own) for own in values])
     are_rare = [rare_bins(table, rows.counts(at)[ROWS], least) for at, table in enumerate(tables)]
     predictor = whole_points(tables, values, are_rare, rows, scale, problem.costs)
     return Fit(predictor, {"min_samples_leaf": least}, fitted=predictor.outputs(problem.sample.values))

@@ -11,11 +11,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from service.engine.jit import Array, in_threads
+from service.engine.jit import Array
 from service.engine.learn.problem import Report
 from service.engine.learn.scorecard.merging import LEAST_VARIANCE
 from service.engine.learn.scorecard.term import Proposal, Term
-from service.engine.tree.additive import BinnedRows
+from service.engine.tree.additive import AdditiveRows
 
 _CHOOSING_ROUNDS, _SHARING_ROUNDS = 4, 8
 _SETTLED = 0.1  # the chi-squared of a round's largest step
@@ -28,11 +28,10 @@ _TO_REPLACE, _TO_REPLACE_TYPICAL, _TO_JOIN = 2.0, 6.0, 8.0
 _WORTH_A_TABLE = 0.004  # the variance of log-odds that an unproven input needs: some 2 points each way
 _TRUST = 2 / 3  # Inputs keep unequal shares of their effects, so less than the usual share is expected.
 _BIN_FROM = 0.03  # the chi-squared that a further bin must be worth, once an input is known to matter
-_THREADS_FROM = 10_000  # rows
 
 
 class Booster:
-    def __init__(self, rows: BinnedRows, terms: list[Term]) -> None:
+    def __init__(self, rows: AdditiveRows, terms: list[Term]) -> None:
         self._rows, self._terms = rows, terms
         self._usable = [feature for feature, term in enumerate(terms) if term.is_usable]
         self._n_tests = len(self._usable)  # A group of near copies is one test.
@@ -67,8 +66,7 @@ class Booster:
     def _proposals(self) -> dict[int, Proposal]:
         """Return a proposal for each input that is not kept."""
         others = sorted(set(self._usable) - set(self.kept))
-        spread = in_threads if len(self._rows.y) >= _THREADS_FROM else map
-        return dict(zip(others, spread(self._propose, others), strict=True))
+        return dict(zip(others, self._rows.map_tables(self._propose, others), strict=True))
 
     def _choose_again(self) -> bool:
         """Test each input beside those that are now kept. Return whether that changed them."""

@@ -54,20 +54,34 @@ def bin_finely(column: Column, values: Array, sampled: Array, fewest: int, bins:
     """Fill `bins` (rows,). The `sampled` values give the cuts, and a level needs the `fewest` rows."""
     if not column.is_ordered:
         codes = np.fmax(values + 1, 0).astype(np.intp)  # A null is 0.
-        counts = np.bincount(codes, minlength=len(column.levels) + 1)[1:]
-        levels = np.flatnonzero(counts >= max(fewest, len(values) / _MOST_LEVELS))
-        places = np.append(0, np.ones(len(counts))).astype(np.uint16)
-        places[levels + 1] = 2 + np.arange(len(levels))
+        fine, places = bin_levels(column, np.bincount(codes, minlength=len(column.levels) + 1), fewest)
         places.take(codes, out=bins)
-        return FineBins(column, 2, np.empty(0), levels)
-    codes, bounds = np.array([np.nan, *sorted(column.special)]), np.empty((2, MOST_BINS))
+        return fine
+    fine, as_bytes = bin_ordered(column, sampled), np.empty(len(values), np.uint8)
+    fill_bins(values, True, _codes(column), fine.cuts, as_bytes, np.empty((2, MOST_BINS)))
+    bins[:] = as_bytes
+    return fine
+
+
+def bin_levels(column: Column, counts: Array, fewest: int) -> tuple[FineBins, Array]:
+    """`counts` has the nulls and then each level's rows. Also return the bin of each of those."""
+    levels = np.flatnonzero(counts[1:] >= max(fewest, counts.sum() / _MOST_LEVELS))
+    places = np.append(0, np.ones(len(column.levels))).astype(np.uint16)
+    places[levels + 1] = 2 + np.arange(len(levels))
+    return FineBins(column, 2, np.empty(0), levels), places
+
+
+def bin_ordered(column: Column, sampled: Array) -> FineBins:
+    codes, bounds = _codes(column), np.empty((2, MOST_BINS))
     edges = find_edges(sampled, codes, FINE_BINS)
     fill_bins(sampled, True, codes, edges, np.empty(len(sampled), np.uint8), bounds)
-    cuts, as_bytes = np.empty(max(len(edges) - 1, 0)), np.empty(len(values), np.uint8)
+    cuts = np.empty(max(len(edges) - 1, 0))
     _short_cuts(bounds, cuts)
-    fill_bins(values, True, codes, cuts, as_bytes, bounds)
-    bins[:] = as_bytes
     return FineBins(column, len(codes), cuts, np.empty(0, np.intp))
+
+
+def _codes(column: Column) -> Array:
+    return np.array([np.nan, *sorted(column.special)])
 
 
 @kernel
