@@ -24,6 +24,10 @@ def unsupported(field: str, what: str) -> Invalid:
     )
 
 
+def no_items(name: str) -> Invalid:
+    return unsupported(name, f"`{name}` is a column of items. Unless it is ignored, it")
+
+
 def check_partitioned(options: TrainOptions) -> None:
     """Refuse the options that cannot train by partitions, whatever the table."""
     params = check_params(options)

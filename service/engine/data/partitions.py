@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import polars as pl
 
 from service.engine.data.frames import Cells, Table, map_columns
 from service.errors import Invalid
@@ -70,7 +71,8 @@ class SlicedFrame:
 
     def _convert(self, name: str) -> None:
         with suppress(Invalid):  # An ignored column may hold anything. Its batches lack it.
-            self._columns[name] = self._table[name]
+            if not self._table.is_sparse(name):
+                self._columns[name] = self._table[name]
 
 
 class LocalWorkers:
@@ -83,3 +85,13 @@ class LocalWorkers:
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> list[Result]:
         return [function(partition, *arguments) for partition in self.partitions]
+
+
+def gathered(workers: Workers) -> Any:
+    """Return the whole table as one frame. It must be small."""
+    batches = [batch for own in workers.run(_all_batches) for batch in own]
+    return pl.concat(map(pl.DataFrame, batches)) if batches else dict.fromkeys(workers.table.names, ())
+
+
+def _all_batches(partition: Partition) -> list[Any]:
+    return list(partition.table.batches(partition.table.names, partition.start, partition.stop))
