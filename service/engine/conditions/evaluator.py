@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.engine.conditions.syntax import ORDERINGS, Expression, Junction, Test
+from service.engine.data.sparse import Rows, blocks
 from service.engine.jit import Array, in_threads, inlined, kernel, subroutine
 from service.engine.tree.nodes import CASE, NODE, TEST
 from service.engine.tree.routing import branch
@@ -102,13 +103,17 @@ def _evaluate_rows(program: Program, rows: Array, truths: Array) -> None:
         evaluate(program, rows[i], truths[i])
 
 
-def truths_of(program: Program, rows: Array) -> Array:
+def truths_of(program: Program, rows: Rows) -> Array:
     """Return FALSE, UNKNOWN or TRUE as int8 (rows, conditions), for encoded `rows` in any layout."""
     truths = np.empty((len(rows), len(program.starts)), np.int8)
+    for place, block in blocks(rows):
+        _fill(program, block, truths[place])
+    return truths
 
+
+def _fill(program: Program, rows: Array, truths: Array) -> None:
     def fill(start: int) -> None:
         batch = slice(start, start + _BATCH_ROWS)
         _evaluate_rows(program, np.require(rows[batch], np.float64, ["C", "W"]), truths[batch])
 
     in_threads(fill, range(0, len(rows), _BATCH_ROWS))
-    return truths

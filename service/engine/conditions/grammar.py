@@ -8,6 +8,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date
 from typing import Any, Literal, NamedTuple, cast
 
@@ -25,6 +26,7 @@ from service.engine.conditions.syntax import (
 )
 from service.engine.data.names import WORD
 from service.engine.data.notice import quoted
+from service.engine.files.item_cells import LONGEST_ITEM, CellFault, item_text
 
 MOST_CHARACTERS, MOST_TESTS, MOST_BRACKETS = 50_000, 500, 20
 
@@ -170,10 +172,8 @@ class _Builder(Transformer[Token, Written]):
         return _comparison(name, "is present" if is_present else "is missing")
 
     def field(self, name: Token, item: Value | None) -> _Field:
-        if item and type(item.value) not in (str, int):
-            raise _Fault(item.position, "an item is text in quotes, or a whole number.")
         plain = name[1:-1].replace("``", "`") if name[0] == "`" else str(name)
-        return _Field(plain, _at(name), str(item.value) if item else None)
+        return _Field(plain, _at(name), _item(item) if item else None)
 
     def values(self, *values: Value) -> tuple[Value, ...]:
         return values
@@ -192,6 +192,14 @@ def _joined(by: Literal["and", "or"], parts: Iterable[Written]) -> Written:
 
 def _comparison(field: _Field, operator: str, *values: Value) -> Comparison:
     return Comparison(field.name, field.position, cast(Operator, operator), values, field.item)
+
+
+def _item(written: Value) -> str:
+    """Read an item as a cell's is read, so that the two match."""
+    with suppress(CellFault):
+        if type(written.value) in (str, int) and (text := item_text(written.value)):
+            return text
+    raise _Fault(written.position, f"an item is a whole number, or text of 1 to {LONGEST_ITEM:,} characters.")
 
 
 def _operator(sign: Token) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import orjson
 from pydantic import Field
 
+from service.engine.data.column import named_fields
 from service.engine.model import Model
 from service.engine.model.card import Result
 from service.engine.options import ColumnOptions
@@ -58,7 +59,7 @@ def _settings(model: Model) -> Iterator[tuple[Place, Any]]:
     yield ("policy", None, "rules"), [rule["id"] for rule in listed] or None
     for rule in listed:
         yield from _each("rule", rule["id"], {name: rule[name] for name in rule if name != "id"})
-    for column, shown in zip(model.fields, card["inputs"], strict=True):
+    for column, shown in zip(named_fields(model.fields), card["inputs"], strict=True):
         settings = {name: shown.get(name) for name in ColumnOptions.model_fields}
         settings |= {name: getattr(column, name) for name in _OF_READING}
         yield from _each(
@@ -77,7 +78,8 @@ def _each(part: Part, name: str | None, settings: dict[str, Any]) -> Iterator[tu
 def _digest(model: Model) -> str:
     """Sum up what was learned, since two ensembles, or two trees' estimates, differ in too much to list."""
     predictor = model.predictor
-    known = [(column.levels, column.variants, column.low, column.high) for column in model.columns]
+    known: list[Any] = [(own.levels, own.variants, own.low, own.high) for own in model.columns]
+    known += [(column.item, column.source) for column in model.columns if column.source is not None]
     digest = hashlib.sha256()
     for part in (known, predictor.base, predictor.costs):
         digest.update(orjson.dumps(part, option=orjson.OPT_SERIALIZE_NUMPY))
@@ -97,7 +99,7 @@ def _splits(model: Model, other: Model) -> Iterator[SettingDifference]:
             yield SettingDifference(
                 part="node", name=str(mine.node), setting="split", model=first, against=second
             )
-        if mine.feature == yours.feature and len(branches[0]) == len(branches[1]):
+        if (mine.feature, mine.item) == (yours.feature, yours.item) and len(branches[0]) == len(branches[1]):
             pairs.extend(zip(*branches, strict=True))
 
 

@@ -1,20 +1,22 @@
 """How far a table has moved from the training rows, by the population stability index (PSI)."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from service.engine.data.column import Column
-from service.engine.data.encoding import decode, parse_columns, stack
+from service.engine.data.encoding import decode, encode_rows
 from service.engine.data.frames import Table
-from service.engine.data.sample import Sample, as_doubles, wanted_rows
+from service.engine.data.sample import Sample, as_doubles, wanted_rows, weights_of
+from service.engine.data.sparse import Rows, SparseRows, dense_part
 from service.engine.data.statistics import bin_counts
 from service.engine.jit import Array, kernel
 from service.engine.model import Model
 from service.engine.model.card import Result
+from service.engine.report.item_counts import is_beyond_luck, item_histograms, rows_at
 from service.engine.report.metrics import Outcomes, outcomes_of
 from service.engine.tree.counts import recounted
 
@@ -23,7 +25,9 @@ Verdict = Literal["stable", "too_few_rows", "moderate", "major"]
 _MODERATE, _MAJOR = 0.1, 0.25  # as is the custom in credit scoring
 _MOST_LEVELS = 20
 _MOST_LEAVES = 256
+_MOST_ITEMS = 10
 _MOST_DRAWS = 20_000
+_LUCK_OF_MEAN = 44  # the 99.9% point of chi-squared, times 4 for cells that differ widely in size
 
 
 class Bin(Result):
@@ -38,12 +42,33 @@ class Shift(Result):
     bins: list[Bin]
 
 
+class ItemShift(Result):
+    item: str
+    psi: float
+    verdict: Verdict
+    training: float = Field(description="The share of the training cells that had it.")
+    current: float
+
+
+class ItemsShift(Result):
+    """The items that the model tests, in the cells that are not null."""
+
+    tested: int
+    training_mean: float = Field(description="How many of them a cell had, on average.")
+    mean: float
+    shifted: int = Field(description="How many have a `moderate` or `major` shift of their own.")
+    largest: list[ItemShift] = Field(description="Of those that moved beyond luck, the ten highest PSIs.")
+
+
 class InputShift(Shift):
+    """For items, `bins` are of a cell's number of them, and `psi` is the worst of that and of `items`."""
+
     name: str
     used: bool
     training_missing_rate: float
     missing_rate: float
     unseen_rate: float | None = Field(description="The share of levels that training never saw.")
+    items: ItemsShift | None = Field(default=None, exclude_if=lambda items: items is None)
 
 
 class Drift(Result):
@@ -62,10 +87,10 @@ def drift(model: Model, frame: Any) -> Drift:
     return _drift(model, *_readable(model, table)) if table.height else drift_of_rows(model, np.empty((0, 0)))
 
 
-def drift_of_rows(model: Model, rows: Array) -> Drift:
+def drift_of_rows(model: Model, rows: Rows) -> Drift:
     """Measure encoded records, such as recorded decisions. Infinity marks an unreadable value."""
-    readable = rows[~np.isinf(rows).any(axis=1)]
-    sample = Sample(np.asfortranarray(readable), np.zeros(len(readable)), None, np.arange(len(readable)))
+    readable = np.flatnonzero(~np.isinf(dense_part(rows)).any(axis=1))
+    sample = Sample(rows_at(rows, readable), np.zeros(len(readable)), None, readable)
     return _drift(model, sample, len(rows) - len(readable))
 
 
@@ -74,8 +99,7 @@ def _drift(model: Model, sample: Sample, unreadable: int) -> Drift:
         return Drift(status="no_data", detail="There is no data to compare.", unreadable_rows=unreadable)
     used, evaluation = set(model.predictor.features.tolist()), model.evaluation
     before = (evaluation and evaluation.weighted_counts) or [column.counts for column in model.columns]
-    histograms = zip(model.columns, before, input_counts(model.columns, sample), strict=True)
-    inputs = [input_shift(*each, len(sample), at in used) for at, each in enumerate(histograms)]
+    inputs = input_shifts(model.columns, before, sample, used)
     return Drift(
         status="measured",
         rows=len(sample),
@@ -87,14 +111,12 @@ def _drift(model: Model, sample: Sample, unreadable: int) -> Drift:
 
 
 def _readable(model: Model, table: Table) -> tuple[Sample, int]:
-    sources = parse_columns(model.columns, table)
-    is_readable = np.ones(table.height, np.bool_)
-    for source in sources:
-        is_readable &= ~np.isinf(source)
+    values = encode_rows(model.columns, table, np.arange(table.height))
+    is_readable = np.asarray(~np.isinf(dense_part(values)).any(axis=1))
     rows, weights, _ = wanted_rows(table, model.options)
     rows = rows[is_readable[rows]]
     weight = None if weights is None else weights[rows]
-    return Sample(stack(sources, rows), np.zeros(len(rows)), weight, rows), int((~is_readable).sum())
+    return Sample(rows_at(values, rows), np.zeros(len(rows)), weight, rows), int((~is_readable).sum())
 
 
 def input_counts(columns: Sequence[Column], sample: Sample) -> list[list[int]]:
@@ -104,7 +126,9 @@ def input_counts(columns: Sequence[Column], sample: Sample) -> list[list[int]]:
         below, draws = np.cumsum(sample.weight), min(4 * len(sample), _MOST_DRAWS)
         offsets = (np.arange(draws) * 0.6180339887 + 0.5) % 1  # so as to follow no period in the rows
         rows = np.searchsorted(below, (np.arange(draws) + offsets) / draws * below[-1])
-    return [bin_counts(column, sample.values[:, at][rows]) for at, column in enumerate(columns)]
+    values, dense = sample.values, dense_part(sample.values)
+    items = item_histograms(values[rows]) if isinstance(values, SparseRows) else {}
+    return [items.get(at) or bin_counts(column, dense[:, at][rows]) for at, column in enumerate(columns)]
 
 
 def score_shares(edges: Array, outcomes: Outcomes) -> Array:
@@ -147,6 +171,69 @@ def _leaf_shift(model: Model, sample: Sample) -> Shift:
     return _measure(labels, binned(before), binned(recounted(tree, sample).nodes["weight"]), len(sample))
 
 
+class _Counted(NamedTuple):
+    column: Column
+    before: list[int]
+    now: list[int]
+
+
+def input_shifts(
+    columns: Sequence[Column], before: list[list[int]], sample: Sample, used: Container[int]
+) -> list[InputShift]:
+    """Return a shift for each column but the items, which go into that of their source."""
+    counted = list(map(_Counted, columns, before, input_counts(columns, sample)))
+    shifts = []
+    for at, own in enumerate(counted):
+        if own.column.source is None:
+            shifts.append(input_shift(*own, len(sample), at in used))
+        if own.column.type == "items":
+            items = [each for each in counted if each.column.source == own.column.name]
+            if items:
+                shifts[-1] = _with_items(shifts[-1], items, weights_of(sample))
+    return shifts
+
+
+def _with_items(whole: InputShift, items: list[_Counted], weight: Array) -> InputShift:
+    """Leave out the null cells, or a change in their share would count against every item."""
+    whole = whole.model_copy(update={"used": True})
+    if whole.missing_rate == 1 or whole.training_missing_rate == 1:
+        return whole
+    n_now = weight.sum() ** 2 / (weight**2).sum() * (1 - whole.missing_rate)
+    n_before = max(sum(map(float, items[0].column.counts[:-1])), 1)
+    counts = np.array(
+        [[(bins[0], sum(bins[1:-1])) for bins in (own.before, own.now)] for own in items], float
+    )
+    shares = counts / np.maximum(
+        counts.sum(axis=2, keepdims=True), 1
+    )  # (items, then and now, without and with)
+    has_moved = is_beyond_luck(shares[:, 0] * n_before, shares[:, 1] * n_now, len(items))
+    moved = [_item_shift(items[at].column, shares[at], n_now) for at in np.flatnonzero(has_moved)]
+    moved.sort(key=lambda shift: -shift.psi)
+
+    # Thousands of rare items can all vanish, as when they are renamed, while none has a high PSI.
+    was, now = shares[:, :, 1].sum(axis=0)
+    n_seen = min(was, 1) / (1 / n_now + 1 / n_before)
+    ratio = max(now / was, 0.5 / max(was * n_now, 0.5)) if was else 1.0
+    together = float((ratio - 1) * np.log(ratio))
+
+    real = [own.psi for own in moved[:1]] + [together] * bool(n_seen * together > _LUCK_OF_MEAN)
+    shifted = sum(own.verdict != "stable" for own in moved)
+    found = ItemsShift(
+        tested=len(items), training_mean=was, mean=now, shifted=shifted, largest=moved[:_MOST_ITEMS]
+    )
+    psi = max(real, default=0)
+    is_worse = psi > whole.psi or (psi >= _MODERATE and whole.verdict == "too_few_rows")
+    return whole.model_copy(
+        update={"items": found} | ({"psi": psi, "verdict": _grade(psi)} if is_worse else {})
+    )
+
+
+def _item_shift(column: Column, shares: Array, rows: float) -> ItemShift:
+    before, now = shares
+    psi = _measure(["without", "with"], before, now, rows).psi
+    return ItemShift(item=str(column.item), psi=psi, verdict=_grade(psi), training=before[1], current=now[1])
+
+
 def input_shift(column: Column, before: list[int], now: list[int], rows: int, used: bool) -> InputShift:
     counts, is_category = np.array([before, now], float), column.type == "categorical"
     if is_category:  # Thousands of thin bins would add up to a PSI of pure noise.
@@ -155,8 +242,7 @@ def input_shift(column: Column, before: list[int], now: list[int], rows: int, us
         counts = np.column_stack([counts[:, kept], others, counts[:, -2:]])
         labels = [*(column.levels[level] for level in kept), "(other)", "(unseen)"]
     else:
-        labels = range_labels([str(decode(column, edge)) for edge in column.edges])
-        labels += [f"= {decode(column, code)}" for code in column.special]
+        labels = bin_labels(column)
     return InputShift(
         **dict(_measure([*labels, "(missing)"], counts[0], counts[1], rows)),
         name=column.name,
@@ -171,6 +257,12 @@ def _largest(sizes: Array, most: int) -> Array:
     return np.sort(np.argsort(-sizes, kind="stable")[:most])
 
 
+def bin_labels(column: Column) -> list[str]:
+    """Name the ranges and the special codes of a column that is no category."""
+    labels = range_labels([str(decode(column, edge)) for edge in column.edges])
+    return labels + [f"= {decode(column, code)}" for code in column.special]
+
+
 def range_labels(edges: list[str]) -> list[str]:
     if not edges:
         return ["any"]
@@ -178,7 +270,7 @@ def range_labels(edges: list[str]) -> list[str]:
     return [f"<= {edges[0]}", *between, f"> {edges[-1]}"]
 
 
-def _measure(labels: list[str], before: Array, now: Array, rows: int) -> Shift:
+def _measure(labels: list[str], before: Array, now: Array, rows: float) -> Shift:
     before = before / before.max()  # An imported model's counts may be too large to add up.
     before, now = before / before.sum(), now / now.sum()
     seen = np.flatnonzero(before + now)
@@ -193,10 +285,11 @@ def _measure(labels: list[str], before: Array, now: Array, rows: int) -> Shift:
     return Shift(psi=psi, verdict=_verdict(psi, len(seen) - 1, rows), bins=bins)
 
 
-def _verdict(psi: float, freedom: int, rows: int) -> Verdict:
+def _verdict(psi: float, freedom: int, rows: float) -> Verdict:
     """Grade a PSI. With no real shift, rows x PSI is about chi-squared; the bound is its 99.9% point."""
-    if psi < _MODERATE:
-        return "stable"
-    if rows * psi < freedom + 3.1 * (2 * freedom) ** 0.5 + 5.5:
-        return "too_few_rows"
-    return "moderate" if psi < _MAJOR else "major"
+    is_chance = psi >= _MODERATE and rows * psi < freedom + 3.1 * (2 * freedom) ** 0.5 + 5.5
+    return "too_few_rows" if is_chance else _grade(psi)
+
+
+def _grade(psi: float) -> Verdict:
+    return "stable" if psi < _MODERATE else "moderate" if psi < _MAJOR else "major"

@@ -117,10 +117,10 @@ def check_evaluation(
     ]
     if options.profit or (needs_labels and not _has_use_without_labels(model, names, against)):
         needed.append((None, model.target.name))
-    needed += [(None, column.name) for column in (*model.columns, *other.columns)]
-    require_columns(needed, names, [column.name for column in model.columns])
+    needed += [(None, column.name) for column in (*model.inputs, *other.inputs)]
+    require_columns(needed, names, [column.name for column in model.inputs])
     for own in (model, other) if options.rules else ():
-        if lacking := [field.name for field in own.fields if not field.optional and field.name not in names]:
+        if lacking := [each.field for each in own.fields if not each.optional and each.field not in names]:
             detail = (
                 f"A rule reads `{lacking[0]}`, which the table lacks. Add that column, "
                 'or set "rules": false to judge the model and its cut-offs alone.'

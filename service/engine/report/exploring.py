@@ -78,7 +78,7 @@ class Strength(Result):
     auc: float
 
 
-class ScreenedFeature(Strength):
+class ScreenedColumn(Strength):
     name: str
     type: ColumnType
     missing_rate: float
@@ -87,6 +87,20 @@ class ScreenedFeature(Strength):
     flags: list[ScreenFlag] = Field(description="Each has a sentence among the result's `warnings`.")
     validation: Strength | None = Field(description="Of the same bins. Null without both outcomes.")
     bins: list[ScreenedBin]
+
+
+class ScreenedItem(ScreenedColumn):
+    item: str
+
+
+class ScreenedFeature(ScreenedColumn):
+    """A column of items has the strength and the bins of its strongest item, and the flags of all."""
+
+    items: list[ScreenedItem] | None = Field(
+        default=None,
+        exclude_if=lambda items: items is None,
+        description="Its strongest items that are beyond luck, the highest IV first.",
+    )
 
 
 class SampleSize(Result):
@@ -108,6 +122,13 @@ class Exploration(Result):
 
 class Screening(Exploration):
     features: list[ScreenedFeature] = Field(description="The highest IV first.")
+
+    def with_items(self) -> list[ScreenedColumn]:
+        """Return the features, with a column's `items` in its place if it has any."""
+        listed: list[ScreenedColumn] = []
+        for feature in self.features:
+            listed.extend(feature.items or (feature,))
+        return listed
 
 
 class RuleFigures(Hits):

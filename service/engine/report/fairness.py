@@ -7,16 +7,13 @@ import numpy as np
 from pydantic import Field
 
 from service.engine.data.column import Column
-from service.engine.data.encoding import parse_columns
 from service.engine.data.frames import Table, take
 from service.engine.data.parsing import infer_column
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Figures, Result
 from service.engine.report.groups import (
     Parts,
-    bins_of,
     by_range,
     rows_by_value,
     settings_of,
@@ -24,15 +21,9 @@ from service.engine.report.groups import (
     with_deciles,
 )
 from service.engine.report.intervals import Interval, bad_rate_interval, rate_interval
-from service.engine.report.metrics import Outcomes, compute_metrics, random_folds, ratio
+from service.engine.report.metrics import Outcomes, compute_metrics, ratio
+from service.engine.report.proxies import FEWEST_ROWS, BinnedFields, Proxy
 from service.errors import Invalid
-
-FEWEST_ROWS = 30  # in a group that others are compared with, or that proxies are sought for
-
-_PROXY_ROWS = 100_000
-_PROXY_GROUPS = 60  # the largest
-_LEAST_AUC = 0.6
-_LEAST_Z = 4  # Many inputs are tried for many groups, so chance must almost never pass.
 
 
 class FairGroup(Result):
@@ -49,13 +40,6 @@ class FairGroup(Result):
     mean_risk: float | None = Field(description="Close to `bad_rate` if the model is calibrated here.")
     metrics: Figures = Field(description="Of the labelled rows.")
     intervals: dict[str, Interval] = Field(description="Of `approval_rate`, `impact_ratio` and `bad_rate`.")
-
-
-class Proxy(Result):
-    feature: str
-    group: str = Field(description="The group that it tells best from the others.")
-    auc: float = Field(description="How well it does so alone, on held-out rows. 0.5 is chance.")
-    importance: float | None = Field(description="Its share of the model's gain. Null if only rules read it.")
 
 
 class Fairness(Result):
@@ -84,7 +68,7 @@ def fairness_of(table: Table, rows: Array, ours: Decided, theirs: Decided | None
         except Invalid as error:
             found.append(Fairness(column=name, detail=error.detail))
             continue
-        inputs = inputs or _Inputs(ours.model, table, rows, ours.outcomes)
+        inputs = inputs or BinnedFields(ours.model, table, rows, ours.outcomes)
         reference, groups = _compared(parts, ours)
         other = _compared(parts, theirs)[1] if theirs else None
         found.append(
@@ -153,59 +137,3 @@ def _with_impact(group: FairGroup, best: FairGroup) -> FairGroup:
             high = rate / most * math.exp(math.hypot(math.log(own.high / rate), math.log(most / other.low)))
         intervals["impact_ratio"] = Interval(low=low, high=high)
     return group.model_copy(update={"impact_ratio": rate / most, "intervals": intervals})
-
-
-class _Inputs:
-    """The binned fields of a model, on a sample of the rows that is cut in two halves."""
-
-    def __init__(self, model: Model, table: Table, rows: Array, outcomes: Outcomes) -> None:
-        self._importances, self._n_rows = model.training.importances, len(rows)
-        self._sample = systematic_sample(len(rows), _PROXY_ROWS)
-        self._halves = random_folds(outcomes, 2)[self._sample]
-        fields = [field for field in model.fields if field.name in table.names]
-        cells = Table({field.name: take(table[field.name], rows[self._sample]) for field in fields})
-        self._bins = {}
-        for field, parsed in zip(fields, parse_columns(fields, cells), strict=True):
-            values = np.where(np.isinf(parsed), np.nan, parsed).astype(float)
-            column = field if field.type == "categorical" else with_deciles(field, values)
-            self._bins[field.name] = bins_of(column, values).astype(np.int32)
-
-    def proxies(self, parts: Parts) -> list[Proxy]:
-        """Find the fields whose bins tell a group from the others. A bin's share is learned on one half."""
-        named = sorted(
-            ((value, part) for value, part in parts if value is not None), key=lambda own: -len(own[1])
-        )
-        places = np.full(self._n_rows, -1)
-        for place, (_, members) in enumerate(named):
-            places[members] = min(place, _PROXY_GROUPS)
-        is_known = places[self._sample] >= 0
-        places, n_groups = places[self._sample][is_known], min(len(named), _PROXY_GROUPS + 1)
-        sizes, cells = np.bincount(places, minlength=n_groups), self._halves[is_known] * n_groups + places
-        fewer = np.minimum(sizes, len(places) - sizes)[:_PROXY_GROUPS]
-        chance = _LEAST_Z * np.sqrt(len(places) / 12 / np.maximum(fewer * (len(places) - fewer), 1))
-        least = np.where(fewer >= FEWEST_ROWS, np.maximum(0.5 + chance, _LEAST_AUC), np.inf)
-        found = []
-        for name, bins in self._bins.items():
-            n_bins = int(bins.max()) + 1
-            counts = np.bincount(cells * n_bins + bins[is_known], minlength=2 * n_groups * n_bins)
-            aucs = _held_out_aucs(counts.reshape(2, n_groups, n_bins))[:_PROXY_GROUPS]
-            if (aucs >= least).any():
-                # Two groups have the same AUC, and then the smaller is named.
-                at = len(aucs) - 1 - int(np.where(aucs >= least, aucs.round(9), 0)[::-1].argmax())
-                importance = self._importances.get(name)
-                found.append(Proxy(feature=name, group=named[at][0], auc=aucs[at], importance=importance))
-        return sorted(found, key=lambda proxy: -proxy.auc)
-
-
-def _held_out_aucs(counts: Array) -> Array:
-    """Return each group's AUC against the rest. `counts` is (2 halves, groups, bins)."""
-    total = np.zeros(len(counts[0]))
-    for learned, held in (counts[0], counts[1]), (counts[1], counts[0]):
-        # A bin that the half never saw has the group's overall share.
-        prior = learned.sum(axis=1, keepdims=True) / max(learned.sum(), 1)
-        order = np.argsort((learned + prior) / (learned.sum(axis=0) + 1), axis=1, kind="stable")
-        inside, outside = (np.take_along_axis(side, order, 1) for side in (held, held.sum(axis=0) - held))
-        pairs = inside.sum(axis=1) * outside.sum(axis=1)
-        right = (inside * (np.cumsum(outside, axis=1) - outside / 2)).sum(axis=1)
-        total += np.where(pairs > 0, right / np.maximum(pairs, 1), 0.5)
-    return total / 2

@@ -8,9 +8,8 @@ import polars as pl
 from pydantic import AfterValidator, Field, StrictFloat
 
 from service.engine.data.categories import count_levels
-from service.engine.data.checks import NO_OPTIONS, declared_type
+from service.engine.data.checks import NO_OPTIONS, declared_type, not_single
 from service.engine.data.column import Column
-from service.engine.data.encoding import decode
 from service.engine.data.exclusions import are_codes
 from service.engine.data.frames import Cells, Table, take
 from service.engine.data.parsing import distinct_cells, infer_column, parse_distinct, refuse_unreadable
@@ -18,7 +17,7 @@ from service.engine.data.statistics import describe_numbers
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import ColumnOptions
-from service.engine.report.drift import range_labels
+from service.engine.report.drift import bin_labels
 from service.errors import Invalid
 
 Period: TypeAlias = Literal["day", "week", "month", "quarter", "year"]
@@ -52,6 +51,8 @@ def rows_by_value(
     """Return the groups in order, and then null. Dates go by month, and many numbers by decile."""
     cells = take(table[by], rows)
     found = infer_column(cells)
+    if "items" in (found.type, declared_type(asked)):
+        raise not_single(by, "by", "what groups the rows")
     if bins and bins != "none":
         column = Column(name=by, type="numeric", special=asked.special, edges=list(bins))
         return by_range(column, values_of(table, rows, by, "numeric"))
@@ -90,9 +91,7 @@ def bins_of(column: Column, values: Array) -> Array:
 
 
 def by_range(column: Column, values: Array) -> Parts:
-    labels = range_labels([str(decode(column, edge)) for edge in column.edges])
-    labels += [f"= {decode(column, code)}" for code in column.special]
-    return _parts(labels, bins_of(column, values))
+    return _parts(bin_labels(column), bins_of(column, values))
 
 
 def _by_level(name: str, cells: Cells, asked: ColumnOptions) -> Parts:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from service.engine.conditions.evaluator import TRUE, UNKNOWN
-from service.engine.data.encoding import parse_columns, stack
+from service.engine.data.encoding import encode_rows
 from service.engine.data.frames import Table
 from service.engine.data.holdout import later_rows
 from service.engine.data.preparation import check_readable, labelled, unlabelled
 from service.engine.data.repeats import clusters_of
 from service.engine.data.sample import Sample, weights_of
+from service.engine.data.sparse import UNREAD, Rows, SparseRows, dense_part
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Measured, MeasuredOn
@@ -93,7 +94,7 @@ def judge(
     table, split = Table(frame), training_split(model, frame)
     sample, on = _subset(model, frame, split, subset, needs_labels)
     others = _unlabelled(model, frame, split, on)
-    sample = _joined(sample, others)
+    sample = _joined(model, table, sample, others)
     if len(model.fields) > len(model.columns):
         sample = _part(*_read_again(model, table, sample))
     if against:
@@ -112,7 +113,7 @@ def judge(
 
 def _read_again(model: Model, table: Table, sample: Sample) -> tuple[Sample, Array]:
     """Encode the same rows by all of a model's fields, and mark those that could be read."""
-    sample = replace(sample, values=stack(parse_columns(model.fields, table), sample.rows))
+    sample = replace(sample, values=encode_rows(model.fields, table, sample.rows))
     return sample, check_readable(model.fields, table, sample)
 
 
@@ -155,13 +156,27 @@ def _unlabelled(model: Model, frame: Any, split: _Split | None, on: MeasuredOn) 
     return replace(found, weight=weights_of(found) * share)
 
 
-def _joined(first: Sample, second: Sample) -> Sample:
+def _joined(model: Model, table: Table, first: Sample, second: Sample) -> Sample:
     """Concatenate two samples of one table, in the table's order."""
     if not len(second):
         return first
     order = np.argsort(np.append(first.rows, second.rows))
-    parts = ((split.values, split.y, weights_of(split), split.rows) for split in (first, second))
-    return Sample(*(np.concatenate(pair)[order] for pair in zip(*parts, strict=True)))
+    parts = ((split.y, weights_of(split), split.rows) for split in (first, second))
+    y, weight, rows = (np.concatenate(pair)[order] for pair in zip(*parts, strict=True))
+    if isinstance(first.values, SparseRows):  # The two may number their items differently.
+        return Sample(encode_rows(model.columns, table, rows), y, weight, rows)
+    return Sample(np.concatenate([first.values, dense_part(second.values)])[order], y, weight, rows)
+
+
+def without_rule_fields(model: Model, fields: Rows) -> Rows:
+    """Narrow rows of a model's `fields` to its `columns`."""
+    width, dense = len(model.columns), dense_part(fields)[:, : len(model.inputs)]
+    items = tuple(
+        own._replace(features=np.where(own.features < width, own.features, UNREAD))
+        for own in (fields.items if isinstance(fields, SparseRows) else ())
+        if own.source < width
+    )
+    return SparseRows(dense, items, width) if items else dense
 
 
 def _part(sample: Sample, marked: Array) -> Sample:
@@ -173,7 +188,7 @@ def _part(sample: Sample, marked: Array) -> Sample:
 def _judge(
     model: Model, sample: Sample, split: _Split | None, on: MeasuredOn, needs_warnings: bool = False
 ) -> Judged:
-    fields, sample = sample.values, replace(sample, values=sample.values[:, : len(model.columns)])
+    fields, sample = sample.values, replace(sample, values=without_rule_fields(model, sample.values))
     found = model.explainer.examine(fields) if model.options.policy or needs_warnings else None
     outputs, folds = found.outputs if found else model.predictor.outputs(sample.values), None
     learned = (

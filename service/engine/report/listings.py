@@ -14,7 +14,7 @@ _FEATURE = ("type", *_STRENGTH, "missing_rate", "psi")
 def screening_table(found: Screening) -> pl.DataFrame:
     """Return a row for each bin. Its column's own figures are repeated before it, to sort and filter by."""
     rows = []
-    for feature in found.features:
+    for feature in found.with_items():
         whole = {"feature": feature.name, **_cells(feature, _FEATURE)}
         whole |= _cells(feature.validation, _STRENGTH, "validation_")
         whole |= {"flags": _joined(feature.flags), "similar": _joined(feature.similar)}

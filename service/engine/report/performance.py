@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
+from service.engine.data.column import named_fields
 from service.engine.data.decision_log import DecisionLog, apart_from
 from service.engine.data.encoding import encode_readable
 from service.engine.data.frames import Table
@@ -35,6 +36,7 @@ from service.engine.report.evaluate import Evaluation
 from service.engine.report.fairness import Decided, Fairness, fairness_of
 from service.engine.report.groups import Bins, Period, rows_by_value, settings_of
 from service.engine.report.intervals import Intervals, Pair, intervals_of
+from service.engine.report.judging import without_rule_fields
 from service.engine.report.metrics import Outcomes, compute_metrics, outcomes_of
 
 # What `by` can name besides a recorded field, and the log's column for each.
@@ -153,7 +155,7 @@ def _replayed(
         warnings.append(Notice(code="unreadable_rows", detail=f"{detail} {next(iter(errors.values()))}"))
     if not len(rows):
         return book, None, warnings
-    ours, inputs = book.outcomes[rows], values[:, : len(other.columns)]
+    ours, inputs = book.outcomes[rows], without_rule_fields(other, values)
     theirs = outcomes_of(other, Sample(inputs, ours.actual, None, rows))
     is_known = ~book.is_unlabelled[rows]
     learned = bool(is_known.any()) and has_training_rows(
@@ -205,7 +207,7 @@ def fairness_fields(model: Model, against: Model | None) -> list[str]:
     """Return the fields that fairness needs of the log: the protected ones that are kept, and the inputs."""
     protected = [*model.options.protected, *(against.options.protected if against else ())]
     kept = [name for name in protected if name in model.recorded]
-    return kept + [field.name for field in model.fields] if kept else []
+    return kept + [field.name for field in named_fields(model.fields)] if kept else []
 
 
 def _fairness(model: Model, against: Model | None, fields: pl.DataFrame, book: Book) -> list[Fairness]:

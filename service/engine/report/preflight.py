@@ -15,7 +15,8 @@ from service.engine.options import TrainOptions
 from service.engine.report.exploring import MiningOptions, ScreenOptions
 from service.errors import Invalid
 
-_READING = {"type", "special", "order", "case_sensitive"}  # the settings that change what a condition selects
+# These settings change what a condition selects.
+_READING = {"type", "special", "order", "case_sensitive", "separator"}
 
 
 def check_exploring(asked: ScreenOptions, found: Profile, after: Model | None = None) -> None:

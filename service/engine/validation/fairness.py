@@ -1,6 +1,7 @@
 """The sheet of fairness: how the groups of each protected column fare."""
 
-from service.engine.report.fairness import FEWEST_ROWS, FairGroup, Fairness
+from service.engine.report.fairness import FairGroup, Fairness
+from service.engine.report.proxies import FEWEST_ROWS
 from service.engine.validation.charts import Chart, Series
 from service.engine.validation.figures import (
     NEEDS_DATASET,
@@ -79,6 +80,7 @@ def _proxies(sheet: Sheet, found: Findings, entry: Fairness) -> None:
         Column("Input", lambda proxy: found.labelled(proxy.feature), is_wide=True),
         Column("The group that it tells apart", "group", is_wide=True),
         Column("AUC", "auc", FINE),
+        Column("Most telling item", "item", is_wide=True),
         Column("Importance", "importance", PERCENT),
     )
     if not entry.proxies:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from service.engine.data.column import named_fields
 from service.engine.data.sample import Sample
 from service.engine.learn.exploring.screening import screen
 from service.engine.model import Model
@@ -79,7 +80,7 @@ class Findings:
     @cached_property
     def lacking(self) -> list[str]:
         """The fields that rules read and the table lacks, so that the rules cannot be applied."""
-        fields = [field.name for field in self.model.fields if not field.optional]
+        fields = [field.name for field in named_fields(self.model.fields) if not field.optional]
         return [] if self.table is None else [name for name in fields if name not in self.table.columns]
 
     def _evaluate(self, **options: Any) -> Evaluation:
@@ -185,7 +186,7 @@ class Findings:
                 target=options.target,
                 positive_class=self.card.positive_class,
                 exclude_labels=options.exclude_labels,
-                features=[column.name for column in self.model.columns],
+                features=[column.name for column in self.model.inputs],
                 weight=options.weight if options.weight in names else None,
                 columns={name: own for name, own in options.columns.items() if name in names},
                 validation=options.validation if is_split else "none",

@@ -1,5 +1,6 @@
 """The sheets that look at the rows: each input against the outcome, and against the training rows."""
 
+from service.engine.data.names import written_name
 from service.engine.report.drift import Drift, Shift
 from service.engine.report.exploring import Screening
 from service.engine.validation.charts import Chart, Series
@@ -47,7 +48,7 @@ def screening_sheets(book: Book, found: Findings) -> None:
     series = [Series(sheet.say(name), names, values_of(top, path)) for name, path in samples.items()]
     sheet.charts(Chart("column", sheet.say("The highest information values (IV)"), series, NUMBER))
     sheet.table(
-        screening.features,
+        screening.with_items(),
         Column("Input", lambda feature: found.labelled(feature.name), is_wide=True),
         *(
             Column(name.upper(), path + name, FINE, over=over)
@@ -60,6 +61,8 @@ def screening_sheets(book: Book, found: Findings) -> None:
         alert=lambda feature: feature.flags,
         is_main=True,
     )
+    if any(feature.items for feature in screening.features):
+        sheet.note("Of a column of items, only the strongest that are beyond luck are listed.")
     if any(feature.flags for feature in screening.features):
         sheet.note("A shaded input has a warning on the first sheet.")
     _bins(book, found, screening)
@@ -70,7 +73,7 @@ def _binned_on(found: Findings) -> str:
 
 
 def _bins(book: Book, found: Findings, screening: Screening) -> None:
-    features, own = screening.features[:_MOST_BINNED], _binned_on(found)
+    features, own = screening.with_items()[:_MOST_BINNED], _binned_on(found)
     bins = [dict(part) | {"name": feature.name} for feature in features for part in feature.bins]
     columns = [
         Column("Bin", "condition"),
@@ -86,7 +89,7 @@ def _bins(book: Book, found: Findings, screening: Screening) -> None:
     sheet.note(
         "WOE is ln(share of the good / share of the bad), so higher is safer. The model has its own cuts."
     )
-    if len(features) < len(screening.features):
+    if len(features) < len(screening.with_items()):
         sheet.note("Only the {} strongest inputs are listed.", len(features))
     sheet.table(bins, *columns, group=lambda part: found.labelled(part["name"]), is_main=True)
 
@@ -120,7 +123,10 @@ def _shifts(sheet: Sheet, found: Findings, drift: Drift, sample: str) -> None:
 
     answers = {"The model's output": drift.score, "The tree's leaves": drift.leaves}
     rows = [dict(shift) | {"label": sheet.say(name)} for name, shift in answers.items() if shift]
-    rows += [dict(shift) | {"label": found.labelled(shift.name)} for shift in drift.inputs]
+    for shift in drift.inputs:
+        rows.append(dict(shift) | {"label": found.labelled(shift.name)})
+        moved = shift.items.largest if shift.items else []
+        rows += [dict(own) | {"label": written_name(shift.name, own.item)} for own in moved]
     if drift.score:
         sheet.charts(chart(sheet.say("The model's output"), drift.score))
     sheet.table(
@@ -135,6 +141,16 @@ def _shifts(sheet: Sheet, found: Findings, drift: Drift, sample: str) -> None:
         alert=lambda row: is_shifted(row["verdict"]),
         is_main=True,
     )
+    for name, items in ((shift.name, shift.items) for shift in drift.inputs if shift.items):
+        sheet.note(
+            "The model tests {} items of `{}`, and {} of them shifted. A cell had {} of those that it tests "
+            "in training, and has {} now. The column's chart is of the number of all items in a cell.",
+            f"{items.tested:,}",
+            name,
+            f"{items.shifted:,}",
+            f"{items.training_mean:.3g}",
+            f"{items.mean:.3g}",
+        )
     shifted = [shift for shift in drift.inputs if is_shifted(shift.verdict)][:_MOST_SHIFTS]
     for at in range(0, len(shifted), 2):
         sheet.charts(*(chart(found.labelled(shift.name), shift) for shift in shifted[at : at + 2]))

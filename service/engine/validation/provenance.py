@@ -92,5 +92,6 @@ def _values(words: Words, own: Input) -> str | None:
         ends = (
             f"{end:.7g}" if isinstance(end, float) and abs(end) < 1e7 else end for end in (own.low, own.high)
         )
-        return None if own.low is None else words.say("{} to {}", *ends)
+        phrase = "{} to {} items in a cell" if own.type == "items" else "{} to {}"
+        return None if own.low is None else words.say(phrase, *ends)
     return words.some(own.levels)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from service.engine.data.categories import canonical_text
+from service.engine.data.names import written_name
 from service.engine.report.cut_scores import score_range
 from service.engine.report.observed import Observed
 from service.engine.report.rules import BinRule, Rule
@@ -142,8 +143,12 @@ def _scorecard(book: Book, found: Findings, card: Scorecard, lines: list[_Line])
         *columns,
         alert=_is_flagged,
         is_main=True,
-        group=lambda line: found.labelled(line.own.feature),
+        group=lambda line: _table_name(found, line.own),
     )
+
+
+def _table_name(found: Findings, line: BinRule) -> str:
+    return found.labelled(line.feature) if line.item is None else written_name(line.feature, line.item)
 
 
 def _notes(sheet: Sheet, found: Findings, lines: list[_Line]) -> None:

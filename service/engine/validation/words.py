@@ -27,6 +27,7 @@ _NAMES = {
     "numeric": "Number",
     "categorical": "Category",
     "date": "Date",
+    "items": "Items",
     "approve": "Approve",
     "review": "Review",
     "decline": "Decline",

@@ -55,6 +55,7 @@ class Candidates:
             choices = 1
         else:
             choices = min(2 * len(fine.cuts) + 1, _INDEPENDENT_CUTS)
+        choices *= self._population.n_items.get(fine.column.source, 1)
         return 2 * math.log(2 * choices * len(self._fine)) * self._effects[clause.feature]
 
     def add_cuts(self) -> None:

@@ -138,9 +138,9 @@ class _Counter:
 def _hits(population: Population, clause: Clause) -> Array:
     values, condition = population.train.values[:, clause.feature], clause.condition
     if not condition.has_range:
-        return np.isnan(values) if condition.missing else np.isin(values, list(condition.accepted))
+        return np.asarray(np.isnan(values) if condition.missing else np.isin(values, [*condition.accepted]))
     if condition.low == -np.inf and condition.high == np.inf:
-        return ~np.isnan(values)
+        return np.asarray(~np.isnan(values))
     hits = values > condition.low if condition.high == np.inf else values <= condition.high
     special = population.columns[clause.feature].special  # A bound says nothing of these.
     return np.asarray(hits & ~np.isin(values, special) if special else hits)

@@ -1,5 +1,6 @@
 """Mine rules, and measure them and the analyst's own by running their text as a policy would."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,17 +9,18 @@ import numpy as np
 import polars as pl
 
 from service.engine import conditions
-from service.engine.conditions.binding import bind
+from service.engine.conditions.binding import bind, item_columns
 from service.engine.conditions.evaluator import TRUE, compiled, truths_of
-from service.engine.conditions.syntax import Expression, Parsed, leaves
+from service.engine.conditions.syntax import Expression, Parsed
 from service.engine.data.checks import NO_OPTIONS
-from service.engine.data.column import Column
-from service.engine.data.encoding import encode_readable, parse_columns, stack
+from service.engine.data.column import Column, named_fields
+from service.engine.data.encoding import encode_readable, encode_rows
 from service.engine.data.frames import Table, as_series
 from service.engine.data.notice import Notice
 from service.engine.data.other_columns import with_all_levels
 from service.engine.data.preparation import check_readable
 from service.engine.data.sample import Sample, weights_of
+from service.engine.data.sparse import Rows, SparseRows, dense_part
 from service.engine.explain.policy import DECISIONS
 from service.engine.explain.rules import describe
 from service.engine.jit import Array
@@ -32,6 +34,7 @@ from service.engine.options import PolicyRule, Wording, parse
 from service.engine.report.exploring import MeasuredRule, MinedRules, MiningOptions, RuleFigures, RuleVerdict
 from service.engine.report.preflight import for_mining
 
+_SPARE_ITEMS = 30  # of a column, beyond one for each rule that is asked for
 _ORDINARY_NULLS = 1 / 200  # as for a model's warning of an unexpected null
 
 
@@ -55,6 +58,10 @@ def mine_rules(
 
 def _search(population: Population, asked: MiningOptions, progress: Progress | None) -> list[str]:
     """Nothing here reads a validation row."""
+    least = math.floor(
+        asked.min_hit_rate * len(population.train) / 2
+    )  # The rate is of weight, and not of rows.
+    population = population.with_strongest_items(_SPARE_ITEMS + asked.max_rules, least, tries_all=True)
     candidates = Candidates(population, asked)
     candidates.add_cuts()
     if asked.max_conditions > 1:
@@ -66,7 +73,8 @@ def _search(population: Population, asked: MiningOptions, progress: Progress | N
 def _approved(population: Population, model: Model) -> Population:
     def approvals(frame: Any) -> Array:
         rows, errors = encode_readable(model.fields, frame)
-        decisions = model.explainer.decide(np.ascontiguousarray(rows)).decisions
+        rows = rows if isinstance(rows, SparseRows) else np.ascontiguousarray(rows)
+        decisions = model.explainer.decide(rows).decisions
         marked = np.zeros(len(rows) + len(errors), np.bool_)
         marked[np.delete(np.arange(len(marked)), list(errors))] = decisions == DECISIONS.index("approve")
         return marked
@@ -92,15 +100,15 @@ def _measured(
     if validation:
         hits = truths_of(program, _values(columns, population.frames[1], validation)).T == TRUE
         held, judged = _figures(hits, validation), verdicts(np.ascontiguousarray(hits), validation, min_lift)
-    unusable = [
-        np.mean(np.isnan(own) | np.isin(own, column.special))
-        for own, column in zip(values.T, columns, strict=True)
-    ]
+    unusable = {
+        column.name: np.mean(np.isnan(own) | np.isin(own, column.special))
+        for own, column in zip(dense_part(values).T, named_fields(columns), strict=True)
+    }
     rules = []
     for at, text in enumerate(texts):
         id, has_nulls = (
             f"{prefix}{at + 1:02}",
-            any(unusable[test.feature] >= _ORDINARY_NULLS for test in leaves(bound[at])),
+            any(unusable[name] >= _ORDINARY_NULLS for name in parsed[at].names),
         )
         pasted = PolicyRule(
             id=id,
@@ -130,15 +138,16 @@ def _bound(population: Population, parsed: list[Parsed]) -> tuple[list[Column], 
             column.name, pl.Series(as_series(table[column.name])).unique(maintain_order=True), asked
         )
 
-    known = [*population.columns, *population.prepared.other_columns]
+    known = [*named_fields(population.columns), *population.prepared.other_columns]
     columns = [completed(column) for column in known if column.name in names]
+    columns += item_columns(parsed, columns)
     others = [column for column in known if column.name not in names]  # A fault may suggest one of these.
     return columns, [bind(condition, columns + others) for condition in parsed]
 
 
-def _values(columns: list[Column], frame: Any, sample: Sample) -> Array:
+def _values(columns: list[Column], frame: Any, sample: Sample) -> Rows:
     table = Table(frame)
-    values = stack(parse_columns(columns, table), sample.rows)
+    values = encode_rows(columns, table, sample.rows)
     check_readable(columns, table, replace(sample, values=values))
     return values
 

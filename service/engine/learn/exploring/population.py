@@ -1,6 +1,6 @@
 """The rows and columns that screening and mining look at, prepared as for training."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +12,11 @@ from service.engine.data.holdout import hold_out
 from service.engine.data.notice import Notice
 from service.engine.data.preparation import Prepared, prepare
 from service.engine.data.sample import Sample, weights_of
+from service.engine.data.sparse import SparseRows
 from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
+from service.engine.learn.grower.sparse_dataset import summarise_ids
+from service.engine.learn.luck import proven_items
 from service.engine.learn.scorecard.fine import FineBins, bin_finely
 from service.engine.options import TrainOptions
 from service.engine.report.exploring import Hits, SampleSize
@@ -35,6 +38,7 @@ class Population:
     train: Sample
     validation: Sample | None
     frames: tuple[Any, Any]  # the tables that the training and the validation rows come from
+    n_items: dict[str | None, int] = field(default_factory=dict)  # that each column's were chosen from
 
     def __post_init__(self) -> None:
         if not 0 < self.train.y.sum() < len(self.train):
@@ -52,6 +56,31 @@ class Population:
     def least_rows(self) -> int:
         return least_rows(len(self.train))
 
+    def with_strongest_items(self, most: int, least_rows: int, tries_all: bool = False) -> "Population":
+        """Make dense columns of the `most` surest items of each column, by the training rows alone.
+
+        With `tries_all`, a column that has no more than that needs no proof.
+        """
+        if not isinstance(self.train.values, SparseRows):
+            return self
+        every = self.train.values.reading_all()
+        proven, chosen = proven_items(replace(self.train, values=every), 2, least_rows=least_rows), []
+        n_items: dict[str | None, int] = {}
+        for own in every.items:
+            common = own.features[summarise_ids(own)[:, 0] >= max(least_rows, 1)]
+            is_few = tries_all and len(common) <= most
+            chosen.append(np.sort(common if is_few else proven[np.isin(proven, own.features)][:most]))
+            n_items[self.columns[own.source].name] = 1 if is_few else max(len(common), 1)
+        items = every.narrowed(np.concatenate(chosen)).read_items()
+
+        def dense(sample: Sample) -> Sample:
+            return replace(sample, values=sample.values.reading(*items).to_dense())
+
+        prepared, validation = self.prepared.with_items(*items), self.validation and dense(self.validation)
+        return replace(
+            self, prepared=prepared, train=dense(self.train), validation=validation, n_items=n_items
+        )
+
     def binned(self) -> tuple[BinnedRows, list[FineBins]]:
         """Return the training rows in each column's fine bins."""
         train, fewest = self.train, min(self.least_rows, FEWEST_ROWS)
@@ -61,7 +90,8 @@ class Population:
         )
 
         def bin_input(at: int) -> FineBins:
-            values = train.values[:, at]
+            # A condition can ask of a column of items only whether it is null.
+            values = train.values[:, at] * (self.columns[at].type != "items")
             return bin_finely(self.columns[at], values, values[sampled], fewest, bins[at])
 
         fine = map_columns(bin_input, range(len(bins)), len(train))
@@ -119,9 +149,9 @@ def population_of(frame: Any, options: TrainOptions, validation_frame: Any) -> P
 
 def part(sample: Sample, rows: Array) -> Sample:
     weight, groups = (None if array is None else array[rows] for array in (sample.weight, sample.groups))
-    return Sample(
-        np.asfortranarray(sample.values.T[:, rows].T), sample.y[rows], weight, sample.rows[rows], groups
-    )
+    values = sample.values
+    values = values[rows] if isinstance(values, SparseRows) else np.asfortranarray(values.T[:, rows].T)
+    return Sample(values, sample.y[rows], weight, sample.rows[rows], groups)
 
 
 def _size(sample: Sample) -> SampleSize:

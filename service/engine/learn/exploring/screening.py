@@ -1,5 +1,6 @@
 """Screen every column against the target: its bins, strength and stability, and signs that it leaks."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from service.engine.report.drift import Shift, input_counts, input_shift
 from service.engine.report.exploring import (
     ScreenedBin,
     ScreenedFeature,
+    ScreenedItem,
     ScreenFlag,
     Screening,
     ScreenOptions,
@@ -31,6 +33,7 @@ from service.engine.tree.additive import ROWS, TOTAL, WEIGHT, BinnedRows
 from service.engine.tree.estimates import directions
 
 _COMPARED_COLUMNS, _COMPARED_ROWS = 1_000, 2_000
+_MOST_ITEMS = 20  # of a column
 _LEAK_AUC = 0.95
 _LEAK_SHARES = (
     0.3,
@@ -55,6 +58,7 @@ def screen(frame: Any, *, progress: Progress | None = None, **options: Any) -> S
     asked, validation_frame = without_table(options)
     stage(progress, "preparing", 0, 0.3)
     population = population_of(frame, parse(ScreenOptions, asked).for_training(), validation_frame)
+    population = population.with_strongest_items(_MOST_ITEMS, population.least_rows)
     stage(progress, "screening", 0.3, 1)
     columns, validation, (rows, fine) = population.columns, population.validation, population.binned()
     signs = directions(columns, population.prepared.target)[:, population.prepared.target.positive_index]
@@ -70,16 +74,30 @@ def screen(frame: Any, *, progress: Progress | None = None, **options: Any) -> S
         map_columns(screen_column, range(len(columns)), len(rows.y)), key=lambda own: -own.fields["iv"]
     )
     similar = _similar(population, [own.at for own in found[:_COMPARED_COLUMNS]])
-    features = [
-        ScreenedFeature(**own.fields, similar=similar.get(own.at, []), flags=list(own.warnings))
-        for own in found
-    ]
+    listed = [own.fields | {"similar": similar.get(own.at, []), "flags": list(own.warnings)} for own in found]
+    features = _features([columns[own.at] for own in found], listed)
     warnings = [
-        Notice(code=code, feature=columns[own.at].name, detail=f"`{columns[own.at].name}` {detail}")
+        Notice(code=code, feature=columns[own.at].field, detail=f"`{columns[own.at].name}` {detail}")
         for own in found
         for code, detail in own.warnings.items()
     ]
     return Screening(**population.summary(warnings), features=features)
+
+
+def _features(columns: list[Column], listed: list[dict[str, Any]]) -> list[ScreenedFeature]:
+    """Put each item under its column. Both lists go from the highest IV down."""
+    by_field = defaultdict(list)
+    for column, fields in zip(columns, listed, strict=True):
+        by_field[column.field].append((column.item, fields))
+    features = []
+    for members in by_field.values():
+        whole = next(fields for item, fields in members if item is None)
+        if whole["type"] == "items":
+            whole |= {name: members[0][1][name] for name in (*Strength.model_fields, "validation", "bins")}
+            whole["flags"] = list(dict.fromkeys(flag for _, fields in members for flag in fields["flags"]))
+            whole["items"] = [ScreenedItem(**own, item=item) for item, own in members if item is not None]
+        features.append(ScreenedFeature(**whole))
+    return features
 
 
 def _counted(bins: Bins, sample: Sample, at: int) -> Array:
@@ -182,8 +200,9 @@ def _leak_warnings(column: Column, bins: Bins, strength: Strength) -> Iterator[t
     good, bad = _shares(bins.counts)
     is_large = min(_rows_by_outcome(bins.counts)) >= _LEAK_ROWS
     if sign := is_large and _leak(column, bins, strength):
-        yield "leakage", f"{sign}. If it is only known after the outcome, add it to `ignore`."
-    elif is_large and abs(good[-1] - bad[-1]) >= _TELLING_GAP:
+        cure = "add it to `ignore`" if column.item is None else "remove it from the cells"
+        yield "leakage", f"{sign}. If it is only known after the outcome, {cure}."
+    elif is_large and column.item is None and abs(good[-1] - bad[-1]) >= _TELLING_GAP:
         gap = f"is null for {bad[-1]:.0%} of the bad and {good[-1]:.0%} of the good"
         yield "telling_nulls", f"{gap}. Check that it is not filled in, or erased, after the outcome."
 

@@ -13,7 +13,7 @@ from service.engine.report.assess import assess, training_split
 from service.engine.report.edits import bins, nodes
 from service.engine.report.edits.edit import Edit, refused
 from service.engine.tree.costs import class_weights
-from service.engine.tree.estimates import importances
+from service.engine.tree.estimates import by_field, importances
 from service.errors import Invalid
 
 __all__ = ["Edit", "check_edits", "edited"]
@@ -36,7 +36,7 @@ def edited(model: Model, edits: Sequence[Edit], frame: Any, validation_frame: An
     train, validation = _rows(model, frame, validation_frame)
     predictor = (bins if is_scorecard else nodes).refitted(model, edits, train)
     names = [column.name for column in model.columns]
-    shares = importances(predictor.trees, names, class_weights(predictor.costs))
+    shares = by_field(importances(predictor.trees, names, class_weights(predictor.costs)), model.columns)
     warnings = _warnings(model, "scorecard" if is_scorecard else "tree", validation)
     changes = {
         "importances": shares,

@@ -28,12 +28,10 @@ def applied(model: Model, edits: Sequence[Edit]) -> list[PointsTable]:
     for edit in edits:
         if edit.feature is None:
             raise refused("A scorecard has no nodes. Give a `feature` and a `bin` in place of the `node`.")
-        if edit.feature not in tables:
-            raise refused(
-                f"`{edit.feature}` has no table. The scorecard has {listed(list(tables)) or 'none'}."
-            )
-    for name in dict.fromkeys(str(edit.feature) for edit in edits):
-        own = [edit for edit in edits if edit.feature == name]
+        if edit.table not in tables:
+            raise refused(f"`{edit.table}` has no table. The scorecard has {listed(list(tables)) or 'none'}.")
+    for name in dict.fromkeys(edit.table for edit in edits):
+        own = [edit for edit in edits if edit.table == name]
         tables[name] = _rebinned(tables[name], model.columns[tables[name].feature], own)
     return list(tables.values())
 

@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from service.engine.data.column import Column
+from service.engine.data.names import written_name
 from service.engine.data.parsing import parse
 from service.engine.options import Label, Options
 from service.errors import Invalid
@@ -17,6 +18,7 @@ class Edit(Options):
     feature: StrictStr | None = Field(
         default=None, description="The input whose table a scorecard's `bin` is in."
     )
+    item: StrictStr | None = Field(default=None, description="The table's item, in a column of items.")
     bin: StrictInt | None = Field(
         default=None, ge=0, description="Its place in that table on the card, from 0."
     )
@@ -33,11 +35,16 @@ class Edit(Options):
         if self.node is not None and given not in ({"node", "threshold"}, {"node", "prune"}):
             raise ValueError('an edit has either a `threshold` or `"prune": true`')
         of_bins = [{"feature", "bin", change} for change in ("threshold", "merge", "levels")]
-        if self.node is None and given not in of_bins:
+        if self.node is None and given - {"item"} not in of_bins:
             raise ValueError(
                 "an edit has a `node`, or a `feature` and a `bin` with a `threshold`, `merge` or `levels`"
             )
         return self
+
+    @property
+    def table(self) -> str:
+        """The name of the column whose bin is edited."""
+        return str(self.feature) if self.item is None else written_name(str(self.feature), self.item)
 
 
 def encoded(value: Label | None, column: Column) -> float:

@@ -39,8 +39,14 @@ _MOST_SIGMAS = 10
 
 
 class Inputs:
-    def __init__(self, syntax: Syntax, columns: Sequence[Column], features: Iterable[int]) -> None:
+    def __init__(self, syntax: Syntax, columns: Sequence[Column], features: Sequence[int]) -> None:
         self._syntax, self._columns = syntax, columns
+        for column in (columns[at] for at in features):
+            if column.type == "items" or column.source is not None:
+                raise not_exportable(
+                    f"The answers depend on `{column.field}`, a column of items, which SQL and PMML have no "
+                    "standard way to read. Score the table with whytree, or train with it in `ignore`."
+                )
         self.names = {
             at: read_level(syntax, columns[at])
             if columns[at].type == "categorical"

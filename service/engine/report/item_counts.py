@@ -1,0 +1,64 @@
+"""Count the items that rows read from their stored entries, and tell a real difference from luck."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from service.engine.data.sparse import UNREAD, ItemColumn, Rows, SparseRows
+from service.engine.jit import Array
+from service.engine.tree.nodes import spans
+
+_BLOCK_ENTRIES = 1 << 18
+_FALSE_ALARMS = 0.001  # the chance that luck sets any of a column's items apart
+
+
+class Entries(NamedTuple):
+    rows: Array
+    features: Array
+
+
+def rows_at(values: Rows, positions: Array) -> Rows:
+    """Select these ascending rows, and keep a matrix in Fortran order."""
+    if len(positions) == len(values):
+        return values
+    return values[positions] if isinstance(values, SparseRows) else values.T.take(positions, axis=1).T
+
+
+def entries_of(column: ItemColumn) -> Iterator[Entries]:
+    """Yield the entries above 0 of the items that are read, for a block of rows at a time."""
+    firsts, stops = column.cells.spans.T
+    sizes = stops - firsts
+    breaks = np.flatnonzero(np.diff(sizes.cumsum() // _BLOCK_ENTRIES)) + 1
+    for block in np.split(np.arange(len(sizes)), breaks):
+        rows, places = block.repeat(sizes[block]), spans(firsts[block], sizes[block])
+        features = column.features[column.cells.ids[places]]
+        read = np.flatnonzero((features != UNREAD) & (column.cells.counts[places] > 0))
+        yield Entries(rows[read], features[read])
+
+
+def item_histograms(values: SparseRows) -> dict[int, list[int]]:
+    """Return each item's rows in its bins (up to 0, above 0, null), by its feature."""
+    found = {}
+    for own in values.items:
+        above = np.zeros(values.width, np.int64)
+        for block in entries_of(own):
+            above += np.bincount(block.features, minlength=values.width)
+        n_null = int(np.isnan(values.dense[:, own.source]).sum())
+        for at in own.features[own.features != UNREAD].tolist():
+            found[at] = [len(values) - n_null - int(above[at]), int(above[at]), n_null]
+    return found
+
+
+def is_beyond_luck(first: Array, second: Array, n_tries: int) -> Array:
+    """Whether two samples' counts (..., 2) differ by more than the luckiest of so many pairs would.
+
+    This is a G-test with Chernoff's bound on its tail, which holds for rare items too.
+    """
+    surprise = _entropy(first + second) - _entropy(first) - _entropy(second)
+    return np.asarray(surprise > np.log(2 * n_tries / _FALSE_ALARMS))
+
+
+def _entropy(counts: Array) -> Array:
+    shares = (counts + 1e-300) / (counts.sum(axis=-1, keepdims=True) + 1e-300)
+    return np.asarray(-(counts * np.log(shares)).sum(axis=-1))
