@@ -17,6 +17,7 @@ from xlsxwriter import Workbook  # type: ignore[import-untyped]
 from xlsxwriter.format import Format  # type: ignore[import-untyped]
 from xlsxwriter.worksheet import Worksheet  # type: ignore[import-untyped]
 
+from service.engine.files.item_series import json_texts
 from service.errors import TooLarge
 
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
@@ -44,6 +45,7 @@ def to_csv(frame: pl.DataFrame, header: bool = True) -> bytes:
 def _write(frame: pl.DataFrame, file: io.BytesIO) -> None:
     # Columns are renamed by position, since polars takes a name such as * or ^a$ for a pattern.
     columns = [cells.alias(str(place)) for place, cells in enumerate(frame.get_columns())]
+    columns = [json_texts(cells).alias(cells.name) if cells.dtype.is_nested() else cells for cells in columns]
     guarded = [_as_text(cells) if isinstance(cells.dtype, _TEXT) else cells for cells in columns]
     pl.DataFrame(guarded).write_csv(file, include_header=False)
 

@@ -105,3 +105,8 @@ def test_a_table_past_excels_limits_is_refused_and_nothing_is_written():
     with pytest.raises(TooLarge, match="1,048,575 rows"):
         write_xlsx([most.head(1), most], file)
     assert not file.getvalue()
+
+
+def test_a_cell_of_items_is_json_in_a_csv():
+    frame = pl.DataFrame({"apps": [["=a", "借钱"], None, []], "pages": [["faq"], [], None]})
+    assert to_csv(frame).decode() == 'apps,pages\n"[""=a"",""借钱""]","[""faq""]"\n,[]\n[],\n'
