@@ -21,5 +21,11 @@ def check_update(model: Model, names: Sequence[str], keep: float | None = None) 
             "Train again `based_on` this version, on the old and the new rows together."
         )
         raise Invalid("not_updatable", detail)
+    if name := next((column.name for column in model.inputs if column.type == "items"), None):
+        detail = (
+            f"This model cannot be updated, since it keeps nothing of the items of `{name}` that it does not "
+            "test. Train again `based_on` this version, on the old and the new rows together."
+        )
+        raise Invalid("not_updatable", detail)
     inputs = [column.name for column in model.inputs]
     require_columns([(None, name) for name in (model.target.name, *inputs)], names, inputs)

@@ -38,11 +38,12 @@ class Outcomes:
     positive: int | None  # the bad outcome's position, when there are two classes
     folds: Array | None = None  # which model of a cross-validation gave each answer
     clusters: Array | None = None  # rows with the same number are one customer's, or copies
+    counts: Array | None = None  # how many rows each entry stands for, if not one
 
     def __getitem__(self, rows: Array) -> "Outcomes":
         arrays = {
             name: getattr(self, name)
-            for name in ("outputs", "predicted", "actual", "weight", "folds", "clusters")
+            for name in ("outputs", "predicted", "actual", "weight", "folds", "clusters", "counts")
         }
         return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
 
@@ -82,13 +83,16 @@ class Outcomes:
     def total_weight(self) -> float:
         return float(self.weight.sum())
 
+    def n_rows(self, members: Array | slice = slice(None)) -> int:
+        return len(self.weight[members]) if self.counts is None else int(self.counts[members].sum())
+
     def mean(self, values: Array) -> float:
         return float((values * self.weight).sum()) / self.total_weight
 
 
 def compute_metrics(outcomes: Outcomes, rows: int | None = None) -> Figures:
     """Compute the task's metrics. Give `rows` if an entry stands for several."""
-    found = Figures(rows=len(outcomes.weight) if rows is None else rows)
+    found = Figures(rows=outcomes.n_rows() if rows is None else rows)
     if not len(outcomes.weight):
         return found
     if not outcomes.classes:
@@ -102,7 +106,7 @@ def compute_metrics(outcomes: Outcomes, rows: int | None = None) -> Figures:
 
 def ranking_metrics(outcomes: Outcomes, rows: int | None = None) -> Figures:
     """Find AUC, KS and Gini. Each fold's model has its own scale, so rows are ranked within their fold."""
-    found = Figures(rows=len(outcomes.weight) if rows is None else rows)
+    found = Figures(rows=outcomes.n_rows() if rows is None else rows)
     (risks, good, bad), folds = outcomes.by_risk, outcomes.folds
     parts = [outcomes] if folds is None else [outcomes[folds == fold] for fold in np.unique(folds)]
     if tables := [part.by_risk for part in parts if part.by_risk.good.any() and part.by_risk.bad.any()]:
@@ -143,15 +147,9 @@ def _add_class_metrics(found: Figures, outcomes: Outcomes) -> None:
     n_classes, actual = len(outcomes.classes), outcomes.actual.astype(np.intp)
     cells = actual * n_classes + outcomes.predicted.astype(np.intp)
     confusion = np.bincount(cells, outcomes.weight, n_classes**2).reshape(n_classes, n_classes)
-    given = outcomes.outputs[np.arange(len(actual)), actual]
-    if n_classes == 2:  # By custom the two equal halves of this sum are counted once.
-        squared_errors = (1 - given) ** 2
-    else:
-        squared_errors = np.einsum("ij,ij->i", outcomes.outputs, outcomes.outputs) - 2 * given + 1
-    total = confusion.sum()
+    total, losses = confusion.sum(), row_losses(outcomes.outputs, actual)
     found["accuracy"] = float(confusion.trace() / total)
-    found["brier"] = outcomes.mean(squared_errors)
-    found["log_loss"] = outcomes.mean(-np.log(np.clip(given, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)))
+    found["brier"], found["log_loss"] = outcomes.mean(losses["brier"]), outcomes.mean(losses["log_loss"])
     found["classes"] = [
         ClassFigures(
             label=label, share=float(true / total), precision=ratio(hits, called), recall=ratio(hits, true)
@@ -163,12 +161,26 @@ def _add_class_metrics(found: Figures, outcomes: Outcomes) -> None:
     found["confusion"] = confusion.astype(float).tolist()
 
 
+def row_losses(outputs: Array, actual: Array) -> dict[str, Array]:
+    """Return what each row adds to the Brier score and the log loss, given its class's position."""
+    given = outputs[np.arange(len(actual)), actual]
+    if outputs.shape[1] == 2:  # By custom the two equal halves of this sum are counted once.
+        squared_errors = (1 - given) ** 2
+    else:
+        squared_errors = np.einsum("ij,ij->i", outputs, outputs) - 2 * given + 1
+    surprise = -np.log(np.clip(given, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+    return {"brier": squared_errors, "log_loss": surprise}
+
+
 def _add_errors(found: Figures, outcomes: Outcomes) -> None:
     actual, predicted, weight = map(as_doubles, (outcomes.actual, outcomes.predicted, outcomes.weight))
     # In units of the largest value, so that no square overflows. A power of two divides exactly.
     largest = max(actual.max(), -actual.min(), predicted.max(), -predicted.min())
     unit = float(np.ldexp(0.5, np.frexp(largest)[1]))
-    error, squared_error, variance = _moments(actual, predicted, weight, unit)
+    set_errors(found, *_moments(actual, predicted, weight, unit), unit)
+
+
+def set_errors(found: Figures, error: float, squared_error: float, variance: float, unit: float = 1) -> None:
     found["rmse"] = squared_error**0.5 * unit
     found["mae"] = error * unit
     found["r2"] = 1 - squared_error / variance if variance else None
