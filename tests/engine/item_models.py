@@ -1,10 +1,16 @@
 """Models whose last columns are items, and rows and records for them."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
-from service.engine.data.column import Column
+from service.engine.data.column import Column, named_fields
 from service.engine.data.names import written_name
 from service.engine.data.sparse import UNREAD, ItemCells, ItemColumn, SparseRows
+from service.engine.model import Summary
+from service.engine.tree.predictor import Predictor
+from tests.engine.random_models import model_of, random_scorecard, record_of
 from tests.engine.random_trees import COLUMNS, random_rows, random_tree
 
 
@@ -33,6 +39,34 @@ def item_tree(seed, shape="everything", columns=WITH_ITEMS, **keywords):
     tree = random_tree(seed, shape, [columns[feature] for feature in features], **keywords)
     tree.tests["feature"] = features[tree.tests["feature"]]
     return tree
+
+
+KINDS = ["tree", "boosted", "forest", "scorecard"]
+
+
+def item_model(kind, seed=0, columns=WITH_ITEMS, policy=None):
+    if kind == "tree":
+        return model_of([item_tree(seed, columns=columns, depth=5)], columns, policy)
+    if kind == "scorecard":
+        model = random_scorecard(seed, columns, policy)
+        trees = [
+            tree for tree, own in zip(model.predictor.trees, columns, strict=True) if own.type != "items"
+        ]
+        return replace(model, predictor=Predictor(trees, "logit", [600], scale=model.predictor.scale))
+    link, n_counted, base = ("logit", 0, [0.3]) if kind == "boosted" else ("mean", 2, None)
+    trees = [item_tree([seed, at], columns=columns, n_classes=n_counted, depth=3) for at in range(6)]
+    summary = Summary(item_tree(seed, "binary", columns, n_classes=0), 0.8)
+    return model_of(trees, columns, policy, link, base, 2, summary)
+
+
+def item_record(row, columns=WITH_ITEMS):
+    inputs = named_fields(columns)
+    record = record_of(row[: len(inputs)], inputs)
+    for at, column in enumerate(inputs):
+        if column.type == "items" and not math.isnan(row[at]):
+            own = zip(columns, row.tolist(), strict=True)
+            record[column.name] = {c.item: int(n) for c, n in own if c.source == column.name and n}
+    return record
 
 
 def item_rows(seed, n, columns=WITH_ITEMS):

@@ -50,17 +50,19 @@ class Trace(NamedTuple):
     tested: Array  # (trees,) a bit for each input on the paths, modulo 64
     pending: Array  # (features,) contributions that are yet to be looked at
     totals: Array  # (features,) each group's contributions, summed at its first input
-    leads: Array  # (features,) at each source, what its present items contribute less what the absent ones do
+    sides: Array  # (features, 2, 2) for a source's absent and present items: their sum, and their largest
     reasons: Array  # (features + 1,)
     amounts: Array  # (features + 1,) each reason's contribution
 
 
 @allocating_kernel
 def new_trace(visits: Array, n_features: int, n_trees: int) -> Trace:
-    floats, reasons = np.empty((5, n_features + 1)), np.empty(n_features + 1, np.int64)
+    floats, reasons = np.empty((4, n_features + 1)), np.empty(n_features + 1, np.int64)
     ends, tested = np.empty(n_trees), np.empty(n_trees, np.int64)
     rises, pending, totals = floats[0, :n_features], floats[1, :n_features], floats[2, :n_features]
-    return Trace(visits, rises, ends, tested, pending, totals, floats[3], reasons, floats[4])
+    return Trace(
+        visits, rises, ends, tested, pending, totals, np.empty((n_features, 2, 2)), reasons, floats[3]
+    )
 
 
 @subroutine
@@ -116,18 +118,22 @@ def choose_reasons(
 
 @inlined
 def _prefer_a_side(tables: ReasonTables, row: Array, contributions: Array, trace: Trace) -> None:
-    """Put first a cell's present items or its absent ones, whichever add more to the estimate together.
+    """Put first a cell's present items or its absent ones, whichever add more, together or by their largest.
 
     Otherwise one minor item that is there could speak for a risk that comes from many that are lacking.
     """
-    groups, leads = tables.groups, trace.leads
-    for feature in range(tables.first_item, len(row)):
-        leads[groups[feature]] = 0.0
-    for feature in range(tables.first_item, len(row)):
-        leads[groups[feature]] += contributions[feature] if row[feature] else -contributions[feature]
-    for feature in range(tables.first_item, len(row)):
-        if trace.pending[feature] > tables.noise and (row[feature] != 0) == (leads[groups[feature]] >= 0):
-            trace.pending[feature] *= _PREFERRED
+    sides, pending = trace.sides, trace.pending
+    for source in range(tables.first_item if tables.first_item < len(row) else 0):
+        sides[source, 0, 0] = sides[source, 0, 1] = sides[source, 1, 0] = sides[source, 1, 1] = 0.0
+    for item in range(tables.first_item, len(row)):
+        source, side = tables.groups[item], int(row[item] != 0)
+        sides[source, side, 0] += contributions[item]
+        sides[source, side, 1] = max(sides[source, side, 1], pending[item])
+    for item in range(tables.first_item, len(row)):
+        if pending[item] > tables.noise:
+            source, side = tables.groups[item], int(row[item] != 0)
+            own, other = sides[source, side], sides[source, 1 - side]
+            pending[item] *= _PREFERRED if max(own[0], own[1]) >= max(other[0], other[1]) else 1.0
 
 
 @inlined

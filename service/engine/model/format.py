@@ -18,6 +18,7 @@ from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
 from service.engine.explain.explainer import Summary
 from service.engine.files.dates import FIRST_DAY, LAST_DAY
+from service.engine.files.item_cells import CellFault, item_text
 from service.engine.model.card import StoredEvaluation, Training
 from service.engine.options import ColumnOptions, Options, Params, TrainOptions
 from service.engine.tree.document import LARGEST, TreeChecks, damaged, from_document, require, to_document
@@ -240,9 +241,20 @@ def _is_consistent(column: Column) -> bool:
 
 
 def _is_plain_item(column: Column) -> bool:
-    """An item has no settings of its own, and its name is what rules print."""
-    is_named = column.name == written_name(column.field, column.item)
-    return is_named and column.type == "numeric" and _settings(column) == _NO_SETTINGS
+    """An item has no settings of its own. A record must be able to have it, and a rule to name it."""
+    return (
+        column.name == written_name(column.field, column.item)
+        and _is_item_text(column.item or "")
+        and (column.type, column.edges) == ("numeric", [0])
+        and _settings(column) == _NO_SETTINGS
+    )
+
+
+def _is_item_text(item: str) -> bool:
+    try:
+        return item_text(item) == item != ""
+    except CellFault:
+        return False
 
 
 def _has_counts(column: Column) -> bool:
