@@ -44,6 +44,10 @@ class Predictor:
         self.n_outputs = 2 if link == "logit" else len(self.base)
         self._n_predicted = 0
 
+    def __reduce__(self) -> tuple[type["Predictor"], tuple[object, ...]]:
+        """Pickle without the layouts, whose kernels are bound to this process's memory."""
+        return Predictor, (self.trees, self.link, self.base, self.costs, self.scale)
+
     @property
     def is_ensemble(self) -> bool:
         """False only where one tree's outputs are the answer as they stand."""
