@@ -57,7 +57,7 @@ class Ruled(NamedTuple):
 def bands(outcomes: Outcomes, scale: Scale | None = None) -> list[Band]:
     """Divide the rows into up to ten bands, the riskiest first."""
     risks, good, bad = outcomes.by_risk
-    ends, rows = _band_ends(outcomes), np.bincount(band_of(outcomes))
+    ends, rows = _band_ends(outcomes), np.bincount(band_of(outcomes), outcomes.counts)
     all_weight, all_bad = (good + bad).sum(), bad.sum()
     found = []
     for start, end, count in zip([0, *ends[:-1]], ends, rows, strict=True):
@@ -180,7 +180,8 @@ def row_set(outcomes: Outcomes, members: Array) -> RowSet:
     weight, actual = outcomes.weight[members], outcomes.actual[members]
     bad, labelled = weight[actual == outcomes.positive].sum(), weight[~np.isnan(actual)].sum()
     bad_rate = None if outcomes.positive is None else ratio(bad, labelled)
-    return RowSet(rows=len(weight), share=weight.sum() / outcomes.total_weight, bad_rate=bad_rate)
+    rows = len(weight) if outcomes.counts is None else outcomes.n_rows(members)
+    return RowSet(rows=rows, share=weight.sum() / outcomes.total_weight, bad_rate=bad_rate)
 
 
 def by_decision(outcomes: Outcomes, decisions: Array) -> dict[Decision, RowSet]:
@@ -197,7 +198,7 @@ def funnel(
     for at, rule in enumerate(rules):
         members = np.flatnonzero(hits[:, at])
         only = row_set(outcomes, members[n_deciding[members] == decides[at]])
-        n_unknown = None if unknown is None else int(unknown[:, at].sum())
+        n_unknown = None if unknown is None else outcomes.n_rows(unknown[:, at])
         figures = dict(row_set(outcomes, members))
         found.append(RuleHits(id=rule.id, then=rule.then, only=only, unknown_rows=n_unknown, **figures))
     return found

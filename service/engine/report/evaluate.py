@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import not_
 from typing import Any, Literal, Self, TypeAlias
 
 import polars as pl
@@ -83,6 +84,13 @@ class Group(Result):
     against: Figures | None = None
 
 
+class Sampled(Result):
+    """Every other figure is of all the rows."""
+
+    rows: int = Field(description="How many rows were drawn at random.")
+    fields: list[str] = Field(description="The fields that were measured on those rows alone.")
+
+
 class Evaluation(Result):
     metrics: Measured
     in_sample: bool = Field(description="Some of the rows are training rows, so the figures flatter.")
@@ -99,6 +107,7 @@ class Evaluation(Result):
     intervals: Intervals | None = Field(default=None, description="For two classes, and rows with labels.")
     profit: Profit | None = None
     fairness: list[Fairness] = Field(default=[], description="An entry for each protected column.")
+    sample: Sampled | None = Field(default=None, exclude_if=not_, description="Only for a large folder.")
 
 
 def check_evaluation(
@@ -160,7 +169,7 @@ def evaluate(
     needs_labels: bool = True,
 ) -> Evaluation:
     """Without `needs_labels`, a table with no labels is accepted even if it gives only decisions."""
-    return _evaluation(
+    return evaluation_of(
         Table(frame), _judgement(model, frame, options, against, progress, needs_labels), options
     )
 
@@ -175,7 +184,7 @@ def evaluate_with_differences(
     """Return the evaluation, and with `against`, the rows that the two versions answer differently."""
     table, found = Table(frame), _judgement(model, frame, options, against, progress)
     rows = differences(table, found.rows, found.ours, found.theirs, options.keep) if found.theirs else None
-    return _evaluation(table, found, options), rows
+    return evaluation_of(table, found, options), rows
 
 
 def _judgement(
@@ -186,17 +195,29 @@ def _judgement(
     progress: Progress,
     needs_labels: bool = True,
 ) -> Judgement:
-    model, names = options.tried_on(model), Table(frame).names
+    model, against, needs_labels = as_judged(model, Table(frame).names, options, against, needs_labels)
+    progress(0.0, "scoring")
+    found = judge(model, against, frame, options.subset, needs_labels, bool(options.profit or options.policy))
+    progress(0.7, "measuring")
+    return found
+
+
+def as_judged(
+    model: Model,
+    names: Sequence[str],
+    options: EvaluateOptions,
+    against: Model | None,
+    needs_labels: bool = True,
+) -> tuple[Model, Model | None, bool]:
+    """Check the request. Return the versions as the options change them, and whether labels are needed."""
+    model = options.tried_on(model)
     needs_labels = bool(options.profit) or (
         needs_labels and not _has_use_without_labels(model, names, against)
     )
     check_evaluation(model, options, names, against, needs_labels)
     if not options.rules:
         model, against = _without_rules(model), against and _without_rules(against)
-    progress(0.0, "scoring")
-    found = judge(model, against, frame, options.subset, needs_labels, bool(options.profit or options.policy))
-    progress(0.7, "measuring")
-    return found
+    return model, against, needs_labels
 
 
 def _without_rules(model: Model) -> Model:
@@ -204,7 +225,7 @@ def _without_rules(model: Model) -> Model:
     return replace(model, options=model.options.model_copy(update={"policy": policy}))
 
 
-def _evaluation(table: Table, found: Judgement, options: EvaluateOptions) -> Evaluation:
+def evaluation_of(table: Table, found: Judgement, options: EvaluateOptions) -> Evaluation:
     amounts = None if options.amount is None else read_amounts(table, found, options.amount)
     # These two count every applicant, whatever the amount.
     fairness, profit = (

@@ -50,19 +50,30 @@ def rows_by_value(
 ) -> Parts:
     """Return the groups in order, and then null. Dates go by month, and many numbers by decile."""
     cells = take(table[by], rows)
+    period, bins = division_of(cells, by, period, bins, asked)
+    if isinstance(bins, list):
+        column = Column(name=by, type="numeric", special=asked.special, edges=bins)
+        return by_range(column, values_of(table, rows, by, "numeric"))
+    if period:
+        days = pl.Series(values_of(table, rows, by, "date"), nan_to_null=True).cast(pl.Int32).cast(pl.Date)
+        return _by_level(by, days.dt.to_string(_PERIODS[period]), asked)
+    return _by_level(by, cells, asked)
+
+
+def division_of(
+    cells: Cells, by: str, period: Period | None, bins: Bins, asked: ColumnOptions
+) -> tuple[Period | None, Bins]:
+    """Settle what was left open, so that other rows can be divided in the same way."""
     found = infer_column(cells)
     if "items" in (found.type, declared_type(asked)):
         raise not_single(by, "by", "what groups the rows")
-    if bins and bins != "none":
-        column = Column(name=by, type="numeric", special=asked.special, edges=list(bins))
-        return by_range(column, values_of(table, rows, by, "numeric"))
-    if period or found.type == "date":
-        days = pl.Series(values_of(table, rows, by, "date"), nan_to_null=True).cast(pl.Int32).cast(pl.Date)
-        return _by_level(by, days.dt.to_string(_PERIODS[period or "month"]), asked)
+    if period or isinstance(bins, list):
+        return period, bins
+    if found.type == "date":
+        return "month", None
     if bins is None and found.values is not None and _are_quantities(by, found.values, asked):
-        values = np.array(found.values, float)
-        return by_range(with_deciles(Column(name=by, type="numeric", special=asked.special), values), values)
-    return _by_level(by, cells, asked)
+        return None, describe_numbers(np.array(found.values, float), asked.special)["edges"]
+    return None, "none"
 
 
 def _are_quantities(name: str, values: Array, asked: ColumnOptions) -> bool:

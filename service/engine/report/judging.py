@@ -24,6 +24,7 @@ from service.engine.report.metrics import Outcomes, compute_metrics, outcomes_of
 from service.errors import Invalid
 
 _Split: TypeAlias = tuple[Sample, Sample | None]  # the training rows, and any validation rows
+Sizes: TypeAlias = tuple[int, int]  # how many rows those two have
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,23 +93,43 @@ def judge(
     needs_warnings: bool,
 ) -> Judgement:
     table, split = Table(frame), training_split(model, frame)
-    sample, on = _subset(model, frame, split, subset, needs_labels)
-    others = _unlabelled(model, frame, split, on)
-    sample = _joined(model, table, sample, others)
-    if len(model.fields) > len(model.columns):
-        sample = _part(*_read_again(model, table, sample))
-    if against:
-        its_sample, is_read = _read_again(against, table, sample)
-        sample, its_sample = _part(sample, is_read), _part(its_sample, is_read)
+    sizes = (len(split[0]), len(split[1] or ())) if split else None
+    on = measured_on(model, sizes, subset)
+    if split is None or on == "all":
+        sample = labelled(model.columns, model.target, model.options, frame, needs_labels)
+    else:
+        sample = split[1] if split[1] and on == "validation" else split[0]
+    others = unlabelled_on(model, frame, sizes, on)
+    sample, its_sample = read_by_both(model, against, table, sample, others)
     if not len(sample):
-        raise Invalid("no_rows", "The table has no row that has a label or can be read.")
-    group, clusters = None, None
-    if model.target.positive_index is not None:
-        group, clusters = clusters_of(table, model.options, model.grouping, sample)
-    sample = replace(sample, groups=clusters)
-    ours = _judge(model, sample, split, on, needs_warnings)
+        raise nothing_to_judge()
+    group, clusters = clusters_in(model, table, sample)
+    ours = judged(model, replace(sample, groups=clusters), split, on, needs_warnings)
     theirs = _judge_other(against, frame, replace(its_sample, groups=clusters), on) if against else None
     return Judgement(sample.rows, ours, theirs, len(others), group)
+
+
+def nothing_to_judge() -> Invalid:
+    return Invalid("no_rows", "The table has no row that has a label or can be read.")
+
+
+def read_by_both(
+    model: Model, against: Model | None, table: Table, sample: Sample, others: Sample
+) -> tuple[Sample, Sample]:
+    """Join labelled rows and others, and encode those that both versions can read, by each one's fields."""
+    sample = _joined(model, table, sample, others)
+    if len(model.fields) > len(model.columns):
+        sample = part_of(*_read_again(model, table, sample))
+    if against is None:
+        return sample, sample
+    its_sample, is_read = _read_again(against, table, sample)
+    return part_of(sample, is_read), part_of(its_sample, is_read)
+
+
+def clusters_in(model: Model, table: Table, sample: Sample) -> tuple[str | None, Array | None]:
+    """Only a risk has intervals, and so a use for the rows that are not independent."""
+    is_risk = model.target.positive_index is not None
+    return clusters_of(table, model.options, model.grouping, sample) if is_risk else (None, None)
 
 
 def _read_again(model: Model, table: Table, sample: Sample) -> tuple[Sample, Array]:
@@ -117,43 +138,34 @@ def _read_again(model: Model, table: Table, sample: Sample) -> tuple[Sample, Arr
     return sample, check_readable(model.fields, table, sample)
 
 
-def _subset(
-    model: Model, frame: Any, split: _Split | None, subset: str | None, needs_labels: bool
-) -> tuple[Sample, MeasuredOn]:
-    """Return the labelled rows to evaluate on, and what they are to the model."""
-    if split is None:
+def measured_on(model: Model, sizes: Sizes | None, subset: str | None) -> MeasuredOn:
+    if sizes is None:
         if subset in ("train", "validation"):
             detail = (
                 f"Only the model's own dataset has `{subset}` rows, and this is another. Leave `subset` out."
             )
             raise Invalid("invalid_subset", detail, field="subset")
-        return labelled(model.columns, model.target, model.options, frame, needs_labels), "dataset"
-    train, validation = split
+        return "dataset"
     if subset in (None, "validation") and model.evaluation and model.evaluation.out_of_fold:
-        return train, "cross_validation"
-    if validation is None and subset == "validation":
+        return "cross_validation"
+    if not sizes[1] and subset == "validation":
         detail = (
             "The model trained on every row of this dataset. Evaluate it on another, or leave `subset` out."
         )
         raise Invalid("invalid_subset", detail, field="subset")
-    if validation is None or subset == "train":
-        return train, "training"
-    if subset == "all":
-        return labelled(model.columns, model.target, model.options, frame), "all"
-    return validation, "validation"
+    return "training" if not sizes[1] or subset == "train" else "all" if subset == "all" else "validation"
 
 
-def _unlabelled(model: Model, frame: Any, split: _Split | None, on: MeasuredOn) -> Sample:
+def unlabelled_on(model: Model, frame: Any, sizes: Sizes | None, on: MeasuredOn) -> Sample:
     """Return the unlabelled rows. For one side of a split, keep its period's, or scale them to its share."""
     found = unlabelled(model.columns, model.target, model.options, frame)
-    if split is None or split[1] is None or on == "all" or not len(found):
+    if sizes is None or not sizes[1] or on == "all" or not len(found):
         return found
     if model.options.holdout.column is not None:
         table = Table(frame)
         is_later = later_rows(table, model.options, np.arange(table.height), may_have_gaps=True)
-        return _part(found, is_later[found.rows] == (on == "validation"))
-    share = len(split[1] if on == "validation" else split[0]) / (len(split[0]) + len(split[1]))
-    return replace(found, weight=weights_of(found) * share)
+        return part_of(found, is_later[found.rows] == (on == "validation"))
+    return replace(found, weight=weights_of(found) * (sizes[on == "validation"] / sum(sizes)))
 
 
 def _joined(model: Model, table: Table, first: Sample, second: Sample) -> Sample:
@@ -179,23 +191,28 @@ def without_rule_fields(model: Model, fields: Rows) -> Rows:
     return SparseRows(dense, items, width) if items else dense
 
 
-def _part(sample: Sample, marked: Array) -> Sample:
+def part_of(sample: Sample, marked: Array) -> Sample:
     if marked.all():
         return sample
     return Sample(sample.values[marked], sample.y[marked], weights_of(sample)[marked], sample.rows[marked])
 
 
-def _judge(
-    model: Model, sample: Sample, split: _Split | None, on: MeasuredOn, needs_warnings: bool = False
+def judged(
+    model: Model,
+    sample: Sample,
+    split: _Split | None,
+    on: MeasuredOn,
+    needs_warnings: bool = False,
+    learned: Array | None = None,
 ) -> Judged:
+    """Give `learned` if the sample is only a part of its table, and so cannot show the training rows."""
     fields, sample = sample.values, replace(sample, values=without_rule_fields(model, sample.values))
     found = model.explainer.examine(fields) if model.options.policy or needs_warnings else None
     outputs, folds = found.outputs if found else model.predictor.outputs(sample.values), None
-    learned = (
-        np.isin(sample.rows, split[0].rows)
-        if split
-        else np.full(len(sample), has_training_rows(model, sample))
-    )
+    if split:
+        learned = np.isin(sample.rows, split[0].rows)
+    elif learned is None:
+        learned = np.full(len(sample), has_training_rows(model, sample))
     if split and on == "cross_validation" and (held := stored_out_of_fold(model, len(split[0]))):
         places, folds = np.searchsorted(split[0].rows, sample.rows[learned]), np.full(len(sample), -1.0)
         outputs[learned], folds[learned] = held.outputs[places], held.folds[places]
@@ -213,10 +230,21 @@ def _judge_other(other: Model, frame: Any, sample: Sample, on: MeasuredOn) -> Ju
     """Judge the other model on the same rows, labels and weights, and out of fold where it can be."""
     split = training_split(other, frame)
     has_folds = split and other.evaluation and other.evaluation.out_of_fold
-    return _judge(other, sample, split, "cross_validation" if has_folds and on != "training" else "dataset")
+    return judged(other, sample, split, "cross_validation" if has_folds and on != "training" else "dataset")
 
 
 def read_amounts(table: Table, found: Judgement, name: str) -> Array:
+    values, is_labelled = amounts_of(table, found, name), ~np.isnan(found.ours.outcomes.actual)
+    if not values[is_labelled | ~is_labelled.any()].any():
+        raise no_amounts(name)
+    return values
+
+
+def no_amounts(name: str) -> Invalid:
+    return Invalid("invalid_amount", f"Every amount in `{name}` is 0. Use another column.", field="amount")
+
+
+def amounts_of(table: Table, found: Judgement, name: str) -> Array:
     """Read the amounts that weight the rows. An empty one is 0 without a label, as for a declined loan."""
     rows, may_lack = found.rows, np.isnan(found.ours.outcomes.actual)
     values = values_of(table, rows, name, "numeric")
@@ -225,6 +253,4 @@ def read_amounts(table: Table, found: Judgement, name: str) -> Array:
         row, value = int(rows[bad[0]]) + 1, "empty" if np.isnan(values[bad[0]]) else f"{values[bad[0]]:g}"
         detail = f"The amount `{name}` in row {row} is {value}, but must be a number from 0 to 1e100."
         raise Invalid("invalid_amount", detail, field="amount", row=row)
-    if not values[~may_lack | may_lack.all()].any():
-        raise Invalid("invalid_amount", f"Every amount in `{name}` is 0. Use another column.", field="amount")
     return values
