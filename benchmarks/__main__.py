@@ -19,6 +19,7 @@ MODULES = [
     "explaining",
     "contributions",
     "serving",
+    "serving_items",
     "serving_log",
     "fairness",
     "reading",

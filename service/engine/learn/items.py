@@ -11,8 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from service.engine.data.column import Column
+from service.engine.data.frames import map_columns
 from service.engine.data.preparation import Prepared
 from service.engine.data.sparse import Rows, SparseRows
+from service.engine.data.statistics import describe_numbers
 from service.engine.jit import Array
 from service.engine.jit.threads import free_threads
 from service.engine.learn.grower.dataset import build_dataset
@@ -82,17 +84,24 @@ def fit_with_items(
 
 
 def _candidates(problem: TrainingProblem, values: SparseRows, least: int, is_small: bool) -> Array:
-    """Return the features of the items worth a try. Each column's commonest is one, for its nulls' sake."""
+    """Return the features of the items worth a try."""
     sample = replace(problem.subset(problem.rows), values=values[problem.rows], groups=problem.groups)
     assert isinstance(sample.values, SparseRows)
     counts = [summarise_ids(own)[:, 0] for own in sample.values.items]
-    pairs = [(own.features, n_rows) for own, n_rows in zip(values.items, counts, strict=True) if n_rows.any()]
-    present = np.concatenate([features[n_rows > 0] for features, n_rows in pairs] or [np.empty(0, np.intp)])
+    pairs = list(zip(values.items, counts, strict=True))
+    present = np.concatenate([own.features[n_rows > 0] for own, n_rows in pairs])
     if len(present) <= _FEW_ITEMS:
         return present
     proven = proven_items(sample, problem.n_classes, FALSE_DISCOVERIES if is_small else _IN_ENSEMBLES, least)
-    commonest = [features[n_rows.argmax()] for features, n_rows in pairs]
-    return np.union1d(proven[: _MOST_AS_COLUMNS if is_small else None], commonest)
+    proven = proven[: _MOST_AS_COLUMNS if is_small else None]
+    for own, n_rows in pairs:  # Null cells may be a signal, and a model sees them only through an item.
+        if (
+            n_rows.any()
+            and np.isnan(values.dense[:, own.source]).any()
+            and not np.isin(proven, own.features).any()
+        ):
+            proven = np.append(proven, own.features[n_rows.argmax()])
+    return np.sort(proven)
 
 
 def _fit_as_columns(
@@ -106,7 +115,13 @@ def _fit_as_columns(
     kept = np.flatnonzero([column.type != "items" for column in every])
     if not len(kept):  # No training row has an item, and there is no other input.
         return fit(replace(problem, sample=replace(problem.sample, values=problem.data.values.T)), report)
-    columns, matrix = [every[at] for at in kept.tolist()], values.to_dense(kept)
+    matrix = values.to_dense(kept)
+
+    def described(at: int) -> Column:
+        column = every[kept[at]]
+        return column.model_copy(update=describe_numbers(matrix[:, at], [])) if column.item else column
+
+    columns = map_columns(described, range(len(kept)), len(matrix))
     labels = problem.sample.y if problem.data.has_label_bits else None
     data = build_dataset(matrix, columns, problem.params["max_bins"], labels=labels)
     data.features["sign"] = directions(columns, problem.target)[:, -1]

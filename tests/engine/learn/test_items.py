@@ -1,5 +1,7 @@
 """Learning from a column of items. The oracle is the same data as dense columns."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -64,7 +66,7 @@ def assert_same_model(sparse, dense, n_classes, **options):
 CASES = [
     (2, "cart", UNPRUNED, {}),
     (0, "cart", UNPRUNED | {"min_samples_leaf": 4}, {"weight": "w"}),
-    (2, "cart", {"ccp_alpha": 0.002, "max_leaf_nodes": 25, "class_weight": "balanced"}, {}),
+    (2, "cart", {"ccp_alpha": 0.002, "max_leaf_nodes": 25, "class_weight": "balanced"}, {"weight": "w"}),
     (
         2,
         "cart",
@@ -164,9 +166,19 @@ def test_a_default_finds_the_true_items_and_not_the_luckiest(algorithm):
     assert items_of(model) >= set(range(10, 15))
     assert len(items_of(model)) <= 7
     assert roc_auc_score(unseen["y"], model.predict_proba(unseen)[:, 1]) > 0.7
-    # An ensemble also tries the commonest item, as it would any ordinary column.
-    allowed = 0 if algorithm in ("cart", "scorecard") else 1
-    assert len(items_of(train(behaviour(2, 6_000), **options))) <= allowed
+    assert not items_of(train(behaviour(2, 6_000), **options))
+
+
+def test_null_cells_are_learned_though_no_item_is_proven():
+    frame = behaviour(4, 2_000)
+    cells = [frame["apps"].indices[start:end].tolist() for start, end in pairwise(frame["apps"].indptr)]
+    frame["apps"] = [
+        None if bad and row % 2 else cell
+        for row, (cell, bad) in enumerate(zip(cells, frame["y"], strict=True))
+    ]
+    model = train(frame, target="y", validation="none")
+    with_null, with_none = model.predict_proba({"income": [0, 0], "apps": [None, []]})[:, 1]
+    assert with_null > 0.5 > with_none
 
 
 def test_one_customers_many_rows_do_not_prove_their_items():
@@ -175,7 +187,7 @@ def test_one_customers_many_rows_do_not_prove_their_items():
     frame = {name: own[rows] for name, own in frame.items()} | {"customer": rows}
     frame["income"] = frame["income"] + np.random.default_rng(0).normal(0, 0.1, len(rows))
     model = train(frame, target="y", algorithm="gbdt", validation={"fraction": 0.2, "group": "customer"})
-    assert len(items_of(model)) <= 1
+    assert not items_of(model)
 
 
 def test_an_item_too_rare_for_a_leaf_is_not_tested_and_a_leak_is_named():

@@ -42,6 +42,8 @@ def tables(n_rows, n_classes):
     yield "mixed", mixed | noise | {"shop": shops}, {"columns": COLUMNS | {"shop": {"type": "categorical"}}}
     yield "weighted", mixed | {"w": rng.uniform(0.1, 3, n_rows)}, {"columns": COLUMNS, "weight": "w"}
     yield "sparse", sparse_table(0, n_rows, n_classes), {"columns": {"coded": COLUMNS["coded"]}}
+    events = [{f"e{rng.zipf(1.3) % 80}": int(count) for count in rng.integers(-1, 4, 6)} for _ in shops]
+    yield "items", mixed | {"events": [None, *events[1:]]}, {"columns": COLUMNS}
     if n_classes <= 2:
         yield "monotone", mixed, {"columns": MONOTONE, "positive_class": 1 if n_classes else None}
 
@@ -52,7 +54,9 @@ def models(n_rows):
             for algorithm, params in (
                 FOR_ANY_TARGET + (FOR_CLASSES if n_classes else []) + [("scorecard", {})] * (n_classes == 2)
             ):
-                if name != "monotone" or not (algorithm in ("c4.5", "id3") or "missing" in params):
+                if name not in ("monotone", "items") or not (
+                    algorithm in ("c4.5", "id3") or "missing" in params
+                ):
                     model = train(frame, target="y", algorithm=algorithm, params=params, **options)
                     yield f"{n_rows} rows, {name}, {n_classes} classes, {algorithm} {params}", model
 

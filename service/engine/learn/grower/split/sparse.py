@@ -11,7 +11,7 @@ import numpy as np
 
 from service.engine.jit import Array, array_view, inlined, subroutine
 from service.engine.jit.hashing import mixed
-from service.engine.jit.intrinsics import AHEAD, add_vector, prefetch
+from service.engine.jit.intrinsics import add_vector, prefetch
 from service.engine.learn.grower import state
 from service.engine.learn.grower.binning import HIGHEST, LOWEST, MISSING
 from service.engine.learn.grower.criteria import Scan, add, copy, fill, mse_beats, purity_of
@@ -35,6 +35,7 @@ FOUND = state.record_type(split=state.SPLIT_INFO, item=int, turn=int, null_side=
 NO_OWNER = -1
 
 _SCRATCH_SLOT = 0  # It is all zeros between two searches.
+_AHEAD = 6  # rows between a prefetch and the read that it serves
 _MOST_SPARED = 8  # times less work, in a scan that skips the items of later turns
 
 
@@ -96,11 +97,18 @@ def search_stripe(
 ) -> None:
     """Fill the column of `rows.found` for the stripe of this number."""
     feature = features[rows.data.stripes[number].source]
-    for index in range(tree.progress.first, tree.progress.last):
+    for place in range(tree.progress.first, tree.progress.last):
+        left = place - (~place & 1)  # Of two siblings, the smaller goes first.
+        index = _sibling(place) if place and tree.sums[left, ROWS] > tree.sums[left + 1, ROWS] else place
         if is_wanted(rows, params, tree.open_nodes[index]):
             node, total = tree.open_nodes[index], tree.sums[index]
             scan = Scan(params, node, feature, scratch.trial, total, scratch.left, xlogx)
             _search_node(rows, tree, scan, scratch, classes, index, number)
+
+
+@inlined
+def _sibling(index: int) -> int:
+    return (index - 1 ^ 1) + 1
 
 
 @inlined
@@ -166,25 +174,44 @@ def _fill_histogram(
     rows: SparseState, params: GrowerParams, tree: TreeBuffers, index: int, number: int
 ) -> int:
     """Return the slot that has the node's histogram."""
-    data, stripe, owners = rows.data, rows.data.stripes[number], rows.owners[number]
-    n_rows, parent = tree.sums[index, ROWS], tree.open_nodes[index].parent
-    sibling, slot = 2 * tree.nodes[parent].first_child + 1 - index, _SCRATCH_SLOT
+    data, stripe, owners, histograms = (
+        rows.data,
+        rows.data.stripes[number],
+        rows.owners[number],
+        rows.histograms,
+    )
+    n_rows, null_bin = tree.sums[index, ROWS], len(data.item_of) + number
+    first, stop = data.items[stripe.first_item].first_bin, data.items[stripe.stop_item - 1].stop_bin
     if not index:
         fill(owners, NO_OWNER)
     work = n_rows * (1 + stripe.n_entries / len(rows.stats)) * min(params.item_turns, _MOST_SPARED)
-    if work >= stripe.stop_item - stripe.first_item:
-        for slot in range(1, len(owners)):
-            if owners[slot] == parent and n_rows >= tree.sums[sibling, ROWS]:
-                owners[slot] = index
-                _add_rows(rows, tree, sibling, number, -1, rows.histograms[slot])
-                return slot
-        slot = _least_needed(tree, owners)
-        first, stop = data.items[stripe.first_item].first_bin, data.items[stripe.stop_item - 1].stop_bin
+    is_large, slot = (
+        work >= stripe.stop_item - stripe.first_item,
+        _slot_of(owners, tree.open_nodes[index].parent),
+    )
+    if is_large and slot and n_rows >= tree.sums[_sibling(index), ROWS]:
+        owners[slot], other = index, _slot_of(owners, _sibling(index))
+        if other:
+            add(flat(histograms[slot][first:stop]), flat(histograms[other][first:stop]), -1)
+            add(histograms[slot, null_bin], histograms[other, null_bin], -1)
+        else:
+            _add_rows(rows, tree, _sibling(index), number, -1, histograms[slot])
+        return slot
+    slot = _least_needed(tree, owners) if is_large else _SCRATCH_SLOT
+    if is_large:
         owners[slot] = index
-        _clear(rows.histograms[slot], first, stop)
-        fill(rows.histograms[slot, len(data.item_of) + number], 0)
-    _add_rows(rows, tree, index, number, 1, rows.histograms[slot])
+        _clear(histograms[slot], first, stop)
+        _clear(histograms[slot], null_bin, null_bin + 1)
+    _add_rows(rows, tree, index, number, 1, histograms[slot])
     return slot
+
+
+@inlined
+def _slot_of(owners: Array, index: int) -> int:
+    for slot in range(1, len(owners)):
+        if owners[slot] == index:
+            return slot
+    return _SCRATCH_SLOT
 
 
 @inlined
@@ -209,7 +236,11 @@ def _add_rows(
     for block in range(len(rows.spans)):
         ids = ids_in(rows, tree, block, index)
         for i in range(len(ids)):
-            prefetch(rows.data.bins, starts[ids[min(i + AHEAD // 8, len(ids) - 1)]])
+            far, near = ids[min(i + 2 * _AHEAD, len(ids) - 1)], ids[min(i + _AHEAD, len(ids) - 1)]
+            prefetch(starts, far)
+            prefetch(rows.stats, far * width)
+            prefetch(rows.data.bins, starts[near])
+            prefetch(rows.data.bins, starts[near + 1])
             stats, bins = rows.stats[ids[i]], rows.data.bins[starts[ids[i]] : starts[ids[i] + 1]]
             if is_null[ids[i]]:
                 add(histogram[len(rows.data.item_of) + number], stats, sign)
