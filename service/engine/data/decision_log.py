@@ -65,7 +65,7 @@ def apart_from(names: Container[str], name: str) -> str:
 
 
 def field_cells(records: Sequence[Mapping[str, Any]], name: str, column: Column | None) -> pl.Series:
-    """Return one field of the records, with numbers and dates as `column` read them."""
+    """Return one field of the records, with numbers, dates and items as `column` read them."""
     values = [record.get(name) for record in records]
     kinds = set(map(type, values)) - {type(None)}
     if column is None or column.type == "categorical":
@@ -74,7 +74,7 @@ def field_cells(records: Sequence[Mapping[str, Any]], name: str, column: Column 
             name,
             values if are_flat else [json.dumps(own) if type(own) in (list, dict) else own for own in values],
         )
-    if column.type == "items":
+    if column.type == "items":  # A cell that only `watch` rules read may be unreadable.
         return items_series(values, column.separator, lambda row, fault: None)
     if column.type == "numeric" and kinds <= {int, float}:
         with suppress(OverflowError):

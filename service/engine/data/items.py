@@ -7,20 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from service.engine.data.item_ids import BAD, can_be_ids, check_entries, numbered, positions
 from service.engine.data.sparse import ItemCells
-from service.engine.files.cells import UNREADABLE, factorize
+from service.engine.files.cells import UNREADABLE
 from service.engine.files.dtypes import widened, with_standard_dtype
 from service.engine.files.inference import infer_text_column
-from service.engine.files.item_cells import LONGEST_ITEM, MOST_IN_CELL, WHOLE_FLOAT, CellFault, item_text
-from service.engine.files.item_series import SPACES, Entries, entries_in, items_series, split_texts
+from service.engine.files.item_cells import MOST_IN_CELL
+from service.engine.files.item_series import Entries, entries_in, items_series, split_texts
 from service.engine.jit import Array, kernel
-from service.errors import Invalid, TooLarge
-
-MOST_DIFFERENT = 10_000_000  # items in a column
-MOST_ENTRIES = 1_000_000_000  # items in all of a column's cells
-
-_BLANK, _BAD = -1, -2  # in place of an id
-_FEW_IDS = 1 << 16
+from service.errors import Invalid
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +37,12 @@ class Items:
 
     def ids_of(self, texts: Sequence[str]) -> Array:
         """Return each item's id, or -1 if it has none."""
-        return _positions(pl.Series(texts, dtype=pl.String), self.names)
+        return positions(pl.Series(texts, dtype=pl.String), self.names)
 
     def numbered_as(self, other: "Items") -> "Items":
         """Give the items the ids that they have in `other`, and drop those that it lacks."""
         spans, ids, counts = self.cells
-        new_ids, is_null = _positions(self.names, other.names), np.isnan(self.sizes)
+        new_ids, is_null = positions(self.names, other.names), np.isnan(self.sizes)
         cells, _ = _compressed(spans, is_null, ids, counts, new_ids, len(other.names))
         return Items(cells, self.sizes, other.names)
 
@@ -59,7 +54,7 @@ def read_items(name: str, cells: pl.Series, separator: str | None) -> Items:
         lists = split_texts(cells, separator) if separator and cells.dtype == pl.String else None
         cells = items_series(cells, separator, lambda row, _: faults.append(row)) if lists is None else lists
     lengths, is_null, items, given = entries_in(cells)
-    _check_limit(name, len(items), MOST_ENTRIES, "items in all its cells")
+    check_entries(name, len(items))
     counts = np.empty(0) if given is None else _doubles(with_standard_dtype(given).fill_null(0).to_numpy())
     ends = np.cumsum(lengths)
     found = _items(name, np.column_stack([ends - lengths, ends]), is_null, items, counts)
@@ -88,11 +83,11 @@ def is_sparse_matrix(cells: Any) -> bool:
 
 def matrix_items(name: str, matrix: Any) -> Items:
     """Read a SciPy matrix. One that is already in the form of `ItemCells` is shared, and never written to."""
-    _check_limit(name, matrix.nnz, MOST_ENTRIES, "items in all its cells")
+    check_entries(name, matrix.nnz)
     matrix = matrix.tocsr()
     spans = np.column_stack([matrix.indptr[:-1], matrix.indptr[1:]]).astype(np.int64)
     ids, counts = matrix.indices[: matrix.nnz], _doubles(matrix.data[: matrix.nnz])
-    if _can_be_ids(matrix.shape[1], len(ids)):
+    if can_be_ids(matrix.shape[1], len(ids)):
         cells = ItemCells(spans, np.require(ids, np.int32, ["C", "W"]), counts)
         if _is_canonical(cells, matrix.shape[1]):
             return Items(cells, np.diff(matrix.indptr).astype(float), pl.Series(np.arange(matrix.shape[1])))
@@ -115,67 +110,9 @@ def _doubles(counts: Array) -> Array:
     return doubles if counts.dtype != np.float32 or _are_whole(doubles) else widened(counts)
 
 
-def _can_be_ids(n_numbers: int, n_entries: int) -> bool:
-    """Whether the numbers from 0 are few enough for arrays that have a place for each."""
-    return n_numbers <= min(max(n_entries, _FEW_IDS), MOST_DIFFERENT)
-
-
-def _check_limit(name: str, count: int, most: int, what: str) -> None:
-    if count > most:
-        detail = f"`{name}` has {count:,} {what}, and the limit is {most:,}. Drop the rarest, or some rows."
-        raise TooLarge("too_many_items", detail, field=name)
-
-
 def _items(name: str, spans: Array, is_null: Array, items: pl.Series, counts: Array) -> Items:
-    codes, ids, names = _numbered(items)
-    _check_limit(name, len(names), MOST_DIFFERENT, "different items")
+    codes, ids, names = numbered(name, items)
     return Items(*_compressed(spans, is_null, codes, counts, ids, len(names)), names)
-
-
-def _numbered(items: pl.Series) -> tuple[Array, Array, pl.Series]:
-    """Return a code for each entry's spelling, the id of each code, and the name of each id."""
-    if items.dtype.is_integer() and len(items) and not items.null_count():
-        numbers = items.to_numpy() if items.dtype not in (pl.Int128, pl.UInt128) else np.array([-1])
-        if numbers.min() >= 0 and _can_be_ids(n_ids := int(numbers.max()) + 1, len(items)):
-            return numbers, np.arange(n_ids), pl.Series(np.arange(n_ids))
-    codes, texts = _spellings(with_standard_dtype(items))
-    is_bad = texts.is_null() | (texts.str.len_chars() > LONGEST_ITEM)
-    names = pl.DataFrame({"text": texts.filter(~is_bad & (texts != "")).unique()})
-    names = names.with_columns(number=_whole_numbers(names["text"])).sort("number", "text", nulls_last=True)
-    ids = np.where(is_bad.to_numpy(), _BAD, _positions(texts, names["text"]))
-    return codes, np.append(ids, _BLANK), names["text"]
-
-
-def _spellings(items: pl.Series) -> tuple[Array, pl.Series]:
-    """Return codes, and each one's `item_text`, or a null if it has none. A null entry has the next code."""
-    if items.dtype in (pl.String, pl.Int64):
-        coded = items.cast(pl.String).cast(pl.Categorical(categories := pl.Categories.random()))
-        texts = categories.to_series().alias("").str.strip_chars(SPACES).str.replace(WHOLE_FLOAT, "$1")
-        return coded.to_physical().fill_null(len(texts)).to_numpy(), texts
-
-    def text_or_none(value: Any) -> str | None:
-        try:
-            return item_text(value)
-        except CellFault:
-            return None
-
-    distinct, codes = factorize(items)
-    return codes, pl.Series(map(text_or_none, distinct[:-1]), dtype=pl.String)
-
-
-def _whole_numbers(texts: pl.Series) -> pl.Series:
-    """Return a null for text that a whole number is not written as, such as 07."""
-    numbers = texts.cast(pl.Int64, strict=False)
-    return numbers.set((numbers.cast(pl.String) != texts).fill_null(True), None)
-
-
-def _positions(wanted: pl.Series, names: pl.Series) -> Array:
-    """Find items among the names, or give -1. Either may be text or integers."""
-    if wanted.dtype != names.dtype:
-        wanted = _whole_numbers(wanted) if wanted.dtype == pl.String else wanted.cast(pl.String)
-    places = names.to_frame("item").with_row_index("id")
-    found = wanted.to_frame("item").join(places, on="item", how="left", maintain_order="left")
-    return found["id"].cast(pl.Int64).fill_null(_BLANK).to_numpy()
 
 
 def _compressed(
@@ -203,7 +140,7 @@ def _sum_repeats(given: ItemCells, ids: Array, places: Array, cells: ItemCells, 
         for entry in range(first, last):
             id, count = ids[given.ids[entry]], given.counts[entry] if len(given.counts) else 1.0
             if id < 0:
-                is_bad |= id == _BAD
+                is_bad |= id == BAD
             elif places[id] < 0:
                 places[id], cells.ids[end], cells.counts[end] = end - start, id, count
                 end += 1

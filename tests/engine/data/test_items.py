@@ -16,7 +16,7 @@ import pytest
 import scipy.sparse as sp
 import xlsxwriter
 
-from service.engine.data import items as item_limits
+from service.engine.data import item_ids
 from service.engine.data.column import Column
 from service.engine.data.decision_log import field_cells
 from service.engine.data.encoding import RecordEncoder, encode_readable, encode_table
@@ -268,9 +268,9 @@ def test_a_matrix_may_hold_no_nan():
 
 @pytest.mark.parametrize("limit", ["MOST_DIFFERENT", "MOST_ENTRIES"])
 def test_a_column_has_limits(limit, monkeypatch):
-    monkeypatch.setattr(item_limits, limit, 5)
+    monkeypatch.setattr(item_ids, limit, 5)
     for cells in (LISTS, sp.eye(6)):
-        with pytest.raises(TooLarge, match="the limit is 5"):
+        with pytest.raises(TooLarge, match="has over 5 "):
             cells_of({"apps": cells})
 
 
