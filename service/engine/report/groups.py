@@ -12,7 +12,13 @@ from service.engine.data.checks import NO_OPTIONS, declared_type, not_single
 from service.engine.data.column import Column
 from service.engine.data.exclusions import are_codes
 from service.engine.data.frames import Cells, Table, take
-from service.engine.data.parsing import distinct_cells, infer_column, parse_distinct, refuse_unreadable
+from service.engine.data.parsing import (
+    distinct_cells,
+    holds_items,
+    infer_column,
+    parse_distinct,
+    refuse_unreadable,
+)
 from service.engine.data.statistics import describe_numbers
 from service.engine.jit import Array
 from service.engine.model import Model
@@ -66,7 +72,7 @@ def division_of(
     """Settle what was left open, so that other rows can be divided in the same way."""
     found = infer_column(cells)
     if "items" in (found.type, declared_type(asked)):
-        raise not_single(by, "by", "what groups the rows")
+        raise not_single(by, "by", "used to group rows")
     if period or isinstance(bins, list):
         return period, bins
     if found.type == "date":
@@ -128,6 +134,8 @@ def _parts(labels: Sequence[str], places: Array) -> Parts:
 
 def values_of(table: Table, rows: Array, name: str, kind: Literal["numeric", "date"]) -> Array:
     cells = take(table[name], rows)
+    if holds_items(cells):
+        raise not_single(name, name, "a number or a date")
     values = np.array(infer_column(cells, kind).values, np.float64)
     refuse_unreadable(Column(name=name, type=kind), cells, values, rows, declared=True)
     return values

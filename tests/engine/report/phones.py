@@ -1,5 +1,6 @@
 """Seeded applicants with a column of apps, the same apps as dense columns, and models of both."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -43,6 +44,11 @@ def as_dense(text):
     for app, name in DENSE.items():
         text = text.replace(written_name("apps", app), name)
     return text
+
+
+def comparable(text):
+    """Rewrite the items, and each test for a null as that of `apps`, since all are null together."""
+    return re.sub(r"has\d+ is ", "apps is ", as_dense(text))
 
 
 @cache

@@ -20,7 +20,7 @@ from service.engine.report.evaluate import EvaluateOptions, evaluate, evaluate_w
 from service.engine.report.export import export
 from service.engine.report.performance import PerformanceOptions, performance
 from service.errors import Invalid
-from tests.engine.report.phones import DENSE, PARAMS, POLICY, as_dense, phones, twins
+from tests.engine.report.phones import DENSE, PARAMS, POLICY, as_dense, comparable, phones, twins
 from tests.engine.report.test_validation_report import Report
 
 FIXED = {"target": "status", "positive_class": "bad", "params": PARAMS["cart"]}
@@ -84,9 +84,10 @@ def test_training_rows_are_known_in_another_order():
     ]
 
 
-def test_rows_cannot_be_grouped_by_a_column_of_items():
+@pytest.mark.parametrize("option", ["by", "amount"])
+def test_a_column_of_items_is_no_group_or_amount(option):
     with pytest.raises(Invalid, match="`apps` holds items"):
-        evaluate(twins()[0], phones(1)[0], EvaluateOptions(by="apps"))
+        evaluate(twins()[0], phones(1)[0], EvaluateOptions(**{option: "apps"}))
 
 
 def test_live_performance():
@@ -243,7 +244,7 @@ def test_a_scorecards_edits():
 @pytest.mark.parametrize("algorithm", ["cart", "scorecard"])
 def test_text_and_pictures_show_items(algorithm):
     ours, theirs = (export(model, "text").content.decode() for model in twins(algorithm))
-    assert as_dense(ours) == theirs != ours
+    assert comparable(ours) == comparable(theirs) != ours
     picture = ElementTree.fromstring(export(twins(algorithm)[0], "svg").content)
     assert written_name("apps", '借"钱') in "".join(picture.itertext())
 
@@ -281,7 +282,7 @@ def test_an_update_is_refused_with_its_cause():
 @pytest.mark.parametrize(("algorithm", "sheet"), [("cart", "Rules"), ("scorecard", "Scorecard")])
 def test_the_validation_report(algorithm, sheet):
     ours, theirs = (Report(*pair) for pair in zip(twins(algorithm), phones(1, loan_rate=0.5), strict=True))
-    assert as_dense(ours.text(sheet)) == theirs.text(sheet)
+    assert comparable(ours.text(sheet)) == comparable(theirs.text(sheet))
     assert ours.text("Performance") == theirs.text("Performance")
     assert ours.row("Data", "apps")[0] == "Items"
     assert ours.row("Stability", 'apps["quick_loan"]')[1] == "Major shift"

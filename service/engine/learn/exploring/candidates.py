@@ -156,6 +156,9 @@ class Candidates:
     def _listed(self, clause: Clause) -> Clause:
         """Write a bound on an ordered category as its levels, and a list of every level as `is present`."""
         column, condition = self._fine[clause.feature].column, clause.condition
+        if column.source is not None and condition in (NULL, Condition()):  # These are of the whole cell.
+            names = [own.name for own in self._population.columns]
+            return Clause(names.index(column.source), condition)
         if column.type != "categorical" or condition == NULL:
             return clause
         levels = list(filter(condition.admits, range(len(column.levels))))

@@ -1,11 +1,12 @@
 import numpy as np
+import polars as pl
 import pytest
 from scipy import sparse
 
 from service.engine import mine_rules, screen
 from service.engine.report.listings import screening_table
 from service.errors import Invalid
-from tests.engine.report.phones import DENSE, as_dense, phones, twins
+from tests.engine.report.phones import DENSE, as_dense, comparable, phones, twins
 
 ASKED = {"target": "status", "positive_class": "bad", "ignore": ["w", "sex"]}
 LEFT_OUT = {"name", "item", "similar", "bins"}
@@ -35,8 +36,8 @@ def test_an_item_is_screened_as_its_dense_column_is(more):
     for own in apps.items:
         expected = dense[DENSE[own.item]]
         assert (own.iv, own.auc, own.validation) == (expected.iv, expected.auc, expected.validation)
-        assert [(as_dense(part.condition), part.rows) for part in own.bins] == [
-            (part.condition, part.rows) for part in expected.bins
+        assert [(comparable(part.condition), part.rows) for part in own.bins] == [
+            (comparable(part.condition), part.rows) for part in expected.bins
         ]
     assert screening_table(ours)["feature"][0] == 'apps["quick_loan"]'
 
@@ -73,6 +74,14 @@ def test_a_mined_rule_selects_its_rows_in_a_policy():
     assert [matched.str.contains(rule.policy_rule.id).sum() for rule in found] == [
         rule.rows for rule in found
     ]
+
+
+def test_null_cells_are_a_finding_about_the_column():
+    table = phones()[0].with_columns(
+        apps=pl.when((pl.col("status") == "good") | (pl.col("debt") < 0.3)).then("apps")
+    )
+    assert [(own.code, own.feature) for own in screen(table, **ASKED).warnings] == [("telling_nulls", "apps")]
+    assert "apps is missing" in mine_rules(table, **ASKED).rules[0].when
 
 
 def test_a_try_may_read_any_item_of_an_ignored_column():
