@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, Literal, Never
 import polars as pl
 
 from service import engine
+from service.engine.cluster.library import folder_at
 from service.engine.files import reading
 from service.engine.files.settings import Format
 from service.engine.model import Model
@@ -33,6 +34,7 @@ def train(
     validation: Validation | Literal["none"] | None = UNSET,
     policy: Policy | None = UNSET,
     based_on: Model | None = None,
+    cluster: Any = None,
     progress: Progress | bool = True,
     **unknown: Never,
 ) -> Model:
@@ -40,10 +42,16 @@ def train(
 
     The keywords are those of `POST /train`, but `based_on` is a model and `validation["dataset"]` a table.
     Each warning on the card is issued as a `ModelWarning`.
+
+    `frame` may also be the path or URL of a folder of Parquet files. That is trained on the workers of
+    `cluster`, a Dask client, or else in this process.
     """
-    asked = given(locals())
+    asked = given(locals(), "cluster")
     with watched(progress) as report:
-        model = engine.train(frame, progress=report, **asked)
+        if folder := folder_at(frame, cluster=cluster):
+            model = engine.train_folder(folder, cluster, report, **asked)
+        else:
+            model = engine.train(frame, progress=report, **asked)
     warn(model.warnings)
     return model
 

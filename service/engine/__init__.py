@@ -5,16 +5,30 @@ from typing import TYPE_CHECKING
 
 from service.engine.model import Model
 
-__all__ = ["Model", "fit", "mine_rules", "screen", "train", "update", "validation_report", "warm_up"]
+__all__ = [
+    "Model",
+    "fit",
+    "fit_folder",
+    "mine_rules",
+    "screen",
+    "train",
+    "train_folder",
+    "update",
+    "validation_report",
+    "warm_up",
+]
 
 _HOMES = {
+    "fit_folder": "cluster.training",
     "mine_rules": "learn.exploring.mining",
     "screen": "learn.exploring.screening",
+    "train_folder": "cluster.training",
     "update": "learn.updating.update",
     "validation_report": "validation",
 }
 
 if TYPE_CHECKING:
+    from service.engine.cluster.training import fit_folder, train_folder
     from service.engine.learn.exploring.mining import mine_rules
     from service.engine.learn.exploring.screening import screen
     from service.engine.learn.training import fit, train, warm_up

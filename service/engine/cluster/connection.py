@@ -37,7 +37,7 @@ def connect(address: str | None, memory_bytes: int | None = None) -> Iterator[An
 
 
 def on_workers(
-    table: PartitionedTable, cluster: Any, work: Callable[[Workers], Result], row_bytes: int = 0
+    table: PartitionedTable, cluster: Any, work: Callable[[Workers], Result], row_bytes: float = 0
 ) -> Result:
     """`cluster` is a Dask client, cluster or address, or None for this process. A row holds `row_bytes`."""
     if cluster is None:

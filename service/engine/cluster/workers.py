@@ -55,7 +55,7 @@ def new_client(cluster: Any) -> Client:
 class DaskWorkers:
     """The state lasts until the client closes. Rows are shared out by the workers' threads."""
 
-    def __init__(self, client: Client, table: PartitionedTable, row_bytes: int, expected: int = 0) -> None:
+    def __init__(self, client: Client, table: PartitionedTable, row_bytes: float, expected: int = 0) -> None:
         self.table, self._client = table, client
         self._futures: list[Any] = []
         self._about: dict[str, Any] = {}
@@ -145,7 +145,7 @@ def _check_versions(found: dict[str, Any]) -> None:
             raise Invalid("cluster_mismatch", detail)
 
 
-def _check_memory(workers: Iterable[dict[str, Any]], needs: Iterable[int], expected: int) -> None:
+def _check_memory(workers: Iterable[dict[str, Any]], needs: Iterable[float], expected: int) -> None:
     for worker, need in zip(workers, needs, strict=True):
         if need and 0 < (limit := worker["memory_limit"] or 0) < (
             wanted := (need + _RESIDENT_BYTES) / _USABLE

@@ -87,9 +87,9 @@ class Folder:
             start += rows
         return pl.concat(pieces, rechunk=True)
 
-    def sample(self, rows: int) -> pl.DataFrame:
-        """Return up to so many rows of the readable columns, in runs that are spread over the table."""
-        names = [name for name in self.names if name not in self.unreadable] or self.names
+    def sample(self, rows: int, names: Sequence[str] = ()) -> pl.DataFrame:
+        """Return up to so many rows, in runs spread over the table. By default, of the readable columns."""
+        names = names or [name for name in self.names if name not in self.unreadable] or self.names
         if self.height <= rows:
             return self.read(names, 0, self.height)
         runs = min(_SAMPLE_RUNS, rows)

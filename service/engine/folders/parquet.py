@@ -33,7 +33,7 @@ class _Download:
         weakref.finalize(self, self.copy.close)
         with file_system(location)[0].open(file.path, cache_type="none") as source:
             copyfileobj(source, self.copy, 1 << 24)
-        self.copy.flush()
+        self.copy.seek(0)
 
 
 class Reader:
@@ -77,10 +77,10 @@ class Reader:
     def _footer(self, file: File) -> bytes:
         with storage_errors(self._location):
             system, _ = file_system(self._location)
-            tail = system.cat_file(file.path, max(file.size - _TAIL, 0), file.size)
+            tail = system.cat_file(file.path, start=max(file.size - _TAIL, 0), end=file.size)
             length = int.from_bytes(tail[-8:-4], "little") + 8
             if tail.endswith(b"PAR1") and len(tail) < length < file.size:
-                tail = system.cat_file(file.path, file.size - length, file.size)
+                tail = system.cat_file(file.path, start=file.size - length, end=file.size)
         return b"PAR1" + bytes(tail)
 
     def _downloaded(self, file: File) -> IO[bytes]:

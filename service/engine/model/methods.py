@@ -53,14 +53,22 @@ def score(
     reason_texts: bool = UNSET,
     language: Language = UNSET,
     contributions: bool = UNSET,
+    output: str | Path | None = None,
+    cluster: Any = None,
     progress: Progress | bool = True,
     **unknown: Never,
 ) -> pl.DataFrame:
-    """Return every row's answer, in order. A row that cannot be read gets an `error`, and the rest go on."""
-    asked = given(locals())
+    """Return every row's answer, in order. A row that cannot be read gets an `error`, and the rest go on.
+
+    The answers for a folder go to the new folder `output`, and a row of counts is returned in their place.
+    """
+    asked = given(locals(), "output", "cluster")
+    from service.engine.cluster.library import folder_at, score_into
     from service.engine.report.score import ScoreOptions, score
 
     with watched(progress) as report:
+        if folder := folder_at(frame, output=output, cluster=cluster):
+            return score_into(model, folder, output, parse(ScoreOptions, asked), cluster, report)
         return pl.concat(score(model, frame, parse(ScoreOptions, asked), report))
 
 
@@ -78,15 +86,22 @@ def evaluate(
     rules: bool = UNSET,
     policy: Mapping[str, Any] = UNSET,
     keep: Sequence[str] = UNSET,
+    cluster: Any = None,
     progress: Progress | bool = True,
     **unknown: Never,
 ) -> Bunch:
     """Return the result of an evaluation job. With `against`, `output` has the rows that differ."""
-    asked = given(locals(), "against")
+    asked = given(locals(), "against", "cluster")
+    from service.engine.cluster.evaluating import evaluate_folder
+    from service.engine.cluster.library import folder_at
     from service.engine.report.evaluate import EvaluateOptions, evaluate_with_differences
 
     with watched(progress) as report:
-        found, rows = evaluate_with_differences(model, frame, parse(EvaluateOptions, asked), against, report)
+        options = parse(EvaluateOptions, asked)
+        if folder := folder_at(frame, cluster=cluster):
+            found, rows = evaluate_folder(model, folder, options, against, cluster, report)
+        else:
+            found, rows = evaluate_with_differences(model, frame, options, against, report)
     return Bunch(bunched(found), **({} if rows is None else {"output": rows}))
 
 

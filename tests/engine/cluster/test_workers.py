@@ -15,7 +15,6 @@ from distributed import Client
 
 from service.engine.cluster import workers as dask_workers
 from service.engine.cluster.connection import connect, on_workers
-from service.engine.cluster.local import local_cluster
 from service.engine.data.partitions import SlicedFrame
 from service.errors import Invalid, TooLarge, Unavailable
 from tests.clusters import eventually, held_partitions, kill_a_worker, worker_pids
@@ -23,12 +22,6 @@ from tests.clusters import eventually, held_partitions, kill_a_worker, worker_pi
 pytestmark = pytest.mark.soak
 
 TABLE = SlicedFrame({"x": range(101)})
-
-
-@pytest.fixture(scope="module")
-def client():
-    with local_cluster(2, 1, 1 << 30) as client:
-        yield client
 
 
 def count_calls(partition):
