@@ -1,6 +1,7 @@
 """Every example in the READMEs and the manual, run as it is printed, a page at a time and in order.
 
 A `console` block shows its own output. A `text` or `jsonc` block after an example shows that example's.
+The Python blocks of a page share their names.
 """
 
 import io
@@ -15,12 +16,10 @@ from datetime import date
 from itertools import zip_longest
 from pathlib import Path
 
-import polars as pl
 import pytest
 
 from service import demo
 from service.client import Client
-from service.engine import train as train_here
 from tests import reference
 from tests.calls import new_key, train, upload
 from tests.loans import run
@@ -30,7 +29,7 @@ from tests.servers import ADMIN_KEY, PYTHONPATH, ROOT
 READMES = ["README.md", "README.zh.md"]
 PAGES = [*READMES, *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
 PAGES.remove("docs/deployment.md")  # Its commands stop the server. test_deployment.py runs them.
-INSTALLING = ("make ", "docker ", "pip ", ".venv/")
+INSTALLING = ("make ", "docker ", "pip ", ".venv/", "source ")
 LOANS = demo.synthetic_loans()
 DATED = LOANS.head(400).with_row_index("application_id").with_columns(opened=date(2026, 1, 5))
 
@@ -89,12 +88,9 @@ def run_shell(script, page):
     return run_program("sh", "-ec", "\n".join([whytree, *aliases, script]))
 
 
-def run_python(code):
+def run_python(code, names):
     if "credit_data.csv" in code:
         reference.dataset("credit_data")[0].drop("fold").write_csv("credit_data.csv")
-    frame = DATED.select("income", "status", "opened", id=pl.col("application_id").cast(str))
-    names = {"training_frame": frame, "new_loans": frame.head(200)}
-    names["model"] = train_here(frame, target="status", params={"max_depth": 2, "pruning": "none"})
     with redirect_stdout(io.StringIO()) as printed, ExitStack() as clients:
         exec(code, names)
         for client in [it for it in names.values() if isinstance(it, Client)]:
@@ -125,9 +121,12 @@ def assert_shown(shown, real):
 @pytest.mark.usefixtures("readers_folder")
 @pytest.mark.filterwarnings("ignore::whytree.ModelWarning")
 def test_the_examples_do_what_they_show(page, name):
+    def renamed(block):
+        return re.sub(r"\bcredit\b", name, block.text)  # The pages share a server.
+
+    names = {}
     for block, after in examples(page):
-        text = re.sub(r"(http://)?(localhost|127\.0\.0\.1):8000", os.environ["WHYTREE_URL"], block.text)
-        text = re.sub(r"\bcredit\b", name, text)  # The pages share a server.
+        text = re.sub(r"(http://)?(localhost|127\.0\.0\.1):8000", os.environ["WHYTREE_URL"], renamed(block))
         if block.language == "console":
             command = re.compile(r"^\$ ((?:.*\\\n)*.*\n)", re.MULTILINE)
             printed = run_shell("".join(command.findall(text)), page)
@@ -135,18 +134,19 @@ def test_the_examples_do_what_they_show(page, name):
         elif block.language == "sh":
             printed = run_shell(text, page)
         else:
-            printed = {"python": run_python, "java": run_java}[block.language](text)
+            printed = run_python(text, names) if block.language == "python" else run_java(text)
         assert "pending" not in printed  # The callers' examples say so when they get no answer.
         if after and after.heading == block.heading and after.language == "text":
-            assert printed.split() == after.text.split(), printed
+            assert printed.split() == renamed(after).split(), printed
         if after and after.language == "jsonc":
-            assert_shown(json.loads(re.sub("//.*", "", after.text)), json.loads(printed))
+            assert_shown(json.loads(re.sub("//.*", "", renamed(after))), json.loads(printed))
 
 
-@pytest.mark.parametrize("readme", READMES)
+@pytest.mark.parametrize("readme", [*READMES, "docs/README.md"])
 def test_the_readme_lists_every_page(readme):
-    listed = re.findall(r"\(docs/(\S+\.md)\)", (ROOT / readme).read_text("utf-8"))
-    assert set(listed) == {page.name for page in ROOT.glob("docs/*.md")}
+    path = ROOT / readme
+    listed = {path.parent / link for link in re.findall(r"\]\(([\w/-]+\.md)\)", path.read_text("utf-8"))}
+    assert set(ROOT.glob("docs/*.md")) <= listed | {path}
 
 
 def test_every_link_leads_somewhere():
@@ -154,7 +154,7 @@ def test_every_link_leads_somewhere():
         headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
-    for page in [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, file, anchor)
