@@ -118,7 +118,7 @@ def _fit_as_columns(
     matrix = values.to_dense(kept)
 
     def described(at: int) -> Column:
-        column = every[kept[at]]
+        column = every[int(kept[at])]
         return column.model_copy(update=describe_numbers(matrix[:, at], [])) if column.item else column
 
     columns = map_columns(described, range(len(kept)), len(matrix))
