@@ -9,7 +9,7 @@ import numpy as np
 
 from service.engine.conditions.evaluator import UNKNOWN
 from service.engine.data.column import Column, named_fields
-from service.engine.data.sparse import Rows
+from service.engine.data.sparse import Rows, SparseRows
 from service.engine.data.target import Target
 from service.engine.explain.batch import BatchResult, Decisions, in_chunks
 from service.engine.explain.counterfactual import Counterfactuals
@@ -42,6 +42,7 @@ from service.engine.explain.shap import Preorder, Workspace, preorder_layout, sh
 from service.engine.explain.tree_search import TreeSearch
 from service.engine.explain.warnings import (
     Limits,
+    has_unfamiliar,
     is_all_null,
     limits_of,
     mark_guarded,
@@ -93,11 +94,14 @@ def _empty_result(n: int, tables: ModelTables, max_reasons: int, contributions: 
 
 
 @allocating_kernel
-def examine(packed: Packed, tables: ModelTables, rows: Array, result: BatchResult) -> None:
-    """Fill `result` for `rows`, which is (rows, features or more). The features are the inputs and items."""
+def examine(packed: Packed, tables: ModelTables, rows: Array, result: BatchResult, has_outputs: bool) -> None:
+    """Fill `result` for `rows`, which is (rows, features or more). The features are the inputs and items.
+
+    If it `has_outputs` already, only the rows that may raise a warning are followed down the trees.
+    """
     n_features, visits = len(tables.limits.owners), np.empty(packed.most_visits, VISIT)
     work, trace = workspace(packed.depth, n_features), new_trace(visits, n_features, len(packed.roots))
-    _examine_rows(packed, tables, rows, result, work, trace, np.empty(n_features))
+    _examine_rows(packed, tables, rows, result, has_outputs, work, trace, np.empty(n_features))
 
 
 @subroutine
@@ -106,6 +110,7 @@ def _examine_rows(
     tables: ModelTables,
     rows: Array,
     result: BatchResult,
+    has_outputs: bool,
     work: Workspace,
     trace: Trace,
     amounts: Array,
@@ -114,8 +119,9 @@ def _examine_rows(
     most = result.reasons.shape[1]
     for i in range(len(rows)):
         row = rows[i, : len(amounts)]
-        # A forced review is the first reason.
-        count = int(_predict(packed, tables, row, trace.visits, result, i))
+        if not has_outputs or has_unfamiliar(tables.limits, row):
+            _predict(packed, tables, row, trace.visits, result, i)
+        count = int(_decide(packed, tables, row, result, i))  # A forced review is the first reason.
         output = tables.cutoffs.positive if tables.cutoffs.positive >= 0 else result.labels[i]
         if (most and not tables.n_scores) or result.contributions.shape[1]:
             shap_values(packed, tables.layout, output, row, work, amounts)
@@ -155,9 +161,11 @@ def _losses(packed: Packed, points_lost: Array, bins: Array, losses: Array) -> N
 @inlined
 def _predict(
     packed: Packed, tables: ModelTables, row: Array, visits: Array, result: BatchResult, i: int
-) -> bool:
-    """Find a row's outputs, warnings and decision. Return whether a warning forced its review."""
+) -> None:
+    """Find a row's outputs, and the warnings on its paths."""
     outputs, unfamiliar = result.outputs[i], result.unfamiliar[i]
+    for k in range(len(outputs)):
+        outputs[k] = 0.0
     for tree, root in enumerate(packed.roots):
         count = follow(packed, root, row, visits)
         add_ends(packed, tree, visits, count, outputs)
@@ -166,9 +174,15 @@ def _predict(
             result.bins[i, tree] = visits[count - 1].node
     if tables.n_scores:
         result.scores[i, 0] = int(packed.base[0] + outputs[0])
+    apply_link(packed, outputs)
+
+
+@inlined
+def _decide(packed: Packed, tables: ModelTables, row: Array, result: BatchResult, i: int) -> bool:
+    """Find a row's other warnings and its decision. Return whether a warning forced its review."""
+    outputs, unfamiliar = result.outputs[i], result.unfamiliar[i]
     mark_guarded(tables.limits, row, unfamiliar)
     unfamiliar[len(unfamiliar) - 1] = is_all_null(row)
-    apply_link(packed, outputs)
     result.labels[i] = choose(packed.costs, outputs)
     cutoffs = tables.cutoffs
     result.decisions[i] = decide(cutoffs, outputs[cutoffs.positive], is_warned(cutoffs, unfamiliar))
@@ -264,9 +278,13 @@ class Explainer:
         applies = rules and self._tables.n_rules > 0
         if rows.shape[1] < len(self.rulebook.fields if applies else self.columns):  # Kernels check no index.
             raise ValueError("The rows lack some of the model's fields.")
+        # Trees that test items are deep, and a batch walks them ten times as fast as its rows do one by one.
+        has_outputs = isinstance(rows, SparseRows) and not self._tables.n_scores
+        if has_outputs:
+            result.outputs[:] = self.predictor.outputs(rows)
 
         def fill(block: Array, part: BatchResult) -> None:
-            self._examine(block, part)
+            self._examine(block, part, has_outputs)
             if applies:
                 self._apply_rules(block, part)
 

@@ -114,6 +114,15 @@ def is_unfamiliar(limit: Array, value: float) -> bool:
 
 
 @inlined
+def has_unfamiliar(limits: Limits, row: Array) -> bool:
+    """Return whether any input would raise a warning if a path tested it."""
+    found = False
+    for feature in range(len(limits.familiar)):
+        found |= is_unfamiliar(limits.familiar[feature], row[feature])
+    return found
+
+
+@inlined
 def is_all_null(row: Array) -> bool:
     known = 0
     while known < len(row) and np.isnan(row[known]):

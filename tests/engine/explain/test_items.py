@@ -218,12 +218,16 @@ def test_a_counterfactual_changes_no_item_and_holds(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_answer_depends_on_how_the_rows_are_held_or_divided(kind, monkeypatch):
-    model, records = item_model(kind, policy=POLICY), list(map(item_record, ROWS))
+    model = item_model(
+        kind, columns=[source("apps", empty_rate=0, missing_rate=0), *WITH_ITEMS[1:]], policy=POLICY
+    )
+    records = list(map(item_record, ROWS))
     dense, alone = model.explainer.examine(ROWS, 3, True), [model.explain(record) for record in records]
     monkeypatch.setattr("service.engine.data.sparse._BLOCK_CELLS", 70)
     monkeypatch.setattr(batch, "_BATCH_CELLS", 70)
     monkeypatch.setattr(model.explainer, "_chunk_rows", [20, 20])
     monkeypatch.setattr(SparseRows, "to_dense", None)
+    assert 0 < dense.unfamiliar[:, 0].sum() < len(ROWS) / 2
     for ours, theirs in zip(model.explainer.examine(sparse_rows(ROWS), 3, True), dense, strict=True):
         assert ours.tobytes() == theirs.tobytes()
     assert json.dumps(model.answer(records, ExplainOptions())) == json.dumps(alone)
