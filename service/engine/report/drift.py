@@ -10,13 +10,13 @@ from pydantic import Field
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode, encode_rows
 from service.engine.data.frames import Table
-from service.engine.data.sample import Sample, as_doubles, wanted_rows, weights_of
+from service.engine.data.sample import Sample, as_doubles, wanted_rows
 from service.engine.data.sparse import Rows, SparseRows, dense_part
 from service.engine.data.statistics import bin_counts
 from service.engine.jit import Array, kernel
 from service.engine.model import Model
 from service.engine.model.card import Result
-from service.engine.report.item_counts import is_beyond_luck, item_histograms, rows_at
+from service.engine.report.item_counts import is_beyond_luck, item_histograms, psi_of_mean, rows_at
 from service.engine.report.metrics import Outcomes, outcomes_of
 from service.engine.tree.counts import recounted
 
@@ -27,7 +27,6 @@ _MOST_LEVELS = 20
 _MOST_LEAVES = 256
 _MOST_ITEMS = 10
 _MOST_DRAWS = 20_000
-_LUCK_OF_MEAN = 44  # the 99.9% point of chi-squared, times 4 for cells that differ widely in size
 
 
 class Bin(Result):
@@ -186,46 +185,40 @@ def input_shifts(
     for at, own in enumerate(counted):
         if own.column.source is None:
             shifts.append(input_shift(*own, len(sample), at in used))
-        if own.column.type == "items":
-            items = [each for each in counted if each.column.source == own.column.name]
-            if items:
-                shifts[-1] = _with_items(shifts[-1], items, weights_of(sample))
+        if own.column.type == "items" and (
+            items := [it for it in counted if it.column.source == own.column.name]
+        ):
+            whole = shifts[-1].model_copy(update={"used": True})
+            has_cells = max(whole.missing_rate, whole.training_missing_rate) < 1
+            shifts[-1] = _with_items(whole, items, _effective_cells(own, sample)) if has_cells else whole
     return shifts
 
 
-def _with_items(whole: InputShift, items: list[_Counted], weight: Array) -> InputShift:
+def _effective_cells(source: _Counted, sample: Sample) -> Array:
+    """Return how many unweighted cells would say as much as those in training do, and as those now."""
+    rows = np.array([sum(map(float, source.column.counts)), len(sample)])
+    if sample.weight is not None:  # Both histograms are of draws. The old weights are taken to be as uneven.
+        rows = 1 / (np.mean(sample.weight**2) / np.mean(sample.weight) ** 2 / rows + 1 / _MOST_DRAWS)
+    present = [1 - own[-1] / sum(own) for own in (source.before, source.now)]
+    return np.asarray(np.maximum(rows * present, 1))
+
+
+def _with_items(whole: InputShift, items: list[_Counted], cells: Array) -> InputShift:
     """Leave out the null cells, or a change in their share would count against every item."""
-    whole = whole.model_copy(update={"used": True})
-    if whole.missing_rate == 1 or whole.training_missing_rate == 1:
-        return whole
-    n_now = weight.sum() ** 2 / (weight**2).sum() * (1 - whole.missing_rate)
-    n_before = max(sum(map(float, items[0].column.counts[:-1])), 1)
-    counts = np.array(
-        [[(bins[0], sum(bins[1:-1])) for bins in (own.before, own.now)] for own in items], float
-    )
-    shares = counts / np.maximum(
-        counts.sum(axis=2, keepdims=True), 1
-    )  # (items, then and now, without and with)
-    has_moved = is_beyond_luck(shares[:, 0] * n_before, shares[:, 1] * n_now, len(items))
-    moved = [_item_shift(items[at].column, shares[at], n_now) for at in np.flatnonzero(has_moved)]
+    # This is (items, in training and now, without the item and with it).
+    counts = np.array([[(own[0], sum(own[1:-1])) for own in (it.before, it.now)] for it in items], float)
+    shares = counts / np.maximum(counts.sum(axis=2, keepdims=True), 1)
+    has_moved = is_beyond_luck(shares[:, 0] * cells[0], shares[:, 1] * cells[1], len(items))
+    moved = [_item_shift(items[at].column, shares[at], cells[1]) for at in np.flatnonzero(has_moved)]
     moved.sort(key=lambda shift: -shift.psi)
-
-    # Thousands of rare items can all vanish, as when they are renamed, while none has a high PSI.
-    was, now = shares[:, :, 1].sum(axis=0)
-    n_seen = min(was, 1) / (1 / n_now + 1 / n_before)
-    ratio = max(now / was, 0.5 / max(was * n_now, 0.5)) if was else 1.0
-    together = float((ratio - 1) * np.log(ratio))
-
-    real = [own.psi for own in moved[:1]] + [together] * bool(n_seen * together > _LUCK_OF_MEAN)
-    shifted = sum(own.verdict != "stable" for own in moved)
+    (was, now), shifted = shares[:, :, 1].sum(axis=0), sum(own.verdict != "stable" for own in moved)
     found = ItemsShift(
         tested=len(items), training_mean=was, mean=now, shifted=shifted, largest=moved[:_MOST_ITEMS]
     )
-    psi = max(real, default=0)
+    psi = max([psi_of_mean(was, now, cells), *(own.psi for own in moved)])
     is_worse = psi > whole.psi or (psi >= _MODERATE and whole.verdict == "too_few_rows")
-    return whole.model_copy(
-        update={"items": found} | ({"psi": psi, "verdict": _grade(psi)} if is_worse else {})
-    )
+    worst = {"psi": psi, "verdict": _grade(psi)} if is_worse else {}
+    return whole.model_copy(update={"items": found, **worst})
 
 
 def _item_shift(column: Column, shares: Array, rows: float) -> ItemShift:

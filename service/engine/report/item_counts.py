@@ -11,6 +11,7 @@ from service.engine.tree.nodes import spans
 
 _BLOCK_ENTRIES = 1 << 18
 _FALSE_ALARMS = 0.001  # the chance that luck sets any of a column's items apart
+_LUCK_OF_MEAN = 44  # the 99.9% point of chi-squared, times 4 for cells that differ widely in size
 
 
 class Entries(NamedTuple):
@@ -57,6 +58,18 @@ def is_beyond_luck(first: Array, second: Array, n_tries: int) -> Array:
     """
     surprise = _entropy(first + second) - _entropy(first) - _entropy(second)
     return np.asarray(surprise > np.log(2 * n_tries / _FALSE_ALARMS))
+
+
+def psi_of_mean(was: float, now: float, cells: Array) -> float:
+    """Measure a change in the tested items of an average cell, or return 0 if so few `cells` (2,) explain it.
+
+    Thousands of rare items can all vanish, as when they are renamed, while none has a high PSI of its own.
+    """
+    if not was:
+        return 0.0
+    ratio = max(now, min(0.5 / cells[1], was)) / was
+    psi = float((ratio - 1) * np.log(ratio))
+    return psi if min(was, 1) * psi > _LUCK_OF_MEAN * (1 / cells).sum() else 0.0
 
 
 def _entropy(counts: Array) -> Array:

@@ -190,6 +190,16 @@ def test_a_thousand_steady_items_raise_no_alarm(wide, rows):
         assert (shift.verdict in ("stable", "too_few_rows"), shift.items.largest) == (True, [])
 
 
+def test_uneven_weights_make_no_item_move():
+    def weighted(seed):
+        return crowd(seed, 3000, RATES) | {"w": np.random.default_rng(seed).lognormal(0, 1.2, 3000)}
+
+    params = {"n_estimators": 10, "min_samples_leaf": 3, "max_features": 0.05}
+    model = train(weighted(0), **FIXED | {"params": params}, algorithm="random_forest", weight="w")
+    (shift,) = drift(model, weighted(1)).inputs
+    assert (shift.items.tested > 500, shift.items.largest, shift.verdict) == (True, [], "stable")
+
+
 def test_rare_items_that_are_renamed_are_a_shift(wide):
     table = crowd(1, 3000, np.append(RATES * 0.4, RATES * 0.6))
     (shift,) = drift(wide, table).inputs
