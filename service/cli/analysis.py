@@ -12,6 +12,7 @@ from service.cli.remote import (
     A_FILE,
     LOCAL,
     AsJson,
+    Dataset,
     Datasets,
     Language,
     Period,
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 Table = Annotated[Path | None, Argument(help="A table. The server does not keep it.", **A_FILE)]
-Dataset = Annotated[str | None, Option(metavar="ID", help="Stored rows, in place of a file.")]
 Target = Annotated[str | None, Option(help="The column of outcomes, with two classes.")]
 PositiveClass = Annotated[str | None, Option(help="The bad outcome.")]
 Ignore = Annotated[list[str] | None, Option(help="A column to leave out. Repeat it for more.")]

@@ -1,7 +1,7 @@
 """Commands that call a server."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ from service.cli.remote import (
     A_FILE,
     LOCAL,
     AsJson,
+    Dataset,
     Datasets,
     Depth,
     Force,
@@ -41,7 +42,7 @@ _DEPTH = 4
 @commands.command()
 def train(
     name: Annotated[str, Option(help="The model that gets the new version.")],
-    file: Annotated[Path | None, Argument(help="CSV, XLSX, Parquet or JSON.", **A_FILE)] = None,
+    file: Annotated[Path | None, Argument(help="CSV, XLSX, Parquet, JSON or libsvm.", **A_FILE)] = None,
     dataset: Datasets = None,
     target: Annotated[str | None, Option(help="The column to predict.")] = None,
     algorithm: Annotated[
@@ -50,6 +51,9 @@ def train(
     positive_class: Annotated[str | None, Option(help="The bad outcome.")] = None,
     ignore: Annotated[list[str] | None, Option(help="A column to leave out. Repeat it for more.")] = None,
     feature: Annotated[list[str] | None, Option(help="An input. Without any, all columns are.")] = None,
+    items: Annotated[
+        list[str] | None, Option(metavar="COLUMN=SEPARATOR", help="A column of text to split into items.")
+    ] = None,
     param: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="As in max_depth=4.")] = None,
     review: Annotated[float | None, Option(help="The risk from which a case is reviewed.")] = None,
     decline: Annotated[float | None, Option(help="The risk from which a case is declined.")] = None,
@@ -80,6 +84,9 @@ def train(
         "force": force,
     }
     fields = overridden(options, flags)
+    for column, separator in pairs(items).items():
+        asked = fields.get("columns") or {}
+        fields["columns"] = asked | {column: asked.get(column, {}) | {"separator": separator}}
     with connect(url) as client:
         with terminal.Bar() as bar, bar.sending(file) if file else nullcontext() as content:
             trained = bar.follow(client.train(**{**fields, "file": content, "reading": pairs(read)}))
@@ -88,6 +95,25 @@ def train(
         else:
             views.show_version(client, client.card(trained.model), depth)
     views.end_release(trained)
+
+
+@commands.command()
+def register(
+    location: Annotated[str, Argument(help="A folder of Parquet files, under WHYTREE_DATA_ROOTS.")],
+    as_json: AsJson = False,
+    url: Url = LOCAL,
+) -> None:
+    """Make a dataset of a folder, which stays where it is, and print its id for --dataset."""
+    from service.cli import terminal
+
+    with connect(url) as client:
+        dataset = client.register(location)
+    if as_json:
+        terminal.say_json(dataset.model_dump())
+    else:
+        shape = f"{dataset.rows:,} rows and {len(dataset.columns):,} columns"
+        terminal.say(f"{dataset.location} has {shape}.", stderr=True)
+        terminal.say(dataset.id)
 
 
 @commands.command()
@@ -128,8 +154,12 @@ def _record(arguments: list[str]) -> dict[str, Any]:
 @commands.command()
 def score(
     model: Ref,
-    file: Annotated[Path, Argument(help="A table with the model's inputs.", **A_FILE)],
-    output: Annotated[Path, output_option("CSV, or XLSX or Parquet if it ends so.")],
+    output: Annotated[
+        str,
+        Option("--output", "-o", help="CSV, or XLSX or Parquet if it ends so. For a folder, a new folder."),
+    ],
+    file: Annotated[Path | None, Argument(help="A table with the model's inputs.", **A_FILE)] = None,
+    dataset: Dataset = None,
     keep: Annotated[list[str] | None, Option(help="A column to copy. Repeat it for more.")] = None,
     reason_texts: Annotated[bool, Option("--reason-texts", help="Put each text beside its code.")] = False,
     language: Language = None,
@@ -137,26 +167,20 @@ def score(
     read: Reading = None,
     url: Url = LOCAL,
 ) -> None:
-    """Answer for every row of a file. The server keeps neither the file nor the answers."""
+    """Answer for every row of a file or a dataset. The server keeps neither a file nor its answers."""
     from service.cli import terminal
 
-    check_apart(output, file)
-    with (
-        connect(url) as client,
-        terminal.destination(output) as target,
-        terminal.Bar() as bar,
-        uploaded(client, bar, file, read) as dataset,
-    ):
-        job = client.score(
-            model,
-            dataset,
-            keep=keep,
-            reason_texts=reason_texts,
-            language=language,
-            contributions=contributions,
-        )
-        scored = bar.follow(job)
-        client.output(job.id, target, table_format(output))
+    dataset_ids(file, [dataset] if dataset else None)
+    check_apart(saved := Path(output), file)
+    options = {"keep": keep, "reason_texts": reason_texts, "language": language, "contributions": contributions}
+    with connect(url) as client, ExitStack() as stack:
+        is_folder = dataset and client.dataset(dataset).location
+        target = None if is_folder else stack.enter_context(terminal.destination(saved))
+        bar = stack.enter_context(terminal.Bar())
+        rows = stack.enter_context(uploaded(client, bar, file, read)) if file else str(dataset)
+        scored = bar.follow(job := client.score(model, rows, output=output if is_folder else None, **options))
+        if target:
+            client.output(job.id, target, table_format(saved))
     faults = (
         f" In {scored.errors:,}, the `error` column says why there is no answer." if scored.errors else ""
     )

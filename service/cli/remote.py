@@ -24,6 +24,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for a program.
 Depth = Annotated[int, typer.Option(min=0, help="Levels of the tree to show.")]
 Promote = Annotated[bool, typer.Option("--promote", help="Make the new version live.")]
 Force = Annotated[bool, typer.Option("--force", help="Release it even if the check refuses.")]
+Dataset = Annotated[str | None, typer.Option(metavar="ID", help="Stored rows, in place of a file.")]
 Datasets = Annotated[
     list[str] | None, typer.Option(metavar="ID", help="Stored rows, in place of a file. Repeat it for more.")
 ]

@@ -118,6 +118,15 @@ class Client:
                 results.Dataset, "POST", "/datasets", self._slow, params=given(reading), **body
             )
 
+    def register(self, location: str) -> results.Dataset:
+        """Make a dataset of a folder of Parquet files that the server can reach. It stays where it is."""
+        return self._connection.read(
+            results.Dataset, "POST", "/datasets", self._slow, params={"location": location}
+        )
+
+    def dataset(self, id: str) -> results.Dataset:
+        return self._get(results.Dataset, path("/datasets/{}", id))
+
     def delete_dataset(self, id: str) -> None:
         self._connection.fetch("DELETE", path("/datasets/{}", id), self._slow)
 
@@ -141,6 +150,7 @@ class Client:
         return self._start(results.Evaluated, path("/models/{}/evaluate", model), **body)
 
     def score(self, model: str, dataset: str, **options: Any) -> Running[results.Scored]:
+        """A dataset that is a folder needs `output`, the location of a new folder."""
         body = json_body(dataset=dataset, **options)
         return self._start(results.Scored, path("/models/{}/score", model), **body)
 
@@ -179,6 +189,14 @@ class Client:
 
     def card(self, model: str) -> Card:
         return self._get(Card, path("/models/{}", model))
+
+    def settings(self, model: str) -> results.VersionSettings:
+        """Its `options` are those that made the version, as `train` takes them."""
+        return self._connection.read(results.VersionSettings, "GET", path("/models/{}/settings", model), self._slow)
+
+    def differences(self, model: str, against: str) -> results.Differences:
+        route = path("/models/{}/differences", model)
+        return self._connection.read(results.Differences, "GET", route, self._slow, params={"against": against})
 
     def rules(self, model: str, *, max_depth: int | None = None, dataset: str | None = None) -> results.Rules:
         query = _query(max_depth=max_depth, dataset=dataset)

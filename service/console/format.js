@@ -26,6 +26,10 @@ export const signedAmount = numbers({
   maximumSignificantDigits: 3,
   signDisplay: "exceptZero",
 });
+const [megabytes, gigabytes] = ["megabyte", "gigabyte"].map((unit) =>
+  numbers({ style: "unit", unit, maximumSignificantDigits: 3 }),
+);
+export const bytes = (size) => (size < 1e9 ? megabytes(size / 1e6) : gigabytes(size / 1e9));
 export const points = (share) => signed(share * 100);
 export const score = numbers(places(3));
 export const signedScore = numbers({ ...places(3), signDisplay: "exceptZero" });
@@ -38,4 +42,11 @@ const moments = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle
 export const moment = (text) => moments.format(new Date(text));
 
 /** Formats a record's value, without rounding it. */
-export const literal = (value) => (value == null ? t("(missing)") : String(value));
+export function literal(value) {
+  if (value == null) return t("(missing)");
+  return typeof value === "object" ? JSON.stringify(value, null, " ").replace(/\n */g, " ") : String(value);
+}
+
+/** Names an input, or one of its items, as a condition does. */
+export const inputName = ({ feature, item }) =>
+  item == null ? feature : `${feature}[${JSON.stringify(item)}]`;

@@ -43,7 +43,7 @@ export const ALGORITHMS = {
   scorecard: t("Scorecard"),
 };
 
-export const TYPES = { numeric: t("Number"), categorical: t("Category"), date: t("Date") };
+export const TYPES = { numeric: t("Number"), categorical: t("Category"), date: t("Date"), items: t("Items") };
 
 export const DIRECTIONS = { increasing: t("Rises with it"), decreasing: t("Falls with it") };
 

@@ -12,6 +12,7 @@ class Column(Result):
 
 class Dataset(Result):
     id: str
+    location: str | None = None
     rows: int
     columns: list[Column]
     warnings: list[Notice]
@@ -20,7 +21,7 @@ class Dataset(Result):
 class Schema(Result):
     model: str
     inputs: list[Column]
-    example: dict[str, Value | None]
+    example: dict[str, Value | list[Value] | dict[str, int | float] | None]
 
 
 class ModelEntry(Result):
@@ -45,6 +46,25 @@ class Card(Result):
     importances: dict[str, float]
     warnings: list[Notice]
     lineage: dict[str, Any]
+
+
+class VersionSettings(Result):
+    model: str
+    options: dict[str, Any]
+
+
+class SettingDifference(Result):
+    part: str
+    name: str | None
+    setting: str
+    model: Any
+    against: Any
+
+
+class Differences(Result):
+    model: str
+    against: str
+    items: list[SettingDifference]
 
 
 class Challenger(Result):

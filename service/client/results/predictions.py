@@ -11,6 +11,7 @@ from service.client.results.base import Label, Notice, Problem, Result, Value, V
 class Step(Result):
     node: int
     feature: str
+    item: str | None = None
     value: Value | None
     operator: str
     threshold: Value | None = None
@@ -37,6 +38,7 @@ class WeightedPath(Result):
 
 class Reason(Result):
     feature: str | None
+    item: str | None = None
     code: str
     text: str
     direction: str | None = None
@@ -64,6 +66,7 @@ class Counterfactual(Result):
 
 class Points(Result):
     feature: str
+    item: str | None = None
     value: Value | None
     bin: str
     points: int

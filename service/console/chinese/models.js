@@ -6,9 +6,12 @@ export const models = {
   "1. What to predict": "1. 预测目标",
   "2. What to learn from": "2. 入模变量",
   "3. How to train": "3. 训练方式",
+  "3. The result": "3. 结果",
   "A blank is a missing value. Nothing is recorded.": "留空表示缺失值。试算不会被记录。",
   "A boosted model": "梯度提升模型",
   "A class": "分类",
+  "A folder of Parquet files under WHYTREE_DATA_ROOTS. It stays where it is, and its jobs run on a Dask cluster.":
+    "WHYTREE_DATA_ROOTS 之下的 Parquet 文件夹。数据保留在原处，相关任务在 Dask 集群上运行。",
   "A job goes on when you leave its page.": "离开页面后任务仍会继续。",
   "A name that is in use gets a new version. What is live stays live until you promote another.":
     "使用已有名称会生成新版本。发布之前，线上版本保持不变。",
@@ -29,6 +32,29 @@ export const models = {
   "An updated version cannot be edited, since its earlier rows are gone.":
     "增量更新得到的版本不能编辑，因为早先的样本已不可用。",
   "Another dataset": "另一个数据集",
+  "CSV, Excel, Parquet, JSON, SAS or libsvm, with a row for each case and a column for its outcome.":
+    "支持 CSV、Excel、Parquet、JSON、SAS 或 libsvm，每行一个样本，其中一列是结果。",
+  "Columns: leave out, protect, special codes": "列设置：排除、受保护、特殊值",
+  "Files": "文件数",
+  "If its files change, register it again.": "其中的文件如有变动，请重新登记。",
+  "Items": "条目集合",
+  "Its files are not touched, and the models trained on it stay.":
+    "其中的文件不会被改动，用它训练的模型也会保留。",
+  "Leave out": "排除",
+  "Location": "位置",
+  "Most bins of a column": "每列最多分箱数",
+  "New folder for the result": "存放结果的新文件夹",
+  "No bin or rule reads a protected column, such as sex. A special code, such as -9999, stays out of the numeric order.":
+    "分箱和规则都不会读取受保护的列（如性别）。特殊值（如 -9999）不参与数值排序。",
+  "Part items with commas, or give JSON. [] is no items.":
+    "条目之间用逗号分隔，也可填写 JSON。[] 表示没有条目。",
+  "Register": "登记",
+  "Separator": "条目分隔符",
+  "Size": "大小",
+  "The counts below are of a sample of {0} rows.": "下方的统计来自 {0} 行抽样。",
+  "This version learned from a folder. Choose it, or for a quicker answer an uploaded sample.":
+    "此版本用文件夹训练。可选择该文件夹；若想更快得到结果，请选择已上传的抽样数据。",
+  "Too large to upload? Register a folder": "数据太大无法上传？登记文件夹",
   "another level is safer": "换个类别更安全",
   "Answers changed": "结果改变的比例",
   "Any": "全部",
@@ -78,8 +104,6 @@ export const models = {
   "Copies kept together": "同组的重复行数",
   "Created": "创建时间",
   "Cross-validation": "交叉验证",
-  "CSV, Excel, Parquet, JSON or SAS, with a row for each case and a column for its outcome.":
-    "支持 CSV、Excel、Parquet、JSON 和 SAS。每行一个样本，其中一列是结果。",
   "Cut on {0}": "{0} 的切分点",
   "Data": "数据",
   "Datasets": "数据集",
@@ -157,6 +181,7 @@ export const models = {
   "Language": "语言",
   "Latest": "最新版本",
   "Least risk of grade {0}": "第 {0} 个等级的最低风险",
+  "its items raise the risk": "其中的条目推高了风险",
   "leaves: {0}": "{0} 个叶节点",
   "Lighter paths, of weight {0} together, are not shown.": "其余权重较小的路径未显示，合计权重 {0}。",
   "Lineage": "来源",
@@ -382,6 +407,7 @@ export const models = {
   "{0} new rows": "{0} 行新样本",
   "{0} of all, bad rate {1}": "占比 {0}，坏样本率 {1}",
   "{0} others": "其余 {0} 个",
+  "{0} starts like JSON, but is not.": "{0} 的开头像 JSON，但不是有效的 JSON。",
   "{0}: bin {1} ends at {2}": "{0}：分箱 {1} 的上界改为 {2}",
   "{0}: bins {1} and {2} merged": "{0}：合并分箱 {1} 和 {2}",
   "{0}: {1} moved to bin {2}": "{0}：{1} 移至分箱 {2}",

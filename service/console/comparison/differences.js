@@ -40,6 +40,7 @@ const SETTINGS = {
   range: t("Allowed range"),
   required: t("Required"),
   protected: t("Protected"),
+  separator: t("Separator"),
   special: t("Special codes"),
   order: t("Order of levels"),
   case_sensitive: t("Case matters"),

@@ -72,7 +72,7 @@ function inputs({ inputs: all, importances }) {
   );
 }
 
-const settings = ({ reason, direction, monotone, mutable, required, special }) =>
+const settings = ({ reason, direction, monotone, mutable, required, special, separator }) =>
   [
     reason?.code,
     reason?.low?.code,
@@ -81,6 +81,7 @@ const settings = ({ reason, direction, monotone, mutable, required, special }) =
     reason && !monotone && { low: t("Riskier when low"), high: t("Riskier when high") }[direction],
     mutable && `${t("Changeable")}${{ up: " ↑", down: " ↓" }[mutable] ?? ""}`,
     required && t("Required"),
+    separator && `${t("Separator")}: ${JSON.stringify(separator)}`,
     special.length > 0 && `${t("Special codes")}: ${special.join(", ")}`,
   ]
     .filter(Boolean)

@@ -4,7 +4,8 @@ import { go, path } from "../address.js";
 import { get, remove } from "../api.js";
 import { count, moment } from "../format.js";
 import { t } from "../language.js";
-import { datasetName } from "../parts/evaluation.js";
+import { datasetName, isUpload } from "../parts/evaluation.js";
+import { folderFacts } from "../parts/folders.js";
 import { button, confirmation } from "../parts/forms.js";
 import { disclosure, heading, hint, panel, tiles } from "../parts/layout.js";
 import { warnings } from "../parts/notices.js";
@@ -22,8 +23,8 @@ const GROUPS = [
     name: "explore",
     title: t("Explore"),
     tabs: [
-      { name: "screening", title: t("Screening"), show: screeningTab },
-      { name: "mining", title: t("Rule mining"), show: miningTab },
+      { name: "screening", title: t("Screening"), show: screeningTab, fits: isUpload },
+      { name: "mining", title: t("Rule mining"), show: miningTab, fits: isUpload },
     ],
   },
 ];
@@ -47,9 +48,9 @@ async function trainingTab(dataset, query) {
   return [
     panel(
       t("How it was read"),
-      reading(dataset),
+      dataset.location ? folderFacts(dataset) : reading(dataset),
       warnings(dataset.warnings),
-      disclosure(t("Read it differently"), uploadForm(dataset)),
+      isUpload(dataset) && disclosure(t("Read it differently"), uploadForm(dataset)),
     ),
     await trainingForm(dataset, query),
   ];
@@ -77,6 +78,10 @@ function erase(dataset) {
     t("Delete {0}?", datasetName(dataset)),
     t("Delete"),
     () => remove(path`datasets/${dataset.id}`).then(() => go("#/data")),
-    hint(t("Its rows are erased. The models trained on it stay, but their trees can no longer be edited.")),
+    hint(
+      dataset.location
+        ? t("Its files are not touched, and the models trained on it stay.")
+        : t("Its rows are erased. The models trained on it stay, but their trees can no longer be edited."),
+    ),
   );
 }

@@ -1,9 +1,11 @@
 import { path } from "../address.js";
+import { may } from "../api.js";
 import { h } from "../dom.js";
 import { count, moment } from "../format.js";
 import { t } from "../language.js";
 import { datasetName } from "../parts/evaluation.js";
-import { heading, panel } from "../parts/layout.js";
+import { registerForm } from "../parts/folders.js";
+import { disclosure, heading, panel } from "../parts/layout.js";
 import { column, figure, listing } from "../parts/tables.js";
 import { uploadForm } from "../parts/upload.js";
 
@@ -17,7 +19,11 @@ export async function datasetsPage() {
   ];
   return [
     heading(t("Data"), t("Upload a file, or open an earlier one, to train a model on it.")),
-    panel(t("Upload a file"), uploadForm()),
+    panel(
+      t("Upload a file"),
+      uploadForm(),
+      may("admin") && disclosure(t("Too large to upload? Register a folder"), registerForm()),
+    ),
     panel(t("Datasets"), await listing(columns, "datasets", {}, t("No datasets yet."))),
   ];
 }

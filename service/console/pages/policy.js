@@ -23,16 +23,15 @@ const TYPING_MS = 700;
 export function policyTab(card, { dataset }) {
   if (card.warnings.some(({ code }) => code === "positive_class_assumed"))
     return empty(t("A policy needs to know the bad outcome. Train this model again, and mark it."));
-  return evaluated(card, { dataset }, (saved, request, columns) =>
-    editor(card, saved, request.dataset, columns, { dataset }),
+  return evaluated(card, { dataset }, (saved, request, stored) =>
+    editor(card, saved, request.dataset, stored, { dataset }),
   );
 }
 
-function editor(card, saved, dataset, columns, query) {
+function editor(card, saved, dataset, stored, query) {
   const work = policyDraft(card);
   const [cutoffs, rules] = [cutoffsPart(card.policy, saved.cutoffs, work), rulesPart(card)];
-  const numeric = columns.filter(({ type }) => type === "numeric").map(({ name }) => name);
-  const payoffs = payoffsPart(numeric, draft("payoffs", card.name));
+  const payoffs = payoffsPart(stored, draft("payoffs", card.name));
   const [effects, hits, fairness, profit] = [
     h("div.stack", { "aria-live": "polite" }, loading()),
     h("div.stack"),

@@ -65,12 +65,14 @@ function textsPart({ inputs }, work) {
 
 /** A reason's own code and text, whose `side` is null, are for the input's riskier end. */
 function linesOf({ name, label, type, order, direction, reason }) {
-  const isOrdered = type !== "categorical" || order != null;
+  const isOrdered = !["categorical", "items"].includes(type) || order != null;
   const hasOwn = !isOrdered || direction != null || (reason?.code ?? reason?.text) != null;
   const sides = isOrdered ? ["low", "high"].filter((side) => side !== direction || reason?.[side]) : [];
   const names = { low: t("it is too low"), high: t("it is too high") };
   const own = !isOrdered
-    ? t("another level is safer")
+    ? type === "items"
+      ? t("its items raise the risk")
+      : t("another level is safer")
     : (!reason?.[direction] && names[direction]) || t("by default");
   return [...(hasOwn ? [null] : []), ...sides].map((side, at) => {
     const { code, text } = (side ? reason?.[side] : reason) ?? {};

@@ -1,15 +1,16 @@
 // Answering for every row of a file.
 
 import { ask, path, visit } from "../address.js";
-import { getAll, upload } from "../api.js";
+import { getAll, may, upload } from "../api.js";
 import { h } from "../dom.js";
 import { draft } from "../drafts.js";
 import { count } from "../format.js";
 import { language, t } from "../language.js";
 import { columnChoice } from "../parts/columns.js";
 import { datasetLinks, datasetName, datasetOptions } from "../parts/evaluation.js";
+import { locationInput } from "../parts/folders.js";
 import { field, form, select, submit } from "../parts/forms.js";
-import { hint, panel, tiles } from "../parts/layout.js";
+import { facts, hint, panel, tiles } from "../parts/layout.js";
 import { notice, warnings } from "../parts/notices.js";
 import { downloads, resultOf, start } from "../parts/results.js";
 
@@ -31,10 +32,14 @@ export async function scoringTab(card, query) {
     const { id } = await upload(chooser.files[0]);
     if (isCurrent()) choose(id);
   }
-  const stored = select([["", t("Choose…")], ...datasetOptions(datasets)], dataset?.id, {
-    id: "stored",
-    onchange: () => choose(stored.value),
-  });
+  const stored = select(
+    [["", t("Choose…")], ...datasetOptions(datasets, { withFolders: may("admin") })],
+    dataset?.id,
+    {
+      id: "stored",
+      onchange: () => choose(stored.value),
+    },
+  );
   return [
     panel(
       t("1. Choose the rows"),
@@ -53,15 +58,17 @@ export async function scoringTab(card, query) {
 function scoring(card, dataset) {
   const work = draft("scoring", card.model, dataset.id);
   const isId = ({ name, distinct }) =>
-    distinct === dataset.rows && !card.inputs.some((own) => own.name === name);
+    distinct === (dataset.profiled_rows ?? dataset.rows) && !card.inputs.some((own) => own.name === name);
   const kept = columnChoice(t("Columns to copy into the result"), dataset.columns, work, isId);
   const texts = work.keep("language", select(LANGUAGES, language));
+  const output = dataset.location && work.keep("output", locationInput(`${dataset.location}-scores`));
   const score = () =>
     start(work, path`models/${card.model}/score`, {
       dataset: dataset.id,
       keep: kept.names(),
       reason_texts: true,
       language: texts.value,
+      output: output?.value.trim(),
     });
   const name = `${datasetName(dataset).replace(/\.\w+$/, "")}-${card.model.replace(":", "-")}`;
   return [
@@ -75,20 +82,21 @@ function scoring(card, dataset) {
         h(
           "div.toolbar",
           field(t("Language of the reasons"), texts),
+          output && field(t("New folder for the result"), output),
           submit(t("Score the rows"), { id: "score" }),
         ),
       ),
     ),
-    resultOf(work, null, ({ model, rows, errors }, id) =>
+    resultOf(work, null, ({ model, rows, errors, output: written }, id) =>
       panel(
-        t("3. Download"),
+        dataset.location ? t("3. The result") : t("3. Download"),
         tiles([
           [t("Rows"), count(rows)],
           [t("Not scored"), count(errors)],
           [t("Version"), model],
         ]),
         errors > 0 && notice("warn", t("Some rows could not be read. The file's error column says why.")),
-        downloads(id, name),
+        dataset.location ? facts([[t("Location"), h("code", written)]]) : downloads(id, name),
       ),
     ),
   ];

@@ -4,6 +4,7 @@ import { ask, path, refresh } from "../address.js";
 import { get, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
+import { literal } from "../format.js";
 import { language, t } from "../language.js";
 import { button, field, form, input, numberIn, numberInput, submit, suggesting } from "../parts/forms.js";
 import { heading, hint, panel } from "../parts/layout.js";
@@ -66,24 +67,49 @@ function trial({ model, inputs, example }, parts, explained) {
       "div.row",
       submit(t("Predict")),
       button(t("Reset"), reset),
-      hint(t("A blank is a missing value. Nothing is recorded.")),
+      hint(
+        t("A blank is a missing value. Nothing is recorded."),
+        " ",
+        inputs.some(({ type }) => type === "items") &&
+          t("Part items with commas, or give JSON. [] is no items."),
+      ),
     ),
   );
   setTimeout(() => record.isConnected && record.requestSubmit());
   return [panel(null, record), result];
 }
 
-/** A number goes as a number: text would be read by the training file's decimal mark. */
-function entry({ name, label, type, levels, used }, value, work) {
-  const isNumber = type === "numeric";
-  const [control, list] = isNumber
-    ? [numberInput({ value })]
-    : suggesting(levels?.slice(0, 500) ?? [], { value });
+function entry({ name, label, type, levels, separator, used }, value, work) {
+  const { control, list, read } = (ENTRIES[type] ?? textEntry)(value, { levels, separator });
   work.keep(name, control);
   const title = [label ?? name, !used && h("span.muted", ` · ${t("Not used")}`)];
-  return {
-    name,
-    element: [field(title, control), list],
-    value: () => (isNumber ? numberIn(control) : control.value || null),
-  };
+  return { name, element: [field(title, control), list], value: () => read(control, label ?? name) };
+}
+
+const ENTRIES = {
+  // A number goes as a number: text would be read by the training file's decimal mark.
+  numeric: (value) => ({ control: numberInput({ value }), read: numberIn }),
+  items: (value, { separator }) => ({
+    control: input({ value: value && literal(value), class: "items" }),
+    read: (control, title) => itemsIn(control.value, separator, title),
+  }),
+};
+
+function textEntry(value, { levels }) {
+  const [control, list] = suggesting(levels?.slice(0, 500) ?? [], { value });
+  return { control, list, read: () => control.value || null };
+}
+
+function itemsIn(value, separator, title) {
+  if (!value.trim()) return null;
+  if (!/^\s*[[{]/.test(value))
+    return value
+      .split(separator && value.includes(separator) ? separator : /[,，、]/)
+      .map((item) => item.trim())
+      .filter(Boolean);
+  try {
+    return JSON.parse(value);
+  } catch {
+    throw new Error(t("{0} starts like JSON, but is not.", title));
+  }
 }

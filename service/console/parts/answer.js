@@ -5,6 +5,7 @@ import {
   amount,
   count,
   finePercent,
+  inputName,
   literal,
   percent,
   points,
@@ -62,7 +63,15 @@ function outcome({ prediction, probabilities, risk, decision, grade, score: tota
   ];
 }
 
-const reason = ({ code, feature, text }) => h("li", text, " ", code !== feature && badge(code));
+const reason = ({ code, feature, item, text }) =>
+  h(
+    "li",
+    text,
+    " ",
+    code !== feature && badge(code),
+    " ",
+    item != null && h("code", inputName({ feature, item })),
+  );
 
 function noReason({ risk, score: total, decided_by }) {
   if (decided_by === "rule") return t("A policy rule gave this decision.");
@@ -95,7 +104,7 @@ function changes(counterfactual) {
   return [
     title,
     facts([
-      ...steps.map(({ feature, from, to }) => [feature, `${from} → ${to}`]),
+      ...steps.map((step) => [inputName(step), `${step.from} → ${step.to}`]),
       [t("Risk"), risk != null && finePercent(risk)],
       decision ? [t("It would then be"), DECISIONS[decision][0]] : [t("Prediction"), String(prediction)],
     ]),
@@ -117,7 +126,7 @@ const ruleText = (rule) => rule && h("code.rule", rule);
 
 function pointsTable({ base_points, points: lines, rule }) {
   const columns = [
-    column(t("Input"), (line) => line.feature),
+    column(t("Input"), inputName),
     column(t("Value"), (line) => h("span.unbroken", literal(line.value))),
     column(t("Bin"), (line) => h("code", line.bin)),
     figure(t("Points"), (line) => line.points),
@@ -133,7 +142,7 @@ export function route({ explanation, probabilities }) {
   if (!paths.length && !rule) return null;
   const columns = [
     column(t("Node"), (step) => step.node),
-    column(t("Input"), (step) => step.feature),
+    column(t("Input"), inputName),
     column(t("Value"), (step) => h("span.unbroken", literal(step.value))),
     column(t("Test"), (step) => [test(step), " ", step.via !== "value" && badge(viaName(step))]),
     figure(t("Training rows left"), (step) => count(step.samples)),

@@ -14,13 +14,18 @@ import { later, notice } from "./notices.js";
 const results = new Map(); // Versions and datasets never change, so neither does an evaluation.
 
 /** The server names a dataset of the decision log in English. */
-export function datasetName({ id, name, not_inputs }) {
+export function datasetName({ id, name, location, not_inputs }) {
   const alias = not_inputs?.length && name.match(/^Decisions of (.+)/)?.[1];
-  return alias ? t("Decisions of {0}", alias) : (name ?? id);
+  return alias ? t("Decisions of {0}", alias) : (location ?? name ?? id);
 }
 
-export const datasetOptions = (datasets) =>
-  datasets.map((dataset) => [dataset.id, `${datasetName(dataset)} · ${moment(dataset.created_at)}`]);
+export const isUpload = ({ location }) => !location;
+
+/** A folder is offered only for the work that can run on one. */
+export const datasetOptions = (datasets, { withFolders } = {}) =>
+  datasets
+    .filter((dataset) => withFolders || isUpload(dataset))
+    .map((dataset) => [dataset.id, `${datasetName(dataset)} · ${moment(dataset.created_at)}`]);
 
 /** A version or a job may have read one dataset, or a list of them. */
 export const datasetLinks = (ids, element) =>
@@ -28,33 +33,41 @@ export const datasetLinks = (ids, element) =>
 
 /**
  * Offers a choice of dataset, at first the version's own, above what `show` makes of the evaluation.
- * It also gets the request that succeeded, and the dataset's columns.
+ * It also gets the request that succeeded, and the dataset.
  */
 export async function evaluated(card, { dataset, against }, show, ...fields) {
   const datasets = await getAll("datasets");
   const ids = [card.lineage.validation_dataset ?? card.lineage.dataset].flat();
   const own = ids.map((wanted) => datasets.find(({ id }) => id === wanted));
-  const options = [["", t("Choose…")], ...datasetOptions(datasets)];
-  if (own.every(Boolean)) {
+  const options = [["", t("Choose…")], ...datasetOptions(datasets, { withFolders: true })];
+  const isOwnFolder = own.some((each) => each?.location); // A job on a whole cluster must be asked for.
+  if (own.every(Boolean) && !isOwnFolder) {
     dataset ??= ids.join();
     if (ids.length > 1) options.push([ids.join(), own.map(datasetName).join(" + ")]);
   }
   const choice = field(t("Dataset"), select(options, dataset, { name: "dataset", required: true }));
   const chooser = form(ask, h("div.toolbar", fields, choice, h("button", { id: "evaluate" }, t("Evaluate"))));
   if (!dataset)
-    return [chooser, empty(t("This version's own data is not here. Choose a dataset with known outcomes."))];
+    return [
+      chooser,
+      empty(
+        isOwnFolder
+          ? t("This version learned from a folder. Choose it, or for a quicker answer an uploaded sample.")
+          : t("This version's own data is not here. Choose a dataset with known outcomes."),
+      ),
+    ];
   const result = later(async (place) => {
     const request = { dataset: dataset.includes(",") ? dataset.split(",") : dataset, against };
     const evaluation = await withRulesIfAble(request, (own) => evaluate(card.model, own, place));
     if (!evaluation) return notice("info", t("The job was cancelled."));
     const { measured_on, rows } = evaluation.metrics;
-    const { columns } = datasets.find(({ id }) => id === dataset.split(",")[0]);
+    const stored = datasets.find(({ id }) => id === dataset.split(",")[0]);
     chooser.firstChild.append(h("span.muted.aside", basis(measured_on, rows)));
     return [
       rulesLeftOut(evaluation),
       evaluation.in_sample && inSample(card.model),
       evaluation.unlabelled_rows > 0 && unlabelled(evaluation.unlabelled_rows, measured_on),
-      show(evaluation, evaluation.lacking ? { ...request, rules: false } : request, columns),
+      show(evaluation, evaluation.lacking ? { ...request, rules: false } : request, stored),
     ];
   });
   return [chooser, result];

@@ -9,6 +9,8 @@ import { DELIMITERS } from "../terms.js";
 import { field, form, input, numberInput, select, submit } from "./forms.js";
 import { disclosure, hint } from "./layout.js";
 
+const FORMATS = ["csv", "xlsx", "xls", "parquet", "json", "jsonl", "sas7bdat", "libsvm"];
+
 const files = new Map(); // By dataset, so that a file can be read again without being chosen again.
 
 /** With a dataset, the form is for reading its file in another way. */
@@ -38,7 +40,11 @@ export function uploadForm(dataset) {
     dataset
       ? options
       : [
-          hint(t("CSV, Excel, Parquet, JSON or SAS, with a row for each case and a column for its outcome.")),
+          hint(
+            t(
+              "CSV, Excel, Parquet, JSON, SAS or libsvm, with a row for each case and a column for its outcome.",
+            ),
+          ),
           Object.assign(disclosure(t("Reading options"), options), { open: !work.isEmpty }),
         ],
   );
@@ -55,6 +61,13 @@ function readingOptions() {
   const choice = (name, options) => select([["", placeholder], ...options], "", { name });
   return h(
     "div.fields",
+    field(
+      t("Format"),
+      choice(
+        "format",
+        FORMATS.map((format) => [format, format.toUpperCase()]),
+      ),
+    ),
     field(t("Encoding"), input({ name: "encoding", placeholder })),
     field(t("Delimiter"), choice("delimiter", Object.entries(DELIMITERS))),
     field(t("Header line"), numberInput({ name: "header_line", min: 0, step: 1, placeholder })),

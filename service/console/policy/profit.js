@@ -7,11 +7,24 @@ import { plot, shareAxis } from "../parts/charts.js";
 import { button, field, numberIn, numberInput, select } from "../parts/forms.js";
 import { hint, tiles } from "../parts/layout.js";
 
-/** `numeric` names the columns that could hold a loan's amount. */
-export function payoffsPart(numeric, work) {
+/** Lists the columns that could hold a loan's amount: numbers, but for whytree's own. */
+function amounts({ columns, warnings, not_inputs }) {
+  const others = warnings.filter(({ code }) => code === "answer_ignored").map(({ feature }) => feature);
+  // The log's own columns come first, and have a prefix where a recorded field has their name.
+  for (const own of ["reference", "risk"])
+    others.push(not_inputs.find((name) => name.replace(/^(whytree_)+/, "") === own));
+  return columns
+    .filter(({ name, type }) => type === "numeric" && !others.includes(name))
+    .map(({ name }) => name);
+}
+
+export function payoffsPart(dataset, work) {
   const gain = work.keep("gain", numberInput({ min: 0 }));
   const loss = work.keep("loss", numberInput({ min: 0 }));
-  const units = [["", t("Each loan")], ...numeric.map((name) => [name, t("Each unit of {0}", name)])];
+  const units = [
+    ["", t("Each loan")],
+    ...amounts(dataset).map((name) => [name, t("Each unit of {0}", name)]),
+  ];
   const unit = work.keep("amount", select(units));
   return {
     element: h(

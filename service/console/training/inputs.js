@@ -1,13 +1,18 @@
 // The dataset's columns: what each holds, whether the model may use it, and how.
 
-import { fill, h } from "../dom.js";
+import { h } from "../dom.js";
 import { count, percent } from "../format.js";
 import { t } from "../language.js";
 import { button, checkbox, input, select } from "../parts/forms.js";
 import { hint } from "../parts/layout.js";
 import { column, figure, table } from "../parts/tables.js";
 import { DIRECTIONS, TYPES } from "../terms.js";
-import { specialCodes } from "./codes.js";
+import { codesAsRead, specialCodes } from "./codes.js";
+
+const OF_ONE_VALUE = ["monotone", "special", "mutable"]; // the settings that a column of items does not take
+
+/** Whether its cells are text that is to be split into items. */
+const isSplit = ({ profile, type }) => type === "items" && profile.type !== "items";
 
 /** `taken()` gives the names of the columns that have another role, such as the target. */
 export function inputsPart(dataset, base, work, taken) {
@@ -18,7 +23,13 @@ export function inputsPart(dataset, base, work, taken) {
   const asked = new Map(Object.entries(base?.options.columns ?? {}));
   const wasProtected = (name) => asked.get(name)?.protected === true;
   const choices = dataset.columns.map((profile) => {
-    const { type = profile.type, monotone, mutable = false, special = [] } = earlier.get(profile.name) ?? {};
+    const {
+      type = profile.type,
+      monotone,
+      mutable = false,
+      special = [],
+      separator,
+    } = earlier.get(profile.name) ?? {};
     const used = base ? earlier.has(profile.name) : !leftOut.has(profile.name);
     const initial = {
       used,
@@ -26,6 +37,7 @@ export function inputsPart(dataset, base, work, taken) {
       monotone: monotone ?? "",
       mutable,
       special: special.join(" "),
+      separator: separator ?? "",
       isProtected: wasProtected(profile.name),
     };
     const keyOf = (key) => JSON.stringify([profile.name, key]);
@@ -44,7 +56,10 @@ export function inputsPart(dataset, base, work, taken) {
       const isUsed = mayUse && choice.used;
       for (const [key, control] of choice.controls)
         control.disabled = !({ used: mayUse, isProtected: isFree(choice) }[key] ?? isUsed);
-      if (choice.controls.has("used")) choice.controls.get("used").checked = isUsed;
+      if (!choice.controls.size) continue; // Its row is not shown yet.
+      choice.controls.get("used").checked = isUsed;
+      choice.controls.get("separator").hidden = !isSplit(choice);
+      for (const key of OF_ONE_VALUE) choice.controls.get(key).disabled ||= choice.type === "items";
     }
   }
   const useAll = (used) => () => {
@@ -54,7 +69,7 @@ export function inputsPart(dataset, base, work, taken) {
   const element = h(
     "div.stack.inputs",
     { onclick: (event) => event.target.matches("button") && setTimeout(update) }, // More rows may have come.
-    table(columnsOf(dataset.rows), choices),
+    table(columnsOf(dataset.profiled_rows ?? dataset.rows), choices),
     h(
       "div.row",
       button(t("Use all"), useAll(true), { class: "link" }),
@@ -90,12 +105,17 @@ export function inputsPart(dataset, base, work, taken) {
 }
 
 /** A type that is left unsaid keeps the server's checks on the column. */
-const settings = ({ profile, type, monotone, mutable, special }, isSettled) => ({
-  type: isSettled ? null : type,
-  monotone: monotone || null,
-  mutable,
-  special: specialCodes(special, profile),
-});
+function settings(choice, isSettled) {
+  const { profile, type, separator, monotone, mutable, special } = choice;
+  const isOneValue = type !== "items";
+  return {
+    type: isSettled ? null : type,
+    separator: (!isOneValue && separator) || null,
+    monotone: (isOneValue && monotone) || null,
+    mutable: isOneValue && mutable,
+    special: isOneValue ? specialCodes(special, profile) : [],
+  };
+}
 
 function columnsOf(rows) {
   const setting = (title, key, make) =>
@@ -103,7 +123,7 @@ function columnsOf(rows) {
   return [
     setting(t("Use"), "used", checkbox),
     column(t("Column"), ({ profile }) => h("strong", profile.name)),
-    setting(t("Type"), "type", (type) => select(Object.entries(TYPES), type)),
+    column(t("Type"), typeCell),
     figure(t("Missing values"), ({ profile }) => [
       count(profile.missing),
       profile.missing / rows >= 0.001 && h("span.muted", ` (${percent(profile.missing / rows)})`),
@@ -119,14 +139,21 @@ function columnsOf(rows) {
   ];
 }
 
-/** A comma may part two codes or a number's thousands, so the cell shows how it was read. */
+const typeCell = (choice) =>
+  h(
+    "div.stack.tight",
+    bound(choice, "type", t("Type"), select(Object.entries(TYPES), choice.type)),
+    bound(
+      choice,
+      "separator",
+      t("Separator"),
+      input({ value: choice.separator, class: "short", maxlength: 8, placeholder: t("Separator") }),
+    ),
+  );
+
 function codesCell(choice) {
-  const [control, read] = [input({ value: choice.special, class: "short" }), h("div.hint")];
-  const show = () =>
-    fill(read, /[^\d\s.-]/.test(control.value) && specialCodes(control.value, choice.profile).join(" | "));
-  control.addEventListener("input", show);
-  show();
-  return [bound(choice, "special", t("Special codes"), control), read];
+  const control = input({ value: choice.special, class: "short" });
+  return [bound(choice, "special", t("Special codes"), control), codesAsRead(control, choice.profile)];
 }
 
 function bound(choice, key, title, control) {
@@ -138,5 +165,7 @@ function bound(choice, key, title, control) {
   return control;
 }
 
-const sample = ({ low, high, top }) =>
-  low == null ? top.map(({ value }) => value).join(", ") : `${low} … ${high}`;
+function sample({ type, low, high, top }) {
+  if (type === "items") return top.map(({ value, count: rows }) => `${value} (${count(rows)})`).join(", ");
+  return low == null ? top.map(({ value }) => value).join(", ") : `${low} … ${high}`;
+}

@@ -8,6 +8,8 @@ import { ALGORITHMS } from "../terms.js";
 
 const SINGLE = ["cart", "c4.5", "id3"];
 const ENSEMBLES = ["random_forest", "gbdt"];
+const ON_FOLDERS = ["gbdt", "scorecard", "cart"];
+const FOLDER_BINS = 255;
 
 // Each parameter is listed with the algorithms that take it.
 const LIMITS = [
@@ -22,7 +24,12 @@ const LIMITS = [
 
 export function methodPart(dataset, datasets, base, work) {
   const blank = base ? t("As in {0}", base.model) : t("Automatic");
-  const algorithm = work.keep("algorithm", select(Object.entries(ALGORITHMS), base?.algorithm));
+  const offered = (dataset.location ? ON_FOLDERS : Object.keys(ALGORITHMS)).map((name) => [
+    name,
+    ALGORITHMS[name],
+  ]);
+  const algorithm = work.keep("algorithm", select(offered, base?.algorithm));
+  const bins = numberInput({ min: 2, step: 1, required: true, value: base?.params.max_bins ?? FOLDER_BINS });
   const pruning = select([
     ["", blank],
     ["none", t("None")],
@@ -39,6 +46,7 @@ export function methodPart(dataset, datasets, base, work) {
       users,
       numberInput({ min: 1, step: 1, placeholder: blank }),
     ]),
+    ["max_bins", t("Most bins of a column"), dataset.location ? ["cart"] : [], bins],
     ["pruning", t("Pruning"), SINGLE, pruning],
     ["teacher", t("Teacher"), ["cart"], teacher],
   ].map(([name, label, users, control]) => ({
@@ -67,6 +75,7 @@ export function methodPart(dataset, datasets, base, work) {
     datasets.filter(({ id }) => id !== dataset.id),
     blank,
     work,
+    !dataset.location,
   );
   const valueOf = (control) => (control.options ? control.value : numberIn(control));
   return {
@@ -88,7 +97,7 @@ export function methodPart(dataset, datasets, base, work) {
   };
 }
 
-function validationPart(names, others, blank, work) {
+function validationPart(names, others, blank, work, hasFolds) {
   const share = numberInput({ value: 20, min: 1, max: 99, required: true });
   const folds = numberInput({ value: 5, min: 2, max: 20, step: 1, required: true });
   const [time, start] = [
@@ -110,9 +119,11 @@ function validationPart(names, others, blank, work) {
       () => ({ column: time.value, from: start.value }),
     ],
     [t("Another dataset"), [field(t("Dataset"), other)], () => ({ dataset: other.value })],
-    [t("Cross-validation"), [field(t("Folds"), folds)], () => ({ folds: numberIn(folds) })],
+    hasFolds && [t("Cross-validation"), [field(t("Folds"), folds)], () => ({ folds: numberIn(folds) })],
     [t("None"), [], () => "none"],
-  ].map(([name, fields, value]) => ({ name, fields, value }));
+  ]
+    .filter(Boolean)
+    .map(([name, fields, value]) => ({ name, fields, value }));
   const more = h("div.contents");
   const kind = select(
     kinds.map(({ name }, at) => [at, name]),

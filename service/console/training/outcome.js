@@ -8,7 +8,7 @@ import { hint } from "../parts/layout.js";
 import { column, figure, table } from "../parts/tables.js";
 
 export function outcomePart(dataset, base, work) {
-  const names = dataset.columns.map(({ name }) => [name, name]);
+  const names = dataset.columns.filter(({ type }) => type !== "items").map(({ name }) => [name, name]);
   const target = select([["", t("Choose…")], ...names], base?.target, { required: true });
   const tasks = [
     ["classification", t("A class")],
