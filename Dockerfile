@@ -5,12 +5,12 @@ FROM ${BASE} AS build
 WORKDIR /source
 COPY . .
 RUN python3 -m venv /opt/whytree \
-    && /opt/whytree/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt . \
+    && /opt/whytree/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt ".[dask]" \
     && /opt/whytree/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}
 RUN useradd --uid 10001 --user-group --home-dir /data whytree \
-    && install --directory --owner whytree --group whytree --mode 0700 /data /var/cache/whytree
+    && install --directory --owner whytree --group whytree --mode 0700 /data /tables /var/cache/whytree
 COPY --from=build /opt/whytree /opt/whytree
 # The cache is keyed by CPU, so it stays writable: another kind of machine compiles again when it starts.
 ENV PATH=/opt/whytree/bin:$PATH NUMBA_CACHE_DIR=/var/cache/whytree PYTHONUNBUFFERED=1
