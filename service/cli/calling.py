@@ -172,7 +172,12 @@ def score(
 
     dataset_ids(file, [dataset] if dataset else None)
     check_apart(saved := Path(output), file)
-    options = {"keep": keep, "reason_texts": reason_texts, "language": language, "contributions": contributions}
+    options = {
+        "keep": keep,
+        "reason_texts": reason_texts,
+        "language": language,
+        "contributions": contributions,
+    }
     with connect(url) as client, ExitStack() as stack:
         is_folder = dataset and client.dataset(dataset).location
         target = None if is_folder else stack.enter_context(terminal.destination(saved))

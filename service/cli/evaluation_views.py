@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from service.cli.terminal import coloured, fixed, percent, say, say_table, text
+from service.cli.terminal import coloured, fixed, input_name, percent, say, say_table, text
 from service.client.results import (
     Comparison,
     Evaluated,
@@ -143,7 +143,9 @@ def show_fairness(found: Fairness) -> None:
     ]
     say_table([found.column, *numbers[:2], "Impact ratio", *numbers[2:]], rows, numbers)
     if proxies := found.proxies[:_MOST_PROXIES]:
-        listed = ", ".join(f"{own.feature} (AUC {own.auc:.2f} for {own.group})" for own in proxies)
+        listed = ", ".join(
+            f"{input_name(own.feature, own.item)} (AUC {own.auc:.2f} for {own.group})" for own in proxies
+        )
         say(f"These stand in for {found.column}: {listed}")
 
 

@@ -10,6 +10,7 @@ _COLOURS = {"holds": "green", "fails": "red"}
 
 def show_screening(found: Screened, with_bins: bool) -> None:
     _show_population(found, "rows")
+    features = [own for feature in found.features for own in feature.items or [feature]]
     numbers = ["IV", "Held-out IV", "KS", "AUC", "Missing", "PSI"]
     rows = [
         (
@@ -23,11 +24,11 @@ def show_screening(found: Screened, with_bins: bool) -> None:
             text(", ".join(feature.flags), "yellow"),
             ", ".join(feature.similar[:_MOST_SIMILAR]) + ", ..." * (len(feature.similar) > _MOST_SIMILAR),
         )
-        for feature in found.features
+        for feature in features
     ]
     say()
     say_table(["Column", *numbers, "Flags", "Similar to"], rows, numbers)
-    for feature in found.features if with_bins else ():
+    for feature in features if with_bins else ():
         _show_bins(feature)
     _show_notices(found)
 

@@ -58,6 +58,11 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers
     Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE).print(table)
 
 
+def input_name(feature: str | None, item: str | None) -> str | None:
+    """Name an input, or one of its items, as a condition does."""
+    return feature if item is None else f"{feature}[{json.dumps(item, ensure_ascii=False)}]"
+
+
 def say_json(value: Any) -> None:
     """Print JSON in which Chinese stays readable, and control characters are escaped."""
     written = json.dumps(value, indent=2, ensure_ascii=False)

@@ -1,15 +1,14 @@
 """Cards and answers, as a person reads them in a terminal."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
 import typer
 
-from service.cli.terminal import coloured, say, say_table, text
+from service.cli.terminal import coloured, input_name, say, say_table, text
 from service.cli.tree import show_tree
 from service.client import Client
-from service.client.results import Card, Explanation, ModelEntry, Notice, Points, Prediction, Reason, Trained
+from service.client.results import Card, Explanation, ModelEntry, Notice, Prediction, Trained
 
 _METRICS = {"auc": "AUC", "ks": "KS", "accuracy": "accuracy", "rmse": "RMSE", "r2": "R²"}
 _MEASURED_ON = {
@@ -116,12 +115,13 @@ def _show_explanation(explanation: Explanation) -> None:
         say(f"That is the heaviest of {len(explanation.paths)} paths, which a missing value blends.")
     if explanation.points:
         lines = [
-            (_input(line), line.value, line.bin, line.points, line.max_points) for line in explanation.points
+            (input_name(line.feature, line.item), line.value, line.bin, line.points, line.max_points)
+            for line in explanation.points
         ]
         base = ("(base)", None, None, explanation.base_points, None)
         say_table(["Input", "Value", "Bin", "Points", "Best"], [base, *lines], numbers=["Points", "Best"])
     for place, reason in enumerate(explanation.reasons, 1):
-        item = "" if reason.item is None else f": {_input(reason)}"
+        item = "" if reason.item is None else f": {input_name(reason.feature, reason.item)}"
         say(f"Reason {place}: {reason.text} ({reason.code}{item})")
     if found := explanation.contributions:
         shares = (f"{name} {value:+.4g}" for name, value in found.features.items() if value)
@@ -133,10 +133,6 @@ def _show_explanation(explanation: Explanation) -> None:
         say(f"To get {counterfactual.decision or counterfactual.prediction}: change {changes or 'nothing'}")
     elif "counterfactual" in explanation.model_fields_set:
         say("No change to the mutable inputs would be enough.")
-
-
-def _input(line: Points | Reason) -> str | None:
-    return line.feature if line.item is None else f"{line.feature}[{json.dumps(line.item, ensure_ascii=False)}]"
 
 
 def show_warnings(notices: list[Notice]) -> None:

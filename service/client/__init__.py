@@ -1,4 +1,4 @@
-"""A client for a whytree server. It needs httpx and pydantic, and loads none of the engine."""
+"""A client for a whytree server. It loads the engine only to upload a table that is in memory."""
 
 from service.client.calls import Client
 from service.client.connection import NoAnswer

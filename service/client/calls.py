@@ -112,7 +112,7 @@ class Client:
         return self._start(results.Extracted, path("/models/{}/datasets", name), **body)
 
     def upload(self, file: File, **reading: Any) -> results.Dataset:
-        """`file` is a path, the file's bytes, or an open binary file."""
+        """`file` is a path, bytes, a binary file, a DataFrame, or a dict of columns and SciPy matrices."""
         with form(file) as body:
             return self._connection.read(
                 results.Dataset, "POST", "/datasets", self._slow, params=given(reading), **body
@@ -192,11 +192,15 @@ class Client:
 
     def settings(self, model: str) -> results.VersionSettings:
         """Its `options` are those that made the version, as `train` takes them."""
-        return self._connection.read(results.VersionSettings, "GET", path("/models/{}/settings", model), self._slow)
+        return self._connection.read(
+            results.VersionSettings, "GET", path("/models/{}/settings", model), self._slow
+        )
 
     def differences(self, model: str, against: str) -> results.Differences:
         route = path("/models/{}/differences", model)
-        return self._connection.read(results.Differences, "GET", route, self._slow, params={"against": against})
+        return self._connection.read(
+            results.Differences, "GET", route, self._slow, params={"against": against}
+        )
 
     def rules(self, model: str, *, max_depth: int | None = None, dataset: str | None = None) -> results.Rules:
         query = _query(max_depth=max_depth, dataset=dataset)

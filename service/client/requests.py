@@ -5,14 +5,23 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date
 from decimal import Decimal
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol, cast
 from urllib.parse import quote
 
 from service.errors import Invalid
 
-File = str | PathLike[str] | bytes | BinaryIO
+
+class Frame(Protocol):
+    """A DataFrame, or a SciPy matrix."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+File = str | PathLike[str] | bytes | BinaryIO | Frame | Mapping[str, Any]
 
 
 def path(template: str, *names: str) -> str:
@@ -39,8 +48,21 @@ def form(file: File, **fields: Any) -> Iterator[dict[str, Any]]:
         with Path(file).open("rb") as opened, form(opened, **fields) as request:
             yield request
     else:
-        content = file if isinstance(file, bytes) or file.seekable() else file.read()
-        yield {"data": texts, "files": {"file": content}}
+        yield {"data": texts, "files": {"file": _content(file)}}
+
+
+def _content(file: Any) -> bytes | BinaryIO:
+    if isinstance(file, Mapping) or hasattr(file, "shape"):
+        return _parquet(file)
+    return cast(bytes | BinaryIO, file if isinstance(file, bytes) or file.seekable() else file.read())
+
+
+def _parquet(table: Any) -> bytes:
+    """The engine converts it, so that the server gets the cells that `whytree.train` would read."""
+    from service.engine.data.frames import as_frame
+
+    as_frame(table).write_parquet(content := BytesIO())
+    return content.getvalue()
 
 
 def _json(value: Any) -> str:
@@ -51,11 +73,15 @@ def _json(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Convert the types that database drivers and NumPy give a caller."""
+    """Convert the types that database drivers, NumPy and SciPy give a caller."""
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value == value.to_integral_value() else float(value)
+    if hasattr(value, "tocoo") and (value.ndim == 1 or value.shape[0] == 1):  # a row of a SciPy matrix
+        row = value.tocoo(copy=True)
+        row.sum_duplicates()
+        return dict(zip(row.col.tolist(), row.data.tolist(), strict=True))
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")

@@ -92,6 +92,7 @@ export const stageName = named({
   queued: t("Waiting for a trainer"),
   starting: t("Starting"),
   reading: t("Reading the data"),
+  connecting: t("Connecting to the cluster"),
   preparing: t("Preparing the rows"),
   validating: t("Cross-validating"),
   training: t("Training"),

@@ -1,13 +1,18 @@
 """Work on one version that a caller waits for. Each function can run in a child process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import polars as pl
 from pydantic import BaseModel, Field
 
 from service import jsontext
-from service.engine.data.encoding import RecordEncoder
+from service.engine.data.decision_log import field_cells
+from service.engine.data.encoding import RecordEncoder, encode_rows
+from service.engine.data.frames import Table
+from service.engine.data.sparse import Rows
+from service.engine.data.stacking import stacked
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import TrainOptions
@@ -113,15 +118,37 @@ def decision_drift(stored: StoredModel, since: float | None, until: float | None
     return VersionDrift(**dict(found), model=str(stored.version))
 
 
-def _decided_rows(stored: StoredModel, search: Search) -> tuple[Array, Array]:
-    """Return the encoded inputs, oldest first, and their keys' ids. A row that cannot be read is all inf."""
-    encoder, parts, key_ids = RecordEncoder(stored.model.columns), [], []
-    for page in decisions.inputs(stored.database, search):
-        rows, errors = encoder.encode_all([jsontext.load(row.inputs.encode()) for row in page])
-        parts.append(np.full((len(page), rows.shape[1]), np.inf))
-        parts[-1][np.delete(np.arange(len(page)), list(errors))] = rows
-        key_ids += [row.key_id for row in page]
-    return np.concatenate(parts)[::-1], np.array(key_ids[::-1], object)
+def _decided_rows(stored: StoredModel, search: Search) -> tuple[Rows, Array]:
+    """Return the encoded inputs, oldest first, and their keys' ids. A row that cannot be read has an inf."""
+    key_ids: list[str] = []
+
+    def pages() -> Iterator[list[Any]]:
+        for page in decisions.inputs(stored.database, search):
+            key_ids.extend(row.key_id for row in page)
+            yield [jsontext.load(row.inputs.encode()) for row in page]
+
+    has_items = any(column.type == "items" for column in stored.model.inputs)
+    rows = (_sparse_rows if has_items else _dense_rows)(stored.model, pages())
+    return rows[::-1], np.array(key_ids[::-1], object)
+
+
+def _dense_rows(model: Model, pages: Iterator[list[Any]]) -> Rows:
+    encoder, parts = RecordEncoder(model.columns), []
+    for records in pages:
+        rows, errors = encoder.encode_all(records)
+        parts.append(np.full((len(records), rows.shape[1]), np.inf))
+        parts[-1][np.delete(np.arange(len(records)), list(errors))] = rows
+    return np.concatenate(parts)
+
+
+def _sparse_rows(model: Model, pages: Iterator[list[Any]]) -> Rows:
+    """Go by way of a table, since a record's row has a place for every item that the model tests."""
+    frames = [
+        pl.DataFrame({column.name: field_cells(records, column.name, column) for column in model.inputs})
+        for records in pages
+    ]
+    table = Table(stacked(frames))
+    return encode_rows(model.columns, table, np.arange(table.height))
 
 
 def revised(stored: StoredModel, changes: Changes, release: Release) -> Published:

@@ -11,6 +11,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from service import jsontext
+from service.engine.data.column import named_fields
 from service.engine.data.decision_log import DecisionLog, field_cells
 from service.engine.data.stacking import stacked
 from service.engine.files.cells import keys_of
@@ -111,7 +112,9 @@ class LogReader:
         )
         records = jsontext.load(f"[{','.join(inputs)}]".encode()) if names is None or names else []
         self._layouts.update(map(tuple, records))
-        columns = {column.name: column for model in reversed(self.answerers) for column in model.fields}
+        columns = {
+            column.name: column for model in reversed(self.answerers) for column in named_fields(model.fields)
+        }
         fields = {
             name: field_cells(records, name, columns.get(name))
             for name in (keys_of(records) if names is None else names)

@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
+from service.engine.data.column import named_fields
 from service.engine.data.decision_log import as_dataset
 from service.engine.data.notice import Notice
 from service.engine.data.outcomes import Labels
@@ -50,7 +51,7 @@ def measure_performance(database: Database, job: Row) -> Iterator[Commit]:
     plan = PerformancePlan.model_validate(job.request)
     reader = LogReader(database, job, plan)
     other = plan.against and reader.load(plan.against)
-    fields = other.fields if other else []
+    fields = named_fields(other.fields) if other else []
     names = [column.name for column in fields] + [str(plan.options.by)] * plan.by_field
     names += fairness_fields(reader.model, other)
     log = reader.read(list(dict.fromkeys(names)))
@@ -78,7 +79,7 @@ def extract_dataset(database: Database, job: Row) -> Iterator[Commit]:
     log, target = reader.read(None), reader.model.target
     if log.answers.is_empty():
         raise Invalid("no_rows", f"{plan.alias} recorded no decision in this period.")
-    inputs = {column.name for model in reader.answerers for column in model.columns}
+    inputs = {column.name for model in reader.answerers for column in model.inputs}
     table, others = as_dataset(log, Labels(target, reader.model.options.exclude_labels), inputs)
     found, gaps = profile(table), _gaps(reader, filter(inputs.__contains__, table.columns))
     with TemporaryFile() as file:

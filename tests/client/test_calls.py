@@ -5,7 +5,9 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 
 from service.client import Client, Conflict, Forbidden, Invalid, NotFound, Unauthorized, results
 from tests.calls import CSV, PLAIN, POLICY, POOR, RICH, ROWS, new_key, ok, predict, train
@@ -50,6 +52,30 @@ def test_values_from_databases_and_numpy_are_sent_as_they_are_meant(client, sqli
         assert answer.explanation.paths[0].steps[0].value == sent
     with pytest.raises(Invalid, match="holds a set"):
         client.predict(name, {**POOR, "income": {1}})
+
+
+def test_a_table_in_memory_is_uploaded_with_its_matrices_and_lists(client, name):
+    events = sparse.random_array((300, 100_000), density=0.0001, rng=0, format="lil")
+    events[::2, 77_777] = 2
+    table = {"events": events.tocsr(), "apps": [["a", "b"], []] * 150, "status": ["bad", "good"] * 150}
+    assert [column.type for column in client.upload(table).columns] == ["items", "items", "categorical"]
+    assert client.upload(pd.DataFrame({"apps": [{"a": 2}, None]})).columns[0].missing == 1
+    client.train(name, file=table, ignore=["apps"], **PLAIN).result()
+    bad, good = client.predict_many(name, [{"events": table["events"][[row]]} for row in (0, 1)])
+    assert (bad.prediction, good.prediction, bad.explanation.paths[0].steps[0].item) == (
+        "bad",
+        "good",
+        "77777",
+    )
+    assert client.predict(name, client.schema(name).example).model == f"{name}:1"
+
+
+def test_settings_and_differences(client, name):
+    client.train(name, rows=ROWS, **PLAIN, **POLICY).result()
+    client.revise(name, policy={"decline": 0.6})
+    assert client.settings(f"{name}:2").options["policy"]["decline"] == 0.6
+    (changed,) = client.differences(f"{name}:2", f"{name}:1").items
+    assert (changed.setting, changed.model, changed.against) == ("decline", 0.6, 0.5)
 
 
 def test_an_analysts_round(client, name, tmp_path):

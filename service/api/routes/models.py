@@ -1,5 +1,6 @@
 """Routes that list, describe and delete versions, and the helpers of every route that names one."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from service.api.context import AnyKey, AppState, Service, role
 from service.api.pages import NumberedPaging, Page, Paging, page_of
-from service.engine.data.column import Column
+from service.engine.data.column import Column, named_fields
 from service.engine.data.other_columns import FEWEST_TO_SHOW
 from service.engine.model import Model
 from service.engine.model.card import Card, Schema
@@ -139,16 +140,28 @@ async def offload(
 
 
 def redacted_schema(model: Model) -> dict[str, Any]:
-    """Return the schema without rare levels, nor the levels and extremes of an input that no tree reads."""
+    """Return the schema without rare levels and items, nor the levels and extremes of an unused input."""
     schema = model.schema()
-    for column, entry in zip(model.fields, schema["inputs"], strict=True):
+    for column, entry in zip(named_fields(model.fields), schema["inputs"], strict=True):
         if column.type == "categorical":
             common = entry["levels"] = _common_levels(column)
             if schema["example"][column.name] not in common:
                 schema["example"][column.name] = _ANY_LEVEL
+        if column.type == "items":
+            shown = {own.item for own in model.fields if own.source == column.name and _is_common(own)}
+            for holder, key in (entry, "items"), (schema["example"], column.name):
+                holder[key] = holder[key] and [item for item in holder[key] if item in shown]
         if not entry["used"]:
             entry.update(levels=None, low=None, high=None)
     return schema
+
+
+def _is_common(item: Column) -> bool:
+    """Whether enough training rows had the item. The last count is that of the null cells."""
+    return (
+        bool(item.counts)
+        and sum(item.counts[:-1]) - item.counts[bisect_left(item.edges, 0)] >= FEWEST_TO_SHOW
+    )
 
 
 def _common_levels(column: Column) -> list[str]:

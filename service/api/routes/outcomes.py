@@ -14,6 +14,7 @@ from service.api.context import AnyKey, AppState, Service, role
 from service.api.openapi import FILE, form_of, json_of, takes
 from service.api.routes.decisions import seconds
 from service.api.routes.jobs import STARTS_JOB, Job, JobStarter, Starting
+from service.engine.data.column import named_fields
 from service.engine.data.frames import require_columns
 from service.engine.data.outcomes import Labels
 from service.engine.files.reading import Limits, ReadOptions
@@ -158,7 +159,7 @@ def _recorded_names(service: AppState, alias: Alias) -> list[str]:
 
 
 def _check_recorded(other: Model, recorded: list[str], alias: Alias) -> None:
-    for column in other.fields:
+    for column in named_fields(other.fields):
         if not column.optional and column.name not in recorded:
             detail = (
                 f"`against` reads `{column.name}`, which {alias} has never recorded. "

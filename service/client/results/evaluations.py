@@ -65,6 +65,7 @@ class FairGroup(Result):
 
 class Proxy(Result):
     feature: str
+    item: str | None = None
     group: str
     auc: float
 

@@ -32,6 +32,7 @@ class ScreenedFeature(Strength):
     flags: list[str]
     validation: Strength | None
     bins: list[ScreenedBin]
+    items: "list[ScreenedFeature] | None" = None
 
 
 class SampleSize(Result):

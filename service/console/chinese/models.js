@@ -18,6 +18,8 @@ export const models = {
   "A number": "回归",
   "A policy rule gave this decision.": "该决策由策略规则给出。",
   "A random share": "随机留出",
+  "A record has {0} of them on average, against {1} in training.":
+    "每条记录平均含其中 {0} 个，训练时为 {1} 个。",
   "A text is given only where it is true of the record. A blank gets a neutral sentence.":
     "文案只在符合该记录的实际情况时给出。留空则使用中性的默认文案。",
   "Accepted only by {0}": "仅 {0} 通过",
@@ -35,9 +37,12 @@ export const models = {
   "CSV, Excel, Parquet, JSON, SAS or libsvm, with a row for each case and a column for its outcome.":
     "支持 CSV、Excel、Parquet、JSON、SAS 或 libsvm，每行一个样本，其中一列是结果。",
   "Columns: leave out, protect, special codes": "列设置：排除、受保护、特殊值",
+  "Connecting to the cluster": "正在连接集群",
   "Files": "文件数",
   "If its files change, register it again.": "其中的文件如有变动，请重新登记。",
+  "Item": "条目",
   "Items": "条目集合",
+  "Items in a record": "每条记录的条目数",
   "Its files are not touched, and the models trained on it stay.":
     "其中的文件不会被改动，用它训练的模型也会保留。",
   "Leave out": "排除",
@@ -48,13 +53,16 @@ export const models = {
     "分箱和规则都不会读取受保护的列（如性别）。特殊值（如 -9999）不参与数值排序。",
   "Part items with commas, or give JSON. [] is no items.":
     "条目之间用逗号分隔，也可填写 JSON。[] 表示没有条目。",
+  "Records that have it": "含该条目的记录",
   "Register": "登记",
   "Separator": "条目分隔符",
   "Size": "大小",
+  "Test an item": "判断某个条目",
   "The counts below are of a sample of {0} rows.": "下方的统计来自 {0} 行抽样。",
   "This version learned from a folder. Choose it, or for a quicker answer an uploaded sample.":
     "此版本用文件夹训练。可选择该文件夹；若想更快得到结果，请选择已上传的抽样数据。",
   "Too large to upload? Register a folder": "数据太大无法上传？登记文件夹",
+  "With a separator, text is split into items.": "填写分隔符后，文本会被拆分为条目。",
   "another level is safer": "换个类别更安全",
   "Answers changed": "结果改变的比例",
   "Any": "全部",
@@ -406,8 +414,10 @@ export const models = {
   "{0} more without an outcome": "另有 {0} 行尚无表现",
   "{0} new rows": "{0} 行新样本",
   "{0} of all, bad rate {1}": "占比 {0}，坏样本率 {1}",
+  "{0} of the {1} items that the model tests have shifted.": "模型用到 {1} 个条目，其中 {0} 个发生了偏移。",
   "{0} others": "其余 {0} 个",
   "{0} starts like JSON, but is not.": "{0} 的开头像 JSON，但不是有效的 JSON。",
+  "{0} tested: {1}": "用到 {0} 个：{1}",
   "{0}: bin {1} ends at {2}": "{0}：分箱 {1} 的上界改为 {2}",
   "{0}: bins {1} and {2} merged": "{0}：合并分箱 {1} 和 {2}",
   "{0}: {1} moved to bin {2}": "{0}：{1} 移至分箱 {2}",

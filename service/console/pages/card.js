@@ -56,7 +56,15 @@ function inputs({ inputs: all, importances }) {
   return table(
     [
       column(t("Input"), ({ name, label }) => [h("strong", name), label && h("div.hint", label)]),
-      column(t("Type"), ({ type }) => TYPES[type]),
+      column(t("Type"), ({ type, n_items, items }) => [
+        TYPES[type],
+        n_items > 0 &&
+          h(
+            "div.hint.sample",
+            { title: items.join(", ") },
+            t("{0} tested: {1}", count(n_items), items.join(", ")),
+          ),
+      ]),
       figure(t("Missing"), ({ missing_rate }) =>
         missing_rate > 0 && missing_rate < 0.001 ? `<${percent(0.001)}` : percent(missing_rate),
       ),

@@ -4,7 +4,7 @@ import { ask, path } from "../address.js";
 import { get, getAll } from "../api.js";
 import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
-import { count, percent, score } from "../format.js";
+import { amount, count, percent, score } from "../format.js";
 import { t } from "../language.js";
 import { meter } from "../parts/charts.js";
 import { datasetOptions } from "../parts/evaluation.js";
@@ -56,7 +56,13 @@ function report(drift) {
       empty(t("A prediction is recorded when its caller sends a reference. Or choose a dataset above.")),
     ];
   const detail = h("section.panel.follows");
-  const show = (name, { bins }) => fill(detail, h("h2", name), distribution(bins));
+  const show = (name, { bins, items }) =>
+    fill(
+      detail,
+      h("h2", name),
+      items && [itemShifts(items), h("h3", t("Items in a record"))],
+      distribution(bins),
+    );
   const opener = (name, shift) =>
     button(name, () => show(name, shift).scrollIntoView({ block: "nearest" }), { class: "link" });
   const tile = (name, shift) =>
@@ -85,6 +91,26 @@ function report(drift) {
     h("div.halves", panel(t("Inputs"), table(columns, inputs)), detail),
   ];
 }
+
+const itemShifts = ({ tested, shifted, training_mean, mean, largest }) => [
+  hint(
+    t("{0} of the {1} items that the model tests have shifted.", count(shifted), count(tested)),
+    " ",
+    t("A record has {0} of them on average, against {1} in training.", amount(mean), amount(training_mean)),
+  ),
+  largest.length > 0 &&
+    table(
+      [
+        column(t("Item"), ({ item }) => item),
+        figure(t("Records that have it"), ({ training, current }) =>
+          h("span.unbroken", `${percent(training)} → ${percent(current)}`),
+        ),
+        figure("PSI", ({ psi }) => score(psi)),
+        column(t("Verdict"), ({ verdict }) => driftBadge(verdict)),
+      ],
+      largest,
+    ),
+];
 
 const OTHER_BINS = new Map([
   ["(missing)", t("(missing)")],

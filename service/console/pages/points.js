@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { draft } from "../drafts.js";
-import { count, percent } from "../format.js";
+import { count, inputName, percent } from "../format.js";
 import { t } from "../language.js";
 import { binChart } from "../parts/bins.js";
 import { meter } from "../parts/charts.js";
@@ -31,7 +31,7 @@ export async function pointsTab(card) {
     ),
     h(
       "div.halves",
-      tables.map((own, at) => panel(own.feature, shown(own, range), editors[at]?.element)),
+      tables.map((own, at) => panel(inputName(own), shown(own, range), editors[at]?.element)),
     ),
     savingBar(
       work,
@@ -42,7 +42,7 @@ export async function pointsTab(card) {
   ];
 }
 
-function shown({ feature, bins }, range) {
+function shown({ feature, item, bins }, range) {
   const total = bins.reduce((sum, { rows }) => sum + rows, 0);
   const drawn = bins.map(({ bin, rows, bad_rate }) => ({ label: bin, share: rows / total, bad_rate }));
   const columns = [
@@ -54,17 +54,17 @@ function shown({ feature, bins }, range) {
     figure(t("Rows"), ({ rows }) => count(rows)),
     figure(t("Bad rate"), ({ bad_rate }) => percent(bad_rate)),
   ];
-  return [binChart(feature, drawn), table(columns, bins)];
+  return [binChart(inputName({ feature, item }), drawn), table(columns, bins)];
 }
 
 /** Where values have an order, a bin's top moves. Otherwise its levels do. */
-function editor({ feature, ordinary_bins }, { type, order, levels }, work) {
+function editor({ feature, item, ordinary_bins }, { type, order, levels }, work) {
   const isOrdered = type !== "categorical" || Boolean(order);
   const bins = Array.from({ length: ordinary_bins }, (_, bin) => bin);
   const binOptions = (wanted) => [["", t("No change")], ...wanted.map((bin) => [bin, t("Bin {0}", bin)])];
   const controls = [];
   function editing(key, label, control, editOf) {
-    controls.push([work.keep(JSON.stringify([feature, ...key]), control), editOf]);
+    controls.push([work.keep(JSON.stringify([feature, item, ...key]), control), editOf]);
     return field(label, control);
   }
   function topOf() {
@@ -74,7 +74,7 @@ function editor({ feature, ordinary_bins }, { type, order, levels }, work) {
   const top = (bin) =>
     editing(["top", bin], t("Bin {0} ends at", bin), topOf(), (value) => ({
       bin,
-      threshold: type === "numeric" ? Number(value) : value,
+      threshold: ["numeric", "items"].includes(type) ? Number(value) : value,
     }));
   const merge = (bin) => {
     const others = select(binOptions(isOrdered ? [bin + 1] : bins.slice(bin + 1)));
@@ -99,7 +99,7 @@ function editor({ feature, ordinary_bins }, { type, order, levels }, work) {
   const edits = () =>
     controls
       .filter(([{ value }]) => value !== "")
-      .map(([{ value }, editOf]) => ({ feature, ...editOf(value) }));
+      .map(([{ value }, editOf]) => ({ feature, item, ...editOf(value) }));
   element.open = edits().length > 0;
   return { element: controls.length > 0 && element, edits };
 }

@@ -49,14 +49,16 @@ function results(found, id) {
     figure("PSI", ({ psi }) => score(psi)),
     figure(t("Missing"), ({ missing_rate }) => percent(missing_rate)),
   ];
-  if (found.features.length) show(found.features[0]);
+  // A column of items gives way to its strongest items, if any is beyond luck.
+  const features = found.features.flatMap((own) => (own.items?.length ? own.items : [own]));
+  if (features.length) show(features[0]);
   return [
     panel(null, explored(found)),
     h(
       "div.halves",
       panel(
         t("Strength of each column"),
-        table(columns, found.features),
+        table(columns, features),
         hint(
           t(
             "The information value (IV) is weak under 0.1, and strong from 0.3. Choose a name to see its bins.",
@@ -64,7 +66,7 @@ function results(found, id) {
         ),
         downloads(id, "screening"),
       ),
-      found.features.length > 0 && detail,
+      features.length > 0 && detail,
     ),
   ];
 }

@@ -69,8 +69,7 @@ const reason = ({ code, feature, item, text }) =>
     text,
     " ",
     code !== feature && badge(code),
-    " ",
-    item != null && h("code", inputName({ feature, item })),
+    item != null && h("div.hint", t("Item"), " ", h("code", item)),
   );
 
 function noReason({ risk, score: total, decided_by }) {

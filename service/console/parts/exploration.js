@@ -77,6 +77,11 @@ function rolesPart(columns, work) {
         t("Special codes"),
         input({ class: "short", disabled: profile.type !== "numeric" }),
       ),
+      separator: kept(
+        "separator",
+        t("Separator"),
+        input({ class: "short", maxlength: 8, disabled: profile.type !== "categorical" }),
+      ),
     };
   });
   const shown = [
@@ -84,10 +89,13 @@ function rolesPart(columns, work) {
     column(t("Leave out"), (row) => row.ignored),
     column(t("Protected"), (row) => row.guarded),
     column(t("Special codes"), ({ codes, profile }) => [codes, codesAsRead(codes, profile)]),
+    column(t("Separator"), (row) => row.separator),
   ];
-  function settingsOf({ profile, ignored, guarded, codes }) {
+  function settingsOf({ profile, ignored, guarded, codes, separator }) {
     if (guarded.checked) return { protected: true };
-    return !ignored.checked && codes.value.trim() && { special: specialCodes(codes.value, profile) };
+    if (ignored.checked) return null;
+    if (separator.value) return { separator: separator.value };
+    return codes.value.trim() && { special: specialCodes(codes.value, profile) };
   }
   /** `taken` names the columns that have another role. */
   function options(taken) {
@@ -101,7 +109,7 @@ function rolesPart(columns, work) {
     "No bin or rule reads a protected column, such as sex. A special code, such as -9999, stays out of the numeric order.",
   );
   return {
-    element: [table(shown, rows), hint(advice)],
+    element: [table(shown, rows), hint(advice, " ", t("With a separator, text is split into items."))],
     areSet: rows.some((row) => row.ignored.checked || settingsOf(row)),
     options,
   };

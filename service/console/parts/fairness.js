@@ -1,7 +1,7 @@
 // How decisions fall on the groups of each protected column.
 
 import { h } from "../dom.js";
-import { count, literal, percent, score } from "../format.js";
+import { count, inputName, literal, percent, score } from "../format.js";
 import { t } from "../language.js";
 import { hint, panel } from "./layout.js";
 import { said } from "./notices.js";
@@ -27,7 +27,7 @@ function measured({ groups, proxies }) {
     figure(t("Bad rate"), ({ bad_rate }) => percent(bad_rate)),
     figure(t("Model's risk"), ({ mean_risk }) => percent(mean_risk)),
   ];
-  const names = proxies.map(({ feature, auc }) => `${feature} (AUC ${score(auc)})`);
+  const names = proxies.map((own) => `${inputName(own)} (AUC ${score(own.auc)})`);
   return [
     table(columns, groups),
     names.length > 0 && h("p", t("Inputs that stand in for it: {0}", names.join(", "))),

@@ -2,6 +2,7 @@
 
 import { go, modelPage, path, visit } from "../address.js";
 import { getAll, post } from "../api.js";
+import { inputName } from "../format.js";
 import { t } from "../language.js";
 import { datasetOptions } from "./evaluation.js";
 import { field, select } from "./forms.js";
@@ -28,7 +29,8 @@ export async function trainingData({ lineage }) {
   };
 }
 
-export function editText({ node, prune, threshold, feature, bin, merge, levels }) {
+export function editText({ node, prune, threshold, bin, merge, levels, ...table }) {
+  const feature = inputName(table);
   if (prune) return t("Node {0}: drop its split", node);
   if (node != null) return t("Node {0}: cut at {1}", node, threshold);
   if (levels) return t("{0}: {1} moved to bin {2}", feature, levels.join(", "), bin);

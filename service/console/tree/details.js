@@ -1,7 +1,7 @@
 // Everything about one node.
 
 import { h } from "../dom.js";
-import { amount, count, finePercent, percent, times } from "../format.js";
+import { amount, count, finePercent, inputName, percent, times } from "../format.js";
 import { t } from "../language.js";
 import { facts, hint } from "../parts/layout.js";
 import { notice } from "../parts/notices.js";
@@ -29,7 +29,7 @@ export function details(rule, classes) {
     facts([
       [t("Model's risk"), rule.risk != null && finePercent(rule.risk)],
       !rule.decision && [t("Prediction"), classes.length ? String(rule.prediction) : amount(rule.prediction)],
-      [t("Splits on"), rule.feature],
+      [t("Splits on"), rule.feature && inputName(rule)],
     ]),
   ];
 }
