@@ -5,9 +5,10 @@ import os
 import re
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from service.errors import Invalid
 
@@ -52,6 +53,9 @@ class Settings(BaseSettings):
     max_outage_seconds: float = Field(default=300, ge=1)
     decision_days: PositiveFloat | None = None
 
+    data_roots: Annotated[tuple[str, ...], NoDecode] = ()
+    dask_address: str | None = None
+
     @field_validator("database_url")
     @classmethod
     def _has_plain_host(cls, url: str) -> str:
@@ -59,6 +63,21 @@ class Settings(BaseSettings):
         if re.match(r"[^:]*://[^:/]*:[^@]*@[^/?]*@", url):
             raise ValueError("Write each @ of the password as %40")
         return url
+
+    @field_validator("data_roots", mode="before")
+    @classmethod
+    def _split_at_commas(cls, roots: object) -> object:
+        return (
+            [root.strip() for root in roots.split(",") if root.strip()] if isinstance(roots, str) else roots
+        )
+
+    @field_validator("data_roots")
+    @classmethod
+    def _are_plain_addresses(cls, roots: tuple[str, ...]) -> tuple[str, ...]:
+        """A relative path would mean another folder to each process."""
+        if not all(re.fullmatch(r"(/|file:///|\w+://[^/@:?]+(/|$))(?!.*(::|\?)).*", root) for root in roots):
+            raise ValueError("Give absolute paths or URLs such as s3://bucket/loans, with no credentials")
+        return roots
 
     @field_validator("admin_key")
     @classmethod

@@ -50,6 +50,10 @@ def upload(api, content=CSV):
     return ok(api.post("/datasets", content=content), 201)["id"]
 
 
+def register(api, location, **request):
+    return api.post("/datasets", params={"location": str(location)}, **request)
+
+
 def log_lines(server):
     """Each whole line so far. All must be JSON."""
     return [json.loads(line) for line in server.log.split("\n")[:-1]]

@@ -55,7 +55,9 @@ def shared_server(new_database_url, tmp_path_factory):
         @cache
         def start(backend, purpose=None):
             folder = tmp_path_factory.mktemp("server")
-            return running.enter_context(Server(folder, database_url=new_database_url(backend)))
+            (root := folder / "tables").mkdir()
+            server = Server(folder, database_url=new_database_url(backend), data_roots=root)
+            return running.enter_context(server)
 
         yield start
 
@@ -75,6 +77,12 @@ def api(server):
 def sqlite_server(shared_server):
     """For what does not depend on the database."""
     return shared_server("sqlite")
+
+
+@pytest.fixture
+def place(sqlite_server, name):
+    """A path of the test's own, under the root of `sqlite_server`."""
+    return sqlite_server.settings["data_roots"] / name
 
 
 @pytest.fixture

@@ -29,6 +29,8 @@ def read(monkeypatch):
         ({"ADMINKEY": "a-secret-of-16-characters"}, "mean WHYTREE_ADMIN_KEY"),
         ({"MAX_UPLOAD": "1000"}, "mean WHYTREE_MAX_UPLOAD_BYTES"),
         ({"DATABASE_URL": "postgresql://me:my@secret@127.0.0.1/db"}, "WHYTREE_DATABASE_URL: .*%40"),
+        ({"DATA_ROOTS": "/data,s3://me:secret@bucket"}, "WHYTREE_DATA_ROOTS: .*no credentials"),
+        ({"DATA_ROOTS": "secrets"}, "WHYTREE_DATA_ROOTS: .*absolute"),
         ({"ADMIN_KEY": "secret"}, "WHYTREE_ADMIN_KEY: .*16"),
         ({"ADMIN_KEY": "a-secret-of-16-characters\n"}, "WHYTREE_ADMIN_KEY: .*line break"),
         ({"ADMIN_KEY": "密钥secret-of-16-characters"}, "WHYTREE_ADMIN_KEY: .*ASCII"),
@@ -48,6 +50,11 @@ def test_a_bad_setting_is_named_and_no_value_is_repeated(read, variables, messag
 
 def test_one_limit_may_be_lowered_alone(read):
     assert read(MAX_UPLOAD_BYTES="1000", READERS="").max_upload_bytes == 1000
+
+
+def test_roots_are_parted_by_commas(read):
+    assert read().data_roots == ()
+    assert read(DATA_ROOTS="/data/a b, s3://bucket/loans/,").data_roots == ("/data/a b", "s3://bucket/loans/")
 
 
 def test_a_user_name_may_hold_an_at_sign(read):

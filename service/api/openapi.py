@@ -17,10 +17,10 @@ _SUFFIX = "Input"  # A request's Reason is not an answer's.
 _REFUSAL = {"description": "Refused", "content": {MEDIA_TYPE: {"schema": {"$ref": f"{_SCHEMAS}Problem"}}}}
 
 
-def takes(*contents: Json) -> Json:
+def takes(*contents: Json, required: bool = True) -> Json:
     """Return a route's `openapi_extra`, from the bodies that it takes."""
     content = {media_type: body for content in contents for media_type, body in content.items()}
-    return {"requestBody": {"required": True, "content": content}}
+    return {"requestBody": {"required": required, "content": content}}
 
 
 def answers(schemas: dict[str, Json]) -> dict[int | str, Json]:

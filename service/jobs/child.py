@@ -26,6 +26,7 @@ from service.settings import MIB, Settings
 Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.1
+_LISTING_SECONDS = 1  # To list a process's descendants reads the whole process table.
 _MOST_IDLE_BYTES = 2048 * MIB  # Allocators hold on to freed memory, so a larger child is replaced.
 
 log = logging.getLogger(__name__)
@@ -44,11 +45,12 @@ def died() -> Unavailable:
 class Child:
     def __init__(self, settings: Settings, warm_up: Callable[[], None] | None = None) -> None:
         self._most_seconds = settings.max_job_seconds
-        self._most_bytes = settings.max_job_memory_bytes or int(0.8 * _machine_bytes())
+        self._most_bytes = most_job_bytes(settings)
         self._is_ready = False
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, warm_up), daemon=True)
+        # It is no daemon, since a daemon may not start the workers of a local cluster.
+        self._process = context.Process(target=_serve, args=(theirs, warm_up), daemon=False)
         self._process.start()
         theirs.close()
         _lower_priority(cast(int, self._process.pid))
@@ -77,25 +79,33 @@ class Child:
         except BaseException:
             self.kill()
             raise
-        if self._bytes() > min(_MOST_IDLE_BYTES, self._most_bytes):
+        if self._bytes([]) > min(_MOST_IDLE_BYTES, self._most_bytes):
             self.kill()
         if isinstance(outcome, WhytreeError):
             raise outcome
         return cast(Result, outcome)
 
     def kill(self) -> None:
+        descendants = self._descendants()
         self._process.kill()
+        for process in descendants:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         self._process.join()
         self._pipe.close()
 
     def _follow(self, watch: Callable[[Progress], None]) -> Any:
         progress, started = Progress(0, "starting"), time.monotonic()
+        descendants: list[psutil.Process] = []
+        listed = started
         while True:
             while self._pipe.poll():
                 if not isinstance(message := self._receive(), Progress):
                     return message
                 progress = message
-            self._check_limits(time.monotonic() - started)
+            if time.monotonic() > listed + _LISTING_SECONDS:
+                descendants, listed = self._descendants(), time.monotonic()
+            self._check_limits(time.monotonic() - started, self._bytes(descendants))
             watch(progress)
             self._pipe.poll(_TICK_SECONDS)
 
@@ -105,22 +115,29 @@ class Child:
         except (EOFError, OSError):
             raise died() from None
 
-    def _check_limits(self, seconds: float) -> None:
+    def _check_limits(self, seconds: float, held_bytes: int) -> None:
         if seconds > self._most_seconds:
             detail = f"The work took over {self._most_seconds:g} seconds. Raise WHYTREE_MAX_JOB_SECONDS."
             raise TooLarge("out_of_time", detail)
-        if self._bytes() > self._most_bytes:
+        if held_bytes > self._most_bytes:
             detail = (
                 f"The work needed over {self._most_bytes // MIB:,} MiB of memory. "
                 "Use fewer rows or columns, or raise WHYTREE_MAX_JOB_MEMORY_BYTES."
             )
             raise TooLarge("out_of_memory", detail)
 
-    def _bytes(self) -> int:
-        try:
-            return int(psutil.Process(self._process.pid).memory_info().rss)
-        except psutil.NoSuchProcess:
-            return 0
+    def _descendants(self) -> list[psutil.Process]:
+        with suppress(psutil.NoSuchProcess):
+            if self.is_alive:  # Otherwise its id may be another's by now.
+                return psutil.Process(self._process.pid).children(recursive=True)
+        return []
+
+    def _bytes(self, descendants: list[psutil.Process]) -> int:
+        total = 0
+        for pid in [self._process.pid, *(process.pid for process in descendants)]:
+            with suppress(psutil.NoSuchProcess):
+                total += psutil.Process(pid).memory_info().rss
+        return total
 
 
 def _lower_priority(pid: int) -> None:
@@ -131,8 +148,8 @@ def _lower_priority(pid: int) -> None:
             Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
 
 
-def _machine_bytes() -> float:
-    return min(psutil.virtual_memory().total, memory_limit())
+def most_job_bytes(settings: Settings) -> int:
+    return settings.max_job_memory_bytes or int(0.8 * min(psutil.virtual_memory().total, memory_limit()))
 
 
 def _serve(pipe: Connection, warm_up: Callable[[], None] | None) -> None:

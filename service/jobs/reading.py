@@ -38,13 +38,17 @@ class Upload(NamedTuple):
 
 
 class Description(Profile):
-    name: str | None = Field(description="The name of the uploaded file.")
-    sha256: str = Field(description="Of the uploaded bytes.")
-    size: int = Field(description="The number of uploaded bytes.")
+    name: str | None = Field(description="The name of the uploaded file, or of the folder.")
+    sha256: str = Field(description="Of the uploaded bytes, or of a folder's file names, sizes and stamps.")
+    size: int = Field(description="The bytes of the upload, or of the folder's files.")
     reading: Reading
     not_inputs: list[str] = Field(
         default=[],
         description="Columns from the decision log that training ignores, unless `features` has them.",
+    )
+    files: int | None = Field(default=None, description="How many a folder has.")
+    profiled_rows: int | None = Field(
+        default=None, description="For a folder, the rows of the sample that `columns` describes."
     )
 
 
@@ -57,17 +61,20 @@ def ignoring(options: Reads, not_inputs: list[str]) -> Reads:
 
 
 class ParsedUpload(NamedTuple):
-    """An upload that has been read, and is ready to be stored."""
+    """An upload that has been read, or the sample of a folder, ready to be stored."""
 
     path: Path
     description: Description
+    location: str | None = None
 
     @contextmanager
     def staged(self, database: Database, by: str) -> Iterator[Callable[[sa.Connection], Row]]:
         """Give a function that adds it as a dataset, within a transaction. Otherwise nothing is kept."""
         description = self.description.model_dump(mode="json")
         with self.path.open("rb") as file, blobs.staged(database, file) as blob_id:
-            yield lambda connection: datasets.add(connection, blob_id, description, by)
+            yield lambda connection: datasets.add(
+                connection, blob_id, description, by, location=self.location
+            )
 
     def store(self, database: Database, by: str) -> Row:
         with self.staged(database, by) as add, database.write() as connection:

@@ -14,6 +14,7 @@ from service.jobs.child import Child, Progress, died
 from service.jobs.erasure import erase_decisions
 from service.jobs.evaluation import evaluate_dataset
 from service.jobs.exploring import mine_dataset, screen_dataset
+from service.jobs.folders import clear_abandoned
 from service.jobs.performance import extract_dataset, measure_performance
 from service.jobs.reporting import write_report
 from service.jobs.scoring import score_dataset
@@ -24,10 +25,7 @@ from service.store.database import Database, Row
 
 # Each kind of job does its work on entry, and on exit drops whatever it staged that was not committed.
 KINDS: dict[str, Callable[[Database, Row], AbstractContextManager[leases.Commit]]] = {
-    "train": train,
     "update": update,
-    "evaluate": evaluate_dataset,
-    "score": score_dataset,
     "screen": screen_dataset,
     "rules": mine_dataset,
     "report": write_report,
@@ -35,6 +33,8 @@ KINDS: dict[str, Callable[[Database, Row], AbstractContextManager[leases.Commit]
     "performance": measure_performance,
     "dataset": extract_dataset,
 }
+# These can also work on a folder, for which the settings name the roots and the cluster.
+FOLDER_KINDS = {"train": train, "evaluate": evaluate_dataset, "score": score_dataset}
 _POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 0.5
 _RECOVER_SECONDS = 1
@@ -43,8 +43,9 @@ _RETRY_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
-def perform(database: Database, job: Row) -> None:
-    with KINDS[job.kind](database, job) as commit, database.write() as connection:
+def perform(database: Database, job: Row, settings: Settings) -> None:
+    work = KINDS.get(job.kind) or partial(FOLDER_KINDS[job.kind], settings=settings)
+    with work(database, job) as commit, database.write() as connection:
         leases.succeed(connection, job, commit(connection))
 
 
@@ -108,6 +109,7 @@ class Trainer(threading.Thread):
         for job in abandoned:
             blobs.erase_unless_kept(self._database, leases.blob_id(job))
         blobs.sweep(self._database)
+        clear_abandoned(self._database, self._settings)
 
     def _claim(self) -> Row | None:
         with self._database.read() as connection:
@@ -120,11 +122,14 @@ class Trainer(threading.Thread):
         logs.job_id.set(job.id)
         heartbeat = _Heartbeat(self._database, job, self._settings.lease_seconds, self._stopping)
         try:
-            self._child.call(logs.with_ids(partial(perform, self._child_database, job)), heartbeat)
+            self._child.call(
+                logs.with_ids(partial(perform, self._child_database, job, self._settings)), heartbeat
+            )
         except WhytreeError as error:
             log.info("The job stopped: %s", error)
             self._settle(job, error)
             blobs.erase_unless_kept(self._database, leases.blob_id(job))
+            clear_abandoned(self._database, self._settings)
         else:
             log.info("The job succeeded")
         finally:

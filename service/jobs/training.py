@@ -14,6 +14,8 @@ from service.engine.model import Model
 from service.engine.model.card import ModelChange
 from service.engine.options import Inherited, TrainOptions
 from service.jobs.child import report
+from service.jobs.folders import folder_of, on_cluster
+from service.settings import Settings
 from service.store import datasets, jobs, leases, releases, versions
 from service.store.database import Database, Row
 from service.store.jobs import DatasetIds, JobSpec
@@ -50,19 +52,28 @@ class Updated(Published):
 
 
 @contextmanager
-def train(database: Database, job: Row) -> Iterator[Commit]:
+def train(database: Database, job: Row, settings: Settings) -> Iterator[Commit]:
     plan = TrainingPlan.model_validate(job.request)
     report(0, "reading")
     with database.read() as connection:
         stored = datasets.get_all(connection, jobs.dataset_of(job))
-        validation = datasets.get(connection, job.validation_dataset) if job.validation_dataset else None
-    model = engine.fit(  # No name here holds the tables, so `fit` can free them once they are encoded.
-        datasets.read_together(database, stored),
-        plan.options,
-        datasets.read_frame(database, validation) if validation else None,
-        _report_learning,
-        plan.inherited,
-    )
+
+    def held_out() -> pl.DataFrame | None:
+        return datasets.load(database, job.validation_dataset) if job.validation_dataset else None
+
+    if folder := folder_of(database, job, settings):
+        with on_cluster(settings) as client:
+            model = engine.fit_folder(
+                folder, plan.options, client, held_out(), _report_learning, plan.inherited
+            )
+    else:  # No name here holds the tables, so `fit` can free them once they are encoded.
+        model = engine.fit(
+            datasets.read_together(database, stored),
+            plan.options,
+            held_out(),
+            _report_learning,
+            plan.inherited,
+        )
     lineage = {"origin": "trained", "validation_dataset": job.validation_dataset, "based_on": plan.based_on}
     with _published(database, job, stored, model, plan.release, lineage) as commit:
         yield commit

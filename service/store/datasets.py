@@ -1,4 +1,7 @@
-"""Uploaded tables. Each is kept as it was read, as Parquet, so it is parsed only once."""
+"""Tables. An upload is kept as it was read, as Parquet, so it is parsed only once.
+
+A folder stays where it is. Only a sample of it is kept, on which a release can be tried at any time.
+"""
 
 from collections.abc import Sequence
 from hashlib import sha256
@@ -9,7 +12,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from service.engine.data.stacking import stacked
-from service.errors import Conflict, NotFound
+from service.errors import Conflict, Invalid, NotFound
 from service.store import blobs, jobs, outputs
 from service.store.database import Database, Row, lock_log, now
 from service.store.ids import new_id
@@ -27,6 +30,12 @@ def write_frame(frame: pl.DataFrame, target: BinaryIO) -> None:
 
 
 def read_frame(database: Database, dataset: Row) -> pl.DataFrame:
+    refuse_folder(dataset)
+    return read_kept(database, dataset)
+
+
+def read_kept(database: Database, dataset: Row) -> pl.DataFrame:
+    """Return the rows that the database holds: all of an upload, or the sample of a folder."""
     content = BytesIO()
     blobs.copy(database, dataset.blob_id, content)
     return pl.read_parquet(content.getvalue())
@@ -44,11 +53,16 @@ def load(database: Database, ids: DatasetIds, field: str | None = None) -> pl.Da
 
 
 def add(
-    connection: sa.Connection, blob_id: str, description: dict[str, Any], by: str, from_log: bool = False
+    connection: sa.Connection,
+    blob_id: str,
+    description: dict[str, Any],
+    by: str,
+    from_log: bool = False,
+    location: str | None = None,
 ) -> Row:
     blobs.keep(connection, blob_id)
     values = {"blob_id": blob_id, "description": description, "created_by": by, "from_log": from_log}
-    insert = datasets.insert().values(id=new_id(), created_at=now(connection), **values)
+    insert = datasets.insert().values(id=new_id(), created_at=now(connection), location=location, **values)
     return connection.execute(insert.returning(datasets)).one()
 
 
@@ -64,6 +78,32 @@ def get_all(
     connection: sa.Connection, ids: DatasetIds | None, field: str | None = None, key: Key | None = None
 ) -> list[Row]:
     return [get(connection, id, field, key) for id in listed(ids)]
+
+
+def get_uploads(connection: sa.Connection, ids: DatasetIds | None, field: str | None, key: Key) -> list[Row]:
+    """Return the datasets of a request whose work needs their rows in memory."""
+    rows = get_all(connection, ids, field, key)
+    for row in rows:
+        refuse_folder(row, field)
+    return rows
+
+
+def get_uploads_or_folder(connection: sa.Connection, ids: DatasetIds | None, key: Key) -> list[Row]:
+    """Return the datasets of a request whose work can also run on one folder."""
+    return (get_all if len(listed(ids)) == 1 else get_uploads)(connection, ids, "dataset", key)
+
+
+def refuse_folder(dataset: Row, field: str | None = None) -> None:
+    if dataset.location:
+        detail = (
+            f"The dataset {dataset.id} is a folder. It can be the only `dataset` of `train`, `score` or "
+            "`evaluate`. For anything else, upload a sample of its rows."
+        )
+        raise Invalid("unsupported_on_folder", detail, field=field)
+
+
+def locations(connection: sa.Connection) -> Sequence[str]:
+    return connection.scalars(sa.select(datasets.c.location).where(datasets.c.location.is_not(None))).all()
 
 
 def find_all(connection: sa.Connection, ids: DatasetIds | None) -> list[Row]:

@@ -40,6 +40,12 @@ def renew(connection: sa.Connection, job: Row, seconds: float, **progress: Any) 
     return _update(connection, job, leased_until=now(connection) + seconds, **progress)
 
 
+def hold(connection: sa.Connection, job: Row) -> None:
+    """Raise if the lease is lost. Otherwise nobody can cancel the job until the transaction ends."""
+    if not _update(connection, job, status="running"):
+        raise lost()
+
+
 def succeed(connection: sa.Connection, job: Row, result: dict[str, Any]) -> None:
     """Raise if the lease is lost, so that the rest of the transaction is undone."""
     if not _update(connection, job, **ending(connection, "succeeded"), progress=1, result=result):

@@ -21,6 +21,9 @@ def blob_of(database: Database, job_id: str) -> str:
         blob_id = connection.scalar(sa.select(outputs.c.blob_id).filter_by(job=job_id))
     if blob_id is not None:
         return str(blob_id)
+    if job.kind == "score" and job.request.get("output"):
+        detail = "The scores of a folder are not kept here, but in the folder at the job's `result.output`."
+        raise NotFound("no_output", detail)
     if job.kind not in _WITH_FILE and not (job.kind == "evaluate" and job.request["against"]):
         detail = "This job has no file, and its answer is its `result`. An evaluation has one with `against`."
         raise NotFound("no_output", detail)

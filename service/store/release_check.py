@@ -54,7 +54,7 @@ def _trials(
     database: Database, alias: Alias, older: Model, newer: Model, ids: list[str]
 ) -> Iterator[Trial | None]:
     """Without enough decisions, every dataset is tried: the newer may lack all who were declined."""
-    inputs = {column.name for model in (older, newer) for column in model.fields if not column.optional}
+    inputs = {column.field for model in (older, newer) for column in model.fields if not column.optional}
     with database.read() as connection:
         latest = decisions.newest(connection, decisions.Search(alias), PageSpec(trial.MOST_ROWS)).items
         stored = datasets.find_all(connection, ids)
@@ -64,6 +64,5 @@ def _trials(
         return
     for row in stored:
         if inputs <= set(datasets.column_names(row)):
-            yield trial.on_table(
-                older, newer, datasets.read_frame(database, row), f"rows of the dataset {row.id}"
-            )
+            frame = datasets.read_kept(database, row)
+            yield trial.on_table(older, newer, frame, f"rows of the dataset {row.id}")

@@ -64,6 +64,7 @@ datasets = sa.Table(
     _required("created_by", sa.Text),
     _required("description", sa.JSON),
     _from_log(),
+    sa.Column("location", sa.Text),  # Of a folder that stays where it is. The blob is then only a sample.
 )
 
 jobs = sa.Table(
@@ -98,6 +99,16 @@ outputs = sa.Table(
     metadata,
     sa.Column("job", sa.Text, sa.ForeignKey("jobs.id"), primary_key=True),
     _blob(),
+)
+
+# It has no foreign key, since a job may be erased before its folder is cleared.
+unfinished_folders = sa.Table(
+    "unfinished_folders",
+    metadata,
+    sa.Column("job", sa.Text, primary_key=True),
+    sa.Column("attempt", sa.Integer, primary_key=True),
+    _required("location", sa.Text),
+    sa.Column("cleared_at", sa.Double),
 )
 
 models = sa.Table(

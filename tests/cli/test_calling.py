@@ -7,11 +7,14 @@ import sys
 from contextlib import suppress
 
 import polars as pl
+import pytest
 
 from service import demo
 from service.client import Running
 from service.engine import Model
+from tests.apps import applicants
 from tests.calls import CSV, POLICY, POOR, ok, predict, stored, train, upload
+from tests.clusters import write_folder
 from tests.loans import BOOK, LATER, OPTIONS
 from tests.servers import ADMIN_KEY
 
@@ -159,3 +162,26 @@ def test_update_takes_a_file_or_datasets(whytree, sqlite_server, name):
     assert changes and all(change["detail"] in printed for change in changes)
     assert "either a file or --dataset" in whytree("update", name, fails=True)
     assert "go together" in whytree("release", name, "1", "--share", "0.1", fails=True)
+
+
+def test_a_column_is_split_into_items_which_the_reasons_name(whytree, name, tmp_path):
+    pl.DataFrame(applicants()).with_columns(pl.col("apps").list.join("|")).write_csv(tmp_path / "apps.csv")
+    flags = "--target status --positive-class bad --decline 0.5 --param max_depth=1 --items apps=|"
+    assert 'apps["快贷"] > 0' in whytree("train", "apps.csv", "--name", name, *flags.split())
+    for cell in ("apps=a|快贷", 'apps=["快贷"]'):
+        assert '(apps: apps["快贷"])' in whytree("predict", name, "age=30", cell)
+
+
+def test_a_stored_dataset_is_scored_into_a_file(whytree, sqlite_server, name, tmp_path):
+    train(sqlite_server.http, name)
+    whytree("score", name, "--dataset", upload(sqlite_server.http), "-o", "scores.csv")
+    assert pl.read_csv(tmp_path / "scores.csv").height == 12
+    assert "either a file or --dataset" in whytree("score", name, "-o", "scores.csv", fails=True)
+
+
+@pytest.mark.soak
+def test_a_folder_is_registered_and_scored_into_another(whytree, sqlite_server, name, place):
+    train(sqlite_server.http, name, dataset=upload(sqlite_server.http, BOOK.write_csv()), **OPTIONS)
+    folder = whytree("register", str(write_folder(LATER, place / "loans"))).strip()
+    whytree("score", name, "--dataset", folder, "-o", f"file://{place}/scores")
+    assert pl.read_parquet(place / "scores/*.parquet").height == 200

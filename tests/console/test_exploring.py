@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.calls import POLICY, ok, train
 from tests.console.analysis import give_file, percent, result, shows_rows
+from tests.console.loans import MARKUP
 from tests.console.loans import loans as loan_table
 
 ASKED = {"target": "status", "positive_class": "bad"}
@@ -51,6 +52,27 @@ def test_columns_are_screened_and_rules_reach_a_policy(visit, sqlite_server, loa
     analyst.is_at(f"{name}:2")
     added = [mined[kind][0]["policy_rule"] for kind in ("rules", "tried")]
     assert ok(api.get(f"/models/{name}:2"))["policy"]["rules"] == added
+
+
+@pytest.mark.soak
+def test_exploring_takes_weights_special_codes_and_protected_columns(visit, sqlite_server, loans):
+    analyst = visit()
+    analyst.open(f"#/data/{loans}/screening")
+    analyst.field("Target").select_option("status")
+    analyst.field("Bad outcome").select_option(label="bad")
+    analyst.field("Weight column").select_option(MARKUP)
+    analyst.page.get_by_text("Columns: leave out").click()
+    analyst.field("Protected: employment").check()
+    analyst.field("Special codes: late_payments").fill("0")
+    analyst.press("Screen the columns")
+    columns = {"employment": {"protected": True}, "late_payments": {"special": [0]}}
+    found = result(sqlite_server.http, f"/datasets/{loans}/screen", **ASKED, weight=MARKUP, columns=columns)
+    strengths = analyst.panel("Strength of each column")
+    shows_rows(strengths, [(own["name"], f"{own['iv']:.3f}") for own in found["features"]])
+    expect(strengths).not_to_contain_text("employment")
+    analyst.press("late_payments")
+    (late,) = (own for own in found["features"] if own["name"] == "late_payments")
+    shows_rows(analyst.panel("late_payments"), [(own["condition"],) for own in late["bins"]])
 
 
 def test_a_file_is_scored_and_downloaded_with_its_reasons(visit, sqlite_server, loans, name):

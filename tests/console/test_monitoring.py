@@ -45,6 +45,12 @@ def test_outcomes_are_reported_measured_and_learned_from(visit, sqlite_server, l
         analyst.panel("Update 1 since training"), [[change["detail"].replace("`", "")] for change in changes]
     )
 
+    logged = ok(api.get(f"/models/{name}:2"))["lineage"]["dataset"]
+    analyst.open(f"#/models/{name}:1/cutoffs?dataset={logged}")
+    units = analyst.field("Counted for")
+    expect(units).to_contain_text("Each unit of income")
+    assert not {"Each unit of reference", "Each unit of risk"} & {*units.locator("option").all_inner_texts()}
+
 
 def test_drift_opens_an_input_in_view_and_says_what_it_left_out(visit, sqlite_server, name):
     api = sqlite_server.http

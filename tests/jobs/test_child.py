@@ -1,12 +1,15 @@
+import multiprocessing
 import os
 import time
 from functools import partial
 
+import psutil
 import pytest
 
 from service.errors import Invalid, TooLarge, Unavailable, WhytreeError
 from service.jobs.child import Child, report
 from service.settings import MIB, Settings
+from tests.servers import eventually, have_ended
 
 
 @pytest.fixture
@@ -35,6 +38,13 @@ def work_for_ever(megabytes=0):
     report(0.5, "halfway")
     time.sleep(600)
     return held
+
+
+def work_in_a_process(megabytes):
+    worker = multiprocessing.get_context("spawn").Process(target=work_for_ever, args=(megabytes,))
+    worker.start()
+    report(0.5, str(worker.pid))
+    worker.join()
 
 
 def test_one_low_priority_process_serves_call_after_call_and_survives_errors(start):
@@ -72,3 +82,15 @@ def test_passing_a_limit_is_told_apart_from_a_crash(start, limit, code):
     with pytest.raises(TooLarge) as refusal:
         child.call(partial(work_for_ever, 200), ignore)
     assert refusal.value.code == code and not child.is_alive
+
+
+def test_the_processes_that_it_starts_count_towards_its_memory_and_end_with_it(start):
+    workers = set()
+
+    def note(progress):
+        if progress.stage.isdigit():
+            workers.add(psutil.Process(int(progress.stage)))
+
+    with pytest.raises(TooLarge, match="memory"):
+        start(max_job_memory_bytes=300 * MIB).call(partial(work_in_a_process, 300), note)
+    assert workers and eventually(lambda: have_ended(workers), 5)

@@ -26,6 +26,7 @@ from service.jobs.analysis import (
     rules_of,
 )
 from service.jobs.evaluation import EvaluationPlan
+from service.jobs.folders import checked_output
 from service.jobs.output import Format, write_converted, write_stored
 from service.jobs.reporting import ReportPlan
 from service.jobs.scoring import ScoringPlan
@@ -48,7 +49,10 @@ class EvaluateRequest(EvaluateOptions):
 
 
 class ScoreRequest(ScoreOptions):
-    dataset: str = Field(description="An uploaded dataset's id.")
+    dataset: str = Field(description="A dataset's id.")
+    output: str | None = Field(
+        default=None, description="For a dataset that is a folder: the location of a new folder. Admins only."
+    )
 
 
 class ReportRequest(ReportOptions):
@@ -69,8 +73,8 @@ async def evaluate(
             None if body.against is None else await service.inference.load(parse_ref(body.against, "against"))
         )
         model = await run_in_threadpool(body.tried_on, loaded.model)
-        for names in await dataset_columns(service, starter.key, body.dataset):
-            check_evaluation(model, body, names, other.model if other else None)
+        for stored in await run_in_threadpool(_uploads_or_folder, starter, body.dataset):
+            check_evaluation(model, body, datasets.column_names(stored), other.model if other else None)
         plan = EvaluationPlan(version=loaded.version, against=other.version if other else None, options=body)
         job = await _queue(starter, "evaluate", plan, body.dataset)
     return await starter.answer(job)
@@ -80,14 +84,32 @@ async def evaluate(
 async def score(
     ref: RefText, body: Annotated[ScoreRequest, json_body(ScoreRequest)], starter: Starting
 ) -> Job:
-    """Answer for every row, into a file. A row that cannot be read gets an `error`, and the rest go on."""
+    """Answer for every row, into a file or a new folder. A row that cannot be read gets an `error`."""
     service = starter.service
     if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
         loaded = await service.inference.load(parse_ref(ref, "ref"))
-        for names in await dataset_columns(service, starter.key, body.dataset):
-            check_scoring(loaded.model, body, names)
-        job = await _queue(starter, "score", ScoringPlan(version=loaded.version, options=body), body.dataset)
+        (stored,) = await run_in_threadpool(_uploads_or_folder, starter, body.dataset)
+        output = await _output(starter, stored, body.output)
+        check_scoring(loaded.model, body, datasets.column_names(stored))
+        plan = ScoringPlan(version=loaded.version, options=body, output=output)
+        job = await _queue(starter, "score", plan, body.dataset)
     return await starter.answer(job)
+
+
+async def _output(starter: JobStarter, dataset: Row, location: str | None) -> str | None:
+    if not dataset.location:
+        if location is not None:
+            detail = (
+                "`output` is for a dataset that is a folder. These scores come from GET /jobs/{id}/output."
+            )
+            raise Invalid("invalid_option", detail, field="output")
+        return None
+    starter.key.require("admin", "Scoring a folder")
+    if location is None:
+        detail = "Scoring a folder needs `output`: the location of a new folder under WHYTREE_DATA_ROOTS."
+        raise Invalid("invalid_option", detail, field="output")
+    service = starter.service
+    return await service.readers.call(checked_output, service.database, location, service.settings)
 
 
 @router.post("/models/{ref}/report", **STARTS_JOB, openapi_extra=takes(json_of(ReportRequest, _EXAMPLE)))
@@ -132,13 +154,18 @@ async def read_output(
 
 
 async def dataset_columns(service: AppState, key: Key, ids: DatasetIds | None) -> list[list[str]]:
-    """Return each dataset's column names, and refuse a dataset that the key may not use."""
+    """Return each dataset's column names, and refuse a folder, or a dataset that the key may not use."""
 
     def read() -> list[list[str]]:
         with service.database.read() as connection:
-            return list(map(datasets.column_names, datasets.get_all(connection, ids, "dataset", key)))
+            return list(map(datasets.column_names, datasets.get_uploads(connection, ids, "dataset", key)))
 
     return await run_in_threadpool(read)
+
+
+def _uploads_or_folder(starter: JobStarter, ids: DatasetIds) -> list[Row]:
+    with starter.service.database.read() as connection:
+        return datasets.get_uploads_or_folder(connection, ids, starter.key)
 
 
 async def _queue(starter: JobStarter, kind: str, plan: BaseModel, dataset: DatasetIds | None) -> Row:

@@ -51,8 +51,9 @@ async def mine_rules(
 def _queue(starter: JobStarter, kind: str, id: str, options: ScreenOptions, after: Loaded | None) -> Row:
     validation = options.for_training().holdout.dataset
     with starter.service.database.read() as connection:
-        found = Description.model_validate(datasets.get(connection, id, key=starter.key).description)
-        datasets.get_all(connection, validation, "validation.dataset", starter.key)
+        (stored,) = datasets.get_uploads(connection, id, None, starter.key)
+        datasets.get_uploads(connection, validation, "validation.dataset", starter.key)
+    found = Description.model_validate(stored.description)
     options = ignoring(options, found.not_inputs)
     check_exploring(options, found, after.model if after else None)
     given = options.model_dump(mode="json", exclude_unset=True, exclude={"after"})

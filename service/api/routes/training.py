@@ -15,6 +15,8 @@ from service.api.openapi import form_of, json_of, takes
 from service.api.routes.analysis import dataset_columns
 from service.api.routes.jobs import STARTS_JOB, DatasetIds, Job, JobStarter, Starting, Wait
 from service.api.routes.models import RefText
+from service.engine.data.checks import input_names
+from service.engine.data.large import check_partitioned, unsupported
 from service.engine.data.preflight import check_options
 from service.engine.data.stacking import check_together
 from service.engine.files.reading import ReadOptions
@@ -195,17 +197,19 @@ async def _data(
 def _queue(starter: JobStarter, plan: TrainingPlan, data: ParsedUpload | DatasetIds) -> Row:
     database = starter.service.database
     with database.read() as connection:
-        datasets.get_all(connection, plan.validation_dataset, "validation.dataset", starter.key)
+        datasets.get_uploads(connection, plan.validation_dataset, "validation.dataset", starter.key)
         if isinstance(data, ParsedUpload):
             described = {"": data.description}
         else:
-            stored = datasets.get_all(connection, data, "dataset", starter.key)
+            stored = datasets.get_uploads_or_folder(connection, data, starter.key)
             described = {row.id: Description.model_validate(row.description) for row in stored}
     first, *others = described.values()
     not_inputs = [name for each in described.values() for name in each.not_inputs]
     plan = plan.model_copy(update={"options": ignoring(plan.options, not_inputs)})
     if others:
         check_together(plan.options, described, plan.inherited)
+    elif first.files:
+        _check_folder(plan, first)
     else:
         check_rules(plan.options, first)
         if task := check_options(plan.options, first, plan.inherited.columns):
@@ -214,3 +218,12 @@ def _queue(starter: JobStarter, plan: TrainingPlan, data: ParsedUpload | Dataset
         return starter.queue(lambda _: plan.work(data))
     with data.staged(database, plan.release.by) as add_dataset:
         return starter.queue(lambda connection: plan.work(add_dataset(connection).id))
+
+
+def _check_folder(plan: TrainingPlan, found: Description) -> None:
+    """Its profile is of a sample, which may lack a class or a level, so only the job can check those."""
+    check_partitioned(plan.options)
+    types = {column.name: column.type for column in found.columns}
+    for name in input_names(plan.options, list(types), found.rows, plan.inherited.columns):
+        if types[name] == "items":
+            raise unsupported(name, "A column of `items`")

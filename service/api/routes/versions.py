@@ -109,7 +109,7 @@ def _data_to_recount(
         is_gone = given is None and len(datasets.find_all(connection, ids)) < max(
             len(datasets.listed(ids)), 1
         )
-        stored = [] if is_gone else datasets.get_all(connection, ids, "dataset", key)
+        stored = [] if is_gone else datasets.get_uploads(connection, ids, "dataset", key)
     if is_gone:
         detail = (
             f"Edits are counted on the training rows of {version}, which were deleted or never were here. "
