@@ -26,8 +26,8 @@ _SOURCE = sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].
 _VERSION = f"{VERSION} ({_SOURCE[:8]})"
 _WATCH_SECONDS = 1.0
 _RETURN_SECONDS, _ARRIVAL_SECONDS = 10, 60  # for a lost worker to be restarted, and for a first one to join
-_RESIDENT_BYTES = 400 << 20  # a worker's libraries, and the batch that it is reading
-_USABLE = 0.9  # Dask ends a worker at 95% of its limit.
+_RESIDENT_BYTES = 320 << 20  # a worker's libraries, and the batch that it is reading
+_USABLE = 0.95  # of its limit, at which Dask ends a worker
 
 
 class WorkerLost(Exception):

@@ -186,12 +186,13 @@ def test_a_folder_on_s3_trains_and_is_scored_to_s3(s3, folder, monkeypatch):
 def train_and_score(address, security, folder):
     """Return the rows that were learned from and scored, and this process's peak memory."""
     with Client(address, security=security) as own:
-        model = trained(folder, features=None, params={"n_estimators": 3, "max_depth": 3}, cluster=own)
+        params = {"n_estimators": 3, "max_depth": 3}
+        model = trained(folder, features=None, params=params, validation="none", cluster=own)
         scored = model.score(folder, output=f"{folder}-scores", max_reasons=1, cluster=own)
     metrics = model.evaluation.metrics
     assert metrics["auc"] > 0.7
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
-    return metrics["rows"] + metrics["training"]["rows"], scored["rows"].item(), peak
+    return metrics["rows"], scored["rows"].item(), peak
 
 
 @pytest.mark.soak
