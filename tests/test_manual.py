@@ -132,7 +132,8 @@ def test_the_examples_do_what_they_show(page, name):
             printed = run_shell("".join(command.findall(text)), page)
             assert printed.split() == command.sub("", text).split(), printed
         elif block.language == "sh":
-            printed = run_shell(text, page)
+            is_refused = after and '"status": 422' in after.text  # curl then fails, as .curlrc tells it to.
+            printed = run_shell(text.rstrip() + " || true" if is_refused else text, page)
         else:
             printed = run_python(text, names) if block.language == "python" else run_java(text)
         assert "pending" not in printed  # The callers' examples say so when they get no answer.
