@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
@@ -33,8 +34,9 @@ ALGORITHMS = ["cart", "c4.5", "id3", "random_forest", "gbdt", "scorecard"]
 
 EXCEPTIONS = {
     "check_dtype_object": "A cell that holds a dict is refused, since it is neither a number nor text.",
-    "check_sample_weight_equivalence_on_dense_data": (
-        "A weight of 2 is not two rows: folds, samples and the least size of a leaf count rows."
+    **dict.fromkeys(
+        (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")),
+        "A weight of 2 is not two rows: folds, samples and the least size of a leaf count rows.",
     ),
 }
 IF_UNPRUNED = {"check_class_weight_classifiers": "A leaf of one class answers with it, whatever its weight."}
@@ -280,3 +282,16 @@ def test_a_matrix_of_costs_follows_classes(labels):
 def test_a_regressor_reads_booleans_as_numbers():
     found, expected = (TreeRegressor(max_depth=2).fit(X, y).predict(X) for y in (Y == 1, Y))
     assert found.tolist() == expected.tolist()
+
+
+def test_a_sparse_matrix_gives_the_tree_of_the_same_dense_one():
+    dense = np.where(X > 0, X.round(2), 0)
+    plain, sparse = (
+        TreeClassifier(max_depth=3, pruning="none").fit(own, Y) for own in (dense, sp.csc_array(dense))
+    )
+    assert [column.name for column in sparse.model_.inputs] == ["items"]
+    np.testing.assert_allclose(sparse.feature_importances_, plain.feature_importances_)
+    for given in (dense, sp.coo_matrix(dense)):
+        np.testing.assert_allclose(sparse.predict_proba(given), plain.predict_proba(given))
+    with pytest.raises(ValueError, match="5 features"):
+        sparse.predict(sp.csr_array(dense[:, :5]))

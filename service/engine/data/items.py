@@ -48,12 +48,14 @@ class Items:
 
 
 def read_items(name: str, cells: pl.Series, separator: str | None) -> Items:
-    faults: list[int] = []
     if not cells.dtype.is_nested():
         _check_not_merged(name, cells, separator)
-        lists = split_texts(cells, separator) if separator and cells.dtype == pl.String else None
-        cells = items_series(cells, separator, lambda row, _: faults.append(row)) if lists is None else lists
-    lengths, is_null, items, given = entries_in(cells)
+    if separator and cells.dtype == pl.String and (lists := split_texts(cells, separator)) is not None:
+        cells = lists
+    entries, faults = entries_in(cells) if cells.dtype.is_nested() else None, []
+    if entries is None or (entries.counts is not None and entries.counts.dtype == pl.String):
+        entries = entries_in(items_series(cells, separator, lambda row, _: faults.append(row)))
+    lengths, is_null, items, given = entries
     check_entries(name, len(items))
     counts = np.empty(0) if given is None else _doubles(with_standard_dtype(given).fill_null(0).to_numpy())
     ends = np.cumsum(lengths)

@@ -78,9 +78,9 @@ def read_distinct(texts: pl.Series, read: Callable[[str], float | None]) -> Arra
     return np.asarray(np.array([read_cell(text) for text in distinct], np.float64)[codes])
 
 
-def series_of(name: str, values: Sequence[Any]) -> pl.Series:
-    """Make a series of Python values. Mixed types become text that reads back as the same values."""
-    kinds = set(map(type, values)) - {type(None)}
+def series_of(name: str, values: Sequence[Any], kinds: set[type] | None = None) -> pl.Series:
+    """Make a series of Python values, of these `kinds`. Mixed ones become text that reads back the same."""
+    kinds = (kinds or set(map(type, values))) - {type(None)}
     if any(issubclass(kind, np.generic) for kind in kinds):
         return series_of(name, [python_value(value) for value in values])
     if kinds <= {str}:

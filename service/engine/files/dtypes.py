@@ -151,7 +151,10 @@ def _as_items(name: str, cells: pl.Series) -> pl.Series:
 def _is_entry(dtype: Any) -> bool:
     if isinstance(dtype, pl.Struct):
         fields = dtype.to_schema()
-        return fields.keys() == {"key", "value"} and _is_entry(fields["key"]) and _is_count(fields["value"])
+        is_count = fields.keys() == {"key", "value"} and (
+            fields["value"] == pl.String or _is_count(fields["value"])
+        )
+        return is_count and not fields["key"].is_nested() and _is_entry(fields["key"])
     return dtype.is_numeric() or dtype in (pl.String, pl.Binary, pl.Categorical, pl.Enum, pl.Null)
 
 

@@ -24,6 +24,7 @@ WHOLE_FLOAT = r"^(0|-?[1-9][0-9]*)\.0$"  # as programs print one
 BRACKETED = r"""(?s)^[\[{](?:\s*["']|.*[\]}]$)"""
 
 _WHOLE_FLOAT, _BRACKETED = re.compile(WHOLE_FLOAT), re.compile(BRACKETED)
+_DIGITS = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -148,6 +149,8 @@ def _summed(pairs: Collection[tuple[Any, Any]]) -> dict[str, float]:
     counts: dict[str, float] = {}
     for item, given in pairs:
         text, count = item_text(item), python_value(given)
+        if isinstance(count, str) and _DIGITS.fullmatch(count):  # as in Hive's maps of text
+            count = float(count)
         if text and count is not None:
             if not isinstance(count, bool) and not _is_number(count):
                 raise _misfit(f"for {_shown(text)} a count", count, "a finite number")

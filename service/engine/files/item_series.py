@@ -16,6 +16,7 @@ from service.engine.jit import Array
 SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # those that `str.strip` removes
 
 _BATCH = 2048  # cells whose items are Python's strings at one time
+_SAMPLE = 64
 _MOST_RANGES = 50
 
 
@@ -55,8 +56,9 @@ def entries_in(cells: pl.Series) -> Entries:
 
 def column_of(name: str, values: Sequence[Any]) -> pl.Series:
     """Make a series of Python values, as `series_of` does, but of items if any is a list or an object."""
-    if not any(issubclass(kind, COLLECTIONS) for kind in set(map(type, values))):
-        return series_of(name, values)
+    kinds = set(map(type, values))
+    if not any(issubclass(kind, COLLECTIONS) for kind in kinds):
+        return series_of(name, values, kinds)
     first = next(row for row, value in enumerate(values) if isinstance(value, COLLECTIONS))
 
     def refuse(row: int, fault: CellFault) -> None:
@@ -124,13 +126,19 @@ def split_texts(texts: pl.Series, separator: str) -> pl.Series | None:
 
 def are_json_items(texts: pl.Series) -> bool:
     """Whether most of a sample is JSON lists or counts. The other cells are then faults, to be reported."""
-    texts = texts.drop_nulls()
-    sample = texts.gather(systematic_sample(len(texts), 64)).to_list()
+    sample = _filled_sample(texts)
+    if len(sample) < 8 and len(texts) > _SAMPLE:
+        sample = _filled_sample(texts.filter(~texts.is_in(BLANKS)))
     if not any(text.lstrip()[:1] in ("[", "{") for text in sample):
         return False
     faults: list[int] = []
     cells = items_series(sample, None, lambda row, _: faults.append(row)).drop_nulls()
     return len(cells) > len(faults) and not (_are_ranges(cells) and texts.n_unique() <= _MOST_RANGES)
+
+
+def _filled_sample(texts: pl.Series) -> list[str]:
+    sample = texts.gather(systematic_sample(len(texts), _SAMPLE)).to_list()
+    return [text for text in sample if text is not None and text not in BLANKS]
 
 
 def _are_ranges(cells: pl.Series) -> bool:

@@ -95,6 +95,10 @@ FILES = {
     "parquet dictionary": parquet(LISTS, pa.large_list(pa.dictionary(pa.int32(), pa.string()))),
     "parquet bytes": parquet(LISTS, pa.list_(pa.binary())),
     "parquet maps": parquet(COUNTS, MAP),
+    "parquet maps of text": parquet(
+        [cell and {item: str(n) for item, n in cell.items()} for cell in COUNTS],
+        pa.map_(pa.string(), pa.string()),
+    ),
     "parquet struct": parquet(COUNTS),
 }
 FRAMES = {
@@ -147,7 +151,7 @@ def test_the_log_gives_back_the_cells_that_were_sent():
         ([7, 7.0, "7", " 7.0", np.int8(7), np.float32(7)], {"7": 6}),
         (["7.00", "07", "7.5", 7.5, "７", "v7.0"], {"7.00": 1, "07": 1, "7.5": 2, "７": 1, "v7.0": 1}),
         (["a", "A", "\u3000a\t", "", " ", None, "NA"], {"a": 2, "A": 1, "NA": 1}),
-        ({"a": 1, " a": 2, "b": 0, "c": None, 7: True, "d": -0.5}, {"a": 3, "7": 1, "d": -0.5}),
+        ({"a": 1, " a": "2", "b": 0, "c": None, 7: True, "d": -0.5}, {"a": 3, "7": 1, "d": -0.5}),
         ({"a": 1, "a ": -1}, {}),
         ([2**70, -0.0], {str(2**70): 1, "0": 1}),
         (np.array([0.1], np.float32), {"0.1": 1}),
@@ -300,6 +304,10 @@ def test_codes_with_commas_are_kept_or_refused_but_never_misread():
 )
 def test_text_that_only_resembles_items_stays_a_category(texts):
     assert profile({"band": texts * 3}).columns[0].type == "categorical"
+
+
+def test_a_few_lists_among_many_nulls_are_items():
+    assert profile({"apps": [None, "\\N"] * 500 + ['["a"]']}).columns[0].type == "items"
 
 
 def test_a_category_of_json_text_stays_one_if_it_is_declared():
