@@ -74,6 +74,12 @@ def _check_item(written: Comparison, column: Column, field: str | None) -> None:
     if written.item is not None and column.type != "items":
         cause = f"`{column.name}` is not a column of items, so no item in `[ ]` may follow it."
         raise fault(field, written.position, cause)
+    if written.item is not None and not written.values:  # `is present` would hold for any cell but a null.
+        item, whole = written_name(column.name, written.item), written_name(column.name)
+        cause = (
+            f"an absent item is 0, so write {item} > 0 or == 0. For a null cell, write {whole} is missing."
+        )
+        raise fault(field, written.position, cause)
     if written.item is None and column.type == "items" and written.values:
         example = written_name(column.name, str(written.values[0].value))
         cause = f"`{column.name}` holds items, so test one of them, as in {example} > 0."

@@ -39,7 +39,7 @@ def clauses_of(condition: Condition, column: Column) -> list[str]:
     if condition.accepted:
         parts.append(f"{name} in {_listed(condition.accepted, column)}")
     if condition.missing:
-        parts.append(f"{name} is missing")
+        parts.append(f"{written_name(column.field)} is missing")
     return parts or ["false"]
 
 
@@ -47,7 +47,7 @@ def _range(condition: Condition, column: Column) -> str:
     name, test = written_name(column.field, column.item), comparison(column, condition.low, condition.high)
     excluded = [f"{name} not in {_listed(condition.rejected, column)}"] if condition.rejected else []
     if test["operator"] == "is present":
-        return excluded[0] if excluded else f"{name} is present"
+        return excluded[0] if excluded else f"{written_name(column.field)} is present"
     if test["operator"] == "between":
         return " and ".join([f"{test['low']} < {name} <= {test['high']}", *excluded])
     return " and ".join([f"{name} {test['operator']} {test['threshold']}", *excluded])

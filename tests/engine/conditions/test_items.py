@@ -45,8 +45,6 @@ def truth(text, cell):
         ("`我的 应用`【“借钱”】＞0", ["借钱"], True),
         ("apps is missing", None, True),
         ("apps is missing", [], False),
-        ('apps["loan"] is missing', ["bank"], False),
-        ('apps["loan"] is missing', None, True),
     ],
 )
 def test_an_item_is_read_as_a_cell_is(text, cell, expected):
@@ -66,6 +64,7 @@ def test_any_item_can_be_written(item):
     [
         ('apps == "loan"', 1, 'as in apps["loan"] > 0'),
         ("age > 1 or apps in [5411]", 12, 'as in apps["5411"] > 0'),
+        ('apps["loan"] is present', 1, 'write apps["loan"] > 0'),
         ('age["a"] > 0', 1, "not a column of items"),
         ('aps["a"] > 0', 1, "Did you mean 'apps'"),
         ("apps[loan] > 0", 6, "Text goes in quotes"),
