@@ -12,7 +12,7 @@ from service.engine.data.column import Column
 from service.engine.data.encoding import decode
 from service.engine.data.sample import as_doubles
 from service.engine.data.sparse import Rows, blocks
-from service.engine.explain.rules import comparison, describe, subject
+from service.engine.explain.rules import all_of, comparison, describe, subject
 from service.engine.explain.templates import BoundedCache, placeholder, to_json
 from service.engine.jit import Array, Bound, allocating_kernel
 from service.engine.jit.hashing import scrambled
@@ -126,7 +126,7 @@ class Paths:
         prefix = _START
         for step in taken.paths[0].steps:
             prefix = self._prefixes.get((prefix, step)) or self._extend(prefix, step)
-        return " and ".join(prefix.clauses.values()) or describe({}, self._columns)
+        return all_of(prefix.clauses.values())
 
     def _extend(self, prefix: _RulePrefix, step: _StepFields) -> _RulePrefix:
         parts = self._conditions(step)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.explain.rules import describe, subject
+from service.engine.explain.rules import all_of, describe, subject
 from service.engine.explain.templates import placeholder, to_json
 from service.engine.jit import Array
 from service.engine.tree.predictor import Predictor
@@ -46,4 +46,4 @@ class PointsLines:
     def rules(self, bins: Array) -> Iterator[bytes]:
         """Yield each row's `rule` as JSON. Any record that it is true of has the same points."""
         text = self._texts.__getitem__
-        return (to_json(" and ".join(map(text, own)) or "true") for own in bins.tolist())
+        return (to_json(all_of(map(text, own))) for own in bins.tolist())

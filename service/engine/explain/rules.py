@@ -14,7 +14,12 @@ from service.engine.tree.conditions import Condition, Conditions
 
 def describe(conditions: Conditions, columns: Sequence[Column]) -> str:
     parts = (clauses_of(condition, columns[feature]) for feature, condition in conditions.items())
-    return " and ".join(part[0] if len(part) == 1 else f"({' or '.join(part)})" for part in parts) or "true"
+    return all_of(part[0] if len(part) == 1 else f"({' or '.join(part)})" for part in parts)
+
+
+def all_of(clauses: Iterable[str]) -> str:
+    """Join clauses, each once: every item of a null cell gives the same one."""
+    return " and ".join(dict.fromkeys(clauses)) or "true"
 
 
 def subject(column: Column) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pydantic import Field
 from service.engine.data.encoding import decode
 from service.engine.data.preparation import labelled
 from service.engine.data.sample import Sample
-from service.engine.explain.rules import describe, subject
+from service.engine.explain.rules import all_of, describe, subject
 from service.engine.explain.schemas import Decision
 from service.engine.model import Model
 from service.engine.model.card import Result, StoredCounts
@@ -166,7 +166,7 @@ def _rule(display: DisplayTree, path: _Path, held: StoredCounts | None) -> Rule:
         condition=" or ".join(clauses),
         clauses=clauses,
         takes_missing=any(condition.missing for condition in path.step.values()),
-        rule=" and ".join(path.texts.values()) or "true",
+        rule=all_of(path.texts.values()),
         exact=not any(condition.partly for condition in path.merged.values()),
         **split,
         prediction=display.prediction(node),

@@ -157,6 +157,13 @@ def test_a_null_cell_is_no_record():
     assert (reason["text"], reason["direction"], "item" in reason) == ("apps：无记录", None, False)
 
 
+@pytest.mark.parametrize("kind", ["tree", "scorecard"])
+def test_a_rule_says_once_that_a_cell_is_null(kind):
+    model = item_model(kind)
+    answers = [model.explain(item_record(row) | {"apps": None}, explain=["rule"]) for row in ROWS]
+    assert max(answer["explanation"]["rule"].count("apps is missing") for answer in answers) == 1
+
+
 @pytest.mark.parametrize("rate", [0.004, 0.005])
 def test_only_a_rarely_null_or_empty_cell_warns_and_only_once(rate):
     model = stumps({"loan": 0.1, "bank": -0.1}, missing_rate=rate, empty_rate=rate, low=1, high=3)
