@@ -31,6 +31,8 @@ def show_evaluation(found: Evaluated, by: str | None) -> None:
     if found.in_sample or (other and other.metrics["in_sample"]):
         flattered = found.model if found.in_sample else other.model
         say(text("Warning: ", "yellow"), f"{flattered} trained on some of them, so its figures flatter it.")
+    if sample := found.sample:
+        say(f"From a sample of {sample.rows:,} rows: {' and '.join(sample.fields)}.")
     _show_scores(found, intervals, other)
     if decisions := fields["decisions"]:
         _show_decisions({name: RowSet(**own) for name, own in decisions.items()}, intervals)

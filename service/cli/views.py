@@ -148,7 +148,8 @@ def _metrics(metrics: dict[str, Any] | None) -> str | None:
         f"{title} {value:,.{3 if abs(value) >= 0.01 else 6}f}" for title, value in known.items()
     )
     where = "on the training rows" if metrics["in_sample"] else _MEASURED_ON[metrics["measured_on"]]
-    return f"{scores} {where}"
+    sample = f", by a sample of {metrics['sample_rows']:,}" if "sample_rows" in metrics else ""
+    return f"{scores} {where}{sample}"
 
 
 def _made(card: Card) -> str:

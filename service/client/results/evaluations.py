@@ -88,7 +88,13 @@ class Evaluation(Result):
     fairness: list[Fairness] = []
 
 
+class Sampled(Result):
+    rows: int
+    fields: list[str]
+
+
 class Evaluated(Evaluation):
+    sample: Sampled | None = None
     profit: Profit | None = None
     output: str | None = None
 

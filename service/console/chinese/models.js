@@ -40,6 +40,7 @@ export const models = {
   "Connecting to the cluster": "正在连接集群",
   "Files": "文件数",
   "If its files change, register it again.": "其中的文件如有变动，请重新登记。",
+  "Intervals and fairness come from a sample of {0} rows.": "置信区间和公平性指标来自 {0} 行抽样。",
   "Item": "条目",
   "Items": "条目集合",
   "Items in a record": "每条记录的条目数",
@@ -86,6 +87,7 @@ export const models = {
   "Branches": "分支",
   "Brier score": "Brier 分数",
   "By": "操作人",
+  "by a sample of {0}": "基于 {0} 行抽样",
   "by default": "默认",
   "Callers get a model's live version.": "调用方使用的是模型的线上版本。",
   "Callers of {0} get the live version from their next request on.":

@@ -24,7 +24,7 @@ export async function cardTab(card) {
   return [
     warnings(card.warnings),
     metrics?.in_sample && inSample(card.model),
-    metrics && panel(null, metricTiles(metrics), hint(basis(metrics.measured_on, metrics.rows))),
+    metrics && panel(null, metricTiles(metrics), hint(basis(metrics))),
     card.update && updatePanel(card),
     h(
       "div.beside",

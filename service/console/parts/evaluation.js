@@ -8,7 +8,7 @@ import { t } from "../language.js";
 import { measuredOn } from "../terms.js";
 import { field, form, select } from "./forms.js";
 import { follow } from "./job.js";
-import { empty } from "./layout.js";
+import { empty, hint } from "./layout.js";
 import { later, notice } from "./notices.js";
 
 const results = new Map(); // Versions and datasets never change, so neither does an evaluation.
@@ -60,13 +60,15 @@ export async function evaluated(card, { dataset, against }, show, ...fields) {
     const request = { dataset: dataset.includes(",") ? dataset.split(",") : dataset, against };
     const evaluation = await withRulesIfAble(request, (own) => evaluate(card.model, own, place));
     if (!evaluation) return notice("info", t("The job was cancelled."));
-    const { measured_on, rows } = evaluation.metrics;
+    const { measured_on } = evaluation.metrics;
     const stored = datasets.find(({ id }) => id === dataset.split(",")[0]);
-    chooser.firstChild.append(h("span.muted.aside", basis(measured_on, rows)));
+    chooser.firstChild.append(h("span.muted.aside", basis(evaluation.metrics)));
     return [
       rulesLeftOut(evaluation),
       evaluation.in_sample && inSample(card.model),
       evaluation.unlabelled_rows > 0 && unlabelled(evaluation.unlabelled_rows, measured_on),
+      evaluation.sample &&
+        hint(t("Intervals and fairness come from a sample of {0} rows.", count(evaluation.sample.rows))),
       show(evaluation, evaluation.lacking ? { ...request, rules: false } : request, stored),
     ];
   });
@@ -85,7 +87,10 @@ export const rulesLeftOut = ({ lacking }) =>
   lacking &&
   notice("warn", t("A policy rule reads {0}, which this data lacks, so no rule is applied here.", lacking));
 
-export const basis = (on, rows) => t("Measured on: {0} ({1} rows)", measuredOn(on), count(rows));
+export const basis = ({ measured_on, rows, sample_rows }) => [
+  t("Measured on: {0} ({1} rows)", measuredOn(measured_on), count(rows)),
+  sample_rows && [" · ", t("by a sample of {0}", count(sample_rows))],
+];
 
 export const inSample = (model) =>
   notice(
