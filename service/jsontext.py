@@ -13,7 +13,7 @@ from service.errors import Invalid
 
 # Most bodies are no deeper than a list of records. msgspec reads those as `load` does, in 3/4 of the time.
 _Scalar = int | float | str | bool | None
-_Record = dict[str, _Scalar]
+_Record = dict[str, _Scalar | list[_Scalar] | dict[str, _Scalar]]  # The last two are cells of items.
 _flat_body = msgspec.json.Decoder(dict[str, _Scalar | _Record | list[_Scalar | _Record]]).decode
 
 
