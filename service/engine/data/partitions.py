@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 
 BATCH_CELLS = 2**21
 
+_FEWEST_ROWS, _MOST_ROWS = 2**15, 2**17  # of a batch in memory. With fewer, a wide table is slow.
+
 
 class PartitionedTable(Protocol):
     """It is pickled to reach a worker in another process."""
@@ -27,8 +29,8 @@ class PartitionedTable(Protocol):
     def height(self) -> int: ...
 
     def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[Any]:
-        """Yield these columns of the rows from `start` to `stop`, in order, as frames of about `BATCH_CELLS`
-        cells or fewer. A column has the same type in every frame."""
+        """Yield these columns of the rows from `start` to `stop`, in order, as frames that are small
+        beside the memory. A column has the same type in every frame."""
 
 
 @dataclass(eq=False)
@@ -64,7 +66,7 @@ class SlicedFrame:
 
     def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[Any]:
         map_columns(self._convert, [name for name in names if name not in self._columns], self.height)
-        size = self._batch_rows or min(max(BATCH_CELLS // len(names), 2**13), 2**17)
+        size = self._batch_rows or min(max(BATCH_CELLS // len(names), _FEWEST_ROWS), _MOST_ROWS)
         for first in range(start, stop, size):
             rows = slice(first, min(first + size, stop))
             yield {name: self._columns[name][rows] for name in names if name in self._columns}

@@ -93,6 +93,9 @@ def assess_all(passes: Passes, model: Model, prepared: Prepared) -> Model:
 def is_own_table(passes: Passes, model: Model) -> bool:
     """Whether the model was trained on this table. If so, each row is left with the role that it had."""
     names = [column.name for column in model.columns]
+    needed = {*names, model.target.name, model.grouping.group, model.options.holdout.column} - {None}
+    if not needed <= set(passes.workers.table.names):
+        return False
     try:
         mark_labels(passes, model.target, model.options)
         split_rows(passes, model.options, model.target, model.grouping, names)

@@ -9,7 +9,7 @@ import pytest
 from service.engine import Model, train
 from service.engine.data import large
 from service.engine.data.partitioned import groups, preparation
-from service.engine.data.partitioned.passes import Passes
+from service.engine.data.partitioned.passes import VALIDATION, Passes
 from service.engine.data.partitions import LocalWorkers, SlicedFrame
 from service.engine.data.statistics import bin_counts
 from service.engine.learn.training import fit_partitioned, resolve_keywords
@@ -184,9 +184,9 @@ def test_partitions_recognise_the_training_table(frame, options):
     workers = LocalWorkers(SlicedFrame(frame, 2500), 2)
     assert partitioned.is_own_table(Passes(workers, lambda _: None), model)
     roles = np.concatenate([own.state["rows"].role for own in workers.partitions])
-    assert np.array_equal(np.flatnonzero(roles == 3), training_split(model, frame)[1].rows)
-    other = LocalWorkers(SlicedFrame(frame.reverse()))
-    assert not partitioned.is_own_table(Passes(other, lambda _: None), model)
+    assert np.array_equal(np.flatnonzero(roles == VALIDATION), training_split(model, frame)[1].rows)
+    for other in (frame.reverse(), frame.drop("status")):
+        assert not partitioned.is_own_table(Passes(LocalWorkers(SlicedFrame(other)), lambda _: None), model)
 
 
 def test_metrics_from_a_sample_say_so_and_keep_the_share_of_each_class(monkeypatch):

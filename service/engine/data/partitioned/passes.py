@@ -127,7 +127,8 @@ def gather(
     A column that cannot be read is null, unless it is `needed`.
     """
     read = partial(_gathered, names, set(needed), choose)
-    found = passes.run(names, read, partial(pl.concat, how="diagonal_relaxed", rechunk=True)).sort("row")
+    found = passes.run(names, read, partial(pl.concat, how="diagonal_relaxed", rechunk=True))
+    found = found.sort("row").with_columns(pl.col(pl.Float64).fill_nan(None))
     empty = pl.Series([None] * len(found), dtype=pl.String)
     cells = {name: found.get_column(str(at), default=empty) for at, name in enumerate(names)}
     return found["row"].to_numpy(), Table(cells)
@@ -141,8 +142,7 @@ def _gathered(
     found = {"row": pl.Series(rows + batch.start)}
     for at, name in enumerate(names):
         with nullcontext() if name in needed else suppress(Invalid):
-            cells = as_series(take(batch.table[name], rows))
-            found[str(at)] = cells.fill_nan(None) if cells.dtype == pl.Float64 else cells
+            found[str(at)] = as_series(take(batch.table[name], rows))
     return pl.DataFrame(found)
 
 
