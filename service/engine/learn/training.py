@@ -10,24 +10,20 @@ import numpy as np
 
 from service.engine.data import large
 from service.engine.data.frames import Table
-from service.engine.data.partitioned.columns import read_training_rows
-from service.engine.data.partitioned.passes import TRAINING, Passes
+from service.engine.data.partitioned.passes import Passes
 from service.engine.data.partitioned.preparation import prepare_sample
-from service.engine.data.partitioned.rows import class_weights, count_roles
-from service.engine.data.partitions import LocalWorkers, Partition, SlicedFrame, Workers, gathered
+from service.engine.data.partitions import LocalWorkers, SlicedFrame, Workers, gathered
 from service.engine.data.preparation import Prepared, prepare
 from service.engine.data.sample import Sample, as_doubles, weights_of
 from service.engine.data.sparse import SparseRows
 from service.engine.explain.rulebook import Rulebook
 from service.engine.learn.boosting import fit_boosted
-from service.engine.learn.diagnostics import in_sample
 from service.engine.learn.draft import Draft
 from service.engine.learn.forest import fit_forest
 from service.engine.learn.grower.dataset import build_dataset
 from service.engine.learn.grower.grower import BINARY, C45, ID3, SURROGATES, Splitter
 from service.engine.learn.items import check_can_learn, fit_with_items, ordinary_values
-from service.engine.learn.partitioned.binned import Binned, Binning, plan_binning
-from service.engine.learn.partitioned.learners import fit_on_workers
+from service.engine.learn.partitioned.pipeline import fit_all_rows, in_turns
 from service.engine.learn.problem import Fit, Report, TrainingProblem, map_with_progress
 from service.engine.learn.scorecard import FINE_BINS, fit_scorecard
 from service.engine.learn.single import fit_tree
@@ -36,7 +32,6 @@ from service.engine.model.revision import resolve
 from service.engine.options import Inherited, TrainOptions
 from service.engine.params import check_params, resolve_params
 from service.engine.report.assess import OutOfFold
-from service.engine.report.partitioned import assess_all
 from service.engine.tree.costs import cost_matrix
 from service.engine.tree.estimates import directions
 from service.engine.tree.predictor import Predictor
@@ -118,65 +113,28 @@ def fit_partitioned(
 ) -> Model:
     """Train on the workers' table. The model is the same for any workers, and as from the table in memory."""
     large.check_partitioned(options)
-    table, algorithm = workers.table, options.algorithm
-    if not large.is_large(table.height, len(table.names)):
-        prepared = prepare(gathered(workers), options, validation_frame, inherited)
-        for at in prepared.item_names:
-            raise large.no_items(prepared.columns[at].name)
-        return draft(prepared, options, progress).finished()
-    passes = Passes(workers, _in_turns(stage(progress, "preparing", 0, 0.1)))
+    if large.is_large(workers.table.height, len(workers.table.names)):
+        return fit_large(workers, options, validation_frame, progress, inherited)
+    prepared = prepare(gathered(workers), options, validation_frame, inherited)
+    for at in prepared.item_names:
+        raise large.no_items(prepared.columns[at].name)
+    return draft(prepared, options, progress).finished()
+
+
+def fit_large(
+    workers: Workers,
+    options: TrainOptions,
+    validation_frame: Any = None,
+    progress: Progress | None = None,
+    inherited: Inherited | None = None,
+) -> Model:
+    passes = Passes(workers, in_turns(stage(progress, "preparing", 0, 0.1)))
     prepared = prepare_sample(passes, options, validation_frame, inherited or Inherited())
     if options.policy:
         Rulebook(options, prepared.columns, prepared.other_columns)
-    problem = _sampled_problem(workers, prepared, options)
-    workers.run(_start_binning, plan_binning(problem, algorithm))
-    passes.report = stage(progress, "preparing", 0.1, 0.2)
-    columns = read_training_rows(passes, prepared.columns, _bin_rows)
-    prepared, problem = replace(prepared, columns=columns), replace(problem, columns=columns)
-    result = fit_on_workers(problem, algorithm, workers, stage(progress, "training", 0.2, 0.9))
-    workers.run(_free_bins)
-    passes.report = stage(progress, "assessing", 0.9, 1)
-    held_out = [(prepared.validation, result.predictor)] if prepared.validation else []
-    model = assess_all(passes, Draft(prepared, problem, options, result, None, held_out).finished(), prepared)
-    assert model.evaluation is not None
-    found = [notice for notice in in_sample(model.evaluation) if notice not in model.training.warnings]
-    return replace(
-        model, training=model.training.model_copy(update={"warnings": model.training.warnings + found})
-    )
-
-
-def _in_turns(report: Report) -> Report:
-    """Report on passes whose number is not known, by giving each a fifth of what is left."""
-    done = 0.0
-
-    def report_pass(share: float) -> None:
-        nonlocal done
-        report(1 - 0.8 ** (done := max(done, int(done) + share)))
-
-    return report_pass
-
-
-def _sampled_problem(workers: Workers, prepared: Prepared, options: TrainOptions) -> TrainingProblem:
-    """Return the sample's problem, with the parameters and costs that all the training rows call for."""
-    target, n_rows = prepared.target, int(count_roles(workers, prepared.target)[TRAINING].sum())
-    params = resolve_params(options, bool(target.classes), n_rows)
-    costs = cost_matrix(params, target, np.arange(len(target.classes)), class_weights(workers, target))
-    return replace(
-        build_problem(prepared, options, ALGORITHMS[options.algorithm]), params=params, costs=costs
-    )
-
-
-def _start_binning(partition: Partition, binning: Binning) -> None:
-    n_rows = int(np.count_nonzero(partition.state["rows"].role == TRAINING))
-    partition.state["binned"] = Binned(binning, n_rows)
-
-
-def _free_bins(partition: Partition) -> None:
-    partition.state = {"rows": partition.state["rows"]}
-
-
-def _bin_rows(partition: Partition, sample: Sample) -> None:
-    partition.state["binned"].append(sample)
+    algorithm = ALGORITHMS[options.algorithm]
+    problem = build_problem(prepared, options, algorithm)
+    return fit_all_rows(workers, prepared, problem, options, algorithm.fit, partial(stage, progress))
 
 
 def draft(prepared: Prepared, options: TrainOptions, progress: Progress | None = None) -> Draft:

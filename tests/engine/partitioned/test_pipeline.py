@@ -228,6 +228,13 @@ def test_what_the_sample_misses_is_still_known():
     check_recount(Model.from_json(model.to_json()), frame)
 
 
+def test_a_large_table_with_few_labels_is_fitted_as_a_small_one(monkeypatch):
+    monkeypatch.setattr(large, "MOST_ROWS", 40_000)
+    frame = pl.concat([LOANS.head(1400), *[LOANS.with_columns(status=pl.lit(""))] * 7]).drop("loan_id")
+    model, expected = by_partitions(frame, 2), whole(frame)
+    assert model.evaluation == expected.evaluation and model.training.tuning == expected.training.tuning
+
+
 def test_a_code_with_many_rows_to_each_value_is_no_id():
     frame = LOANS.with_columns(officer_id=pl.int_range(ROWS) % 300)
     assert "officer_id" in [column.name for column in by_partitions(frame).columns]
