@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 import polars as pl
 from pydantic_core import from_json
@@ -25,6 +26,8 @@ BRACKETED = r"""(?s)^[\[{](?:\s*["']|.*[\]}]$)"""
 
 _WHOLE_FLOAT, _BRACKETED = re.compile(WHOLE_FLOAT), re.compile(BRACKETED)
 _DIGITS = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_TEXTS = list[Annotated[str, msgspec.Meta(max_length=LONGEST_ITEM)]]
+_WHOLE_NUMBERS = list[Annotated[int, msgspec.Meta(gt=-(2**63), lt=2**63 - 1)]]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -119,18 +122,19 @@ def _from_text(text: str, separator: str | None) -> list[Any] | dict[Any, Any] |
 def _plain_texts(items: Collection[Any]) -> list[str] | None:
     """Do what `item_text` does for the usual items, with no Python step for each. Return None for others."""
     try:
-        texts = list(map(str.strip, items))
+        texts = msgspec.convert(list(filter(None, map(str.strip, items))), _TEXTS)
+        return None if b".0\n" in "\n".join([*texts, ""]).encode() else texts
+    except ValueError:  # An item is too long, or not valid Unicode.
+        return None
     except TypeError:
-        is_whole = set(map(type, items)) == {int} and -(2**64) < min(items) <= max(items) < 2**64
-        return list(map(str, items)) if is_whole else None
-    joined = "\n".join(texts) + "\n"
-    if ".0\n" in joined or (len(joined) > LONGEST_ITEM and max(map(len, texts)) > LONGEST_ITEM):
-        return None
+        return _whole_texts(items)
+
+
+def _whole_texts(items: Collection[Any]) -> list[str] | None:
     try:
-        joined.encode()
-    except UnicodeError:
+        return msgspec.json.encode(msgspec.convert(list(items), _WHOLE_NUMBERS))[1:-1].decode().split(",")
+    except ValueError:
         return None
-    return texts if all(texts) else list(filter(None, texts))
 
 
 def _plain_counts(cell: dict[Any, Any]) -> dict[str, float] | None:
