@@ -14,6 +14,7 @@ MODULES = [
     "canonical",
     "ensembles",
     "items",
+    "cluster",
     "estimators",
     "predict",
     "explaining",
