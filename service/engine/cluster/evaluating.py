@@ -82,7 +82,7 @@ def evaluate_folder(
     if not is_large(folder.height, len(names)):
         progress(0, "reading")
         return evaluate_with_differences(
-            model, folder.read(names, 0, folder.height), options, against, progress
+            model, folder.columns(names, 0, folder.height), options, against, progress
         )
     if by := options.by:
         cells = folder.sample(100_000, [by])[by]

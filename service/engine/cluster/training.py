@@ -37,7 +37,7 @@ def fit_folder(
     if isinstance(other := validation_frame, Folder):
         if is_large(other.height, len(other.names)):
             raise unsupported("validation.dataset", "A validation dataset as large as this")
-        validation_frame = other.sample(other.height)
+        validation_frame = other.columns(other.names, 0, other.height)
     inputs = input_names(options, folder.names, folder.height, inherited.columns if inherited else {})
     work = partial(
         fit_partitioned,

@@ -171,6 +171,11 @@ class _Holder:
         if coordinator != _PROCESS:  # Workers that share a machine must not each take all its cores.
             numba.config.NUMBA_NUM_THREADS = threads
 
+    def __del__(self) -> None:
+        """A pass refers to its partition, and that cycle would keep every row until the next collection."""
+        if hasattr(self, "_partition"):
+            self._partition.state.clear()
+
     def run(self, call: bytes) -> bytes:
         """An error is returned, since Dask would log it with whatever values it quotes."""
         try:

@@ -1,14 +1,16 @@
 """A folder of Parquet files as one table, which is read a batch at a time."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
+from typing import Any, NoReturn
 
 import polars as pl
 
 from service.engine.data import partitions
+from service.engine.data.frames import as_frame, require_columns
 from service.engine.data.notice import Notice
 from service.engine.files.cells import systematic_sample
 from service.engine.files.dtypes import unsupported, with_standard_dtype
@@ -43,6 +45,20 @@ def _identity(files: Sequence[File]) -> str:
     return sha256(ascii([(file.name, file.size, file.stamp) for file in files]).encode()).hexdigest()
 
 
+@dataclass(frozen=True)
+class _Unreadable:
+    """Stands in for a column's cells, and raises only if they are used."""
+
+    error: Invalid
+    rows: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __iter__(self) -> NoReturn:
+        raise self.error
+
+
 class Folder:
     """A `PartitionedTable`. Columns are matched by name, and are null in the rows of a file that lacks them.
 
@@ -69,23 +85,29 @@ class Folder:
         self._dtypes, self._partial = self._union({file: dict(own) for own, file in schemas.items()})
         self.names = list(self._dtypes)
 
-    def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[pl.DataFrame]:
+    def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[dict[str, Any]]:
         size = min(max(partitions.BATCH_CELLS // len(names), 1), _BATCH_ROWS)
         for first in range(start, stop, size):
-            yield self.read(names, first, min(first + size, stop))
+            yield self.columns(names, first, min(first + size, stop))
+
+    def columns(self, names: Sequence[str], start: int, stop: int) -> dict[str, Any]:
+        """Return the rows from `start` to `stop`, which must be one at least, as `Table` takes them."""
+        require_columns([(None, name) for name in names], self.names)
+        pieces, found = [], dict[str, Any]()
+        for at in range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)):
+            first, last = max(start, self._starts[at]), min(stop, self._starts[at + 1])
+            own = [name for name in names if name not in self.unreadable]
+            stored = self._reader.columns(self._files[at], own, first - self._starts[at], last - first)
+            pieces.append((stored, at, last - first))
+        for name in names:
+            try:
+                found[name] = pl.concat([self._cells(name, *piece) for piece in pieces], rechunk=True)
+            except Invalid as error:
+                found[name] = _Unreadable(error, stop - start)
+        return found
 
     def read(self, names: Sequence[str], start: int, stop: int) -> pl.DataFrame:
-        """Return these columns of the rows from `start` to `stop`, of which there must be one at least."""
-        if name := next(filter(self.unreadable.__contains__, names), None):
-            raise self.unreadable[name]
-        pieces = []
-        while start < stop:
-            at = bisect_right(self._starts, start) - 1
-            rows = min(stop, self._starts[at + 1]) - start
-            stored = self._reader.columns(self._files[at], names, start - self._starts[at], rows)
-            pieces.append(pl.DataFrame({name: self._cells(name, stored, at, rows) for name in names}))
-            start += rows
-        return pl.concat(pieces, rechunk=True)
+        return as_frame(self.columns(names, start, stop))
 
     def sample(self, rows: int, names: Sequence[str] = ()) -> pl.DataFrame:
         """Return up to so many rows, in runs spread over the table. By default, of the readable columns."""
@@ -111,6 +133,8 @@ class Folder:
         return found
 
     def _cells(self, name: str, stored: dict[str, pl.Series], at: int, rows: int) -> pl.Series:
+        if name in self.unreadable:
+            raise self.unreadable[name].with_traceback(None)
         dtype = self._dtypes[name]
         if name not in stored:
             cell = self._partitions[name].slice(at, 1) if name in self._partitions else pl.Series([None])

@@ -1,5 +1,6 @@
 """Train and score folders on real Dask workers, against the same table in memory."""
 
+import gc
 import re
 import shutil
 import sys
@@ -43,6 +44,10 @@ def cancel_halfway(done, stage):
         raise Cancelled
 
 
+def holds_rows():
+    return any(type(own).__name__ in ("Binned", "RowState") for own in gc.get_objects())
+
+
 @pytest.fixture
 def folder(tmp_path):
     return write_folder(LOANS, tmp_path / "loans")
@@ -71,6 +76,7 @@ def test_a_folder_on_workers_gives_the_model_and_answers_of_the_table(client, fo
 def test_cancelled_work_leaves_nothing(client, folder, tmp_path):
     with pytest.raises(Cancelled):
         trained(folder, cluster=client, progress=cancel_halfway)
+    eventually(lambda: not any(client.run(holds_rows).values()), 5)
     with pytest.raises(Cancelled):
         trained(LOANS).score(folder, output=tmp_path / "scores", cluster=client, progress=cancel_halfway)
     assert list(tmp_path.iterdir()) == [folder]
@@ -88,6 +94,33 @@ def test_what_cannot_be_done_is_refused_by_name(folder):
         trained(LOANS, cluster="tls://127.0.0.1:1")
     with pytest.raises(Invalid, match="must be an open Dask client"):
         trained(folder, cluster=3)
+
+
+def test_a_column_that_cannot_be_read_matters_only_if_it_is_used(tmp_path):
+    table = LOANS.with_columns(
+        history=pl.concat_list(pl.struct(months=pl.concat_list("late_payments"))),
+        closed=pl.when(pl.col("id") == 5000).then(-800_000).otherwise(0).cast(pl.Date),
+    )
+    folder = write_folder(table, tmp_path / "loans")
+    assert trained(folder).to_json() == trained(table).to_json()
+    for name in "history", "closed":
+        with pytest.raises(Invalid, match=f"`{name}` (holds|has)"):
+            trained(folder, features=["income", name])
+
+
+def test_a_model_with_items_scores_and_is_evaluated_on_a_folder(tmp_path):
+    apps = [
+        [] if row < 3000 else ["lender" if own == "bad" else "news"]
+        for row, own in enumerate(LOANS["status"])
+    ]
+    model = trained(table := LOANS.with_columns(apps=pl.Series(apps)), features=["income", "apps"])
+    folder = write_folder(table, tmp_path / "loans")
+    model.score(folder, output=tmp_path / "scores")
+    assert_frame_equal(pl.read_parquet(tmp_path / "scores/*.parquet"), model.score(table), check_exact=True)
+    found, expected = model.evaluate(folder), model.evaluate(table, subset="all")
+    assert found.in_sample and found.metrics.confusion == expected.metrics.confusion
+    with pytest.raises(Invalid, match="column of items"):
+        trained(folder, features=["income", "apps"])
 
 
 def test_a_file_that_changes_during_training_is_refused(folder):

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import dask
 import psutil
@@ -15,6 +16,7 @@ from distributed import Client
 
 from service.engine.cluster import workers as dask_workers
 from service.engine.cluster.connection import connect, on_workers
+from service.engine.cluster.local import local_cluster
 from service.engine.data.partitions import SlicedFrame
 from service.errors import Invalid, TooLarge, Unavailable
 from tests.clusters import eventually, held_partitions, kill_a_worker, worker_pids
@@ -98,7 +100,7 @@ def hold_partitions(address, security, ready):
 
 def hold_a_cluster(ready):
     with connect(None) as own:
-        ready.send(worker_pids(own))
+        ready.send((own.scheduler.address, own.security, worker_pids(own)))
         time.sleep(60)
 
 
@@ -121,7 +123,7 @@ def test_state_is_freed_when_the_coordinator_is_killed(client):
 
 
 def test_a_local_cluster_listens_only_by_tls_on_loopback_and_ends_with_its_process():
-    process, pids = started(hold_a_cluster)
+    process, (_, _, pids) = started(hold_a_cluster)
     try:
         family = list(map(psutil.Process, [process.pid, *pids]))
         ports = [own.laddr for each in family for own in each.net_connections() if own.status == "LISTEN"]
@@ -143,6 +145,24 @@ def is_refused(plain):
         return plain.recv(100)[:1] in (b"", b"\x15")
     except ConnectionResetError:
         return True
+
+
+def test_a_cluster_that_goes_or_has_no_workers_is_an_error_and_no_hang(monkeypatch):
+    process, (address, security, _) = started(hold_a_cluster)
+    try:
+        with (
+            dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+            pytest.raises(Unavailable, match="cannot be reached"),
+        ):
+            cluster = SimpleNamespace(scheduler_address=address, security=security)
+            on_workers(
+                TABLE, cluster, lambda workers: (process.kill(), process.join(), workers.run(count_calls))
+            )
+    finally:
+        process.kill()
+    monkeypatch.setattr(dask_workers, "_ARRIVAL_SECONDS", 0.2)
+    with local_cluster(0, 1, 0) as empty, pytest.raises(Unavailable, match="no worker"):
+        on_workers(TABLE, empty, pytest.fail)
 
 
 def test_an_address_is_reached_with_dasks_own_tls_settings(client, tmp_path):
