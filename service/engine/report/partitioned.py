@@ -9,11 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.engine.data.column import Column
+from service.engine.data.encoding import encode_rows
 from service.engine.data.keys import keys_of
 from service.engine.data.partitioned.columns import encoded
-from service.engine.data.partitioned.passes import TRAINING, VALIDATION, Batch, Passes
+from service.engine.data.partitioned.passes import TRAINING, VALIDATION, Batch, Passes, gather
 from service.engine.data.partitioned.preparation import sampled_rows, split_rows
-from service.engine.data.partitioned.rows import count_roles, mark_labels, rows_by_rank, weight_bounds
+from service.engine.data.partitioned.rows import (
+    count_roles,
+    mark_labels,
+    rows_by_rank,
+    state_at,
+    weight_bounds,
+)
 from service.engine.data.preparation import Prepared
 from service.engine.data.repeats import chance_copies, number_bits
 from service.engine.data.sample import Sample, weights_of
@@ -92,7 +99,7 @@ def assess_all(passes: Passes, model: Model, prepared: Prepared) -> Model:
 
 def is_own_table(passes: Passes, model: Model) -> bool:
     """Whether the model was trained on this table. If so, each row is left with the role that it had."""
-    names = [column.name for column in model.columns]
+    names = [column.name for column in model.inputs]
     needed = {*names, model.target.name, model.grouping.group, model.options.holdout.column} - {None}
     if not needed <= set(passes.workers.table.names):
         return False
@@ -100,10 +107,12 @@ def is_own_table(passes: Passes, model: Model) -> bool:
         mark_labels(passes, model.target, model.options)
         split_rows(passes, model.options, model.target, model.grouping, names)
         rows = _hashed_rows(passes, count_roles(passes.workers, model.target))
-        found = passes.run(names, partial(_hashed_batch, model.columns, rows), np.concatenate)
+        rows, cells = gather(passes, names, names, partial(_among, rows))
+        values = encode_rows(model.columns, cells, np.arange(len(rows)))
     except Invalid:
         return False
-    return bool(model.evaluation and model.evaluation.fingerprint.digest == _fingerprint(found).digest)
+    found = fingerprint(Sample(values, state_at(passes.workers, rows).y.astype(float), None, rows))
+    return bool(model.evaluation and model.evaluation.fingerprint.digest == found.digest)
 
 
 def _units(passes: Passes, n_rows: int) -> tuple[float, float]:
@@ -174,9 +183,9 @@ def _sums(task: _Task, trees: Sequence[Tree], values: Array, y: Array, weight: A
     return sums
 
 
-def _hashed_batch(columns: Sequence[Column], rows: Array, batch: Batch) -> Array:
-    own = rows[slice(*rows.searchsorted([batch.start, batch.start + batch.table.height]))]
-    return _hashed(encoded(columns, batch, own - batch.start), own)
+def _among(rows: Array, batch: Batch) -> Array:
+    first, stop = rows.searchsorted([batch.start, batch.start + batch.table.height])
+    return rows[first:stop] - batch.start
 
 
 def _hashed(sample: Sample, rows: Array) -> Array:

@@ -117,8 +117,8 @@ def test_a_model_with_items_scores_and_is_evaluated_on_a_folder(tmp_path):
     folder = write_folder(table, tmp_path / "loans")
     model.score(folder, output=tmp_path / "scores")
     assert_frame_equal(pl.read_parquet(tmp_path / "scores/*.parquet"), model.score(table), check_exact=True)
-    found, expected = model.evaluate(folder), model.evaluate(table, subset="all")
-    assert found.in_sample and found.metrics.confusion == expected.metrics.confusion
+    found, expected = model.evaluate(folder), model.evaluate(table)
+    assert found.metrics.measured_on == "validation" and found.metrics.confusion == expected.metrics.confusion
     with pytest.raises(Invalid, match="column of items"):
         trained(folder, features=["income", "apps"])
 
