@@ -77,7 +77,7 @@ class DaskWorkers:
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> list[Result]:
         call = pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
-        replies = list(map(pickle.loads, self._all(lambda: [actor.run(call) for actor in self._actors])))
+        replies = [own.loaded() for own in self._all(lambda: [actor.run(call) for actor in self._actors])]
         if error := next((error for _, error in replies if error), None):
             raise error
         return [result for result, _ in replies]
@@ -163,6 +163,21 @@ def _version() -> str:
     return _VERSION
 
 
+class _Reply:
+    """A pickled result or error. Its arrays stay outside the pickle, so that Dask sends them uncopied."""
+
+    def __init__(self, result: Any, error: Exception | None = None) -> None:
+        self._buffers: list[Any] = []
+        self._pickled = pickle.dumps((result, error), 5, buffer_callback=self._buffers.append)
+
+    def loaded(self) -> Any:
+        """A kernel takes only arrays that are aligned, as a small buffer within a message may not be."""
+        arrays = (np.frombuffer(own, np.uint8) for own in self._buffers)
+        return pickle.loads(
+            self._pickled, buffers=[own.copy() if own.ctypes.data % 16 else own for own in arrays]
+        )
+
+
 class _Holder:
     """The actor. Its calls and results come pickled, so a call is pickled once for all the workers."""
 
@@ -176,14 +191,14 @@ class _Holder:
         if hasattr(self, "_partition"):
             self._partition.state.clear()
 
-    def run(self, call: bytes) -> bytes:
+    def run(self, call: bytes) -> _Reply:
         """An error is returned, since Dask would log it with whatever values it quotes."""
         try:
             function, arguments = pickle.loads(call)
-            return pickle.dumps((function(self._partition, *arguments), None), pickle.HIGHEST_PROTOCOL)
+            return _Reply(function(self._partition, *arguments))
         except (WhytreeError, MemoryError) as error:
-            return pickle.dumps((None, error))
+            return _Reply(None, error)
         except BaseException as error:  # A panic in polars is no Exception, and cannot be pickled.
             fault = RuntimeError(f"On a worker: {error!r}").with_traceback(error.__traceback__)
             pickling_support.install(fault)
-            return pickle.dumps((None, fault))
+            return _Reply(None, fault)
