@@ -20,7 +20,7 @@ from service.engine.folders.locations import Roots, checked, is_local, require_e
 from service.engine.folders.parquet import Reader, changed
 from service.errors import Invalid
 
-_BATCH_ROWS = 2**17
+_FEWEST_ROWS, _MOST_ROWS = 2**13, 2**17  # of a batch
 _SAMPLE_RUNS = 50
 _SAMPLE_DOWNLOAD = 1 << 30  # bytes
 _TYPING_ROWS = 1000
@@ -86,7 +86,7 @@ class Folder:
         self.names = list(self._dtypes)
 
     def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[dict[str, Any]]:
-        size = min(max(partitions.BATCH_CELLS // len(names), 1), _BATCH_ROWS)
+        size = min(max(partitions.BATCH_CELLS // len(names), _FEWEST_ROWS), _MOST_ROWS)
         for first in range(start, stop, size):
             yield self.columns(names, first, min(first + size, stop))
 

@@ -33,7 +33,7 @@ def model(name):
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr("service.engine.folders.folder._BATCH_ROWS", 700)
+    monkeypatch.setattr("service.engine.folders.folder._MOST_ROWS", 700)
 
 
 def assert_alike(found, expected, place="", close=1e-9):

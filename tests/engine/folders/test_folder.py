@@ -104,7 +104,7 @@ def test_schemas_are_joined_where_that_is_safe(tmp_path):
 
 
 def test_any_run_of_rows_is_read_from_any_split(tmp_path, monkeypatch):
-    monkeypatch.setattr("service.engine.data.partitions.BATCH_CELLS", 70)
+    monkeypatch.setattr("service.engine.folders.folder._MOST_ROWS", 70)
     random = np.random.default_rng(0)
     for at, rows in enumerate(np.split(np.arange(1000), np.sort(random.integers(1000, size=12)))):
         pl.DataFrame({"row": rows}).write_parquet(tmp_path / f"{at}.parquet", row_group_size=17)
