@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from service.engine.data.partitions import Partition, Workers
-from service.engine.jit import Array
+from service.engine.jit import Array, in_threads
 from service.engine.jit.exact import exact_sum
 from service.engine.jit.threads import free_threads
 from service.engine.learn import losses
@@ -23,6 +23,8 @@ from service.engine.learn.partitioned import worker
 from service.engine.learn.partitioned.binned import FITTED, Totals
 from service.engine.learn.partitioned.worker import Growth, Task, WorkerShard
 from service.engine.learn.problem import TrainingProblem
+
+_THREADS_FROM = 30_000  # bins
 
 
 def with_row_limits(problem: TrainingProblem, totals: Totals) -> TrainingProblem:
@@ -93,10 +95,14 @@ class RemoteShards:
         self.keeps_scores = False
         if tree.progress["status"] == FINISHED:
             self._counts, self.held_loss = sum(others, first), float(sum(held))
-        for job, slot in enumerate(tree.open_nodes["slot"][growth.built]):
-            histograms.bins[slot] = first[job]
+
+        def merge(job: int) -> None:
+            bins = histograms.bins[tree.open_nodes["slot"][growth.built[job]]]
+            bins[:] = first[job]
             for other in others:
-                histograms.bins[slot] += other[job]
+                bins += other[job]
+
+        list((in_threads if self.n_bins >= _THREADS_FROM else map)(merge, range(len(growth.built))))
         self._on_trip()
 
     def _growth(self, params: GrowerParams, tree: TreeBuffers, built: Array) -> Growth:

@@ -1,9 +1,11 @@
 """A worker's shard. It follows the coordinator's tree, and answers each level with wide histograms.
 
 Each thread takes a run of blocks, and does all of a level's stages on one block while that is in the cache.
+The threads' packed histograms then join the wide ones, and the threads take their next runs.
 """
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from service.engine.jit.team import Team
 from service.engine.jit.threads import free_threads
 from service.engine.learn.grower import shards, state
 from service.engine.learn.grower.columns import Columns, plan_columns
-from service.engine.learn.grower.criteria import add, fill
+from service.engine.learn.grower.criteria import fill
 from service.engine.learn.grower.dataset import Dataset
 from service.engine.learn.grower.gradients import COUNT, GRADIENT, HESSIAN, Objective, Units, fill_gradients
 from service.engine.learn.grower.histogram import empty_histograms, flat
@@ -23,7 +25,7 @@ from service.engine.learn.grower.state import FINISHED, GrowerParams, TreeBuffer
 from service.engine.learn.partitioned.binned import Binned
 
 RUN_ROWS, RUN_BLOCKS = 1 << 19, 8  # the most whose sums are packed together, before they join the wide bins
-_LEAST_BUNDLED = 10_000  # rows
+_LEAST_SHARD = 10_000  # rows; for fewer, a thread of their own, or bundles, cost more than they save
 
 
 class Task(NamedTuple):
@@ -68,21 +70,21 @@ class _Scratch(NamedTuple):
     floats: Array  # (4, rows of a block)
     sides: Array
     sample: Gathered
-    packed: Histograms  # of a run
-    wide: Array  # (jobs, bins, 3) of all the thread's runs
 
 
 class WorkerShard:
     def __init__(self, binned: Binned, task: Task, params: GrowerParams, most_jobs: int, first: int) -> None:
         n_rows, self.binned, self.task = binned.n_rows, binned, task
         self._data, self._params = binned.binning.data._replace(bins=binned.bins), state.make_params()
-        self._plan = plan_columns(self._data, binned.wide, n_rows, n_rows >= _LEAST_BUNDLED, 1, in_place=True)
-        self._plan = self._plan._replace(groups=self._plan.groups[[0, -1]])
+        plan = plan_columns(self._data, binned.wide, n_rows, n_rows >= _LEAST_SHARD, 1, in_place=True)
+        self._plan = plan._replace(groups=plan.groups[[0, -1]])
         # Every block keeps a span for every node, so the blocks of a tree that may be huge are longer.
-        n_blocks = min(max(RUN_ROWS // (16 * state.most_leaves(params, n_rows or 1)), 1), RUN_BLOCKS)
-        n_threads, starts = free_threads(), _block_starts(binned, task, RUN_ROWS // n_blocks)
-        n_runs = n_threads * math.ceil((len(starts) - 1) / n_blocks / n_threads)
-        self._runs = np.unique(np.arange(n_runs + 1) * (len(starts) - 1) // max(n_runs, 1))
+        in_run = min(max(RUN_ROWS // (16 * state.most_leaves(params, n_rows or 1)), 1), RUN_BLOCKS)
+        n_threads = max(min(free_threads(), n_rows // _LEAST_SHARD), 1)
+        starts = _block_starts(binned, task, RUN_ROWS // in_run, n_threads)
+        runs = _even_cuts(len(starts) - 1, in_run, n_threads)
+        self._turns = [np.unique(runs[at : at + n_threads + 1]) for at in range(0, len(runs) - 1, n_threads)]
+        self._runs = np.empty(n_threads + 1, np.int64)  # the first block of each run of this turn
         self.rows = shards.make_rows(starts, len(task.base), binned.weight, task.weight_unit)
         self.scores = np.repeat(task.base[:, None], n_rows, axis=1)
         self.kept_scores = self.scores
@@ -90,37 +92,41 @@ class WorkerShard:
         self._targets = _Targets(binned.y, binned.weight, is_held, task.factors, first)
         self.tree = state.make_buffers(params, 256, state.SUMS + 1, 0, 0)
         self._jobs, size = np.zeros(most_jobs, shards.JOB), int(np.diff(starts).max(initial=0)) + 1
-        n_threads = max(min(n_threads, len(self._runs) - 1), 1)
-        self._wide = np.zeros((n_threads, most_jobs, bins_of_all(self._data), 3), np.int64)
-        self._merged = np.empty_like(self._wide[0])
-        self._scratches = [(self._scratch(size, wide),) for wide in self._wide]
-        self._team = Team(n_threads, max(len(self._runs), most_jobs))
+        bins = empty_histograms((n_threads * most_jobs, plan.n_bins, 2), np.int64)
+        self._packed = Histograms(bins, self._jobs, 0, n_threads, task.units)
+        self._wide = np.zeros((most_jobs, bins_of_all(self._data), 3), np.int64)
+        self._scratches = [
+            (
+                _Scratch(
+                    np.empty((4, size)), shards.side_table(self._data), shards.make_gathered(size, most_jobs)
+                ),
+            )
+            for _ in range(n_threads)
+        ]
+        self._team = Team(n_threads, max(n_threads, most_jobs))
         self._bind()
-
-    def _scratch(self, size: int, wide: Array) -> _Scratch:
-        bins = empty_histograms((len(self._jobs), self._plan.n_bins, 2), np.int64)
-        packed = Histograms(bins, self._jobs, 0, 1, self.task.units)
-        sample = shards.make_gathered(size, len(self._jobs))
-        return _Scratch(np.empty((4, size)), shards.side_table(self._data), sample, packed, wide)
 
     def _bind(self) -> None:
         self.rows, nothing = self.rows.with_room(len(self.tree.nodes)), np.empty(0)
         objective = Objective(nothing, nothing, self.scores, self.task.n_classes, self.task.subsample)
         shared = self._data, self._params, self.tree, self.rows, self._plan, objective, self._targets
-        self._advance, self._merge = bind(
-            Stage(advance_run, *shared, self._runs, by_thread=self._scratches),
-            Stage(merge_job, self._wide, self._merged, by_thread=[() for _ in self._scratches]),
+        self._advance, self._widen = bind(
+            Stage(advance_run, *shared, self._packed, self._runs, by_thread=self._scratches),
+            Stage(widen_job, self._packed, self._runs, self._wide, by_thread=[() for _ in self._scratches]),
         )
 
     def advance(self, growth: Growth) -> Array:
         """Return the histograms (jobs, bins, 3), or once the tree is finished, `Rows.leaf_counts`."""
         self._follow(growth)
-        if len(self._runs) > 1:
-            self._team.run(self._advance, len(self._runs) - 1)
+        for runs in self._turns:
+            self._runs[:] = runs[-1]
+            self._runs[: len(runs)] = runs
+            self._team.run(self._advance, len(runs) - 1)
+            if len(growth.built):
+                self._team.run(self._widen, len(growth.built))
         if growth.progress["status"] == FINISHED:
             return self.rows.leaf_counts(len(growth.outputs))
-        self._team.run(self._merge, len(growth.built))
-        return np.asarray(self._merged[: len(growth.built)])
+        return self._wide[: len(growth.built)]
 
     def _follow(self, growth: Growth) -> None:
         n_nodes, n_tests, n_cases = (growth.progress[name] for name in ("n_nodes", "n_tests", "n_cases"))
@@ -141,11 +147,17 @@ def bins_of_all(data: Dataset) -> int:
     return int(data.features["first_bin"][-1] + data.features["n_bins"][-1])
 
 
-def _block_starts(binned: Binned, task: Task, size: int) -> Array:
+def _even_cuts(total: int, most: int, multiple: int) -> Array:
+    """Cut `total` into even parts of up to `most`. Their number is a `multiple`, so some may be empty."""
+    count = multiple * math.ceil(total / most / multiple)
+    return np.arange(count + 1) * total // max(count, 1)
+
+
+def _block_starts(binned: Binned, task: Task, size: int, n_threads: int) -> Array:
     """A block has at most `size` rows, and they weigh at most `size` without the heaviest."""
-    n_rows, cuts = binned.n_rows, [np.append(np.arange(0, binned.n_rows, size), binned.n_rows)]
-    for start in range(0, n_rows if len(binned.weight) or task.factors.max() > 1 else 0, size):
-        part = slice(start, min(start + size, n_rows))
+    cuts = [_even_cuts(binned.n_rows, size, n_threads)]
+    for start, stop in pairwise(cuts[0] if len(binned.weight) or task.factors.max() > 1 else []):
+        part = slice(start, stop)
         weights = (binned.weights(part, task.factors) * ~(binned.is_held[part] & task.holds_out)).cumsum()
         cuts.append(start + weights.searchsorted(np.arange(size, weights[-1], size)))
     return np.unique(np.concatenate(cuts))
@@ -160,11 +172,12 @@ def advance_run(
     plan: Columns,
     objective: Objective,
     targets: _Targets,
+    packed: Histograms,
     runs: Array,
     scratch: _Scratch,
     run: int,
 ) -> None:
-    progress, packed = tree.progress, scratch.packed
+    progress = tree.progress
     for block in range(runs[run], runs[run + 1]):
         if progress.first == 0 and params.tree_of_round == 0:
             _compute_gradients(objective, targets, params, packed.units, rows, scratch.floats, block)
@@ -172,10 +185,8 @@ def advance_run(
         if progress.status == FINISHED:
             shards.add_leaves(params, tree, rows, objective.scores, block)
         else:
-            place = Place(block, 1, 0, block == runs[run], block == runs[run + 1] - 1)
+            place = Place(block, run + 1, 0, block == runs[run], block == runs[run + 1] - 1)
             shards.add_block(data, params, tree, rows, plan, packed, scratch.sample, place)
-    for job in range(progress.n_jobs):
-        _widen(packed.bins[job], packed.units.count_bits, scratch.wide[job])
 
 
 @subroutine
@@ -207,6 +218,16 @@ def _compute_gradients(
     )
 
 
+@subroutine
+def widen_job(packed: Histograms, runs: Array, wide: Array, job: int) -> None:
+    """Add the job's histogram of each run to `wide` (jobs, bins, 3), which the first turn starts afresh."""
+    if runs[0] == 0:
+        fill(flat(wide[job]), 0)
+    for run in range(len(runs) - 1):
+        if runs[run] < runs[run + 1]:
+            _widen(packed.bins[run * len(packed.jobs) + job], packed.units.count_bits, wide[job])
+
+
 @inlined
 def _widen(packed: Array, count_bits: int, wide: Array) -> None:
     """Add `packed` (bins, 2) to `wide` (bins, 3). The bin of SQUARES holds no count."""
@@ -215,12 +236,3 @@ def _widen(packed: Array, count_bits: int, wide: Array) -> None:
         wide[at, GRADIENT] += packed[at, GRADIENT]
         wide[at, HESSIAN] += packed[at, HESSIAN] >> shift
         wide[at, COUNT] += packed[at, HESSIAN] & (1 << shift) - 1
-
-
-@subroutine
-def merge_job(wide: Array, merged: Array, job: int) -> None:
-    """Move the threads' `wide` (threads, jobs, bins, 3) into `merged` (jobs, bins, 3)."""
-    fill(flat(merged[job]), 0)
-    for thread in range(len(wide)):
-        add(flat(merged[job]), flat(wide[thread, job]), 1)
-        fill(flat(wide[thread, job]), 0)

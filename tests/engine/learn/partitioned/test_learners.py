@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from service.engine.data.large import check_partitioned
 from service.engine.data.partitions import LocalWorkers, SlicedFrame
 from service.engine.data.preparation import prepare
 from service.engine.data.sample import Sample, weights_of
@@ -112,7 +113,7 @@ def test_partitions_and_threads_change_no_bit_and_counts_are_of_all_rows(
     fit = training.on_workers()
     assert sum(tree.n_leaves for tree in fit.predictor.trees) > 3
     assert_counts_are_true(training, fit)
-    monkeypatch.setattr(worker, "_LEAST_BUNDLED", 600)
+    monkeypatch.setattr(worker, "_LEAST_SHARD", 200)
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
     assert bits_of(training.on_workers(0, 1, 500, 500, 2_500)) == bits_of(fit)
 
@@ -240,6 +241,15 @@ def test_a_self_tuned_tree_is_about_as_good_as_in_memory_and_ignores_noise(n_cla
     np.testing.assert_allclose(tree.nodes["impurity"], true)
     noise = frame | {"y": np.random.default_rng(1).permutation(frame["y"])}
     assert Training(noise, "cart", BINNED, step=4).on_workers().predictor.trees[0].n_leaves == 1
+
+
+@pytest.mark.parametrize(
+    "params", [{"criterion": "entropy"}, {"teacher": "gbdt"}, {"pruning": "reduced_error"}]
+)
+def test_a_tree_that_needs_its_rows_is_refused(params):
+    options = resolve_keywords({"target": "y", "params": BINNED | params}, None)[0]
+    with pytest.raises(Invalid, match=f"`{next(iter(params))}: .*needs the whole table"):
+        check_partitioned(options)
 
 
 def test_a_tree_of_many_classes_is_refused():
