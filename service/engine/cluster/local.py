@@ -1,5 +1,7 @@
 """A cluster on this machine. A scheduler runs the code of whoever reaches it, so only its starter can."""
 
+import atexit
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from logging import CRITICAL
@@ -31,7 +33,9 @@ class _Scheduler(_WithoutHttp, Scheduler):  # type: ignore[misc]
 
 
 class _Worker(_WithoutHttp, Worker):  # type: ignore[misc]
-    pass
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        atexit.register(os._exit, 0)  # Unloading the compiled kernels would add seconds to every job.
 
 
 @contextmanager

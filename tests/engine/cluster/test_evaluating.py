@@ -11,6 +11,7 @@ from service.engine.cluster import evaluating
 from service.errors import Invalid
 from tests.clusters import loans, trained, write_folder
 
+SOAK = pytest.mark.soak
 LOANS, LATER = loans(4000), loans(3000, seed=5000)
 RULES = [
     {"id": "late", "when": "late_payments >= 3", "then": "decline", "reason": {"code": "K1", "text": "Late"}},
@@ -67,8 +68,8 @@ def assert_alike(found, expected, place="", close=1e-9):
         ("tree", LOANS.reverse(), {"by": "income", "bins": [3000, 6000]}),
         ("card", LOANS, {"by": "sex"}),
         ("card", LATER.drop_nulls("status"), {"by": "noise"}),
-        ("number", LOANS, {"subset": "all", "by": "sex", "against": "number"}),
-        ("classes", LATER, {"by": "sex", "against": "classes", "amount": "amount"}),
+        pytest.param("number", LOANS, {"subset": "all", "by": "sex", "against": "number"}, marks=SOAK),
+        pytest.param("classes", LATER, {"by": "sex", "against": "classes", "amount": "amount"}, marks=SOAK),
     ],
     ids=range(9),
 )

@@ -73,6 +73,7 @@ def test_a_folder_on_workers_gives_the_model_and_answers_of_the_table(client, fo
     assert model.evaluate(folder, cluster=client).metrics.rows == model.evaluation.metrics["rows"]
 
 
+@pytest.mark.soak
 def test_cancelled_work_leaves_nothing(client, folder, tmp_path):
     with pytest.raises(Cancelled):
         trained(folder, cluster=client, progress=cancel_halfway)
