@@ -49,7 +49,7 @@ def describe_items(columns: Sequence[Column], rows: SparseRows, texts: Sequence[
 def cell_hashes(cells: ItemCells, sizes: Array) -> Array:
     """Return a number for each cell, equal for cells with the same ids and counts, and NaN for a null."""
     hashes = np.empty(len(sizes))
-    _hash(cells, cells.counts.view(np.uint64), hashes)
+    _hash(cells, hashes)
     hashes[np.isnan(sizes)] = np.nan
     return hashes
 
@@ -67,9 +67,10 @@ def row_keys(values: Rows) -> list[Array]:
 def _summarise(cells: ItemCells, features: Array, found: Array) -> None:
     """Add each entry that is read to its feature's row of `found` (width, 5)."""
     for row in range(len(cells.spans)):
-        for entry in range(cells.spans[row, 0], cells.spans[row, 1]):
-            at, count = features[cells.ids[entry]], cells.counts[entry]
+        for entry in range(np.uint64(cells.spans[row, 0]), np.uint64(cells.spans[row, 1])):
+            at = features[np.uint32(cells.ids[entry])]
             if at != UNREAD:
+                count = np.float64(cells.counts[entry])
                 found[at, _LOW], found[at, _HIGH] = min(found[at, _LOW], count), max(found[at, _HIGH], count)
                 found[at, _PRESENT] += 1
                 found[at, _POSITIVE] += count > 0
@@ -81,10 +82,10 @@ def _summarise(cells: ItemCells, features: Array, found: Array) -> None:
 
 
 @kernel
-def _hash(cells: ItemCells, bits: Array, hashes: Array) -> None:
-    """Fill `hashes` (rows,). `bits` (entries,) are the counts'. A sum does not depend on the items' order."""
+def _hash(cells: ItemCells, hashes: Array) -> None:
+    """Fill `hashes` (rows,). A sum does not depend on the items' order."""
     for row in range(len(hashes)):
         total = np.uint64(0)
         for entry in range(np.uint64(cells.spans[row, 0]), np.uint64(cells.spans[row, 1])):
-            total += mixed(bits[entry], cells.ids[entry])
+            total += mixed(np.float64(cells.counts[entry]).view(np.uint64), cells.ids[entry])
         hashes[row] = scrambled(total) >> np.uint64(11)

@@ -88,12 +88,12 @@ def matrix_items(name: str, matrix: Any) -> Items:
     check_entries(name, matrix.nnz)
     matrix = matrix.tocsr()
     spans = np.column_stack([matrix.indptr[:-1], matrix.indptr[1:]]).astype(np.int64)
-    ids, counts = matrix.indices[: matrix.nnz], _doubles(matrix.data[: matrix.nnz])
+    ids, counts = matrix.indices[: matrix.nnz], _counts(matrix.data[: matrix.nnz])
     if can_be_ids(matrix.shape[1], len(ids)):
         cells = ItemCells(spans, np.require(ids, np.int32, ["C", "W"]), counts)
         if _is_canonical(cells, matrix.shape[1]):
             return Items(cells, np.diff(matrix.indptr).astype(float), pl.Series(np.arange(matrix.shape[1])))
-    return _items(name, spans, np.zeros(len(spans), bool), pl.Series(ids), counts)
+    return _items(name, spans, np.zeros(len(spans), bool), pl.Series(ids), _doubles(counts))
 
 
 def matrix_series(matrix: Any) -> pl.Series:
@@ -107,9 +107,18 @@ def matrix_series(matrix: Any) -> pl.Series:
     ).series()
 
 
-def _doubles(counts: Array) -> Array:
-    doubles = np.require(counts, np.float64, ["C", "W"])
-    return doubles if counts.dtype != np.float32 or _are_whole(doubles) else widened(counts)
+def _counts(given: Array) -> Array:
+    """Whole numbers stay in 32 bits, which spares a matrix of those a copy of twice its size."""
+    if given.dtype == np.float32:
+        given = np.require(given, None, ["C", "W"])
+        return given if _are_whole(given) else widened(given)
+    return np.require(
+        given, np.float32 if given.itemsize < 4 and given.dtype.kind != "f" else np.float64, ["C", "W"]
+    )
+
+
+def _doubles(given: Array) -> Array:
+    return np.asarray(_counts(given), np.float64)
 
 
 def _items(name: str, spans: Array, is_null: Array, items: pl.Series, counts: Array) -> Items:

@@ -18,7 +18,7 @@ class ItemCells(NamedTuple):
 
     spans: Array  # (rows, 2) int64: where each row's entries start and end. A null cell has none.
     ids: Array  # (entries,) int32, distinct within a row
-    counts: Array  # (entries,) float64, finite and not 0
+    counts: Array  # (entries,) finite and not 0: float64, or float32 if all are whole numbers
 
     def take(self, rows: Array | slice) -> "ItemCells":
         return self._replace(spans=np.ascontiguousarray(self.spans[rows]))

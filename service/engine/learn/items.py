@@ -18,7 +18,7 @@ from service.engine.data.statistics import describe_numbers
 from service.engine.jit import Array
 from service.engine.jit.threads import free_threads
 from service.engine.learn.grower.dataset import build_dataset
-from service.engine.learn.grower.sparse_dataset import build_sparse_dataset, summarise_ids
+from service.engine.learn.grower.sparse_dataset import build_sparse_dataset, count_ids
 from service.engine.learn.luck import FALSE_DISCOVERIES, proven_items
 from service.engine.learn.problem import Fit, Report, TrainingProblem
 from service.engine.options import TrainOptions
@@ -87,7 +87,7 @@ def _candidates(problem: TrainingProblem, values: SparseRows, least: int, is_sma
     """Return the features of the items worth a try."""
     sample = replace(problem.subset(problem.rows), values=values[problem.rows], groups=problem.groups)
     assert isinstance(sample.values, SparseRows)
-    counts = [summarise_ids(own)[:, 0] for own in sample.values.items]
+    counts = [count_ids(own)[0] for own in sample.values.items]
     pairs = list(zip(values.items, counts, strict=True))
     present = np.concatenate([own.features[n_rows > 0] for own, n_rows in pairs])
     if len(present) <= _FEW_ITEMS:

@@ -190,7 +190,7 @@ def _hashes(values: Rows, y: Array) -> Array:
 
 
 def _mixed(cells: Array, places: Array) -> Array:
-    cells = np.fmin(cells, np.inf) + 0.0  # Nulls and zeros each get one bit pattern.
+    cells = np.fmin(cells, np.inf, dtype=float) + 0.0  # Nulls and zeros each get one bit pattern.
     bits = cells.view(np.uint64) + places.astype(np.uint64) * _ODD
     for _ in range(2):
         bits = (bits ^ (bits >> np.uint64(32))) * _ODD

@@ -169,6 +169,17 @@ def test_a_default_finds_the_true_items_and_not_the_luckiest(algorithm):
     assert not items_of(train(behaviour(2, 6_000), **options))
 
 
+@SOAK
+def test_a_matrix_of_any_type_gives_the_same_model():
+    frame = behaviour(5, 2_000, effect=1.5)
+    options = {"target": "y", "algorithm": "gbdt", "params": BOOSTED}
+    models = [train(frame | {"apps": frame["apps"].astype(kind)}, **options) for kind in "dfBl"]
+    assert len({model.to_json() for model in models}) == 1
+    small = frame | {"apps": frame["apps"].astype(np.float32)}
+    assert models[0].evaluate(small) == models[0].evaluate(frame)
+    assert models[0].score(small).equals(models[0].score(frame))
+
+
 def test_null_cells_are_learned_though_no_item_is_proven():
     frame = behaviour(4, 2_000)
     cells = [frame["apps"].indices[start:end].tolist() for start, end in pairwise(frame["apps"].indptr)]

@@ -15,7 +15,7 @@ from service.engine.data.sample import Sample, weights_of
 from service.engine.data.sparse import SparseRows
 from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
-from service.engine.learn.grower.sparse_dataset import summarise_ids
+from service.engine.learn.grower.sparse_dataset import count_ids
 from service.engine.learn.luck import proven_items
 from service.engine.learn.scorecard.fine import FineBins, bin_finely
 from service.engine.options import TrainOptions
@@ -67,7 +67,7 @@ class Population:
         proven, chosen = proven_items(replace(self.train, values=every), 2, least_rows=least_rows), []
         n_items: dict[str | None, int] = {}
         for own in every.items:
-            common = own.features[summarise_ids(own)[:, 0] >= max(least_rows, 1)]
+            common = own.features[count_ids(own)[0] >= max(least_rows, 1)]
             is_few = tries_all and len(common) <= most
             chosen.append(np.sort(common if is_few else proven[np.isin(proven, own.features)][:most]))
             n_items[self.columns[own.source].name] = 1 if is_few else max(len(common), 1)

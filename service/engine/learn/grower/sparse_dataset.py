@@ -43,31 +43,29 @@ def build_sparse_dataset(
     dealt: list[tuple[int, int, int, int]] = []
     found, contents, n_items = [], [], 0
     for column in values.items:
-        summary = summarise_ids(column)
-        if not len(ids := np.flatnonzero((column.features != UNREAD) & (summary[:, 0] >= least_rows))):
+        n_rows, varies = count_ids(column)
+        if not len(ids := np.flatnonzero((column.features != UNREAD) & (n_rows >= least_rows))):
             continue
-        count = int(
-            np.clip(summary[ids, 0].sum() // (len(values) * _LEAST_STRIPE), 1, min(n_threads, len(ids)))
-        )
+        count = min(max(n_rows[ids].sum() // (len(values) * _LEAST_STRIPE), 1), n_threads, len(ids))
         parts = [ids[first::count] for first in range(count)]
         for part in parts:
-            dealt.append((column.source, n_items, n_items := n_items + len(part), summary[part, 0].sum()))
+            contents.append((column, part, n_rows[part], varies[part]))
+            dealt.append((column.source, n_items, n_items := n_items + len(part), contents[-1][2].sum()))
         ids = np.concatenate(parts)
-        found.append((column.features[ids], *_find_edges(column.cells, summary, ids, max_bins)))
-        contents += [(column.cells, part, summary) for part in parts]
+        found.append((column.features[ids], *_find_edges(column, ids, n_rows[ids], varies[ids], max_bins)))
     if not found:
         return None
     data = _allocate(values, np.array(dealt, STRIPE), *map(np.concatenate, zip(*found, strict=True)))
-    cursors = np.empty(len(data.item_of), np.int64)
+    cursors = np.empty(len(data.item_of), np.uint32)
 
     def fill_stripe(number: int) -> None:
-        stripe, (cells, ids, summary) = data.stripes[number], contents[number]
+        stripe, (column, ids, n_rows, varies) = data.stripes[number], contents[number]
         first_bins = data.items["first_bin"][stripe["first_item"] : stripe["stop_item"]]
         bins = slice(first_bins[0], data.items["stop_bin"][stripe["stop_item"] - 1])
-        (n_rows, low, high), lookup = summary[ids].T, np.full(len(summary), UNREAD, np.int32)
-        lookup[ids], cursors[bins] = 2 * first_bins + (low < high), 0
-        cursors[first_bins] = n_rows * (low == high)
-        _bin_entries(data, cells, lookup, data.row_starts[number], cursors)
+        lookup = np.full(len(column.features), UNREAD, np.int32)
+        lookup[ids], cursors[bins] = 2 * first_bins + varies, 0
+        cursors[first_bins] = n_rows * ~varies
+        _bin_entries(data, column.cells, lookup, data.row_starts[number], cursors)
         data.bin_starts[bins] = cursors[bins] = data.row_starts[number, 0] - number + starts(cursors[bins])
         _transpose(data.row_starts[number], data.bins, cursors, data.rows)
 
@@ -96,42 +94,39 @@ def _allocate(
     )
 
 
-def summarise_ids(column: ItemColumn) -> Array:
-    """Return (ids, 3): the rows that have each id, and its lowest and highest value."""
-    summary = np.tile([0, np.inf, -np.inf], (len(column.features), 1))
-    _summarise(column.cells, summary)
-    return summary
+def count_ids(column: ItemColumn) -> tuple[Array, Array]:
+    """Return the rows that have each id, and whether any of them has a count other than 1."""
+    tallies = np.zeros(len(column.features), np.uint32)
+    _tally(column.cells, tallies)
+    return (tallies >> 1).view(np.int32), (tallies & 1).astype(bool)
 
 
 @kernel
-def _summarise(cells: ItemCells, summary: Array) -> None:
+def _tally(cells: ItemCells, tallies: Array) -> None:
+    """Both facts share a word, so that those of a million items stay in the cache."""
     for start, end in cells.spans:
         ids, counts = cells.ids[start:end], cells.counts[start:end]
         for i in range(len(ids)):
-            at = ids[i] & INDEX
-            summary[at, 0] += 1
-            summary[at, 1], summary[at, 2] = min(summary[at, 1], counts[i]), max(summary[at, 2], counts[i])
+            tallies[ids[i] & INDEX] = tallies[ids[i] & INDEX] + 2 | (counts[i] != 1)
 
 
 def _find_edges(
-    cells: ItemCells, summary: Array, ids: Array, max_bins: int | None
+    column: ItemColumn, ids: Array, n_rows: Array, varies: Array, max_bins: int | None
 ) -> tuple[Array, Array, Array]:
     """Return the highest value of each bin, and for each of `ids`, how many bins it has, and how many of
-    those are below 0. An item of one value, which is the usual kind, needs no sorting."""
-    n_rows, low, high = summary[ids].T
-    varies, sizes = low < high, np.where(low < high, n_rows, 1).astype(np.int64)
-    firsts, values = starts(sizes), np.empty(sizes.sum())
-    values[firsts], n_bins = low, np.ones(len(ids), np.int64)
+    those are below 0. An item that is always 1, which is the usual kind, needs no sorting."""
+    sizes, n_bins = np.where(varies, n_rows, 1).astype(np.int64), np.ones(len(ids), np.int32)
+    values = np.ones(sizes.sum())
     if varies.any():
-        cursors = np.full(len(summary), -1)
+        firsts, cursors = starts(sizes), np.full(len(column.features), -1)
         cursors[ids[varies]] = firsts[varies]
-        _list_values(cells, cursors, values)
+        _list_values(column.cells, cursors, values)
         in_threads(lambda half: _sort_runs(values, firsts[half], sizes[half], n_bins[half]), _HALVES)
         spare, allowed = n_bins.sum() - len(ids), max(_SPARE_BINS, int(n_rows.sum()) // _ENTRIES_A_BIN)
         most = np.minimum(n_bins, max_bins - 1) if max_bins else n_bins
         most = np.minimum(most, 2 + sizes * allowed // sizes.sum()) if spare > allowed else most
         values = values[: _keep_edges(values, sizes, most, n_bins, np.empty(most.max() + 1))].copy()
-    return values, n_bins, np.add.reduceat(values < 0, starts(n_bins), dtype=np.int64)
+    return values, n_bins, np.add.reduceat(values < 0, starts(n_bins), dtype=np.int32)
 
 
 @kernel
@@ -175,8 +170,8 @@ def _keep_edges(values: Array, sizes: Array, most: Array, n_bins: Array, edges: 
 def _bin_entries(
     data: SparseDataset, cells: ItemCells, lookup: Array, row_starts: Array, sizes: Array
 ) -> None:
-    """Fill in one stripe. `lookup` (ids,) has twice the first bin of each of its items, plus 1 if the item's
-    values vary. The entries of those are counted in `sizes` (bins,)."""
+    """Fill in one stripe. `lookup` (ids,) has twice the first bin of each of its items, plus 1 if the item
+    has values other than 1. The entries of those are counted in `sizes` (bins,)."""
     bins, varies = data.bins, False
     for code in lookup:
         varies |= code != UNREAD and code & 1

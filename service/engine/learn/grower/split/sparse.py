@@ -36,6 +36,7 @@ NO_OWNER = -1
 
 _SCRATCH_SLOT = 0  # It is all zeros between two searches.
 _AHEAD = 6  # rows between a prefetch and the read that it serves
+_ENTRY_COST = 3  # of finding an item from an entry, against taking the items in order
 _MOST_SPARED = 8  # times less work, in a scan that skips the items of later turns
 
 
@@ -127,38 +128,46 @@ def _search_node(
     index: int,
     number: int,
 ) -> None:
-    data, stripe, found = (
-        rows.data,
-        rows.data.stripes[number],
-        rows.found[index - tree.progress.first, number],
-    )
-    slot, items = _fill_histogram(rows, scan.params, tree, index, number), data.items
-    histogram, null_bin = rows.histograms[slot], len(data.item_of) + number
+    data, stripe, items = rows.data, rows.data.stripes[number], rows.data.items
+    found, null_bin = rows.found[index - tree.progress.first, number], len(data.item_of) + number
+    work = scan.total[ROWS] * (1 + stripe.n_entries / len(rows.stats)) * _ENTRY_COST
+    is_large = work * min(scan.params.item_turns, _MOST_SPARED) >= stripe.stop_item - stripe.first_item
+    slot = _fill_histogram(rows, tree, index, number, is_large)
+    histogram = rows.histograms[slot]
     found.split.gain, found.split.score, found.item, found.turn = NO_GAIN, NO_GAIN, -1, scan.params.item_turns
     _as_floats(rows.units, scan.node, histogram[null_bin], scratch.nulls.sums[0])
+    bar = _bar(rows, scan, scratch, found)
     # A small node tries only the items of its rows, and the first, since any item can part the nulls.
-    bar, stop = (
-        _bar(rows, scan, scratch, found),
-        stripe.first_item + 1 if slot == _SCRATCH_SLOT else stripe.stop_item,
-    )
-    for item in range(stripe.first_item, stop):
+    for item in range(stripe.first_item, stripe.stop_item if is_large else stripe.first_item + 1):
         if _could_win(bar, histogram, items[item & INDEX]):
             _search_item(rows, scan, histogram, scratch, classes, found, item, _turn_of(bar, items[item]))
             bar = _bar(rows, scan, scratch, found)
-    if slot != _SCRATCH_SLOT:
-        return
+    if is_large:
+        return _clear_stripe(data, number, histogram) if slot == _SCRATCH_SLOT else None
     for block in range(len(rows.spans)):
         for row in ids_in(rows, tree, block, index):
             for at in data.bins[data.row_starts[number, row] : data.row_starts[number, row + 1]]:
-                if histogram[at, ROWS]:
-                    item = data.item_of[at] & INDEX
-                    if _could_win(bar, histogram, items[item]):
-                        _search_item(
-                            rows, scan, histogram, scratch, classes, found, item, _turn_of(bar, items[item])
-                        )
-                        bar = _bar(rows, scan, scratch, found)
-                    _clear(histogram, items[item].first_bin, items[item].stop_bin)
-    _clear(histogram, null_bin, null_bin + 1)
+                if not histogram[at, ROWS]:
+                    continue
+                item = data.item_of[at] & INDEX
+                own = items[item]
+                if _could_win(bar, histogram, own):
+                    _search_item(rows, scan, histogram, scratch, classes, found, item, _turn_of(bar, own))
+                    bar = _bar(rows, scan, scratch, found)
+                _clear(histogram, own.first_bin, own.stop_bin)
+    return _clear(histogram, null_bin, null_bin + 1)
+
+
+@inlined
+def _bins_of(data: SparseDataset, number: int) -> tuple[int, int]:
+    stripe = data.stripes[number]
+    return data.items[stripe.first_item].first_bin, data.items[stripe.stop_item - 1].stop_bin
+
+
+@subroutine
+def _clear_stripe(data: SparseDataset, number: int, histogram: Array) -> None:
+    _clear(histogram, *_bins_of(data, number))
+    fill(histogram[len(data.item_of) + number], 0)
 
 
 @inlined
@@ -170,38 +179,25 @@ def _clear(histogram: Array, first: int, stop: int) -> None:
 
 
 @inlined
-def _fill_histogram(
-    rows: SparseState, params: GrowerParams, tree: TreeBuffers, index: int, number: int
-) -> int:
-    """Return the slot that has the node's histogram."""
-    data, stripe, owners, histograms = (
-        rows.data,
-        rows.data.stripes[number],
-        rows.owners[number],
-        rows.histograms,
-    )
-    n_rows, null_bin = tree.sums[index, ROWS], len(data.item_of) + number
-    first, stop = data.items[stripe.first_item].first_bin, data.items[stripe.stop_item - 1].stop_bin
+def _fill_histogram(rows: SparseState, tree: TreeBuffers, index: int, number: int, is_large: bool) -> int:
+    """Return the slot that has the node's histogram. Only a large node keeps one."""
+    owners, histograms, null_bin = rows.owners[number], rows.histograms, len(rows.data.item_of) + number
     if not index:
         fill(owners, NO_OWNER)
-    work = n_rows * (1 + stripe.n_entries / len(rows.stats)) * min(params.item_turns, _MOST_SPARED)
-    is_large, slot = (
-        work >= stripe.stop_item - stripe.first_item,
-        _slot_of(owners, tree.open_nodes[index].parent),
-    )
-    if is_large and slot and n_rows >= tree.sums[_sibling(index), ROWS]:
+    slot = _slot_of(owners, tree.open_nodes[index].parent)
+    if is_large and slot and tree.sums[index, ROWS] >= tree.sums[_sibling(index), ROWS]:
         owners[slot], other = index, _slot_of(owners, _sibling(index))
         if other:
+            first, stop = _bins_of(rows.data, number)
             add(flat(histograms[slot][first:stop]), flat(histograms[other][first:stop]), -1)
             add(histograms[slot, null_bin], histograms[other, null_bin], -1)
         else:
             _add_rows(rows, tree, _sibling(index), number, -1, histograms[slot])
         return slot
-    slot = _least_needed(tree, owners) if is_large else _SCRATCH_SLOT
-    if is_large:
+    slot = _least_needed(tree, owners, tree.sums[index, ROWS]) if is_large else _SCRATCH_SLOT
+    if slot != _SCRATCH_SLOT:
         owners[slot] = index
-        _clear(histograms[slot], first, stop)
-        _clear(histograms[slot], null_bin, null_bin + 1)
+        _clear_stripe(rows.data, number, histograms[slot])
     _add_rows(rows, tree, index, number, 1, histograms[slot])
     return slot
 
@@ -215,15 +211,16 @@ def _slot_of(owners: Array, index: int) -> int:
 
 
 @inlined
-def _least_needed(tree: TreeBuffers, owners: Array) -> int:
-    """A slot that no child will take over, or else that of the node with the fewest rows."""
-    chosen, first = 1, tree.progress.first
+def _least_needed(tree: TreeBuffers, owners: Array, fewest: float) -> int:
+    """A slot that no child will take over, or else that of the smallest node with under `fewest` rows."""
+    chosen, first = _SCRATCH_SLOT, tree.progress.first
     for slot in range(1, len(owners)):
         owner = owners[slot]
         has_older_children = 0 < tree.nodes[owner].first_child < first
         if owner == NO_OWNER or (owner < first and (has_older_children or not tree.open_nodes[owner].arity)):
             return slot
-        chosen = slot if tree.sums[owner, ROWS] < tree.sums[owners[chosen], ROWS] else chosen
+        if tree.sums[owner, ROWS] < fewest:
+            chosen, fewest = slot, tree.sums[owner, ROWS]
     return chosen
 
 
