@@ -1,19 +1,24 @@
 """Fill the cache of compiled loops ahead of use, by doing each kind of work once on a small table."""
 
+from itertools import product
 from typing import Any
 
 import polars as pl
 
 from service.demo import OPTIONS, synthetic_loans
 from service.engine import mine_rules, screen, train, warm_up
+from service.engine.data.partitions import LocalWorkers, SlicedFrame
 from service.engine.explain import json_writer
 from service.engine.files.reading import Limits, ReadOptions, read_table
+from service.engine.learn.training import fit_large
+from service.engine.options import TrainOptions
 from service.engine.report.edits import Edit, edited
 from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.engine.report.export import export
 from service.engine.report.score import ScoreOptions, score
 
 _FEW_TREES = {"n_estimators": 3}
+_PARTITIONED_ROWS = 70_000  # With fewer, the coordinator would fit them itself.
 _SCORECARD: dict[str, Any] = OPTIONS | {"algorithm": "scorecard", "params": {}}
 _TRAININGS: list[dict[str, Any]] = [
     {**OPTIONS, "params": {"missing": "surrogate", "pruning": "mdl"}},
@@ -51,3 +56,27 @@ def compile_all() -> None:
     mine_rules(frame, target="status", try_=["income < 3000"])
     export(train(frame, **_SCORECARD), "text")
     edited(train(frame, **OPTIONS), [Edit(node=1, prune=True)], frame)
+    _compile_items(frame)
+    _compile_partitions()
+
+
+def _compile_items(loans: pl.DataFrame) -> None:
+    is_bad = (loans["status"] == "bad").to_list()
+    apps = [[f"app{row % 97}", *["loans"] * bad * (row % 3)] for row, bad in enumerate(is_bad)]
+    frame = loans.with_columns(apps=pl.Series(apps))
+    for target in ("status", "employment"):
+        for algorithm, params in [("cart", {}), ("cart", {"pruning": "none"}), ("gbdt", _FEW_TREES)]:
+            model = train(frame, target=target, algorithm=algorithm, params=params)
+            list(score(model, frame, ScoreOptions()))
+            evaluate(model, frame, EvaluateOptions())
+
+
+def _compile_partitions() -> None:
+    rows = pl.int_range(pl.len())
+    frame = synthetic_loans(_PARTITIONED_ROWS).with_columns(
+        customer_id=pl.format("C{}", rows // 2), branch=pl.format("branch {}", rows % 300)
+    )
+    for target, algorithm in [*product(("status", "debt_ratio"), ("cart", "gbdt")), ("status", "scorecard")]:
+        params = {"cart": {"max_bins": 255}, "gbdt": _FEW_TREES}.get(algorithm, {})
+        options = TrainOptions.model_validate({"target": target, "algorithm": algorithm, "params": params})
+        fit_large(LocalWorkers(SlicedFrame(frame)), options)

@@ -18,7 +18,7 @@ from service.engine.model.format import FORMAT
 from service.engine.report.evaluate import EvaluateOptions, evaluate
 from service.store.tables import metadata
 from tests.calls import database_of, ok
-from tests.golden.write import LOANS, outcome
+from tests.golden.write import WITH_APPS, outcome
 from tests.servers import Postgres, Server
 
 GENERATIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
@@ -128,7 +128,7 @@ def test_an_export_gives_its_recorded_answers(path):
 def test_an_export_finds_the_rows_that_it_was_validated_on(path):
     model = Model.load(path)
     stored = model.evaluation.metrics
-    found = evaluate(model, LOANS, EvaluateOptions()).metrics
+    found = evaluate(model, WITH_APPS, EvaluateOptions()).metrics
     # Format 1 did not keep the answers of its folds.
     expected = stored["training"] if found["in_sample"] and path.parent.name == "1" else stored
     assert_kept({name: expected[name] for name in found}, found, "metrics")

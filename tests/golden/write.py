@@ -5,24 +5,29 @@ Do it for each release that changes the schema or the model format. Earlier gene
 
 import gzip
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 
-from service import demo
-from service.store import keys
+from service import demo, engine
+from service.engine.data import large
+from service.store import jobs, keys, unfinished_folders
 from service.store.tables import metadata
-from tests.calls import database_of, new_key, ok, predict, train, upload
+from tests.calls import database_of, new_key, ok, predict, register, train, upload
+from tests.clusters import write_folder
 from tests.loans import run
 from tests.servers import Postgres, Server
 
+_ROOT = Path(gettempdir()) / "whytree-golden"
 _DRAW = np.random.default_rng(0).random((4, 400))
 LOANS = demo.synthetic_loans(400).with_columns(
     income=pl.when(pl.Series(_DRAW[0] > 0.1)).then("income"),
@@ -30,6 +35,13 @@ LOANS = demo.synthetic_loans(400).with_columns(
     opened=pl.Series([str(date(2026, 1, 1) + timedelta(int(90 * draw))) for draw in _DRAW[2]]),
     地区=pl.Series([["华东", "华南", "西北", None][int(4 * draw)] for draw in _DRAW[3]]),
 )
+_APPS = [
+    None
+    if draw < 0.05
+    else ["微信"] * (draw > 0.3) + ["快贷"] * (status == "bad") * int(3 * draw) + [f"app{row % 9}"]
+    for row, (draw, status) in enumerate(zip(_DRAW[2], LOANS["status"], strict=True))
+]
+WITH_APPS = LOANS.with_columns(apps=pl.Series(_APPS))
 RECORDS = [
     *LOANS.head(4).to_dicts(),
     LOANS.row(4, named=True) | {"debt_ratio": 0.9, "late_payments": -9, "income": None},
@@ -64,6 +76,7 @@ _RULES = [
     },
     {"id": "apps", "when": "loan_apps > 12", "then": "watch"},
 ]
+_ITEM_RULE = {"id": "casino", "when": 'apps["赌场"] > 0', "then": "review", "reason": {"code": "K3"}}
 _FEW_TREES = {"n_estimators": 3, "max_depth": 3}
 TRAININGS = {
     "cart": _RISK | {"params": {"max_depth": 4, "missing": "surrogate", "pruning": "none"}},
@@ -86,6 +99,14 @@ TRAININGS = {
 }
 
 
+# These are trained in this process, and imported.
+IMPORTED = {
+    "items": (WITH_APPS, TRAININGS["gbdt"] | {"policy": _RISK["policy"] | {"rules": [_ITEM_RULE]}}),
+    "partitioned": (LOANS, TRAININGS["gbdt"] | {"validation": {"group": "opened", "fraction": 0.25}}),
+}
+NAMES = [*TRAININGS, *IMPORTED]
+
+
 def question(name):
     parts = [
         "rule",
@@ -94,7 +115,9 @@ def question(name):
         "contributions",
         *["counterfactual"] * (name in ("cart", "c4.5", "scorecard")),
     ]
-    return {"model": name, "records": RECORDS, "explain": parts}
+    cells = [["快贷", "快贷"], {"微信": 1, "new": 2}, [], ["app3"], ["赌场"], ["快贷"], None]
+    with_apps = [record | {"apps": cell} for record, cell in zip(RECORDS, cells, strict=True)]
+    return {"model": name, "records": with_apps if name == "items" else RECORDS, "explain": parts}
 
 
 def outcome(response):
@@ -108,6 +131,11 @@ def fill(server):
     dataset = upload(api, LOANS.write_csv())
     for name, options in TRAININGS.items():
         train(api, name, dataset=dataset, **options)
+    for name, (frame, options) in IMPORTED.items():
+        with patch.object(large, "MOST_ROWS", 300 if name == "partitioned" else large.MOST_ROWS):
+            ok(api.post(f"/models/{name}/import", content=engine.train(frame, **options).to_json()), 201)
+    upload(api, WITH_APPS.head(20).write_ndjson())
+    ok(register(api, write_folder(LOANS, _ROOT / "loans")), 201)
     ok(api.post("/models/信贷/import", content=api.get("/models/cart/export").content), 201)
     for decline in (0.4, 0.5):
         ok(api.post("/models/信贷/revise", json={"policy": {"decline": decline}}), 201)
@@ -148,7 +176,7 @@ def fill(server):
     return dataset, [
         *({"method": "GET", "url": path} for path in paths),
         *({"method": "GET", "url": f"/decisions/{decision}", "headers": key} for key in (valid, revoked)),
-        *({"method": "POST", "url": "/predict", "json": body} for body in [case, *map(question, TRAININGS)]),
+        *({"method": "POST", "url": "/predict", "json": body} for body in [case, *map(question, NAMES)]),
     ]
 
 
@@ -181,21 +209,23 @@ def live_through_a_cycle(api):
 
 
 def write_database(folder, backend, url, workplace):
-    with Server(workplace, database_url=url) as server:
+    shutil.rmtree(_ROOT, ignore_errors=True)
+    with Server(workplace, database_url=url, data_roots=str(_ROOT)) as server:
         dataset, requests = fill(server)
         if backend == "sqlite":
             write_models(folder, server.http)
     with Server(workplace, "--trainers=0", database_url=url) as server, database_of(server) as database:
         calls = [{"request": request, **outcome(server.http.request(**request))} for request in requests]
         queued = ok(server.http.post("/train", json={"name": "waiting", "dataset": dataset, **_RISK}), 202)
-        with database.read() as connection:
+        with database.write() as connection:
+            unfinished_folders.add(connection, jobs.get(connection, queued["id"]), str(_ROOT / "scores"))
             assert all(connection.execute(table.select()).first() for table in metadata.tables.values())
     save(folder / f"{backend}.calls.json.gz", {"calls": calls, "queued": queued["id"]})
     (folder / f"{backend}.sql.gz").write_bytes(gzip.compress(dump(url), mtime=0))
 
 
 def write_models(folder, api):
-    for name in TRAININGS:
+    for name in NAMES:
         (folder / f"{name}.model.json").write_bytes(api.get(f"/models/{name}/export").content)
         answers = ok(api.post("/predict", json=question(name)))["results"]
         save(folder / f"{name}.answers.json.gz", {**question(name), "answers": answers})

@@ -40,7 +40,7 @@ def proven_items(
 
 def _log_p_values(data: SparseDataset, sample: Sample, n_classes: int) -> Array:
     """Test the rows beyond each of an item's thresholds, seen from 0, against the other rows."""
-    stats, items = _row_stats(sample, n_classes), data.items
+    (stats, variance), items = _row_stats(sample, n_classes), data.items
     sums = np.zeros((len(data.item_of), stats.shape[1]))
     _sum_beyond(data, stats, sums)
     evidence = np.zeros(len(sums))
@@ -48,14 +48,15 @@ def _log_p_values(data: SparseDataset, sample: Sample, n_classes: int) -> Array:
         bins = slice(items["first_bin"][stripe["first_item"]], items["stop_bin"][stripe["stop_item"] - 1])
         total = stats[~is_null].sum(axis=0)  # A null cell says nothing of any one item.
         means = total[_TARGETS:] / total[_WEIGHT]
-        by_side = [_evidence(side, means, n_classes) for side in (sums[bins], total - sums[bins])]
+        by_side = [_evidence(side, means, variance) for side in (sums[bins], total - sums[bins])]
         evidence[bins] = (by_side[0] + by_side[1]).max(axis=1)
     n_tests = 2 * (stats.shape[1] - _TARGETS) * (items["stop_bin"] - items["first_bin"])
     return np.asarray(np.log(n_tests) - np.maximum.reduceat(evidence, items["first_bin"]))
 
 
-def _row_stats(sample: Sample, n_classes: int) -> Array:
-    """Return each row's weight, its part of the variance of a sum, and its weighted targets.
+def _row_stats(sample: Sample, n_classes: int) -> tuple[Array, float]:
+    """Return each row's weight, its part of the variance of a sum, and its weighted targets, from 0 to 1.
+    Also return the variance of a normal distribution whose tails bound the targets'.
 
     A group counts as one row, since one customer's rows share their items and their outcome. A weight that
     only restores a class's share adds no variance, so it is taken out. A number becomes its rank.
@@ -64,24 +65,28 @@ def _row_stats(sample: Sample, n_classes: int) -> Array:
     if n_classes:
         labels = y.astype(np.intp)
         weight = weight * np.bincount(labels)[labels] / np.bincount(labels, weight)[labels]
-        targets = labels[:, None] == np.arange(n_classes)[-1 if n_classes == 2 else 0 :]
+        targets, variance = labels[:, None] == np.arange(n_classes)[-1 if n_classes == 2 else 0 :], 1 / 4
     else:
         ascending = np.sort(y)
-        targets = (ascending.searchsorted(y) + ascending.searchsorted(y, "right"))[:, None] / (2 * len(y))
+        ranks = (ascending.searchsorted(y) + ascending.searchsorted(y, "right")) / (2 * len(y))
+        span = np.ptp(ranks) or 1.0
+        targets, variance = (ranks - ranks.min())[:, None] / span, 1 / (12 * span**2)
     sizes = 1 if sample.groups is None else np.bincount(sample.groups)[sample.groups]
-    return np.column_stack([weight / sizes, weight**2 / sizes, (weight / sizes)[:, None] * targets])
+    return np.column_stack([weight / sizes, weight**2 / sizes, (weight / sizes)[:, None] * targets]), variance
 
 
-def _evidence(sums: Array, means: Array, n_classes: int) -> Array:
-    """Return (sets, targets): minus the logarithm of the chance of so uneven a set of rows."""
+def _evidence(sums: Array, means: Array, variance: float) -> Array:
+    """Return (sets, targets): minus the logarithm of the chance of so uneven a set of rows.
+
+    Hoeffding's bound is the tighter for classes, and for a number that is nearly always 0, such as a loss.
+    """
     weight = np.maximum(sums[:, _WEIGHT, None], 1e-300)
     n_rows = np.where(
         weight > 1e-9 * weight.max(), weight**2 / np.maximum(sums[:, _SQUARES, None], 1e-300), 0
     )
     own, means = np.clip(sums[:, _TARGETS:] / weight, 1e-12, 1 - 1e-12), np.clip(means, 1e-12, 1 - 1e-12)
-    if not n_classes:  # Ranks have a variance of 1/12 at most.
-        return np.asarray(n_rows * 6 * (own - means) ** 2)
-    return np.asarray(n_rows * (own * np.log(own / means) + (1 - own) * np.log((1 - own) / (1 - means))))
+    hoeffding = own * np.log(own / means) + (1 - own) * np.log((1 - own) / (1 - means))
+    return np.asarray(n_rows * np.maximum(hoeffding, (own - means) ** 2 / (2 * variance)))
 
 
 @kernel

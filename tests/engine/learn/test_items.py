@@ -234,3 +234,12 @@ def test_cells_that_are_all_empty_give_one_answer(algorithm):
 def test_what_cannot_learn_from_items_names_the_column(options):
     with pytest.raises(Invalid, match="`apps`, which is a column of items"):
         train(both_forms(0, 2)[0], target="y", **options)
+
+
+def test_an_item_is_found_where_the_number_to_predict_is_nearly_always_zero():
+    random = np.random.default_rng(0)
+    matrix = scipy.sparse.random_array((4000, 500), density=0.02, format="lil", rng=0).astype(bool)
+    matrix[:400, 7] = True
+    defaults = random.random(4000) < np.where(np.arange(4000) < 400, 0.12, 0.02)
+    frame = {"events": matrix.tocsr(), "loss": defaults * random.lognormal(5, 0.5, 4000)}
+    assert train(frame, target="loss").card()["inputs"][0]["items"] == ["7"]

@@ -22,12 +22,11 @@ from service.engine.learn.grower.partition import DataPartition, ids_of, move_in
 from service.engine.learn.grower.shards import Rows
 from service.engine.learn.grower.sorting import MOST_DIGITS
 from service.engine.learn.grower.sparse_dataset import SparseDataset
+from service.engine.learn.grower.sparse_histogram import SparseState, ids_in
 from service.engine.learn.grower.split.categorical import Placement
 from service.engine.learn.grower.split.sparse import (
     FOUND,
     Scratch,
-    SparseState,
-    ids_in,
     is_better,
     is_wanted,
     search_stripe,
