@@ -10,7 +10,7 @@ try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.exceptions import NotFittedError
 except ModuleNotFoundError as error:
-    raise ImportError("The estimators need scikit-learn: pip install 'whytree[sklearn]'") from error
+    raise ImportError("The estimators need scikit-learn: pip install scikit-learn") from error
 
 from service.engine.data.preparation import prepare
 from service.engine.jit import Array

@@ -49,7 +49,7 @@ try:
 except ImportError as error:
     print(error)
 """
-    assert printed(code) == ["[]", "[]", "The estimators need scikit-learn: pip install 'whytree[sklearn]'"]
+    assert printed(code) == ["[]", "[]", "The estimators need scikit-learn: pip install scikit-learn"]
 
 
 def test_the_build_of_polars_is_chosen_before_anything_loads_it():

@@ -22,7 +22,7 @@ _LONGEST = 2000
 
 def require_extra() -> None:
     if not all(map(find_spec, ("fsspec", "distributed", "cryptography"))):
-        detail = "A folder needs Dask and fsspec. Install them with: pip install 'whytree[dask]'"
+        detail = "A folder needs Dask and fsspec. Install whytree with its extra `dask`."
         raise Invalid("extra_needed", detail)
 
 

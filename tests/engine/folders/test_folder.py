@@ -206,4 +206,4 @@ def test_an_output_appears_whole_and_only_its_writer_removes_it(tmp_path):
 
 def test_without_the_extra_the_error_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(locations, "find_spec", lambda name: None)
-    assert "pip install 'whytree[dask]'" in refusal(whole, tmp_path).detail
+    assert "its extra `dask`" in refusal(whole, tmp_path).detail
