@@ -243,6 +243,19 @@ def test_a_trees_edits():
     assert ours.training.importances["apps"] == pytest.approx(1 - theirs.training.importances["debt"])
 
 
+def test_an_item_that_an_edit_prunes_away_leaves_the_model():
+    table = phones()[0]
+    model = train(table, **FIXED | {"validation": {"fraction": 0.2}}, policy=POLICY)
+    stump = edited(model, [Edit(node=1, prune=True), Edit(node=2, prune=True)], table)
+    listed = [
+        [item for own in version.card()["inputs"] for item in own.get("items", ())]
+        for version in (model, stump)
+    ]
+    assert len(listed[0]) > 1 and listed[1] == ["quick_loan"]
+    assert [own["items"].tested for own in stump.drift(table).inputs if own.name == "apps"] == [1]
+    assert stump.evaluate(table, subset="validation").metrics.auc == stump.card()["metrics"]["auc"] > 0.5
+
+
 def test_a_scorecards_edits():
     model, dense = twins("scorecard")
     ours = edited(model, [Edit(feature="apps", item="quick_loan", bin=0, merge=1)], phones()[0])

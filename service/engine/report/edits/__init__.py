@@ -7,6 +7,7 @@ from typing import Any
 from service.engine.data.notice import Notice
 from service.engine.data.preparation import labelled
 from service.engine.data.sample import Sample
+from service.engine.data.sparse import SparseRows
 from service.engine.model import Model
 from service.engine.model.card import FeatureGroup
 from service.engine.report.assess import assess, training_split
@@ -14,6 +15,8 @@ from service.engine.report.edits import bins, nodes
 from service.engine.report.edits.edit import Edit, refused
 from service.engine.tree.costs import class_weights
 from service.engine.tree.estimates import by_field, importances
+from service.engine.tree.items import narrowed
+from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 
 __all__ = ["Edit", "check_edits", "edited"]
@@ -49,7 +52,30 @@ def edited(model: Model, edits: Sequence[Edit], frame: Any, validation_frame: An
     revised = replace(
         model, predictor=predictor, summary=None, training=model.training.model_copy(update=changes)
     )
+    if isinstance(train.values, SparseRows):
+        revised, train, validation = _with_tested_items(revised, train, validation)
     return replace(revised, evaluation=assess(revised, train, validation))
+
+
+def _with_tested_items(
+    model: Model, train: Sample, validation: Sample | None
+) -> tuple[Model, Sample, Sample | None]:
+    """Drop the items whose tests are gone, or the card would list them, and drift would watch them."""
+    assert isinstance(train.values, SparseRows)
+    old, n_inputs = model.predictor, len(model.inputs)
+    items = old.features[old.features >= n_inputs]
+    predictor = Predictor(narrowed(old.trees, train.values)[0], old.link, old.base, old.costs, old.scale)
+    columns = [*model.inputs, *(model.columns[at] for at in items.tolist())]
+
+    def narrow(sample: Sample) -> Sample:
+        assert isinstance(sample.values, SparseRows)
+        return replace(sample, values=sample.values.narrowed(items))
+
+    return (
+        replace(model, columns=columns, predictor=predictor),
+        narrow(train),
+        validation and narrow(validation),
+    )
 
 
 def _reranked(groups: list[FeatureGroup], shares: dict[str, float]) -> list[FeatureGroup]:

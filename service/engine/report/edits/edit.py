@@ -18,7 +18,9 @@ class Edit(Options):
     feature: StrictStr | None = Field(
         default=None, description="The input whose table a scorecard's `bin` is in."
     )
-    item: StrictStr | None = Field(default=None, description="The table's item, in a column of items.")
+    item: StrictStr | StrictInt | None = Field(
+        default=None, description="The table's item, in a column of items."
+    )
     bin: StrictInt | None = Field(
         default=None, ge=0, description="Its place in that table on the card, from 0."
     )
@@ -44,7 +46,7 @@ class Edit(Options):
     @property
     def table(self) -> str:
         """The name of the column whose bin is edited."""
-        return str(self.feature) if self.item is None else written_name(str(self.feature), self.item)
+        return str(self.feature) if self.item is None else written_name(str(self.feature), str(self.item))
 
 
 def encoded(value: Label | None, column: Column) -> float:
