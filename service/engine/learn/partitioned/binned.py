@@ -61,7 +61,10 @@ def _cuts_of(data: Dataset, index: int) -> Array:
         return np.empty(0)
     if 0 < feature["n_levels"] < MOST_BINS:  # A level has a bin even if the sample lacks it.
         return np.arange(feature["n_levels"] - 1.0)
-    return data.bounds[index, HIGHEST, : max(feature["n_bins"] - feature["n_codes"] - 1, 0)].copy()
+    tops = data.bounds[index, HIGHEST, : max(feature["n_bins"] - feature["n_codes"], 0)]
+    if len(tops) == 1:  # A rare flag or code is constant in the sample, and must not share that one bin.
+        return np.append(np.minimum(tops - 1, np.nextafter(tops, -np.inf)), tops)
+    return tops[:-1].copy()
 
 
 class Binned:

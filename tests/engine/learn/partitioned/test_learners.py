@@ -176,6 +176,14 @@ def test_a_group_is_held_out_whole():
     assert held.any() and set(training.rows.groups[held]).isdisjoint(training.rows.groups[~held])
 
 
+@pytest.mark.parametrize(("usual", "rare"), [(0, 1), (0, -999), (1, 0), (1e17, 0)])
+def test_a_rare_value_of_a_column_that_is_constant_in_the_sample_is_learned(usual, rare):
+    is_rare = np.arange(1_000) % 20 == 1
+    frame = {"x": np.where(is_rare, rare, float(usual)), "y": is_rare}
+    predictor = Training(frame, "cart", BINNED | {"pruning": "none"}, step=2).on_workers(300).predictor
+    assert np.array_equal(predictor.outputs(frame["x"][:, None])[:, 1] > 0.5, is_rare)
+
+
 def test_a_column_that_the_sample_lacks_is_still_told_from_nulls():
     is_known = np.arange(1_000) % 2 == 1
     frame = {
