@@ -279,6 +279,14 @@ def test_what_partitions_cannot_do_is_refused_but_trains_in_memory(frame, option
     assert train(frame, **asked(**options)).to_json() == whole(frame, **options).to_json()
 
 
+@pytest.mark.parametrize(("blank", "cell"), [(None, "2.5"), ("NA", "2.5"), ("", "2020-01-05")])
+def test_text_that_is_blank_in_the_sample_is_not_taken_for_a_category(blank, cell, monkeypatch):
+    monkeypatch.setattr(preparation, "SAMPLE_ROWS", 200)
+    frame = LOANS.with_columns(rare=pl.Series([blank] * 5000 + [cell] * 4 + [blank] * 996, dtype=pl.String))
+    with pytest.raises(Invalid, match="`rare` is nearly empty"):
+        by_partitions(frame)
+
+
 def test_a_small_table_is_gathered_and_some_workers_may_have_no_rows():
     assert by_partitions(LOANS.head(900), 3, 200).to_json() == whole(LOANS.head(900)).to_json()
     workers = LocalWorkers(SlicedFrame(LOANS), 4)

@@ -37,6 +37,7 @@ from service.engine.data.partitions import Partition
 from service.engine.data.preparation import read_inputs
 from service.engine.data.sample import Sample
 from service.engine.data.statistics import MOST_DECIMALS, tally
+from service.engine.files.cells import is_marker, is_null
 from service.engine.jit import Array
 from service.engine.options import TrainOptions
 from service.errors import Invalid
@@ -88,7 +89,7 @@ def with_all_levels(passes: Passes, inputs: list[RawInput]) -> list[RawInput]:
             return source
         if len(found) > MOST_VALUES:
             raise unsupported(name, f"`{name}` has over {MOST_VALUES:,} levels. Unless it is ignored, it")
-        is_guessed = not source.declared and as_series(source.cells).count() < _FEWEST_TO_INFER
+        is_guessed = not source.declared and _n_telling(source) < _FEWEST_TO_INFER
         if is_guessed and infer_column(miniature(found)).type != "categorical":
             raise unsupported(name, f"`{name}` is nearly empty. Unless it is given a `type`, it")
         distinct, none = sorted(found), np.empty(0, np.intp)
@@ -97,6 +98,13 @@ def with_all_levels(passes: Passes, inputs: list[RawInput]) -> list[RawInput]:
         )
 
     return list(map(completed, inputs))
+
+
+def _n_telling(source: RawInput) -> int:
+    """Count the sample's cells that show a type. Blanks and markers such as `NA` do not."""
+    cells = source.distinct or []
+    tells = np.array([not (is_null(cell) or (isinstance(cell, str) and is_marker(cell))) for cell in cells])
+    return int(tells[source.values].sum())
 
 
 def describe_others(passes: Passes, options: TrainOptions, inputs: Sequence[str]) -> list[Column]:
