@@ -77,6 +77,9 @@ def samples_table(sheet: Sheet, found: Findings, *metrics: str) -> None:
         sheet.note(NEEDS_LABELS, alert=True)
     elif any(own.metrics["in_sample"] for own in found.samples):
         sheet.note(IN_SAMPLE)
+    for figures in (own.metrics for own in found.samples if "sample_rows" in own.metrics):
+        name, rows = sample_name(sheet.words, figures), f"{figures['sample_rows']:,}"
+        sheet.note("{}: the figures are estimated from a sample of {} of its rows.", name, rows)
 
 
 def measured_on(sheet: Sheet, evaluation: Evaluation) -> None:

@@ -13,8 +13,10 @@ import pytest
 
 from service import engine
 from service.engine import Model, screen, update, validation_report
+from service.engine.data import large
 from service.engine.data.notice import Notice
 from service.engine.options import Params, TrainOptions
+from service.engine.report import partitioned
 from service.engine.report.drift import drift
 from service.engine.report.edits import Edit, edited
 from service.engine.report.evaluate import EvaluateOptions, evaluate
@@ -357,3 +359,13 @@ def test_a_protected_date_is_not_taken_for_the_periods():
     frame = loans().select(pl.col("month").str.replace("2024", "1980").alias("born"), pl.all())
     report = Report(fit(frame, columns={"born": {"protected": True}}), frame)
     assert "2024-01" in report.text("Periods") and "1980" not in report.text("Periods")
+
+
+def test_figures_from_a_sample_of_a_large_table_say_so(monkeypatch):
+    monkeypatch.setattr(large, "MOST_ROWS", 1000)
+    monkeypatch.setattr(partitioned, "MEASURED_ROWS", 2000)
+    model = engine.train(loans(), target="status", algorithm="scorecard", features=["income", "debt"])
+    rows = model.card()["metrics"]["training"]["sample_rows"]
+    note = f"Training rows (in-sample): the figures are estimated from a sample of {rows:,} of its rows."
+    assert note in Report(model).text("Summary")
+    assert "from a sample" not in Report(model, loans()).text("Summary")
