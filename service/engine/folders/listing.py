@@ -33,11 +33,21 @@ def list_files(location: str, roots: Roots) -> list[File]:
     """Return the files that are neither hidden nor empty, in natural order."""
     files = []
     for file in _local_files(location, roots) if is_local(location) else _stored_files(location):
+        _check_encoding(file.name)
         files += [file] if file.size else []
         if len(files) > MOST_FILES:
             detail = f"The folder has over {MOST_FILES:,} files. Write it as fewer, or use a part of it."
             raise TooLarge("too_many_files", detail, field="location")
     return sorted(files, key=lambda file: list(map(_natural, file.name.split("/"))))
+
+
+def _check_encoding(name: str) -> None:
+    """Partitions that were named in GBK, say, would be read as one and the same value."""
+    try:
+        name.encode(), unquote(name.rpartition("/")[0], errors="strict")
+    except UnicodeError:
+        detail = f"The path {name!r} is not in UTF-8. Rename it."
+        raise Invalid("invalid_location", detail, field="location") from None
 
 
 def _natural(name: str) -> tuple[list[Any], str]:

@@ -18,6 +18,7 @@ Roots: TypeAlias = Sequence[str] | None  # None allows any place, as a library's
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://(.*)", re.DOTALL)
 _ALIASES = {"s3a": "s3", "s3n": "s3", "local": "file"}
 _LONGEST = 2000
+_LONGEST_NAME = 255  # on a disk
 
 
 def require_extra() -> None:
@@ -37,6 +38,8 @@ def resolved(location: str, field: str = "location") -> str:
     host = "" if scheme == "file" else path.partition("/")[0]
     faults = {
         f"have over {_LONGEST:,} characters": len(location) > _LONGEST,
+        f"have a name of over {_LONGEST_NAME} bytes": not host
+        and max(map(len, path.encode(errors="replace").split(b"/"))) > _LONGEST_NAME,
         "hold control characters": re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", location),
         "chain URLs": "::" in location or "://" in path,
         "hold credentials, which come from the environment": "@" in host or re.search(r":(?!\d+$)", host),

@@ -207,3 +207,15 @@ def test_an_output_appears_whole_and_only_its_writer_removes_it(tmp_path):
 def test_without_the_extra_the_error_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(locations, "find_spec", lambda name: None)
     assert "its extra `dask`" in refusal(whole, tmp_path).detail
+
+
+@pytest.mark.parametrize("name", ["city=%B1%B1", "city=\udcb1\udcb1"])
+def test_a_partition_that_is_not_named_in_utf_8_is_refused(name, tmp_path):
+    (tmp_path / name).mkdir()
+    with (tmp_path / name / "part.parquet").open("wb") as file:
+        pl.DataFrame({"x": [1]}).write_parquet(file)
+    assert "not in UTF-8" in refusal(open_folder, str(tmp_path)).detail
+
+
+def test_a_name_that_no_disk_can_hold_is_the_callers_fault(tmp_path):
+    assert refusal(open_folder, str(tmp_path / ("贷" * 90))).code == "invalid_location"
