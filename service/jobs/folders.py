@@ -14,9 +14,9 @@ from service.engine.data.profile import profile
 from service.engine.files.reading import Limits, Reading
 from service.engine.folders.folder import Folder, open_folder
 from service.engine.folders.locations import checked, is_inside, is_local
-from service.engine.folders.output import Output
+from service.engine.folders.output import Output, in_dataset
 from service.engine.report.trial import MOST_ROWS
-from service.errors import Forbidden, Invalid, WhytreeError
+from service.errors import Forbidden, WhytreeError
 from service.jobs.child import most_job_bytes, report
 from service.jobs.reading import Description, ParsedUpload
 from service.settings import Settings
@@ -75,8 +75,7 @@ def checked_output(database: Database, location: str, settings: Settings) -> str
     with database.read() as connection:
         taken = datasets.locations(connection)
     if any(is_inside(found, other) or is_inside(other, found) for other in taken):
-        detail = "`output` overlaps the folder of a dataset, which must not change. Name a folder beside it."
-        raise Invalid("output_in_dataset", detail, field="output")
+        raise in_dataset()
     if not any(is_inside(found.rpartition("/")[0], checked(root, None)) for root in settings.data_roots):
         raise Forbidden(
             "outside_roots", "`output` must be below a root, and not the root itself.", field="output"

@@ -9,7 +9,7 @@ import polars as pl
 
 from service.engine.cluster.scoring import score_folder
 from service.engine.folders.folder import Folder, open_folder
-from service.engine.folders.locations import is_inside, resolved
+from service.engine.folders.locations import resolved
 from service.engine.folders.output import Output
 from service.engine.model import Model
 from service.engine.report.score import ScoreOptions
@@ -34,14 +34,14 @@ def _location(place: str | PathLike[str]) -> str:
 def score_into(
     model: Model, folder: Folder, place: Any, options: ScoreOptions, cluster: Any, progress: Progress
 ) -> pl.DataFrame:
-    if place is None or is_inside(location := resolved(_location(place), "output"), folder.location):
+    if place is None:
         detail = "Scoring a folder needs `output`: the path or URL of a new folder, outside that one."
         raise Invalid("invalid_option", detail, field="output")
-    output = Output(location, uuid4().hex)
+    output = Output(resolved(_location(place), "output"), uuid4().hex)
     try:
         found = score_folder(model, folder, options, output, cluster, progress)
         output.publish()
     except BaseException:
         output.discard()
         raise
-    return pl.DataFrame([found._asdict() | {"output": location}])
+    return pl.DataFrame([found._asdict() | {"output": output.location}])

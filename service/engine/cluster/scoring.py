@@ -9,7 +9,7 @@ import polars as pl
 from service.engine.cluster.connection import on_workers
 from service.engine.data.partitions import Partition, Workers
 from service.engine.folders.folder import Folder
-from service.engine.folders.output import Output
+from service.engine.folders.output import Output, in_dataset
 from service.engine.model import Model
 from service.engine.report.score import ScoreOptions, check_scoring, score
 from service.interactive import Progress, unwatched
@@ -36,6 +36,8 @@ def score_folder(
     progress: Progress = unwatched,
 ) -> FolderScores:
     """Write every row's answer, in order. The caller then publishes the output, or discards it."""
+    if folder.contains(output.location):
+        raise in_dataset()
     check_scoring(model, options, folder.names)
     read = {*options.keep, *(column.field for column in model.fields)}
     names = [name for name in folder.names if name in read] or folder.names[:1]

@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-import polars as pl
 
 from service.engine.data.frames import Cells, Table, map_columns
 from service.errors import Invalid
@@ -28,9 +27,11 @@ class PartitionedTable(Protocol):
     @property
     def height(self) -> int: ...
 
-    def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[Any]:
-        """Yield these columns of the rows from `start` to `stop`, in order, as frames that are small
-        beside the memory. A column has the same type in every frame."""
+    def columns(self, names: Sequence[str], start: int, stop: int) -> dict[str, Any]:
+        """Return these columns of the rows from `start` to `stop`. A column has one type in any rows."""
+
+    def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[dict[str, Any]]:
+        """Yield the same in order, in parts that are small beside the memory."""
 
 
 @dataclass(eq=False)
@@ -62,16 +63,18 @@ class SlicedFrame:
     def __init__(self, frame: Any, batch_rows: int | None = None) -> None:
         self._table, self._batch_rows = Table(frame), batch_rows
         self.names, self.height = self._table.names, self._table.height
-        self._columns: dict[str, Cells] = {}
+        self._columns: dict[str, Cells | None] = {}
 
-    def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[Any]:
+    def columns(self, names: Sequence[str], start: int, stop: int) -> dict[str, Any]:
         map_columns(self._convert, [name for name in names if name not in self._columns], self.height)
+        return {name: cells[start:stop] for name in names if (cells := self._columns[name]) is not None}
+
+    def batches(self, names: Sequence[str], start: int, stop: int) -> Iterator[dict[str, Any]]:
         size = self._batch_rows or min(max(BATCH_CELLS // len(names), _FEWEST_ROWS), _MOST_ROWS)
-        for first in range(start, stop, size):
-            rows = slice(first, min(first + size, stop))
-            yield {name: self._columns[name][rows] for name in names if name in self._columns}
+        return (self.columns(names, first, min(first + size, stop)) for first in range(start, stop, size))
 
     def _convert(self, name: str) -> None:
+        self._columns[name] = None
         with suppress(Invalid):  # An ignored column may hold anything. Its batches lack it.
             if not self._table.is_sparse(name):
                 self._columns[name] = self._table[name]
@@ -87,13 +90,3 @@ class LocalWorkers:
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> list[Result]:
         return [function(partition, *arguments) for partition in self.partitions]
-
-
-def gathered(workers: Workers) -> Any:
-    """Return the whole table as one frame. It must be small."""
-    batches = [batch for own in workers.run(_all_batches) for batch in own]
-    return pl.concat(map(pl.DataFrame, batches)) if batches else dict.fromkeys(workers.table.names, ())
-
-
-def _all_batches(partition: Partition) -> list[Any]:
-    return list(partition.table.batches(partition.table.names, partition.start, partition.stop))

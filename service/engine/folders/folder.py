@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any, NoReturn
+from os.path import realpath
+from pathlib import PurePath
+from typing import Any
 
 import polars as pl
 
@@ -16,7 +18,14 @@ from service.engine.files.cells import systematic_sample
 from service.engine.files.dtypes import unsupported, with_standard_dtype
 from service.engine.files.settings import Limits
 from service.engine.folders.listing import File, list_files, partition_columns
-from service.engine.folders.locations import Roots, checked, is_local, require_extra, storage_errors
+from service.engine.folders.locations import (
+    Roots,
+    checked,
+    is_inside,
+    is_local,
+    require_extra,
+    storage_errors,
+)
 from service.engine.folders.parquet import Reader, changed
 from service.errors import Invalid
 
@@ -51,11 +60,14 @@ class _Unreadable:
 
     error: Invalid
     rows: int
+    is_nested: bool
 
     def __len__(self) -> int:
         return self.rows
 
-    def __iter__(self) -> NoReturn:
+    def __iter__(self) -> Iterator[Any]:
+        if self.is_nested:  # A model notes that a column holds lists, by its first cell alone.
+            yield []
         raise self.error
 
 
@@ -81,6 +93,7 @@ class Folder:
             raise Invalid("no_rows", detail, field="location")
         self.height = self._starts[-1]
         self._partitions = partition_columns(self._files)
+        self._nested = {name for own in schemas for name, dtype in own if dtype.is_nested()}
         self.unreadable: dict[str, Invalid] = {}
         self._dtypes, self._partial = self._union({file: dict(own) for own, file in schemas.items()})
         self.names = list(self._dtypes)
@@ -103,7 +116,7 @@ class Folder:
             try:
                 found[name] = pl.concat([self._cells(name, *piece) for piece in pieces], rechunk=True)
             except Invalid as error:
-                found[name] = _Unreadable(error, stop - start)
+                found[name] = _Unreadable(error, stop - start, name in self._nested)
         return found
 
     def read(self, names: Sequence[str], start: int, stop: int) -> pl.DataFrame:
@@ -120,6 +133,13 @@ class Folder:
         length = rows // runs
         starts = systematic_sample(self.height // length, runs) * length
         return pl.concat([self.read(names, start, start + length) for start in starts.tolist()], rechunk=True)
+
+    def contains(self, location: str) -> bool:
+        """Whether a resolved location is in the folder, or in one that it links to."""
+        if not is_local(self.location):
+            return is_inside(location, self.location)
+        inner = {parent for file in self._files for parent in PurePath(file.name).parents}
+        return any(is_inside(location, realpath(self.location / own)) for own in inner)
 
     @property
     def notices(self) -> list[Notice]:

@@ -8,9 +8,14 @@ from pathlib import Path
 import polars as pl
 
 from service.engine.folders.locations import file_system, is_local, storage_errors
-from service.errors import Conflict
+from service.errors import Conflict, Invalid
 
 _SUCCESS, _STARTED = "_SUCCESS", "_STARTED"
+
+
+def in_dataset() -> Invalid:
+    detail = "`output` overlaps the folder of a dataset, which must not change. Name a folder beside it."
+    return Invalid("output_in_dataset", detail, field="output")
 
 
 @dataclass(frozen=True)

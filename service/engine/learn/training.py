@@ -12,11 +12,12 @@ from service.engine.data import large
 from service.engine.data.frames import Table
 from service.engine.data.partitioned.passes import Passes
 from service.engine.data.partitioned.preparation import prepare_sample
-from service.engine.data.partitions import LocalWorkers, SlicedFrame, Workers, gathered
+from service.engine.data.partitions import LocalWorkers, SlicedFrame, Workers
 from service.engine.data.preparation import Prepared, prepare
 from service.engine.data.sample import Sample, as_doubles, weights_of
 from service.engine.data.sparse import SparseRows
 from service.engine.explain.rulebook import Rulebook
+from service.engine.files.cells import columns_of
 from service.engine.learn.boosting import fit_boosted
 from service.engine.learn.draft import Draft
 from service.engine.learn.forest import fit_forest
@@ -93,6 +94,7 @@ def fit(
 ) -> Model:
     check_params(options)
     stage(progress, "preparing", 0, 0.1)
+    frame = columns_of(frame) if isinstance(frame, list | tuple) else frame  # so that it is done only once
     if large.is_large((table := Table(frame)).height, len(table.names)):
         # What cannot train by partitions trains whole. So does a faulty table, whose errors then say more.
         with suppress(Invalid):
@@ -113,9 +115,9 @@ def fit_partitioned(
 ) -> Model:
     """Train on the workers' table. The model is the same for any workers, and as from the table in memory."""
     large.check_partitioned(options)
-    if large.is_large(workers.table.height, len(workers.table.names)):
+    if large.is_large((table := workers.table).height, len(table.names)):
         return fit_large(workers, options, validation_frame, progress, inherited)
-    prepared = prepare(gathered(workers), options, validation_frame, inherited)
+    prepared = prepare(table.columns(table.names, 0, table.height), options, validation_frame, inherited)
     for at in prepared.item_names:
         raise large.no_items(prepared.columns[at].name)
     return draft(prepared, options, progress).finished()

@@ -16,6 +16,7 @@ from polars.testing import assert_frame_equal
 
 from service.engine.cluster import scoring
 from service.engine.cluster.local import local_cluster
+from service.engine.data import large
 from service.engine.folders.folder import open_folder
 from service.errors import Conflict, Invalid, WhytreeError
 from tests.clusters import (
@@ -88,16 +89,22 @@ def test_what_cannot_be_done_is_refused_by_name(folder):
     model = trained(folder)
     with pytest.raises(Invalid, match="`gbdt`, `scorecard`, or `cart`"):
         trained(folder, validation={"folds": 3})
-    for place in None, folder / "scores":
-        with pytest.raises(Invalid, match="needs `output`"):
-            model.score(folder, output=place)
+    with pytest.raises(Invalid, match="needs `output`"):
+        model.score(folder)
+    (view := folder.with_name("view")).mkdir()
+    (view / "month=1").symlink_to(folder)
+    for source in folder, view:
+        with pytest.raises(Invalid, match="overlaps"):
+            model.score(source, output=folder / "scores")
     with pytest.raises(Invalid, match="`cluster` is for a folder"):
         trained(LOANS, cluster="tls://127.0.0.1:1")
     with pytest.raises(Invalid, match="must be an open Dask client"):
         trained(folder, cluster=3)
 
 
-def test_a_column_that_cannot_be_read_matters_only_if_it_is_used(tmp_path):
+@pytest.mark.parametrize("most_rows", [1000, len(LOANS)])
+def test_a_column_that_cannot_be_read_matters_only_if_it_is_used(most_rows, monkeypatch, tmp_path):
+    monkeypatch.setattr(large, "MOST_ROWS", most_rows)
     table = LOANS.with_columns(
         history=pl.concat_list(pl.struct(months=pl.concat_list("late_payments"))),
         closed=pl.when(pl.col("id") == 5000).then(-800_000).otherwise(0).cast(pl.Date),
