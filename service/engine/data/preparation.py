@@ -78,9 +78,7 @@ def prepare(
     labels = _training_labels(table, target, options, rows, weights, notices)
     inputs = read_inputs(table, names, options, labels.rows, notices)
     check_ranges_apply(options, {*(own.fields["name"] for own in inputs), *inherited.columns})
-    grouping, groups = find_groups(
-        table, options, labels.rows, [own.keys(labels.rows) for own in inputs], labels.y
-    )
+    grouping, groups = _groups(table, options, labels, inputs)
     labels = replace(labels, groups=groups)
     held = held_rows(table, labels, bool(target.classes), options)
     training = np.arange(len(labels.y)) if held is None else np.flatnonzero(~held)
@@ -113,6 +111,14 @@ def prepare(
     return Prepared(columns, target, train, validation, folds, grouping, values, notices, unread, item_names)
 
 
+def _groups(
+    table: Table, options: TrainOptions, labels: LabelledRows, inputs: list[RawInput]
+) -> tuple[Grouping, Array | None]:
+    keys = [own.keys(labels.rows) for own in inputs]
+    cells = {own.fields["name"]: (keys[at], own.values) for at, own in enumerate(inputs) if own.items}
+    return find_groups(table, options, labels.rows, keys, labels.y, cells)
+
+
 def labelled(
     columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any, needs_some: bool = True
 ) -> Sample:
@@ -142,7 +148,7 @@ def split(
         held = keys < grouping.hashed.held_below
     else:
         copies = copies_in(named_fields(columns), table, labels.rows) if grouping.copies else None
-        labels = replace(labels, groups=groups_of(table, options, labels.rows, grouping.group, copies))
+        labels = replace(labels, groups=groups_of(table, options, labels.rows, grouping, copies))
         held = held_rows(table, labels, bool(target.classes), options)
     if held is None:
         return _encode(columns, table, labels), None

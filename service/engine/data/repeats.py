@@ -4,13 +4,13 @@ A row's group is the position of the group's first row. Stored models find their
 of `groups_of` and `copies_in` must never change.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from service.engine.data.checks import declared_type
+from service.engine.data.checks import NO_OPTIONS, declared_type
 from service.engine.data.column import Column
 from service.engine.data.exclusions import is_repeated_id, may_be_repeated_id, names_a_party
 from service.engine.data.frames import Cells, Table, as_series, take
@@ -25,6 +25,8 @@ from service.engine.options import TrainOptions, Validation
 
 _SAMPLE = 4096  # rows that show how often two values of a column are equal
 _FEWEST_PATTERNS = 30
+_TELLING_ITEMS = 5  # A cell with fewer is too easily shared by strangers.
+_FEWEST_DIFFERING = 10  # Labels agree beyond luck only if so many should have differed.
 MOST_CHANCE_COPIES = 5  # Where chance alone gives a row so many, copies add little.
 
 
@@ -37,20 +39,33 @@ class HashedGroups(BaseModel, frozen=True):
 
 class Grouping(BaseModel, frozen=True):
     group: str | None = None
+    has_items: bool = Field(
+        default=False, exclude_if=lambda has_items: not has_items
+    )  # Its cells are the ids.
     copies: NonNegativeInt = 0  # rows that repeat an earlier one
     groups: NonNegativeInt | None = None
     hashed: HashedGroups | None = Field(default=None, exclude_if=lambda hashed: hashed is None)
 
 
 def find_groups(
-    table: Table, options: TrainOptions, rows: Array, inputs: Sequence[Array], y: Array
+    table: Table,
+    options: TrainOptions,
+    rows: Array,
+    inputs: Sequence[Array],
+    y: Array,
+    cells: Mapping[str, tuple[Array, Array]] | None = None,
 ) -> tuple[Grouping, Array | None]:
-    """Find each row's group. Each of `inputs` has a number for each of `rows`, equal for equal cells."""
+    """Find each row's group. Each of `inputs` has a number for each of `rows`, equal for equal cells.
+
+    `cells` has those numbers for each column of items, and its cells' sizes.
+    """
     group = options.holdout.group or _repeated_id(table, options, rows)
     copies = find_copies(inputs, y)
     n_copies = 0 if copies is None else len(y) - _count(copies)
-    groups = groups_of(table, options, rows, group, copies)
-    return Grouping(group=group, copies=n_copies, groups=None if groups is None else _count(groups)), groups
+    shared = None if group else _repeated_cells(cells or {}, y, n_copies)
+    found = Grouping(group=group or shared, has_items=shared is not None, copies=n_copies)
+    groups = groups_of(table, options, rows, found, copies)
+    return found.model_copy(update={"groups": None if groups is None else _count(groups)}), groups
 
 
 def clusters_of(
@@ -62,15 +77,20 @@ def clusters_of(
     options, y = options.model_copy(update={"validation": asked}), np.nan_to_num(sample.y, nan=-1)
     group = trained.group if is_there else _repeated_id(table, options, sample.rows)
     copies = find_copies(row_keys(sample.values), y) if len(y) > 1 else None
-    return group, groups_of(table, options, sample.rows, group, copies)
+    found = trained if is_there else Grouping(group=group)
+    return group, groups_of(table, options, sample.rows, found, copies)
 
 
 def groups_of(
-    table: Table, options: TrainOptions, rows: Array, group: str | None, copies: Array | None
+    table: Table, options: TrainOptions, rows: Array, grouping: Grouping, copies: Array | None
 ) -> Array | None:
-    if group is None:
+    if (group := grouping.group) is None:
         return copies
-    ids = _first_of_id(take(table[group], rows))
+    if grouping.has_items:
+        items = table.items(group, options.columns.get(group, NO_OPTIONS).separator)
+        ids = _first_of_cell(cell_hashes(items.cells, items.sizes)[rows], items.sizes[rows])
+    else:
+        ids = _first_of_id(take(table[group], rows))
     if options.holdout.group is None:  # A value such as "unknown" is nobody's id.
         ids = without_oversized(ids)
     if copies is None:
@@ -156,6 +176,23 @@ def overlaps(train: Sample, other: Sample) -> bool:
 def _repeated_id(table: Table, options: TrainOptions, rows: Array) -> str | None:
     names = [name for name in id_candidates(table.names, options) if not table.is_sparse(name)]
     return chosen_id((name, take(table[name], rows)) for name in names)
+
+
+def _repeated_cells(cells: Mapping[str, tuple[Array, Array]], y: Array, n_copies: int) -> str | None:
+    """Return a column of items that tells customers apart as an id would, beyond the copies of whole rows."""
+    for name, (hashes, sizes) in cells.items():
+        firsts = beyond_chance(_first_of_cell(hashes, sizes), y, 0)
+        n_repeats = 0 if firsts is None else len(y) - _count(firsts)
+        if (n_repeats - n_copies) * (1 - collision_rate(y)) >= _FEWEST_DIFFERING:
+            return name
+    return None
+
+
+def _first_of_cell(hashes: Array, sizes: Array) -> Array:
+    """Return the first row with each row's items. A row with few is a group by itself."""
+    telling, firsts = np.flatnonzero(sizes >= _TELLING_ITEMS), np.arange(len(sizes))
+    firsts[telling] = telling[first_equal(hashes[telling].astype(np.uint64))]
+    return firsts
 
 
 def id_candidates(names: Sequence[str], options: TrainOptions) -> list[str]:

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from service.engine.data.column import Column
+from service.engine.data.checks import NO_OPTIONS, declared_type
+from service.engine.data.column import Column, named_fields
 from service.engine.data.notice import Notice, listed
 from service.engine.data.sample import Sample, weights_of
 from service.engine.data.sparse import Rows, SparseRows, dense_part
@@ -17,14 +18,18 @@ from service.engine.learn.losses import summed_error
 from service.engine.learn.problem import TrainingProblem
 from service.engine.model import Model
 from service.engine.model.card import StoredEvaluation
+from service.engine.options import TrainOptions
 from service.engine.report.drift import drift_of_rows
-from service.engine.tree.estimates import ranked
+from service.engine.tree.estimates import by_field, ranked
 from service.engine.tree.predictor import Predictor
 
 _SUSPECT_FROM = 0.15  # of the model's gain
 _LEAK_FROM = 0.95  # of the target's impurity
 _FEWEST_ROWS, _MOST_ROWS = 50, 20_000
 _LEAVES, _LEAF_ROWS = 16, 5  # of the tree that tests one feature for leakage
+_LEAKING_ITEMS = 50  # the most important of a column, which that tree reads
+_MANY_LEVELS = 50
+_SEPARATORS = "|;,；，、"
 _PERMUTED_FEATURES, _PERMUTED_ROWS = 50, 5_000  # at most
 
 
@@ -36,6 +41,34 @@ def single_leaf(predictor: Predictor) -> list[Notice]:
         "the target, or the rows may be too few."
     )
     return [Notice(code="single_leaf", detail=detail)]
+
+
+def probable_items(columns: Sequence[Column], options: TrainOptions) -> list[Notice]:
+    """Read as a category, each whole list is a level, and nearly every new record has an unseen one."""
+    return [
+        Notice(
+            code="probable_items",
+            feature=column.name,
+            detail=f"`{column.name}` was read as a category, but looks like lists of items. To learn from "
+            "each item, give the column a `separator`, or write its cells as JSON, whose quotes are double.",
+        )
+        for column in columns
+        if len(column.levels) > _MANY_LEVELS
+        and not declared_type(options.columns.get(column.name, NO_OPTIONS))
+        and _are_lists(column.levels[:: len(column.levels) // _MANY_LEVELS])
+    ]
+
+
+def _are_lists(texts: list[str]) -> bool:
+    """Whether most are Python's lists or dicts as printed, or have parts that recur and vary in number."""
+    if np.mean([text.startswith(("['", "{'")) for text in texts]) > 0.5:
+        return True
+    for separator in _SEPARATORS:
+        parts = [text.split(separator) for text in texts]
+        sizes = np.array(list(map(len, parts)))
+        if np.median(sizes) > 2 and np.bincount(sizes).max() < len(sizes) / 2:
+            return len({part for own in parts for part in own}) < 0.9 * int(sizes.sum())
+    return False
 
 
 def in_sample(evaluation: StoredEvaluation) -> list[Notice]:
@@ -61,34 +94,42 @@ def unlike_labelled(model: Model, unlabelled: Array) -> list[Notice]:
 
 
 def leakage(problem: TrainingProblem, importances: dict[str, float]) -> list[Notice]:
-    return [
-        Notice(
-            code="leakage",
-            feature=column.field,
-            detail=f"`{column.name}` alone predicts `{problem.target.name}` almost perfectly. "
-            "If it is only known after the outcome, the model will fail on new records: add it to `ignore`.",
-        )
-        for index, column in enumerate(problem.columns)
-        if len(problem.sample) >= _FEWEST_ROWS
-        and importances[column.name] >= _SUSPECT_FROM
-        and _share_explained(problem, index) >= _LEAK_FROM
-    ]
+    """`importances` has each item's share. The events that follow a default may leak it only together."""
+    if len(problem.sample) < _FEWEST_ROWS:
+        return []
+    columns, shares, notices = problem.columns, by_field(importances, problem.columns), []
+    for index, column in enumerate(named_fields(columns)):
+        if shares[column.name] < _SUSPECT_FROM:
+            continue
+        items = [at for at, own in enumerate(columns) if own.source == column.name]
+        items = sorted(items, key=lambda at: -importances[columns[at].name])[:_LEAKING_ITEMS]
+        if _share_explained(problem, index, items) >= _LEAK_FROM:
+            above_all = f", above all by `{columns[items[0]].name}`" if items else ""
+            detail = (
+                f"`{column.name}` alone predicts `{problem.target.name}` almost perfectly{above_all}. If it "
+                "is only known after the outcome, the model will fail on new records: add it to `ignore`."
+            )
+            notices.append(Notice(code="leakage", feature=column.name, detail=detail))
+    return notices
 
 
-def _share_explained(problem: TrainingProblem, index: int) -> float:
-    """Return the share of the target's impurity that a small tree on this column removes, or 0 if little."""
+def _share_explained(problem: TrainingProblem, index: int, items: list[int]) -> float:
+    """Return the share of the target's impurity that a small tree on this column removes, or 0 if little.
+
+    For a column of items, the tree reads the size of the cell and these `items`.
+    """
     every = slice(None, None, len(problem.sample) // _MOST_ROWS + 1)
     whole, columns = problem.sample, [problem.columns[index].model_copy(update={"monotone": None})]
     y, weight = np.ascontiguousarray(whole.y[every]), np.ascontiguousarray(problem.weight[every])
-    values, column = whole.values[every], index
-    if isinstance(values, SparseRows):
-        is_item = columns[0].item is not None
-        values, column = (
-            (values.narrowed(np.array([index])).to_dense(), -1) if is_item else (values.dense, index)
-        )
-    sample = Sample(values[:, [column]], y, weight, whole.rows[every])
-    n_leaves = _LEAVES + problem.n_classes
-    if _is_too_noisy(sample, columns[0], n_leaves, problem.n_classes):
+    rows = whole.values[every]
+    values = dense_part(rows)[:, [index]]
+    if isinstance(rows, SparseRows) and items:
+        counts = rows.narrowed(np.array(items)).to_dense(slice(-len(items), None))
+        values = np.asfortranarray(np.hstack([values, counts]))
+        columns = [Column(name=problem.columns[at].name, type="numeric") for at in (index, *items)]
+    sample = Sample(values, y, weight, whole.rows[every])
+    n_leaves = _LEAVES + problem.n_classes + len(items)
+    if not items and _is_too_noisy(sample, columns[0], n_leaves, problem.n_classes):
         return 0.0
     params = {
         "max_depth": None,

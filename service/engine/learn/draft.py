@@ -43,7 +43,8 @@ class Draft:
         self._out_of_fold, self._held_out = out_of_fold, held_out
         predictor, names = result.predictor, [column.name for column in problem.columns]
         shares = importances(predictor.trees, names, problem.class_weight)
-        found = diagnostics.leakage(problem, shares) + diagnostics.single_leaf(predictor)
+        found = diagnostics.probable_items(problem.columns, options)
+        found += diagnostics.leakage(problem, shares) + diagnostics.single_leaf(predictor)
         shares = by_field(shares, problem.columns)
         training = Training(
             algorithm=options.algorithm,

@@ -11,8 +11,8 @@ def test_the_bound_never_hides_a_leak_that_the_tree_would_find(monkeypatch):
         verdicts.append(bound(*arguments))
         return False
 
-    def recorded(problem, index):
-        explained = share(problem, index)
+    def recorded(*arguments):
+        explained = share(*arguments)
         found.append((verdicts.pop(), explained >= 0.95))
         return explained
 
