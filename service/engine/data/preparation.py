@@ -115,7 +115,7 @@ def _groups(
     table: Table, options: TrainOptions, labels: LabelledRows, inputs: list[RawInput]
 ) -> tuple[Grouping, Array | None]:
     keys = [own.keys(labels.rows) for own in inputs]
-    cells = {own.fields["name"]: (keys[at], own.values) for at, own in enumerate(inputs) if own.items}
+    cells = {own.fields["name"]: (keys[at], own.items) for at, own in enumerate(inputs) if own.items}
     return find_groups(table, options, labels.rows, keys, labels.y, cells)
 
 

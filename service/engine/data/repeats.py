@@ -15,6 +15,7 @@ from service.engine.data.column import Column
 from service.engine.data.exclusions import is_repeated_id, may_be_repeated_id, names_a_party
 from service.engine.data.frames import Cells, Table, as_series, take
 from service.engine.data.item_statistics import cell_hashes, row_keys
+from service.engine.data.items import Items
 from service.engine.data.notice import Notice
 from service.engine.data.parsing import distinct_cells, holds_items, parse_cells
 from service.engine.data.sample import Sample
@@ -26,6 +27,7 @@ from service.engine.options import TrainOptions, Validation
 _SAMPLE = 4096  # rows that show how often two values of a column are equal
 _FEWEST_PATTERNS = 30
 _TELLING_ITEMS = 5  # A cell with fewer is too easily shared by strangers.
+_FEW_STRANGERS = 0.01  # who would share a row's cell, were the items independent
 _FEWEST_DIFFERING = 10  # Labels agree beyond luck only if so many should have differed.
 MOST_CHANCE_COPIES = 5  # Where chance alone gives a row so many, copies add little.
 
@@ -53,16 +55,16 @@ def find_groups(
     rows: Array,
     inputs: Sequence[Array],
     y: Array,
-    cells: Mapping[str, tuple[Array, Array]] | None = None,
+    cells: Mapping[str, tuple[Array, Items]] | None = None,
 ) -> tuple[Grouping, Array | None]:
     """Find each row's group. Each of `inputs` has a number for each of `rows`, equal for equal cells.
 
-    `cells` has those numbers for each column of items, and its cells' sizes.
+    `cells` has those numbers for each column of items, and the items of all the table's rows.
     """
     group = options.holdout.group or _repeated_id(table, options, rows)
     copies = find_copies(inputs, y)
     n_copies = 0 if copies is None else len(y) - _count(copies)
-    shared = None if group else _repeated_cells(cells or {}, y, n_copies)
+    shared = None if group else _repeated_cells(cells or {}, rows, y, n_copies)
     found = Grouping(group=group or shared, has_items=shared is not None, copies=n_copies)
     groups = groups_of(table, options, rows, found, copies)
     return found.model_copy(update={"groups": None if groups is None else _count(groups)}), groups
@@ -178,12 +180,19 @@ def _repeated_id(table: Table, options: TrainOptions, rows: Array) -> str | None
     return chosen_id((name, take(table[name], rows)) for name in names)
 
 
-def _repeated_cells(cells: Mapping[str, tuple[Array, Array]], y: Array, n_copies: int) -> str | None:
+def _repeated_cells(
+    cells: Mapping[str, tuple[Array, Items]], rows: Array, y: Array, n_copies: int
+) -> str | None:
     """Return a column of items that tells customers apart as an id would, beyond the copies of whole rows."""
-    for name, (hashes, sizes) in cells.items():
-        firsts = beyond_chance(_first_of_cell(hashes, sizes), y, 0)
-        n_repeats = 0 if firsts is None else len(y) - _count(firsts)
-        if (n_repeats - n_copies) * (1 - collision_rate(y)) >= _FEWEST_DIFFERING:
+    for name, (hashes, items) in cells.items():
+        firsts = without_oversized(_first_of_cell(hashes, items.sizes[rows]))
+        repeats = np.flatnonzero(firsts != np.arange(len(y)))
+        if (len(repeats) - n_copies) * (1 - collision_rate(y)) < _FEWEST_DIFFERING:
+            continue
+        shares, ranks = np.bincount(items.cells.ids) / len(items.sizes), pl.Series(y).rank().to_numpy()
+        by_chance = len(y) * np.prod(1 - 2 * shares * (1 - shares))
+        # Strangers' ranks differ by twice their variance, so this asks for a correlation of a half.
+        if by_chance < _FEW_STRANGERS and np.mean((ranks - ranks[firsts])[repeats] ** 2) < ranks.var():
             return name
     return None
 

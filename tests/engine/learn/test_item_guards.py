@@ -55,6 +55,15 @@ def test_rows_with_one_phone_and_one_outcome_stay_together_though_they_have_no_i
     assert (again.rows, again.auc) == (card["metrics"]["rows"], pytest.approx(card["metrics"]["auc"]))
 
 
+def test_a_customers_amounts_need_only_be_alike_and_few_items_tell_no_one_apart():
+    random = np.random.default_rng(4)
+    losses = np.tile(random.normal(size=N // 5), 5) + random.normal(0, 0.5, N)
+    model = train({"apps": phones(random, N // 5) * 5, "loss": losses}, target="loss")
+    assert warned(model, "repeated_id") == ["apps"] and model.card()["inputs"][0]["n_items"] == 0
+    cells = [np.flatnonzero(own).tolist() for own in random.random((N, 10)) < 0.6]
+    assert not warned(train({"apps": cells, "y": [3 in cell for cell in cells]}, target="y"), "repeated_id")
+
+
 def test_lists_that_were_read_as_a_category_are_pointed_out():
     random = np.random.default_rng(3)
     cells = [cell[: random.integers(1, 9)] for cell in phones(random, 200)] * 2
