@@ -38,7 +38,7 @@ LOANS = demo.synthetic_loans(400).with_columns(
 _APPS = [
     None
     if draw < 0.05
-    else ["微信"] * (draw > 0.3) + ["快贷"] * (status == "bad") * int(3 * draw) + [f"app{row % 9}"]
+    else ["微信"] * bool(draw > 0.3) + ["快贷"] * (status == "bad") * int(3 * draw) + [f"app{row % 9}"]
     for row, (draw, status) in enumerate(zip(_DRAW[2], LOANS["status"], strict=True))
 ]
 WITH_APPS = LOANS.with_columns(apps=pl.Series(_APPS))
