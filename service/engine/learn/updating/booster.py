@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from service.engine.tree.predictor import Predictor
 from service.engine.tree.routing import end_nodes
 
 _MOST_ROUNDS, _MOST_ADDED = 1_000, 100
+_MOST_CACHED = 30_000_000  # leaves, each of one row in one tree
 _ADDING_Z = 1.65  # standard errors
 _ROUNDING = 1e-9  # A floor is raised by this, since a predictor adds the trees in its own order.
 _NOTABLE, _MOST_EFFECTS = 0.05, 20  # The first is a share of the spread of the scores.
@@ -150,8 +152,13 @@ def _floored(old: _Sum, new: _Sum, lessons: Lessons, problem: TrainingProblem) -
     sign, trees = 1 if problem.target.positive_index else -1, new.trees
     least = np.full(len(lessons.weight), -np.inf)
     least[lessons.is_picked] = sign * old.scores(lessons.values[lessons.is_picked])[0] + _ROUNDING
+
+    @lru_cache(_MOST_CACHED // len(least))
+    def ends(at: int) -> Array:
+        return end_nodes(trees[at], lessons.values) if at < len(trees) else np.zeros(len(least), np.intp)
+
     floor = Floor(
-        lambda at: end_nodes(trees[at], lessons.values) if at < len(trees) else np.zeros(len(least), np.intp),
+        ends,
         lambda at, values: sign * _monotone(trees[at], sign * values, problem) if at < len(trees) else values,
         least,
         lessons.weight * lessons.before.prod(axis=0),
@@ -214,7 +221,7 @@ def _effects(lessons: Lessons, problem: TrainingProblem, predictor: Predictor) -
     )
     found = np.zeros((3, len(problem.columns)))
     for feature, column in enumerate(problem.columns):
-        values = lessons.values[systematic_sample(len(lessons.values), 1_000), feature]
+        values = lessons.values[systematic_sample(lessons.n_real, 1_000), feature]
         values = values[
             ~np.isnan(values) & ~np.isin(values, column.special or [UNSEEN] * bool(column.levels))
         ]

@@ -18,8 +18,9 @@ from service.engine.learn.updating.evidence import (
     judging_rows,
     summed_upward,
 )
-from service.engine.learn.updating.picked import picked_regions
+from service.engine.learn.updating.picked import Declined
 from service.engine.learn.updating.rows import NewRows
+from service.engine.learn.updating.synthetic import synthetic_rows
 from service.engine.model import Model
 from service.engine.model.card import ModelChange
 from service.engine.tree.nodes import Tree
@@ -27,6 +28,7 @@ from service.engine.tree.predictor import Predictor
 
 _FORGETTING_Z = 2.33  # standard errors
 _NEARLY = 0.9  # of the best gain. What is forgotten is gone, so the most is kept that does nearly as well.
+_SYNTHETIC_WEIGHT = 0.1  # of all the synthetic rows, as a share of that of the real ones
 _DOUBT = 20  # rows at the earlier risk, that the outcomes of picked rows are averaged with
 
 
@@ -39,27 +41,41 @@ class Lessons:
     def __init__(self, model: Model, new: NewRows, problem: TrainingProblem) -> None:
         self.model, everyone, positive = model, new.everyone, model.target.positive_index
         self.values, self.before = everyone.values, model.predictor.outputs(everyone.values).T
+        self.n_real, regions = len(everyone), np.full(len(everyone), -1)
+        if positive is not None:
+            regions = self._add_synthetic(Declined(model, problem, everyone, self.before[positive]), positive)
         self.places = new.places  # of the problem's rows
-        self.population = (
+        self.population, self.labels = np.zeros((2, len(regions)))
+        self.population[: self.n_real] = (
             weights_of(everyone) * everyone.y * problem.weight.sum() / weights_of(new.labelled).sum()
         )
-        self.population[self.places] = problem.weight
-        self.is_learned = (self.population > 0) & (everyone.y == 0)
-        self.labels = np.append(new.labelled.y, np.zeros(len(new.unlabelled)))
-        self.y = as_outputs(self.labels, problem.n_classes).copy()
-        self.is_picked = np.zeros(len(everyone), np.bool_)
+        self.population[self.places], self.labels[: len(new.labelled)] = problem.weight, new.labelled.y
+        self.is_learned = (self.population > 0) & (np.arange(len(regions)) < len(new.labelled))
+        self.y, self.is_picked = as_outputs(self.labels, problem.n_classes).copy(), regions >= 0
         if positive is not None:
-            self._hold_up(picked_regions(model, problem, everyone, self.before[positive]), positive)
+            self._hold_up(regions, positive)
         self.is_fair = self.is_learned & ~self.is_picked
         self.weight = in_rows(self.population * (self.is_fair | self.is_picked))
+        n_synthetic = max(len(regions) - self.n_real, 1)
+        self.weight[self.n_real :] = _SYNTHETIC_WEIGHT * self.weight.sum() / n_synthetic
         self.fair = problem.without(np.flatnonzero(self.is_picked[self.places]))
         self.judging = judging_rows(self.fair)  # among the problem's rows
         self.unjudged = self.weight.copy()
         self.unjudged[self.places[self.judging]] = 0
         self.n_old = float(max(tree.nodes["samples"][0] for tree in model.predictor.trees))
 
+    def _add_synthetic(self, declined: Declined, positive: int) -> Array:
+        """Append made-up rows of the declined kinds, if there are such kinds. Return each row's region."""
+        regions = declined.regions(self.values, self.before[positive])
+        if declined.absent_from > 1 and regions.max() < 0:
+            return regions
+        rows = synthetic_rows(self.model, self.values, lambda *own: declined.regions(*own) >= 0)
+        outputs = self.model.predictor.outputs(rows).T
+        self.values, self.before = np.hstack([self.values.T, rows.T]).T, np.hstack([self.before, outputs])
+        return np.append(regions, declined.regions(rows, outputs[positive]))
+
     def _hold_up(self, regions: Array, positive: int) -> None:
-        self.is_picked, risk = regions >= 0, self.before[positive]
+        risk = self.before[positive]
         weight = in_rows(self.population * self.is_learned)
         excess = np.bincount(regions + 1, weight * (self.y[positive] - risk)) / (
             np.bincount(regions + 1, weight) + _DOUBT
@@ -119,13 +135,16 @@ class Lessons:
                 f"{figure(model, now[at])}: their outcomes show {figure(model, found[at])}."
             )
             yield ModelChange(kind="rate", before=was[at], after=now[at], rows=rows, detail=detail)
-        if rows := int(self.is_picked.sum()):
-            was, now = (
-                own[model.target.positive_index, self.is_picked].mean() for own in (self.before, after)
-            )
+        if self.is_picked.any():
+            rows = int(self.is_picked[: self.n_real].sum())
+            marked = np.flatnonzero(self.is_picked)[: rows or None]  # The real rows, if there are any.
+            was, now = (own[model.target.positive_index, marked].mean() for own in (self.before, after))
             detail = (
                 f"{rows:,} new rows are of a kind that is mostly absent or has no outcome, "
                 f"so none has a lower risk than before. Their mean went from {was:.1%} to {now:.1%}."
+                if rows
+                else "The declined are absent from the new rows, so made-up applicants like them were kept "
+                f"from a lower risk. Their mean went from {was:.1%} to {now:.1%}."
             )
             yield ModelChange(kind="held", before=was, after=now, rows=rows, detail=detail)
 

@@ -12,6 +12,7 @@ from service.engine.learn.grower.dataset import build_dataset
 from service.engine.learn.grower.grower import BINARY
 from service.engine.learn.problem import TrainingProblem
 from service.engine.learn.updating.evidence import in_rows, node_means
+from service.engine.learn.updating.synthetic import stored_draws
 from service.engine.model import Model
 from service.engine.tree.nodes import Tree
 from service.engine.tree.routing import end_nodes
@@ -19,6 +20,7 @@ from service.engine.tree.routing import end_nodes
 _FEWEST_EXPECTED = 5  # rows, for their absence to mean anything
 _LEFT_OUT_BELOW = 0.2  # of the rows that were expected
 _SCARCE_Z = 3.0
+_RARE = 0.02  # of the rows
 _REGIONS = {"max_depth": None, "max_leaf_nodes": 32, "min_samples_leaf": 5, "random_state": 0}
 
 
@@ -29,15 +31,12 @@ def mostly_unlabelled(tree: Tree, ends: Array, everyone: Sample) -> Array:
     )
 
 
-def left_out(model: Model, ends: Array, everyone: Sample, positive: int) -> Array:
+def left_out(tree: Tree, ends: Array, everyone: Sample, positive: int) -> Array:
     """Mark the risky leaves that have few of their usual rows, as when a table lists only the loans made."""
-    tree = model.predictor.trees[0]
-    weight = in_rows(weights_of(everyone))
+    weight, risks = in_rows(weights_of(everyone)), tree.output[:, positive]
     expected = tree.nodes["weight"] / tree.nodes["weight"][0] * weight.sum()
     is_scarce = np.bincount(ends, weight, len(expected)) < _LEFT_OUT_BELOW * expected
-    is_scarce, risks = is_scarce & (expected >= _FEWEST_EXPECTED), tree.output[:, positive]
-    is_scarce |= risks >= _absent_from(model, risks[ends], weight)
-    return np.asarray(tree.is_leaf & is_scarce & (risks > risks[0]))
+    return np.asarray(tree.is_leaf & is_scarce & (expected >= _FEWEST_EXPECTED) & (risks > risks[0]))
 
 
 def scarce_scores(model: Model, risk: Array, weight: Array) -> Array:
@@ -55,41 +54,69 @@ def scarce_scores(model: Model, risk: Array, weight: Array) -> Array:
     return np.asarray(marked & (is_short & marked & (found < expected / 2)).any())
 
 
+class Declined:
+    """The kinds of applicant that are mostly absent from the new rows, or have no label there."""
+
+    def __init__(self, model: Model, problem: TrainingProblem, everyone: Sample, risk: Array) -> None:
+        weight, cutoff = weights_of(everyone), cutoffs(model.options.policy)[1]
+        self.absent_from = self._least_risk = _absent_from(model, risk, weight)
+        if (weight * (everyone.y - 0.5))[risk >= cutoff].sum() > 0:  # A tree would blur the cut-off.
+            self._least_risk = min(self._least_risk, cutoff)
+        self._tree: Tree | None = None
+        self._columns = [Column(name="risk", type="numeric"), *problem.columns]
+        if everyone.y.any():
+            sample = replace(everyone, values=self._with_risk(everyone.values, risk))
+            self._tree = _unlabelled_tree(problem, self._columns, sample)
+            self._is_declined = mostly_unlabelled(self._tree, end_nodes(self._tree, sample.values), everyone)
+
+    def regions(self, values: Array, risk: Array) -> Array:
+        """Return the number of each row's kind, or -1 if it is of none. `risk` is the earlier version's."""
+        regions = np.where(risk >= self._least_risk, 0, -1)
+        if self._tree is None:
+            return regions
+        ends = end_nodes(self._tree, self._with_risk(values, risk))
+        return np.where(self._is_declined[ends], ends + 1, regions)
+
+    def _with_risk(self, values: Array, risk: Array) -> Array:
+        return without_unseen(self._columns, np.vstack([risk, values.T]).T)
+
+
 def _absent_from(model: Model, risk: Array, weight: Array) -> float:
     """Return the least risk of the applicants whom the table leaves out, or infinity."""
-    if model.evaluation is None or not (is_scarce := scarce_scores(model, risk, weight)).any():
+    cutoff = cutoffs(model.options.policy)[1]
+    if model.evaluation is not None and (is_scarce := scarce_scores(model, risk, weight)).any():
+        low, high = [0.0, *model.evaluation.scores.edges, 1.0][is_scarce.argmax() :][:2]
+        # A cut-off inside the lowest scarce bin says just where the absent start.
+        inside = [own for own in cutoffs(model.options.policy) if low < own <= high]
+        return min(inside or [float(np.nextafter(low, 1)), cutoff])
+    # The stored scores are too coarse to show that a few percent are absent.
+    found = np.average(risk >= cutoff, weights=weight)
+    if cutoff > 1 or found >= _RARE:
         return np.inf
-    below = [0.0, *model.evaluation.scores.edges][is_scarce.argmax()]
-    return min(float(np.nextafter(below, 1)), cutoffs(model.options.policy)[1])
+    return cutoff if found < _usual_share(model, cutoff, risk, weight) / 3 else np.inf
 
 
-def picked_regions(model: Model, problem: TrainingProblem, everyone: Sample, risk: Array) -> Array:
-    """Return each row's region if most rows there are absent or have no label, and otherwise -1."""
-    weight, regions = weights_of(everyone), _unlabelled_regions(problem, everyone, risk)
-    is_picked, is_declined = (
-        risk >= _absent_from(model, risk, weight),
-        risk >= cutoffs(model.options.policy)[1],
-    )
-    if (weight * (everyone.y - 0.5))[is_declined].sum() > 0:  # A tree would blur the cut-off.
-        is_picked |= is_declined
-    return np.where(is_picked & (regions < 0), regions.max() + 1, regions)
+def _usual_share(model: Model, cutoff: float, risk: Array, weight: Array) -> float:
+    """Estimate the share of all applicants whose risk is at least `cutoff`. A tree's leaves tell it."""
+    tree, positive = model.predictor.trees[0], model.target.positive_index
+    if not model.predictor.is_ensemble:
+        return float(np.average(tree.output[:, positive] >= cutoff, 0, tree.nodes["weight"] * tree.is_leaf))
+    if_independent = np.mean(model.predictor.outputs(stored_draws(model))[:, positive] >= cutoff)
+    # Correlated inputs have a longer tail than that, which shows in the rows just under the cut-off.
+    just_under = np.average((risk >= 0.9 * cutoff) & (risk < cutoff), weights=weight)
+    # The stored statistics forget the absent, so what the last update found stands.
+    was_held = any(change.kind == "held" for change in model.training.changes or [])
+    return float(np.max([if_independent, just_under, _RARE * was_held]))
 
 
-def _unlabelled_regions(problem: TrainingProblem, everyone: Sample, risk: Array) -> Array:
-    """A small tree learns who has no label, from the inputs, which rules read, and from the `risk`."""
-    if not everyone.y.any():
-        return np.full(len(everyone), -1)
-    columns = [Column(name="risk", type="numeric"), *problem.columns]
-    values = np.vstack([risk, everyone.values.T]).T
-    sample = replace(everyone, values=without_unseen(columns, values))
+def _unlabelled_tree(problem: TrainingProblem, columns: list[Column], sample: Sample) -> Tree:
+    """Learn who has no label, from the inputs, which rules read, and from the risk, which cut-offs read."""
     data = build_dataset(sample.values, columns)
     finder = TrainingProblem(
         columns, problem.target, sample, data, BINARY, _REGIONS, weights_of(sample), None
     )
     grown = finder.grow(finder.grower_params(is_regularised=True, min_decrease=4 / len(sample))).tree
-    tree = grown.collapsed(grown.is_leaf)
-    ends = end_nodes(tree, sample.values)
-    return np.where(mostly_unlabelled(tree, ends, everyone)[ends], ends, -1)
+    return grown.collapsed(grown.is_leaf)
 
 
 def without_unseen(columns: list[Column], values: Array) -> Array:

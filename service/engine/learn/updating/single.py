@@ -18,7 +18,7 @@ from service.engine.learn.updating.evidence import (
     summed_upward,
 )
 from service.engine.learn.updating.grafting import grafted, under
-from service.engine.learn.updating.picked import left_out, mostly_unlabelled, picked_regions
+from service.engine.learn.updating.picked import Declined, left_out, mostly_unlabelled
 from service.engine.learn.updating.proposals import Proposer, is_taught, teachers_outputs
 from service.engine.learn.updating.restructuring import Evidence, Graft, Rivalry
 from service.engine.learn.updating.rows import NewRows, learned_in, part_of
@@ -53,10 +53,13 @@ class _TreeUpdate:
         self._picked_rows = np.zeros(len(new.everyone), np.bool_)
         if self._positive is not None:
             ends, everyone = self._everyones_ends, new.everyone
-            self._is_left_out = left_out(model, ends, everyone, self._positive)
+            risks = old.output[:, self._positive]
+            declined = Declined(model, problem, everyone, risks[ends])
+            is_absent = old.is_leaf & (risks >= declined.absent_from)
+            self._is_left_out = is_absent | left_out(old, ends, everyone, self._positive)
             self._is_picked = self._is_left_out | mostly_unlabelled(old, ends, everyone)
             # A hard rule declines across the leaves, and its rows may be a minority in each.
-            is_ruled = picked_regions(model, problem, everyone, old.output[ends, self._positive]) >= 0
+            is_ruled = declined.regions(everyone.values, risks[ends]) >= 0
             self._picked_rows = is_ruled | self._is_picked[ends]
         self._weight = in_rows(problem.weight) * ~self._picked_rows[new.places]
         self._found = found = rates.compare(old, self._ends, self._y, self._weight, self._prior_rows)

@@ -47,7 +47,7 @@ def test_bad_outcomes_of_a_picked_few_raise_the_risk(algorithm):
 
 
 @pytest.mark.parametrize("algorithm", KINDS)
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [3, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3))])
 def test_no_declined_rows_risk_falls_whatever_changes(algorithm, seed):
     columns = {"debt": {"monotone": "increasing"}} if seed % 2 else {}
     names = {"bad": "risky", "good": "good"} if seed > 1 else {"bad": "bad", "good": "good"}  # either class
@@ -101,13 +101,32 @@ def test_rows_that_a_hard_rule_declined_are_held_too(algorithm):
 
 
 @pytest.mark.parametrize("algorithm", KINDS)
-def test_tables_of_only_the_loans_made_do_not_lower_the_declined(algorithm):
-    model = first = trained(month(0), algorithm)
-    for seed in (1, 2):
-        model = updated(model, decided(first, month(seed), seed)[0].drop_nulls("status"), 0.1)
-    test = month(9)
-    was, now = (risk(own, test)[risk(first, test) >= 0.3].mean() for own in (first, model))
-    assert now > was - 0.01
+@pytest.mark.parametrize(
+    ("decline", "n_updates"),
+    [(0.3, 1), *(pytest.param(*own, marks=pytest.mark.soak) for own in [(0.1, 2), (0.3, 3), (0.65, 3)])],
+)
+def test_good_years_of_only_the_loans_made_do_not_approve_the_declined(algorithm, decline, n_updates):
+    """At 0.65 too few are declined for the stored scores to miss them, and at 0.1 most are."""
+    model = first = trained(month(0), algorithm, policy={"decline": decline})
+    for seed in range(1, n_updates + 1):
+        frame = month(seed, 6_000, lambda loans: usual(loans) - 1)
+        model = updated(model, frame.filter(risk(model, frame) < decline), 0.1)
+        assert "held" in kinds_of(model)
+    later = month(9, 20_000)
+    was, now = risk(first, later), risk(model, later)
+    is_declined, allowed = was >= decline, 0 if algorithm == "cart" else 0.005
+    assert is_declined.sum() > 100
+    assert np.mean(now[is_declined] < decline) <= allowed
+    assert np.mean((now < was - 0.01)[is_declined]) <= allowed
+    assert now[~is_declined].mean() < 0.9 * was[~is_declined].mean()
+
+
+@pytest.mark.parametrize("algorithm", KINDS)
+def test_outcomes_of_those_past_the_cut_off_do_lower_their_risk(algorithm):
+    model, later = trained(month(0), algorithm, policy={"decline": 0.65}), month(9)
+    new = updated(model, month(1, 6_000, lambda loans: usual(loans) - 1), 0.1)
+    assert (risk(new, later) - risk(model, later))[risk(model, later) >= 0.65].mean() < -0.1
+    assert "held" not in kinds_of(new)
 
 
 def test_a_level_that_is_mostly_declined_goes_on_warning():
