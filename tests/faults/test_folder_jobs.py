@@ -132,6 +132,6 @@ def test_a_cancel_frees_the_cluster_at_an_address(root, tmp_path):
     ):
         scoring = Scoring(server)
         job = scoring.under_way()
-        assert held_partitions(client) == 1 and cluster_of(server) == []
+        assert eventually(lambda: held_partitions(client) == 1) and cluster_of(server) == []
         ok(server.http.post(f"{job}/cancel"))
         eventually(lambda: held_partitions(client) == 0 and scoring.names() == ["loans"])
