@@ -58,7 +58,6 @@ class DaskWorkers:
     def __init__(self, client: Client, table: PartitionedTable, row_bytes: float, expected: int = 0) -> None:
         self.table, self._client = table, client
         self._futures: list[Any] = []
-        self._about: dict[str, Any] = {}
         self._about = about = self._present(expected)
         _check_versions(*self._all(lambda: [self._versions()]))
         threads = [own["nthreads"] for own in about.values()]
