@@ -14,11 +14,11 @@ from service.engine.jit import Array
 from service.engine.learn import losses
 from service.engine.learn.boosting import Booster
 from service.engine.learn.problem import TrainingProblem
-from service.engine.learn.updating.ensemble import Lessons, with_gains
-from service.engine.learn.updating.evidence import Updated, summed_upward
+from service.engine.learn.updating.ensemble import EnsembleRows, with_gains
 from service.engine.learn.updating.floors import Floor
-from service.engine.learn.updating.rates import settled, with_counts
+from service.engine.learn.updating.rates import summed_from_leaves, with_counts
 from service.engine.learn.updating.rows import NewRows
+from service.engine.learn.updating.statistics import Updated, summed_upward
 from service.engine.model import Model
 from service.engine.model.card import ModelChange
 from service.engine.model.format import MAX_TREES
@@ -34,7 +34,7 @@ _ROUNDING = 1e-9  # A floor is raised by this, since a predictor adds the trees 
 _NOTABLE, _MOST_EFFECTS = 0.05, 20  # The first is a share of the spread of the scores.
 
 
-class _Sum(NamedTuple):
+class _Ensemble(NamedTuple):
     """A booster: tree t adds to score t % len(base)."""
 
     trees: list[Tree]
@@ -51,36 +51,39 @@ def update_booster(model: Model, new: NewRows, keep: float | None, problem: Trai
     problem = problem.with_params(
         **{name: model.training.params[name] for name in model.training.params if name != "n_estimators"}
     )
-    lessons, old = Lessons(model, new, problem), _Sum(list(model.predictor.trees), model.predictor.base)
+    data, old = (
+        EnsembleRows(model, new, problem),
+        _Ensemble(list(model.predictor.trees), model.predictor.base),
+    )
     is_chosen, added = keep is None, []
     keep = 1.0 if keep is None else keep
-    if len(lessons.judging):
-        _, scores = _refit(old, lessons, lessons.unjudged, problem)
-        was, refitted = old.scores(lessons.values[lessons.judged]), scores[:, lessons.judged]
+    if len(data.judging):
+        _, scores = _refit(old, data, data.proposing_weight, problem)
+        was, refitted = old.scores(data.values[data.judged]), scores[:, data.judged]
 
         def mixed(keep: float) -> Array:
-            return np.asarray(was + lessons.share(keep, lessons.unjudged) * (refitted - was))
+            return np.asarray(was + data.share(keep, data.proposing_weight) * (refitted - was))
 
         if is_chosen:
-            keep = lessons.choose_keep(lambda own: losses.outputs(mixed(own), problem.n_classes))
-        share = lessons.share(keep, lessons.unjudged)
+            keep = data.choose_keep(lambda own: losses.outputs(mixed(own), problem.n_classes))
+        share = data.share(keep, data.proposing_weight)
         # The earlier rows say nothing of a level that they did not have.
         has_new_levels = [own.levels for own in problem.columns] != [own.levels for own in model.columns]
         steps = {share, (share + 1) / 2, 1.0} if is_chosen or has_new_levels else {share}
-        added = _missing(lessons, scores, mixed(keep), steps)
-    refit, share = _refit(old, lessons, lessons.weight, problem)[0], lessons.share(keep, lessons.weight)
+        added = _added_trees(data, scores, mixed(keep), steps)
+    refit, share = _refit(old, data, data.weight, problem)[0], data.share(keep, data.weight)
     # A mix of two monotone trees with the same splits is monotone.
     pairs = zip(old.trees, refit.trees, strict=True)
     trees = [was.with_output(was.output + share * (now.output - was.output)) for was, now in pairs]
-    whole = _Sum(trees + added, old.base + share * (refit.base - old.base))
-    if lessons.is_picked.any():
-        whole = _floored(old, whole, lessons, problem)
-    trees = [_counted(tree, lessons, keep, at >= len(old.trees)) for at, tree in enumerate(whole.trees)]
-    whole = _within_limit(_Sum(trees, whole.base), _most_rounds(model))
+    whole = _Ensemble(trees + added, old.base + share * (refit.base - old.base))
+    if data.is_censored.any():
+        whole = _floored(old, whole, data, problem)
+    trees = [_counted(tree, data, keep, at >= len(old.trees)) for at, tree in enumerate(whole.trees)]
+    whole = _within_limit(_Ensemble(trees, whole.base), _most_rounds(model))
     predictor = Predictor(whole.trees, model.predictor.link, whole.base, problem.costs)
-    changes = [*lessons.changes(predictor), *_effects(lessons, problem, predictor)]
+    changes = [*data.changes(predictor), *_effects(data, problem, predictor)]
     if added:
-        changes.insert(0, _added(added, len(old.trees) + len(added) - len(whole.trees), lessons, problem))
+        changes.insert(0, _added(added, len(old.trees) + len(added) - len(whole.trees), data, problem))
     return Updated(predictor, fitted=predictor.outputs(problem.sample.values), keep=keep, changes=changes)
 
 
@@ -88,34 +91,36 @@ def _most_rounds(model: Model) -> int:
     return model.options.params.n_estimators or min(_MOST_ROUNDS, MAX_TREES // len(model.predictor.base))
 
 
-def _refit(old: _Sum, lessons: Lessons, weight: Array, problem: TrainingProblem) -> tuple[_Sum, Array]:
+def _refit(
+    old: _Ensemble, data: EnsembleRows, weight: Array, problem: TrainingProblem
+) -> tuple[_Ensemble, Array]:
     """Take one more boosting step in each tree, on the new rows alone. Return the rows' scores too.
 
     Starting from the old values, and not from nothing, leaves those of the rows that are absent as they are.
     """
     n_classes, width, rate = problem.n_classes, len(old.base), problem.params["learning_rate"]
-    y, l2 = lessons.y[-width:], max(problem.params["l2_regularization"], 1.0)
+    y, l2 = data.y[-width:], max(problem.params["l2_regularization"], 1.0)
     was, now = (
-        ((own * weight).sum(axis=1) + lessons.before.mean(axis=1)) / (weight.sum() + 1)
-        for own in (lessons.before, lessons.y)
+        ((own * weight).sum(axis=1) + data.before.mean(axis=1)) / (weight.sum() + 1)
+        for own in (data.before, data.y)
     )
     shift = losses.as_scores(np.log((now + 1e-12) / (was + 1e-12))) if n_classes else now - was
-    scores, trees = old.scores(lessons.values) + shift[:, None], []
+    scores, trees = old.scores(data.values) + shift[:, None], []
     for at, tree in enumerate(old.trees):
         if not (k := at % width):
             outputs = losses.outputs(scores, n_classes).T[-width:]
-        ends = end_nodes(tree, lessons.values)
+        ends = end_nodes(tree, data.values)
         hessians = weight * (outputs[k] * (1 - outputs[k]) if n_classes else 1)
         gradient, hessian = (
             np.bincount(ends, own, len(tree.nodes)) for own in (weight * (y[k] - outputs[k]), hessians)
         )
-        values = _monotone(tree, tree.output[:, 0] + rate * gradient / (hessian + l2), problem)
+        values = _made_monotone(tree, tree.output[:, 0] + rate * gradient / (hessian + l2), problem)
         scores[k] += (values - tree.output[:, 0])[ends]
         trees.append(tree.with_output(values[:, None]))
-    return _Sum(trees, old.base + shift), scores
+    return _Ensemble(trees, old.base + shift), scores
 
 
-def _monotone(tree: Tree, values: Array, problem: TrainingProblem) -> Array:
+def _made_monotone(tree: Tree, values: Array, problem: TrainingProblem) -> Array:
     signs = np.ascontiguousarray(problem.signs[:, -1:])
     if not signs[tree.tests["feature"]].any():
         return values
@@ -125,21 +130,21 @@ def _monotone(tree: Tree, values: Array, problem: TrainingProblem) -> Array:
     return np.asarray(estimated(replace(tree, nodes=nodes, totals=totals), signs).output[:, 0])
 
 
-def _missing(lessons: Lessons, refitted: Array, mixed: Array, steps: set[float]) -> list[Tree]:
+def _added_trees(data: EnsembleRows, refitted: Array, mixed: Array, steps: set[float]) -> list[Tree]:
     """Boost on from the `refitted` scores. The trees are kept, times the best of the `steps`, if they add
     significantly to the `mixed` scores of the judging rows."""
-    model, problem, n_classes = lessons.model, replace(lessons.fair, costs=None), lessons.fair.n_classes
+    model, problem, n_classes = data.model, replace(data.uncensored, costs=None), data.uncensored.n_classes
     most, n_rounds = _most_rounds(model), len(model.predictor.trees) // len(mixed)
-    room = min(_MOST_ADDED, max(most - n_rounds, 0 if lessons.is_picked.any() else most // 10))
+    room = min(_MOST_ADDED, max(most - n_rounds, 0 if data.is_censored.any() else most // 10))
     if not room:
         return []
-    booster = Booster(problem, problem.without(lessons.judging))
-    booster.scores[:] = refitted[:, lessons.places]
-    stopped = booster.stop_early(lessons.judging, room)
-    more = stopped.scores[:, lessons.judging] - refitted[:, lessons.judged]
+    booster = Booster(problem, problem.without(data.judging))
+    booster.scores[:] = refitted[:, data.places]
+    stopped = booster.stop_early(data.judging, room)
+    more = stopped.scores[:, data.judging] - refitted[:, data.judged]
     before = losses.outputs(mixed, n_classes)
     gains = {
-        step: lessons.gain(before, losses.outputs(mixed + step * more, n_classes)) for step in sorted(steps)
+        step: data.gain(before, losses.outputs(mixed + step * more, n_classes)) for step in sorted(steps)
     }
     step = max(gains, key=lambda own: gains[own].beyond(_ADDING_Z))
     if gains[step].beyond(_ADDING_Z) <= 0:
@@ -148,43 +153,45 @@ def _missing(lessons: Lessons, refitted: Array, mixed: Array, steps: set[float])
     return [tree.with_output(step * tree.output) for tree in trees]
 
 
-def _floored(old: _Sum, new: _Sum, lessons: Lessons, problem: TrainingProblem) -> _Sum:
+def _floored(old: _Ensemble, new: _Ensemble, data: EnsembleRows, problem: TrainingProblem) -> _Ensemble:
     sign, trees = 1 if problem.target.positive_index else -1, new.trees
-    least = np.full(len(lessons.weight), -np.inf)
-    least[lessons.is_picked] = sign * old.scores(lessons.values[lessons.is_picked])[0] + _ROUNDING
+    least = np.full(len(data.weight), -np.inf)
+    least[data.is_censored] = sign * old.scores(data.values[data.is_censored])[0] + _ROUNDING
 
     @lru_cache(_MOST_CACHED // len(least))
     def ends(at: int) -> Array:
-        return end_nodes(trees[at], lessons.values) if at < len(trees) else np.zeros(len(least), np.intp)
+        return end_nodes(trees[at], data.values) if at < len(trees) else np.zeros(len(least), np.intp)
 
     floor = Floor(
         ends,
-        lambda at, values: sign * _monotone(trees[at], sign * values, problem) if at < len(trees) else values,
+        lambda at, values: (
+            sign * _made_monotone(trees[at], sign * values, problem) if at < len(trees) else values
+        ),
         least,
-        lessons.weight * lessons.before.prod(axis=0),
+        data.weight * data.before.prod(axis=0),
     )
     was, now = ([*(sign * tree.output[:, 0] for tree in own.trees), sign * own.base] for own in (old, new))
     was[-1:-1] = [0 * values for values in now[len(old.trees) : -1]]  # An added tree was all zeros.
     *values, base = floor.held(was, now)
-    return _Sum(
+    return _Ensemble(
         [tree.with_output(sign * own[:, None]) for tree, own in zip(trees, values, strict=True)], sign * base
     )
 
 
-def _counted(tree: Tree, lessons: Lessons, keep: float, is_added: bool) -> Tree:
+def _counted(tree: Tree, data: EnsembleRows, keep: float, is_added: bool) -> Tree:
     """An added tree has only the new rows, but the same total weight as the others."""
-    seen, weight = lessons.counted(tree, end_nodes(tree, lessons.values))
+    seen, weight = data.counted(tree, end_nodes(tree, data.values))
     earlier = (
-        lessons.model.predictor.trees[0].nodes["weight"][0] * weight / weight[0]
+        data.model.predictor.trees[0].nodes["weight"][0] * weight / weight[0]
         if is_added
         else tree.nodes["weight"]
     )
     keeps = np.full(len(weight), 0 if is_added else keep)
-    tree = with_gains(settled(with_counts(tree, seen, keeps, weight + max(keep, 1e-6) * earlier)))
+    tree = with_gains(summed_from_leaves(with_counts(tree, seen, keeps, weight + max(keep, 1e-6) * earlier)))
     return replace(tree, totals=tree.output * tree.nodes["weight"][:, None])
 
 
-def _within_limit(whole: _Sum, most_rounds: int) -> _Sum:
+def _within_limit(whole: _Ensemble, most_rounds: int) -> _Ensemble:
     """Drop the rounds whose trees vary least. The base takes over their means."""
     width = len(whole.base)
     if len(whole.trees) <= most_rounds * width:
@@ -196,32 +203,34 @@ def _within_limit(whole: _Sum, most_rounds: int) -> _Sum:
     ranks = np.argsort(np.argsort(-np.reshape(spreads, (-1, width)).sum(axis=1), kind="stable"))
     means = np.reshape([tree.output[0, 0] for tree in whole.trees], (-1, width))
     trees = [tree for at, tree in enumerate(whole.trees) if ranks[at // width] < most_rounds]
-    return _Sum(trees, whole.base + means[ranks >= most_rounds].sum(axis=0))
+    return _Ensemble(trees, whole.base + means[ranks >= most_rounds].sum(axis=0))
 
 
-def _added(trees: Sequence[Tree], n_dropped: int, lessons: Lessons, problem: TrainingProblem) -> ModelChange:
+def _added(
+    trees: Sequence[Tree], n_dropped: int, data: EnsembleRows, problem: TrainingProblem
+) -> ModelChange:
     name = next(iter(importances(trees, [column.name for column in problem.columns], None)))
     detail = f"{len(trees):,} trees were added, chiefly on `{name}`, for a pattern that the others miss."
     detail += f" To stay within its limit, the {n_dropped:,} that did least were dropped." * bool(n_dropped)
-    before = len(lessons.model.predictor.trees)
+    before = len(data.model.predictor.trees)
     return ModelChange(
         kind="added",
         feature=name,
         before=before,
         after=before + len(trees) - n_dropped,
-        rows=int(lessons.is_fair.sum()),
+        rows=int(data.is_uncensored.sum()),
         detail=detail,
     )
 
 
-def _effects(lessons: Lessons, problem: TrainingProblem, predictor: Predictor) -> Iterator[ModelChange]:
+def _effects(data: EnsembleRows, problem: TrainingProblem, predictor: Predictor) -> Iterator[ModelChange]:
     """Compare each input's risk profile before and after, at the new rows' ordinary values."""
     old, new = (
-        build_profiles(own, problem.columns, problem.target) for own in (lessons.model.predictor, predictor)
+        build_profiles(own, problem.columns, problem.target) for own in (data.model.predictor, predictor)
     )
     found = np.zeros((3, len(problem.columns)))
     for feature, column in enumerate(problem.columns):
-        values = lessons.values[systematic_sample(lessons.n_real, 1_000), feature]
+        values = data.values[systematic_sample(data.n_real, 1_000), feature]
         values = values[
             ~np.isnan(values) & ~np.isin(values, column.special or [UNSEEN] * bool(column.levels))
         ]

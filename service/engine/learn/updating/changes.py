@@ -10,7 +10,7 @@ from service.engine.data.column import Column
 from service.engine.data.notice import quoted
 from service.engine.explain.policy import decision_of
 from service.engine.jit import Array
-from service.engine.learn.updating.grafting import under
+from service.engine.learn.updating.grafting import subtree_mask
 from service.engine.learn.updating.restructuring import Graft
 from service.engine.model import Model
 from service.engine.model.card import ModelChange
@@ -64,14 +64,14 @@ class TreeChanges:
         return round(float(tree.nodes["samples"][at]))
 
     def _inputs(self, tree: Tree, node: int) -> list[str]:
-        features = tree.tests["feature"][tree.nodes["first_test"][under(tree, node) & ~tree.is_leaf]]
+        features = tree.tests["feature"][tree.nodes["first_test"][subtree_mask(tree, node) & ~tree.is_leaf]]
         return [self.columns[feature].name for feature in dict.fromkeys(features.tolist())]
 
     def _graft(self, node: int, graft: Graft) -> ModelChange:
         old, origin = self.seen, self.origins[node]
         was, now = self._inputs(old, origin), self._inputs(self.tree, node)
         before, after = (
-            int((under(own, at) & own.is_leaf).sum()) for own, at in ((old, origin), (self.tree, node))
+            int((subtree_mask(own, at) & own.is_leaf).sum()) for own, at in ((old, origin), (self.tree, node))
         )
         z = f"{graft.z:.1f} standard errors"
         kind: Any = "pruned" if not now else "regrown" if was else "split"

@@ -1,4 +1,4 @@
-"""What a booster's update and a scorecard's share: the rows as they teach, and the choice of `keep`."""
+"""What a booster's update and a scorecard's share: the rows' targets, and the choice of `keep`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,17 +9,17 @@ from service.engine.data.sample import Sample, weights_of
 from service.engine.jit import Array
 from service.engine.learn.problem import TrainingProblem
 from service.engine.learn.updating.changes import figure, measure
-from service.engine.learn.updating.evidence import (
+from service.engine.learn.updating.declined import Declined
+from service.engine.learn.updating.rows import NewRows
+from service.engine.learn.updating.statistics import (
     KEEPS,
     Gain,
     as_outputs,
+    effective_weights,
     gain_of,
-    in_rows,
     judging_rows,
     summed_upward,
 )
-from service.engine.learn.updating.picked import Declined
-from service.engine.learn.updating.rows import NewRows
 from service.engine.learn.updating.synthetic import synthetic_rows
 from service.engine.model import Model
 from service.engine.model.card import ModelChange
@@ -29,13 +29,15 @@ from service.engine.tree.predictor import Predictor
 _FORGETTING_Z = 2.33  # standard errors
 _NEARLY = 0.9  # of the best gain. What is forgotten is gone, so the most is kept that does nearly as well.
 _SYNTHETIC_WEIGHT = 0.1  # of all the synthetic rows, as a share of that of the real ones
-_DOUBT = 20  # rows at the earlier risk, that the outcomes of picked rows are averaged with
+_PRIOR_ROWS = 20  # rows at the earlier risk, that the outcomes of censored rows are averaged with
 
 
-class Lessons:
-    """All the new rows, labelled or not, as (rows,) or (outputs, rows).
+class EnsembleRows:
+    """The labelled rows, then the unlabelled, then synthetic ones. Arrays are (rows,) or (outputs, rows).
 
-    A picked row teaches the risk that it already had, raised if the outcomes in its region were worse.
+    `population` is the weight with which a row counts in the nodes, and `weight` the one with which it is
+    fitted. `y` is its target, and `before` the earlier version's output. A censored row's target is the risk
+    that it already had, raised if the outcomes in its region were worse.
     """
 
     def __init__(self, model: Model, new: NewRows, problem: TrainingProblem) -> None:
@@ -51,17 +53,17 @@ class Lessons:
         )
         self.population[self.places], self.labels[: len(new.labelled)] = problem.weight, new.labelled.y
         self.is_learned = (self.population > 0) & (np.arange(len(regions)) < len(new.labelled))
-        self.y, self.is_picked = as_outputs(self.labels, problem.n_classes).copy(), regions >= 0
+        self.y, self.is_censored = as_outputs(self.labels, problem.n_classes).copy(), regions >= 0
         if positive is not None:
-            self._hold_up(regions, positive)
-        self.is_fair = self.is_learned & ~self.is_picked
-        self.weight = in_rows(self.population * (self.is_fair | self.is_picked))
+            self._impute(regions, positive)
+        self.is_uncensored = self.is_learned & ~self.is_censored
+        self.weight = effective_weights(self.population * (self.is_uncensored | self.is_censored))
         n_synthetic = max(len(regions) - self.n_real, 1)
         self.weight[self.n_real :] = _SYNTHETIC_WEIGHT * self.weight.sum() / n_synthetic
-        self.fair = problem.without(np.flatnonzero(self.is_picked[self.places]))
-        self.judging = judging_rows(self.fair)  # among the problem's rows
-        self.unjudged = self.weight.copy()
-        self.unjudged[self.places[self.judging]] = 0
+        self.uncensored = problem.without(np.flatnonzero(self.is_censored[self.places]))
+        self.judging = judging_rows(self.uncensored)  # among the problem's rows
+        self.proposing_weight = self.weight.copy()
+        self.proposing_weight[self.places[self.judging]] = 0
         self.n_old = float(max(tree.nodes["samples"][0] for tree in model.predictor.trees))
 
     def _add_synthetic(self, declined: Declined, positive: int) -> Array:
@@ -74,14 +76,15 @@ class Lessons:
         self.values, self.before = np.hstack([self.values.T, rows.T]).T, np.hstack([self.before, outputs])
         return np.append(regions, declined.regions(rows, outputs[positive]))
 
-    def _hold_up(self, regions: Array, positive: int) -> None:
+    def _impute(self, regions: Array, positive: int) -> None:
+        """Set the targets of the censored rows."""
         risk = self.before[positive]
-        weight = in_rows(self.population * self.is_learned)
+        weight = effective_weights(self.population * self.is_learned)
         excess = np.bincount(regions + 1, weight * (self.y[positive] - risk)) / (
-            np.bincount(regions + 1, weight) + _DOUBT
+            np.bincount(regions + 1, weight) + _PRIOR_ROWS
         )
-        raised = np.minimum(risk + np.maximum(excess, 0)[regions + 1], 1)[self.is_picked]
-        self.y[positive, self.is_picked], self.y[1 - positive, self.is_picked] = raised, 1 - raised
+        raised = np.minimum(risk + np.maximum(excess, 0)[regions + 1], 1)[self.is_censored]
+        self.y[positive, self.is_censored], self.y[1 - positive, self.is_censored] = raised, 1 - raised
 
     def share(self, keep: float, weight: Array) -> float:
         """Return the new rows' share of all that count."""
@@ -121,23 +124,23 @@ class Lessons:
         return replace(tree, nodes=nodes, totals=sums[:, 2:3]), sums[:, 3]
 
     def changes(self, predictor: Predictor) -> Iterator[ModelChange]:
-        """Tell how the mean answer moved, among the picked rows and among the others."""
+        """Tell how the mean answer moved, among the censored rows and among the others."""
         model, after = self.model, predictor.outputs(self.values).T
-        if self.is_fair.any():
+        if self.is_uncensored.any():
             was, now, found = (
-                np.average(own, 1, self.weight * self.is_fair) for own in (self.before, after, self.y)
+                np.average(own, 1, self.weight * self.is_uncensored) for own in (self.before, after, self.y)
             )
             at = model.target.positive_index
             at = int(np.abs(now - was).argmax()) if at is None else at
-            rows = int(self.is_fair.sum())
+            rows = int(self.is_uncensored.sum())
             detail = (
                 f"On {rows:,} new rows, the mean {measure(model, at)} went from {figure(model, was[at])} to "
                 f"{figure(model, now[at])}: their outcomes show {figure(model, found[at])}."
             )
             yield ModelChange(kind="rate", before=was[at], after=now[at], rows=rows, detail=detail)
-        if self.is_picked.any():
-            rows = int(self.is_picked[: self.n_real].sum())
-            marked = np.flatnonzero(self.is_picked)[: rows or None]  # The real rows, if there are any.
+        if self.is_censored.any():
+            rows = int(self.is_censored[: self.n_real].sum())
+            marked = np.flatnonzero(self.is_censored)[: rows or None]  # The real rows, if there are any.
             was, now = (own[model.target.positive_index, marked].mean() for own in (self.before, after))
             detail = (
                 f"{rows:,} new rows are of a kind that is mostly absent or has no outcome, "

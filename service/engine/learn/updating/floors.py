@@ -1,7 +1,7 @@
-"""Move a sum of trees as near to its new values as it can go, while no picked row's risk falls.
+"""Move a sum of trees as near to its new values as it can go, while no censored row's risk falls.
 
 This is least squares with lower bounds, by coordinate descent: each tree's leaves take a step in turn, cut
-short by the picked row with the least to spare. A higher value is riskier here, and the last tree is one
+short by the censored row with the least to spare. A higher value is riskier here, and the last tree is one
 leaf: the base. "Values" are a list with an array for each tree, of its nodes' outputs.
 """
 
@@ -14,14 +14,14 @@ from service.engine.jit import Array
 
 _PASSES = 8
 _DAMPING = 3.0  # of a leaf's weight, so that one with few rows moves little
-_HELD_OUT = 3  # One picked row in this many is held out from the descent.
+_HELD_OUT = 3  # One censored row in this many is held out from the descent.
 
 
 @dataclass(frozen=True, eq=False)
 class Floor:
     ends: Callable[[int], Array]  # each row's leaf in a tree
-    legal: Callable[[int, Array], Array]  # the nearest values that a tree may have
-    least: Array  # (rows,) of each row's sum; minus infinity unless it was picked
+    project: Callable[[int, Array], Array]  # the nearest values that a tree may have
+    least: Array  # (rows,) of each row's sum; minus infinity unless it was censored
     weight: Array  # (rows,) of its squared distance from the sum that it should have
 
     def held(self, old: Sequence[Array], new: Sequence[Array]) -> list[Array]:
@@ -30,12 +30,12 @@ class Floor:
         A descent slips between the rows that it sees, and so lowers later applicants. The base must rise to
         cover the held-out rows too, which makes such a fit lose to a smoother one.
         """
-        wanted, picked = self._sums(new), np.flatnonzero(np.isfinite(self.least))
+        wanted, censored = self._sums(new), np.flatnonzero(np.isfinite(self.least))
         if (wanted >= self.least).all():
             return list(new)
-        scaled, seen = self._scaled(old, wanted, picked), np.delete(picked, np.s_[1::_HELD_OUT])
+        scaled, seen = self._scaled(old, wanted, censored), np.delete(censored, np.s_[1::_HELD_OUT])
         fits = [scaled, *(self._descend(start, wanted, seen) for start in (scaled, new))]
-        lifted = [self._lifted(own, picked) for own in fits]
+        lifted = [self._lifted(own, censored) for own in fits]
         return min(lifted, key=lambda own: self._loss(wanted, own[1]))[0]
 
     def _sums(self, values: Sequence[Array]) -> Array:
@@ -50,14 +50,14 @@ class Floor:
         lift = max((self.least - sums)[rows].max(), 0)
         return [*values[:-1], values[-1] + lift], sums + lift
 
-    def _scaled(self, old: Sequence[Array], wanted: Array, picked: Array) -> list[Array]:
+    def _scaled(self, old: Sequence[Array], wanted: Array, censored: Array) -> list[Array]:
         """Scale the old sums up about the lowest floor, which lowers the rows beneath it and no others."""
-        sums, pivot = self._sums(old), self.least[picked].min()
+        sums, pivot = self._sums(old), self.least[censored].min()
         pull = self.weight * (sums - pivot)
         scale = max((pull * (wanted - sums)).sum() / ((pull * (sums - pivot)).sum() + _DAMPING), 0)
         values = [(1 + scale) * own for own in old]
         values[-1] -= scale * pivot
-        return [self.legal(at, own) for at, own in enumerate(values)]
+        return [self.project(at, own) for at, own in enumerate(values)]
 
     def _descend(self, start: Sequence[Array], wanted: Array, rows: Array) -> list[Array]:
         """The floors of these `rows` hold after every step."""
@@ -71,7 +71,7 @@ class Floor:
                 pull, sizes = (
                     np.bincount(ends, part, len(own)) for part in (self.weight * (wanted - sums), self.weight)
                 )
-                moved = self.legal(at, own + np.maximum(pull / (sizes + _DAMPING), lowest))
+                moved = self.project(at, own + np.maximum(pull / (sizes + _DAMPING), lowest))
                 moved = moved + max((lowest - (moved - own)).max(), 0)
                 trial = sums + (moved - own)[ends]
                 if (found := self._loss(wanted, trial)) < loss:

@@ -34,7 +34,7 @@ def grafted(tree: Tree, subtrees: Mapping[int, Tree], pruned: Array) -> tuple[Tr
     return replace(whole, output=whole.output[:, :-1].copy()), whole.output[:, -1].astype(np.intp)
 
 
-def under(tree: Tree, nodes: Array | list[int] | int) -> Array:
+def subtree_mask(tree: Tree, nodes: Array | list[int] | int) -> Array:
     """Mark these nodes, and all that are below them."""
     marked = np.zeros(len(tree.nodes), np.bool_)
     marked[nodes] = True

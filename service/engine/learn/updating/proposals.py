@@ -48,9 +48,9 @@ class Proposer:
         self.most_depth = learned.get("max_depth") or np.inf
 
     def from_teacher(
-        self, lesson: Array, weight: Array, depth: int, leaves: float, least_gain: float
+        self, soft_labels: Array, weight: Array, depth: int, leaves: float, least_gain: float
     ) -> Tree:
-        """Fit a tree to `lesson`, the teacher's last output, on the rows that have `weight`."""
+        """Fit a tree to `soft_labels`, the teacher's last output, on the rows that have `weight`."""
         settings = self._settings.copy()
         limits = {
             "max_leaves": min(leaves, len(weight)),
@@ -58,7 +58,7 @@ class Proposer:
         }
         for name, value in (ON_NUMBERS | limits | {"min_decrease": least_gain / weight.sum()}).items():
             settings[name] = value
-        targets = Targets(lesson, weight[:0], weight, np.empty(0, np.int32))
+        targets = Targets(soft_labels, weight[:0], weight, np.empty(0, np.int32))
         tree = Grower(self._problem.data, BINARY, settings, targets, 0).grow().tree
         tree = tree.collapsed(tree.is_leaf)
         means = tree.totals / tree.nodes["weight"][:, None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from service.engine.jit import Array
 from service.engine.learn.grower.nodes import sum_upward
-from service.engine.learn.updating.evidence import KEEPS, node_means, summed_upward
+from service.engine.learn.updating.statistics import KEEPS, node_means, summed_upward
 from service.engine.tree.estimates import MOST_LEAVES, estimated, made_monotone, observed, partial_order
 from service.engine.tree.nodes import Tree
 
@@ -52,7 +52,9 @@ def compare(old: Tree, ends: Array, y: Array, weight: Array, prior_rows: float) 
     return Comparison(KEEPS[best], *marks)
 
 
-def blended(old: Tree, keeps: Array, rows: Array, means: Array, expected: Array, prior_rows: float) -> Array:
+def posterior_outputs(
+    old: Tree, keeps: Array, rows: Array, means: Array, expected: Array, prior_rows: float
+) -> Array:
     """Return each node's output. `keeps` and `rows` are (nodes,), and the others (nodes, outputs).
 
     A shrunk output is worth `prior_rows` more than its own rows. As they fade, `expected` takes their place.
@@ -63,7 +65,7 @@ def blended(old: Tree, keeps: Array, rows: Array, means: Array, expected: Array,
     return np.asarray(np.clip(output, 0, 1) if old.counts.size else output)
 
 
-def carried(own: Array, before: Array, after: Array) -> Array:
+def shifted(own: Array, before: Array, after: Array) -> Array:
     """Move estimates from the new rows alone as what the tree knew moved its leaves', `before` to `after`.
 
     This is how earlier rows, which cannot be routed again, still bear on new leaves. All are (outputs, n).
@@ -86,7 +88,7 @@ def with_counts(old: Tree, seen: Tree, keeps: Array, weight: Array) -> Tree:
     return replace(old, nodes=nodes, counts=counts, totals=totals)
 
 
-def settled(tree: Tree) -> Tree:
+def summed_from_leaves(tree: Tree) -> Tree:
     """Make each inner node the sum of its leaves, in place, and its output their mean."""
     sum_upward(tree.nodes, tree.counts, tree.totals)
     weight = tree.nodes["weight"][:, None]

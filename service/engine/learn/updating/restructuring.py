@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from service.engine.jit import Array
-from service.engine.learn.updating.evidence import Gain, gain_of, node_means, summed_upward
-from service.engine.learn.updating.grafting import under
+from service.engine.learn.updating.grafting import subtree_mask
 from service.engine.learn.updating.proposals import Proposer
+from service.engine.learn.updating.statistics import Gain, gain_of, node_means, summed_upward
 from service.engine.tree.nodes import Tree
 from service.engine.tree.routing import end_nodes
 
@@ -33,23 +33,23 @@ class Graft(NamedTuple):
     z: float  # the evidence for it, in standard errors
 
 
-class Evidence(NamedTuple):
+class RoutedRows(NamedTuple):
     """The new rows. Each array is (rows,) or (outputs, rows), but `values` is (rows, inputs)."""
 
     values: Array
     ends: Array  # in the old tree
     y: Array
-    weight: Array  # in rows; 0 for one that is held out, or that was picked
+    weight: Array  # in rows; 0 for one that is held out, or that was censored
     is_judging: Array
-    lesson: Array | None  # the teacher's outputs, moved to agree with the tree's in each leaf
+    soft_labels: Array | None  # the teacher's outputs, moved to agree with the tree's in each leaf
 
 
 @dataclass(frozen=True, eq=False)
-class Rivalry:
+class Restructuring:
     old: Tree
     refreshed: Tree  # with the new rows in its counts and outputs
     standing: Array  # (nodes, outputs) refreshed without the judging rows
-    new: Evidence
+    new: RoutedRows
     is_fixed: Array  # (nodes,)
     is_steady: bool  # whether the new rows bear out all its rates
     proposer: Proposer
@@ -57,7 +57,7 @@ class Rivalry:
     def grafts(self) -> dict[int, Graft]:
         rivals = {node: self._rival(node) for node in self._promising()}
         # A taught leaf's single split has a test of its own, on all the rows.
-        fewest = np.where(self.old.is_leaf & (self.new.lesson is not None), 3, 2)
+        fewest = np.where(self.old.is_leaf & (self.new.soft_labels is not None), 3, 2)
         gains = self._best_of(
             {at: self._judged(at, own) for at, own in rivals.items() if own.n_leaves >= fewest[at]}
         )
@@ -67,10 +67,10 @@ class Rivalry:
             )
             for node, own in gains.items()
         }
-        if self.new.lesson is not None:
-            grafts |= self._splits(rivals, ~under(self.old, list(grafts)))
+        if self.new.soft_labels is not None:
+            grafts |= self._splits(rivals, ~subtree_mask(self.old, list(grafts)))
         for node, z in self._obsolete().items():
-            if not under(self.old, list(grafts))[under(self.old, node)].any():
+            if not subtree_mask(self.old, list(grafts))[subtree_mask(self.old, node)].any():
                 grafts[node] = Graft("pruned", None, 0, z)
         return self._within_limit(grafts)
 
@@ -98,8 +98,8 @@ class Rivalry:
         """Return the nodes in which the teacher varies most within leaves, or else the largest."""
         tree, (rows, _, noise) = self.old, self._moments
         promise = rows
-        if self.new.lesson is not None:
-            left = ((self.new.lesson - self.standing[self.new.ends].T) ** 2).sum(axis=0, keepdims=True)
+        if self.new.soft_labels is not None:
+            left = ((self.new.soft_labels - self.standing[self.new.ends].T) ** 2).sum(axis=0, keepdims=True)
             promise = rows * node_means(tree, self.new.ends, self.new.weight, left)[1][:, 0] / noise
         is_open = ~self.is_fixed & (rows >= _FEWEST_ROWS) & (promise > 2 * _LEAST_GAIN)
         order = np.argsort(-promise, kind="stable")
@@ -115,14 +115,14 @@ class Rivalry:
             max(self._n_leaves[node] + np.floor(self._spare * rows[node] / rows[0]), 2),
             self.old.depths[node],
         )
-        weight = self.new.weight * under(self.old, node)[self.new.ends]
-        if self.new.lesson is None:
+        weight = self.new.weight * subtree_mask(self.old, node)[self.new.ends]
+        if self.new.soft_labels is None:
             return self.proposer.from_labels((weight > 0) & ~self.new.is_judging, depth, leaves)
         least_gain = _LEAST_GAIN * noise[node] / len(self.new.y)
-        return self.proposer.from_teacher(self.new.lesson[-1], weight, depth, leaves, least_gain)
+        return self.proposer.from_teacher(self.new.soft_labels[-1], weight, depth, leaves, least_gain)
 
     def _rows_in(self, node: int, among: Array) -> tuple[Array, Array]:
-        rows = np.flatnonzero(under(self.old, node)[self.new.ends] & among)
+        rows = np.flatnonzero(subtree_mask(self.old, node)[self.new.ends] & among)
         return rows, self.new.values.T.take(rows, axis=1).T
 
     def _judged(self, node: int, rival: Tree) -> Gain:
@@ -135,7 +135,7 @@ class Rivalry:
         chosen: dict[int, Gain] = {}
         for node in sorted(gains, reverse=True):
             if (sure := gains[node].beyond(_REGROW_Z)) > 0:
-                is_below = under(self.old, node)
+                is_below = subtree_mask(self.old, node)
                 if _NEARLY * sure > sum(own.beyond(_REGROW_Z) for at, own in chosen.items() if is_below[at]):
                     chosen = {at: own for at, own in chosen.items() if not is_below[at]} | {node: gains[node]}
         return chosen
@@ -151,13 +151,13 @@ class Rivalry:
             if self.old.is_leaf[leaf] and is_left[leaf] and rival.n_leaves > 1:
                 splits |= self._first_split(leaf, rival)
         clear = {leaf: own for leaf, own in splits.items() if own.z >= _CLEAR_Z}
-        return splits if self._teacher_knows_more(is_left & ~under(self.old, list(clear))) else clear
+        return splits if self._teacher_knows_more(is_left & ~subtree_mask(self.old, list(clear))) else clear
 
     def _teacher_knows_more(self, nodes: Array) -> bool:
-        assert self.new.lesson is not None
+        assert self.new.soft_labels is not None
         rows = np.flatnonzero(self.new.is_judging & nodes[self.new.ends])
         before = self.standing[self.new.ends[rows]].T
-        nudged = before + (self.new.lesson[:, rows] - before) / 100
+        nudged = before + (self.new.soft_labels[:, rows] - before) / 100
         return gain_of(before, nudged, self.new.y[:, rows], self.new.weight[rows]).beyond(_POOLED_Z) > 0
 
     def _first_split(self, leaf: int, rival: Tree) -> dict[int, Graft]:
@@ -202,7 +202,7 @@ class Rivalry:
         spare = self._spare
         if sum(added.values()) <= spare:
             return grafts
-        is_taken = under(tree, list(grafts))
+        is_taken = subtree_mask(tree, list(grafts))
         twigs = np.flatnonzero((self._n_leaves == 2) & ~self.is_fixed)
         first = tree.nodes["first_child"][twigs]
         apart = ((now.output[first] - now.output[first + 1]) ** 2).sum(axis=1)

@@ -18,7 +18,6 @@ from service.engine.data.repeats import find_groups, grouping_notices
 from service.engine.data.sample import LabelledRows, Sample, too_few_rows, weights_of
 from service.engine.data.target import rare_classes
 from service.engine.jit import Array
-from service.engine.learn.problem import TrainingProblem
 from service.engine.learn.updating.columns import with_new_levels
 from service.engine.learn.updating.fingerprints import refuse_learned
 from service.engine.model import Model
@@ -66,10 +65,6 @@ def part_of(sample: Sample, positions: Array) -> Sample:
     weight, groups = (None if own is None else own[positions] for own in (sample.weight, sample.groups))
     values = sample.values.T.take(positions, axis=1).T
     return Sample(values, sample.y[positions], weight, sample.rows[positions], groups)
-
-
-def learned_in(problem: TrainingProblem) -> Sample:
-    return part_of(problem.sample, problem.rows)
 
 
 def read_new_rows(model: Model, frame: Any) -> NewRows:

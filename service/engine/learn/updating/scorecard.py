@@ -9,11 +9,12 @@ from service.engine.explain.rules import describe
 from service.engine.jit import Array
 from service.engine.learn.problem import TrainingProblem
 from service.engine.learn.scorecard import fit_scorecard
-from service.engine.learn.updating.ensemble import Lessons, with_gains
-from service.engine.learn.updating.evidence import Updated
+from service.engine.learn.updating.ensemble import EnsembleRows, with_gains
 from service.engine.learn.updating.floors import Floor
-from service.engine.learn.updating.rates import settled, with_counts
+from service.engine.learn.updating.rates import summed_from_leaves, with_counts
 from service.engine.learn.updating.rows import NewRows
+from service.engine.learn.updating.screening import used_or_grouped
+from service.engine.learn.updating.statistics import Updated
 from service.engine.model import Model
 from service.engine.model.card import ModelChange
 from service.engine.tree.additive import BinnedRows, pool_violators
@@ -30,26 +31,26 @@ _NOTABLE, _MOST_BINS = 0.1, 64  # The first is in log-odds: 3 points, at 20 to d
 
 
 def update_scorecard(model: Model, new: NewRows, keep: float | None, problem: TrainingProblem) -> Updated:
-    lessons = Lessons(model, new, problem)
-    refit = _Refit(lessons, problem)
+    data = EnsembleRows(model, new, problem)
+    refit = _Refit(data, problem)
     tables = [refit.with_levels(table) for table in refit.card.tables]
-    if len(lessons.judging):
-        judged, lacking = lessons.values[lessons.judged], refit.lacking()
+    if len(data.judging):
+        judged, candidate_tables = data.values[data.judged], refit.candidate_tables()
 
         def outputs(own: Sequence[PointsTable], keep: float) -> Array:
-            return refit.fitted(own, keep, lessons.unjudged).outputs(judged)
+            return refit.fitted(own, keep, data.proposing_weight).outputs(judged)
 
-        keep = lessons.choose_keep(lambda own: outputs(tables + lacking, own)) if keep is None else keep
+        keep = data.choose_keep(lambda own: outputs(tables + candidate_tables, own)) if keep is None else keep
         standing = outputs(tables, keep)
-        for table in lacking:
-            if lessons.gain(standing, rival := outputs([*tables, table], keep)).beyond(_AGREEING_Z) > 0:
+        for table in candidate_tables:
+            if data.gain(standing, rival := outputs([*tables, table], keep)).beyond(_AGREEING_Z) > 0:
                 tables, standing = [*tables, table], rival
     keep = 1.0 if keep is None else keep
-    predictor = refit.fitted(tables, keep, lessons.weight)
-    if lessons.is_picked.any():
+    predictor = refit.fitted(tables, keep, data.weight)
+    if data.is_censored.any():
         predictor = refit.floored(predictor, tables)
     predictor = refit.counted(predictor, tables, keep)
-    changes = [*lessons.changes(predictor), *refit.changes(predictor)]
+    changes = [*data.changes(predictor), *refit.changes(predictor)]
     return Updated(predictor, fitted=predictor.outputs(problem.sample.values), keep=keep, changes=changes)
 
 
@@ -59,26 +60,26 @@ def _card(predictor: Predictor) -> Scorecard:
 
 
 class _Refit:
-    def __init__(self, lessons: Lessons, problem: TrainingProblem) -> None:
-        self._lessons, self._problem, self.card = lessons, problem, _card(lessons.model.predictor)
-        self._params, self._unit = lessons.model.training.params, log_odds_per_unit(self.card.scale)
+    def __init__(self, data: EnsembleRows, problem: TrainingProblem) -> None:
+        self._data, self._problem, self.card = data, problem, _card(data.model.predictor)
+        self._params, self._unit = data.model.training.params, log_odds_per_unit(self.card.scale)
         self._least = self._params["min_samples_leaf"]
-        self._hessian = lessons.before.prod(axis=0)
+        self._hessian = data.before.prod(axis=0)
 
     def with_levels(self, table: PointsTable) -> PointsTable:
         """List each level that now has rows enough: in the bin that it is most like, or in one of its own."""
-        lessons, column = self._lessons, self._problem.columns[table.feature]
+        data, column = self._data, self._problem.columns[table.feature]
         if column.is_ordered:
             return table
-        bins, values = table.level_bins(len(column.levels)), lessons.values[:, table.feature]
-        rows = lessons.is_fair & (values >= 0)
-        residuals = lessons.y[1] - lessons.before[1]
+        bins, values = table.level_bins(len(column.levels)), data.values[:, table.feature]
+        rows = data.is_uncensored & (values >= 0)
+        residuals = data.y[1] - data.before[1]
         residuals = residuals - np.average(
-            residuals, weights=lessons.weight * (table.bins_of(lessons.values) < table.n_ordinary) + 1e-12
+            residuals, weights=data.weight * (table.bins_of(data.values) < table.n_ordinary) + 1e-12
         )
         sizes, gradient, hessian = (
             np.bincount(values[rows].astype(np.intp), own[rows], len(bins))
-            for own in (rows, lessons.weight * residuals, lessons.weight * self._hessian)
+            for own in (rows, data.weight * residuals, data.weight * self._hessian)
         )
         effects = list(table.points[: table.n_ordinary] * self._unit)
         for level in np.flatnonzero((bins < 0) & (sizes >= FEWEST_ROWS)).tolist():
@@ -97,30 +98,23 @@ class _Refit:
             tree.nodes[field][places] = old.nodes[field]
         return PointsTable(tree)
 
-    def lacking(self) -> list[PointsTable]:
+    def candidate_tables(self) -> list[PointsTable]:
         """Return blank tables for the further inputs that a scorecard of the new rows alone would have."""
-        problem = self._lessons.fair.without(self._lessons.judging)
+        problem = self._data.uncensored.without(self._data.judging)
         if not np.ptp(problem.sample.y[problem.rows]):
             return []
-        names = {self._problem.columns[table.feature].name for table in self.card.tables}
-        names.update(
-            *(
-                own.features
-                for own in self._lessons.model.training.feature_groups
-                if names & set(own.features)
-            )
-        )
+        is_known = used_or_grouped(self._data.model)
         tables = _card(fit_scorecard(problem, lambda _: None).predictor).tables
-        return [_blank(table) for table in tables if self._problem.columns[table.feature].name not in names]
+        return [_blank(table) for table in tables if not is_known[table.feature]]
 
     def fitted(self, tables: Sequence[PointsTable], keep: float, weight: Array) -> Predictor:
         """The earlier rows are stood in for by the new ones, labelled with the risk that they had.
 
         A row has fewer such stand-ins if it is in a bin that few earlier rows were in.
         """
-        lessons = self._lessons
-        sample = lessons.sample(lessons.y[1], weight)
-        rows, usual = binned(tables, sample), lessons.n_old / max(weight.sum(), 1e-300)
+        data = self._data
+        sample = data.sample(data.y[1], weight)
+        rows, usual = binned(tables, sample), data.n_old / max(weight.sum(), 1e-300)
         sizes = [
             np.bincount(*own) for own in zip(rows.bins, [rows.weight] * len(tables), rows.sizes, strict=True)
         ]
@@ -129,7 +123,7 @@ class _Refit:
             if table.rows.any():
                 stand_ins = np.minimum(stand_ins, (2 * table.rows / np.maximum(own, 1e-300))[bins])
         stand_ins *= keep
-        y = (rows.y + stand_ins * lessons.before[1, sample.rows]) / (1 + stand_ins)
+        y = (rows.y + stand_ins * data.before[1, sample.rows]) / (1 + stand_ins)
         rows = BinnedRows(rows.bins, rows.sizes, y, rows.weight * (1 + stand_ins))
         priors = []
         for table, own in zip(tables, sizes, strict=True):
@@ -140,16 +134,16 @@ class _Refit:
         return fit_points(tables, priors, rows, self.card.scale, self._problem.costs)
 
     def _rare(self, table: PointsTable) -> Array:
-        bins = table.bins_of(self._lessons.values)[self._lessons.is_fair]
+        bins = table.bins_of(self._data.values)[self._data.is_uncensored]
         return rare_bins(table, table.rows + np.bincount(bins, minlength=len(table.rows)), self._least)
 
     def floored(self, predictor: Predictor, tables: Sequence[PointsTable]) -> Predictor:
         """`Floor` takes higher values to be riskier, so the points are negated."""
-        lessons, found = self._lessons, {own.feature: own for own in _card(predictor).tables}
-        ends = [*(table.bins_of(lessons.values) for table in tables), np.zeros(len(lessons.weight), np.intp)]
+        data, found = self._data, {own.feature: own for own in _card(predictor).tables}
+        ends = [*(table.bins_of(data.values) for table in tables), np.zeros(len(data.weight), np.intp)]
         are_rare = list(map(self._rare, tables))
 
-        def legal(at: int, values: Array) -> Array:
+        def project(at: int, values: Array) -> Array:
             if at < len(tables):
                 table, values = tables[at], values.copy()
                 sign = self._problem.signs[table.feature, self.card.scale.positive]
@@ -159,10 +153,10 @@ class _Refit:
                 ]
             return np.rint(values)
 
-        least = np.where(lessons.is_picked, -self.card.scores(lessons.values), -np.inf)
+        least = np.where(data.is_censored, -self.card.scores(data.values), -np.inf)
         old = [*(-1.0 * own.points for own in tables), np.array([-1.0 * self.card.base_points])]
         new = [-1.0 * found.get(own.feature, _blank(own)).points for own in tables]
-        floor = Floor(ends.__getitem__, legal, least, lessons.weight * self._hessian)
+        floor = Floor(ends.__getitem__, project, least, data.weight * self._hessian)
         *values, base = floor.held(old, [*new, -predictor.base])
         trees = [
             own.tree.with_output(0.0 - np.append(0, points)[:, None])
@@ -178,18 +172,16 @@ class _Refit:
         earlier, trees = {table.feature: table.tree for table in tables}, []
         for tree in predictor.trees:
             old = (
-                earlier[PointsTable(tree).feature]
-                if len(tree.tests)
-                else self._lessons.model.predictor.trees[0]
+                earlier[PointsTable(tree).feature] if len(tree.tests) else self._data.model.predictor.trees[0]
             )
             old = old if len(old.nodes) == len(tree.nodes) else tree
-            seen, weight = self._lessons.counted(old, end_nodes(old, self._lessons.values))
+            seen, weight = self._data.counted(old, end_nodes(old, self._data.values))
             keeps = np.clip(
                 (self._least - seen.nodes["samples"]) / np.maximum(old.nodes["samples"], 1), keep, 1
             )
-            rates = old.with_output(np.full_like(old.output, self._lessons.before[1].mean()))
+            rates = old.with_output(np.full_like(old.output, self._data.before[1].mean()))
             counted = with_counts(rates, seen, keeps, weight + max(keep, 1e-6) * old.nodes["weight"])
-            counted = with_gains(settled(counted.with_output(tree.output.copy())), self._unit)
+            counted = with_gains(summed_from_leaves(counted.with_output(tree.output.copy())), self._unit)
             trees.append(counted.with_output(np.rint(counted.output) + 0.0))
         return self._predictor(trees, predictor.base)
 
@@ -197,41 +189,39 @@ class _Refit:
         return Predictor(trees, "logit", base, self._problem.costs, self.card.scale)
 
     def changes(self, predictor: Predictor) -> Iterator[ModelChange]:
-        lessons, columns, moved = self._lessons, self._problem.columns, []
+        data, columns, moved = self._data, self._problem.columns, []
         old, new = ({own.feature: own for own in card.tables} for card in (self.card, _card(predictor)))
         for feature in old.keys() - new.keys():
             detail = f"The table of `{columns[feature].name}` was dropped: its bins now have equal points."
             yield ModelChange(kind="pruned", feature=columns[feature].name, detail=detail)
         for feature, table in new.items():
-            name, bins = columns[feature].name, table.bins_of(lessons.values)
+            name, bins = columns[feature].name, table.bins_of(data.values)
             if feature not in old:
                 detail = (
                     f"`{name}` has a new table, of {table.points.min()} to {table.points.max()} points, "
                     "since it told the outcomes of new rows apart by more than chance explains."
                 )
-                yield ModelChange(kind="added", feature=name, rows=int(lessons.is_fair.sum()), detail=detail)
-                continue
-            sizes, counts = (np.bincount(bins, own, len(table.points)) for own in (None, lessons.is_learned))
-            points = np.bincount(bins, old[feature].points[old[feature].bins_of(lessons.values)], len(sizes))
-            for at in np.flatnonzero(sizes).tolist():
-                was, now, rule = (
-                    round(points[at] / sizes[at]),
-                    table.points[at],
-                    describe({feature: table.conditions[at]}, columns),
+                yield ModelChange(
+                    kind="added", feature=name, rows=int(data.is_uncensored.sum()), detail=detail
                 )
-                rows = round(counts[at])
+                continue
+            sizes, counts = (np.bincount(bins, own, len(table.points)) for own in (None, data.is_learned))
+            points = np.bincount(bins, old[feature].points[old[feature].bins_of(data.values)], len(sizes))
+            for at in np.flatnonzero(sizes).tolist():
+                was, now, rows = round(points[at] / sizes[at]), table.points[at], round(counts[at])
                 if abs((now - was) * self._unit) >= _NOTABLE:
+                    rule = describe({feature: table.conditions[at]}, columns)
                     detail = f"The points for {rule} went from {was} to {now}, with {rows:,} new rows."
-                    fields = {
-                        "feature": name,
-                        "rule": rule,
-                        "before": was,
-                        "after": now,
-                        "rows": rows,
-                    }
-                    moved.append(
-                        (abs(now - was) * sizes[at], ModelChange(kind="effect", detail=detail, **fields))
+                    change = ModelChange(
+                        kind="effect",
+                        feature=name,
+                        rule=rule,
+                        before=was,
+                        after=now,
+                        rows=rows,
+                        detail=detail,
                     )
+                    moved.append((abs(now - was) * sizes[at], change))
         yield from (change for _, change in sorted(moved, key=lambda pair: -pair[0])[:_MOST_BINS])
 
 

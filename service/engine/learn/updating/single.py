@@ -9,20 +9,20 @@ from service.engine.jit import Array
 from service.engine.learn.problem import TrainingProblem
 from service.engine.learn.updating import rates
 from service.engine.learn.updating.changes import TreeChanges
-from service.engine.learn.updating.evidence import (
+from service.engine.learn.updating.declined import Declined, absent_leaves, mostly_unlabelled
+from service.engine.learn.updating.grafting import grafted, subtree_mask
+from service.engine.learn.updating.proposals import Proposer, is_taught, teachers_outputs
+from service.engine.learn.updating.restructuring import Graft, Restructuring, RoutedRows
+from service.engine.learn.updating.rows import NewRows, part_of
+from service.engine.learn.updating.screening import barred_inputs
+from service.engine.learn.updating.statistics import (
     Updated,
     as_outputs,
-    in_rows,
+    effective_weights,
     judging_rows,
     node_means,
     summed_upward,
 )
-from service.engine.learn.updating.grafting import grafted, under
-from service.engine.learn.updating.picked import Declined, left_out, mostly_unlabelled
-from service.engine.learn.updating.proposals import Proposer, is_taught, teachers_outputs
-from service.engine.learn.updating.restructuring import Evidence, Graft, Rivalry
-from service.engine.learn.updating.rows import NewRows, learned_in, part_of
-from service.engine.learn.updating.screening import barred_inputs
 from service.engine.model import Model
 from service.engine.tree import estimates
 from service.engine.tree.calibration import plausible
@@ -49,19 +49,19 @@ class _TreeUpdate:
         self._everyones_ends = end_nodes(old, new.everyone.values)
         self._ends = self._everyones_ends[new.places]
         self._y = as_outputs(problem.sample.y, problem.n_classes)
-        self._is_picked = self._is_left_out = np.zeros(len(old.nodes), np.bool_)
-        self._picked_rows = np.zeros(len(new.everyone), np.bool_)
+        self._is_censored = self._is_absent = np.zeros(len(old.nodes), np.bool_)
+        self._censored_rows = np.zeros(len(new.everyone), np.bool_)
         if self._positive is not None:
             ends, everyone = self._everyones_ends, new.everyone
             risks = old.output[:, self._positive]
             declined = Declined(model, problem, everyone, risks[ends])
             is_absent = old.is_leaf & (risks >= declined.absent_from)
-            self._is_left_out = is_absent | left_out(old, ends, everyone, self._positive)
-            self._is_picked = self._is_left_out | mostly_unlabelled(old, ends, everyone)
+            self._is_absent = is_absent | absent_leaves(old, ends, everyone, self._positive)
+            self._is_censored = self._is_absent | mostly_unlabelled(old, ends, everyone)
             # A hard rule declines across the leaves, and its rows may be a minority in each.
             is_ruled = declined.regions(everyone.values, risks[ends]) >= 0
-            self._picked_rows = is_ruled | self._is_picked[ends]
-        self._weight = in_rows(problem.weight) * ~self._picked_rows[new.places]
+            self._censored_rows = is_ruled | self._is_censored[ends]
+        self._weight = effective_weights(problem.weight) * ~self._censored_rows[new.places]
         self._found = found = rates.compare(old, self._ends, self._y, self._weight, self._prior_rows)
         self._is_steady = found.keep == 1 and not found.is_apart.any()
         self._keep = found.keep if keep is None else keep
@@ -71,10 +71,10 @@ class _TreeUpdate:
 
     @cached_property
     def _judging(self) -> Array:
-        return judging_rows(self._fair)
+        return judging_rows(self._uncensored)
 
     @cached_property
-    def _fair(self) -> TrainingProblem:
+    def _uncensored(self) -> TrainingProblem:
         return self._problem.without(np.flatnonzero(self._weight == 0))
 
     @cached_property
@@ -83,15 +83,16 @@ class _TreeUpdate:
             return None
         if self._barred.all():
             return np.repeat(np.average(self._y, 1, self._weight)[:, None], len(self._weight), axis=1)
-        return teachers_outputs(self._fair.leaving_out(self._barred), self._judging)
+        return teachers_outputs(self._uncensored.leaving_out(self._barred), self._judging)
 
     @cached_property
     def _barred(self) -> Array:
         return barred_inputs(self._model, self._problem, self._ends, self._weight, self._is_steady)
 
     def result(self) -> Updated:
+        """Refresh the old tree's rates, graft the subtrees that won, and then restore the constraints."""
         old, problem = self._old, self._problem
-        counts = (self._weight > 0) | (self._is_picked[self._ends] & (problem.weight > 0))
+        counts = (self._weight > 0) | (self._is_censored[self._ends] & (problem.weight > 0))
         seen = recounted(
             old, part_of(problem.sample, np.flatnonzero(counts if counts.any() else problem.weight))
         )
@@ -106,8 +107,8 @@ class _TreeUpdate:
         pruned = np.isin(np.arange(len(old.nodes)), [at for at in grafts if at not in subtrees])
         tree, origins = grafted(refreshed, subtrees, pruned)
         floors = self._floors(tree, origins)
-        tree = rates.settled(self._uncontradicted(tree, floors))
-        tree = rates.settled(rates.constrained(tree, self._problem.signs, self._positive, floors))
+        tree = rates.summed_from_leaves(self._uncontradicted(tree, floors))
+        tree = rates.summed_from_leaves(rates.constrained(tree, self._problem.signs, self._positive, floors))
         tree = self._measured(tree, origins)
         told = TreeChanges(self._model, self._problem.columns, tree, origins, seen)
         changes = told.all(grafts, floors > 0, self._keeps < self._keep)
@@ -123,39 +124,44 @@ class _TreeUpdate:
         """Return the same splits, with the new rows in their counts and outputs."""
         old, means = self._old, np.nan_to_num(estimates.observed(seen))
         expected = self._expected(seen, self._ends, slice(None))
-        output = rates.blended(old, self._keeps, seen.nodes["samples"], means, expected, self._prior_rows)
+        output = rates.posterior_outputs(
+            old, self._keeps, seen.nodes["samples"], means, expected, self._prior_rows
+        )
         weight, keeps = seen.nodes["weight"], self._keeps
         if self._positive is not None:
             if len(self._new.unlabelled):
-                weight = recounted(old, self._new.population(learned_in(self._problem))).nodes["weight"]
+                learned = part_of(self._problem.sample, self._problem.rows)
+                weight = recounted(old, self._new.population(learned)).nodes["weight"]
             weight = np.where(
-                self._is_left_out, old.nodes["weight"] / old.nodes["weight"][0] * weight[0], weight
+                self._is_absent, old.nodes["weight"] / old.nodes["weight"][0] * weight[0], weight
             )
-            is_held = self._is_picked.copy()
-            is_held[self._everyones_ends[self._picked_rows]] = True
+            is_held = self._is_censored.copy()
+            is_held[self._everyones_ends[self._censored_rows]] = True
             flatters = is_held & (output[:, self._positive] <= old.output[:, self._positive])
             output[flatters], nodes = old.output[flatters], seen.nodes.copy()
             nodes["samples"][flatters], keeps = 0, np.where(flatters, 1.0, keeps)
             seen = replace(seen, nodes=nodes, counts=seen.counts * ~flatters[:, None])
         weight = weight + max(self._keep, 1e-6) * old.nodes["weight"]  # A leaf with no weight has no mean.
-        return rates.settled(rates.with_counts(old, seen, keeps, weight).with_output(output))
+        return rates.summed_from_leaves(rates.with_counts(old, seen, keeps, weight).with_output(output))
 
     def _grafts(self, refreshed: Tree) -> dict[int, Graft]:
         old, problem, ends = self._old, self._problem, self._ends
         is_judging = np.zeros(len(ends), np.bool_)
         is_judging[self._judging] = True
         rows, means = node_means(old, ends, self._weight * ~is_judging, self._y)
-        expected, lesson = old.output, None
+        expected, soft_labels = old.output, None
         if self._teacher is not None:
             expected = node_means(old, ends, self._weight, self._teacher)[1]
-        standing = rates.blended(old, self._keeps, rows, means, expected, self._prior_rows)
+        standing = rates.posterior_outputs(old, self._keeps, rows, means, expected, self._prior_rows)
         if self._teacher is not None:
-            lesson = rates.carried(self._teacher, expected[ends].T, standing[ends].T)
+            soft_labels = rates.shifted(self._teacher, expected[ends].T, standing[ends].T)
             problem = problem.leaving_out(self._barred)
         proposer = Proposer(problem, self._model.training.params)
-        evidence = Evidence(problem.sample.values, ends, self._y, self._weight, is_judging, lesson)
-        rivalry = Rivalry(old, refreshed, standing, evidence, self._fixed(), self._is_steady, proposer)
-        return rivalry.grafts()
+        routed = RoutedRows(problem.sample.values, ends, self._y, self._weight, is_judging, soft_labels)
+        restructuring = Restructuring(
+            old, refreshed, standing, routed, self._fixed(), self._is_steady, proposer
+        )
+        return restructuring.grafts()
 
     def _fixed(self) -> Array:
         """Mark the nodes that keep their shape: those that lead to the declined, of whom nothing new is
@@ -164,8 +170,8 @@ class _TreeUpdate:
         A leaf in which the declined are a minority may still be split.
         """
         old = self._old
-        picked = np.bincount(self._everyones_ends, self._picked_rows, len(old.nodes)) + self._is_picked
-        is_fixed = np.where(old.is_leaf, self._is_picked, summed_upward(old, picked[:, None])[:, 0] > 0)
+        censored = np.bincount(self._everyones_ends, self._censored_rows, len(old.nodes)) + self._is_censored
+        is_fixed = np.where(old.is_leaf, self._is_censored, summed_upward(old, censored[:, None])[:, 0] > 0)
         if any(notice.code == "edited" for notice in self._model.training.warnings):
             moved = summed_upward(old, (self._found.has_moved * old.nodes["weight"])[:, None])[:, 0]
             is_fixed |= moved < _MOSTLY * old.nodes["weight"]
@@ -185,32 +191,32 @@ class _TreeUpdate:
 
         `before` has the old nodes' outputs, as the new rows alone would have them.
         """
-        rows = np.flatnonzero(under(self._old, node)[self._ends] & (self._weight > 0))
+        rows = np.flatnonzero(subtree_mask(self._old, node)[self._ends] & (self._weight > 0))
         sample = part_of(self._problem.sample, rows)
         counted, ends, was = recounted(subtree, sample), end_nodes(subtree, sample.values), self._ends[rows]
         output = self._new_rows_alone(counted, ends, rows)
         sizes, means = node_means(
             subtree, ends, self._weight[rows], np.hstack([before, refreshed.output])[was].T
         )
-        output[sizes > 0] = rates.carried(output[sizes > 0].T, *np.split(means[sizes > 0].T, 2)).T
+        output[sizes > 0] = rates.shifted(output[sizes > 0].T, *np.split(means[sizes > 0].T, 2)).T
         weight = counted.nodes["weight"]
         if len(self._new.unlabelled):
             everyone = part_of(
-                self._new.everyone, np.flatnonzero(under(self._old, node)[self._everyones_ends])
+                self._new.everyone, np.flatnonzero(subtree_mask(self._old, node)[self._everyones_ends])
             )
             weight = recounted(subtree, replace(everyone, y=0 * everyone.y)).nodes["weight"]
         weight = weight * (refreshed.nodes["weight"][node] / weight[0])
         return rates.with_counts(counted.with_output(output), counted, np.zeros(len(weight)), weight)
 
     def _floors(self, tree: Tree, origins: Array) -> Array:
-        """Return each node's least risk: the highest that any picked row in it had."""
+        """Return each node's least risk: the highest that any censored row in it had."""
         if self._positive is None:
             return np.zeros(len(origins))
         risks = self._old.output[:, self._positive]
-        floors = np.where((origins >= 0) & self._is_picked[origins], risks[origins], 0.0)
+        floors = np.where((origins >= 0) & self._is_censored[origins], risks[origins], 0.0)
         if len(self._new.unlabelled):
             ends = end_nodes(tree, self._new.everyone.values)
-            rows = self._picked_rows | mostly_unlabelled(tree, ends, self._new.everyone)[ends]
+            rows = self._censored_rows | mostly_unlabelled(tree, ends, self._new.everyone)[ends]
             np.maximum.at(floors, ends[rows], risks[self._everyones_ends[rows]])
         return floors
 

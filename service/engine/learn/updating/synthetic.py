@@ -28,8 +28,8 @@ def stored_draws(model: Model) -> Array:
 def synthetic_rows(model: Model, values: Array, is_wanted: Callable[[Array, Array], Array]) -> Array:
     """Mutate the rows of `values`, and return the distinct ones that `is_wanted` marks.
 
-    It is given the rows and their risks.
-    Each generation descends from the wanted or riskiest rows of the last, so even a rare kind is reached.
+    `is_wanted` takes rows and their risks. Each generation descends from the wanted or riskiest rows of the
+    last, so even a rare kind is reached.
     """
     rng, found = np.random.default_rng(0), []
     features, cuts = _thresholds(model)

@@ -1,6 +1,7 @@
 """Update a model: read the new rows, fit them as its algorithm does, and assess both versions on them."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,12 @@ from service.engine.learn.training import ALGORITHMS, Progress, build_problem, f
 from service.engine.learn.updating.booster import update_booster
 from service.engine.learn.updating.changes import keep_change
 from service.engine.learn.updating.columns import column_changes, underrated_levels, updated_statistics
-from service.engine.learn.updating.evidence import Updated
+from service.engine.learn.updating.declined import scarce_scores, without_unseen
 from service.engine.learn.updating.fingerprints import known_fingerprints
-from service.engine.learn.updating.picked import scarce_scores, without_unseen
 from service.engine.learn.updating.rows import NewRows, read_new_rows
 from service.engine.learn.updating.scorecard import update_scorecard
 from service.engine.learn.updating.single import update_tree
+from service.engine.learn.updating.statistics import Updated
 from service.engine.model import Model
 from service.engine.model.card import ModelChange, ScoreHistogram, StoredEvaluation, Training, Update
 from service.engine.model.updatable import check_update
@@ -129,14 +130,15 @@ def _carried_over(model: Model, fitted: Training, n_trees: int) -> Training:
 
 
 def _with_rules(model: Model, changes: list[ModelChange]) -> list[ModelChange]:
+    """Give each change of a node the rule that leads to it."""
     display = DisplayTree(model)
     paths: dict[int, Conditions] = {0: {}}
 
     def path_to(node: int) -> Conditions:
-        way = [node]
-        while way[-1] not in paths:
-            way.append(int(display.tree.parents[way[-1]]))
-        for parent, child in zip(way[:0:-1], way[-2::-1], strict=True):
+        upward = [node]
+        while upward[-1] not in paths:
+            upward.append(int(display.tree.parents[upward[-1]]))
+        for parent, child in pairwise(reversed(upward)):
             paths[child] = merge([display.entry(child)], paths[parent])
         return paths[node]
 

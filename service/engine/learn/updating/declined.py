@@ -1,4 +1,8 @@
-"""Find where most new applicants were declined. The few with outcomes there were picked, and flatter it."""
+"""Find the kinds of applicant that were mostly declined, and so are unlabelled in the new rows or absent.
+
+Rows of those kinds are called censored. The few that have outcomes were picked by someone who saw more than
+the inputs, so they flatter the rest: the selective labels problem.
+"""
 
 from dataclasses import replace
 
@@ -11,14 +15,14 @@ from service.engine.jit import Array
 from service.engine.learn.grower.dataset import build_dataset
 from service.engine.learn.grower.grower import BINARY
 from service.engine.learn.problem import TrainingProblem
-from service.engine.learn.updating.evidence import in_rows, node_means
+from service.engine.learn.updating.statistics import effective_weights, node_means
 from service.engine.learn.updating.synthetic import stored_draws
 from service.engine.model import Model
 from service.engine.tree.nodes import Tree
 from service.engine.tree.routing import end_nodes
 
 _FEWEST_EXPECTED = 5  # rows, for their absence to mean anything
-_LEFT_OUT_BELOW = 0.2  # of the rows that were expected
+_ABSENT_BELOW = 0.2  # of the rows that were expected
 _SCARCE_Z = 3.0
 _RARE = 0.02  # of the rows
 _REGIONS = {"max_depth": None, "max_leaf_nodes": 32, "min_samples_leaf": 5, "random_state": 0}
@@ -31,11 +35,11 @@ def mostly_unlabelled(tree: Tree, ends: Array, everyone: Sample) -> Array:
     )
 
 
-def left_out(tree: Tree, ends: Array, everyone: Sample, positive: int) -> Array:
+def absent_leaves(tree: Tree, ends: Array, everyone: Sample, positive: int) -> Array:
     """Mark the risky leaves that have few of their usual rows, as when a table lists only the loans made."""
-    weight, risks = in_rows(weights_of(everyone)), tree.output[:, positive]
+    weight, risks = effective_weights(weights_of(everyone)), tree.output[:, positive]
     expected = tree.nodes["weight"] / tree.nodes["weight"][0] * weight.sum()
-    is_scarce = np.bincount(ends, weight, len(expected)) < _LEFT_OUT_BELOW * expected
+    is_scarce = np.bincount(ends, weight, len(expected)) < _ABSENT_BELOW * expected
     return np.asarray(tree.is_leaf & is_scarce & (expected >= _FEWEST_EXPECTED) & (risks > risks[0]))
 
 
@@ -43,7 +47,7 @@ def scarce_scores(model: Model, risk: Array, weight: Array) -> Array:
     """Mark the top bins of the model's stored scores, if over half of their usual rows are absent."""
     if model.evaluation is None or model.target.positive_index is None:
         return np.zeros(0, np.bool_)
-    scores, weight = model.evaluation.scores, in_rows(weight)
+    scores, weight = model.evaluation.scores, effective_weights(weight)
     shares = np.array(scores.shares) / sum(scores.shares)
     found = np.bincount(np.searchsorted(scores.edges, risk), weight, len(shares))
     safer = slice(int(np.searchsorted(shares.cumsum(), 0.5)) + 1)  # Few of this half are declined.

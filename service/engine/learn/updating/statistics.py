@@ -52,7 +52,7 @@ def as_outputs(y: Array, n_classes: int) -> Array:
     return (y == np.arange(n_classes)[:, None]).astype(float) if n_classes else y[None]
 
 
-def in_rows(weight: Array) -> Array:
+def effective_weights(weight: Array) -> Array:
     """Scale weights so that they add up to the number of equal rows that would be as precise (Kish 1965)."""
     return np.asarray(weight * (weight.sum() / ((weight**2).sum() or 1)))
 
