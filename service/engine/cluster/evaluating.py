@@ -163,11 +163,11 @@ def _tally(plan: _Plan, batch: Batch) -> _Found:
     return _Found(tallies_of(table, found, plan.options, keys), frozenset(probes), differing)
 
 
-def _samples(plan: _Plan, table: Table, roles: Array) -> tuple[Sample, Sample]:
+def _samples(plan: _Plan, table: Table, roles: Array, with_excluded: bool = False) -> tuple[Sample, Sample]:
     """Encode the rows that are to be judged, for each version."""
     model, frame = plan.model, {name: table[name] for name in table.names}
     sample = labelled(model.columns, model.target, model.options, frame, needs_some=False)
-    others = judging.unlabelled_on(model, frame, plan.sizes, plan.on)
+    others = judging.unlabelled_on(model, frame, plan.sizes, plan.on, with_excluded)
     sample = judging.part_of(sample, plan.wanted(roles[sample.rows]))
     return judging.read_by_both(model, plan.against, table, sample, others)
 
@@ -208,15 +208,20 @@ def _has_training_rows(model: Model, found: frozenset[int], n_rows: int) -> bool
 
 def _with_sample(whole: Evaluation, plan: _Plan, names: list[str], rate: float, passes: Passes) -> Evaluation:
     rows, table = gather(passes, names, names, partial(_drawn, plan, rate))
-    samples = _samples(plan, table, state_at(passes.workers, rows).role)
-    if not len(samples[0]):
-        return whole
-    group, clusters = judging.clusters_in(plan.model, table, samples[0])
+    roles = state_at(passes.workers, rows).role
     flags = whole.in_sample, bool(whole.against and whole.against.metrics["in_sample"])
-    found = _judgement(
-        plan, [replace(own, groups=clusters) for own in samples], [np.full(len(rows), own) for own in flags]
-    )
-    return with_sample(whole, table, found._replace(group=group), plan.options)
+
+    def judgement(samples: Sequence[Sample]) -> Judgement:
+        group, clusters = judging.clusters_in(plan.model, table, samples[0])
+        samples = [replace(own, groups=clusters) for own in samples]
+        return _judgement(plan, samples, [np.full(len(rows), own) for own in flags])._replace(group=group)
+
+    if not len((samples := _samples(plan, table, roles))[0]):
+        return whole
+    found = judgement(samples)
+    if judging.needs_excluded(plan.model, plan.against):
+        found = found._replace(applicants=judgement(_samples(plan, table, roles, with_excluded=True)))
+    return with_sample(whole, table, found, plan.options)
 
 
 def _drawn(plan: _Plan, rate: float, batch: Batch) -> Array:

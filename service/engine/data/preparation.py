@@ -21,7 +21,14 @@ from service.engine.data.notice import Notice, listed
 from service.engine.data.other_columns import other_columns
 from service.engine.data.parsing import cell_error
 from service.engine.data.repeats import Grouping, copies_in, find_groups, grouping_notices, groups_of
-from service.engine.data.sample import LabelledRows, Sample, read_labels, too_few_rows, wanted_rows
+from service.engine.data.sample import (
+    LabelledRows,
+    Sample,
+    read_labels,
+    too_few_rows,
+    wanted_rows,
+    with_excluded_rows,
+)
 from service.engine.data.sparse import UNREAD, ItemColumn, Rows, SparseRows, dense_part
 from service.engine.data.target import Target, classes_of, infer_target, rare_classes, with_positive_class
 from service.engine.files.cells import systematic_sample
@@ -127,11 +134,19 @@ def labelled(
     return _encode(columns, table, _labels(table, target, options, needs_some))
 
 
-def unlabelled(columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any) -> Sample:
-    """Encode the readable rows that `labelled` drops for having no label. Their `y` is NaN."""
+def unlabelled(
+    columns: Sequence[Column], target: Target, options: TrainOptions, frame: Any, with_excluded: bool = False
+) -> Sample:
+    """Encode the readable rows that `labelled` drops for having no label, or if asked, an excluded one.
+
+    Their `y` is NaN.
+    """
     table = Table(frame)
     rows, weights, _ = wanted_rows(table, options)
-    rows, values = readable(columns, table, _others(rows, read_labels(table, target, rows, None).rows))
+    labels = read_labels(table, target, rows, None)
+    if with_excluded:
+        rows, weights = with_excluded_rows(table.height, rows, weights)
+    rows, values = readable(columns, table, _others(rows, labels.rows))
     return Sample(values, np.full(len(rows), np.nan), None if weights is None else weights[rows], rows)
 
 

@@ -73,6 +73,18 @@ def wanted_rows(table: Table, options: TrainOptions) -> tuple[Array, Array | Non
     return np.arange(table.height) if wanted.all() else np.flatnonzero(wanted), weights, notices
 
 
+def with_excluded_rows(height: int, wanted: Array, weights: Array | None) -> tuple[Array, Array | None]:
+    """Add the rows with an excluded label. One that has no usable weight counts as an average row."""
+    if weights is None:
+        return np.arange(height), None
+    weights = np.where(_are_usable(weights), weights, weights[wanted].mean() if len(wanted) else 1)
+    return np.flatnonzero(weights), weights
+
+
+def _are_usable(weights: Array) -> Array:
+    return np.asarray((weights == 0) | ((weights >= 1e-15) & (weights <= 1e15)))
+
+
 def _not_excluded(cells: Cells, options: TrainOptions) -> tuple[Array, list[Notice]]:
     case_sensitive = options.columns.get(options.target, NO_OPTIONS).case_sensitive
     excluded = {
@@ -97,7 +109,7 @@ def excluded_notice(target: str, n_rows: int, total: int, unmet: list[Any]) -> N
 
 def _weights(cells: Cells, name: str, wanted: Array) -> Array:
     weights = np.asarray(infer_column(cells, "numeric").values, np.float64)
-    if len(bad := np.flatnonzero(wanted & ~((weights == 0) | ((weights >= 1e-15) & (weights <= 1e15))))):
+    if len(bad := np.flatnonzero(wanted & ~_are_usable(weights))):
         row = int(bad[0])
         value = "empty" if np.isnan(weights[row]) else quoted(python_value(cells[row]))
         detail = f"The weight `{name}` in row {row + 1} is {value}, but must be 0, or from 1e-15 to 1e15."

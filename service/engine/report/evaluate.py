@@ -229,7 +229,7 @@ def evaluation_of(table: Table, found: Judgement, options: EvaluateOptions) -> E
     amounts = None if options.amount is None else read_amounts(table, found, options.amount)
     # These two count every applicant, whatever the amount.
     fairness, profit = (
-        _fairness(table, found),
+        _fairness(table, found.applicants or found),
         _profit(found, options.profit, amounts) if options.profit else None,
     )
     found = found if amounts is None else found.by_amount(amounts)

@@ -76,6 +76,7 @@ class Judgement(NamedTuple):
     theirs: Judged | None
     unlabelled_rows: int
     group: str | None  # the column whose values tie rows together
+    applicants: "Judgement | None" = None  # the same with the rows of excluded labels, if fairness needs them
 
     def by_amount(self, amounts: Array) -> "Judgement":
         rows, theirs = self.rows[self.ours.outcomes.weight * amounts > 0], self.theirs
@@ -99,14 +100,24 @@ def judge(
         sample = labelled(model.columns, model.target, model.options, frame, needs_labels)
     else:
         sample = split[1] if split[1] and on == "validation" else split[0]
-    others = unlabelled_on(model, frame, sizes, on)
-    sample, its_sample = read_by_both(model, against, table, sample, others)
-    if not len(sample):
-        raise nothing_to_judge()
-    group, clusters = clusters_in(model, table, sample)
-    ours = judged(model, replace(sample, groups=clusters), split, on, needs_warnings)
-    theirs = _judge_other(against, frame, replace(its_sample, groups=clusters), on) if against else None
-    return Judgement(sample.rows, ours, theirs, len(others), group)
+
+    def judgement(with_excluded: bool) -> Judgement:
+        others = unlabelled_on(model, frame, sizes, on, with_excluded)
+        own, its = read_by_both(model, against, table, sample, others)
+        if not len(own):
+            raise nothing_to_judge()
+        group, clusters = clusters_in(model, table, own)
+        ours = judged(model, replace(own, groups=clusters), split, on, needs_warnings)
+        theirs = _judge_other(against, frame, replace(its, groups=clusters), on) if against else None
+        return Judgement(own.rows, ours, theirs, len(others), group)
+
+    return judgement(False)._replace(applicants=judgement(True) if needs_excluded(model, against) else None)
+
+
+def needs_excluded(model: Model, against: Model | None) -> bool:
+    """Fairness counts every applicant, and an excluded label may mark those who were turned down."""
+    is_protecting = model.options.protected or (against and against.options.protected)
+    return bool(model.options.exclude_labels and is_protecting)
 
 
 def nothing_to_judge() -> Invalid:
@@ -156,9 +167,11 @@ def measured_on(model: Model, sizes: Sizes | None, subset: str | None) -> Measur
     return "training" if not sizes[1] or subset == "train" else "all" if subset == "all" else "validation"
 
 
-def unlabelled_on(model: Model, frame: Any, sizes: Sizes | None, on: MeasuredOn) -> Sample:
+def unlabelled_on(
+    model: Model, frame: Any, sizes: Sizes | None, on: MeasuredOn, with_excluded: bool = False
+) -> Sample:
     """Return the unlabelled rows. For one side of a split, keep its period's, or scale them to its share."""
-    found = unlabelled(model.columns, model.target, model.options, frame)
+    found = unlabelled(model.columns, model.target, model.options, frame, with_excluded)
     if sizes is None or not sizes[1] or on == "all" or not len(found):
         return found
     if model.options.holdout.column is not None:

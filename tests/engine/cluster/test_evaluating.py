@@ -109,6 +109,13 @@ def test_a_sample_gives_only_the_intervals_and_fairness_and_says_so(tmp_path, mo
         assert cutoff.bad_declined == pytest.approx(np.mean(risk[known][is_bad[known] == 1] >= cutoff.cutoff))
 
 
+def test_fairness_counts_the_applicants_with_an_excluded_label(tmp_path):
+    own = trained(LOANS, algorithm="scorecard", exclude_labels=["rejected"], **MODELS["booster"])
+    table = LATER.with_columns(pl.col("status").fill_null("rejected"))
+    assert "rejected" in table["status"]
+    assert_alike(own.evaluate(write_folder(table, tmp_path / "table")).fairness, own.evaluate(LATER).fairness)
+
+
 def test_faults_are_named_by_their_row_in_the_folder(tmp_path):
     faulty = LATER.with_columns(status=pl.lit("bad"), amount=pl.when(pl.col("id") != 2500).then("amount"))
     folder = write_folder(faulty, tmp_path / "table")

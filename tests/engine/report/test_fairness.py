@@ -127,3 +127,24 @@ def test_a_column_that_cannot_be_measured_says_why():
 def test_two_versions_are_measured_on_what_either_protects():
     entry = measured(own=forest(), against=model())["race"]
     assert entry.against == measured()["race"].groups != entry.groups
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_applicants_with_an_excluded_label_count_as_those_with_none(weight):
+    def marked(frame, label):
+        is_refused = (pl.col("race") == "b") & (pl.col("debt") > 0.3)
+        return frame.with_columns(
+            status=pl.when(is_refused).then(pl.lit(label, pl.String)).otherwise("status")
+        )
+
+    own_rows = marked(people(0), "rejected")
+    own = fit(own_rows, columns=PROTECTED, weight=weight, policy=POLICY, exclude_labels=["rejected"])
+    found, expected = (evaluate(own, marked(NEW, label), EvaluateOptions()) for label in ("rejected", None))
+    assert found.fairness == expected.fairness
+    assert (found.metrics, found.unlabelled_rows) == (expected.metrics, 0)
+    for frame in (
+        own_rows,
+        marked(NEW, "rejected").with_columns(w=pl.when(pl.col("status") != "rejected").then("w")),
+    ):
+        groups = measured(frame, own, subset="all")["race"].groups
+        assert {group.value: group.rows for group in groups} == dict(frame["race"].value_counts().rows())
