@@ -18,7 +18,7 @@ from service.engine.conditions.syntax import (
     fault,
     leaves,
 )
-from service.engine.data.categories import canonical_text, count_levels
+from service.engine.data.categories import canonical_text, count_levels, is_flag, with_both_answers
 from service.engine.data.column import Column
 from service.engine.data.names import written_name
 from service.engine.data.notice import listed, near_spelling, quoted
@@ -93,8 +93,9 @@ def _test(written: Comparison, feature: int, column: Column, field: str | None) 
     values = tuple(sorted({_encoded(value, column, field) for value in written.values}))
     if written.operator not in ORDERINGS:
         # An answer such as "timeout" is neither true nor false, and must not pass for the opposite.
-        is_flag = any(isinstance(value, bool) for value, _ in written.values)
-        return Test(feature, written.operator, values, (UNSEEN,) if is_flag else ())
+        is_boolean = any(isinstance(value, bool) for value, _ in written.values)
+        asks_yes_or_no = is_boolean or (values and is_flag(column.levels))
+        return Test(feature, written.operator, values, (UNSEEN,) if asks_yes_or_no else ())
     if column.type != "categorical":
         return Test(feature, written.operator, values, tuple(column.special))
     levels = (float(level) for level in range(len(column.levels)))
@@ -139,10 +140,7 @@ def inferred_column(name: str, conditions: Iterable[Parsed]) -> Column:
         return Column(name=name, type="numeric")
     texts = [canonical_text(value) or "" for value in values]
     levels = list(count_levels(name, texts, [1] * len(texts), case_sensitive=False)[0])
-    for pair in (["false", "true"], ["no", "yes"]):  # With both levels, a column knows their other spellings.
-        if levels and {level.lower() for level in levels} <= set(pair):
-            levels = pair
-    return Column(name=name, type="categorical", levels=levels)
+    return Column(name=name, type="categorical", levels=with_both_answers(levels))
 
 
 def _is_quantity(value: object) -> bool:

@@ -18,6 +18,7 @@ FULL_STOPS = ".。"
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 _BOOLEANS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"), ("否", "是")]
+_CODES = [("f", "t"), ("0", "1")]
 
 
 def canonical_text(value: Any) -> str | None:
@@ -62,6 +63,23 @@ def markers_are_missing(levels: Iterable[str]) -> bool:
     """Among numbers or booleans `NA` is a missing value. Among words it is one more word."""
     others = [level for level in levels if not is_marker(level)]
     return bool(others) and (are_numbers(others) or {level.lower() for level in others} <= set(_BOOLEANS[0]))
+
+
+def is_flag(levels: Iterable[str]) -> bool:
+    """Whether the levels have a yes and its no. Among other levels, `0` and `1` or `F` and `T` are codes."""
+    keys = {level.lower() for level in levels}
+    return any(keys == set(pair) if pair in _CODES else keys >= set(pair) for pair in _BOOLEANS)
+
+
+def with_both_answers(levels: list[str]) -> list[str]:
+    """Turn levels that all say yes or no into a pair that knows every spelling of both.
+
+    A digit or an `F` is as likely to be a branch, a grade or a sex, and so says neither.
+    """
+    keys = {level.lower() for level in levels}
+    if not keys or keys <= {"0", "1", "f"} or not keys <= {name for pair in _BOOLEANS for name in pair}:
+        return levels
+    return list(_BOOLEANS[0] if keys <= set(_BOOLEANS[0]) else _BOOLEANS[1])
 
 
 def level_codes(levels: list[str], case_sensitive: bool) -> dict[str, float]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from service.engine.data.categories import count_levels, normalized_key
+from service.engine.data.categories import count_levels, is_flag, normalized_key, with_both_answers
 from service.engine.data.checks import NO_OPTIONS, declared_type
 from service.engine.data.column import Column
 from service.engine.data.exclusions import answer_columns, may_be_repeated_id
@@ -63,7 +63,7 @@ def _described(name: str, cells: Cells, options: TrainOptions) -> Column | None:
         return Column(**source.fields)
     distinct, counts = pl.Series(cells).unique(maintain_order=True), pl.Series(cells).unique_counts()
     column = with_all_levels(name, distinct, asked)
-    if asked.order or column.levels == ["false", "true"]:
+    if asked.order or (len(column.levels) == 2 and is_flag(column.levels)):
         return column
     if len(column.levels) > _MOST_LEVELS:
         return Column(**source.fields)
@@ -89,6 +89,7 @@ def keeps_levels(name: str, n_levels: int, n_cells: int, options: TrainOptions) 
 def with_all_levels(name: str, distinct: pl.Series, asked: ColumnOptions) -> Column:
     source = raw_input(name, distinct, infer_column(distinct, "categorical"), asked)
     fields = with_levels(source, np.arange(len(distinct))).fields
-    if fields["levels"] in (["false"], ["true"]):
-        fields["levels"] = ["false", "true"]
+    if len(levels := fields["levels"]) == 1:
+        both = with_both_answers(levels)
+        fields["levels"] = both if levels[0] in both or not asked.case_sensitive else levels
     return Column(**fields)

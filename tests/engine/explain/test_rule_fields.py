@@ -1,6 +1,8 @@
 """Fields that only rules read, and how a policy with rules is checked, revised and released."""
 
 import json
+import sqlite3
+from contextlib import closing
 from functools import cache
 
 import numpy as np
@@ -85,6 +87,42 @@ def test_a_field_has_the_tables_type_or_else_that_of_the_rules_values(when, type
         assert not model.explain(schema["example"])["warnings"]
         warned = [own["feature"] for own in model.card()["warnings"] if own["code"] == "new_rule_field"]
         assert warned == [name] * (name not in table().columns)
+
+
+@pytest.mark.parametrize(
+    ("when", "seen", "yes", "no"),
+    [
+        ('flag == "yes"', None, "Y", False),
+        ('flag in ["Y"]', None, "Y", "N"),
+        ('flag in ["Y", "yes", "1"]', None, True, "否"),
+        ('flag != "否"', None, "是", "否"),
+        ('flag == "Y"', ["Y", *["N"] * (N - 1)], "y", "N"),
+        ('flag != "N"', ["Y", *["N"] * (N - 1)], "y", "N"),
+        ('flag == "Y"', ["N"], "Y", "N"),
+        ('flag == "t"', ["t", "f"], "t", "f"),
+        ('flag == "yes"', ["yes", "no", "maybe"], "yes", "maybe"),
+    ],
+)
+def test_a_flag_that_says_neither_yes_nor_no_bars_approval(when, seen, yes, no):
+    frame = table().select("income", "status", **{"flag": pl.Series(seen * (N // len(seen)))} if seen else {})
+    options = {"target": "status", "positive_class": "bad", "features": ["income"]}
+    model = train(frame, params={"max_depth": 1}, policy={"decline": 0.3, "rules": [rule(when)]}, **options)
+    records = [{"income": 9000, "flag": value} for value in (yes, no, "timeout")]
+    answers, expected = [model.explain(record) for record in records], ["decline", "approve", "review"]
+    assert [answer["decision"] for answer in answers] == expected
+    assert [warning["code"] for warning in answers[2]["warnings"]] == ["rule_unknown"]
+    texts = pl.DataFrame([record | {"flag": str(record["flag"])} for record in records * 30])
+    assert model.decide(texts).tolist() == expected * 30
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("create table records (income real, flag text)")
+        database.executemany("insert into records values (?, ?)", texts.head(3).rows())
+        query = f"select decision from ({model.export('sql').rstrip().rstrip(';')})"
+        assert [decision for (decision,) in database.execute(query)] == expected
+
+
+@pytest.mark.parametrize(("when", "other"), [('grade == "F"', "A"), ('code == "1"', "2")])
+def test_a_letter_or_a_digit_alone_makes_no_flag(when, other):
+    assert with_rules(rule(when)).explain(SAFE | {when.split()[0]: other})["decision"] == "approve"
 
 
 def test_the_file_holds_no_name_or_id():
