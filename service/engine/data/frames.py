@@ -240,6 +240,8 @@ def _from_pandas(name: str, cells: Any) -> Cells:
         return _converted(name, cells.to_numpy())
     if getattr(cells.dtype, "storage", None) == "pyarrow":
         return with_standard_dtype(pl.Series(name, cells.array.__arrow_array__()))
+    if cells.dtype.name.startswith("Sparse"):
+        return _from_pandas(name, cells.sparse.to_dense())
     if cells.dtype.name == "category":
         codes = pl.Series(cells.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
         return as_series(_from_pandas(name, cells.cat.categories.to_series())).gather(codes)

@@ -183,3 +183,8 @@ def test_decoding_gives_what_a_user_would_write():
     ]
     for column, value in pairs:
         assert repr(decode(column, parse(value, column))) == repr(value)
+
+
+def test_a_sparse_column_of_pandas_is_read_as_its_values():
+    frame = pd.DataFrame({"income": pd.arrays.SparseArray([0, 1.5, np.nan], fill_value=0)})
+    np.testing.assert_array_equal(encode_table([INCOME], frame), [[0], [1.5], [np.nan]])
