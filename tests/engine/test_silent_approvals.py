@@ -1,9 +1,11 @@
 """Nobody is approved by accident."""
 
+import numpy as np
 import polars as pl
 import pytest
 
-from service.engine import train
+from service.demo import synthetic_loans
+from service.engine import Model, train
 from service.engine.report.score import ScoreOptions, score
 from service.errors import Invalid
 from tests.segments import BASE, RISK, codes_of, fitted, segments
@@ -23,6 +25,53 @@ def test_a_special_code_that_training_never_saw_is_reviewed():
     model = fitted(BASE | {-1: (1, 50)}, {"special": [-9999, -1]})
     assert outcome(model, x=-9999) == ("review", ["unseen_special"])
     assert outcome(model, x=-1) == ("approve", [])
+
+
+@pytest.mark.filterwarnings("ignore:unvalidated_leaves")
+@pytest.mark.parametrize("algorithm", ["cart", "scorecard"])
+def test_a_rare_value_whose_rows_were_all_bad_is_not_approved(algorithm):
+    loans, later = synthetic_loans(4000).iter_slices(3000)
+    odd = [
+        loans[:19].with_columns(employment=pl.lit("fraud"), status=pl.lit("bad")),
+        loans[19:38].with_columns(income=pl.lit(-2, loans["income"].dtype), status=pl.lit("bad")),
+        loans[38:57].with_columns(employment=pl.lit("retired")),
+    ]
+    options = {"target": "status", "positive_class": "bad", "columns": {"income": {"special": [-2]}}}
+    model = train(pl.concat([loans, *odd]), algorithm=algorithm, policy={"decline": 0.3}, **options)
+    model = Model.from_json(model.to_json())
+    safe = {"income": 6000, "debt_ratio": 0.3, "late_payments": 0, "employment": "permanent"}
+    records = [safe | own for own in ({"employment": "fraud"}, {"income": -2}, {"employment": "retired"}, {})]
+    fraud, coded, *others = (outcome(model, **record) for record in records)
+    assert fraud == ("review", ["level_underrated"]) and others == [("approve", [])] * 2
+    assert coded[0] != "approve" and coded[1] == fraud[1]
+    warned = [own["feature"] for own in model.card()["warnings"] if own["code"] == "level_underrated"]
+    assert sorted(warned) == ["employment", "income"]
+    scored = pl.concat(score(model, [*records, safe | {"employment": "new"}], ScoreOptions()))
+    assert scored["warnings"].to_list()[:3] == [
+        "level_underrated:employment",
+        "level_underrated:income",
+        None,
+    ]
+    assert "underrated" not in (scored["warnings"][4] or "")
+    assert outcome(model.update(later), **records[0]) == fraud
+
+
+def test_luck_marks_none_of_many_rare_levels():
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        frame = {
+            "shop": rng.integers(0, 300, 3000),
+            "w": rng.lognormal(0, 1, 3000),
+            "y": rng.random(3000) < 0.05,
+        }
+        model = train(
+            frame,
+            target="y",
+            weight="w",
+            columns={"shop": {"type": "categorical"}},
+            params={"max_depth": 1, "pruning": "none"},
+        )
+        assert not model.columns[0].underrated
 
 
 def test_a_stated_range_and_an_unseen_code_count_off_the_paths_too():

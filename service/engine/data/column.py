@@ -1,6 +1,6 @@
 """One input of a model: what the user said about it, and what the training rows showed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from pydantic import Field
@@ -44,6 +44,8 @@ class Column(ColumnOptions):
     # special code, missing. For a category: each level, unseen, missing.
     edges: list[float] = Field(default_factory=list)
     counts: list[int] = Field(default_factory=list)
+    # The encoded rare levels or special codes whose training rows were far worse than the model learned.
+    underrated: list[float] = Field(default_factory=list, exclude_if=lambda codes: not codes)
 
     @property
     def field(self) -> str:
@@ -54,11 +56,18 @@ class Column(ColumnOptions):
     def is_ordered(self) -> bool:
         return self.type != "categorical" or self.order is not None
 
-    @cached_property
-    def unseen_special(self) -> list[float]:
-        """Return the special codes that no training row had."""
-        counts = self.counts[len(self.edges) + 1 :]
-        return [code for code, count in zip(self.special, counts, strict=False) if not count]
+    @property
+    def code_counts(self) -> Iterator[tuple[float, int]]:
+        """Pair each encoded level or special code with its training rows."""
+        if self.type == "categorical":
+            return zip(range(len(self.levels)), self.counts, strict=False)
+        return zip(self.special, self.counts[len(self.edges) + 1 :], strict=False)
+
+    @property
+    def warned_codes(self) -> list[float]:
+        """Return the `underrated` values, and the special codes that no training row had."""
+        unseen = [code for code, count in self.code_counts if not count] if self.special else []
+        return self.underrated + unseen
 
     @cached_property
     def indexes(self) -> dict[str, float]:

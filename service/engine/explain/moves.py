@@ -81,7 +81,7 @@ class Mover:
     def _is_warned(self, feature: int, row: Sequence[float]) -> bool:
         owner = self._limits.owners.item(feature)
         column, limit, value = self._columns[owner], self._limits.familiar[owner], row[owner]
-        is_odd = value in column.unseen_special if value in column.special else is_unfamiliar(limit, value)
+        is_odd = value in column.warned_codes or (value not in column.special and is_unfamiliar(limit, value))
         return self._reviews_unfamiliar and is_odd
 
     def _allowed(self, feature: int, value: float, is_advice: bool) -> Condition:
@@ -123,7 +123,11 @@ def _nearest(column: Column, value: float, condition: Condition) -> Move | None:
 
 def _nearest_level(column: Column, value: float, condition: Condition) -> Move | None:
     options = range(len(column.levels)) if condition.has_range else sorted(map(int, condition.accepted))
-    levels = [level for level in options if level >= 0 and condition.admits(level)]
+    levels = [
+        level
+        for level in options
+        if level >= 0 and condition.admits(level) and level not in column.underrated
+    ]
     if not levels:
         return None
     if column.order is None or value < 0:

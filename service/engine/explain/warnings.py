@@ -13,6 +13,7 @@ import numpy as np
 
 from service.engine.data.column import Column, named_fields
 from service.engine.data.encoding import decode
+from service.engine.data.notice import quoted
 from service.engine.jit import Array, inlined
 from service.engine.tree.nodes import UNSEEN_LEVEL
 from service.engine.tree.packed import Packed, is_special
@@ -42,7 +43,7 @@ def familiar_range(column: Column) -> tuple[float, float]:
 
 def is_guarded(column: Column) -> bool:
     """Return whether the column can raise a warning even if the record's paths never test it."""
-    return bool(column.range or column.unseen_special)
+    return bool(column.range or column.warned_codes)
 
 
 def owners_of(columns: Sequence[Column]) -> Array:
@@ -57,7 +58,7 @@ class Limits(NamedTuple):
     guarded: Array  # the positions of the inputs that are always checked
     stated: Array  # (guarded, 2): the `range`
     special: Array  # (guarded, codes): special codes, padded with NaN
-    unseen: Array  # (guarded, codes): those of the special codes that no training row had
+    warned: Array  # (guarded, codes): the `warned_codes`
 
 
 def limits_of(columns: Sequence[Column]) -> Limits:
@@ -68,7 +69,7 @@ def limits_of(columns: Sequence[Column]) -> Limits:
         np.array(list(guarded), np.int64),
         padded([column.range or () for column in guarded.values()], 2),
         padded([column.special for column in guarded.values()]),
-        padded([column.unseen_special for column in guarded.values()]),
+        padded([column.warned_codes for column in guarded.values()]),
     )
 
 
@@ -92,7 +93,7 @@ def mark_guarded(limits: Limits, row: Array, unfamiliar: Array) -> None:
     for at, feature in enumerate(limits.guarded):
         value = row[feature]
         is_outside = value < limits.stated[at, 0] or value > limits.stated[at, 1]
-        if is_among(limits.unseen[at], value) or (is_outside and not is_among(limits.special[at], value)):
+        if is_among(limits.warned[at], value) or (is_outside and not is_among(limits.special[at], value)):
             unfamiliar[feature] = True
 
 
@@ -145,6 +146,9 @@ def _warning(column: Column, value: float) -> dict[str, Any]:
         code, detail = "unexpected_missing", "is empty, as it was in fewer than 1 of 200 training rows"
     elif column.type == "categorical" and value == UNSEEN_LEVEL:
         code, detail = "unseen_category", "has a level that was in no training row"
+    elif value in column.underrated:
+        code, shown = "level_underrated", quoted(decode(column, value))
+        detail = f"is {shown}, whose few training rows were far worse than the model learned"
     elif value in column.special:
         code = "unseen_special"
         detail = f"is {decode(column, value)}, a special code that no training row had"

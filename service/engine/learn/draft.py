@@ -11,6 +11,7 @@ from service.engine.learn import diagnostics
 from service.engine.learn.correlation import feature_groups
 from service.engine.learn.problem import Fit, TrainingProblem
 from service.engine.learn.summary import summarise
+from service.engine.learn.underrated import with_underrated
 from service.engine.model import Model
 from service.engine.model.card import Training
 from service.engine.options import TrainOptions
@@ -46,16 +47,19 @@ class Draft:
         found = diagnostics.probable_items(problem.columns, options)
         found += diagnostics.leakage(problem, shares) + diagnostics.single_leaf(predictor)
         shares = by_field(shares, problem.columns)
+        columns, underrated = with_underrated(
+            prepared.columns, prepared.train, predictor, prepared.target.positive_index
+        )
         training = Training(
             algorithm=options.algorithm,
             params=problem.params | result.chosen,
             importances=shares,
-            warnings=prepared.warnings + found,
+            warnings=prepared.warnings + found + underrated,
             tuning=result.tuning,
             pruning_path=result.pruning_path,
         )
         self.model = Model(
-            prepared.columns,
+            columns,
             prepared.target,
             predictor,
             options,

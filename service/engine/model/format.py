@@ -231,6 +231,10 @@ def _is_consistent(column: Column) -> bool:
         and not (numbers if is_category else column.levels)
         and (column.type != "date" or all(FIRST_DAY <= day <= LAST_DAY for day in numbers))
         and not column.optional
+        and all(
+            code in (range(len(column.levels)) if is_category else column.special)
+            for code in column.underrated
+        )
         and 0 <= (column.decimals or 0) <= 330
         and 0 <= column.missing_rate <= 1
         and 0 <= column.empty_rate <= (column.type == "items")

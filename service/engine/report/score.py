@@ -165,7 +165,12 @@ def _warnings(model: Model, rows: Rows, found: BatchResult) -> pl.Series:
     # A warning's code and feature depend on which of the values behind it are nulls, codes or new levels.
     is_named = np.zeros(values.shape, np.bool_)
     is_named[:, : len(model.inputs)] = flags[:, : len(model.inputs)]
-    odd = {(at, tuple(column.special)) for at, column in enumerate(model.inputs) if column.unseen_special}
+    odd = {
+        (at, tuple(own))
+        for at, column in enumerate(model.inputs)
+        if column.warned_codes
+        for own in (column.special, column.underrated)
+    }
     positions = {column.name: at for at, column in enumerate(named_fields(model.fields))}
     for test in chain.from_iterable(model.rulebook.tests):
         odd.add((positions[model.fields[test.feature].field], test.unknown))

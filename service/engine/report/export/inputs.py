@@ -92,7 +92,7 @@ class Inputs:
         """Return the predicate that the input raises a warning even if no test reads it."""
         column = self._columns[feature]
         is_outside = self._is_outside(feature) if column.range else NEVER
-        return any_of([is_outside, among(self.names[feature], column.unseen_special)])
+        return any_of([is_outside, among(self.names[feature], self._values(feature, column.warned_codes))])
 
     def _is_outside(self, feature: int) -> Predicate:
         name, column = self.names[feature], self._columns[feature]
