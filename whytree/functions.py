@@ -1,5 +1,6 @@
 """The engine's functions, with keywords that an editor completes. One that is left out takes its default."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -122,5 +123,11 @@ def read_table(
     """Read a path, a file's bytes or an open binary file, in any format that can be uploaded."""
     options = parse(reading.ReadOptions, given(locals(), "source"))
     if isinstance(source, str | PathLike):
-        return reading.read_table(Path(source).expanduser(), options)[0]
-    return reading.read_table(source if isinstance(source, bytes) else source.read(), options)[0]
+        frame, how = reading.read_table(Path(source).expanduser(), options)
+    else:
+        frame, how = reading.read_table(source if isinstance(source, bytes) else source.read(), options)
+    if how.missing_found:
+        columns = {name: {"missing": markers} for name, markers in how.missing_found.items()}
+        advice = f"For a model to read them as nulls in later records, train it with columns={columns}."
+        warnings.warn(f"A frame does not keep its `missing` markers. {advice}", stacklevel=2)
+    return frame

@@ -24,6 +24,7 @@ class Column(TypedDict, total=False):
     mutable: bool | Literal["up", "down"]
     range: Sequence[float] | None
     required: bool
+    missing: Sequence[str | float]
     special: Sequence[float]
     monotone: Literal["increasing", "decreasing"] | None
     order: Sequence[Label] | None

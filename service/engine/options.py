@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -82,6 +83,12 @@ class ColumnOptions(ColumnTexts):
         max_length=8,
         exclude_if=lambda value: value is None,
         description="What parts the items in a cell of text. It makes the column one of `items`.",
+    )
+    missing: list[Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(str.strip)]] = Field(
+        default_factory=list,
+        max_length=100,
+        exclude_if=lambda markers: not markers,
+        description="More cells that stand for a null, such as -999. A dataset's `missing` adds to them.",
     )
     special: list[float] = Field(default_factory=list, max_length=32)
     monotone: Literal["increasing", "decreasing"] | None = None

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 from pydantic import BaseModel, Field
 
 from service import engine
+from service.engine.data.checks import with_markers
+from service.engine.data.column import Column
 from service.engine.data.decision_log import without_open_loans
 from service.engine.data.stacking import stacked
 from service.engine.model import Model
@@ -15,6 +18,7 @@ from service.engine.model.card import ModelChange
 from service.engine.options import Inherited, TrainOptions
 from service.jobs.child import report
 from service.jobs.folders import folder_of, on_cluster
+from service.jobs.reading import Description
 from service.settings import Settings
 from service.store import datasets, jobs, leases, releases, versions
 from service.store.database import Database, Row
@@ -87,11 +91,25 @@ def update(database: Database, job: Row) -> Iterator[Commit]:
     with database.read() as connection:
         stored = datasets.get_all(connection, jobs.dataset_of(job))
     frame = stacked([_new_rows(database, dataset, earlier) for dataset in stored])
-    model = engine.update(earlier, frame, plan.keep, _report_learning)
+    model = engine.update(_knowing_markers(earlier, stored), frame, plan.keep, _report_learning)
     lineage = {"origin": "updated", "based_on": str(plan.version)}
     with _published(database, job, stored, model, plan.release, lineage) as commit:
         changes = model.training.changes or []
         yield lambda connection: Updated(**commit(connection), changes=changes).model_dump(mode="json")
+
+
+def _knowing_markers(model: Model, stored: list[Row]) -> Model:
+    """Have the model read as nulls the `missing` markers that its new rows had."""
+    found = (Description.model_validate(row.description).reading.missing_found for row in stored)
+    options = with_markers(model.options, found)
+
+    def marked(column: Column) -> Column:
+        missing = options.columns.get(column.name, column).missing
+        is_same = missing == column.missing
+        return column if is_same else Column.model_validate(column.model_dump() | {"missing": missing})
+
+    columns, others = (list(map(marked, own)) for own in (model.columns, model.other_columns))
+    return replace(model, options=options, columns=columns, other_columns=others)
 
 
 def _new_rows(database: Database, dataset: Row, model: Model) -> pl.DataFrame:

@@ -117,3 +117,25 @@ def test_datasets_that_share_a_decision_are_not_used_together(server, api, name,
     )
     refused(update(api, name, dataset=[early, whole]), 422, "datasets_overlap")
     ok(update(api, name, dataset=[early, late]))
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_a_model_reads_as_nulls_the_markers_that_its_datasets_had(api, name):
+    def dataset(frame, column, marker):
+        cells = pl.when(pl.int_range(pl.len()) % 9 == 0).then(marker).otherwise(column)
+        content = frame.with_columns(cells.alias(column)).write_csv()
+        return ok(api.post(f"/datasets?missing={marker}&missing=unused", content=content), 201)["id"]
+
+    def markers(number):
+        return {
+            own["name"]: own["missing"]
+            for own in ok(api.get(f"/models/{name}:{number}"))["inputs"]
+            if "missing" in own
+        }
+
+    train(api, name, dataset=dataset(BOOK, "income", -999), **OPTIONS)
+    assert markers(1) == {"income": ["-999"]}
+    marked, nulls = (answers(api, f"{name}:1", NEW[:20].with_columns(income=own)) for own in (-999, None))
+    assert [own["explanation"] for own in marked] == [own["explanation"] for own in nulls]
+    assert ok(update(api, f"{name}:1", dataset=dataset(LATER, "debt_ratio", -1)))["status"] == "succeeded"
+    assert markers(2) == {"income": ["-999"], "debt_ratio": ["-1"]}

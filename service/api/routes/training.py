@@ -15,7 +15,7 @@ from service.api.openapi import form_of, json_of, takes
 from service.api.routes.analysis import dataset_columns
 from service.api.routes.jobs import STARTS_JOB, DatasetIds, Job, JobStarter, Starting, Wait
 from service.api.routes.models import RefText
-from service.engine.data.checks import input_names
+from service.engine.data.checks import input_names, with_markers
 from service.engine.data.large import check_partitioned, unsupported
 from service.engine.data.preflight import check_options
 from service.engine.data.stacking import check_together
@@ -205,7 +205,8 @@ def _queue(starter: JobStarter, plan: TrainingPlan, data: ParsedUpload | Dataset
             described = {row.id: Description.model_validate(row.description) for row in stored}
     first, *others = described.values()
     not_inputs = [name for each in described.values() for name in each.not_inputs]
-    plan = plan.model_copy(update={"options": ignoring(plan.options, not_inputs)})
+    options = with_markers(plan.options, (each.reading.missing_found for each in described.values()))
+    plan = plan.model_copy(update={"options": ignoring(options, not_inputs)})
     if others:
         check_together(plan.options, described, plan.inherited)
     elif first.files:

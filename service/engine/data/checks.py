@@ -1,6 +1,6 @@
 """Checks of training options. Each runs both on a dataset's profile, before a job, and in training."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from service.engine.data.categories import canonical_text, normalized_key
 from service.engine.data.column import Column
@@ -10,6 +10,7 @@ from service.engine.data.parsing import UNSEEN, parse
 from service.engine.files.dates import FIRST_DAY, LAST_DAY
 from service.engine.files.inference import ColumnType
 from service.engine.options import ColumnOptions, TrainOptions
+from service.engine.options import parse as parse_options
 from service.errors import Invalid
 
 MAX_CLASSES = 256
@@ -55,6 +56,18 @@ def roles_of(options: TrainOptions) -> list[tuple[str, str]]:
     return [(field, name) for field, name in roles.items() if name is not None]
 
 
+def with_markers(options: TrainOptions, found: Iterable[Mapping[str, list[str]]]) -> TrainOptions:
+    """Add to each column's `missing` the markers that were met in it, where its tables were read."""
+    columns, roles = dict(options.columns), {name for _, name in roles_of(options)}
+    for name, markers in (pair for own in found for pair in own.items() if pair[0] not in roles):
+        asked = columns.get(name, NO_OPTIONS)
+        missing = list(dict.fromkeys(asked.missing + markers))
+        columns[name] = parse_options(
+            ColumnOptions, asked.model_dump(exclude_unset=True) | {"missing": missing}
+        )
+    return options if columns == options.columns else options.model_copy(update={"columns": columns})
+
+
 def _check_protected(options: TrainOptions, uses: Iterable[tuple[str, str]]) -> None:
     for field, name in uses:
         if options.columns.get(name, NO_OPTIONS).protected:
@@ -85,7 +98,7 @@ def check_ranges_apply(options: TrainOptions, inputs: Collection[str]) -> None:
 def _check_role(name: str, role: str, asked: ColumnOptions) -> None:
     if declared_type(asked) == "items":
         raise not_single(name, role, f"the `{role}`")
-    for option in ("special", "monotone", "order", "mutable", "range", "required", "reason"):
+    for option in ("missing", "special", "monotone", "order", "mutable", "range", "required", "reason"):
         if getattr(asked, option):
             raise _misplaced(name, option, f"it is the `{role}`, not an input")
 

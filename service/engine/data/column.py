@@ -5,10 +5,10 @@ from functools import cached_property
 
 from pydantic import Field
 
-from service.engine.data.categories import level_codes, markers_are_missing, normalized_key
-from service.engine.files.dates import FIRST_YEAR
+from service.engine.data.categories import canonical_text, level_codes, markers_are_missing, normalized_key
+from service.engine.files.dates import FIRST_YEAR, read_date
 from service.engine.files.inference import ColumnType
-from service.engine.files.numbers import Mark
+from service.engine.files.numbers import Mark, read_number
 from service.engine.options import ColumnOptions
 
 
@@ -72,7 +72,22 @@ class Column(ColumnOptions):
     @cached_property
     def indexes(self) -> dict[str, float]:
         """Map each level's exact text to its index, so that the usual value needs no parsing."""
-        return {level: float(index) for index, level in enumerate(self.levels)}
+        levels = enumerate(self.levels)
+        return {level: float(index) for index, level in levels if level not in self.missing_texts}
+
+    @cached_property
+    def missing_texts(self) -> frozenset[str]:
+        return frozenset(filter(None, map(canonical_text, self.missing)))
+
+    @cached_property
+    def missing_codes(self) -> list[float]:
+        """Return the numbers or days that the `missing` markers are, which match in any spelling."""
+        codes: Iterable[float | None] = ()
+        if self.type == "numeric":
+            codes = (read_number(text, self.decimal if "," in text else ".") for text in self.missing)
+        elif self.type == "date":
+            codes = (read_date(text, self.day_first, self.first_year) for text in self.missing)
+        return sorted({float(code) for code in codes if code is not None})
 
     @cached_property
     def codes(self) -> dict[str, float]:

@@ -81,7 +81,7 @@ def items_by_source(columns: Sequence[Column], table: Table) -> dict[int, Items]
 
 def _parse_items(column: Column, table: Table) -> Items:
     try:
-        items = table.items(column.name, column.separator)
+        items = table.items(column.name, column.separator, column.missing)
     except Invalid:
         if not column.optional:
             raise

@@ -64,10 +64,12 @@ class Table:
         is_plain = getattr(getattr(cells, "dtype", None), "kind", "O") != "O"
         return self.is_sparse(name) or (not is_plain and isinstance(_first_value(cells), COLLECTIONS))
 
-    def items(self, name: str, separator: str | None = None) -> Items:
+    def items(self, name: str, separator: str | None = None, missing: Sequence[str] = ()) -> Items:
         if self.is_sparse(name):
             return matrix_items(name, self._columns[name])
-        return read_items(name, as_series(self[name]), separator)
+        if (cells := as_series(self[name])).dtype == pl.String and missing:
+            cells = cells.set(cells.str.strip_chars().is_in(missing).fill_null(False), None)
+        return read_items(name, cells, separator)
 
 
 def _first_value(cells: Iterable[Any]) -> Any:

@@ -32,11 +32,13 @@ from service.engine.data.parsing import (
     parse,
     parse_distinct,
     refuse_unreadable,
+    with_missing,
 )
 from service.engine.data.statistics import describe_levels, describe_numbers
 from service.engine.files.cells import systematic_sample
 from service.engine.files.dates import first_year_of
 from service.engine.files.inference import InferredColumn
+from service.engine.files.markers import with_nulls
 from service.engine.jit import Array
 from service.engine.options import ColumnOptions, TrainOptions
 
@@ -72,7 +74,7 @@ def read_input(name: str, table: Table, rows: Array, options: TrainOptions) -> R
         if asked.type not in (None, "items"):
             raise not_single(name, f"columns.{name}.type", f"`{asked.type}`")
         return _items_input(name, table if table.is_sparse(name) else Table({name: whole}), rows, asked)
-    parsed = infer_column(cells := take(whole, rows), declared)
+    parsed = infer_column(cells := without_markers(take(whole, rows), asked), declared)
     if parsed.type == "items":
         return _items_input(name, table, rows, asked)
     if not is_asked_for(name, options) and (reason := reason_to_leave_out(name, cells, parsed)):
@@ -80,9 +82,14 @@ def read_input(name: str, table: Table, rows: Array, options: TrainOptions) -> R
     return raw_input(name, cells, parsed, asked)
 
 
+def without_markers(cells: Cells, asked: ColumnOptions) -> Cells:
+    """Empty the cells that are `missing`, so that they have no say in the column's type."""
+    return with_nulls(as_series(cells), asked.missing) if asked.missing else cells
+
+
 def _items_input(name: str, table: Table, rows: Array, asked: ColumnOptions) -> RawInput:
     source = raw_input(name, np.empty(0), InferredColumn("items"), asked)
-    items = table.items(name, asked.separator)
+    items = table.items(name, asked.separator, asked.missing)
     sizes = items.sizes[rows]
     for row in rows[np.isinf(sizes)][:1]:
         raise cell_error(table[name], int(row), Column(**source.fields))
@@ -101,7 +108,8 @@ def raw_input(name: str, cells: Cells, parsed: InferredColumn, asked: ColumnOpti
     if parsed.type == "items":
         return RawInput(fields, cells, np.empty(0), bool(declared))
     if parsed.values is not None:
-        return RawInput(fields, cells, parsed.values, bool(declared))
+        values = with_missing(parsed.values, cells, Column(**fields)) if asked.missing else parsed.values
+        return RawInput(fields, cells, values, bool(declared))
     distinct, codes = distinct_cells(cells)
     return RawInput(fields, cells, codes, bool(declared), distinct)
 
@@ -116,6 +124,9 @@ def with_levels(source: RawInput, training: Array, counts: list[int] | None = No
     asked, distinct = Column(**source.fields), source.distinct
     if counts is None:
         counts = np.bincount(take(source.values, training), minlength=len(distinct)).tolist()
+    if asked.missing:
+        pairs = zip(distinct, counts, strict=True)
+        counts = [0 if canonical_text(value) in asked.missing_texts else count for value, count in pairs]
     seen, notices = count_levels(asked.name, distinct, counts, asked.case_sensitive)
     levels = list(seen) if asked.order is None else [canonical_text(level) or "" for level in asked.order]
     fields: dict[str, Any] = source.fields | {"levels": levels, "variants": _unpadded(levels)}

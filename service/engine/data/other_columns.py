@@ -12,7 +12,7 @@ from service.engine.data.checks import NO_OPTIONS, declared_type
 from service.engine.data.column import Column
 from service.engine.data.exclusions import answer_columns, may_be_repeated_id
 from service.engine.data.frames import Cells, Table
-from service.engine.data.inputs import raw_input, with_levels
+from service.engine.data.inputs import raw_input, with_levels, without_markers
 from service.engine.data.parsing import infer_column
 from service.engine.files.cells import systematic_sample
 from service.engine.files.inference import InferredColumn
@@ -51,7 +51,7 @@ def _described_items(name: str, options: TrainOptions) -> Column:
 def _described(name: str, cells: Cells, options: TrainOptions) -> Column | None:
     """Return None for an empty column. A category whose values may be personal gets no levels."""
     asked = options.columns.get(name, NO_OPTIONS)
-    if isinstance(cells, pl.Series):
+    if isinstance(cells := without_markers(cells, asked), pl.Series):
         cells = cells.drop_nulls()
     if not len(cells) and not declared_type(asked):
         return None

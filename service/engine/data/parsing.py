@@ -15,8 +15,7 @@ import polars as pl
 
 from service.engine.data.categories import canonical_text, key_of, normalized_key
 from service.engine.data.column import Column
-from service.engine.data.frames import Cells, as_series, is_nested
-from service.engine.data.items import read_items
+from service.engine.data.frames import Cells, Table, as_series, is_nested
 from service.engine.data.notice import quoted
 from service.engine.files.cells import UNREADABLE, factorize, half_width, is_marker, is_null, python_value
 from service.engine.files.dates import days_of, is_date, read_date, read_dates
@@ -48,13 +47,23 @@ def parse(value: Any, column: Column) -> float:
         return math.nan
     is_scalar = isinstance(value, str | int | float | Decimal | date)
     parsed = _PARSERS[column.type](value, column) if is_scalar else None
+    if column.missing and is_scalar and _is_marked_missing(value, parsed, column):
+        return math.nan
     if parsed is None:
         raise unreadable(value, column)
     return parsed
 
 
+def _is_marked_missing(value: Any, parsed: float | None, column: Column) -> bool:
+    if parsed is None or column.type == "categorical":
+        return canonical_text(value) in column.missing_texts
+    return parsed in column.missing_codes
+
+
 def parse_items(value: Any, column: Column) -> Mapping[str, float] | None:
     """Return the count of each item in a cell, or None for a null. It may be the cell itself."""
+    if column.missing and isinstance(value, str) and value.strip() in column.missing:
+        return None
     try:
         return counts_of(value, column.separator)
     except CellFault as fault:
@@ -180,7 +189,21 @@ def _type_of(cells: Cells) -> ColumnType:
 def parse_cells(cells: Cells, column: Column) -> Array:
     """Parse a whole column. The result may be the caller's own array, with any numeric dtype."""
     if column.type == "items":
-        return read_items(column.name, as_series(cells), column.separator).sizes
+        return Table({column.name: cells}).items(column.name, column.separator, column.missing).sizes
+    return with_missing(_parse_cells(cells, column), cells, column)
+
+
+def with_missing(values: Array, cells: Cells, column: Column) -> Array:
+    """Put NaN among the `values` that were parsed from `cells`, for each of the column's `missing`."""
+    if not column.missing or is_nested(cells):
+        return values
+    is_missing = np.isin(values, column.missing_codes)
+    if len(unread := np.flatnonzero(np.isinf(values))):
+        is_missing[unread] = np.isnan(parse_distinct(*distinct_cells(cells[unread]), column))
+    return np.where(is_missing, np.nan, values)
+
+
+def _parse_cells(cells: Cells, column: Column) -> Array:
     if not isinstance(cells, pl.Series):
         return cells if column.type == "numeric" else parse_distinct(*distinct_cells(cells), column)
     if cells.dtype.is_nested():

@@ -59,6 +59,8 @@ def _check_inputs(
         declared = checks.declared_type(asked)
         if checks.is_asked_for(column.name, options) or column.name not in left_out:
             used += 1
+            if asked.missing:  # Without those cells, the column may have another type and no fault.
+                continue
             checks.check_column(column.name, asked, declared or column.type)
             if column.name in faults and declared in (None, column.type) and not asked.separator:
                 raise Invalid(faults[column.name].code, faults[column.name].detail, field=column.name)

@@ -68,6 +68,7 @@ class RecordEncoder:
         self._inputs = [(own.name, None if own.type == "numeric" else own.indexes, own) for own in plain]
         self._cells = _getter(plain)
         self._named = [(at, _Codes(column)) for at, column in enumerate(plain) if column.type != "numeric"]
+        self._missing = [(at, own.missing_codes) for at, own in enumerate(plain) if own.missing_codes]
 
     def encode_all(
         self, records: Sequence[Mapping[str, Any]], absent: Absent = "error"
@@ -101,6 +102,9 @@ class RecordEncoder:
         rows = np.fromiter(msgspec.convert(cells, _NUMBERS), float, len(cells)).reshape(len(records), width)
         if np.count_nonzero(np.isinf(rows)):
             raise ValueError
+        for index, markers in self._missing:
+            for marker in markers:
+                rows[rows[:, index] == marker, index] = math.nan
         if self._writers:
             rows = self._with_items(rows, records, absent)
         if any(np.isnan(rows[:, at]).any() for at, _ in self._required):
@@ -128,6 +132,9 @@ class RecordEncoder:
                 if not column.optional:
                     raise
                 plain.append(math.nan)
+        for index, markers in self._missing:
+            if plain[index] in markers:
+                plain[index] = math.nan
         row = self._with_items(np.array([plain]), [record], absent)[0] if self._writers else plain
         for index, column in self._required:
             if math.isnan(row[index]):

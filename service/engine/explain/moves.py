@@ -144,11 +144,12 @@ def _nearest_number(column: Column, origin: float, condition: Condition) -> floa
     if low > high:
         return None
     start = min(max(origin, low), high)
+    codes = column.special + column.missing_codes
     for decimals in _precisions(column):
-        options = [_round(start, decimals, mode, column.special) for mode in (ROUND_FLOOR, ROUND_CEILING)]
+        options = [_round(start, decimals, mode, codes) for mode in (ROUND_FLOOR, ROUND_CEILING)]
         if inside := [option for option in options if low <= option <= high]:
             return min(inside, key=lambda option: abs(option - origin))
-    return start if column.decimals is None and start not in column.special else None
+    return start if column.decimals is None and start not in codes else None
 
 
 def _precisions(column: Column) -> range:

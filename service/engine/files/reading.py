@@ -11,10 +11,9 @@ import polars as pl
 
 from service.engine.files.ambiguity import resolve_ambiguities
 from service.engine.files.delimited import read_delimited
-from service.engine.files.inference import infer_text_column, with_plain_type
 from service.engine.files.layout import named_frame
 from service.engine.files.libsvm import is_libsvm, read_libsvm
-from service.engine.files.numbers import read_number
+from service.engine.files.markers import markers_met, with_nulls
 from service.engine.files.settings import Format, Limits, Reading, ReadOptions, Verbatim, damaged, no_rows
 from service.engine.files.text import Buffer, to_utf8
 from service.engine.files.typed_formats import read_parquet, read_records, read_sas
@@ -88,9 +87,8 @@ def read_table(
         if getattr(options, option) is not None and reading.format not in formats:
             detail = f"`{option}` does not apply to this file, which is {reading.format}. Leave it out."
             raise Invalid("invalid_option", detail, field=option)
-    if options.missing:
-        frame = named_frame(frame.columns, [_with_nulls(cells.alias(""), options) for cells in frame])
-    told = {"compression": "gzip" if is_packed else None, "missing": options.missing}
+    frame, met = _without_markers(frame, options.missing) if options.missing else (frame, {})
+    told = {"compression": "gzip" if is_packed else None, "missing": options.missing, "missing_found": met}
     return resolve_ambiguities(frame, options, reading.model_copy(update=told), verbatim)
 
 
@@ -121,19 +119,12 @@ def _read(
     return frame, reading.model_copy(update={"encoding": encoding})
 
 
-def _with_nulls(cells: pl.Series, options: ReadOptions) -> pl.Series:
-    """Turn the `missing` markers into nulls. A number matches in any form: -999 is also -999.0."""
-    if cells.dtype.is_nested():
-        return cells
-    markers = [marker.strip() for marker in options.missing]
-    numbers = [number for marker in markers if (number := read_number(marker)) is not None]
-    if (is_marker := cells.cast(pl.String).str.strip_chars().is_in(markers).fill_null(False)).any():
-        cells = with_plain_type(cells.set(is_marker, None))
-    if numbers and cells.dtype.is_numeric():
-        return cells.set(cells.cast(pl.Float64).is_in(numbers).fill_null(False), None)
-    if numbers and cells.dtype == pl.String and (kind := infer_text_column(cells)).type == "numeric":
-        return cells.set(pl.Series(kind.values).is_in(numbers), None)
-    return cells
+def _without_markers(frame: pl.DataFrame, missing: list[str]) -> tuple[pl.DataFrame, dict[str, list[str]]]:
+    """Return the table with nulls for the markers, and those that each column had."""
+    markers = [marker.strip() for marker in missing]
+    columns = [with_nulls(cells.alias(""), markers) for cells in frame]
+    met = {old.name: markers_met(old, new, markers) for old, new in zip(frame, columns, strict=True)}
+    return named_frame(frame.columns, columns), {name: own for name, own in met.items() if own}
 
 
 def _unpacked(data: bytes, limits: Limits) -> bytes:

@@ -61,6 +61,9 @@ class Reading(BaseModel):
     decimal: Mark | None = None
     day_first: bool | None = None
     missing: list[str] = Field(default=[], description="The markers that the `missing` option gave.")
+    missing_found: dict[str, list[str]] = Field(
+        default={}, description="Those that each column had. A model reads them there as nulls too."
+    )
     extra_header_rows: int = Field(default=0, description="Other rows of names or units, which were skipped.")
     footer_rows: int = Field(default=0, description="Notes below the table, which were skipped.")
     empty_rows: int = Field(default=0, description="Rows without any value, which were skipped.")

@@ -182,7 +182,9 @@ class Model:
     @cached_property
     def _matrix_width(self) -> int | None:
         """The number of inputs, if the trees can read a matrix of numbers as it stands."""
-        plain = [own.name for own in self.columns if own.type == "numeric" and not own.required]
+        plain = [
+            own.name for own in self.columns if own.type == "numeric" and not (own.required or own.missing)
+        ]
         return len(plain) if plain == positional_names(len(self.columns)) else None
 
     @cached_property

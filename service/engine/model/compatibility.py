@@ -55,6 +55,8 @@ def _input_changes(older: Column | None, newer: Column) -> Iterator[str]:
             yield f"It reads two-digit years in {name} from {newer.first_year} on, not {older.first_year}."
         if newer.type == "categorical" and newer.case_sensitive != older.case_sensitive:
             yield f"It {'heeds' if newer.case_sensitive else 'ignores'} the letter case of {name}."
+        if lost := sorted(older.missing_texts - newer.missing_texts):
+            yield f"It does not read {listed(lost)} in {name} as a null."
         if lost := [f"{code:.15g}" for code in older.special if code not in newer.special]:
             yield f"It reads {', '.join(lost)} in {name} as an amount, not as a special code."
 

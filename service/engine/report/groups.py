@@ -12,6 +12,7 @@ from service.engine.data.checks import NO_OPTIONS, declared_type, not_single
 from service.engine.data.column import Column
 from service.engine.data.exclusions import are_codes
 from service.engine.data.frames import Cells, Table, take
+from service.engine.data.inputs import without_markers
 from service.engine.data.parsing import (
     distinct_cells,
     holds_items,
@@ -55,6 +56,7 @@ def rows_by_value(
     asked: ColumnOptions = NO_OPTIONS,
 ) -> Parts:
     """Return the groups in order, and then null. Dates go by month, and many numbers by decile."""
+    table = Table({by: without_markers(table[by], asked)}) if asked.missing else table
     cells = take(table[by], rows)
     period, bins = division_of(cells, by, period, bins, asked)
     if isinstance(bins, list):
@@ -70,7 +72,7 @@ def division_of(
     cells: Cells, by: str, period: Period | None, bins: Bins, asked: ColumnOptions
 ) -> tuple[Period | None, Bins]:
     """Settle what was left open, so that other rows can be divided in the same way."""
-    found = infer_column(cells)
+    found = infer_column(without_markers(cells, asked))
     if "items" in (found.type, declared_type(asked)):
         raise not_single(by, "by", "used to group rows")
     if period or isinstance(bins, list):

@@ -16,7 +16,7 @@ from service.engine.report.exploring import MiningOptions, ScreenOptions
 from service.errors import Invalid
 
 # These settings change what a condition selects.
-_READING = {"type", "special", "order", "case_sensitive", "separator"}
+_READING = {"type", "missing", "special", "order", "case_sensitive", "separator"}
 
 
 def check_exploring(asked: ScreenOptions, found: Profile, after: Model | None = None) -> None:

@@ -12,7 +12,7 @@ from service.engine.data.column import Column
 from service.engine.data.frames import Cells, Table, take
 from service.engine.data.holdout import check_dated, drawn, first_time, quotas
 from service.engine.data.notice import Notice
-from service.engine.data.parsing import parse_cells
+from service.engine.data.parsing import parse_cells, with_missing
 from service.engine.data.partitioned.passes import (
     DROPPED,
     ROLES,
@@ -40,7 +40,7 @@ from service.errors import Invalid
 def parsed(cells: Cells, column: Column) -> Array:
     """A batch may be too short to show its decimal commas, which the sample has already shown."""
     if column.decimal == "," and isinstance(cells, pl.Series) and cells.dtype == pl.String:
-        return NumberColumn(cells).values(",")
+        return with_missing(NumberColumn(cells).values(","), cells, column)
     return parse_cells(cells, column)
 
 

@@ -7,7 +7,7 @@ take on a cell's text are repeated here.
 import math
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -50,7 +50,7 @@ class Inputs:
         self.names = {
             at: read_level(syntax, columns[at])
             if columns[at].type == "categorical"
-            else syntax.number(columns[at])
+            else read_amount(syntax, columns[at])
             for at in features
         }
 
@@ -122,6 +122,15 @@ def unseen_key(column: Column) -> str:
     return key
 
 
+def read_amount(syntax: Syntax, column: Column) -> Name:
+    """Define the number or the day, which is null if it is one of the column's `missing`."""
+    name = syntax.number(column)
+    if not column.missing_codes:
+        return name
+    is_null = any_of([Test(name, "is null"), among(name, column.missing_codes)])
+    return syntax.define(column.name, syntax.choose([(is_null, syntax.value(None))], syntax.value(name)))
+
+
 def read_level(syntax: Syntax, column: Column) -> Name:
     """Define the level's key, which is null if it is missing, and `unseen_key` if it is new."""
     text, null = syntax.text(column), syntax.value(None)
@@ -134,8 +143,11 @@ def read_level(syntax: Syntax, column: Column) -> Name:
         syntax.define(column.name, syntax.lower(syntax.value(text)), True) if literal or markers else text
     )
 
-    choices = [(any_of([Test(text, "is null"), among(text, sorted(BLANKS - {""}))]), null)]
-    if numbers := {form: key for form, key in known.items() if are_numbers([form])}:
+    choices = [
+        (any_of([Test(text, "is null"), among(text, sorted(BLANKS - {""} | column.missing_texts))]), null)
+    ]
+    keys: dict[str, str | None] = {**known, **dict.fromkeys(sorted(column.missing_texts))}
+    if numbers := {form: key for form, key in keys.items() if are_numbers([form])}:
         numbers |= {"-0": numbers["0"]} if "0" in numbers else {}
         choices += _matches(syntax, _plain_number(syntax, column.name, text), numbers)
     alike |= {unicodedata.normalize("NFD", form): key for form, key in alike.items()}
@@ -155,9 +167,9 @@ def _is_literal(column: Column, form: str) -> bool:
     return not column.case_sensitive and (is_alias or not form.strip(FULL_STOPS))
 
 
-def _matches(syntax: Syntax, text: Name, keys: dict[str, str]) -> list[tuple[Predicate, str]]:
+def _matches(syntax: Syntax, text: Name, keys: Mapping[str, str | None]) -> list[tuple[Predicate, str]]:
     """Return choices that map the text to a key. `keys` has the key that each form stands for."""
-    forms: defaultdict[str | Name, list[str]] = defaultdict(list)
+    forms: defaultdict[str | Name | None, list[str]] = defaultdict(list)
     for form, key in keys.items():
         forms[text if form == key else key].append(form)
     return [(among(text, listed), syntax.value(key)) for key, listed in forms.items()]

@@ -14,6 +14,7 @@ import polars as pl
 import pytest
 
 from service.engine import train
+from service.engine.data.column import Column
 from service.engine.explain.schemas import ExplainOptions
 from service.engine.options import Algorithm
 from service.engine.tree.nodes import CASE, NODE, TEST, Tree
@@ -217,6 +218,25 @@ def new_fields():
     return model_of([chain(1)], [numeric("x")], {"decline": 0.99, "rules": rules}), frame
 
 
+def missing_markers():
+    columns = [
+        numeric("x").model_copy(update={"missing": ["-999", "7"]}),
+        Column(name="job", type="categorical", levels=["1", "clerk"], missing=["-999", "unknown"]),
+        Column(name="since", type="date", missing=["1900-01-01"]),
+    ]
+    rules = [rule(f"{own.name} is missing") for own in columns]
+    jobs = ["clerk", " unknown", "Unknown", "-999.0", "1", None]
+    rows = product([-999.0, 0.0, 7.0, None], jobs, [date(1900, 1, 1), date(2024, 2, 29), None])
+    frame = pl.DataFrame(list(rows), [own.name for own in columns], orient="row")
+    return model_of([chain(1)], columns, {"decline": 0.99, "rules": rules}), frame
+
+
+def underrated_level():
+    job = Column(name="job", type="categorical", levels=["Clerk", "Tout"], underrated=[1])
+    frame = pl.DataFrame({"x": 0.0, "job": ["clerk", "tout", "new", None]})
+    return model_of([chain(1)], [numeric("x"), job], {"decline": 0.99}), frame
+
+
 def rules_at_their_limits():
     nested = "".join(f"x == {at} or x > {at + 1} and (" for at in range(0, 40, 2)) + "x < 45" + ")" * 20
     long = " or ".join(f"x == {at}" for at in range(1, 1000, 2))
@@ -277,7 +297,16 @@ SYNTHETIC = {
     "whole numbers": partial(typed_levels, ["1", "10"], [1, 10, 100, None]),
     "floats": partial(typed_levels, ["1", "2.5", "10"], [1.0, 2.5, 10.0, 3.0, None]),
     **{build.__name__: build for build in (many_trees, deep, hard_numbers, dates, one_leaf)},
-    **{build.__name__: build for build in (new_fields, rules_at_their_limits, approved_with_no_inputs)},
+    **{
+        build.__name__: build
+        for build in (
+            new_fields,
+            missing_markers,
+            underrated_level,
+            rules_at_their_limits,
+            approved_with_no_inputs,
+        )
+    },
     "scorecard": scorecard,
     "scorecard on a coarse scale": partial(scorecard, base_score=-3, base_odds=1, pdo=1.5),
     "scorecard with costs": partial(scorecard, costs={"bad": 3, "good": 1}),
