@@ -17,7 +17,8 @@ class Reason(Wording, total=False):
 
 
 class Column(TypedDict, total=False):
-    type: Literal["numeric", "categorical", "date"] | None
+    type: Literal["numeric", "categorical", "date", "items"] | None
+    separator: str | None
     label: str | None
     reason: Reason | None
     direction: Direction | None
