@@ -1,7 +1,8 @@
 """`update` on streams of twelve periods, each of which is scored before it is learned.
 
 Where things change, its peer is river's adaptive Hoeffding tree. Where nothing does, it is training again on
-all the rows so far. `python -m benchmarks.updating gbdt` updates another algorithm.
+all the rows so far. `python -m benchmarks.updating gbdt` updates another algorithm, and
+`python -m benchmarks.updating declined` updates from tables that lack the declined.
 """
 
 import sys
@@ -28,8 +29,8 @@ def streams(*changes):
     return [Stream(source, change, rows) for source, rows in sources for change in changes]
 
 
-def trained(frame, algorithm):
-    return train(frame, target="y", positive_class=1, algorithm=algorithm)
+def trained(frame, algorithm, **options):
+    return train(frame, target="y", positive_class=1, algorithm=algorithm, **options)
 
 
 def risk(model, frame):
@@ -86,6 +87,28 @@ def by_river(stream):
     return mean_auc(risks, periods), sum(seconds[1:])
 
 
+def without_the_declined(stream, algorithm):
+    """Update from only the loans made, after half of the bad ones turned good. Compare later applicants."""
+    old, new, later = (pl.concat(stream.periods()[start : start + 3]) for start in (0, 3, 6))
+    cutoff = float(np.quantile(risk(trained(old, algorithm), old), 1 - DECLINED))
+    model = trained(old, algorithm, policy={"decline": cutoff})
+    made = new.filter(risk(model, new) < cutoff).with_columns(pl.col("y") * (pl.int_range(pl.len()) % 2))
+    was, now = risk(model, later), risk(update(model, made), later)
+    declined = was >= cutoff
+    return (
+        f"{(now[declined] < cutoff).sum()} of {declined.sum():,} | {(now - was)[declined].mean():+.1%} | "
+        f"{now[~declined].mean() / was[~declined].mean() - 1:+.0%} | {np.mean(now[~declined] >= cutoff):.1%}"
+    )
+
+
+def print_declined():
+    print("| Stream | Algorithm | Declines approved | Their risk | The others' risk | Newly declined |")
+    print("|---|---|---|---|---|---|")
+    for stream in streams("none"):
+        for algorithm in ("cart", "gbdt", "scorecard") if stream.rows < 10_000 else ():
+            print(f"| {stream} | {algorithm} | {without_the_declined(stream, algorithm)} |", flush=True)
+
+
 def main(algorithm="cart"):
     print("| Stream | Change | AUC of `update` | river | Lead | Speed |\n|---|---|---|---|---|---|")
     for stream in streams("sudden", "gradual"):
@@ -102,4 +125,4 @@ def main(algorithm="cart"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    print_declined() if sys.argv[1:] == ["declined"] else main(*sys.argv[1:])
