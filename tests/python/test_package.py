@@ -81,7 +81,8 @@ def test_an_editor_sees_the_names_that_there_are():
     ],
 )
 def test_the_keywords_are_the_options(function, kind, others):
-    named = inspect.signature(function).parameters.keys() - {"model", "frame", "progress", "unknown", others}
+    besides = {"model", "frame", "progress", "unknown", "cluster", "output", others}
+    named = inspect.signature(function).parameters.keys() - besides
     assert named == set(kind.model_fields)
 
 
