@@ -126,7 +126,8 @@ def test_a_file_is_read_from_a_path_bytes_or_an_open_file(tmp_path):
     content, path = "收入;等级\n1,5;甲\n-999;乙\n".encode("gbk"), tmp_path / "loans.txt"
     path.write_bytes(content)
     for source in (path, str(path), content, io.BytesIO(content)):
-        table = read_table(source, encoding="gbk", missing=["-999"])
+        with pytest.warns(UserWarning, match="does not keep its `missing` markers"):
+            table = read_table(source, encoding="gbk", missing=["-999"])
         assert table["等级"].to_list() == ["甲", "乙"] and table["收入"].null_count() == 1
 
 

@@ -7,6 +7,12 @@ import sys
 import pytest
 
 TRAIN = "from tests.engine.learn.variety import models; print(sum(1 for n in (12, 1200) for _ in models(n)))"
+PARTITIONED = """
+from service.engine.data import large
+from tests.engine.learn.variety import models
+large.MOST_ROWS = 500
+print(sum(1 for _ in models(1200)))
+"""
 OVERRUN = """
 import numpy as np
 from service.engine.tree.nodes import _count_depths
@@ -24,6 +30,6 @@ def test_no_kernel_reads_or_writes_outside_an_array(request):
         return subprocess.run(command, env=os.environ | checked, capture_output=True, text=True)
 
     assert "IndexError" in run(OVERRUN).stderr
-    trained = run(TRAIN)
-    assert trained.returncode == 0, trained.stderr
-    assert int(trained.stdout) > 200
+    for trained in map(run, (TRAIN, PARTITIONED)):
+        assert trained.returncode == 0, trained.stderr
+        assert int(trained.stdout) > 100

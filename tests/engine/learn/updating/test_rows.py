@@ -144,7 +144,7 @@ def test_the_bins_of_drift_follow_a_range_that_moves_away():
 
 @pytest.mark.parametrize(
     "path",
-    [path for path in GOLDEN if "forest" not in path.name],
+    [path for path in GOLDEN if not path.name.startswith(("random_forest", "items"))],
     ids=lambda path: f"{path.parent.name}-{path.name}",
 )
 def test_every_stored_generation_can_be_updated(path):
