@@ -1,7 +1,6 @@
 """Detect a text file's encoding, and convert its bytes to UTF-8."""
 
 import codecs
-import re
 from itertools import filterfalse, islice, pairwise
 from mmap import mmap
 from typing import TypeAlias
@@ -16,15 +15,8 @@ from service.errors import Invalid
 
 Buffer: TypeAlias = bytes | mmap
 
-_READ = ["utf-8", "utf-8-sig", "utf-16", "gb18030", "big5hkscs", "cp949", "cp932", "cp1252", "cp1251"]
-# These are told from the others only to be asked for, since a few words do not tell them apart surely.
-_ASKED_FOR = ["cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"]
-# Those are rarer, and so need more confidence. Real Cyrillic leads by far, but accents can pass for a little.
-_DISCOUNTS = dict.fromkeys(_ASKED_FOR, 0.7) | {"cp1251": 0.3}
-_CLOSE = 0.9  # of the best reading's confidence
-# Some GBK words are valid UTF-8 too, as which they are stray marks and rare letters: 状态 is U+05F4 U+032C.
-_GBK_AS_UTF8 = re.compile(rb"(?:[\0-\x7f]|[\xc2-\xdf][\xa1-\xbf])*+")
-_RARE_LETTER = re.compile("[\u0220-\u02af\u02e0-\u036f\u0460-\u05cf\u05f0-\u061f\u0670-\u07ff]")
+_CANDIDATES = ["utf-8", "utf-8-sig", "utf-16", "gb18030", "big5hkscs", "cp949", "cp932", "cp1252", "cp1251"]
+_CLOSE = 0.9  # of the best encoding's confidence
 _BLOCK = 1 << 16
 _SPACED = bytes.maketrans(b'\0\1",;', b"     ")
 
@@ -64,40 +56,19 @@ def _detect(data: Buffer) -> str:
     blocks = filterfalse(bytes.isascii, (data[start:stop] for start, stop in pairwise(_cuts(data))))
     words = filterfalse(bytes.isascii, b"".join(islice(blocks, 2)).translate(_SPACED).split())
     sample = b" ".join(dict.fromkeys(words))
-    found = chardet.detect_all(
-        sample and sample + b"\n",
-        ignore_threshold=True,
-        include_encodings=_READ + _ASKED_FOR,
-        compat_names=False,
+    best, *others = chardet.detect_all(
+        sample and sample + b"\n", ignore_threshold=True, include_encodings=_CANDIDATES, compat_names=False
     )
-    if not found[0]["encoding"]:
+    if others and others[0]["confidence"] >= _CLOSE * best["confidence"]:
+        detail = (
+            f"The file can be read as {best['encoding']} or as {others[0]['encoding']}. "
+            "Set `encoding` to the one that it was saved in, or save it as UTF-8."
+        )
+        raise Invalid("ambiguous_encoding", detail, field="encoding")
+    if not best["encoding"]:
         detail = "The file is in no format that is read. If it is text, set `encoding`, or save it as UTF-8."
         raise Invalid("unreadable_file", detail, field="encoding")
-    (confidence, best), *others = _readings(
-        sample, {str(own["encoding"]): own["confidence"] for own in found}
-    )
-    if others and (best in _ASKED_FOR or others[0][0] >= _CLOSE * confidence):
-        raise _ambiguous(f"{best} or as {others[0][1]}")
-    if best == "utf-8" and _GBK_AS_UTF8.fullmatch(sample) and _RARE_LETTER.search(sample.decode()):
-        raise _ambiguous("gbk or as utf-8")
-    return best
-
-
-def _readings(sample: bytes, confidences: dict[str, float]) -> list[tuple[float, str]]:
-    """Rank the different texts that the sample may be, and name each by one of `_READ` if any gives it."""
-    readings: dict[str, tuple[float, str]] = {}
-    for name in sorted(confidences, key=_ASKED_FOR.__contains__):
-        most, first = readings.get(text := sample.decode(name, "replace"), (0, name))
-        readings[text] = max(most, confidences[name] * _DISCOUNTS.get(first, 1)), first
-    return sorted(readings.values(), key=lambda reading: -reading[0])
-
-
-def _ambiguous(readings: str) -> Invalid:
-    detail = (
-        f"The file can be read as {readings}. "
-        "Set `encoding` to the one that it was saved in, or save it as UTF-8."
-    )
-    return Invalid("ambiguous_encoding", detail, field="encoding")
+    return best["encoding"]
 
 
 def _cuts(data: Buffer) -> list[int]:
