@@ -88,12 +88,16 @@ class DisplayTree:
             "true"
         ]
 
+    def depth_that_fits(self, most: int) -> int:
+        """Return the greatest depth down to which there are at most so many nodes."""
+        return int(np.searchsorted(np.cumsum(np.bincount(self.tree.depths)), most, "right")) - 1
+
     def nodes(self, max_depth: int | None, most: int) -> list[int]:
         """List the nodes depth first, down to `max_depth`. Raise if there are more than `most`."""
         depths = self.tree.depths
         limit = depths.max() if max_depth is None else max_depth
         if (count := np.count_nonzero(depths <= limit)) > most:
-            fits = np.searchsorted(np.cumsum(np.bincount(depths)), most, "right") - 1
+            fits = self.depth_that_fits(most)
             detail = (
                 f"That is {count:,} nodes, and the limit is {most:,}. Ask for `max_depth` {fits} or less."
             )

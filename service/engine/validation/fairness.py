@@ -26,6 +26,8 @@ def fairness_sheet(book: Book, found: Findings) -> None:
         sheet.missing(NEEDS_DATASET if found.model.options.protected else unmeasured)
         return
     measured_on(sheet, evaluation)
+    if excluded := sheet.words.join(found.model.options.exclude_labels):
+        sheet.note("Fairness is of all applicants, so it also counts the rows whose outcome is {}.", excluded)
     if found.lacking:
         sheet.note(WITHOUT_RULES, sheet.words.join(found.lacking), alert=True)
     if found.is_risk:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from service.engine.data.column import named_fields
@@ -72,6 +71,11 @@ class Findings:
     @property
     def is_own(self) -> bool:
         return self._split is not None
+
+    @property
+    def repeats_training_rows(self) -> bool:
+        """Whether the table is another, but has training rows, so that it shows too little change."""
+        return not self.is_own and bool(self.main and self.main.in_sample)
 
     @property
     def has_labels(self) -> bool:
@@ -144,9 +148,10 @@ class Findings:
     @cached_property
     def max_depth(self) -> int | None:
         """The depth down to which the nodes are listed, if they are too many to list all."""
-        if self.card.scorecard or len((tree := DisplayTree(self.model).tree).nodes) <= MOST_NODES:
+        display = DisplayTree(self.model)
+        if self.card.scorecard or len(display.tree.nodes) <= MOST_NODES:
             return None
-        return int(np.searchsorted(np.cumsum(np.bincount(tree.depths)), MOST_NODES, "right")) - 1
+        return display.depth_that_fits(MOST_NODES)
 
     @cached_property
     def rules(self) -> Rules | None:

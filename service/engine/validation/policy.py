@@ -153,6 +153,7 @@ def _profit(sheet: Sheet, found: Findings) -> None:
             payoffs.good,
             payoffs.bad,
         )
+    best = next(own for own in profit.cutoffs if own.cutoff == profit.best_cutoff)
     sheet.facts(
         [
             ("Bad rate that breaks even", profit.break_even, PERCENT),
@@ -166,4 +167,11 @@ def _profit(sheet: Sheet, found: Findings) -> None:
             ("Its profit on held-out rows", profit.held_out, _MONEY),
         ]
     )
+    if best.unlabelled_share:
+        sheet.note(
+            "{} of the rows that the best cut-off approves have no outcome. Their profit or loss is unknown, "
+            "and is in none of these figures.",
+            f"{best.unlabelled_share:.1%}",
+            alert=True,
+        )
     sheet.charts(_curve(sheet, "Profit", profit.cutoffs, "profit", NUMBER))

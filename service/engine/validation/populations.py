@@ -105,7 +105,7 @@ def stability_sheet(book: Book, found: Findings) -> None:
     sheet.note("Compared with training: {}, {} rows.", name, f"{drift.rows:,}")
     if found.is_split_at_random:
         sheet.note("These rows were held out at random, so they say nothing of change over time.", alert=True)
-    if not found.is_own and found.main and found.main.in_sample:
+    if found.repeats_training_rows:
         sheet.note(HAS_TRAINING_ROWS, alert=True)
     if drift.unreadable_rows:
         sheet.note("{} unreadable rows are left out.", f"{drift.unreadable_rows:,}")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from service.engine.data.categories import canonical_text
+from service.engine.data.names import written_name
 from service.engine.model.card import ModelChange
 from service.engine.validation.findings import Findings
 from service.engine.validation.sheet import COUNT, NUMBER, PERCENT, Book, Column, Sheet
@@ -158,7 +159,10 @@ def _edit(words: Words, edit: Mapping[str, Any]) -> str:
     else:
         phrase = "Bin {bin} of `{feature}`: end it at {threshold}"
     try:
-        return words.say(phrase, **{**edit, "levels": words.join(edit.get("levels") or [])})
+        named = {**edit, "levels": words.join(edit.get("levels") or [])}
+        if edit.get("item") is not None:
+            named["feature"] = written_name(str(edit["feature"]), str(edit["item"]))
+        return words.say(phrase, **named)
     except KeyError:  # An imported file can say anything of itself.
         return _shown(words, edit)
 

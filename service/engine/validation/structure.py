@@ -1,13 +1,13 @@
 """The sheets that show the model itself: its inputs' importance, and its tree and rules or its scorecard."""
 
-from collections.abc import Sequence
+from itertools import starmap, zip_longest
 from typing import Any, NamedTuple
 
 from service.engine.data.categories import canonical_text
 from service.engine.data.names import written_name
 from service.engine.report.cut_scores import score_range
 from service.engine.report.observed import Observed
-from service.engine.report.rules import BinRule, Rule
+from service.engine.report.rules import BinRule
 from service.engine.tree.scorecard import Scorecard
 from service.engine.validation.charts import Chart, Series
 from service.engine.validation.figures import HAS_TRAINING_ROWS, unit
@@ -80,19 +80,39 @@ def importance_sheet(book: Book, found: Findings) -> None:
 
 
 def model_sheets(book: Book, found: Findings) -> None:
-    if not (own := found.rules):
+    if not found.rules:
         return
     if card := found.model.predictor.scorecard:
-        _scorecard(book, found, card, _lines(own.bins or [], value_of(found, "given_rules.bins")))
+        _scorecard(book, found, card, _lines(found))
         return
-    lines = _lines(own.items, value_of(found, "given_rules.items"))
-    _tree(book, found, lines)
+    _tree(book, found, _lines(found))
+    _rules(book, found, _ends(found))
+
+
+def not_holding_up(words: Words, found: Findings) -> str | None:
+    """Count the lines that are shaded on the sheet of the rules, or of the scorecard."""
+    if not found.rules or found.card.summary_tree:
+        return None
+    lines = _lines(found) if found.card.scorecard else _ends(found)
+    of_tree = "{} of {} leaves" if found.max_depth is None else "{} of the {} rules that are listed"
+    failing = sum(map(_is_flagged, lines))
+    return (
+        words.say("{} of {} bins" if found.card.scorecard else of_tree, failing, len(lines))
+        if failing
+        else None
+    )
+
+
+def _lines(found: Findings) -> list[_Line]:
+    own, given = ((rules.bins or rules.items) if rules else [] for rules in (found.rules, found.given_rules))
+    return list(starmap(_Line, zip_longest(own, given)))
+
+
+def _ends(found: Findings) -> list[_Line]:
+    """Return the listed nodes that have no listed child. They are the leaves, unless the tree is cut."""
+    lines = _lines(found)
     parents = {line.own.parent for line in lines}
-    _rules(book, found, [line for line in lines if line.own.node not in parents])
-
-
-def _lines(own: Sequence[Rule | BinRule], given: Sequence[Rule | BinRule] | None) -> list[_Line]:
-    return [_Line(rule, given[at] if given else None) for at, rule in enumerate(own)]
+    return [line for line in lines if line.own.node not in parents]
 
 
 def _tree(book: Book, found: Findings, lines: list[_Line]) -> None:

@@ -1,20 +1,19 @@
 """The first sheet: what the model is, how well it does, every warning, and room to sign."""
 
 import hashlib
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Any
 
 from service import VERSION
 from service.engine.data.notice import Notice
-from service.engine.report.rules import BinRule, Rule
 from service.engine.validation.fairness import lowest
 from service.engine.validation.figures import headline, sample_name, samples_table
 from service.engine.validation.findings import Findings
 from service.engine.validation.populations import is_shifted
 from service.engine.validation.provenance import given_dataset, held_out, moment
 from service.engine.validation.sheet import Column, Sheet
+from service.engine.validation.structure import not_holding_up
 from service.engine.validation.words import Words
 
 _SIGNERS = ["Model developer", "Independent validator", "Credit committee"]
@@ -97,15 +96,11 @@ def _findings(words: Words, found: Findings) -> list[tuple[str, Any]]:
             parts.append(words.say("their bad rate is {}", f"{approved.bad_rate:.1%}"))
         parts += [words.say("by the cut-offs alone")] * bool(found.lacking)
         facts.append(("Decisions", words.say("{}: {}", name, words.join(parts, "; "))))
-    listed = found.given_rules or found.rules
-    if listed and not found.card.summary_tree:
-        ends: Sequence[Rule | BinRule] = listed.bins or [rule for rule in listed.items if rule.is_leaf]
-        if failing := sum(bool(set(own.flags) - {"few_validation_rows"}) for own in ends):
-            phrase = "{} of {} bins" if listed.bins else "{} of {} leaves"
-            facts.append(("Not holding up", words.say(phrase, failing, len(ends))))
+    facts.append(("Not holding up", not_holding_up(words, found)))
     if found.drift and not found.is_split_at_random:
         if score := found.drift.score:
-            facts.append(("PSI of the output", f"{score.psi:.3f} ({words.name(score.verdict)})"))
+            psi = f"{score.psi:.3f} ({words.name(score.verdict)})"
+            facts.append(("PSI of the output", words.sample(psi, found.repeats_training_rows)))
         shifted = [shift.name for shift in found.drift.inputs if is_shifted(shift.verdict)]
         facts.append(("Inputs that shifted", words.some(shifted)))
     for entry in (found.main and found.main.fairness) or []:

@@ -146,6 +146,31 @@ def test_training_rows_in_another_table_are_marked():
     report = Report(fair(), loans().reverse())
     assert report.row("Summary", "The given dataset (in-sample)")
     assert all("in-sample." in report.text(sheet) for sheet in ("Tree", "Rules", "Stability"))
+    assert report.row("Summary", "PSI of the output")[0].endswith("(Stable) (in-sample)")
+
+
+def test_no_dataset_hides_the_leaves_that_failed_in_validation(monkeypatch):
+    params = {"pruning": "none", "min_samples_leaf": 60, "shrinkage": 0}
+    model = fit(params=params, validation={"fraction": 0.5})
+    for frame in (None, loans(1).head(50), loans().reverse()):
+        assert Report(model, frame).row("Summary", "Not holding up") == ["1 of 20 leaves"]
+    monkeypatch.setattr(findings, "MOST_NODES", 38)
+    assert Report(model).row("Summary", "Not holding up")[0].endswith("rules that are listed")
+
+
+def test_the_best_cutoff_tells_of_the_approved_who_have_no_outcome():
+    frame = loans(1).with_columns(status=pl.when(pl.row_index() % 2 == 0).then("status"))
+    profit = evaluate(tree(), frame, EvaluateOptions(profit=PAYOFFS)).profit
+    approved = frame.filter(tree().predict_proba(frame)[:, 0] < profit.best_cutoff)
+    note = f"{approved['status'].is_null().mean():.1%} of the rows that the best cut-off approves"
+    assert note in Report(tree(), frame, profit=PAYOFFS).text("Policy")
+    assert "have no outcome" not in Report(tree(), loans(1), profit=PAYOFFS).text("Policy")
+
+
+def test_fairness_says_that_it_counts_the_excluded_rows():
+    frame = loans().with_columns(status=pl.when(pl.col("debt") < 0.7).then("status").otherwise(pl.lit("no")))
+    model = fit(frame, exclude_labels=["no"], columns={"job": {"protected": True}})
+    assert "also counts the rows whose outcome is no." in Report(model, frame).text("Fairness")
 
 
 def test_the_first_sheet_names_what_needs_a_dataset_or_outcomes():
@@ -246,6 +271,8 @@ def test_edits_revisions_and_lineage_are_listed():
     assert report.row("Data", "Created") == ["2025-01-02 10:00 UTC"] and report.row("Data", "Dataset") == [
         "a, b"
     ]
+    history[1]["revision"] = {"edits": [{"feature": "apps", "item": "loan", "bin": 0, "merge": 1}]}
+    assert 'Bin 0 of `apps["loan"]`' in Report(model, history=history).text("Settings")
     assert "The edits are in the lineage" in Report(model).text("Settings")
 
 
