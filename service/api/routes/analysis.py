@@ -13,7 +13,7 @@ from service.api.openapi import json_of, takes
 from service.api.routes.decisions import Since, Until, seconds
 from service.api.routes.jobs import STARTS_JOB, DatasetIds, Job, JobStarter, Starting, readable_job
 from service.api.routes.models import NamedVersion, RefText, offload
-from service.engine.report.evaluate import EvaluateOptions, check_evaluation
+from service.engine.report.evaluate_options import EvaluateOptions, check_evaluation
 from service.engine.report.score import ScoreOptions, check_scoring
 from service.engine.report.validation import ReportOptions, check_report
 from service.errors import Invalid

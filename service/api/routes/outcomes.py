@@ -20,7 +20,7 @@ from service.engine.data.outcomes import Labels
 from service.engine.files.reading import Limits, ReadOptions
 from service.engine.model import Model
 from service.engine.options import Amount, Options
-from service.engine.report.evaluate import check_comparable
+from service.engine.report.evaluate_options import check_comparable
 from service.engine.report.performance import OWN_GROUPINGS, PerformanceOptions
 from service.errors import Invalid
 from service.jobs.log_reading import LogPlan

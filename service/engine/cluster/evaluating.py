@@ -33,14 +33,15 @@ from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import MeasuredOn
 from service.engine.report import judging
-from service.engine.report.assess import count_found, sorted_hashes
+from service.engine.report.assess import count_found, probes_of, sorted_hashes
 from service.engine.report.differences import differences
-from service.engine.report.evaluate import EvaluateOptions, Evaluation, as_judged, evaluate_with_differences
+from service.engine.report.evaluate import EvaluateOptions, Evaluation, evaluate_with_differences
+from service.engine.report.evaluate_options import as_judged
 from service.engine.report.groups import division_of, settings_of
 from service.engine.report.judging import Judgement, Sizes
 from service.engine.report.partitioned import is_own_table
 from service.engine.report.sampled import with_sample
-from service.engine.report.tallied import Tallies, tallied_evaluation, tallies_of, together
+from service.engine.report.tallied import Tallies, merged_tallies, tallied_evaluation, tallies_of
 from service.interactive import Progress, unwatched
 
 SAMPLE_ROWS, _SAMPLE_CELLS = 500_000, 20_000_000
@@ -153,7 +154,7 @@ def _tally(plan: _Plan, batch: Batch) -> _Found:
     theirs = batch.partition.state["theirs"][batch.start - batch.partition.start :]
     found, probes, differing = _judgement(plan, samples, (roles == TRAINING, theirs)), set(), None
     for model, sample in zip(filter(None, (plan.model, plan.against)), samples, strict=False):
-        if known := [probe for own in _probes(model) for probe in own]:
+        if known := [probe for own in probes_of(model) for probe in own]:
             hashes = sorted_hashes(replace(sample, values=judging.without_rule_fields(model, sample.values)))
             probes |= {probe for probe in known if count_found([probe], hashes)}
     if found.theirs:
@@ -179,27 +180,22 @@ def _judgement(plan: _Plan, samples: Sequence[Sample], learned: Sequence[Array])
     theirs = None
     if plan.against:
         theirs = judging.judged(plan.against, samples[1], None, "dataset", learned=learned[1][rows])
-    return Judgement(rows, ours, theirs, 0, None)
+    return Judgement(rows, ours, theirs, None)
 
 
 def _merged(parts: list[_Found]) -> _Found:
     differing = [own.differing for own in parts if own.differing is not None]
     return _Found(
-        together([own.tallies for own in parts]),
+        merged_tallies([own.tallies for own in parts]),
         frozenset().union(*(own.probes for own in parts)),
         pl.concat(differing).sort("row").head(MOST_DIFFERENCES) if differing else None,
     )
 
 
-def _probes(model: Model) -> list[list[int]]:
-    known = [*model.evaluation.earlier, model.evaluation.fingerprint] if model.evaluation else []
-    return [own.probes for own in known if own.probes]
-
-
 def _has_training_rows(model: Model, found: frozenset[int], n_rows: int) -> bool:
     """As `has_training_rows` does, but among so many rows, some of the 32-bit hashes match by chance."""
     chance = -math.expm1(-n_rows / 2**32)
-    for own in _probes(model):
+    for own in probes_of(model):
         by_luck = len(own) * chance + 4 * math.sqrt(len(own) * chance * (1 - chance))
         if len(found.intersection(own)) >= min(len(own) / 10 + by_luck, len(own)):
             return True

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from service.engine.data.preparation import split
-from service.engine.data.repeats import overlaps
+from service.engine.data.repeats import number_bits, overlaps
 from service.engine.data.sample import Sample
 from service.engine.data.sparse import UNREAD, Rows, SparseRows, dense_part
 from service.engine.files.cells import systematic_sample
@@ -40,8 +40,9 @@ _MOST_VALUES = 3_000_000  # A million rows of two classes. Serving loads them wi
 
 Found: TypeAlias = dict[MeasuredOn, tuple[Outcomes, int]]  # with their rows; the most trustworthy first
 
-_HASHED = 1024
-_PROBES = 64
+HASHED_ROWS = 1024  # of the training rows, for a fingerprint
+_PROBES = 64  # of those hashes, which are looked for in another table
+_BLOCK_CELLS, _BLOCK_ROWS = 2**15, 2**13
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -100,15 +101,13 @@ def assess(
     if out_of_bag is not None and (known := ~np.isnan(out_of_bag[:, 0])).any():
         found["out_of_bag"] = outcomes_of(model, train, out_of_bag)[known], int(known.sum())
     found["training"] = counted_outcomes(model, train, model.predictor.trees[0], fitted), len(train)
-    # An ensemble is far surer of its training rows than of new ones, which would look like drift.
-    typical, _ = found["training"] if is_single else next(iter(found.values()))
     metrics = metrics_of(found)
     if validation is not None and model.options.holdout.dataset is not None:
         metrics["in_sample"] = overlaps(train, validation)
     return StoredEvaluation(
         metrics=metrics,
         fingerprint=fingerprint(train),
-        scores=score_histogram(typical),
+        scores=typical_scores(model, found),
         validation_nodes=counts_of(held) if held else None,
         summary_nodes=display.count(train) if model.summary else None,
         validation_bins=bin_counts(card, validation) if card and validation else None,
@@ -130,6 +129,12 @@ def metrics_of(found: Found) -> Metrics:
     return metrics
 
 
+def typical_scores(model: Model, found: Found) -> ScoreHistogram:
+    """An ensemble is far surer of its training rows than of new ones, which would look like drift."""
+    outcomes, _ = next(iter(found.values())) if model.predictor.is_ensemble else found["training"]
+    return score_histogram(outcomes)
+
+
 def score_histogram(outcomes: Outcomes) -> ScoreHistogram:
     if len(outcomes.classes) > 2:
         edges = np.arange(len(outcomes.classes) - 1.0)
@@ -140,7 +145,7 @@ def score_histogram(outcomes: Outcomes) -> ScoreHistogram:
 
 def fingerprint(train: Sample) -> Fingerprint:
     """Hash a sample of the training rows, so that metrics from them never pass for held-out ones."""
-    rows = systematic_sample(len(train), _HASHED)
+    rows = systematic_sample(len(train), HASHED_ROWS)
     hashes = _hashes(train.values[rows], train.y[rows])
     digest = hashlib.sha256(np.append(hashes, train.rows[rows]).astype("<i8").tobytes()).hexdigest()
     are_distinctive = np.count_nonzero(np.diff(np.sort(hashes)) == 0) <= len(rows) / 100
@@ -160,16 +165,20 @@ def training_split(model: Model, frame: Any) -> tuple[Sample, Sample | None] | N
 
 def has_training_rows(model: Model, sample: Sample) -> bool:
     """Whether a table repeats a tenth or more of the rows of the training or an update, in any order."""
-    known = [*model.evaluation.earlier, model.evaluation.fingerprint] if model.evaluation else []
-    if not (probes := [own.probes for own in known if own.probes]):
+    if not (probes := probes_of(model)):
         return False
     hashes = sorted_hashes(sample)
     return any(count_found(own, hashes) >= len(own) / 10 for own in probes)
 
 
+def probes_of(model: Model) -> list[list[int]]:
+    """Return the hashes of a few rows of the training, and those of each update."""
+    known = [*model.evaluation.earlier, model.evaluation.fingerprint] if model.evaluation else []
+    return [own.probes for own in known if own.probes]
+
+
 def sorted_hashes(sample: Sample) -> Array:
-    blocks = (slice(start, start + _HASHED * 8) for start in range(0, len(sample), _HASHED * 8))
-    return np.sort(np.concatenate([_hashes(sample.values[block], sample.y[block]) for block in blocks]))
+    return np.sort(_hashes(sample.values, sample.y))
 
 
 def count_found(probes: list[int], hashes: Array) -> int:
@@ -178,7 +187,14 @@ def count_found(probes: list[int], hashes: Array) -> int:
 
 
 def _hashes(values: Rows, y: Array) -> Array:
-    """Hash each row to 32 bits, the same on every machine. Of a cell's items, those that are read count."""
+    """Hash each row to 32 bits, the same on every machine. It goes by blocks that stay in the cache."""
+    size = min(_BLOCK_CELLS // (dense_part(values).shape[1] + 1) + 1, _BLOCK_ROWS)
+    blocks = (slice(start, start + size) for start in range(0, max(len(y), 1), size))
+    return np.concatenate([_block_hashes(values[block], y[block]) for block in blocks])
+
+
+def _block_hashes(values: Rows, y: Array) -> Array:
+    """Of a cell's items, only those that the model reads count."""
     cells = np.column_stack([dense_part(values), y])
     sums = _mixed(cells, np.arange(cells.shape[1])).sum(axis=1)
     for _, (bounds, ids, counts), features in values.items if isinstance(values, SparseRows) else ():
@@ -190,8 +206,7 @@ def _hashes(values: Rows, y: Array) -> Array:
 
 
 def _mixed(cells: Array, places: Array) -> Array:
-    cells = np.fmin(cells, np.inf, dtype=float) + 0.0  # Nulls and zeros each get one bit pattern.
-    bits = cells.view(np.uint64) + places.astype(np.uint64) * _ODD
+    bits = number_bits(cells) + places.astype(np.uint64) * _ODD
     for _ in range(2):
         bits = (bits ^ (bits >> np.uint64(32))) * _ODD
     return np.asarray(bits)

@@ -50,9 +50,8 @@ class Judged:
 
     def ruled(self, with_warnings: bool = False) -> Ruled:
         book, policy, hits = self.model.rulebook, self.model.options.policy, self.truths == TRUE
-        barred = hits[:, book.is_adverse].any(axis=1) | (self.truths[:, book.must_be_known] == UNKNOWN).any(
-            axis=1
-        )
+        barred = hits[:, book.is_adverse].any(axis=1)
+        barred |= (self.truths[:, book.must_be_known] == UNKNOWN).any(axis=1)
         # A version without a policy would get one with a cut-off, and that reviews warnings by default.
         if with_warnings and self.unfamiliar is not None and not (policy and policy.unfamiliar == "score"):
             barred |= self.unfamiliar
@@ -74,7 +73,6 @@ class Judgement(NamedTuple):
     rows: Array  # positions in the table
     ours: Judged
     theirs: Judged | None
-    unlabelled_rows: int
     group: str | None  # the column whose values tie rows together
     applicants: "Judgement | None" = None  # the same with the rows of excluded labels, if fairness needs them
 
@@ -109,7 +107,7 @@ def judge(
         group, clusters = clusters_in(model, table, own)
         ours = judged(model, replace(own, groups=clusters), split, on, needs_warnings)
         theirs = _judge_other(against, frame, replace(its, groups=clusters), on) if against else None
-        return Judgement(own.rows, ours, theirs, len(others), group)
+        return Judgement(own.rows, ours, theirs, group)
 
     return judgement(False)._replace(applicants=judgement(True) if needs_excluded(model, against) else None)
 

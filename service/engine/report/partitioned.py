@@ -24,12 +24,14 @@ from service.engine.data.partitioned.rows import (
 from service.engine.data.preparation import Prepared
 from service.engine.data.repeats import chance_copies, number_bits
 from service.engine.data.sample import Sample, weights_of
+from service.engine.data.sparse import Rows
 from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Fingerprint, Measured, StoredCounts, StoredEvaluation
-from service.engine.report.assess import Found, fingerprint, metrics_of, score_histogram
+from service.engine.report.assess import HASHED_ROWS, Found, fingerprint, metrics_of, typical_scores
 from service.engine.report.display import DisplayTree
+from service.engine.report.item_counts import rows_at
 from service.engine.report.metrics import Outcomes, outcomes_of
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
@@ -38,7 +40,6 @@ from service.errors import Invalid
 
 MEASURED_ROWS = 1_000_000  # at most, with two classes. Training rows get a quarter as many.
 
-_HASHED = 1024  # rows of a fingerprint
 _PROBES = 4096  # rows of a validation dataset that are looked for among the training rows
 
 
@@ -54,13 +55,13 @@ class _Task(NamedTuple):
     hashed: Array  # the rows of the fingerprint
 
 
-class _Findings(NamedTuple):
-    """The first two have a row for each of the table's that was picked, which starts with its number."""
+class _BatchResult(NamedTuple):
+    """What a batch of rows adds to the evaluation."""
 
-    measured: Array  # then its role, label, weight and outputs
-    hashed: Array  # then its label and values
+    measured: Array  # for each row that is drawn for the metrics: its number, role, label, weight and outputs
+    hashed: Array  # for each row of the fingerprint: its number, label and values
     sums: list[Array]  # for each tree, (3, nodes, classes or 1): rows, weight and weighted target
-    is_found: Array  # for each probe
+    is_found: Array  # for each probe, whether one of the rows equals it
 
 
 def assess_all(passes: Passes, model: Model, prepared: Prepared) -> Model:
@@ -83,7 +84,7 @@ def assess_all(passes: Passes, model: Model, prepared: Prepared) -> Model:
         _hashed_rows(passes, counts),
     )
     found = passes.run([column.name for column in model.columns], partial(_examine, task), _merged)
-    fields = _figures(model, found.measured, counts, dataset)
+    fields = _evaluation_fields(model, found.measured, counts, dataset)
     fields["fingerprint"] = _fingerprint(found.hashed)
     if dataset:
         fields["metrics"]["in_sample"] |= _overlaps(found.is_found, prepared.train, dataset, counts)
@@ -134,7 +135,7 @@ def _rates(counts: Array, has_dataset: bool) -> Array:
 
 
 def _hashed_rows(passes: Passes, counts: Array) -> Array:
-    return rows_by_rank(passes.workers, systematic_sample(int(counts[TRAINING].sum()), _HASHED))
+    return rows_by_rank(passes.workers, systematic_sample(int(counts[TRAINING].sum()), HASHED_ROWS))
 
 
 def _row_keys(values: Array, y: Array) -> Array:
@@ -154,26 +155,22 @@ def _overlaps(is_found: Array, train: Sample, dataset: Sample, counts: Array) ->
     return bool(is_same or share >= 0.1 + 2 * chance_copies(train.values.T, n_rows))
 
 
-def _examine(task: _Task, batch: Batch) -> _Findings:
+def _examine(task: _Task, batch: Batch) -> _BatchResult:
     rows = batch.having(TRAINING, VALIDATION)
     sample, role = encoded(task.columns, batch, rows), batch.rows.role[rows]
     weight, picked = weights_of(sample), rows.searchsorted(sampled_rows(task.rates, task.seed, batch))
-    outputs = task.predictor.outputs(_part(sample, picked))
+    outputs = task.predictor.outputs(rows_at(sample.values, picked))
     measured = np.column_stack([sample.rows[picked], role[picked], sample.y[picked], weight[picked], outputs])
     sums = []
     for side in (VALIDATION, TRAINING):
         if trees := [tree for own, tree in task.trees if own == side]:
             own = np.flatnonzero(role == side)
-            sums += _sums(task, trees, _part(sample, own), sample.y[own], weight[own])
+            sums += _sums(task, trees, rows_at(sample.values, own), sample.y[own], weight[own])
     keys = _row_keys(sample.values, sample.y) if len(task.probes) else task.probes
-    return _Findings(measured, _hashed(sample, task.hashed), sums, np.isin(task.probes, keys))
+    return _BatchResult(measured, _hashed(sample, task.hashed), sums, np.isin(task.probes, keys))
 
 
-def _part(sample: Sample, rows: Array) -> Array:
-    return np.asarray(sample.values.T.take(rows, axis=1).T)
-
-
-def _sums(task: _Task, trees: Sequence[Tree], values: Array, y: Array, weight: Array) -> list[Array]:
+def _sums(task: _Task, trees: Sequence[Tree], values: Rows, y: Array, weight: Array) -> list[Array]:
     (of_weight, of_amount), width = task.units, task.n_classes or 1
     terms = None, np.ceil(weight / of_weight) * of_weight, np.rint(weight * y / of_amount) * of_amount
     labels, sums = y.astype(np.intp) if task.n_classes else 0, []
@@ -193,10 +190,10 @@ def _hashed(sample: Sample, rows: Array) -> Array:
     return np.column_stack([sample.rows[own], sample.y[own], sample.values[own]])
 
 
-def _merged(parts: list[_Findings]) -> _Findings:
+def _merged(parts: list[_BatchResult]) -> _BatchResult:
     measured, hashed, sums, is_found = zip(*parts, strict=True)
     totals = [np.sum(own, axis=0) for own in zip(*sums, strict=True)]
-    return _Findings(np.concatenate(measured), np.concatenate(hashed), totals, np.any(is_found, axis=0))
+    return _BatchResult(np.concatenate(measured), np.concatenate(hashed), totals, np.any(is_found, axis=0))
 
 
 def _fingerprint(hashed: Array) -> Fingerprint:
@@ -204,7 +201,9 @@ def _fingerprint(hashed: Array) -> Fingerprint:
     return fingerprint(Sample(rows[:, 2:], rows[:, 1], None, rows[:, 0].astype(np.int64)))
 
 
-def _figures(model: Model, measured: Array, counts: Array, dataset: Sample | None) -> dict[str, Any]:
+def _evaluation_fields(
+    model: Model, measured: Array, counts: Array, dataset: Sample | None
+) -> dict[str, Any]:
     found: Found = {"validation": (outcomes_of(model, dataset), len(dataset))} if dataset else {}
     order = measured[:, 0].argsort(kind="stable")
     for role in (VALIDATION, TRAINING):
@@ -218,8 +217,7 @@ def _figures(model: Model, measured: Array, counts: Array, dataset: Sample | Non
             own_figures["sample_rows"] = len(outcomes.weight)
     if dataset and model.evaluation:
         metrics["in_sample"] = model.evaluation.metrics["in_sample"]
-    typical, _ = next(iter(found.values())) if model.predictor.is_ensemble else found["training"]
-    return {"metrics": metrics, "scores": score_histogram(typical)}
+    return {"metrics": metrics, "scores": typical_scores(model, found)}
 
 
 def _outcomes(model: Model, measured: Array, sizes: Array) -> Outcomes:

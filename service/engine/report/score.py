@@ -1,6 +1,6 @@
 """Score every row of a table. A row that cannot be read gets an `error`, and the rest go on."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress
 from typing import IO, Any, Literal
 
@@ -21,6 +21,7 @@ from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.options import Options
 from service.engine.report.spreadsheet import to_csv, write_xlsx
+from service.interactive import Progress, unwatched
 
 _BATCH_CELLS = 1 << 21
 _BATCH_VISITS = 1 << 27  # rows x nodes: a few seconds' work, so that the progress moves
@@ -44,7 +45,7 @@ def score(
     model: Model,
     frame: Any,
     options: ScoreOptions,
-    progress: Callable[[float, str], None] = lambda fraction, stage: None,
+    progress: Progress = unwatched,
 ) -> Iterator[pl.DataFrame]:
     """Yield the rows' answers in order, in one batch or more. `polars.concat` makes one frame of them."""
     table = frame if isinstance(frame, pl.DataFrame) else as_frame(frame)

@@ -25,11 +25,20 @@ from service.engine.report.breakdowns import (
 )
 from service.engine.report.cut_scores import score_of
 from service.engine.report.evaluate import EvaluateOptions, Evaluation, Group
-from service.engine.report.groups import Parts, rows_by_value, settings_of
 from service.engine.report.judging import Judged, Judgement, amounts_of, no_amounts
 from service.engine.report.profit import Approvals, Payoffs, Profit, profit_of
-from service.engine.report.tallies import GROUP_STEPS, STEPS, entries_of, merged, tallied_metrics, tally
+from service.engine.report.tallies import (
+    GROUP_STEPS,
+    STEPS,
+    entries_of,
+    labelled_entries,
+    merged,
+    tallied_metrics,
+    tally,
+)
 
+# A tally for each part of the evaluation: `applicants`, `ours`, `theirs`, `rules`, `swaps`, `groups`,
+# `their_groups` and `profit`. `cells` is no tally, but has one cell of `by` for each group.
 Tallies: TypeAlias = dict[str, pl.DataFrame]
 
 _UNITS = 16  # sets of rows, among which the choice of the best cut-off is cross-validated
@@ -54,7 +63,7 @@ def tallies_of(table: Table, found: Judgement, options: EvaluateOptions, keys: A
         tallies["theirs"] = tally(found.theirs.outcomes, _marks(found.theirs), STEPS)
         tallies["swaps"] = tally(outcomes, _verdicts(found))
     if options.by is not None:
-        parts, places = groups_by(table, found.rows, ours.model, options), np.empty(len(found.rows), np.int64)
+        parts, places = options.groups_in(table, found.rows, ours.model), np.empty(len(found.rows), np.int64)
         for place, (_, members) in enumerate(parts):
             places[members] = place
         values = pl.Series([value for value, _ in parts], dtype=pl.String)
@@ -66,11 +75,6 @@ def tallies_of(table: Table, found: Judgement, options: EvaluateOptions, keys: A
         cells = as_series(table[options.by]).gather([found.rows[members[0]] for _, members in parts])
         tallies["cells"] = pl.DataFrame({"group": values, "cell": cells})
     return tallies
-
-
-def groups_by(table: Table, rows: Array, model: Model, options: EvaluateOptions) -> Parts:
-    by = options.by or ""
-    return rows_by_value(table, rows, by, options.period, options.bins, settings_of(model, by))
 
 
 def _marks(judged: Judged) -> dict[str, Array]:
@@ -85,7 +89,7 @@ def _verdicts(found: Judgement) -> dict[str, Array]:
     return columns
 
 
-def together(parts: list[Tallies]) -> Tallies:
+def merged_tallies(parts: list[Tallies]) -> Tallies:
     names = dict.fromkeys(name for own in parts for name in own)
     found = {name: [own[name] for own in parts if name in own] for name in names}
     return {
@@ -100,20 +104,15 @@ def tallied_evaluation(
     tallies: Tallies, model: Model, against: Model | None, options: EvaluateOptions, on: MeasuredOn
 ) -> Evaluation:
     """Return all but the intervals and fairness, which need the rows themselves."""
-    applicants, scale, rules = (
-        entries_of(model, tallies["applicants"]),
-        model.predictor.scale,
-        model.rulebook.rules,
-    )
+    applicants = entries_of(model, tallies["applicants"])
+    scale, rules = model.predictor.scale, model.rulebook.rules
     if "ours" not in tallies or (applicants.labelled.n_rows() and tallies["ours"]["actual"].is_nan().all()):
         raise no_amounts(options.amount or "")
     ours, metrics = tallies["ours"], _measured(model, tallies["ours"], on)
     outcomes, is_risk = entries_of(model, ours), model.target.positive_index is not None
     found: dict[str, Any] = {"unlabelled_rows": applicants.n_rows() - applicants.labelled.n_rows()}
     if is_risk:
-        found["bands"] = (
-            _bands(model, ours.filter(pl.col("actual").is_not_nan())) if metrics["rows"] else None
-        )
+        found["bands"] = _bands(model, labelled_entries(ours)) if metrics["rows"] else None
         found["cutoffs"] = cutoffs(outcomes, _ruled(ours) if rules or options.policy else None, scale)
     if "decision" in ours:
         found["decisions"] = by_decision(outcomes, ours["decision"].to_numpy())
@@ -148,7 +147,7 @@ def _verdicts_in(entries: pl.DataFrame, side: str, model: Model) -> Verdicts:
 
 
 def _bands(model: Model, known: pl.DataFrame) -> list[Band]:
-    """An entry has the least risk of its step, so a band's highest and mean come from the measures."""
+    """An entry stands at the lowest risk of its step, so a band's highest and mean risks are put right."""
     outcomes, scale = entries_of(model, known), model.predictor.scale
     spans = merged([known.with_columns(band=band_of(outcomes))], ["band"]).sort("band", descending=True)
     found = []
@@ -164,8 +163,8 @@ def _groups(tallies: Tallies, model: Model, against: Model | None, options: Eval
     ours, theirs = (
         tallies.get(name, cells).partition_by("group", as_dict=True) for name in ("groups", "their_groups")
     )
-    for value, members in groups_by(
-        Table({options.by: cells["cell"]}), np.arange(cells.height), model, options
+    for value, members in options.groups_in(
+        Table({options.by: cells["cell"]}), np.arange(cells.height), model
     ):
         names = [(name,) for name in cells["group"].gather(members)]
         entries = pl.concat(ours[name] for name in names)

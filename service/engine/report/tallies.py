@@ -1,6 +1,7 @@
 """Tallies of judged rows. Rows that are alike share an entry, so a tally's size does not grow with theirs.
 
-A tally is a frame of keys and measures. Those of a table's parts merge into that of the whole.
+A tally is the result of a GROUP BY: a frame of keys and measures. The tallies of a table's batches merge into
+that of the whole.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,8 @@ from service.engine.model import Model
 from service.engine.model.card import Figures
 from service.engine.report.metrics import Outcomes, compute_metrics, row_losses, set_errors
 
-STEPS, GROUP_STEPS = 1024, 64  # to a unit of log-odds. The risks in a step are ties.
+# Risks are binned in so many steps to a unit of log-odds, and those in one step count as ties.
+STEPS, GROUP_STEPS = 1024, 64
 _SUREST = 30  # log-odds
 
 _WEIGHT = pl.col("weight")
@@ -34,14 +36,14 @@ _MERGES = {name: _mean(pl.col(name)) for name in _MEANS} | {
 
 
 def tally(outcomes: Outcomes, columns: Mapping[str, Any], steps: int = 0) -> pl.DataFrame:
-    """Tally the rows by label, and by the `columns` that are no measures. `steps` adds what metrics need."""
-    actual, own = (
-        outcomes.actual,
-        {"rows": np.ones(len(outcomes.weight), np.int64), "weight": outcomes.weight},
-    )
-    own["actual"] = (
-        actual if outcomes.classes else actual * 0 + 0.0
-    )  # For a number, only whether it is known.
+    """Group the rows by their label and by `columns`, of which one named in `_MERGES` is a measure.
+
+    With `steps`, they are also grouped by their prediction and step of risk, and get what metrics need.
+    """
+    actual = outcomes.actual
+    own = {"rows": np.ones(len(actual), np.int64), "weight": outcomes.weight}
+    # A numeric target would give each row an entry, so it is keyed only by whether it is known.
+    own["actual"] = actual if outcomes.classes else np.where(np.isnan(actual), np.nan, 0.0)
     if steps and outcomes.classes:
         own["predicted"] = outcomes.predicted
         own |= row_losses(outcomes.outputs, np.nan_to_num(actual).astype(np.intp))
@@ -79,8 +81,12 @@ def entries_of(model: Model, entries: pl.DataFrame) -> Outcomes:
     )
 
 
+def labelled_entries(entries: pl.DataFrame) -> pl.DataFrame:
+    return entries.filter(pl.col("actual").is_not_nan())
+
+
 def tallied_metrics(model: Model, entries: pl.DataFrame) -> Figures:
-    if (known := entries.filter(pl.col("actual").is_not_nan())).is_empty():
+    if (known := labelled_entries(entries)).is_empty():
         return Figures(rows=0)
     whole = merged([known], []).row(0, named=True)
     if not model.classes:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from service.engine.explain.schemas import Language
 from service.engine.model import Model
 from service.engine.options import Options
-from service.engine.report.evaluate import EvaluateOptions, check_evaluation
+from service.engine.report.evaluate_options import EvaluateOptions, check_evaluation
 from service.engine.report.groups import Period
 from service.engine.report.profit import Payoffs
 from service.errors import Invalid

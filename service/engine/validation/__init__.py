@@ -1,7 +1,7 @@
 """The validation report: one workbook that a credit committee can sign. It computes no figure itself."""
 
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -24,6 +24,7 @@ from service.engine.validation.findings import Findings
 from service.engine.validation.sheet import Book, Sheet
 from service.engine.validation.summary import fill_summary
 from service.engine.validation.words import Words
+from service.interactive import Progress, unwatched
 
 _DEFAULTS = ReportOptions()
 _SHEETS = [
@@ -48,7 +49,7 @@ def validation_report(
     *,
     history: Sequence[Mapping[str, Any]] = (),
     dataset: str | None = None,
-    progress: Callable[[float, str], None] = lambda fraction, stage: None,
+    progress: Progress = unwatched,
 ) -> bytes:
     """Return an XLSX. `dataset` is what to call `frame`.
 

@@ -258,6 +258,15 @@ def test_a_table_needs_the_fields_of_the_deciding_rules_unless_they_are_left_out
     assert run(ruled(), NEW.drop("amount"), rules=False) == run(bare)
 
 
+def test_an_unlabelled_row_that_a_rule_cannot_read_is_not_counted():
+    rule = {"id": "late", "when": "late > 0", "then": "decline", "reason": {"code": "K01"}}
+    model = tree().revised(policy={"rules": [rule]})
+    late = pl.when(pl.row_index() < 10).then(pl.lit("x")).otherwise(pl.lit("0"))
+    found = run(model, NEW.with_columns(status=pl.when(pl.row_index() >= 100).then("status"), late=late))
+    assert found.unlabelled_rows == 90
+    assert sum(own.rows for own in found.decisions.values()) == found.metrics["rows"] + 90
+
+
 def test_a_scorecards_bands_and_cutoffs_are_in_points_too():
     found = run(scorecard())
     scores = np.array(

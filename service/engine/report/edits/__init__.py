@@ -45,9 +45,8 @@ def edited(model: Model, edits: Sequence[Edit], frame: Any, validation_frame: An
         "importances": shares,
         "feature_groups": _reranked(model.training.feature_groups, shares),
         "warnings": warnings + ([] if is_scorecard else nodes.empty_branches(predictor.trees[0])),
-        **dict.fromkeys(
-            ["permutation_importances", "tuning", "pruning_path"]
-        ),  # They describe the old trees.
+        # These describe the old trees.
+        **dict.fromkeys(["permutation_importances", "tuning", "pruning_path"]),
     }
     revised = replace(
         model, predictor=predictor, summary=None, training=model.training.model_copy(update=changes)
