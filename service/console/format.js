@@ -38,6 +38,10 @@ export const percent = numbers({ style: "percent", ...places(1) });
 export const finePercent = numbers({ style: "percent", ...places(2) });
 export const plainPercent = numbers({ style: "percent", maximumFractionDigits: 10 });
 
+/** These two drop the noise of binary fractions, so that 0.07 is typed as 7 and 7 is sent as 0.07. */
+export const toPercent = (share) => Number((share * 100).toPrecision(15));
+export const fromPercent = (typed) => Number((typed / 100).toPrecision(15));
+
 const moments = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "short" });
 export const moment = (text) => moments.format(new Date(text));
 

@@ -4,6 +4,11 @@ import { chinese } from "./chinese.js";
 
 const STORED = "whytree.language";
 
+export const LANGUAGES = [
+  ["en", "English"],
+  ["zh", "中文"],
+];
+
 export const language = localStorage.getItem(STORED) ?? (navigator.language.startsWith("zh") ? "zh" : "en");
 export const locale = language === "zh" ? "zh-CN" : "en-GB";
 

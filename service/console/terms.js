@@ -1,7 +1,6 @@
 // The API's codes in the reader's language. A code that is not listed is shown as it is.
 
 import { t } from "./language.js";
-import { say } from "./messages.js";
 import { badge } from "./parts/layout.js";
 
 const named = (names) => (code) => names[code] ?? code;
@@ -15,6 +14,14 @@ export const DECISIONS = {
   decline: [t("Decline"), "bad"],
 };
 export const decisionBadge = badged(DECISIONS);
+
+/** What a policy's rule can do. */
+export const ACTIONS = { ...DECISIONS, watch: [t("Only watch"), "plain"] };
+export const actionBadge = badged(ACTIONS);
+
+export const IF_UNKNOWN = { review: t("Do not approve"), pass: t("Skip the rule") };
+
+export const unfamiliarName = named({ review: t("Never approved"), score: t("Scored as usual") });
 
 export const statusBadge = badged({
   queued: [t("Queued"), "plain"],
@@ -43,9 +50,13 @@ export const ALGORITHMS = {
   scorecard: t("Scorecard"),
 };
 
+export const TASKS = { classification: t("A class"), regression: t("A number") };
+
 export const TYPES = { numeric: t("Number"), categorical: t("Category"), date: t("Date"), items: t("Items") };
 
 export const DIRECTIONS = { increasing: t("Rises with it"), decreasing: t("Falls with it") };
+
+export const RISKIER_ENDS = { low: t("Riskier when low"), high: t("Riskier when high") };
 
 export const DELIMITERS = {
   ",": t("Comma"),
@@ -130,8 +141,6 @@ export const viaName = ({ via, instead_of }) =>
     surrogate: t("in place of {0}", instead_of),
     fractional: t("spread over branches"),
   })[via];
-
-export const tuningName = say;
 
 export const changeName = named({
   keep: t("Earlier rows"),

@@ -43,6 +43,11 @@ def test_text_is_split_into_items_which_a_trial_names(visit, sqlite_server, name
         analyst.press("Predict")
         expect(analyst.find("alert")).to_contain_text("starts like JSON")
 
+    analyst.follow("Tree")
+    expect(analyst.field('Cut on apps["快贷"]')).to_be_visible()
+    analyst.open(f"#/models/{name}:1/update")
+    analyst.sees("cannot be updated")
+
     listed = ok(sqlite_server.http.post("/datasets", json=applicants()), 201)
     analyst.open(f"#/data/{listed['id']}")
     analyst.sees(f"快贷 ({table['apps'].str.contains('快贷').sum()})")
@@ -64,6 +69,8 @@ def test_a_folder_is_registered_trained_on_and_scored(visit, place, name):
     admin.field("Algorithm").select_option("cart")
     train(admin, name)
 
+    admin.open(f"#/models/{name}:1/tree")
+    admin.sees("learned from a folder cannot be edited")
     admin.open(f"#/models/{name}:1/performance")
     admin.sees("learned from a folder")
     admin.open(f"#/models/{name}:1/score")

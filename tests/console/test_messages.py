@@ -12,7 +12,7 @@ from pydantic_core._pydantic_core import list_all_errors
 from service import errors
 from service.api.routes.jobs import Job
 from service.engine.model.card import ModelChange
-from tests.calls import CSV, PLAIN, POLICY, ROWS, ok, predict, train
+from tests.calls import CSV, PLAIN, POLICY, ROWS, ok, predict, train, upload
 from tests.servers import ROOT
 
 SERVICE = ROOT / "service"
@@ -107,6 +107,9 @@ def test_errors_and_warnings_are_chinese_on_the_page(visit, sqlite_server, name)
     analyst.press("预测")
     expect(analyst.field("警告")).to_contain_text("超出范围")
     assert_chinese(analyst.field("警告").inner_text(), "income", "1000", "9000")
+    all_good = upload(sqlite_server.http, CSV.replace("bad", "good"))
+    analyst.open(f"#/models/{name}:1/performance?dataset={all_good}")
+    assert_chinese(analyst.page.locator(".tiles + .hint").inner_text(), "good")
 
 
 def test_a_chinese_message_still_names_its_cause(visit, sqlite_server, name):

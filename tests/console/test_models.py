@@ -49,6 +49,17 @@ def test_every_tab_shows_every_kind_of_model(visit, sqlite_server, loans, name, 
         assert ("近似结果" in text) == (kind == "ensemble" and tab.endswith(("tree", "try")))
 
 
+def test_the_ks_curve_is_the_models_whatever_the_rules_decline(visit, sqlite_server, loans, name):
+    rule = {"id": "poor", "when": "income < 4000", "then": "decline", "reason": {"code": "K1"}}
+    api, reader, curves = sqlite_server.http, visit(), []
+    train(api, name, dataset=loans, **POLICY | {"params": {"max_depth": 2}})
+    ok(api.post(f"/models/{name}/revise", json={"policy": {"rules": [rule]}}), 201)
+    for version in (1, 2):
+        reader.open(f"#/models/{name}:{version}/performance")
+        curves.append(reader.panel("KS curve").locator(".plot polyline.first").get_attribute("points"))
+    assert curves[0] == curves[1]
+
+
 def test_a_spread_record_lights_all_its_paths(visit, sqlite_server, loans, name):
     api = sqlite_server.http
     train(api, name, dataset=loans, algorithm="c4.5", params={"max_depth": 2, "pruning": "none"})

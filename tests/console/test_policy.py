@@ -43,7 +43,7 @@ def test_a_policy_is_previewed_exactly_and_nothing_typed_is_lost(visit, sqlite_s
 
     analyst.press("Add a rule")
     analyst.field("Condition").fill(f"`{MARKUP}` > 0.7 and ? > 1")
-    analyst.field("Reason for the applicant").fill(SCRIPT)
+    analyst.field("English text").fill(SCRIPT)
     expect(analyst.find("group", "Rule 1").locator("code.rule")).to_contain_text("and ? > 1")
     before = analyst.page.locator("mark").evaluate("mark => mark.previousSibling.data")
     assert before == f"`{MARKUP}` > 0.7 and "
@@ -72,6 +72,27 @@ def test_a_policy_is_previewed_exactly_and_nothing_typed_is_lost(visit, sqlite_s
     analyst.sees(f"Profit of this policy{saved['profit']['current']:,.0f}")
     analyst.press("Use the best cut-off")
     analyst.sees(f"Profit of this policy{saved['profit']['best']:,.0f}")
+
+
+def test_both_texts_of_a_rule_are_shown_and_a_blank_rule_is_not_dropped(visit, sqlite_server, name):
+    api, reason = sqlite_server.http, {"code": "K1", "text": {"en": "Under 2000", "zh": "低于 2000"}}
+    rule = {"id": "poor", "when": "income < 2000", "then": "decline", "reason": reason}
+    train(api, name, positive_class="bad", policy={"decline": 0.5, "rules": [rule]})
+    analyst = visit()
+    analyst.open(f"#/models/{name}:1/cutoffs")
+    assert analyst.field("Chinese text").input_value(timeout=5000) == "低于 2000"
+    analyst.field("Chinese text").fill("低于 3000")
+    analyst.field("Condition").fill(" ")
+    analyst.press("Save as a new version")
+    expect(analyst.field("Condition")).to_be_focused()
+    analyst.field("Condition").fill("income < 3000")
+    analyst.press("Save as a new version")
+    analyst.is_at(f"{name}:2")
+    (saved,) = ok(api.get(f"/models/{name}:2"))["policy"]["rules"]
+    assert (saved["when"], saved["reason"]["text"]) == (
+        "income < 3000",
+        {"en": "Under 2000", "zh": "低于 3000"},
+    )
 
 
 def test_a_scorecards_bins_are_moved_and_merged(visit, sqlite_server, loans, name):

@@ -1,10 +1,13 @@
 """The training form's harder cases."""
 
+import polars as pl
 import pytest
 from playwright.sync_api import expect
 
-from tests.calls import POLICY, ok, train, upload
+from tests.calls import POLICY, ROWS, ok, train, upload
+from tests.console.analysis import result
 from tests.console.loans import SCRIPT
+from tests.console.loans import loans as loan_table
 from tests.console.visitor import TRAINING_MS
 
 
@@ -21,6 +24,51 @@ def test_retraining_keeps_the_earlier_settings(visit, sqlite_server, loans, name
     first, second = (ok(api.get(f"/models/{name}:{number}")) for number in (1, 2))
     for part in ("policy", "inputs", "params", "positive_class", "metrics"):
         assert first[part] == second[part]
+
+
+def test_retraining_drops_no_setting_that_the_form_does_not_show(visit, sqlite_server, name):
+    api, table = sqlite_server.http, loan_table(600).with_columns(customer=pl.col("loan_id") // 3)
+    unclear = table.head(9).with_columns(status=pl.lit("unclear"))
+    first, second = (upload(api, own.write_csv()) for own in (pl.concat([table, unclear]), table))
+    options = {"validation": {"group": "customer"}, "columns": {"income": {"range": [0, 10**6]}}}
+    train(api, name, dataset=first, positive_class="bad", exclude_labels=["unclear"], **options)
+    analyst = visit()
+    analyst.open(f"#/data/{second}?based_on={name}:1")
+    analyst.field("Algorithm").select_option("id3")
+    expect(analyst.field("Maximum depth")).to_have_attribute("placeholder", "Automatic")
+    analyst.field("Algorithm").select_option("cart")
+    expect(analyst.field("Maximum depth")).to_have_attribute("placeholder", f"As in {name}:1")
+    analyst.field("Use: income").uncheck()  # Its `range` would be refused on a column that is no input.
+    analyst.field("Validation").select_option(label="A random share")
+    analyst.press("Train")
+    analyst.is_at(f"{name}:2", TRAINING_MS)
+    options = ok(api.get(f"/models/{name}:2/settings"))["options"]
+    assert (options["validation"]["fraction"], options["validation"]["group"]) == (0.2, "customer")
+    assert options["exclude_labels"] == ["unclear"]
+
+
+def test_the_ticks_are_the_inputs_on_a_dataset_of_the_log(visit, sqlite_server, name):
+    api = sqlite_server.http
+    train(api, name, positive_class="bad", policy={"review": 0.5, "keep": ["channel"]})
+    records = [row | {"channel": "ab"[at % 2]} for at, row in enumerate(ROWS)]
+    references = list(map(str, range(len(ROWS))))
+    ok(api.post("/predict", json={"model": name, "records": records, "references": references}))
+    outcomes = [{"reference": str(at), "outcome": row["status"]} for at, row in enumerate(ROWS)]
+    ok(api.post(f"/models/{name}/outcomes", json={"outcomes": outcomes}))
+    analyst = visit()
+    analyst.open(f"#/data/{result(api, f'/models/{name}/datasets', mature_days=0)['dataset']}")
+    analyst.field("Target").select_option("status")
+    analyst.field("bad is the bad outcome").check()
+    assert not analyst.field("Use: risk").is_checked()
+    analyst.field("Use: channel").check()
+    analyst.field("Model name").fill(name)
+    analyst.press("Train")
+    analyst.is_at(f"{name}:2", TRAINING_MS)
+    assert {own["name"] for own in ok(api.get(f"/models/{name}:2"))["inputs"]} == {
+        "income",
+        "region",
+        "channel",
+    }
 
 
 def test_a_refusal_loses_nothing_and_a_job_can_be_cancelled(visit, sqlite_server, loans, name):

@@ -4,7 +4,7 @@ import { modelPage } from "../address.js";
 import { h } from "../dom.js";
 import { amount, count, DASH, moment, percent } from "../format.js";
 import { t } from "../language.js";
-import { datasetLinks } from "../parts/evaluation.js";
+import { datasetLinks } from "../parts/datasets.js";
 import { facts, hint, panel, tiles } from "../parts/layout.js";
 import { metricsIn } from "../parts/metrics.js";
 import { said } from "../parts/notices.js";
@@ -24,7 +24,7 @@ export function lineagePanel(card, versions) {
       [t("By"), created_by],
       [t("Based on"), based_on && link(based_on)],
       [t("Exported as"), imported_from?.model],
-      [t("Dataset"), dataset && h("div.row.tight", datasetLinks(dataset, "a"))],
+      [t("Dataset"), dataset && h("div.row.tight", datasetLinks(dataset))],
       ["SHA-256", dataset_sha256 && h("code", { title: dataset_sha256 }, `${dataset_sha256.slice(0, 16)}…`)],
     ]),
     ["revised", "updated"].includes(origin) && h("ol.steps.divided", steps.map(step)),

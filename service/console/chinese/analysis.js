@@ -20,14 +20,13 @@ export const analysis = {
   "A profit is the sum over the approved rows that have an outcome. Loans break even at a bad rate of {0}.":
     "利润为通过且有表现的样本之和。坏样本率为 {0} 时盈亏平衡。",
   "A random fifth": "随机抽取五分之一",
-  "A random forest cannot be updated. Open a dataset, and train it again from this version's settings.":
-    "随机森林不能增量更新。请打开一个数据集，沿用此版本的设置重新训练。",
+  "A random forest, or a model that reads items, cannot be updated.":
+    "随机森林和使用条目集合的模型不能增量更新。",
   "A row for each case, and a column for each input. No outcome is needed, and no decision is recorded.":
     "每行一个样本，每个变量一列。不需要结果列，也不会写入决策记录。",
-  "A rule decides before the cut-offs do. One that only watches is counted, and decides nothing.":
-    "规则先于决策阈值生效。陪跑规则只统计命中，不参与决策。",
   "A rule that holds is added to decline, and any other only to watch. Save it on the policy's page.":
     "验证成立的规则按拒绝加入，其余按陪跑加入。加入后请到策略页保存。",
+  "A rule that only watches is counted, and decides nothing.": "陪跑规则只统计命中，不参与决策。",
   "A score is {0} plus the points of one bin from each table. A higher score is safer.":
     "评分等于基础分 {0} 加上每个变量所在分箱的得分。评分越高，风险越低。",
   "A table with the columns reference and outcome, and perhaps observed_at and amount. You can send the whole loan book each time.":
@@ -127,6 +126,7 @@ export const analysis = {
   "Most tests in a rule": "每条规则最多条件数",
   "Move or merge bins": "调整或合并分箱",
   "Move {0} to": "将 {0} 移到",
+  "Names": "列名",
   "New rows": "新样本",
   "No change": "不变",
   "No decision was recorded in this time. One is recorded when its caller sends a reference.":
@@ -137,6 +137,8 @@ export const analysis = {
   "On rows that did not choose it": "在未参与选择阈值的样本上",
   "Only an admin can judge the decisions by their outcomes.": "只有管理员可以按实际表现评估决策。",
   "Only watch": "陪跑",
+  "Open a dataset, and train again from this version's settings.":
+    "请打开一个数据集，沿用此版本的设置重新训练。",
   "Open its dataset": "打开数据集",
   "Or a dataset that is here": "或选择已有数据集",
   "Or aim at an approval rate of (%)": "或输入目标通过率（%）",
@@ -152,7 +154,6 @@ export const analysis = {
   "Quarter": "季度",
   "Ranking by vintage": "各批次区分度",
   "Reason code": "原因代码",
-  "Reason for the applicant": "告知申请人的原因",
   "Recall": "召回率",
   "Recorded decisions": "已记录的决策",
   "References with no decision: {0} ({1})": "没有对应决策的业务编号：{0} 个（{1}）",
@@ -184,7 +185,6 @@ export const analysis = {
   "Strength of each column": "各列的区分能力",
   "Telling blanks": "缺失与结果相关",
   "Test for a blank": "判断缺失",
-  "The bins of an updated version cannot be edited.": "增量更新得到的版本不能调整分箱。",
   "The figures are of the held-out rows, which took no part in finding the rules.":
     "以上为验证集上的指标，验证集未参与规则挖掘。",
   "The impact ratio is a group's approval rate over that of the best-approved group, with its 95% interval. Under 0.8 calls for a closer look. It is no legal finding.":
@@ -195,6 +195,8 @@ export const analysis = {
     "群体稳定性指数（PSI）低于 0.1 为稳定，达到 0.25 为显著漂移。点击名称可查看分布。",
   "The rise in validation error when the input's values are shuffled.":
     "打乱该变量的取值后，验证误差的增加量。",
+  "The severest of the cut-offs and the matching rules decides, but an approving rule overrides the cut-offs.":
+    "决策取阈值与命中规则中最严的一个，但命中通过规则时不再看阈值。",
   "Their bad rate": "单独命中坏样本率",
   "Then": "处置",
   "These are the rows that {0} approves.": "以上为 {0} 通过的样本。",

@@ -22,6 +22,7 @@ export const models = {
     "每条记录平均含其中 {0} 个，训练时为 {1} 个。",
   "A text is given only where it is true of the record. A blank gets a neutral sentence.":
     "文案只在符合该记录的实际情况时给出。留空则使用中性的默认文案。",
+  "A version that learned from a folder cannot be edited.": "用文件夹训练的版本不能编辑。",
   "Accepted only by {0}": "仅 {0} 通过",
   "Accuracy": "准确率",
   "Add a challenger": "添加挑战者",
@@ -146,7 +147,6 @@ export const models = {
   "Held-out rows": "留出行数",
   "Hold out from": "验证起点",
   "How it was read": "读取结果",
-  "If it cannot be checked": "无法判定时",
   "If its files change, register it again.": "其中的文件如有变动，请重新登记。",
   "Inputs in a group carry nearly the same information, and give one reason between them.":
     "同组变量的信息几乎相同，合起来只给出一条原因。",
@@ -244,8 +244,6 @@ export const models = {
   "Out of time": "跨时间验证",
   "Outcome": "实际表现",
   "Parameters": "参数",
-  "Part items with commas, or give JSON. [] is no items.":
-    "条目之间用逗号分隔，也可填写 JSON。[] 表示没有条目。",
   "Path": "决策路径",
   "Path in the summary tree (approximate)": "摘要树中的路径（近似）",
   "Percentage points, from an average of {0}.": "单位为百分点，基准为平均值 {0}。",
@@ -264,6 +262,8 @@ export const models = {
   "promoted": "训练后直接发布",
   "Protected": "受保护",
   "Pruning": "剪枝",
+  "Put commas between items, or give JSON. [] means none.":
+    "条目之间用逗号分隔，也可填写 JSON。[] 表示没有条目。",
   "Read again": "重新读取",
   "Read it differently": "换一种方式读取",
   "Reading options": "读取选项",
@@ -390,7 +390,6 @@ export const models = {
   "Version {0}": "版本 {0}",
   "Versions": "版本",
   "Watch": "监控",
-  "Watch only": "陪跑",
   "Weight column": "权重列",
   "Weight {0}": "权重 {0}",
   "What differs": "设置差异",

@@ -5,7 +5,16 @@ import { DASH, plainPercent } from "../format.js";
 import { t } from "../language.js";
 import { hint } from "../parts/layout.js";
 import { column, table } from "../parts/tables.js";
-import { ALGORITHMS, decisionBadge, DIRECTIONS, TYPES } from "../terms.js";
+import {
+  actionBadge,
+  ALGORITHMS,
+  DIRECTIONS,
+  IF_UNKNOWN,
+  RISKIER_ENDS,
+  TASKS,
+  TYPES,
+  unfamiliarName,
+} from "../terms.js";
 
 const SETTINGS = {
   algorithm: t("Algorithm"),
@@ -28,7 +37,7 @@ const SETTINGS = {
   keep: t("Further fields recorded"),
   when: t("Test"),
   then: t("Decision"),
-  unknown: t("If it cannot be checked"),
+  unknown: t("If a value is missing"),
   input: t("Input"),
   rules_only: t("Rules only"),
   type: t("Type"),
@@ -54,13 +63,14 @@ const FORMATS = {
   algorithm: (value) => ALGORITHMS[value],
   type: (value) => TYPES[value],
   monotone: (value) => DIRECTIONS[value],
-  direction: (value) => (value === "low" ? t("Riskier when low") : t("Riskier when high")),
-  task: (value) => (value === "regression" ? t("A number") : t("A class")),
+  direction: (value) => RISKIER_ENDS[value],
+  task: (value) => TASKS[value],
   review: plainPercent,
   decline: plainPercent,
   grades: (value) => Object.entries(value).map(([name, risk]) => h("div", `${name} ≥ ${plainPercent(risk)}`)),
-  unfamiliar: (value) => (value === "review" ? t("Never approved") : t("Scored as usual")),
-  then: (value) => (value === "watch" ? t("Watch only") : decisionBadge(value)),
+  unfamiliar: unfamiliarName,
+  then: actionBadge,
+  unknown: (value) => IF_UNKNOWN[value],
   split: (conditions) => conditions.map((condition) => h("div", h("code", condition))),
 };
 

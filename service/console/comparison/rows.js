@@ -6,9 +6,9 @@ import { fill, h } from "../dom.js";
 import { count, finePercent } from "../format.js";
 import { t } from "../language.js";
 import { button } from "../parts/forms.js";
-import { run } from "../parts/job.js";
+import { cancelled, run } from "../parts/job.js";
 import { hint } from "../parts/layout.js";
-import { later, notice } from "../parts/notices.js";
+import { later } from "../parts/notices.js";
 import { downloads } from "../parts/results.js";
 import { column, table } from "../parts/tables.js";
 import { decisionBadge } from "../terms.js";
@@ -31,7 +31,7 @@ async function listed({ model, name, version }, request, progress) {
   const [first, ...others] = datasets.map(({ columns }) => columns.map((each) => each.name));
   const keep = first.filter((each) => others.every((names) => names.includes(each)));
   const result = await run(path`models/${model}/evaluate`, { ...request, keep }, progress);
-  if (!result) return notice("info", t("The job was cancelled."));
+  if (!result) return cancelled();
   const [header, ...rows] = firstRows(await getText(result.output.slice(1)), MOST_SHOWN + 1);
   const shown = (title, at, format) => column(title, (row) => row[at] && h("span.unbroken", format(row[at])));
   // The file's own columns take a prefix where one of the dataset's has the name.

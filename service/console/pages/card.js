@@ -13,7 +13,7 @@ import { badge, facts, hint, panel } from "../parts/layout.js";
 import { metricTiles } from "../parts/metrics.js";
 import { warnings } from "../parts/notices.js";
 import { column, figure, table } from "../parts/tables.js";
-import { decisionBadge, DIRECTIONS, TYPES } from "../terms.js";
+import { actionBadge, DIRECTIONS, RISKIER_ENDS, TYPES, unfamiliarName } from "../terms.js";
 
 export async function cardTab(card) {
   const [{ options }, versions] = await Promise.all([
@@ -86,7 +86,7 @@ const settings = ({ reason, direction, monotone, mutable, required, special, sep
     reason?.low?.code,
     reason?.high?.code,
     monotone && `${t("Risk")}: ${DIRECTIONS[monotone]}`,
-    reason && !monotone && { low: t("Riskier when low"), high: t("Riskier when high") }[direction],
+    reason && !monotone && RISKIER_ENDS[direction],
     mutable && `${t("Changeable")}${{ up: " ↑", down: " ↓" }[mutable] ?? ""}`,
     required && t("Required"),
     separator && `${t("Separator")}: ${JSON.stringify(separator)}`,
@@ -116,7 +116,7 @@ function policy({ model, policy: own }) {
     [t("Review"), from(own.review)],
     [t("Decline"), from(own.decline)],
     ...Object.entries(own.grades).map(([grade, risk]) => [`${t("Grade")} ${grade}`, from(risk)]),
-    [t("Unfamiliar records"), own.unfamiliar === "review" ? t("Never approved") : t("Scored as usual")],
+    [t("Unfamiliar records"), unfamiliarName(own.unfamiliar)],
   ]);
 }
 
@@ -124,7 +124,7 @@ const policyRules = ({ rules }) =>
   table(
     [
       column(t("Policy rule"), ({ id, when }) => [h("strong", id), h("div", h("code", when))]),
-      column(t("Decision"), ({ then }) => (then === "watch" ? badge(t("Watch only")) : decisionBadge(then))),
+      column(t("Decision"), ({ then }) => actionBadge(then)),
     ],
     rules,
   );

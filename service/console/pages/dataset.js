@@ -4,7 +4,7 @@ import { go, path } from "../address.js";
 import { get, remove } from "../api.js";
 import { count, moment } from "../format.js";
 import { t } from "../language.js";
-import { datasetName, isUpload } from "../parts/evaluation.js";
+import { datasetName, isUpload } from "../parts/datasets.js";
 import { folderFacts } from "../parts/folders.js";
 import { button, confirmation } from "../parts/forms.js";
 import { disclosure, heading, hint, panel, tiles } from "../parts/layout.js";

@@ -3,7 +3,7 @@ import { may } from "../api.js";
 import { h } from "../dom.js";
 import { count, moment } from "../format.js";
 import { t } from "../language.js";
-import { datasetName } from "../parts/evaluation.js";
+import { datasetName } from "../parts/datasets.js";
 import { registerForm } from "../parts/folders.js";
 import { disclosure, heading, panel } from "../parts/layout.js";
 import { column, figure, listing } from "../parts/tables.js";

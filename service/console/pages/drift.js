@@ -7,7 +7,7 @@ import { draft } from "../drafts.js";
 import { amount, count, percent, score } from "../format.js";
 import { t } from "../language.js";
 import { meter } from "../parts/charts.js";
-import { datasetOptions } from "../parts/evaluation.js";
+import { datasetOptions } from "../parts/datasets.js";
 import { button, field, form, periodFields, periodOf, select } from "../parts/forms.js";
 import { empty, hint, panel, tiles } from "../parts/layout.js";
 import { later, notice, said } from "../parts/notices.js";

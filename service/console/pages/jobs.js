@@ -4,8 +4,8 @@ import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
 import { moment } from "../format.js";
 import { t } from "../language.js";
-import { datasetLinks, datasetName } from "../parts/evaluation.js";
-import { follow, isActive } from "../parts/job.js";
+import { datasetLinks, datasetName } from "../parts/datasets.js";
+import { cancelled, follow, isActive } from "../parts/job.js";
 import { heading, panel } from "../parts/layout.js";
 import { later, notice, problem, said } from "../parts/notices.js";
 import { column, listing } from "../parts/tables.js";
@@ -27,7 +27,7 @@ const PAGES = {
 function resultOf(job) {
   const { model, dataset } = job.result;
   if (makesVersion(job)) return h("a", { href: modelPage(model) }, model);
-  if (job.kind === "dataset") return datasetLinks(dataset, "a");
+  if (job.kind === "dataset") return datasetLinks(dataset);
   const query = { job: job.id, dataset: job.kind === "score" ? job.dataset : null };
   return job.kind in PAGES && h("a", { href: withQuery(PAGES[job.kind](job), query) }, t("Open"));
 }
@@ -82,7 +82,7 @@ export async function jobPage(_, id) {
   const isFromForm = typed.get("job") === id;
   const progress = later(async (place) => {
     const result = await follow(job, place);
-    if (!result) return notice("info", t("The job was cancelled."));
+    if (!result) return cancelled();
     if (isFromForm) typed.clear();
     // The result replaces this page in the history, or Back would only lead forward again.
     if (makesVersion(job) && isCurrent()) location.replace(modelPage(result.model));

@@ -4,7 +4,7 @@ import { modelPage, path } from "../address.js";
 import { get, getAll } from "../api.js";
 import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
-import { count, percent, times } from "../format.js";
+import { count, fromPercent, percent, times } from "../format.js";
 import { t } from "../language.js";
 import { conditionHelp, faultIn } from "../parts/conditions.js";
 import { explored, questionPart } from "../parts/exploration.js";
@@ -13,6 +13,7 @@ import { badge, hint, panel } from "../parts/layout.js";
 import { later, notice } from "../parts/notices.js";
 import { downloads, resultOf, start } from "../parts/results.js";
 import { column, figure, table } from "../parts/tables.js";
+import { versionOptions } from "../parts/versions.js";
 import { addRule, draftRules } from "../policy/rules.js";
 
 const VERDICTS = {
@@ -25,7 +26,7 @@ const VERDICTS = {
 
 export async function miningTab(dataset) {
   const [question, work] = [questionPart(dataset), draft("mining", dataset.id)];
-  const model = work.keep("model", select([["", t("None")], ...(await refs(work.get("model")))]));
+  const model = work.keep("model", select(versionOptions(await getAll("models"), work.get("model"))));
   const isAfter = work.keep("after", checkbox(false));
   const own = work.keep("own", h("textarea.condition", { rows: 2, spellcheck: "false" }));
   const fault = h("div");
@@ -42,7 +43,7 @@ export async function miningTab(dataset) {
       ...question.options(),
       max_conditions: Number(max_conditions),
       min_lift: Number(min_lift),
-      min_hit_rate: min_share / 100,
+      min_hit_rate: fromPercent(min_share),
       max_rules: Number(max_rules),
       try: tries,
       after: (isAfter.checked && model.value) || null,
@@ -71,14 +72,6 @@ export async function miningTab(dataset) {
   );
   const advice = t("Choose the target and its bad outcome, to find short rules with a high bad rate.");
   return [panel(null, asking), resultOf(work, advice, (found, id) => results(found, id, model))];
-}
-
-/** Offers each model's live and latest versions, and the one that was chosen before. */
-async function refs(chosen) {
-  const all = (await getAll("models")).flatMap(({ name, aliases, latest }) =>
-    [latest, aliases.live ?? latest].map((number) => `${name}:${number}`),
-  );
-  return [...new Set([...all, chosen])].filter(Boolean).map((ref) => [ref, ref]);
 }
 
 function results(found, id, model) {

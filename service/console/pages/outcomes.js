@@ -6,7 +6,7 @@ import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
 import { count, score } from "../format.js";
 import { t } from "../language.js";
-import { field, form, select, submit } from "../parts/forms.js";
+import { field, fileInput, form, select, submit } from "../parts/forms.js";
 import { empty, hint, panel, tiles } from "../parts/layout.js";
 import { logFields, logOptions, maturityHint } from "../parts/log.js";
 import { later, notice } from "../parts/notices.js";
@@ -29,7 +29,7 @@ export const outcomesTab = (card) => [
 ];
 
 function reporting(card) {
-  const chooser = h("input", { type: "file", required: true, "aria-label": t("File of outcomes") });
+  const chooser = fileInput(t("File of outcomes"));
   const answer = h("div.stack", { role: "status" });
   async function send() {
     fill(answer);

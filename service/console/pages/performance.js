@@ -61,10 +61,12 @@ function ks(cutoffs, metrics) {
     x: shareAxis(t("Share of rows, riskiest first")),
     y: shareAxis(t("Cumulative share")),
   };
-  const curve = (key) => cutoffs.map((at) => [1 - at.approval_rate, at[key]]);
+  // A cut-off's `approval_rate` would also count the policy's rules, and the rows with no outcome.
+  const share = (at) => metrics.bad_rate * at.bad_declined + (1 - metrics.bad_rate) * at.good_declined;
+  const curve = (key) => cutoffs.map((at) => [share(at), at[key]]);
   const gap = (at) => Math.abs(at.bad_declined - at.good_declined);
   const widest = cutoffs.reduce((best, at) => (gap(at) > gap(best) ? at : best));
-  const [x, low, high] = [1 - widest.approval_rate, widest.good_declined, widest.bad_declined];
+  const [x, low, high] = [share(widest), widest.good_declined, widest.bad_declined];
   return panel(
     t("KS curve"),
     plot(axes, ({ line, text }) => [

@@ -18,8 +18,8 @@ export async function pointsTab(card) {
   const points = tables.flatMap(({ bins }) => bins.map((bin) => bin.points));
   const range = [Math.max(0, ...points), Math.min(0, ...points)];
   const inputOf = ({ feature }) => card.inputs.find(({ name }) => name === feature);
-  const editors = card.update ? [] : tables.map((own) => editor(own, inputOf(own), work));
   const data = await trainingData(card);
+  const editors = data.refusal ? [] : tables.map((own) => editor(own, inputOf(own), work));
   function save() {
     const changes = { edits: editors.flatMap(({ edits }) => edits()), dataset: data.dataset() || undefined };
     return revise(card, changes, "points", {}, work);
@@ -27,7 +27,7 @@ export async function pointsTab(card) {
   return [
     hint(
       t("A score is {0} plus the points of one bin from each table. A higher score is safer.", base_points),
-      card.update && [" ", t("The bins of an updated version cannot be edited.")],
+      data.refusal && [" ", data.refusal],
     ),
     h(
       "div.halves",

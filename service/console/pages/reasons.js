@@ -3,12 +3,14 @@
 import { modelPage } from "../address.js";
 import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
+import { fromPercent, toPercent } from "../format.js";
 import { t } from "../language.js";
 import { button, input, numberInput } from "../parts/forms.js";
 import { hint, panel } from "../parts/layout.js";
 import { revise } from "../parts/revision.js";
 import { savingBar } from "../parts/saving.js";
 import { column, table } from "../parts/tables.js";
+import { byLanguage, joinedText } from "../parts/texts.js";
 
 export function reasonsTab(card) {
   const work = draft("reasons", card.model);
@@ -30,7 +32,7 @@ function textsPart({ inputs }, work) {
     .toSorted((a, b) => b.used - a.used)
     .flatMap(linesOf);
   const keyOf = (line, part) => JSON.stringify([line.name, line.side, part]);
-  const typed = (line, part) => work.get(keyOf(line, part), line[part]).trim() || null;
+  const typed = (line, part) => work.get(keyOf(line, part), line[part]).trim();
   const isTyped = (line, part) => work.get(keyOf(line, part)) !== undefined;
   const box = (title, part, size) =>
     column(title, (line) => {
@@ -42,11 +44,11 @@ function textsPart({ inputs }, work) {
     const columns = new Map();
     const settingsOf = ({ name }) => columns.get(name) ?? columns.set(name, {}).get(name);
     for (const line of lines) {
-      if (isTyped(line, "label")) settingsOf(line).label = typed(line, "label");
+      if (isTyped(line, "label")) settingsOf(line).label = typed(line, "label") || null;
       if (!["code", "en", "zh"].some((part) => isTyped(line, part))) continue;
       const [code, en, zh] = ["code", "en", "zh"].map((part) => typed(line, part));
-      const wording = { code, text: en && zh ? { en, zh } : (en ?? zh) };
-      const changed = line.side ? { [line.side]: (code ?? wording.text) && wording } : wording;
+      const wording = { code: code || null, text: joinedText(en, zh) };
+      const changed = line.side ? { [line.side]: (wording.code ?? wording.text) && wording } : wording;
       settingsOf(line).reason = { ...settingsOf(line).reason, ...changed };
     }
     return columns.size ? { columns: Object.fromEntries(columns) } : {};
@@ -76,17 +78,8 @@ function linesOf({ name, label, type, order, direction, reason }) {
     : (!reason?.[direction] && names[direction]) || t("by default");
   return [...(hasOwn ? [null] : []), ...sides].map((side, at) => {
     const { code, text } = (side ? reason?.[side] : reason) ?? {};
-    const { en = "", zh = "" } =
-      typeof text === "string" ? { [/\p{Script=Han}/u.test(text) ? "zh" : "en"]: text } : (text ?? {});
-    return {
-      name,
-      side,
-      when: names[side] ?? own,
-      code: code ?? "",
-      en,
-      zh,
-      ...(!at && { label: label ?? "" }),
-    };
+    const when = names[side] ?? own;
+    return { name, side, when, code: code ?? "", ...byLanguage(text), ...(!at && { label: label ?? "" }) };
   });
 }
 
@@ -95,9 +88,8 @@ function gradesPart({ model, policy }, work) {
     const link = h("a", { href: modelPage(model, "cutoffs") }, t("Choose cut-offs"));
     return { element: hint(t("Grades are part of a policy, so set a cut-off first."), " ", link) };
   }
-  const tidy = (value) => Number(value.toPrecision(15));
   const saved = Object.entries(policy.grades).toSorted((a, b) => a[1] - b[1]);
-  const grades = work.get("grades") ?? saved.map(([name, risk]) => ({ name, from: tidy(risk * 100) }));
+  const grades = work.get("grades") ?? saved.map(([name, risk]) => ({ name, from: toPercent(risk) }));
   const list = h("div.stack.tight");
   const change = (act) => () => {
     act();
@@ -132,7 +124,7 @@ function gradesPart({ model, policy }, work) {
   show();
   function changes() {
     if (!work.get("grades")) return {};
-    const named = new Map(grades.map(({ name, from }) => [name.trim(), tidy(from / 100)]));
+    const named = new Map(grades.map(({ name, from }) => [name.trim(), fromPercent(from)]));
     if (named.size < grades.length) throw new Error(t("Two grades have the same name."));
     return { policy: { grades: Object.fromEntries(named) } };
   }

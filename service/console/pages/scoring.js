@@ -5,19 +5,14 @@ import { getAll, may, upload } from "../api.js";
 import { h } from "../dom.js";
 import { draft } from "../drafts.js";
 import { count } from "../format.js";
-import { language, t } from "../language.js";
+import { language, LANGUAGES, t } from "../language.js";
 import { columnChoice } from "../parts/columns.js";
-import { datasetLinks, datasetName, datasetOptions } from "../parts/evaluation.js";
+import { datasetLinks, datasetName, datasetOptions } from "../parts/datasets.js";
 import { locationInput } from "../parts/folders.js";
-import { field, form, select, submit } from "../parts/forms.js";
+import { CHOOSE, field, fileInput, form, select, submit } from "../parts/forms.js";
 import { facts, hint, panel, tiles } from "../parts/layout.js";
 import { notice, warnings } from "../parts/notices.js";
 import { downloads, resultOf, start } from "../parts/results.js";
-
-const LANGUAGES = [
-  ["en", "English"],
-  ["zh", "中文"],
-];
 
 export async function scoringTab(card, query) {
   const [datasets, work] = [await getAll("datasets"), draft("scoring", card.model)];
@@ -26,20 +21,14 @@ export async function scoringTab(card, query) {
     work.set("dataset", id);
     ask({ dataset: id });
   }
-  const chooser = h("input", { type: "file", required: true, "aria-label": t("File") });
+  const chooser = fileInput(t("File"));
   async function send() {
     const isCurrent = visit();
     const { id } = await upload(chooser.files[0]);
     if (isCurrent()) choose(id);
   }
-  const stored = select(
-    [["", t("Choose…")], ...datasetOptions(datasets, { withFolders: may("admin") })],
-    dataset?.id,
-    {
-      id: "stored",
-      onchange: () => choose(stored.value),
-    },
-  );
+  const options = [CHOOSE, ...datasetOptions(datasets, { withFolders: may("admin") })];
+  const stored = select(options, dataset?.id, { id: "stored", onchange: () => choose(stored.value) });
   return [
     panel(
       t("1. Choose the rows"),
@@ -74,7 +63,7 @@ function scoring(card, dataset) {
   return [
     panel(
       t("2. Score {0}", datasetName(dataset)),
-      h("p", t("Rows: {0}", count(dataset.rows)), " · ", datasetLinks(dataset.id, "a")),
+      h("p", t("Rows: {0}", count(dataset.rows)), " · ", datasetLinks(dataset.id)),
       warnings(dataset.warnings.filter(({ code }) => !code.endsWith("_ignored"))),
       form(
         score,

@@ -2,6 +2,7 @@
 
 import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
+import { inputName } from "../format.js";
 import { t } from "../language.js";
 import { button, field, form, input, numberInput, submit } from "../parts/forms.js";
 import { empty, hint, panel } from "../parts/layout.js";
@@ -28,8 +29,8 @@ export async function treeTab(card) {
   }
   function onSelect(rule) {
     work.set("selected", rule.node);
-    const editing = card.update
-      ? hint(t("An updated version cannot be edited, since its earlier rows are gone."))
+    const editing = data.refusal
+      ? hint(data.refusal)
       : editor(rule, work, (change) => edit(rule.node, change));
     fill(about, details(rule, rules.classes), !rules.approximate && !rule.is_leaf && editing);
   }
@@ -44,7 +45,8 @@ export async function treeTab(card) {
   return [caveats, h("div.beside", view.element, h("div.stack", pending, about)), leavesPanel(rules, choose)];
 }
 
-function editor({ node, feature, threshold }, work, change) {
+function editor(rule, work, change) {
+  const { node, threshold } = rule;
   const drop = button(t("Drop this split"), () => change({ prune: true }));
   if (threshold == null) return h("div.row.divided", drop);
   const isNumber = typeof threshold === "number";
@@ -54,7 +56,7 @@ function editor({ node, feature, threshold }, work, change) {
   );
   return form(
     () => change({ threshold: isNumber ? cut.valueAsNumber : cut.value }),
-    h("div.divided", field(t("Cut on {0}", feature), cut)),
+    h("div.divided", field(t("Cut on {0}", inputName(rule)), cut)),
     h("div.row", h("button", t("Move the cut")), drop),
   );
 }

@@ -71,7 +71,7 @@ function trial({ model, inputs, example }, parts, explained) {
         t("A blank is a missing value. Nothing is recorded."),
         " ",
         inputs.some(({ type }) => type === "items") &&
-          t("Part items with commas, or give JSON. [] is no items."),
+          t("Put commas between items, or give JSON. [] means none."),
       ),
     ),
   );

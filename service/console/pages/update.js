@@ -7,8 +7,8 @@ import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
 import { count } from "../format.js";
 import { t } from "../language.js";
-import { datasetLinks, datasetOptions } from "../parts/evaluation.js";
-import { field, form, numberIn, numberInput, select, submit } from "../parts/forms.js";
+import { datasetLinks, datasetOptions } from "../parts/datasets.js";
+import { CHOOSE, field, form, numberIn, numberInput, select, submit } from "../parts/forms.js";
 import { hint, panel } from "../parts/layout.js";
 import { logFields, logOptions, maturityHint } from "../parts/log.js";
 import { notice, warnings } from "../parts/notices.js";
@@ -17,7 +17,7 @@ import { resultOf, start } from "../parts/results.js";
 export async function updateTab(card) {
   const work = draft("update", card.model);
   const chooser = async () =>
-    select([["", t("Choose…")], ...datasetOptions(await getAll("datasets"))], "", { required: true });
+    select([CHOOSE, ...datasetOptions(await getAll("datasets"))], "", { required: true });
   const dataset = work.keep("dataset", await chooser());
   async function offer(id) {
     const chosen = dataset.value || id;
@@ -43,12 +43,18 @@ export async function updateTab(card) {
       ),
     ),
   );
+  const hasItems = card.inputs.some(({ type, rules_only }) => type === "items" && !rules_only);
   const retraining = hint(
-    t("A random forest cannot be updated. Open a dataset, and train it again from this version's settings."),
+    t("A random forest, or a model that reads items, cannot be updated."),
+    " ",
+    t("Open a dataset, and train again from this version's settings."),
   );
   return [
     may("admin") && extracting(card, work, offer),
-    panel(t("Update {0}", card.model), card.algorithm === "random_forest" ? retraining : updating),
+    panel(
+      t("Update {0}", card.model),
+      card.algorithm === "random_forest" || hasItems ? retraining : updating,
+    ),
     resultOf(work, null, updated),
   ];
 }
@@ -63,7 +69,7 @@ function extracting(card, work, onMade) {
   async function made({ dataset, rows, unlabelled_rows, warnings: notices }) {
     await onMade(dataset);
     const size = t("Rows: {0}. Without an outcome: {1}.", count(rows), count(unlabelled_rows));
-    return [notice("good", size, " ", datasetLinks(dataset, "a")), warnings(notices)];
+    return [notice("good", size, " ", datasetLinks(dataset)), warnings(notices)];
   }
   return panel(
     t("A dataset of the recorded decisions"),

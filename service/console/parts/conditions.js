@@ -15,7 +15,7 @@ export const conditionHelp = (names) =>
       [t("Test an item"), h("code", 'apps["quick_loan"] > 0')],
       [t("Join tests"), h("code", "age < 25 and (debt > 0.6 or late >= 2)")],
       [t("A name with spaces or signs"), h("code", "`loan amount` > 5000")],
-      [t("Columns"), names.join(", ")],
+      [t("Names"), names.join(", ")],
     ]),
   );
 

@@ -1,65 +1,44 @@
 // Evaluating a version on a dataset, for the pages that show the result.
 
 import { ask, path } from "../address.js";
-import { getAll, post } from "../api.js";
+import { getAll } from "../api.js";
 import { h } from "../dom.js";
-import { count, moment } from "../format.js";
+import { count } from "../format.js";
 import { t } from "../language.js";
 import { measuredOn } from "../terms.js";
-import { field, form, select } from "./forms.js";
-import { follow } from "./job.js";
+import { chosenDatasets, datasetOptions, ownDatasets } from "./datasets.js";
+import { CHOOSE, field, form, select } from "./forms.js";
+import { cancelled, run } from "./job.js";
 import { empty, hint } from "./layout.js";
 import { later, notice } from "./notices.js";
 
 const results = new Map(); // Versions and datasets never change, so neither does an evaluation.
 
-/** The server names a dataset of the decision log in English. */
-export function datasetName({ id, name, location, not_inputs }) {
-  const alias = not_inputs?.length && name.match(/^Decisions of (.+)/)?.[1];
-  return alias ? t("Decisions of {0}", alias) : (location ?? name ?? id);
-}
-
-export const isUpload = ({ location }) => !location;
-
-/** A folder is offered only for the work that can run on one. */
-export const datasetOptions = (datasets, { withFolders } = {}) =>
-  datasets
-    .filter((dataset) => withFolders || isUpload(dataset))
-    .map((dataset) => [dataset.id, `${datasetName(dataset)} · ${moment(dataset.created_at)}`]);
-
-/** A version or a job may have read one dataset, or a list of them. */
-export const datasetLinks = (ids, element) =>
-  [ids ?? []].flat().map((id) => h(element, { href: path`#/data/${id}` }, t("Open its dataset")));
-
 /**
  * Offers a choice of dataset, at first the version's own, above what `show` makes of the evaluation.
- * It also gets the request that succeeded, and the dataset.
+ * `show` also gets the request that succeeded, and the dataset.
  */
 export async function evaluated(card, { dataset, against }, show, ...fields) {
   const datasets = await getAll("datasets");
-  const ids = [card.lineage.validation_dataset ?? card.lineage.dataset].flat();
-  const own = ids.map((wanted) => datasets.find(({ id }) => id === wanted));
-  const options = [["", t("Choose…")], ...datasetOptions(datasets, { withFolders: true })];
-  const isOwnFolder = own.some((each) => each?.location); // A job on a whole cluster must be asked for.
-  if (own.every(Boolean) && !isOwnFolder) {
-    dataset ??= ids.join();
-    if (ids.length > 1) options.push([ids.join(), own.map(datasetName).join(" + ")]);
-  }
+  // A folder is not chosen for the reader, since its job takes a whole cluster.
+  const own = ownDatasets(card.lineage.validation_dataset ?? card.lineage.dataset, datasets);
+  const options = [CHOOSE, ...datasetOptions(datasets, { withFolders: true }), ...own.options];
+  dataset ??= own.value;
   const choice = field(t("Dataset"), select(options, dataset, { name: "dataset", required: true }));
   const chooser = form(ask, h("div.toolbar", fields, choice, h("button", { id: "evaluate" }, t("Evaluate"))));
   if (!dataset)
     return [
       chooser,
       empty(
-        isOwnFolder
+        own.isFolder
           ? t("This version learned from a folder. Choose it, or for a quicker answer an uploaded sample.")
           : t("This version's own data is not here. Choose a dataset with known outcomes."),
       ),
     ];
   const result = later(async (place) => {
-    const request = { dataset: dataset.includes(",") ? dataset.split(",") : dataset, against };
-    const evaluation = await withRulesIfAble(request, (own) => evaluate(card.model, own, place));
-    if (!evaluation) return notice("info", t("The job was cancelled."));
+    const request = { dataset: chosenDatasets(dataset), against };
+    const evaluation = await withRulesIfAble(request, (asked) => evaluate(card.model, asked, place));
+    if (!evaluation) return cancelled();
     const { measured_on } = evaluation.metrics;
     const stored = datasets.find(({ id }) => id === dataset.split(",")[0]);
     chooser.firstChild.append(h("span.muted.aside", basis(evaluation.metrics)));
@@ -109,7 +88,6 @@ const unlabelled = (rows, on) =>
 
 async function evaluate(model, request, place) {
   const key = JSON.stringify([model, request]);
-  if (!results.get(key))
-    results.set(key, await follow(await post(path`models/${model}/evaluate`, request), place));
+  if (!results.get(key)) results.set(key, await run(path`models/${model}/evaluate`, request, place));
   return results.get(key);
 }

@@ -5,12 +5,10 @@ import { draft } from "../drafts.js";
 import { count, percent } from "../format.js";
 import { t } from "../language.js";
 import { codesAsRead, specialCodes } from "../training/codes.js";
-import { checkbox, field, input, select } from "./forms.js";
+import { checkbox, CHOOSE, field, input, select } from "./forms.js";
 import { disclosure, hint, tiles } from "./layout.js";
 import { said, warnings } from "./notices.js";
 import { column, table } from "./tables.js";
-
-const CHOOSE = ["", t("Choose…")];
 
 export function questionPart({ id, columns }) {
   const work = draft("exploring", id);

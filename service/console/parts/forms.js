@@ -21,6 +21,12 @@ export const numberInput = (attributes) => input({ type: "number", step: "any", 
 /** Gives what a number input holds, or null if it is blank. */
 export const numberIn = (control) => (control.value === "" ? null : control.valueAsNumber);
 
+export const fileInput = (label, attributes) =>
+  h("input", { type: "file", required: true, "aria-label": label, ...attributes });
+
+/** The first option of a list in which nothing is chosen for the reader. */
+export const CHOOSE = ["", t("Choose…")];
+
 /** `options` are pairs of a value and its text. */
 export const select = (options, chosen, attributes = {}) =>
   h(

@@ -3,17 +3,15 @@
 import { h } from "../dom.js";
 import { count, percent } from "../format.js";
 import { t } from "../language.js";
-import { DECISIONS } from "../terms.js";
-import { badge, hint } from "./layout.js";
+import { actionBadge } from "../terms.js";
+import { hint } from "./layout.js";
 import { column, figure, table } from "./tables.js";
-
-export const ACTIONS = { ...DECISIONS, watch: [t("Only watch"), "plain"] };
 
 export const funnel = (rules) => [
   table(
     [
       column(t("Rule name"), ({ id }) => h("span.unbroken", id)),
-      column(t("Then"), ({ then }) => badge(...ACTIONS[then])),
+      column(t("Then"), ({ then }) => actionBadge(then)),
       figure(t("Hits"), ({ rows }) => count(rows)),
       figure(t("Share"), ({ share }) => percent(share)),
       figure(t("Bad rate"), ({ bad_rate }) => percent(bad_rate)),

@@ -7,6 +7,7 @@ import { t } from "../language.js";
 import { stageName } from "../terms.js";
 import { action } from "./forms.js";
 import { panel } from "./layout.js";
+import { notice } from "./notices.js";
 
 export const isActive = (job) => job.status === "queued" || job.status === "running";
 
@@ -26,6 +27,8 @@ export async function follow(job, place) {
   if (job.status === "failed") throw new Problem(job.error);
   return job.status === "succeeded" ? job.result : null;
 }
+
+export const cancelled = () => notice("info", t("The job was cancelled."));
 
 /** Starts a job and follows it. */
 export const run = async (address, request, place) => follow(await post(address, request), place);

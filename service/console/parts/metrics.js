@@ -3,6 +3,7 @@
 import { amount, percent, score } from "../format.js";
 import { t } from "../language.js";
 import { hint, tiles } from "./layout.js";
+import { said } from "./notices.js";
 
 const METRICS = [
   ["auc", "AUC", score],
@@ -27,7 +28,7 @@ export function metricTiles(figures) {
   ];
   const rate = "bad_rate" in figures && [t("Bad rate"), percent(figures.bad_rate)];
   const whyUnknown = new Set(Object.values(figures.undefined ?? {}));
-  return [tiles([...metricsIn(figures).map(tile), rate]), [...whyUnknown].map((why) => hint(why))];
+  return [tiles([...metricsIn(figures).map(tile), rate]), [...whyUnknown].map((why) => hint(said(why)))];
 }
 
 export const headline = (figures) =>

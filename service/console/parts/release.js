@@ -4,6 +4,7 @@ import { path, refresh } from "../address.js";
 import { put } from "../api.js";
 import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
+import { fromPercent, toPercent } from "../format.js";
 import { t } from "../language.js";
 import { button, checkbox, confirmation, field, input, numberInput, select, suggesting } from "./forms.js";
 import { hint } from "./layout.js";
@@ -41,11 +42,11 @@ export function challengerButtons(released, others) {
       others.map((card) => [card.version, card.model]),
       present?.version,
     );
-    const value = Number(((present?.share ?? 0.1) * 100).toPrecision(12));
+    const value = toPercent(present?.share ?? 0.1);
     const share = numberInput({ value, min: 0, max: 100, required: true });
     const move = () => ({
       version,
-      challenger: { version: +rival.value, share: +(share.value / 100).toPrecision(12) },
+      challenger: { version: +rival.value, share: fromPercent(share.value) },
     });
     const meaning = t("It decides these applications for real. Their references pick them.");
     confirmMove(title, t("Confirm"), released, move, [

@@ -5,9 +5,9 @@ import { download, get, post } from "../api.js";
 import { h } from "../dom.js";
 import { t } from "../language.js";
 import { action } from "./forms.js";
-import { follow } from "./job.js";
+import { cancelled, follow } from "./job.js";
 import { empty } from "./layout.js";
-import { later, notice } from "./notices.js";
+import { later } from "./notices.js";
 
 /** Starts a job, and puts its id in the draft and in the address, both under `key`. */
 export async function start(work, address, request, key = "job") {
@@ -29,7 +29,7 @@ export function resultOf(work, advice, show, key = "job") {
     });
     if (!job) return nothing;
     const result = await follow(job, place);
-    return result ? show(result, id) : notice("info", t("The job was cancelled."));
+    return result ? show(result, id) : cancelled();
   });
 }
 

@@ -4,8 +4,8 @@ import { go, modelPage, path, visit } from "../address.js";
 import { getAll, post } from "../api.js";
 import { inputName } from "../format.js";
 import { t } from "../language.js";
-import { datasetOptions } from "./evaluation.js";
-import { field, select } from "./forms.js";
+import { datasetOptions, ownDatasets } from "./datasets.js";
+import { CHOOSE, field, select } from "./forms.js";
 import { hint } from "./layout.js";
 
 /** Saves the revision, clears the draft that it came from, and then shows the new version on that tab. */
@@ -16,11 +16,17 @@ export async function revise(card, changes, tab, query, work) {
   if (isCurrent()) go(modelPage(model, tab, query));
 }
 
-/** Edits are counted on the training rows. If those were deleted, `element` asks which dataset has them now. */
-export async function trainingData({ lineage }) {
+/**
+ * Edits are counted on the training rows. If those were deleted, `element` asks which dataset has them now.
+ * If the version cannot be edited at all, `refusal` says why.
+ */
+export async function trainingData({ lineage, update }) {
+  if (update) return { refusal: t("An updated version cannot be edited, since its earlier rows are gone.") };
   const [datasets, ids] = [await getAll("datasets"), [lineage.dataset].flat()];
-  if (ids.every((wanted) => datasets.some(({ id }) => id === wanted))) return { dataset: () => undefined };
-  const options = [["", t("Choose…")], ...datasetOptions(datasets)];
+  const own = ownDatasets(ids, datasets);
+  if (own.isFolder) return { refusal: t("A version that learned from a folder cannot be edited.") };
+  if (own.value) return { dataset: () => undefined };
+  const options = [CHOOSE, ...datasetOptions(datasets)];
   const choices = ids.map((id) => select(options, id, { required: true }));
   const why = t("The training rows are no longer here. Upload the same file again, and choose it.");
   return {

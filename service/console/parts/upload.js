@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { draft } from "../drafts.js";
 import { t } from "../language.js";
 import { DELIMITERS } from "../terms.js";
-import { field, form, input, numberInput, select, submit } from "./forms.js";
+import { field, fileInput, form, input, numberInput, select, submit } from "./forms.js";
 import { disclosure, hint } from "./layout.js";
 
 const FORMATS = ["csv", "xlsx", "xls", "parquet", "json", "jsonl", "sas7bdat", "libsvm"];
@@ -17,7 +17,7 @@ const files = new Map(); // By dataset, so that a file can be read again without
 export function uploadForm(dataset) {
   const work = draft("reading", dataset?.id);
   const onchange = () => files.set(dataset?.id, chooser.files[0]);
-  const chooser = h("input", { type: "file", required: true, "aria-label": t("File"), onchange });
+  const chooser = fileInput(t("File"), { onchange });
   if (files.get(dataset?.id)) chooser.files = listOf(files.get(dataset?.id));
   const bar = h("progress", { hidden: true, "aria-label": t("Progress") });
   // Once the file is sent, the server reads it for a time that is not known.

@@ -1,9 +1,10 @@
 // Choosing the review and decline cut-offs on the approval curve. Neither ever moves the other.
 
 import { fill, h } from "../dom.js";
+import { fromPercent, toPercent } from "../format.js";
 import { t } from "../language.js";
 import { plot, shareAxis } from "../parts/charts.js";
-import { field, numberIn, numberInput } from "../parts/forms.js";
+import { field, numberInput } from "../parts/forms.js";
 import { DECISIONS } from "../terms.js";
 
 /** Its controls fire `input` and `change`, also when the curve or a target moves them. */
@@ -28,7 +29,7 @@ export function cutoffsPart(saved, curve, work) {
     });
     function risk() {
       if (typed.value === "") return null;
-      return typed.value === initial ? saved[name] : tidy(numberIn(typed) / 100);
+      return typed.value === initial ? saved[name] : fromPercent(typed.value);
     }
     const index = () =>
       curve.findIndex((point) => point.cutoff == null || (risk() != null && point.cutoff >= risk()));
@@ -104,9 +105,7 @@ export function cutoffsPart(saved, curve, work) {
   };
 }
 
-const tidy = (value) => Number(value.toPrecision(15));
-
-const inPercent = (risk) => (risk == null ? "" : String(tidy(risk * 100)));
+const inPercent = (risk) => (risk == null ? "" : String(toPercent(risk)));
 
 /** Gives a short number that is at most `risk`, and still above `before`. */
 function shortCutoff(risk, before) {

@@ -2,16 +2,14 @@
 
 import { fill, h } from "../dom.js";
 import { draft } from "../drafts.js";
-import { language, t } from "../language.js";
+import { t } from "../language.js";
 import { conditionHelp, faultIn } from "../parts/conditions.js";
 import { button, field, input, select } from "../parts/forms.js";
-import { ACTIONS } from "../parts/funnel.js";
 import { hint } from "../parts/layout.js";
+import { byLanguage, joinedText } from "../parts/texts.js";
+import { ACTIONS, IF_UNKNOWN } from "../terms.js";
 
-const UNKNOWN = [
-  ["review", t("Do not approve")],
-  ["pass", t("Skip the rule")],
-];
+const NOT_BLANK = { required: true, pattern: ".*\\S.*" };
 
 export const policyDraft = (card) => draft("policy", card.model);
 
@@ -74,7 +72,11 @@ export function rulesPart(card) {
   return {
     element: [
       hint(
-        t("A rule decides before the cut-offs do. One that only watches is counted, and decides nothing."),
+        t(
+          "The severest of the cut-offs and the matching rules decides, but an approving rule overrides the cut-offs.",
+        ),
+        " ",
+        t("A rule that only watches is counted, and decides nothing."),
       ),
       list,
       h("div.row", button(t("Add a rule"), add)),
@@ -106,15 +108,14 @@ function fieldsOf(rule) {
   const own = (key, control) => bound(control, (value) => (rule[key] = value));
   const { code, text } = rule.reason ?? {};
   const setReason = (change) => (rule.reason = { ...rule.reason, ...change });
-  // A text that has translations is edited in the reader's language, and keeps the other.
-  const isTranslated = text != null && typeof text === "object";
-  const setText = (value) =>
-    setReason({ text: isTranslated ? { ...text, [language]: value || undefined } : value || null });
+  const [en, zh] = ["en", "zh"].map((key) =>
+    bound(input({ value: byLanguage(text)[key] }), () => setReason({ text: joinedText(en.value, zh.value) })),
+  );
   const actions = Object.entries(ACTIONS).map(([action, [name]]) => [action, name]);
-  const condition = input({ value: rule.when, required: true, class: "condition", spellcheck: "false" });
+  const condition = input({ value: rule.when, class: "condition", spellcheck: "false", ...NOT_BLANK });
   const [then, unknown] = [
     own("then", select(actions, rule.then)),
-    own("unknown", select(UNKNOWN, rule.unknown)),
+    own("unknown", select(Object.entries(IF_UNKNOWN), rule.unknown)),
   ];
   const showUnknown = () => (unknown.disabled = !isAdverse(rule));
   then.addEventListener("change", showUnknown);
@@ -128,9 +129,7 @@ function fieldsOf(rule) {
       t("Reason code"),
       bound(input({ value: code }), (value) => setReason({ code: value || null })),
     ),
-    field(
-      t("Reason for the applicant"),
-      bound(input({ value: isTranslated ? text[language] : text }), setText),
-    ),
+    field(t("English text"), en),
+    field(t("Chinese text"), zh),
   ];
 }

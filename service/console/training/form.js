@@ -7,6 +7,7 @@ import { draft } from "../drafts.js";
 import { t } from "../language.js";
 import { field, form, input, select, submit, unsavedNote } from "../parts/forms.js";
 import { hint, panel } from "../parts/layout.js";
+import { versionOptions } from "../parts/versions.js";
 import { inputsPart } from "./inputs.js";
 import { methodPart } from "./method.js";
 import { outcomePart } from "./outcome.js";
@@ -67,13 +68,7 @@ async function baseOf(asked, work) {
 }
 
 function startingPoint(models, base, work) {
-  const refs = new Set(
-    models.flatMap(({ name, aliases, latest }) =>
-      [aliases.live ?? latest, latest].map((at) => `${name}:${at}`),
-    ),
-  );
-  if (base) refs.add(base.model);
-  const options = [["", t("None")], ...[...refs].map((ref) => [ref, ref])];
+  const options = versionOptions(models, base?.model);
   function onchange({ target }) {
     work.set("based_on", target.value || undefined);
     ask({ based_on: target.value });

@@ -11,17 +11,15 @@ import { codesAsRead, specialCodes } from "./codes.js";
 
 const OF_ONE_VALUE = ["monotone", "special", "mutable"]; // the settings that a column of items does not take
 
-/** Whether its cells are text that is to be split into items. */
+/** Whether a column's cells are text that is to be split into items. */
 const isSplit = ({ profile, type }) => type === "items" && profile.type !== "items";
 
 /** `taken()` gives the names of the columns that have another role, such as the target. */
 export function inputsPart(dataset, base, work, taken) {
-  const leftOut = new Set(
-    dataset.warnings.filter(({ code }) => code.endsWith("_ignored")).map(({ feature }) => feature),
-  );
+  const ignored = dataset.warnings.filter(({ code }) => code.endsWith("_ignored"));
+  const leftOut = new Set([...ignored.map(({ feature }) => feature), ...dataset.not_inputs]);
   const earlier = new Map(base?.inputs.filter((each) => !each.rules_only).map((each) => [each.name, each]));
   const asked = new Map(Object.entries(base?.options.columns ?? {}));
-  const wasProtected = (name) => asked.get(name)?.protected === true;
   const choices = dataset.columns.map((profile) => {
     const {
       type = profile.type,
@@ -38,7 +36,7 @@ export function inputsPart(dataset, base, work, taken) {
       mutable,
       special: special.join(" "),
       separator: separator ?? "",
-      isProtected: wasProtected(profile.name),
+      isProtected: asked.get(profile.name)?.protected === true,
     };
     const keyOf = (key) => JSON.stringify([profile.name, key]);
     const choice = { profile, controls: new Map() };
@@ -67,7 +65,7 @@ export function inputsPart(dataset, base, work, taken) {
     update();
   };
   const element = h(
-    "div.stack.inputs",
+    "div.stack",
     { onclick: (event) => event.target.matches("button") && setTimeout(update) }, // More rows may have come.
     table(columnsOf(dataset.profiled_rows ?? dataset.rows), choices),
     h(
@@ -88,17 +86,23 @@ export function inputsPart(dataset, base, work, taken) {
     const free = choices.filter(isFree);
     const isSettled = ({ profile, type }) => !base && !leftOut.has(profile.name) && type === profile.type;
     function settingsOf(choice) {
-      if (choice.isProtected) return { protected: true };
-      const lifted = wasProtected(choice.profile.name) && { protected: null };
-      return choice.used ? { ...settings(choice, isSettled(choice)), ...lifted } : lifted;
+      const before = asked.get(choice.profile.name) ?? {};
+      const unused = before.range && { range: null }; // Only an input may have a range.
+      if (choice.isProtected) return { protected: true, ...unused };
+      const lifted = before.protected && { protected: null };
+      return { ...(choice.used ? settings(choice, isSettled(choice)) : unused), ...lifted };
     }
     const columns = free.map((choice) => [choice.profile.name, settingsOf(choice)]);
+    const namesOf = (isUsed) =>
+      free
+        .filter(({ used, isProtected }) => used === isUsed && !isProtected)
+        .map(({ profile }) => profile.name);
+    const inputs = namesOf(true);
     return {
-      features: null, // The ticks say it all, whatever list the starting version had.
-      ignore: free
-        .filter(({ used, isProtected }) => !used && !isProtected)
-        .map(({ profile }) => profile.name),
-      columns: Object.fromEntries(columns.filter(([, given]) => given)),
+      // Only this list can bring in a dataset's `not_inputs`. A null drops the starting version's list.
+      features: dataset.not_inputs.some((name) => inputs.includes(name)) ? inputs : null,
+      ignore: namesOf(false),
+      columns: Object.fromEntries(columns.filter(([, given]) => Object.keys(given).length)),
     };
   }
   return { element, update, options };

@@ -1,9 +1,10 @@
 // The algorithm, its limits, and the rows that are held out.
 
 import { fill, h } from "../dom.js";
+import { fromPercent } from "../format.js";
 import { t } from "../language.js";
-import { datasetOptions } from "../parts/evaluation.js";
-import { field, input, numberIn, numberInput, select } from "../parts/forms.js";
+import { datasetOptions } from "../parts/datasets.js";
+import { CHOOSE, field, input, numberIn, numberInput, select } from "../parts/forms.js";
 import { ALGORITHMS } from "../terms.js";
 
 const SINGLE = ["cart", "c4.5", "id3"];
@@ -23,32 +24,18 @@ const LIMITS = [
 ];
 
 export function methodPart(dataset, datasets, base, work) {
-  const blank = base ? t("As in {0}", base.model) : t("Automatic");
   const offered = (dataset.location ? ON_FOLDERS : Object.keys(ALGORITHMS)).map((name) => [
     name,
     ALGORITHMS[name],
   ]);
   const algorithm = work.keep("algorithm", select(offered, base?.algorithm));
   const bins = numberInput({ min: 2, step: 1, required: true, value: base?.params.max_bins ?? FOLDER_BINS });
-  const pruning = select([
-    ["", blank],
-    ["none", t("None")],
-  ]);
-  const teacher = select([
-    ["", blank],
-    ["gbdt", t("A boosted model")],
-    ["none", t("None")],
-  ]);
+  const choice = (options) => select([["", ""], ...options, ["none", t("None")]]);
   const params = [
-    ...LIMITS.map(([name, label, users]) => [
-      name,
-      label,
-      users,
-      numberInput({ min: 1, step: 1, placeholder: blank }),
-    ]),
+    ...LIMITS.map((limit) => [...limit, numberInput({ min: 1, step: 1 })]),
     ["max_bins", t("Most bins of a column"), dataset.location ? ["cart"] : [], bins],
-    ["pruning", t("Pruning"), SINGLE, pruning],
-    ["teacher", t("Teacher"), ["cart"], teacher],
+    ["pruning", t("Pruning"), SINGLE, choice([])],
+    ["teacher", t("Teacher"), ["cart"], choice([["gbdt", t("A boosted model")]])],
   ].map(([name, label, users, control]) => ({
     name,
     users,
@@ -57,11 +44,18 @@ export function methodPart(dataset, datasets, base, work) {
   }));
   const applying = () => params.filter(({ users }) => users.includes(algorithm.value));
   const limits = h("div.contents");
-  const showLimits = () =>
+  function showLimits() {
+    // Another algorithm inherits none of these.
+    const blank = blankText(base?.algorithm === algorithm.value && base);
+    for (const { control } of params) {
+      if (control.options) control.options[0].text = blank;
+      else control.placeholder = blank;
+    }
     fill(
       limits,
       applying().map(({ element }) => element),
     );
+  }
   algorithm.addEventListener("change", showLimits);
   showLimits();
 
@@ -70,13 +64,8 @@ export function methodPart(dataset, datasets, base, work) {
   const inherited = base?.options.weight;
   const weights = new Map([["", t("None")], ...names, ...(inherited ? [[inherited, inherited]] : [])]);
   const weight = work.keep("weight", select([...weights], inherited));
-  const validation = validationPart(
-    names,
-    datasets.filter(({ id }) => id !== dataset.id),
-    blank,
-    work,
-    !dataset.location,
-  );
+  const others = datasets.filter(({ id }) => id !== dataset.id);
+  const validation = validationPart(names, others, base, work, !dataset.location);
   const valueOf = (control) => (control.options ? control.value : numberIn(control));
   return {
     element: [
@@ -97,21 +86,22 @@ export function methodPart(dataset, datasets, base, work) {
   };
 }
 
-function validationPart(names, others, blank, work, hasFolds) {
+/** Says what a control that is left blank stands for. */
+const blankText = (base) => (base ? t("As in {0}", base.model) : t("Automatic"));
+
+function validationPart(names, others, base, work, hasFolds) {
+  const group = base?.options.validation?.group; // A new random split must still keep those rows together.
   const share = numberInput({ value: 20, min: 1, max: 99, required: true });
   const folds = numberInput({ value: 5, min: 2, max: 20, step: 1, required: true });
-  const [time, start] = [
-    select([["", t("Choose…")], ...names], "", { required: true }),
-    input({ required: true }),
-  ];
+  const [time, start] = [select([CHOOSE, ...names], "", { required: true }), input({ required: true })];
   const other = select(datasetOptions(others), null, { required: true });
   for (const [key, control] of Object.entries({ share, folds, time, start, other })) work.keep(key, control);
   const kinds = [
-    [blank, [], () => undefined],
+    [blankText(base), [], () => undefined],
     [
       t("A random share"),
       [field(t("Share held out (%)"), share)],
-      () => ({ fraction: numberIn(share) / 100 }),
+      () => ({ fraction: fromPercent(share.value), group }),
     ],
     [
       t("Out of time"),
@@ -119,7 +109,11 @@ function validationPart(names, others, blank, work, hasFolds) {
       () => ({ column: time.value, from: start.value }),
     ],
     [t("Another dataset"), [field(t("Dataset"), other)], () => ({ dataset: other.value })],
-    hasFolds && [t("Cross-validation"), [field(t("Folds"), folds)], () => ({ folds: numberIn(folds) })],
+    hasFolds && [
+      t("Cross-validation"),
+      [field(t("Folds"), folds)],
+      () => ({ folds: numberIn(folds), group }),
+    ],
     [t("None"), [], () => "none"],
   ]
     .filter(Boolean)

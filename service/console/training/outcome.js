@@ -3,18 +3,15 @@
 import { fill, h } from "../dom.js";
 import { count, percent } from "../format.js";
 import { t } from "../language.js";
-import { checkbox, field, select } from "../parts/forms.js";
+import { checkbox, CHOOSE, field, select } from "../parts/forms.js";
 import { hint } from "../parts/layout.js";
 import { column, figure, table } from "../parts/tables.js";
+import { TASKS } from "../terms.js";
 
 export function outcomePart(dataset, base, work) {
   const names = dataset.columns.filter(({ type }) => type !== "items").map(({ name }) => [name, name]);
-  const target = select([["", t("Choose…")], ...names], base?.target, { required: true });
-  const tasks = [
-    ["classification", t("A class")],
-    ["regression", t("A number")],
-  ];
-  const task = work.keep("task", select(tasks, base?.task));
+  const target = select([CHOOSE, ...names], base?.target, { required: true });
+  const task = work.keep("task", select(Object.entries(TASKS), base?.task));
   work.keep("target", target);
   const below = h("div.stack");
   const profile = () => dataset.columns.find(({ name }) => name === target.value);
@@ -52,8 +49,8 @@ const looksLikeClasses = ({ type, top }) =>
 function classesPart({ name, top }, base, work) {
   const total = top.reduce((sum, { count }) => sum + count, 0);
   const isLike = (value) => (label) => String(label).toLowerCase() === String(value).toLowerCase();
-  const wereOurs =
-    base?.classes.length > 0 && base.classes.every((label) => top.some(({ value }) => isLike(value)(label)));
+  const isListed = (label) => top.some(({ value }) => isLike(value)(label));
+  const wereOurs = base?.classes.length > 0 && base.classes.every(isListed);
   const wasStated = wereOurs && !base.warnings.some(({ code }) => code === "positive_class_assumed");
   const keyOf = (...parts) => JSON.stringify([name, ...parts]);
   const marked = work.get(keyOf("bad"), wasStated ? base.positive_class : null);
@@ -82,6 +79,8 @@ function classesPart({ name, top }, base, work) {
     }
   }
   update();
+  // A label that this table lacks stays excluded, since outcomes may still be reported with it.
+  const absent = base?.options.exclude_labels.filter((label) => !isListed(label)) ?? [];
   const columns = [
     column(t("Use"), (row) => row.used),
     column(t("Class"), (row) => String(row.value)),
@@ -96,7 +95,7 @@ function classesPart({ name, top }, base, work) {
     ],
     options: () => ({
       positive_class: rows.find(({ bad }) => bad.checked)?.value ?? null,
-      exclude_labels: rows.filter(({ used }) => !used.checked).map(({ value }) => value),
+      exclude_labels: [...rows.filter(({ used }) => !used.checked).map(({ value }) => value), ...absent],
     }),
   };
 }
