@@ -123,7 +123,13 @@ def _walk(
 @inlined
 def _route(packed: Packed, root: int, node: int, column: int, row: Array) -> tuple[int, int, float]:
     """Return the row's route at any kind of node, the feature that chose it, and the leaf value there."""
-    route, _, test = branch(packed.nodes, packed.tests, packed.cases, node, row)
+    test = packed.nodes[node].first_test
+    level, first = row[packed.tests[test].feature], packed.tests[test].first_case
+    # Most tests list the levels from 0 on, which spares the search that takes most of the time in `branch`.
+    if 0 <= level < packed.tests[test].n_keys and packed.cases[first + int(level)].value == level:
+        route = int(packed.cases[first + int(level)].child)
+    else:
+        route, _, test = branch(packed.nodes, packed.tests, packed.cases, node, row)
     if route >= 0:
         value = _leaf_value(packed, root, packed.nodes[node].first_child + route, column)
     else:
