@@ -13,9 +13,11 @@ from service.engine.explain import explainer
 from service.engine.explain.json_writer import warm_up
 from service.engine.explain.schemas import Answer, ExplainOptions
 from service.engine.model import Model
+from service.engine.tree.items import renumbered
+from service.engine.tree.predictor import Predictor
 from service.errors import Invalid
 from tests.engine.random_models import ENSEMBLES, model_of, random_ensemble, random_model, random_records
-from tests.engine.random_trees import COLUMNS, SHAPES, categorical, chain, numeric
+from tests.engine.random_trees import COLUMNS, SHAPES, categorical, chain, numeric, random_tree
 
 POLICY = {"review": 0.4, "decline": 0.55, "grades": {"A": 0, "B": 0.5}}
 RECORDS = [record for _, record in random_records(0, 60)]
@@ -215,3 +217,39 @@ def test_the_card_warns_of_declining_leaves_that_held_out_rows_do_not_confirm(n_
     model = train(frame(100, 0.7), target="y", validation=validation, **settings)
     for own, expected in [(model, is_warned), (model.revised({"decline": 0.9}), False)]:
         assert ("unvalidated_leaves" in [warning["code"] for warning in own.card()["warnings"]]) == expected
+
+
+@pytest.mark.parametrize(
+    ("levels", "settings"),
+    [
+        (["0", "1", "2", "3"], {}),
+        (["-1", "2", "10", "700"], {"missing": ["-999", "2"]}),
+        (["3", "1", "x", "007", "2."], {"variants": {"10": "x"}}),
+        (["false", "true"], {}),
+        (["1", "2.5", "3"], {}),
+        (["1", "2", "3", str(2**53 + 1)], {}),
+    ],
+)
+@pytest.mark.parametrize("n_trees", [1, 5])
+def test_a_column_of_numbered_levels_is_read_as_its_records_are(levels, settings, n_trees):
+    columns = [categorical("unused", levels), categorical("c", levels, **settings)]
+    trees = [random_tree(seed, "blend", columns[1:], depth=6) for seed in range(n_trees)]
+    trees = [renumbered(tree, np.array([1])) for tree in trees]
+    model = replace(model_of(trees[:1], columns), predictor=Predictor(trees, "mean"))
+    whole = [-1000, -999, -2, -1, 0, 1, 2, 3, 4, 7, 10, 700, 701, 2**53, 2**53 + 1]
+    for values in (whole, [*map(float, whole), -0.0, 1e-20, 0.5, 2.5, -1e300, 1e300, np.nan]):
+        expected = [model.predict_proba({"unused": [1], "c": [value]})[0].tolist() for value in values] * 500
+        matrix = np.column_stack([values * 500] * 2)
+        for frame in (
+            dict(zip(["unused", "c"], matrix.T, strict=True)),
+            pl.DataFrame(matrix, ["unused", "c"]),
+        ):
+            assert model.predict_proba(frame).tolist() == expected
+
+
+@pytest.mark.parametrize(("value", "settings"), [(np.inf, {}), (np.nan, {}), (9.0, {"missing": ["9"]})])
+def test_a_bad_cell_among_numbered_levels_is_named(value, settings):
+    model = model_of([chain(2)], [numeric("a"), categorical("c", ["1", "2"], required=True, **settings)])
+    with pytest.raises(Invalid) as caught:
+        model.predict({"a": np.zeros(100), "c": np.append(np.ones(99), value)})
+    assert caught.value.where == {"field": "c", "row": 100}

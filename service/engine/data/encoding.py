@@ -23,8 +23,8 @@ from service.errors import Invalid
 _BLOCK = 16_384
 
 
-def encode_table(columns: Sequence[Column], frame: Any, errors: dict[int, Invalid] | None = None) -> Any:
-    """Return `Rows`, dense in Fortran order unless a column has items.
+def encode_table(columns: Sequence[Column], frame: Any, errors: dict[int, Invalid] | None = None) -> Rows:
+    """Return the encoded rows, which are dense and in Fortran order unless a column has items.
 
     Given `errors`, a bad row is NaN and its first error goes there.
     """
@@ -48,7 +48,7 @@ def encode_table(columns: Sequence[Column], frame: Any, errors: dict[int, Invali
     return values
 
 
-def encode_readable(columns: Sequence[Column], frame: Any) -> tuple[Any, dict[int, Invalid]]:
+def encode_readable(columns: Sequence[Column], frame: Any) -> tuple[Rows, dict[int, Invalid]]:
     """Encode the rows that can be read, and return the errors of the others by position."""
     errors: dict[int, Invalid] = {}
     values = encode_table(columns, frame, errors)
@@ -64,7 +64,7 @@ def encode_rows(
     places = [at for at, column in enumerate(columns) if column.source is None]
 
     def parsed(at: int) -> Array:
-        return found[at].sizes if at in found else _parse_column(columns[at], table)
+        return found[at].sizes if at in found else parse_column(columns[at], table)
 
     dense = stack(map_columns(parsed, places, table.height), rows)
     if not found:
@@ -119,7 +119,7 @@ def _faults(values: Array, column: Column) -> Array:
 def parse_columns(columns: Sequence[Column], table: Table) -> list[Array]:
     """Parse columns that a table has by name. `encode_rows` also takes the columns of single items."""
     require_fields(columns, table.names)
-    return map_columns(lambda column: _parse_column(column, table), columns, table.height)
+    return map_columns(lambda column: parse_column(column, table), columns, table.height)
 
 
 def require_fields(columns: Sequence[Column], names: Sequence[str]) -> None:
@@ -129,9 +129,12 @@ def require_fields(columns: Sequence[Column], names: Sequence[str]) -> None:
     require_columns(needed, names, {column.name for column in fields})
 
 
-def _parse_column(column: Column, table: Table) -> Array:
+def parse_column(column: Column, table: Table) -> Array:
     try:
-        values = parse_cells(table[column.name], column)
+        if column.type == "categorical" and (coded := table.dictionary(column.name)):
+            values = parse_cells(coded.values, column).take(coded.codes)
+        else:
+            values = parse_cells(table[column.name], column)
     except Invalid:
         if not column.optional:
             raise

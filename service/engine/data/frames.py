@@ -1,9 +1,10 @@
 """One interface to polars and pandas frames, dicts of arrays and lists of records."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from itertools import count
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -29,6 +30,13 @@ _BLOCK = 8192  # rows
 _MOST_TASKS = 128  # A thread's task costs microseconds, so those of a wide table take several columns.
 
 
+class Dictionary(NamedTuple):
+    """A column in dictionary encoding: its cells are `values[codes]`. Some values may occur in no cell."""
+
+    values: pl.Series
+    codes: Array
+
+
 class Table:
     """A column is converted only when asked for, so an ignored one is free and may hold anything."""
 
@@ -52,6 +60,23 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name in self._columns
 
+    def numbers(self, name: str) -> Array | None:
+        """Return a column of a numeric type as an array, with NaN for a null. Any other gives None."""
+        cells = self._columns[name]
+        if type(cells) is np.ndarray and cells.dtype == np.float64:
+            return cells
+        is_numeric = cells.dtype.is_numeric() if isinstance(cells, pl.Series) else _kind(cells) in "fiu"
+        if not is_numeric:
+            return None
+        if isinstance(cells := self[name], np.ndarray):
+            return cells
+        return cells.to_numpy() if cells.dtype.is_numeric() else None
+
+    def dictionary(self, name: str) -> Dictionary | None:
+        """Return a column's dictionary encoding, if that is quicker to get than the column."""
+        coded = _dictionary(name, self._columns.get(name))
+        return coded if coded and len(coded.values) <= self.height else None
+
     def is_sparse(self, name: str) -> bool:
         """Whether the column is a SciPy matrix, which only `items` reads without a copy."""
         return is_sparse_matrix(self._columns.get(name))
@@ -61,8 +86,7 @@ class Table:
         cells = self._columns.get(name, ())
         if isinstance(cells, pl.Series) and cells.dtype != pl.Object:
             return cells.dtype.is_nested()
-        is_plain = getattr(getattr(cells, "dtype", None), "kind", "O") != "O"
-        return self.is_sparse(name) or (not is_plain and isinstance(_first_value(cells), COLLECTIONS))
+        return self.is_sparse(name) or (_kind(cells) == "O" and isinstance(_first_value(cells), COLLECTIONS))
 
     def items(self, name: str, separator: str | None = None, missing: Sequence[str] = ()) -> Items:
         if self.is_sparse(name):
@@ -70,6 +94,11 @@ class Table:
         if (cells := as_series(self[name])).dtype == pl.String and missing:
             cells = cells.set(cells.str.strip_chars().is_in(missing).fill_null(False), None)
         return read_items(name, cells, separator)
+
+
+def _kind(cells: Any) -> str:
+    """Return NumPy's letter for the cells' type, which is "O" for Python's objects."""
+    return getattr(getattr(cells, "dtype", None), "kind", "O")
 
 
 def _first_value(cells: Iterable[Any]) -> Any:
@@ -186,9 +215,8 @@ def named_columns(frame: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(frame, np.ndarray) and frame.ndim == 2:
         return zip(positional_names(frame.shape[1]), frame.T, strict=True)
     if hasattr(frame, "iloc") and frame.ndim == 2 and len(frame) <= _BLOCK and set(frame.dtypes) == _DOUBLES:
-        return zip(
-            frame.columns.tolist(), frame.to_numpy().T, strict=True
-        )  # pandas is slow to make a Series.
+        # pandas is slow to make a Series of each column.
+        return zip(frame.columns.tolist(), frame.to_numpy().T, strict=True)
     if isinstance(frame, list | tuple):
         return columns_of(frame).items()
     if isinstance(frame, Mapping) or (hasattr(frame, "columns") and hasattr(frame, "items")):
@@ -218,6 +246,8 @@ def _converted(name: str, cells: Any) -> Cells:
         return with_standard_dtype(cells.alias(name))
     if is_sparse_matrix(cells):
         return matrix_series(cells)
+    if coded := _dictionary(name, cells):
+        return coded.values.gather(coded.codes)
     if hasattr(cells, "isna"):
         return _from_pandas(name, cells)
     if not isinstance(cells, np.ndarray):
@@ -244,11 +274,47 @@ def _from_pandas(name: str, cells: Any) -> Cells:
         return with_standard_dtype(pl.Series(name, cells.array.__arrow_array__()))
     if cells.dtype.name.startswith("Sparse"):
         return _from_pandas(name, cells.sparse.to_dense())
-    if cells.dtype.name == "category":
-        codes = pl.Series(cells.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
-        return as_series(_from_pandas(name, cells.cat.categories.to_series())).gather(codes)
     if cells.dtype.kind == "f":
         return _converted(name, cells.to_numpy(cells.dtype.numpy_dtype, na_value=np.nan))
+    if cells.dtype.kind in "iu":
+        whole = pl.Series(name, cells.to_numpy(cells.dtype.numpy_dtype, na_value=0))
+        return with_standard_dtype(whole.set(pl.Series(np.asarray(cells.isna())), None))
     if cells.dtype.name.startswith("period"):
         return _from_pandas(name, cells.dt.start_time)
     return column_of(name, cells.astype(object).tolist())
+
+
+def _dictionary(name: str, cells: Any) -> Dictionary | None:
+    """Encode a categorical type, or an array of Python's strings. Any other column gives None."""
+    if isinstance(cells, pl.Series):
+        return _polars_dictionary(cells) if cells.dtype in (pl.Categorical, pl.Enum) else None
+    dtype = getattr(cells, "dtype", None)
+    if hasattr(dtype, "categories"):
+        values = as_series(_from_pandas(name, cells.cat.categories.to_series()))
+        return Dictionary(values.extend_constant(None, 1), cells.cat.codes.to_numpy())  # A null's code is -1.
+    is_objects = type(cells) is np.ndarray or hasattr(cells, "isna")
+    if is_objects and (dtype == np.dtype(object) or getattr(dtype, "storage", None) == "python"):
+        return _text_dictionary(name, np.asarray(cells))
+    return None
+
+
+def _polars_dictionary(cells: pl.Series) -> Dictionary:
+    """Categorical columns share their categories, so each value is taken from a cell that has it."""
+    codes = (cells.to_physical().cast(pl.Int64) + 1).fill_null(0).to_numpy()
+    rows = np.zeros(codes.max(initial=-1) + 1, np.int64)
+    rows[codes] = np.arange(len(codes))
+    return Dictionary(cells.gather(rows).cast(pl.String).alias(""), codes)
+
+
+def _text_dictionary(name: str, cells: Array) -> Dictionary | None:
+    """Return None unless each cell is text or a null, since a dict takes 1, 1.0 and True for one value."""
+    if type(_first_value(cells)) is not str:
+        return None
+    positions: dict[Any, int] = defaultdict(count().__next__)
+    try:
+        codes = np.fromiter(map(positions.__getitem__, cells), np.intp, len(cells))
+    except TypeError:  # A list or a dict is among the cells.
+        return None
+    texts = [value if type(value) is str or not is_null(value) else None for value in positions]
+    kinds = set(map(type, texts))
+    return Dictionary(series_of(name, texts, kinds), codes) if kinds <= {str, type(None)} else None

@@ -10,8 +10,6 @@ import msgspec
 import numpy as np
 
 from service.engine.data.column import Column, named_fields
-from service.engine.data.encoding import RecordEncoder, encode_table, parse_columns
-from service.engine.data.frames import Table, few_records, is_matrix, map_rows, positional_names
 from service.engine.data.notice import Notice
 from service.engine.data.repeats import Grouping
 from service.engine.data.target import Target
@@ -38,6 +36,7 @@ from service.engine.model.format import read_model, write_model
 from service.engine.model.inputs import described_inputs, example_of
 from service.engine.model.points import printed
 from service.engine.model.revision import revise
+from service.engine.model.tables import TableReader
 from service.engine.model.warnings import names_read, protected_traits, unused_texts, unvalidated_leaves
 from service.engine.options import ColumnTexts, Direction, Label, Policy, PolicyChange, TrainOptions, parse
 from service.engine.tree.document import damaged
@@ -150,46 +149,24 @@ class Model:
     def predict(self, frame: Any) -> Array:
         """Return labels or values, for a polars or pandas DataFrame or a dict of arrays."""
         if not self.target.classes:
-            return self._outputs(self.predictor, frame)[:, 0]
+            return self._reader.outputs(self.predictor, frame)[:, 0]
         return self._labels.take(self.class_indexes(frame))
 
     def class_indexes(self, frame: Any) -> Array:
         """Return each row's predicted class, as its position in `classes`."""
         if labeller := self.predictor.labeller:
-            return self._outputs(labeller, frame)[:, 0].astype(np.intp)
+            return self._reader.outputs(labeller, frame)[:, 0].astype(np.intp)
         return self.predictor.labels(self.predict_proba(frame))
 
     def predict_proba(self, frame: Any) -> Array:
         """Return the probabilities, in a column for each of `classes`."""
         if not self.target.classes:
             raise Invalid("no_classes", "A regression model has no probabilities. Use `predict`.")
-        return self._outputs(self.predictor, frame)
-
-    def _outputs(self, predictor: Predictor, frame: Any) -> Array:
-        if is_matrix(frame) and frame.shape[1] == self._matrix_width and not np.isinf(frame).any():
-            return map_rows(predictor.outputs, frame)
-        if records := few_records(frame, self._encoder.names):
-            rows, errors = self._encoder.encode_all(records)
-            if not errors:  # Otherwise the table's own reading names the fault.
-                return predictor.outputs(rows)
-        if any(column.type == "items" for column in self.inputs):
-            return predictor.outputs(encode_table(self.columns, frame))
-        required = [column.required for column in self.columns]
-        outputs = predictor.column_outputs(parse_columns(self.columns, Table(frame)), required)
-        # If a cell is at fault, `encode_table` raises the error that names it.
-        return predictor.outputs(encode_table(self.columns, frame)) if outputs is None else outputs
+        return self._reader.outputs(self.predictor, frame)
 
     @cached_property
-    def _matrix_width(self) -> int | None:
-        """The number of inputs, if the trees can read a matrix of numbers as it stands."""
-        plain = [
-            own.name for own in self.columns if own.type == "numeric" and not (own.required or own.missing)
-        ]
-        return len(plain) if plain == positional_names(len(self.columns)) else None
-
-    @cached_property
-    def _encoder(self) -> RecordEncoder:
-        return RecordEncoder(self.columns)
+    def _reader(self) -> TableReader:
+        return TableReader(self.columns)
 
     @cached_property
     def _labels(self) -> Array:

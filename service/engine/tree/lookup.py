@@ -19,7 +19,8 @@ from service.engine.tree.routing import VIA_SPECIAL, VIA_VALUE, branch
 NUMBER, ABOVE, NULL, FIRST_KEY = range(4)
 # Kernels read a table in place: they can take no list of arrays of several layouts, and stacking a wide table
 # takes longer than predicting it. `sources` has these fields for each column, with `Lookup.features` first.
-_ADDRESS, _STRIDE, _IS_REQUIRED = range(3)  # A stride is in floats.
+# A stride is in floats. The last three locate the column's `NumberedLevels`, and are 0 if it has none.
+_ADDRESS, _STRIDE, _IS_REQUIRED, _LEVELS, _N_LEVELS, _FIRST_NUMBER = range(6)
 
 _MOST_KEYS = 1 << 15
 _MOST_ENTRIES = 1 << 25
@@ -37,6 +38,9 @@ class Lookup(NamedTuple):
     features: Array  # those that any test reads
     keys: Array  # ascending, feature by feature
     first_keys: Array  # for each of `features`, and one past the last
+    are_indexes: (
+        Array  # for each of `features`: whether its keys are 0, 1, 2 and so on, as all the levels are
+    )
     steps: Array
     table: Array
     sweeps: Array  # (trees, 2), from `_sweeps`
@@ -58,7 +62,9 @@ def build_lookup(trees: Sequence[Tree], packed: Packed) -> Lookup:
     table = np.repeat(np.arange(len(widths), dtype=np.uint32), widths)
     sweeps = np.array([_sweeps(tree) for tree in trees], np.int64)
     first_keys = np.append(0, np.cumsum(n_keys))
-    lookup = Lookup(features.astype(np.int64), keys, first_keys, steps, table, sweeps, n_rows)
+    is_misplaced = keys != spans(np.zeros_like(n_keys), n_keys)
+    are_indexes = np.bincount(np.repeat(np.arange(len(n_keys)), n_keys), is_misplaced, len(n_keys)) == 0
+    lookup = Lookup(features.astype(np.int64), keys, first_keys, are_indexes, steps, table, sweeps, n_rows)
     _fill(packed, lookup, np.full(features.max(initial=0) + 1, np.nan))
     return lookup
 
@@ -149,10 +155,7 @@ def walk_batches(
         for tree in range(len(packed.roots)):
             _descend(lookup, packed.roots[tree], lookup.sweeps[tree], len(scores), batch)
             for i in batch.active[: _add_leaves(packed, lookup, tree, batch, scores)]:
-                for position in range(n_read):
-                    row[lookup.features[position]] = _cells(sources[position], first + start + i)[0]
-                for position in range(n_read, len(lookup.features)):
-                    row[lookup.features[position]] = batch.columns[position, i]
+                _decode(lookup, batch, i, row)
                 count = follow(packed, int(np.int64(batch.nodes[i])), row, visits)
                 add_ends(packed, tree, visits, count, scores[i])
         for i in range(len(scores)):
@@ -190,7 +193,27 @@ def read_rows(sources: Array, first_row: int, count: int, values: Array) -> bool
                     cells[np.uint64(start + i)] = value = source[i * stride]
                     largest = abs(value) if abs(value) > largest else largest
                 is_faulty |= largest == np.inf
+    for k in range(min(len(sources), len(values) - 1)):
+        if sources[k, _N_LEVELS]:
+            _numbers_to_levels(sources[k], values[k, :count])
     return not is_faulty
+
+
+@inlined
+def _numbers_to_levels(source: Array, cells: Array) -> None:
+    """The look-up has a loop of its own, so that the compiler can vectorise the other."""
+    levels, first, unseen = floats_at(source[_LEVELS]), source[_FIRST_NUMBER], source[_N_LEVELS] - 2.0
+    for i in range(len(cells)):
+        number = cells[i]
+        is_listed = _is_index(number - first, unseen) & (number == np.floor(number))
+        cells[i] = number - first if is_listed else unseen + np.isnan(number)
+    for i in range(len(cells)):
+        cells[i] = levels[int(cells[i])]
+
+
+@inlined
+def _is_index(value: float, length: float) -> bool:
+    return bool((value >= 0) & (value < length) & (value == np.floor(value)))
 
 
 @inlined
@@ -206,12 +229,27 @@ def _encode(lookup: Lookup, n_features: int, count: int, batch: Batch) -> None:
         for i in range(count):
             codes[i] = NULL if np.isnan(values[i]) else NUMBER
         keys = lookup.keys[lookup.first_keys[position] : lookup.first_keys[position + 1]]
-        for i in range(count if len(keys) else 0):
-            key = find_key(keys, values[i])
-            if key >= 0:
-                values[i], codes[i] = np.nan, FIRST_KEY + key
+        if not lookup.are_indexes[position]:
+            for i in range(count):
+                key = find_key(keys, values[i])
+                if key >= 0:
+                    values[i], codes[i] = np.nan, FIRST_KEY + key
+        elif len(keys):
+            for i in range(count):  # With no search, the compiler vectorises this loop.
+                if _is_index(values[i], len(keys)):
+                    values[i], codes[i] = np.nan, FIRST_KEY + int(values[i])
     for i in range(count):
         batch.codes[len(lookup.features) * lookup.n_rows + i] = NUMBER
+
+
+@inlined
+def _decode(lookup: Lookup, batch: Batch, i: int, row: Array) -> None:
+    """Copy one of the batch's rows into `row`, with the keys that `_encode` took out of it."""
+    for position, feature in enumerate(lookup.features):
+        key = np.int64(batch.codes[position * lookup.n_rows + i]) - FIRST_KEY
+        row[feature] = batch.columns[position, i]
+        if key >= 0:
+            row[feature] = lookup.keys[lookup.first_keys[position] + key]
 
 
 @inlined

@@ -1,6 +1,6 @@
 """From encoded rows to outputs, for one tree or an ensemble."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from service.engine.data.frames import map_columns
+from service.engine.data.numbered_levels import NumberedLevels
 from service.engine.data.sparse import Rows, SparseRows, dense_part
 from service.engine.jit import Array, Bound, in_threads, kernel
 from service.engine.tree.binned import BATCH_ROWS, build_binned, predict_binned
@@ -105,7 +106,8 @@ class Predictor:
         if len(self.features) and rows.shape[1] <= self.features.item(-1):
             raise IndexError("The rows lack an input that the trees read.")
         dense = _as_floats(dense_part(rows))
-        sources = self._terms.dot([(dense.ctypes.data, dense.strides[0] // 8, 0), (dense.strides[1], 0, 0)])
+        first_source = dense.ctypes.data, dense.strides[0] // 8, 0, 0, 0, 0
+        sources = self._terms.dot([first_source, (dense.strides[1], 0, 0, 0, 0, 0)])
         if not isinstance(rows, SparseRows):
             return self._predict(sources, len(dense), dense)[0]
         outputs, read = np.zeros((len(rows), self.n_outputs)), [own.features for own in rows.items]
@@ -113,14 +115,22 @@ class Predictor:
         predict_sparse(self.packed, self._lookup, sources[:n_dense], replace(rows, dense=dense), outputs)
         return outputs
 
-    def column_outputs(self, columns: Sequence[Array], required: Sequence[bool]) -> Array | None:
-        """Return `outputs` for an array of each input, or None if `read_rows` finds a cell at fault."""
+    def column_outputs(
+        self, columns: Sequence[Array], required: Sequence[bool], numbered: Mapping[int, NumberedLevels]
+    ) -> Array | None:
+        """Return `outputs` for an array of each input, or None if `read_rows` finds a cell at fault.
+
+        The arrays are encoded, except that the `numbered` categories still hold their cells' numbers.
+        """
         if not all(own.dtype == np.float64 and own.flags.aligned for own in columns):
             columns = map_columns(_as_floats, columns, len(columns[0]))
         addresses, strides = [own.ctypes.data for own in columns], [own.strides[0] // 8 for own in columns]
-        sources = np.array([addresses, strides, required], np.int64).T
+        sources = np.zeros((len(columns), 6), np.int64)
+        sources.T[:3] = addresses, strides, required
+        for at, (first, levels) in numbered.items():
+            sources[at, 3:] = levels.ctypes.data, len(levels), first
         used_first = np.append(self.features, np.delete(np.arange(len(columns)), self.features))
-        outputs, is_valid = self._predict(sources.take(used_first, axis=0), len(columns[0]), columns)
+        outputs, is_valid = self._predict(sources[used_first], len(columns[0]), (columns, numbered))
         return outputs if is_valid else None
 
     def _predict(self, sources: Array, n_rows: int, memory: object) -> tuple[Array, bool]:

@@ -11,6 +11,7 @@ import pytest
 
 from service.engine.data.column import Column
 from service.engine.data.encoding import RecordEncoder, decode, encode_table
+from service.engine.data.frames import Table
 from service.engine.data.parsing import UNSEEN, parse
 from service.engine.tree.nodes import UNSEEN_LEVEL
 from service.errors import Invalid
@@ -188,3 +189,39 @@ def test_decoding_gives_what_a_user_would_write():
 def test_a_sparse_column_of_pandas_is_read_as_its_values():
     frame = pd.DataFrame({"income": pd.arrays.SparseArray([0, 1.5, np.nan], fill_value=0)})
     np.testing.assert_array_equal(encode_table([INCOME], frame), [[0], [1.5], [np.nan]])
+
+
+def kinds_of_text(cells):
+    plain = pd.Series(cells, dtype=object)
+    pl.Series([f"other {number}" for number in range(9)], dtype=pl.Categorical)  # These are shared.
+    texts = pl.Series([cell if isinstance(cell, str) else None for cell in cells], dtype=pl.String)
+    unused = plain.astype("category").cat.add_categories("unused")
+    typed = [texts.cast(pl.Categorical), texts.cast(pl.Enum(["unused", *texts.drop_nulls().unique()]))]
+    return [plain, plain.to_numpy(), plain.astype("string[python]"), plain.astype("str"), unused, *typed]
+
+
+@pytest.mark.parametrize("nulls", [[], [None, math.nan, float("nan"), pd.NA, pd.NaT]])
+def test_text_in_any_type_of_column_means_what_parse_says(nulls):
+    cells = ["new york", *nulls, "NA", "Oslo", "", "010", "010\0x", "Zürich"] * 40
+    for own in kinds_of_text(cells):
+        expected = [[parse(cell, CITY)] for cell in cells]
+        np.testing.assert_array_equal(encode_table([CITY], {"city": own}), expected)
+        assert Table({"city": own})["city"].to_list() == [c if isinstance(c, str) else None for c in cells]
+        assert encode_table([CITY], {"city": own[:0]}).shape == (0, 1)
+
+
+def test_objects_that_are_not_all_text_are_read_one_by_one():
+    column = Column(name="c", type="categorical", levels=["1", "true", "x"])
+    cells = np.array(["x", 1, True, 1.0, None] * 3, object)
+    np.testing.assert_array_equal(encode_table([column], {"c": cells})[:5, 0], [2, 0, 1, 0, np.nan])
+    for bad in (["x"], "\ud800"):
+        cells[4] = bad
+        with pytest.raises(Invalid, match="`c`"):
+            encode_table([column], {"c": cells})
+
+
+@pytest.mark.parametrize(("dtype", "number"), [("Int8", -3), ("Int64", 2**62 + 1), ("UInt64", 2**64 - 1)])
+def test_a_nullable_integer_of_pandas_keeps_every_digit(dtype, number):
+    column = Column(name="c", type="categorical", levels=["0", str(number)])
+    frame = pd.DataFrame({"c": pd.array([number, None, 0], dtype)})
+    np.testing.assert_array_equal(encode_table([column], frame), [[1], [np.nan], [0]])

@@ -150,6 +150,6 @@ def test_a_faulty_cell_is_found_wherever_it_is(n_trees, order):
     for row in (0, 7, 8, 135, 136, 2047, 2048, 4098):
         for column, value in [(0, np.inf), (1, -np.inf), (2, np.nan), (2, np.inf)]:
             rows = np.tile([np.nan, np.nan, 0], (4099, 1)).copy(order)
-            assert model.column_outputs(list(rows.T), required) is not None
+            assert model.column_outputs(list(rows.T), required, {}) is not None
             rows[row, column] = value
-            assert model.column_outputs(list(rows.T), required) is None
+            assert model.column_outputs(list(rows.T), required, {}) is None
