@@ -2,10 +2,15 @@
 
 from functools import partial
 
+import lightgbm
+import numpy as np
 import pandas as pd
 import polars as pl
 import xgboost
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from benchmarks.harness import BUDGET, QUICK, compare, report, seconds
@@ -81,6 +86,33 @@ def kinds_of_table():
         )
 
 
+def text_categories():
+    """Half of the columns are text with nulls. Each peer takes the same frame, and encodes it as it must."""
+    data = MIXED(N_TRAINING + N_ROWS // 5)
+    frame, texts = pd.DataFrame(data.values, columns=data.names), [data.names[at] for at in data.categorical]
+    words = np.array([f"{'long ' * (level // 8)}level {level}" for level in range(30)] + [None])
+    frame = frame.assign(**{name: words[frame[name].fillna(-1).astype(int)] for name in texts})
+    old, new, y = frame[:N_TRAINING], frame[N_TRAINING:], data.y[:N_TRAINING]
+    model = train(old.assign(y=y), target="y", params=DEPTH_8, validation="none")
+    encoder = make_column_transformer((OrdinalEncoder(), texts), remainder="passthrough")
+    pipeline = make_pipeline(encoder, DecisionTreeClassifier(max_depth=8)).fit(old, y)
+    categories = dict.fromkeys(texts, "category")
+    tree = lightgbm.LGBMClassifier(n_estimators=1, max_depth=8, num_leaves=256, verbose=-1)
+    tree.fit(old.astype(categories), y)
+
+    def peers(own):
+        return {
+            "scikit-learn": lambda: pipeline.predict(own),
+            "LightGBM": lambda: tree.predict(own.astype(categories)),
+        }
+
+    work = f"Predict {len(new):,} x 20, one tree, text and nulls"
+    for dtype in ("str", "object", "category"):
+        own = new.astype(dict.fromkeys(texts, dtype))
+        compare(f"{work}, pandas `{dtype}`", partial(model.predict, own), peers(own))
+    compare(f"{work}, polars, against pandas", partial(model.predict, pl.from_pandas(new)), peers(new))
+
+
 def boosting(name, **shape):
     data, new = table(N_TRAINING + N_ROWS // 5, **shape).split(N_TRAINING)
     (model, peer), arrays = boosted(data), new.frame()
@@ -110,6 +142,7 @@ def forest():
 
 def main():
     kinds_of_table()
+    text_categories()
     for name in TREES:
         one_tree(name)
     boosting("numbers", n_columns=20)
