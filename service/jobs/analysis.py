@@ -9,8 +9,9 @@ from pydantic import BaseModel, Field
 
 from service import jsontext
 from service.engine.data.decision_log import field_cells
-from service.engine.data.encoding import RecordEncoder, encode_rows
+from service.engine.data.encoding import encode_rows
 from service.engine.data.frames import Table
+from service.engine.data.records import RecordEncoder
 from service.engine.data.sparse import Rows
 from service.engine.data.stacking import stacked
 from service.engine.jit import Array

@@ -9,7 +9,8 @@ import pytest
 
 from service import jsontext
 from service.engine.data.column import Column
-from service.engine.data.encoding import RecordEncoder, decode, encode_table
+from service.engine.data.encoding import decode, encode_table
+from service.engine.data.records import RecordEncoder
 from service.engine.files.cells import series_of
 from service.engine.files.numbers import NumberColumn, read_number
 from service.errors import Invalid

@@ -11,8 +11,6 @@ from service.engine.data.column import Column, named_fields
 from service.engine.data.frames import Table, map_columns, require_columns
 from service.engine.data.items import Items, read_items
 from service.engine.data.parsing import UNSEEN, cell_error, parse_cells
-from service.engine.data.records import Absent as Absent
-from service.engine.data.records import RecordEncoder as RecordEncoder
 from service.engine.data.records import null_in_required
 from service.engine.data.sparse import UNREAD, ItemColumn, Rows, SparseRows, dense_part
 from service.engine.files.dates import date_of

@@ -16,15 +16,13 @@ import numpy as np
 from service.engine.conditions.evaluator import TRUE, UNKNOWN
 from service.engine.data.column import Column
 from service.engine.explain.batch import BatchResult
-from service.engine.explain.moves import Mover, Plan, Query
+from service.engine.explain.moves import Goal, Mover, Plan, Query
 from service.engine.explain.rulebook import Rulebook
 from service.engine.explain.schemas import Budget
 from service.engine.explain.warnings import Limits, mark_guarded
 from service.engine.jit import Array
 from service.engine.tree.conditions import NOTHING, Condition
 from service.engine.tree.nodes import UNSEEN_LEVEL
-
-Goal = Callable[[list[float]], bool]
 
 _SEARCH_STEPS = 20  # Starting a search, and checking its result, take about as long as this many steps.
 
@@ -42,13 +40,8 @@ class Counterfactuals:
         book: Rulebook,
         examine: Callable[[Array], BatchResult],
     ) -> None:
-        self._search, self._mover, self._limits, self._book, self._examine = (
-            search,
-            mover,
-            limits,
-            book,
-            examine,
-        )
+        self._search, self._mover, self._limits = search, mover, limits
+        self._book, self._examine = book, examine
 
     def find(self, row: list[float], is_goal: Goal, is_advice: bool, budget: Budget) -> list[float] | None:
         """Return the changed row, if there is one. `is_goal` judges a row by the model, without the rules."""

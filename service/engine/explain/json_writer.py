@@ -16,7 +16,8 @@ import numpy as np
 
 from service.engine.conditions.evaluator import TRUE, UNKNOWN
 from service.engine.data.column import Column
-from service.engine.data.encoding import RecordEncoder, decode, value_as_read
+from service.engine.data.encoding import decode, value_as_read
+from service.engine.data.records import RecordEncoder
 from service.engine.data.target import Target
 from service.engine.explain.batch import BatchResult, Record, record_batches
 from service.engine.explain.explainer import Explainer

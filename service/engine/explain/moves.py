@@ -1,7 +1,7 @@
 """What a counterfactual may change in a record, and the least change that meets a condition."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from service.engine.explain.reasons import ReasonTables
 from service.engine.explain.warnings import Limits, is_unfamiliar
 from service.engine.explain.wording import direction_in_text
 from service.engine.tree.conditions import Condition, Conditions
+
+Goal = Callable[[list[float]], bool]  # whether the model gives a changed row the answer that is sought
 
 _EXACT = Context(prec=1000)
 _DIGITS = 6  # A move keeps this many digits of the column's width, if training values are not rounded.

@@ -5,12 +5,11 @@ only those choices are kept that no cheaper one matches in points, so the result
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.explain.moves import Move, Mover, Plan, Query
+from service.engine.explain.moves import Goal, Move, Mover, Plan, Query
 from service.engine.explain.policy import Cutoffs
 from service.engine.explain.schemas import Budget
 from service.engine.jit import Array, kernel
@@ -39,9 +38,7 @@ class PointsSearch:
             sums, True, key=lambda total: passes(packed, cutoffs, np.array([total, 0.0]))
         )
 
-    def cheapest(
-        self, query: Query, start: Plan, is_goal: Callable[[list[float]], bool], budget: Budget
-    ) -> Plan | None:
+    def cheapest(self, query: Query, start: Plan, is_goal: Goal, budget: Budget) -> Plan | None:
         """Return the cheapest plan that narrows `start` and reaches the goal, if there is one."""
         offers = [self._choices(table, query, start, budget) for table in self._tables]
         if not all(offers):

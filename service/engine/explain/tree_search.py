@@ -6,12 +6,12 @@ search state's cost never falls, and the first one that the model confirms is th
 
 import heapq
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from itertools import count
 from typing import NamedTuple
 
-from service.engine.explain.moves import Mover, Plan, Query
+from service.engine.explain.moves import Goal, Mover, Plan, Query
 from service.engine.explain.schemas import Budget
 from service.engine.jit import Array, kernel
 from service.engine.tree.conditions import children_of, decided, tests_of, undecided
@@ -37,9 +37,7 @@ class TreeSearch:
         self._decided = lru_cache(1 << 14)(partial(decided, tree))
         self._undecided = lru_cache(1 << 14)(partial(undecided, tree))
 
-    def cheapest(
-        self, query: Query, start: Plan, is_goal: Callable[[list[float]], bool], budget: Budget
-    ) -> Plan | None:
+    def cheapest(self, query: Query, start: Plan, is_goal: Goal, budget: Budget) -> Plan | None:
         """Return the cheapest plan that narrows `start` and reaches the goal, if there is one."""
         order, tried = count(1), set()
         queue = [(start.cost, 0, _State(start, ((0, 1.0),), self._least.item(0)))]

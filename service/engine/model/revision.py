@@ -25,12 +25,8 @@ if TYPE_CHECKING:
 
 
 _FOR_ANY_ALGORITHM = ("class_weight", "costs", "random_state")
-_PRUNING = {
-    "pruning",
-    "ccp_alpha",
-    "confidence",
-    "teacher",
-}  # These make one choice, so any of them resets all.
+# These parameters make one choice together, so a request that gives any of them inherits none.
+_PRUNING = {"pruning", "ccp_alpha", "confidence", "teacher"}
 _MOST_RISE = 0.15  # in the share of rows that an inherited date holds out
 
 

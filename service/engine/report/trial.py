@@ -8,7 +8,8 @@ import polars as pl
 from pydantic import Field
 
 from service.engine.data.column import Column
-from service.engine.data.encoding import RecordEncoder, encode_readable
+from service.engine.data.encoding import encode_readable
+from service.engine.data.records import RecordEncoder
 from service.engine.data.sparse import Rows
 from service.engine.explain.batch import record_batches
 from service.engine.explain.policy import APPROVE, DECISIONS, DECLINE

@@ -1,4 +1,4 @@
-"""Hold a tree's outputs to the evidence of its own rows, where they were estimated with outside help."""
+"""Keep outputs that came from elsewhere, such as a teacher, within what a tree's own rows make plausible."""
 
 from collections.abc import Sequence
 
@@ -55,8 +55,7 @@ def _with_inner_means(tree: Tree) -> Tree:
     values = tree.output[:, -1].tolist()
     for node in np.flatnonzero(~tree.is_leaf)[::-1].tolist():
         left = lefts[node]
-        values[node] = values[left] + (values[left + 1] - values[left]) * weight[left + 1] / (
-            weight[node] or 1
-        )
+        gap = values[left + 1] - values[left]
+        values[node] = values[left] + gap * weight[left + 1] / (weight[node] or 1)
     tree.output[~tree.is_leaf] = _as_output(np.array(values)[~tree.is_leaf], tree)
     return tree

@@ -15,7 +15,7 @@ from service.engine.tree.routing import branch
 
 _ROWS, _WEIGHT, _TOTAL = range(3)
 _SHARD_ROWS = 32_768
-_MOST_SHARDS = 4  # Not the number of threads, which must not change how sums are rounded.
+_MOST_SHARDS = 4  # It is fixed, since the number of threads must not change how sums are rounded.
 
 
 def recounted(tree: Tree, sample: Sample) -> Tree:
@@ -26,11 +26,8 @@ def recounted(tree: Tree, sample: Sample) -> Tree:
     n_classes, values, tested = tree.counts.shape[1], sample.values, tree
     if isinstance(values, SparseRows):
         (tested,), values = narrowed([tree], values)
-    routing, y, weight = (
-        (tree.nodes, tested.tests, tree.cases, shares(tree)),
-        as_doubles(sample.y),
-        weights_of(sample),
-    )
+    routing = tree.nodes, tested.tests, tree.cases, shares(tree)
+    y, weight = as_doubles(sample.y), weights_of(sample)
     n_shards = min(len(sample) // _SHARD_ROWS + 1, _MOST_SHARDS)
     sums = np.zeros((n_shards, len(tree.nodes), max(n_classes, 1), 3))
 

@@ -5,8 +5,9 @@ from service.engine.conditions import parse
 from service.engine.conditions.binding import bind, inferred_column, item_columns
 from service.engine.conditions.evaluator import FALSE, TRUE, UNKNOWN, compiled, truths_of
 from service.engine.data.column import Column
-from service.engine.data.encoding import RecordEncoder, encode_table
+from service.engine.data.encoding import encode_table
 from service.engine.data.names import written_name
+from service.engine.data.records import RecordEncoder
 from service.engine.report.display import DisplayTree
 from service.engine.report.rules import RulesOptions, rules
 from service.engine.tree.routing import end_nodes

@@ -10,8 +10,8 @@ from service.engine.conditions import parse
 from service.engine.conditions.binding import bind, inferred_column
 from service.engine.conditions.evaluator import FALSE, TRUE, UNKNOWN, compiled, truths_of
 from service.engine.conditions.grammar import MOST_BRACKETS, MOST_CHARACTERS, MOST_TESTS
-from service.engine.data.encoding import RecordEncoder
 from service.engine.data.names import written_name
+from service.engine.data.records import RecordEncoder
 from service.errors import Invalid
 from tests.engine.random_models import random_records
 from tests.engine.random_rules import random_condition

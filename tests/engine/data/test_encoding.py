@@ -10,9 +10,10 @@ import polars as pl
 import pytest
 
 from service.engine.data.column import Column
-from service.engine.data.encoding import RecordEncoder, decode, encode_table
+from service.engine.data.encoding import decode, encode_table
 from service.engine.data.frames import Table
 from service.engine.data.parsing import UNSEEN, parse
+from service.engine.data.records import RecordEncoder
 from service.engine.tree.nodes import UNSEEN_LEVEL
 from service.errors import Invalid
 

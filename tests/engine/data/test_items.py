@@ -19,12 +19,13 @@ import xlsxwriter
 from service.engine.data import item_ids
 from service.engine.data.column import Column
 from service.engine.data.decision_log import field_cells
-from service.engine.data.encoding import RecordEncoder, encode_readable, encode_table
+from service.engine.data.encoding import encode_readable, encode_table
 from service.engine.data.frames import Table
 from service.engine.data.names import written_name
 from service.engine.data.preflight import check_options
 from service.engine.data.preparation import prepare, split
 from service.engine.data.profile import profile
+from service.engine.data.records import RecordEncoder
 from service.engine.data.stacking import stacked
 from service.engine.data.statistics import describe_numbers
 from service.engine.files.item_cells import LONGEST_ITEM, MOST_IN_CELL
