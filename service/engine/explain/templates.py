@@ -6,7 +6,7 @@ templates are joined, one call prints all the numbers that they name, and a kern
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Any, TypeVar
 
 import msgspec
@@ -31,6 +31,7 @@ _COMMA, _BRACKET, _NEWLINE = b",]\n"
 
 Cached = TypeVar("Cached")
 
+_PART_BYTES = 1 << 18
 _MOST_BYTES = 1 << 24
 _ENTRY_BYTES = 300  # What Python needs for an entry besides its text.
 
@@ -56,7 +57,21 @@ class Renderer:
     def render(
         self, templates: Iterable[bytes], values: Array, records: Sequence[Mapping[str, Any]]
     ) -> list[memoryview]:
-        """Return each record's JSON. `values` has a row for each record, and `templates` an item."""
+        """Return each record's JSON. `values` has a row for each record, and `templates` an item.
+
+        The text is copied several times, so it is rendered in parts that stay in the processor's cache.
+        """
+        texts: list[memoryview] = []
+        rest = iter(templates)
+        for first in rest:
+            part = [first, *islice(rest, _PART_BYTES // len(first))]
+            rows = slice(len(texts), len(texts) + len(part))
+            texts += self._render_part(part, values[rows], records[rows])
+        return texts
+
+    def _render_part(
+        self, templates: list[bytes], values: Array, records: Sequence[Mapping[str, Any]]
+    ) -> list[memoryview]:
         joined = np.frombuffer(self._end.join([*templates, b""]), np.uint8)
         offsets, bounds = np.logical_not(joined).nonzero()[0], np.zeros(len(records) + 1, np.int64)
         kinds, numbers, names = self._resolve(joined, offsets, np.ascontiguousarray(values, float))

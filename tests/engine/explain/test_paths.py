@@ -226,3 +226,11 @@ def test_an_ensembles_path_is_its_summary_trees_and_is_marked(kind):
     explanation = model.explain(record, explain=["rule", "paths"])["explanation"]
     assert (explanation["approximate"], explanation["fidelity"]) == (True, 0.8)
     assert {explanation["paths"][0]["leaf"]["node"]: 1} == ends_of(model.summary.tree, row)
+
+
+def test_answers_are_the_same_in_parts_of_any_size(monkeypatch):
+    model, records = random_model(0), [record for _, record in random_records(0, 60)]
+    whole = model.answer(records, ExplainOptions())
+    for size in (1, 5000):
+        monkeypatch.setattr(templates, "_PART_BYTES", size)
+        assert model.answer(records, ExplainOptions()) == whole
