@@ -13,12 +13,16 @@ import numpy as np
 from service.engine.jit import Array
 from service.engine.learn.updating.grafting import subtree_mask
 from service.engine.learn.updating.proposals import Proposer
+from service.engine.learn.updating.rates import shifted
 from service.engine.learn.updating.statistics import Gain, gain_of, node_means, summed_upward
 from service.engine.tree.nodes import Tree
 from service.engine.tree.routing import end_nodes
 
-_REGROW_Z, _PRUNE_Z = 2.33, 3.0  # standard errors, as are the next three
-_POOLED_Z, _AGREEING_Z, _CLEAR_Z = 2.33, 1.65, 3.0
+# The evidence that each change needs, in standard errors.
+_REGROW_Z = 2.33
+_PRUNE_Z, _CHANCE_Z = 3.0, 2.0  # A difference must fall by the first, and to within the second.
+_POOLED_Z, _AGREEING_Z, _CLEAR_Z = 2.33, 1.65, 3.0  # for splitting leaves
+
 _FEW_SUBTREES, _MOST_SUBTREES = 3, 7  # that get a rival: while the rates are steady, and once they are not
 _FEW_LEAVES, _MOST_LEAVES = 5, 20  # that get one: in a tree with no leaf to spare, and at most
 _LEAST_GAIN = 0.4  # of a taught split, in rows' worth of error
@@ -172,25 +176,40 @@ class Restructuring:
         return {leaf: Graft("split", stump, size * min(length, found @ found), z)} if z >= _AGREEING_Z else {}
 
     def _obsolete(self) -> dict[int, float]:
-        """Return the nodes whose leaves once differed, significantly no longer do, and now answer alike."""
-        tree, (rows, means, noise) = self.old, self._moments
+        """Return the nodes whose leaves once differed, significantly no longer do, and now answer alike.
 
-        def between(first: Array, second: Array, sizes: Array) -> Array:
-            first, second = first - tree.output[0], second - tree.output[0]
-            table = np.column_stack([(first * second).sum(axis=1), first, second]) * sizes[:, None]
-            products, sums = np.split(summed_upward(tree, table), [1], axis=1)
-            of_means = np.multiply(*np.split(sums, 2, axis=1)).sum(axis=1) / np.maximum(sizes, 1e-300)
-            return np.asarray(np.maximum(products[:, 0] - of_means, 0) / noise)
+        A fall in the overall rate narrows every difference between rates. That is no reason to prune, so the
+        difference must also fall short of what the old outputs would show at the new overall rate.
+        """
+        tree, now, (rows, means, _) = self.old, self.refreshed, self._moments
+        old_mean = summed_upward(tree, tree.output * rows[:, None])[0] / (rows[0] or 1)
+        at_new_rate = shifted(tree.output.T, old_mean[:, None], means[:1].T).T
+        (fall, left), (fall_at_new_rate, _) = map(self._fall_and_remainder, (tree.output, at_new_rate))
+        fall, freedom = np.minimum(fall, fall_at_new_rate), self._n_leaves - 1
+        spread = self._between_leaves(now.output, now.output, now.nodes["samples"])
+        is_flat = (left <= _CHANCE_Z) & (spread <= freedom + _CHANCE_Z * np.sqrt(2 * freedom))
+        is_obsolete = ~tree.is_leaf & ~self.is_fixed & is_flat & (fall > _PRUNE_Z)
+        return {node: fall[node] for node in np.flatnonzero(is_obsolete).tolist()}
 
-        expected, found = between(tree.output, tree.output, rows), between(tree.output, means, rows)
-        errors = np.sqrt(expected * (1 + rows / np.maximum(tree.nodes["samples"], 1)))
-        now, freedom = self.refreshed, self._n_leaves - 1
-        is_flat = between(now.output, now.output, now.nodes["samples"]) <= freedom + 2 * np.sqrt(2 * freedom)
-        is_obsolete = ~tree.is_leaf & ~self.is_fixed & is_flat & (expected - found > _PRUNE_Z * errors)
-        return {
-            node: (expected[node] - found[node]) / errors[node]
-            for node in np.flatnonzero(is_obsolete).tolist()
-        }
+    def _fall_and_remainder(self, outputs: Array) -> tuple[Array, Array]:
+        """Compare the differences between each node's leaves in `outputs` with those in the new rows.
+
+        Return how much of them is gone, and how much is left, both in standard errors.
+        """
+        rows, means, _ = self._moments
+        expected, found = (self._between_leaves(outputs, own, rows) for own in (outputs, means))
+        error = np.sqrt(expected) + 1e-150
+        with_old_rows = error * np.sqrt(1 + rows / np.maximum(self.old.nodes["samples"], 1))
+        return (expected - found) / with_old_rows, found / error
+
+    def _between_leaves(self, first: Array, second: Array, sizes: Array) -> Array:
+        """Return each node's sum of products of two sets of outputs (nodes, outputs) about their means, over
+        its leaves of these `sizes`. It is in units of a row's noise, and never below 0."""
+        first, second = first - self.old.output[0], second - self.old.output[0]
+        table = np.column_stack([(first * second).sum(axis=1), first, second]) * sizes[:, None]
+        products, sums = np.split(summed_upward(self.old, table), [1], axis=1)
+        of_means = np.multiply(*np.split(sums, 2, axis=1)).sum(axis=1) / np.maximum(sizes, 1e-300)
+        return np.asarray(np.maximum(products[:, 0] - of_means, 0) / self._moments[2])
 
     def _within_limit(self, grafts: dict[int, Graft]) -> dict[int, Graft]:
         """Where the tree has no leaf to spare, a graft displaces splits that are worth far less, or waits."""

@@ -98,6 +98,18 @@ def test_only_the_subtree_that_changed_is_regrown(params):
     assert auc(new, test) > auc(model, test) + 0.03
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fall_in_the_overall_rate_does_not_prune_what_still_tells_rows_apart(seed):
+    def halved(frame):
+        turns_good = pl.Series(np.random.default_rng(seed).random(len(frame)) < 0.5)
+        return frame.with_columns(frame["status"].set(turns_good, "good"))
+
+    model, test = trained(month(seed, 6_000)), halved(month(9, 20_000))
+    new = updated(model, halved(month(seed + 3, 1_500)))
+    assert new.card()["n_leaves"] > 0.7 * model.card()["n_leaves"]
+    assert auc(new, test) > auc(model, test) - 0.02
+
+
 def test_a_split_whose_sides_no_longer_differ_is_pruned():
     model = trained(counted((0, 50, 1_000), (90, 400, 1_000)), ignore=[])
     new = updated(model, counted((0, 200, 1_000), (90, 200, 1_000)))
