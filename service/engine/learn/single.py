@@ -90,17 +90,16 @@ def _cost_complexity(problem: TrainingProblem, report: Report) -> Fit:
 
 
 def _self_tuned(problem: TrainingProblem, report: Report) -> Fit:
-    if not problem.is_binary:
-        return _from_labels(*tuning.choose(problem, lambda done: report(0.9 * done)))
-    problem, stump = with_leaders(problem)
-    if problem.params["teacher"] == "gbdt" and teacher.can_teach(problem):
-        return _taught(problem, stump, report)
+    if problem.is_binary:
+        problem, stump = with_leaders(problem)
+        if problem.params["teacher"] == "gbdt" and teacher.can_teach(problem):
+            return _taught(problem, stump, report)
     fit = _from_labels(*tuning.choose(problem, lambda done: report(0.9 * done)))
-    return replace(fit, chosen=fit.chosen | {"teacher": "none"})
+    return replace(fit, chosen=fit.chosen | {"teacher": "none"}) if problem.is_binary else fit
 
 
 def with_leaders(problem: TrainingProblem) -> tuple[TrainingProblem, GrownTree]:
-    """Also return the stump whose gains chose the leaders."""
+    """Have splits prefer one leader in each group of near copies. Also return the stump that chose them."""
     stump = problem.grow(problem.with_params(max_depth=1).grower_params(is_regularised=True))
     by_chance = stump.tree.nodes["impurity"][0] * stump.sums[0, WEIGHT] / len(problem.rows)
     gains = stump.root_splits["score"] * problem.grower_params()["scale"] / (by_chance or 1)
@@ -133,13 +132,13 @@ def _taught(problem: TrainingProblem, stump: GrownTree, report: Report) -> Fit:
     if found and teacher.knows_more(found, problem, choice.held_out_outputs()):
         tree, path, error = teacher.grow_taught(problem, found), None, found.error
         method = "a teacher of five boosters. The error is theirs, in 5-fold cross-validation"
+        if shrinkage is not None:
+            tree = finally_estimated(tree, problem.columns, problem.target, shrinkage)
     else:
         fit = _from_labels(problem, choice)
         tree, path, error = fit.predictor.trees[0], fit.pruning_path, choice.error
         method = f"{_method(choice)}, from the labels alone, since a teacher would add nothing"
-    if shrinkage is not None:
-        tree = finally_estimated(tree, problem.columns, problem.target, shrinkage)
-    else:
+    if shrinkage is None:
         tree = calibrated(tree, problem.columns, problem.target)
     predictor, summary = Predictor([tree], costs=problem.costs), _tuning(problem, chosen, method, error)
     return Fit(predictor, chosen, summary, path, partial(_root_splits, problem, stump))

@@ -1,7 +1,7 @@
 """Grow a tree on a booster's predictions, which are less noisy than the labels (Hinton et al. 2015)."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,18 +105,16 @@ def knows_more(teacher: Teacher, problem: TrainingProblem, held_out: Array) -> b
 
 def grow_taught(problem: TrainingProblem, teacher: Teacher) -> Tree:
     """Return a tree with the teacher's splits, and the counts and impurities of the real labels."""
-    targets, variance = _targets(problem, teacher)
+    y, weight, variance = _targets(problem, teacher)
     most_leaves = problem.params["max_leaf_nodes"]
-    settings = problem.grower_params(
-        criterion=MSE,
-        scale=1,
-        subtracts=False,
-        is_regularised=True,
+    grown = grow_on_numbers(
+        problem,
+        y,
+        weight,
         orders_at_root=problem.params["max_features"] is None,
         max_leaves=min(_SPARE_LEAVES * most_leaves, len(problem.rows)),
     )
-    grown = Grower(problem.data, problem.splitter, settings, targets, 0).grow()
-    least = _LEAST_CHI_SQUARED * variance * (targets.weight**2).sum() / targets.weight.sum()
+    least = _LEAST_CHI_SQUARED * variance * (weight**2).sum() / weight.sum()
     tree = grown.tree.collapsed(~_shallowest(grown, most_leaves, least))
     rows = problem.subset(problem.rows)
     taught = observed(recounted(tree, replace(rows, y=teacher.outputs)))
@@ -131,17 +129,29 @@ def grow_taught(problem: TrainingProblem, teacher: Teacher) -> Tree:
     return tree.with_output(taught + trust * (observed(tree) - taught))
 
 
-def _targets(problem: TrainingProblem, teacher: Teacher) -> tuple[Targets, float]:
-    """Also return the variance of a real label on the targets' scale. On the arcsine scale that is the same
-    at every rate, so a difference between two low risks counts for what it is worth."""
-    y, weight, no_leaves = np.zeros(len(problem.weight)), problem.weight, np.empty(0, np.int32)
+def grow_on_numbers(problem: TrainingProblem, y: Array, weight: Array, **overrides: Any) -> GrownTree:
+    """Grow a regularised regression tree on `y`, whatever the problem's own target is. Both are (rows,)."""
+    settings = problem.grower_params(
+        criterion=MSE, scale=1, subtracts=False, is_regularised=True, **overrides
+    )
+    targets = Targets(y, weight[:0], weight, np.empty(0, np.int32))
+    return Grower(problem.data, problem.splitter, settings, targets, 0).grow()
+
+
+def _targets(problem: TrainingProblem, teacher: Teacher) -> tuple[Array, Array, float]:
+    """Return each row's target and weight, and the variance of a real label on the targets' scale.
+
+    Rates go on the arcsine scale, where that variance is the same at every rate. So a difference between two
+    low risks counts for what it is worth.
+    """
+    y, weight = np.zeros(len(problem.weight)), problem.weight
     y[problem.rows] = teacher.outputs
     if not problem.n_classes:
-        return Targets(y, weight[:0], weight, no_leaves), teacher.error
+        return y, weight, teacher.error
     if problem.class_weight is not None:
         first, second = problem.class_weight[0] * (1 - y), problem.class_weight[1] * y
         y, weight = second / (first + second), weight * (first + second)
-    return Targets(np.arcsin(np.sqrt(y)), weight[:0], weight, no_leaves), 1 / 4
+    return np.arcsin(np.sqrt(y)), weight, 1 / 4
 
 
 def _shallowest(grown: GrownTree, most_leaves: int, least: float) -> Array:

@@ -27,7 +27,7 @@ _SHRINKAGES = (0.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 _PRIOR_ROWS = 30  # at the parent's mean, that each side of a two-class split is scored with
 _ALPHA_RATIO = 1.4  # between neighbours on the grid
 _SMOOTHING = 2  # neighbours on each side that an alpha's score is averaged with
-_LEAF_COST = 0.5  # in rows' worth of error, so that of equally good trees the smaller wins
+LEAF_COST = 0.5  # in rows' worth of error, so that of equally good trees the smaller wins
 _LEAST_EVIDENCE = 2.0  # rows' worth of error that a tree must save, over one leaf
 _CLEAR_SIGNAL = 0.5  # the share of the error left, under which small leaves may pay
 _ERROR, _CONCORDANT, _PAIRS, _LEAVES = range(4)
@@ -77,10 +77,10 @@ class Trial:
         errors, auc, leaves = self.metrics(grid)
         left = errors / (errors[0, -1] or 1)
         misranked = np.where(np.isnan(auc), left, 2 * (1 - auc))
-        scores = np.log(left + 1e-9) + np.log(misranked + 1e-9) + _LEAF_COST * leaves / n_rows
+        scores = np.log(left + 1e-9) + np.log(misranked + 1e-9) + LEAF_COST * leaves / n_rows
         padded = scores[:, np.clip(np.arange(-_SMOOTHING, len(grid) + _SMOOTHING), 0, len(grid) - 1)]
         smoothed = sum(padded[:, start : start + len(grid)] for start in range(2 * _SMOOTHING + 1))
-        is_real = n_rows * (1 - left) >= _LEAST_EVIDENCE + _LEAF_COST * leaves / 2
+        is_real = n_rows * (1 - left) >= _LEAST_EVIDENCE + LEAF_COST * leaves / 2
         smoothed = np.where(is_real, smoothed / (2 * _SMOOTHING + 1), np.inf)
         if np.isinf(smoothed).all():
             return Choice(self, 0, np.inf, np.inf, 1.0)

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.data.frames import Table, map_columns
+from service.engine.data.frames import Table
 from service.engine.data.holdout import hold_out
 from service.engine.data.notice import Notice
 from service.engine.data.preparation import Prepared, prepare
 from service.engine.data.sample import Sample, weights_of
 from service.engine.data.sparse import SparseRows
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.learn.grower.sparse_dataset import count_ids
 from service.engine.learn.luck import proven_items
-from service.engine.learn.scorecard.fine import FineBins, bin_finely
+from service.engine.learn.scorecard.fine import FineBins, bin_columns
 from service.engine.options import TrainOptions
 from service.engine.report.exploring import Hits, SampleSize
 from service.engine.report.metrics import ratio
@@ -25,8 +24,6 @@ from service.engine.report.preflight import needs_two_classes
 from service.engine.tree.additive import ROWS, TOTAL, WEIGHT, BinnedRows
 from service.engine.tree.refit import FEWEST_ROWS, least_rows
 from service.errors import Invalid
-
-_SAMPLED_ROWS = 30_000  # that choose the fine bins
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,18 +81,12 @@ class Population:
     def binned(self) -> tuple[BinnedRows, list[FineBins]]:
         """Return the training rows in each column's fine bins."""
         train, fewest = self.train, min(self.least_rows, FEWEST_ROWS)
-        bins, sampled = (
-            np.empty(train.values.T.shape, np.uint16),
-            systematic_sample(len(train), _SAMPLED_ROWS),
-        )
 
-        def bin_input(at: int) -> FineBins:
+        def values_of(at: int) -> Array:
             # A condition can ask of a column of items only whether it is null.
-            values = train.values[:, at] * (self.columns[at].type != "items")
-            return bin_finely(self.columns[at], values, values[sampled], fewest, bins[at])
+            return np.asarray(train.values[:, at] * (self.columns[at].type != "items"))
 
-        fine = map_columns(bin_input, range(len(bins)), len(train))
-        return BinnedRows(bins, [own.size for own in fine], train.y, weights_of(train)), fine
+        return bin_columns(self.columns, values_of, train.y, weights_of(train), fewest)
 
     def design_effect(self, rows: BinnedRows, at: int) -> float:
         return 1.0 if self.train.groups is None else rows.design_effect(at, self.train.groups)

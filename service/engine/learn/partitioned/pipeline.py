@@ -14,14 +14,18 @@ from service.engine.data.preparation import Prepared
 from service.engine.data.sample import Sample
 from service.engine.learn.diagnostics import in_sample
 from service.engine.learn.draft import Draft
-from service.engine.learn.partitioned.binned import Binned, Binning, plan_binning
-from service.engine.learn.partitioned.learners import fit_on_workers
+from service.engine.learn.partitioned.binned import Binned, Binning, plan_binning, totals_of
+from service.engine.learn.partitioned.boosting import fit_boosted
+from service.engine.learn.partitioned.scorecard import fit_scorecard
+from service.engine.learn.partitioned.single import fit_tree
 from service.engine.learn.problem import Fit, Report, TrainingProblem
 from service.engine.model import Model
 from service.engine.options import TrainOptions
 from service.engine.params import resolve_params
 from service.engine.report.partitioned import assess_all
 from service.engine.tree.costs import cost_matrix
+
+_LEARNERS = {"gbdt": fit_boosted, "scorecard": fit_scorecard, "cart": fit_tree}
 
 
 def fit_all_rows(
@@ -54,6 +58,13 @@ def fit_all_rows(
     warnings = model.training.warnings
     warnings = warnings + [notice for notice in in_sample(model.evaluation) if notice not in warnings]
     return replace(model, training=model.training.model_copy(update={"warnings": warnings}))
+
+
+def fit_on_workers(problem: TrainingProblem, algorithm: str, workers: Workers, report: Report) -> Fit:
+    """Each partition's `state["binned"]` was filled by `plan_binning` of the same sample, and is used up."""
+    totals = totals_of(workers)
+    data = plan_binning(problem, algorithm).data._replace(bounds=totals.bounds)
+    return _LEARNERS[algorithm](problem, data, totals, workers, report)
 
 
 def in_turns(report: Report) -> Report:

@@ -22,6 +22,7 @@ from service.engine.learn.partitioned.binned import FITTED, HELD, Totals
 from service.engine.learn.partitioned.shards import RemoteShards, make_task, with_row_limits
 from service.engine.learn.partitioned.worker import WorkerShard
 from service.engine.learn.problem import Fit, Report, TrainingProblem
+from service.engine.learn.tuning import LEAF_COST
 from service.engine.model.card import Tuning
 from service.engine.tree.estimates import class_impurities, estimated, observed, remeasured
 from service.engine.tree.nodes import Tree
@@ -29,7 +30,6 @@ from service.engine.tree.nodes import Tree
 _ROWS, _WEIGHT = range(
     2
 )  # of a node's four sums. The others are of the targets less a pivot, and their squares.
-_LEAF_COST = 0.5  # in rows' worth of error, so that of equally good trees the smaller wins
 _LIKELY_TRIPS = 30
 
 
@@ -73,7 +73,7 @@ def _self_tuned(
     fitted, held = (_counted(problem, grown.tree, own) for own in (sums[FITTED], judges))
     errors, n_leaves = _held_errors(problem, fitted, held, alphas, steps)
     n_held = held.nodes["samples"][0]
-    best = (errors + _LEAF_COST * n_leaves * errors[-1] / n_held).argmin()
+    best = (errors + LEAF_COST * n_leaves * errors[-1] / n_held).argmin()
     fit = single.finished(problem, grown, grown.tree.collapsed(alphas <= pruning.alpha_cutoffs(steps[best])))
     measure = "Brier score" if problem.n_classes else "mean squared error"
     method = f"{measure}, on {n_held:,.0f} of the training rows"

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from service.engine.data.frames import map_columns
-from service.engine.files.cells import systematic_sample
+from service.engine.jit import Array
 from service.engine.learn.correlation import find_groups
 from service.engine.learn.problem import Fit, Report, TrainingProblem
 from service.engine.learn.scorecard.boosting import Booster
-from service.engine.learn.scorecard.fine import FINE_BINS, FineBins, bin_finely
+from service.engine.learn.scorecard.fine import FINE_BINS, bin_columns
 from service.engine.learn.scorecard.term import Term
 from service.engine.tree.additive import ROWS, AdditiveRows, BinnedRows
 from service.engine.tree.packed import log_odds_per_unit, scale_of
@@ -18,8 +18,6 @@ from service.engine.tree.refit import FEWEST_ROWS, least_rows, rare_bins, whole_
 from service.errors import Invalid
 
 __all__ = ["FINE_BINS", "check_two_classes", "fit_scorecard", "fit_tables", "least_in_bin"]
-
-_SAMPLED_ROWS = 30_000  # that choose the fine bins
 
 
 def fit_scorecard(problem: TrainingProblem, report: Report) -> Fit:
@@ -66,25 +64,17 @@ def fit_tables(
 
 def _prepare(problem: TrainingProblem, least: int) -> tuple[BinnedRows, list[Term]]:
     """Class weights and costs play no part: they would move only the base points, and risk is a real rate."""
-    kept, features = problem.rows, range(len(problem.columns))
-    bins, sampled = (
-        np.empty((len(features), len(kept)), np.uint16),
-        systematic_sample(len(kept), _SAMPLED_ROWS),
-    )
+    kept, groups = problem.rows, problem.groups
 
-    def bin_input(feature: int) -> FineBins:
+    def values_of(feature: int) -> Array:
         values = problem.data.values[feature]
-        values = values if len(kept) == len(values) else values[kept]
-        return bin_finely(
-            problem.columns[feature], values, values[sampled], min(least, FEWEST_ROWS), bins[feature]
-        )
+        return np.asarray(values if len(kept) == len(values) else values[kept])
 
-    fine = map_columns(bin_input, features, len(kept))
-    rows = BinnedRows(bins, [own.size for own in fine], problem.sample.y[kept], problem.weight[kept])
-    groups = problem.groups
+    y, weight = problem.sample.y[kept], problem.weight[kept]
+    rows, fine = bin_columns(problem.columns, values_of, y, weight, min(least, FEWEST_ROWS))
 
     def term(feature: int) -> Term:
         design_effect = 1.0 if groups is None else rows.design_effect(feature, groups)
         return Term(fine[feature], rows.counts(feature), least, problem.signs[feature, -1], design_effect)
 
-    return rows, map_columns(term, features, len(kept))
+    return rows, map_columns(term, range(len(fine)), len(kept))

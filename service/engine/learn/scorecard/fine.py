@@ -1,16 +1,21 @@
 """An input's fine bins, which are far more than a table has: ranges between short decimals, or levels."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from service.engine.data.column import Column
+from service.engine.data.frames import map_columns
+from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array, inlined, kernel
 from service.engine.learn.grower.binning import HIGHEST, LOWEST, MOST_BINS, fill_bins, find_edges
 from service.engine.learn.grower.split.write import shortest_decimal
+from service.engine.tree.additive import BinnedRows
 from service.engine.tree.scorecard import PointsTable
 
 FINE_BINS = 200
+_SAMPLED_ROWS = 30_000  # that choose the cuts
 _MOST_LEVELS = 60_000  # so that a bin fits in 16 bits
 
 
@@ -48,6 +53,21 @@ class FineBins:
             table = PointsTable.of_levels(feature, bins)
         further = [len(table.points) - 1, *range(n_merged, n_merged + self.n_further - 1)]
         return table, np.append(further, merged)
+
+
+def bin_columns(
+    columns: Sequence[Column], values_of: Callable[[int], Array], y: Array, weight: Array, fewest: int
+) -> tuple[BinnedRows, list[FineBins]]:
+    """Put the rows in each column's fine bins. `values_of` gives a column's values by its position."""
+    bins = np.empty((len(columns), len(y)), np.uint16)
+    sampled = systematic_sample(len(y), _SAMPLED_ROWS)
+
+    def bin_column(at: int) -> FineBins:
+        values = values_of(at)
+        return bin_finely(columns[at], values, values[sampled], fewest, bins[at])
+
+    fine = map_columns(bin_column, range(len(columns)), len(y))
+    return BinnedRows(bins, [own.size for own in fine], y, weight), fine
 
 
 def bin_finely(column: Column, values: Array, sampled: Array, fewest: int, bins: Array) -> FineBins:

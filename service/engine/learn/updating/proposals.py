@@ -8,10 +8,10 @@ import numpy as np
 from service.engine.jit import Array
 from service.engine.learn import losses
 from service.engine.learn.boosting import Booster
-from service.engine.learn.grower.grower import BINARY, Grower
-from service.engine.learn.grower.state import MSE, Targets
+from service.engine.learn.grower.grower import BINARY
 from service.engine.learn.problem import TrainingProblem
 from service.engine.learn.single import fit_tree
+from service.engine.learn.teacher import grow_on_numbers
 from service.engine.tree.nodes import Tree
 
 _TEACHER = {
@@ -23,7 +23,6 @@ _TEACHER = {
 }
 _MOST_ROUNDS = 30
 _LEAST_LEAF = 20
-ON_NUMBERS = {"criterion": MSE, "scale": 1, "subtracts": False, "is_regularised": True}
 
 
 def is_taught(problem: TrainingProblem) -> bool:
@@ -41,9 +40,9 @@ class Proposer:
     """Grows subtrees within the tree's own limits. `learned` has the parameters that its training settled."""
 
     def __init__(self, problem: TrainingProblem, learned: dict[str, Any]) -> None:
-        self._problem, self._learned = problem, learned
+        self._problem = problem
         leaf = problem.params.get("min_samples_leaf") or _LEAST_LEAF
-        self._settings = problem.with_params(min_samples_leaf=leaf).grower_params()
+        self._for_teacher = problem.with_params(min_samples_leaf=leaf)
         self.most_leaves = learned.get("max_leaf_nodes") or np.inf
         self.most_depth = learned.get("max_depth") or np.inf
 
@@ -51,15 +50,14 @@ class Proposer:
         self, soft_labels: Array, weight: Array, depth: int, leaves: float, least_gain: float
     ) -> Tree:
         """Fit a tree to `soft_labels`, the teacher's last output, on the rows that have `weight`."""
-        settings = self._settings.copy()
-        limits = {
-            "max_leaves": min(leaves, len(weight)),
-            "max_depth": min(self.most_depth - depth, len(weight)),
-        }
-        for name, value in (ON_NUMBERS | limits | {"min_decrease": least_gain / weight.sum()}).items():
-            settings[name] = value
-        targets = Targets(soft_labels, weight[:0], weight, np.empty(0, np.int32))
-        tree = Grower(self._problem.data, BINARY, settings, targets, 0).grow().tree
+        tree = grow_on_numbers(
+            self._for_teacher,
+            soft_labels,
+            weight,
+            max_leaves=min(leaves, len(weight)),
+            max_depth=min(self.most_depth - depth, len(weight)),
+            min_decrease=least_gain / weight.sum(),
+        ).tree
         tree = tree.collapsed(tree.is_leaf)
         means = tree.totals / tree.nodes["weight"][:, None]
         n_classes = self._problem.n_classes

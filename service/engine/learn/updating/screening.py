@@ -3,11 +3,9 @@
 import numpy as np
 
 from service.engine.jit import Array
-from service.engine.learn.grower.grower import BINARY, Grower
-from service.engine.learn.grower.state import Targets
 from service.engine.learn.problem import TrainingProblem
+from service.engine.learn.teacher import grow_on_numbers
 from service.engine.learn.updating.grafting import subtree_mask
-from service.engine.learn.updating.proposals import ON_NUMBERS
 from service.engine.learn.updating.statistics import node_means
 from service.engine.model import Model
 
@@ -46,12 +44,10 @@ def _significant_inputs(
     """Mark the inputs whose best split of `y`, in any node down to `depth`, is beyond the best of chance."""
     tree, found = model.predictor.trees[0], np.zeros(len(problem.columns), np.bool_)
     stumps = problem.with_params(min_samples_leaf=_LEAST_SHARE, max_features=None, max_depth=1)
-    settings, bar = stumps.grower_params(**ON_NUMBERS), _LEAST_CHI_SQUARED + 2 * np.log(len(found))
+    bar = _LEAST_CHI_SQUARED + 2 * np.log(len(found))
     for node in np.flatnonzero(tree.depths <= depth).tolist():
         if np.count_nonzero(own := weight * subtree_mask(tree, node)[ends]) > 1:
-            grown = Grower(
-                problem.data, BINARY, settings, Targets(y, own[:0], own, np.empty(0, np.int32)), 0
-            ).grow()
+            grown = grow_on_numbers(stumps, y, own)
             splits = grown.root_splits
             found |= splits["is_drawn"] & (splits["score"] > bar * grown.tree.nodes["impurity"][0])
     return found

@@ -16,7 +16,7 @@ from service.engine.learn import boosting
 from service.engine.learn.grower.gradients import sums_of
 from service.engine.learn.partitioned import binned, worker
 from service.engine.learn.partitioned.binned import Binned, Totals, plan_binning
-from service.engine.learn.partitioned.learners import fit_on_workers
+from service.engine.learn.partitioned.pipeline import fit_on_workers
 from service.engine.learn.partitioned.shards import make_task
 from service.engine.learn.training import ALGORITHMS, build_problem, resolve_keywords
 from service.engine.tree.counts import recounted, variances
