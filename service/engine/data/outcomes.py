@@ -89,11 +89,8 @@ def _references(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.Float64:
         cells = pl.Series(list(map(canonical_text, cells)), dtype=pl.String)
     texts = cells.cast(pl.String)
-    if len(
-        faulty := (~texts.str.contains(r"^[^\x00-\x1f]+$") | (texts.str.len_chars() > 200))
-        .fill_null(True)
-        .arg_true()
-    ):
+    is_faulty = ~texts.str.contains(r"^[^\x00-\x1f]+$") | (texts.str.len_chars() > 200)
+    if len(faulty := is_faulty.fill_null(True).arg_true()):
         row = int(faulty[0]) + 1
         detail = (
             f"`reference` in row {row} must be the text, of 1 to 200 characters, that /predict was given."

@@ -101,7 +101,7 @@ def _mapped(path: Path) -> Buffer:
 def _read(
     data: Buffer, options: ReadOptions, limits: Limits, verbatim: Verbatim
 ) -> tuple[pl.DataFrame, Reading]:
-    form = options.format or binary_format(data[:_HEAD_BYTES])
+    form = options.format or _binary_format(data[:_HEAD_BYTES])
     if form in ("xlsx", "xls"):
         return read_workbook(data[:], options, limits)
     if form == "parquet":
@@ -110,7 +110,7 @@ def _read(
         return read_sas(data[:], options.encoding, limits)
     data, encoding = to_utf8(data, options.encoding)
     is_delimited = options.delimiter or options.header_line is not None
-    form = form or ("libsvm" if not is_delimited and is_libsvm(data) else text_format(data))
+    form = form or ("libsvm" if not is_delimited and is_libsvm(data) else _text_format(data))
     if form == "libsvm":
         return read_libsvm(data, limits), Reading(format=form, encoding=encoding)
     if form != "csv":
@@ -145,7 +145,7 @@ def _unpacked(data: bytes, limits: Limits) -> bytes:
         raise damaged("gzip", error) from None
 
 
-def binary_format(head: bytes) -> Format | None:
+def _binary_format(head: bytes) -> Format | None:
     """Return the format that the first bytes show, or None for text. Raise for one that is not read."""
     for pattern, name, advice in _OTHERS:
         if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf"), re.DOTALL):
@@ -153,7 +153,7 @@ def binary_format(head: bytes) -> Format | None:
     return next((form for form, start in _BINARY.items() if head.startswith(start)), None)
 
 
-def text_format(text: Buffer) -> Format:
+def _text_format(text: Buffer) -> Format:
     """Tell JSON from CSV. JSON below other text counts as JSON, whose reader will name the fault."""
     start = preamble.end() if (preamble := _PREAMBLE.match(text)) else 0
     if _OBJECT.match(text, start):

@@ -44,10 +44,10 @@ def read_workbook(data: bytes, options: ReadOptions, limits: Limits) -> tuple[pl
     is_zip = data.startswith(b"PK")
     try:
         if is_zip:
-            check_archive(data, limits)
+            _check_archive(data, limits)
         book = calamine.load_workbook(io.BytesIO(data))
         sheet, rows = _choose_sheet(book, options.sheet, limits)
-        uncomputed = uncomputed_cells(data, sheet) if is_zip and sheet else []
+        uncomputed = _uncomputed_cells(data, sheet) if is_zip and sheet else []
     except calamine.PasswordError:
         raise Invalid("unsupported_format", "This workbook has a password. Save it without one.") from None
     except BaseException as error:  # The reader's panic is no `Exception`, and its class cannot be imported.
@@ -141,7 +141,7 @@ def _check_computed(uncomputed: list[tuple[int, str]], first_row: int, last_row:
             raise Invalid("uncomputed_formula", detail, line=row)
 
 
-def check_archive(data: bytes, limits: Limits) -> None:
+def _check_archive(data: bytes, limits: Limits) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         parts = archive.infolist()
         if not any(part.filename.startswith("xl/") for part in parts):
@@ -186,7 +186,7 @@ def _blocks(content: IO[bytes]) -> Iterator[bytes]:
     yield b"".join(pieces)
 
 
-def uncomputed_cells(data: bytes, sheet: str) -> list[tuple[int, str]]:
+def _uncomputed_cells(data: bytes, sheet: str) -> list[tuple[int, str]]:
     """Return the row and the reference of each formula that a program wrote and no spreadsheet computed.
 
     Such a program saves no value; or it saves 0 for every formula, and asks that all be computed on loading.

@@ -14,7 +14,7 @@ from service.engine.tree.estimates import estimated
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
 
-_SORTING_COSTS = 8  # times as much as keeping a column partitioned
+_SORTING_COSTS = 8  # Sorting a column at a node takes this many times as long as keeping it partitioned.
 _NODES_A_ROW = 1.3  # at most: a bootstrap holds 63.2% of the rows, and a leaf brings two nodes
 
 

@@ -56,10 +56,8 @@ class Trial:
 
     def metrics(self, ccp_alphas: Array) -> tuple[Array, Array, Array]:
         """Return the error, the AUC (NaN without two classes) and the leaves, as (shrinkages, alphas)."""
-        sums, cutoffs = (
-            np.zeros((4, len(self.shrinkages), len(ccp_alphas))),
-            pruning.alpha_cutoffs(ccp_alphas),
-        )
+        sums = np.zeros((4, len(self.shrinkages), len(ccp_alphas)))
+        cutoffs = pruning.alpha_cutoffs(ccp_alphas)
         for fold in self.folds:
             _add_metrics(fold, np.argsort(fold.risks), cutoffs, sums)
             sums[_ERROR] += fold.at_root

@@ -46,7 +46,7 @@ class Candidates:
         self.clauses: dict[Clause, int] = {}
         self.rules: dict[tuple[int, ...], None] = {(): None}
 
-    def cost(self, clause: Clause) -> float:
+    def penalty(self, clause: Clause) -> float:
         """Return the chi-squared that chance gives the best of all the clauses like this one."""
         fine, n_listed = self._fine[clause.feature], len(clause.condition.accepted)
         if not fine.column.is_ordered:
@@ -63,7 +63,7 @@ class Candidates:
             counts = self.rows.counts(feature)
             is_risky = counts[TOTAL] >= self._options.min_lift * self.rows.rate * counts[WEIGHT]
             codes = [] if fine.column.type == "categorical" else sorted(fine.column.special)
-            apart = [NULL, *(_listing([code]) for code in codes)]
+            apart = [NULL, *(_one_of([code]) for code in codes)]
             found = [own for place, own in enumerate(apart) if is_risky[place] and counts[WEIGHT, place]]
             found += [Condition()] * bool(counts[WEIGHT, 0])
             for condition in (*found, *self._tails(fine, counts[:, fine.n_further :])):
@@ -86,8 +86,8 @@ class Candidates:
                 -(counts[TOTAL] + self.rows.rate * unit) / (counts[WEIGHT] + unit), kind="stable"
             )
             order = order[:_MOST_LEVELS]
-            yield from (_listing(fine.levels[order[:length]].tolist()) for length in lengths(order))
-            yield from (_listing([fine.levels[place]]) for place in order if lengths(places[[place]]))
+            yield from (_one_of(fine.levels[order[:length]].tolist()) for length in lengths(order))
+            yield from (_one_of([fine.levels[place]]) for place in order if lengths(places[[place]]))
             return
         if fine.column.monotone != "increasing":
             yield from (Condition(high=fine.cuts.item(length - 1)) for length in lengths(places[:-1]))
@@ -141,19 +141,19 @@ class Candidates:
         if column.type == "categorical":
             common = range(len(column.levels)) if column.is_ordered else fine.levels.tolist()
             levels = [level for level in common if branch.admits(level)]
-            found += [_listing(levels)] * (0 < len(levels) <= _MOST_LEVELS)
+            found += [_one_of(levels)] * (0 < len(levels) <= _MOST_LEVELS)
         else:
-            found += [_listing([code]) for code in column.special if branch.admits(code)]
+            found += [_one_of([code]) for code in column.special if branch.admits(code)]
             if branch.has_range:
                 found += _bounds(fine, branch)
         return (Clause(feature, condition) for condition in found)
 
     def _add(self, clauses: list[Clause]) -> None:
-        places = sorted({self.clauses.setdefault(self._listed(own), len(self.clauses)) for own in clauses})
+        places = sorted({self.clauses.setdefault(self._canonical(own), len(self.clauses)) for own in clauses})
         for length in range(1, len(places) + 1):
             self.rules.update(dict.fromkeys(combinations(places, length)))
 
-    def _listed(self, clause: Clause) -> Clause:
+    def _canonical(self, clause: Clause) -> Clause:
         """Write a bound on an ordered category as its levels, and a list of every level as `is present`."""
         column, condition = self._fine[clause.feature].column, clause.condition
         if column.source is not None and condition in (NULL, Condition()):  # These are of the whole cell.
@@ -162,7 +162,7 @@ class Candidates:
         if column.type != "categorical" or condition == NULL:
             return clause
         levels = list(filter(condition.admits, range(len(column.levels))))
-        return Clause(clause.feature, _listing(levels) if len(levels) < len(column.levels) else Condition())
+        return Clause(clause.feature, _one_of(levels) if len(levels) < len(column.levels) else Condition())
 
 
 def _bounds(fine: FineBins, branch: Condition) -> list[Condition]:
@@ -176,5 +176,5 @@ def _bounds(fine: FineBins, branch: Condition) -> list[Condition]:
     return [Condition(low=fine.cuts.item(place)) if is_upper else Condition(high=fine.cuts.item(place))]
 
 
-def _listing(values: list[int] | list[float]) -> Condition:
+def _one_of(values: list[int] | list[float]) -> Condition:
     return replace(NOTHING, accepted=frozenset(map(float, values)))

@@ -1,4 +1,9 @@
-"""Choose rules by sequential covering: each is the surest among the rows that those above it leave."""
+"""Choose rules by sequential covering: each is the surest among the rows that those above it leave.
+
+A candidate is kept if it meets the limits on hit rate and lift, and each of its clauses is significant. A
+clause's penalty is the G statistic that chance would give it, as the best of so many that were tried. Rules
+are ranked by a lower bound on their bad rate, which is the wider the greater their penalties are.
+"""
 
 import numpy as np
 
@@ -14,9 +19,9 @@ from service.engine.tree.conditions import Conditions, merge
 
 GOOD, BAD = range(2)
 
-_NEW_SHARE = 1 / 3  # of a rule's rows, that no rule above it may select
-_BESIDE_ANOTHER = 2 * np.log(2)  # Each other clause of a rule about doubles the chances that one had.
-_TO_DOUBT = 0.35  # the share of a rule's cost that is the z² of the lower bound on its bad rate
+_NEW_SHARE = 1 / 3  # At least this share of a rule's rows must be outside all the rules above it.
+_PER_OTHER_CLAUSE = 2 * np.log(2)  # Each other clause of a rule about doubles the chances that one had.
+_Z_SQUARED_SHARE = 0.35  # the share of a rule's penalty that is the z² of the lower bound on its bad rate
 # Rules are ranked as if there were no more bad rows than this. With very many, the smallest would always win.
 _MOST_BADS = 1_000
 _BATCH = 256  # rules
@@ -24,47 +29,50 @@ _BATCH = 256  # rules
 
 def choose(population: Population, candidates: Candidates, options: MiningOptions) -> list[Conditions]:
     clauses, rules, train = list(candidates.clauses), list(candidates.rules), population.train
-    counter = _Counter(population, clauses)
+    clause_bits = _ClauseBits(population, clauses)
+    # Each rule's positions in `clauses`. The padding, -1, selects every row and has no penalty.
     places = np.full((len(rules), options.max_conditions), -1)
     for into, rule in zip(places, rules, strict=True):
         into[: len(rule)] = rule
-    sums, units = counter.sums(places, counter.bits[-1]), row_units(train)
-    costs, whole = np.append([candidates.cost(clause) for clause in clauses], 0)[places], sums[0]
+    sums, units = clause_bits.sums(places, clause_bits.bits[-1]), row_units(train)
+    penalties, whole = np.append([candidates.penalty(clause) for clause in clauses], 0)[places], sums[0]
     least = max(options.min_hit_rate * whole.sum(), weights_of(train).min() / 2)
 
-    def is_enough(sums: Array) -> Array:
+    def meets_limits(sums: Array) -> Array:
         # A rule that is exactly at a limit must not be lost to rounding.
         weight, rate = sums.sum(axis=1) * (1 + 1e-12), options.min_lift * whole[BAD] / whole.sum()
         return np.asarray((weight >= least) & (sums[:, BAD] * (1 + 2e-12) >= rate * weight))
 
-    kept = np.flatnonzero(is_enough(sums) & _is_earned(rules, sums / units, costs) & (places[:, 0] >= 0))
-    places, sums, doubts = places[kept], sums[kept], _TO_DOUBT * costs[kept].sum(axis=1)
+    kept = np.flatnonzero(
+        meets_limits(sums) & _are_significant(rules, sums / units, penalties) & (places[:, 0] >= 0)
+    )
+    places, sums, z_squared = places[kept], sums[kept], _Z_SQUARED_SHARE * penalties[kept].sum(axis=1)
     base, scale = _lower_bound(whole / units, 0), min(_MOST_BADS / (whole / units)[BAD], 1)
     is_open, chosen = np.ones(len(kept), np.bool_), list[int]()
-    news = [sums]  # each rule's weights beyond the first so many that were chosen
+    uncovered = [sums]  # At k, each rule's good and bad weight outside the first k chosen rules.
 
     def rows_of(rule: int) -> Array:
-        return np.asarray(np.bitwise_and.reduce(counter.bits[places[rule]]))
+        return np.asarray(np.bitwise_and.reduce(clause_bits.bits[places[rule]]))
 
-    def is_needless(inner: int, outer: int) -> bool:
-        """Whether a rule lies within another, and its own clauses are not worth their cost there."""
-        gain = _gain(sums[[inner]] / units, sums[[outer]] / units)[0]
-        cost = costs[kept[inner]][~np.isin(places[inner], places[outer])].sum()
-        return bool(gain < cost and not (rows_of(inner) & ~rows_of(outer)).any())
+    def is_subsumed(inner: int, outer: int) -> bool:
+        """Whether a rule lies within another, and its own clauses are not worth their penalty there."""
+        gain = _g_statistic(sums[[inner]] / units, sums[[outer]] / units)[0]
+        penalty = penalties[kept[inner]][~np.isin(places[inner], places[outer])].sum()
+        return bool(gain < penalty and not (rows_of(inner) & ~rows_of(outer)).any())
 
     while len(chosen) < options.max_rules:
-        new = news[-1]
-        adds = is_open & is_enough(new) & (_lower_bound(new / units, doubts) > base)
-        bounds = _lower_bound(scale * new / units, doubts) * adds
+        new = uncovered[-1]
+        adds = is_open & meets_limits(new) & (_lower_bound(new / units, z_squared) > base)
+        bounds = _lower_bound(scale * new / units, z_squared) * adds
         if not adds.any():
             break
         is_distinct = adds & (new.sum(axis=1) >= _NEW_SHARE * sums.sum(axis=1))
         surest, best = int(bounds.argmax()), int((bounds * is_distinct).argmax())
         outers = (surest, best) if is_distinct.any() else (surest,)
-        if needless := [at for at, own in enumerate(chosen) for outer in outers if is_needless(own, outer)]:
+        if subsumed := [at for at, own in enumerate(chosen) for outer in outers if is_subsumed(own, outer)]:
             # Choose again from there, so that `x > 45` replaces `x > 50` and does not follow it.
-            is_open[chosen[needless[0]]] = False
-            del chosen[needless[0] :], news[needless[0] + 1 :]
+            is_open[chosen[subsumed[0]]] = False
+            del chosen[subsumed[0] :], uncovered[subsumed[0] + 1 :]
             continue
         if not is_distinct.any():
             break
@@ -72,7 +80,7 @@ def choose(population: Population, candidates: Candidates, options: MiningOption
         for earlier in chosen:
             covered &= ~rows_of(earlier)
         chosen.append(best)
-        news.append(np.maximum(new - counter.sums(places, covered), 0))
+        uncovered.append(np.maximum(new - clause_bits.sums(places, covered), 0))
     return [merge(clauses[place] for place in places[rule] if place >= 0) for rule in chosen]
 
 
@@ -89,18 +97,18 @@ def _lower_bound(counts: Array, z_squared: Array | float) -> Array:
     return wilson(counts[..., BAD], counts[..., GOOD], z_squared)[0]
 
 
-def _is_earned(rules: list[tuple[int, ...]], counts: Array, costs: Array) -> Array:
-    """Mark the rules in which each clause leaves out rows that are safer by more than its cost in chance."""
-    positions, is_earned = {rule: at for at, rule in enumerate(rules)}, np.ones(len(rules), np.bool_)
-    is_clause = costs > 0
-    needed = costs + _BESIDE_ANOTHER * is_clause * (is_clause.sum(axis=1, keepdims=True) - 1)
-    for place in range(costs.shape[1]):
+def _are_significant(rules: list[tuple[int, ...]], counts: Array, penalties: Array) -> Array:
+    """Mark the rules in which every clause excludes safer rows, with a G statistic above its penalty."""
+    positions, is_significant = {rule: at for at, rule in enumerate(rules)}, np.ones(len(rules), np.bool_)
+    is_clause = penalties > 0
+    needed = penalties + _PER_OTHER_CLAUSE * is_clause * (is_clause.sum(axis=1, keepdims=True) - 1)
+    for place in range(penalties.shape[1]):
         without = counts[[positions[rule[:place] + rule[place + 1 :]] for rule in rules]]
-        is_earned &= _gain(counts, without) >= needed[:, place]
-    return is_earned
+        is_significant &= _g_statistic(counts, without) >= needed[:, place]
+    return is_significant
 
 
-def _gain(inner: Array, outer: Array) -> Array:
+def _g_statistic(inner: Array, outer: Array) -> Array:
     """Return the G statistic of `inner` (rules, 2) against the rest of `outer`, or 0 if it is no riskier."""
     rest = np.maximum(outer - inner, 0)
     is_riskier = rest[:, BAD] * inner[:, GOOD] < rest[:, GOOD] * inner[:, BAD]
@@ -112,7 +120,7 @@ def _deviance(counts: Array) -> Array:
     return np.asarray(-2 * (counts * np.log(shares)).sum(axis=1))
 
 
-class _Counter:
+class _ClauseBits:
     """Each clause's training rows as a set of bits. The last set has every row, and pads a short rule."""
 
     def __init__(self, population: Population, clauses: list[Clause]) -> None:

@@ -58,9 +58,8 @@ def mine_rules(
 
 def _search(population: Population, asked: MiningOptions, progress: Progress | None) -> list[str]:
     """Nothing here reads a validation row."""
-    least = math.floor(
-        asked.min_hit_rate * len(population.train) / 2
-    )  # The rate is of weight, and not of rows.
+    # `min_hit_rate` is a share of the weight, so an item with half that share of the rows may reach it.
+    least = math.floor(asked.min_hit_rate * len(population.train) / 2)
     population = population.with_strongest_items(_SPARE_ITEMS + asked.max_rules, least, tries_all=True)
     candidates = Candidates(population, asked)
     candidates.add_cuts()
@@ -106,10 +105,8 @@ def _measured(
     }
     rules = []
     for at, text in enumerate(texts):
-        id, has_nulls = (
-            f"{prefix}{at + 1:02}",
-            any(unusable[name] >= _ORDINARY_NULLS for name in parsed[at].names),
-        )
+        id = f"{prefix}{at + 1:02}"
+        has_nulls = any(unusable[name] >= _ORDINARY_NULLS for name in parsed[at].names)
         pasted = PolicyRule(
             id=id,
             when=text,

@@ -127,10 +127,8 @@ def population_of(frame: Any, options: TrainOptions, validation_frame: Any) -> P
     def with_bad_as_1(sample: Sample) -> Sample:
         return replace(sample, y=(sample.y == target.positive_index).astype(float))
 
-    train, validation = (
-        with_bad_as_1(prepared.train),
-        prepared.validation and with_bad_as_1(prepared.validation),
-    )
+    train = with_bad_as_1(prepared.train)
+    validation = prepared.validation and with_bad_as_1(prepared.validation)
     if prepared.folds:  # Each fold would find other bins and rules, so only one fold's worth is held out.
         held = hold_out(train.y, True, 1 / prepared.folds, options.params.random_state, train.groups)
         train, validation = part(train, ~held), part(train, held) or None

@@ -35,11 +35,10 @@ from service.engine.tree.estimates import directions
 _COMPARED_COLUMNS, _COMPARED_ROWS = 1_000, 2_000
 _MOST_ITEMS = 20  # of a column
 _LEAK_AUC = 0.95
-_LEAK_SHARES = (
-    0.3,
-    0.15,
-)  # of the good, or of the bad, that lie in bins with next to none of the other outcome
-_LEAK_ODDS = 100, 20  # how much greater that share is than the other outcome's
+# A column also leaks if some of its bins hold much of one outcome and next to none of the other. Each pair
+# is for the good outcome, and then the bad.
+_LEAK_SHARES = 0.3, 0.15  # the least share of that outcome in such bins
+_LEAK_ODDS = 100, 20  # how many times the other outcome's share a bin must have
 _LEAK_BAD_RATE = 0.98
 _LEAK_ROWS = 20  # of the other outcome, that such bins would have by chance
 _TELLING_GAP = 0.4  # between the shares of the good and of the bad that are null

@@ -28,7 +28,8 @@ def verdicts(hits: Array, sample: Sample, min_lift: float) -> list[RuleVerdict]:
         return float(counts[BAD] / counts.sum())
 
     base = whole[BAD] / whole.sum()
-    above, below, has_lift = np.ones(len(hits)), np.ones(len(hits)), np.zeros(len(hits), np.bool_)
+    # The p-values of being riskier than the average, and of falling short of `min_lift`.
+    p_riskier, p_short, has_lift = np.ones(len(hits)), np.ones(len(hits)), np.zeros(len(hits), np.bool_)
     for at in np.flatnonzero(hits.any(axis=1)).tolist():
         own, sums = hits[at], np.bincount(outcome[hits[at]], weight[hits[at]], 2)
         # Rows that are heavier than the usual, or that come in groups, say less than their weight.
@@ -36,18 +37,22 @@ def verdicts(hits: Array, sample: Sample, min_lift: float) -> list[RuleVerdict]:
         effect = max((relative**2).sum() / relative.sum(), 1.0)
         effect *= 1.0 if sample.groups is None else rows.design_effect(at, sample.groups)
         good, bad = (sums / units / effect).round(9)
-        above[at] = _tail(math.floor(bad), math.ceil(good), chance_of_bad(base))
-        below[at] = _tail(math.floor(good), math.ceil(bad), 1 - chance_of_bad(min(min_lift * base, 1)))
+        p_riskier[at] = _binomial_tail(math.floor(bad), math.ceil(good), chance_of_bad(base))
+        p_short[at] = _binomial_tail(
+            math.floor(good), math.ceil(bad), 1 - chance_of_bad(min(min_lift * base, 1))
+        )
         has_lift[at] = sums[BAD] * (1 + 1e-12) >= min_lift * base * (sums[GOOD] + sums[BAD])
-    order, is_real = np.argsort(above, kind="stable"), np.zeros(len(hits), np.bool_)
-    is_real[order] = np.logical_and.accumulate(above[order] * np.arange(len(hits), 0, -1) <= _FALSE_ALARMS)
+    order, is_real = np.argsort(p_riskier, kind="stable"), np.zeros(len(hits), np.bool_)
+    is_real[order] = np.logical_and.accumulate(
+        p_riskier[order] * np.arange(len(hits), 0, -1) <= _FALSE_ALARMS
+    )
     return [
         ("holds" if lifts else "weaker") if real else "fails" if chance <= _SHORTFALL else "unproven"
-        for real, lifts, chance in zip(is_real, has_lift, below, strict=True)
+        for real, lifts, chance in zip(is_real, has_lift, p_short, strict=True)
     ]
 
 
-def _tail(successes: int, failures: int, chance: float) -> float:
+def _binomial_tail(successes: int, failures: int, chance: float) -> float:
     """Return the binomial probability of at least so many successes."""
     if not successes or not 0 < chance < 1:
         return float(not successes or chance >= 1)

@@ -93,10 +93,8 @@ class Binned:
             if self._wide_rows[index] >= 0:
                 self.column(index)[part] = np.fmax(values + 1, 0)  # A null is 0.
                 return
-            codes, bounds = (
-                data.codes[feature["first_code"] :][: feature["n_codes"]],
-                np.empty((2, MOST_BINS)),
-            )
+            codes = data.codes[feature["first_code"] :][: feature["n_codes"]]
+            bounds = np.empty((2, MOST_BINS))
             fill_bins(values, feature["is_ordered"], codes, cuts[index], self.bins[index, part], bounds)
             np.minimum(self.bounds[index], bounds, out=self.bounds[index])
 

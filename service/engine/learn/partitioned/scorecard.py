@@ -39,10 +39,8 @@ def fit_scorecard(
     tables, terms = [], []
     for feature, column in enumerate(problem.columns):
         if column.is_ordered:
-            fine, places = (
-                bin_ordered(column, problem.data.values[feature]),
-                np.arange(counts[feature].shape[1]),
-            )
+            fine = bin_ordered(column, problem.data.values[feature])
+            places = np.arange(counts[feature].shape[1])
         else:
             fine, places = bin_levels(column, counts[feature][ROWS], min(least, FEWEST_ROWS))
         tables.append(_Table(feature, places, fine.size, counts[feature]))

@@ -21,7 +21,7 @@ from service.engine.learn.grower.shards import JOB, Histograms
 from service.engine.learn.grower.state import FINISHED, GrowerParams, TreeBuffers
 from service.engine.learn.partitioned import worker
 from service.engine.learn.partitioned.binned import FITTED, Totals
-from service.engine.learn.partitioned.worker import Growth, Task, WorkerShard
+from service.engine.learn.partitioned.worker import Task, TreeDelta, WorkerShard
 from service.engine.learn.problem import TrainingProblem
 
 _THREADS_FROM = 30_000  # bins
@@ -90,29 +90,29 @@ class RemoteShards:
         return self._counts[0], self._counts[1] * self._task.weight_unit
 
     def _advance(self, params: GrowerParams, tree: TreeBuffers, histograms: Histograms) -> None:
-        growth = self._growth(params, tree, histograms.jobs["built"][: tree.progress["n_jobs"]])
-        (first, *others), held = zip(*self._workers.run(_advance, growth, self.keeps_scores), strict=True)
+        delta = self._delta(params, tree, histograms.jobs["built"][: tree.progress["n_jobs"]])
+        (first, *others), held = zip(*self._workers.run(_advance, delta, self.keeps_scores), strict=True)
         self.keeps_scores = False
         if tree.progress["status"] == FINISHED:
             self._counts, self.held_loss = sum(others, first), float(sum(held))
 
         def merge(job: int) -> None:
-            bins = histograms.bins[tree.open_nodes["slot"][growth.built[job]]]
+            bins = histograms.bins[tree.open_nodes["slot"][delta.built[job]]]
             bins[:] = first[job]
             for other in others:
                 bins += other[job]
 
-        list((in_threads if self.n_bins >= _THREADS_FROM else map)(merge, range(len(growth.built))))
+        list((in_threads if self.n_bins >= _THREADS_FROM else map)(merge, range(len(delta.built))))
         self._on_trip()
 
-    def _growth(self, params: GrowerParams, tree: TreeBuffers, built: Array) -> Growth:
+    def _delta(self, params: GrowerParams, tree: TreeBuffers, built: Array) -> TreeDelta:
         params, progress, (first, first_test, first_case) = params.copy(), tree.progress.copy(), self._sent
         n_nodes, n_tests, n_cases = (progress[name] for name in ("n_nodes", "n_tests", "n_cases"))
         params["seed"], progress["first"], progress["last"] = self._seed, first, n_nodes
         changed = np.append(tree.open_nodes["parent"][first:n_nodes:2], np.arange(first, n_nodes))
         is_finished = progress["status"] == FINISHED
         self._sent = (0, 0, 0) if is_finished else (n_nodes, n_tests, n_cases)
-        return Growth(
+        return TreeDelta(
             params,
             progress,
             changed,
@@ -132,12 +132,12 @@ def _start(
     partition.state["shard"] = WorkerShard(binned, deepcopy(task), params, most_jobs, firsts[partition.start])
 
 
-def _advance(partition: Partition, growth: Growth, keeps_scores: bool) -> tuple[Array, Fraction]:
+def _advance(partition: Partition, delta: TreeDelta, keeps_scores: bool) -> tuple[Array, Fraction]:
     shard: WorkerShard = partition.state["shard"]
     if keeps_scores:
         shard.kept_scores = shard.scores.copy()
-    found, task = shard.advance(growth), shard.task
-    ends_round = len(growth.outputs) and growth.params["tree_of_round"] == len(task.base) - 1
+    found, task = shard.advance(delta), shard.task
+    ends_round = len(delta.outputs) and delta.params["tree_of_round"] == len(task.base) - 1
     is_judged = ends_round and task.holds_out and not task.units.squares_per_hessian
     return found, sum(shard.binned.map_slices(partial(_held_loss, shard)) if is_judged else [], Fraction())
 

@@ -27,9 +27,8 @@ from service.engine.model.card import Tuning
 from service.engine.tree.estimates import class_impurities, estimated, observed, remeasured
 from service.engine.tree.nodes import Tree
 
-_ROWS, _WEIGHT = range(
-    2
-)  # of a node's four sums. The others are of the targets less a pivot, and their squares.
+# A node has four sums: its rows, their weight, their targets less a pivot, and the squares of those.
+_ROWS, _WEIGHT = range(2)
 _LIKELY_TRIPS = 30
 
 
@@ -40,9 +39,8 @@ def fit_tree(
     if ccp_alpha is None:
         return _self_tuned(problem, data, totals, workers, report)
     settings = with_row_limits(problem, totals).grower_params()
-    if not settings[
-        "max_leaves"
-    ]:  # Pruning would remove every split of a node with no more impurity than this.
+    if not settings["max_leaves"]:
+        # Pruning would remove every split of a node with no more impurity than this.
         settings["min_minority"] = ccp_alpha * totals.n_rows / settings["scale"]
     grown, _ = _grow(problem, data, totals, workers, settings, report)
     alphas = pruning.critical_alphas(grown, pruning.impurity_decreases(grown))
@@ -66,10 +64,8 @@ def _self_tuned(
     settings = with_row_limits(problem, totals).grower_params(is_regularised=True)
     grown, sums = _grow(problem, data, totals, workers, settings, report)
     alphas = pruning.critical_alphas(grown, grown.scores / grown.sums[0, WEIGHT])
-    steps, judges = (
-        np.maximum(pruning.path_alphas(alphas), 1e-300),
-        sums[HELD if totals.holds_out else FITTED],
-    )
+    steps = np.maximum(pruning.path_alphas(alphas), 1e-300)
+    judges = sums[HELD if totals.holds_out else FITTED]
     fitted, held = (_counted(problem, grown.tree, own) for own in (sums[FITTED], judges))
     errors, n_leaves = _held_errors(problem, fitted, held, alphas, steps)
     n_held = held.nodes["samples"][0]

@@ -40,7 +40,7 @@ class Task(NamedTuple):
     weight_unit: float  # of the leaves' counts
 
 
-class Growth(NamedTuple):
+class TreeDelta(NamedTuple):
     """What has happened to the tree since the workers last heard of it."""
 
     params: GrowerParams  # with the seed of the round's sample
@@ -115,31 +115,31 @@ class WorkerShard:
             Stage(widen_job, self._packed, self._runs, self._wide, by_thread=[() for _ in self._scratches]),
         )
 
-    def advance(self, growth: Growth) -> Array:
+    def advance(self, delta: TreeDelta) -> Array:
         """Return the histograms (jobs, bins, 3), or once the tree is finished, `Rows.leaf_counts`."""
-        self._follow(growth)
+        self._follow(delta)
         for runs in self._turns:
             self._runs[:] = runs[-1]
             self._runs[: len(runs)] = runs
             self._team.run(self._advance, len(runs) - 1)
-            if len(growth.built):
-                self._team.run(self._widen, len(growth.built))
-        if growth.progress["status"] == FINISHED:
-            return self.rows.leaf_counts(len(growth.outputs))
-        return self._wide[: len(growth.built)]
+            if len(delta.built):
+                self._team.run(self._widen, len(delta.built))
+        if delta.progress["status"] == FINISHED:
+            return self.rows.leaf_counts(len(delta.outputs))
+        return self._wide[: len(delta.built)]
 
-    def _follow(self, growth: Growth) -> None:
-        n_nodes, n_tests, n_cases = (growth.progress[name] for name in ("n_nodes", "n_tests", "n_cases"))
+    def _follow(self, delta: TreeDelta) -> None:
+        n_nodes, n_tests, n_cases = (delta.progress[name] for name in ("n_nodes", "n_tests", "n_cases"))
         if n_nodes > len(self.tree.nodes) or n_tests > len(self.tree.tests) or n_cases > len(self.tree.cases):
             self.tree = state.enlarged(self.tree, n_nodes, n_tests, n_cases)
             self._bind()
         tree = self.tree
-        tree.nodes[growth.changed], tree.open_nodes[growth.changed] = growth.nodes, growth.open_nodes
-        tree.tests[n_tests - len(growth.tests) : n_tests] = growth.tests
-        tree.cases[n_cases - len(growth.cases) : n_cases] = growth.cases
-        tree.open_nodes["output"][: len(growth.outputs)] = growth.outputs
-        self._jobs["built"][: len(growth.built)] = growth.built
-        for own, given in ((tree.progress, growth.progress), (self._params, growth.params)):
+        tree.nodes[delta.changed], tree.open_nodes[delta.changed] = delta.nodes, delta.open_nodes
+        tree.tests[n_tests - len(delta.tests) : n_tests] = delta.tests
+        tree.cases[n_cases - len(delta.cases) : n_cases] = delta.cases
+        tree.open_nodes["output"][: len(delta.outputs)] = delta.outputs
+        self._jobs["built"][: len(delta.built)] = delta.built
+        for own, given in ((tree.progress, delta.progress), (self._params, delta.params)):
             own.base[0] = given
 
 

@@ -31,7 +31,8 @@ _MOST_ROUNDS, _MOST_ADDED = 1_000, 100
 _MOST_CACHED = 30_000_000  # leaves, each of one row in one tree
 _ADDING_Z = 1.65  # standard errors
 _ROUNDING = 1e-9  # A floor is raised by this, since a predictor adds the trees in its own order.
-_NOTABLE, _MOST_EFFECTS = 0.05, 20  # The first is a share of the spread of the scores.
+_NOTABLE = 0.05  # An effect is listed if it moved by this share of the spread of the scores.
+_MOST_EFFECTS = 20
 
 
 class _Ensemble(NamedTuple):
@@ -51,10 +52,8 @@ def update_booster(model: Model, new: NewRows, keep: float | None, problem: Trai
     problem = problem.with_params(
         **{name: model.training.params[name] for name in model.training.params if name != "n_estimators"}
     )
-    data, old = (
-        EnsembleRows(model, new, problem),
-        _Ensemble(list(model.predictor.trees), model.predictor.base),
-    )
+    data = EnsembleRows(model, new, problem)
+    old = _Ensemble(list(model.predictor.trees), model.predictor.base)
     is_chosen, added = keep is None, []
     keep = 1.0 if keep is None else keep
     if len(data.judging):

@@ -112,9 +112,8 @@ class TreeChanges:
             detail = f"{self._moved(node, output, was, now)}: "
             if rows := self._rows(node):
                 detail += f"its {rows:,} new rows show {figure(self.model, means[origin, output])}"
-                detail += ", which is so far off that its earlier rows were set aside" * bool(
-                    was_reset[origin]
-                )
+                if was_reset[origin]:
+                    detail += ", which is so far off that its earlier rows were set aside"
             else:
                 detail += "it has no new rows, and `monotone` ties it to leaves that have"
             detail += ". Its answer goes from {} to {}.".format(*answers[at]) if turned[at] else "."

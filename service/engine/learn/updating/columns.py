@@ -106,10 +106,8 @@ def _with_numbers(column: Column, values: Array, population: Array, keep: float)
         decimals = max(column.decimals, found["decimals"])
     newer = found if len(population) == len(values) else describe_numbers(population, column.special)
     points = np.clip([*column.percentiles, *newer["percentiles"]], low, high)
-    n_old, n_new = (
-        keep * sum(column.counts[: len(column.edges) + 1]),
-        sum(found["counts"][: len(found["edges"]) + 1]),
-    )
+    n_old = keep * sum(column.counts[: len(column.edges) + 1])
+    n_new = sum(found["counts"][: len(found["edges"]) + 1])
     order = np.argsort(points, kind="stable")
     below = np.cumsum(np.outer([n_old, n_new], _PERCENTILE_SHARES).ravel()[order]) / (n_old + n_new)
     percentiles = points[order][np.minimum(below.searchsorted(_PERCENTS), len(points) - 1)]

@@ -26,7 +26,7 @@ _POOLED_Z, _AGREEING_Z, _CLEAR_Z = 2.33, 1.65, 3.0  # for splitting leaves
 _FEW_SUBTREES, _MOST_SUBTREES = 3, 7  # that get a rival: while the rates are steady, and once they are not
 _FEW_LEAVES, _MOST_LEAVES = 5, 20  # that get one: in a tree with no leaf to spare, and at most
 _LEAST_GAIN = 0.4  # of a taught split, in rows' worth of error
-_NEARLY = 0.75
+_NEARLY = 0.75  # Smaller grafts win if together they gain this share of what a larger one does.
 _FEWEST_ROWS = 20
 
 
@@ -115,10 +115,8 @@ class Restructuring:
     def _rival(self, node: int) -> Tree:
         """It may have the node's leaves, and a share of those that the tree has to spare."""
         rows, _, noise = self._moments
-        leaves, depth = (
-            max(self._n_leaves[node] + np.floor(self._spare * rows[node] / rows[0]), 2),
-            self.old.depths[node],
-        )
+        leaves = max(self._n_leaves[node] + np.floor(self._spare * rows[node] / rows[0]), 2)
+        depth = self.old.depths[node]
         weight = self.new.weight * subtree_mask(self.old, node)[self.new.ends]
         if self.new.soft_labels is None:
             return self.proposer.from_labels((weight > 0) & ~self.new.is_judging, depth, leaves)

@@ -27,7 +27,8 @@ from service.engine.tree.scorecard import PointsTable, Scorecard
 
 _AGREEING_Z = 0.5  # The learner has already tested a new input, so the judging rows need only agree.
 _STEADINESS = 10.0  # the precision of a bin's earlier log-odds, even if none of its rows are kept
-_NOTABLE, _MOST_BINS = 0.1, 64  # The first is in log-odds: 3 points, at 20 to double the odds.
+_NOTABLE = 0.1  # A bin is listed if its log-odds moved so far: 3 points, at 20 to double the odds.
+_MOST_BINS = 64
 
 
 def update_scorecard(model: Model, new: NewRows, keep: float | None, problem: TrainingProblem) -> Updated:
@@ -148,9 +149,8 @@ class _Refit:
                 table, values = tables[at], values.copy()
                 sign = self._problem.signs[table.feature, self.card.scale.positive]
                 pool_violators(values[: table.n_ordinary], table.rows[: table.n_ordinary] + 1, sign)
-                values[are_rare[at]] = np.maximum(values, np.rint(values[: table.n_ordinary].min()) + 1)[
-                    are_rare[at]
-                ]
+                safest, is_rare = np.rint(values[: table.n_ordinary].min()), are_rare[at]
+                values[is_rare] = np.maximum(values[is_rare], safest + 1)
             return np.rint(values)
 
         least = np.where(data.is_censored, -self.card.scores(data.values), -np.inf)

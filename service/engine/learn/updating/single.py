@@ -31,7 +31,7 @@ from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
 from service.engine.tree.routing import end_nodes
 
-_MOSTLY = 2 / 3
+_MOSTLY = 2 / 3  # of a hand-edited node's weight, whose rates must move before its shape may change
 _PRIOR_ROWS = 200.0  # that a teacher's estimate, or a shrunk one, is worth
 
 
