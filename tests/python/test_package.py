@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import typing
+from importlib import import_module
 
 import nbformat
 import pytest
@@ -57,6 +58,26 @@ def test_the_build_of_polars_is_chosen_before_anything_loads_it():
     code = "import os, sys, {}; print(os.environ.get('POLARS_PREFER_PKG'), 'polars' in sys.modules)"
     ours, earlier = (printed(code.format(it), env=environment, cwd=ROOT) for it in ("whytree", "service"))
     assert ours == earlier and ours[0].endswith("False")
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("client", "Client Unavailable results"),
+        ("demo", "synthetic_loans"),
+        ("engine", "Model train"),
+        ("engine.files.reading", "ReadOptions read_table"),
+        ("engine.report.drift", "drift"),
+        ("engine.report.edits", "Edit edited"),
+        ("engine.report.evaluate", "EvaluateOptions evaluate"),
+        ("engine.report.export", "export"),
+        ("engine.report.rules", "RulesOptions rules"),
+        ("engine.report.score", "ScoreOptions score"),
+    ],
+)
+def test_the_imports_of_the_first_manual_stay(module, names):
+    found = import_module(f"service.{module}")
+    assert [name for name in names.split() if not hasattr(found, name)] == []
 
 
 def test_an_editor_sees_the_names_that_there_are():
