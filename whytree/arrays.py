@@ -19,7 +19,7 @@ from service.engine.files.cells import is_null
 from service.engine.jit import Array
 from service.errors import Invalid
 
-_LEAST_WEIGHT = 1e-15  # that training takes. AdaBoost's weights fall lower.
+_LEAST_WEIGHT = 1e-15  # Training refuses a smaller weight, and AdaBoost makes such weights.
 
 
 class InvalidValue(Invalid, ValueError):
@@ -45,7 +45,7 @@ class TrainingTable(NamedTuple):
 def training_table(estimator: Any, X: Any, y: Any, sample_weight: Any) -> TrainingTable:
     """Also set the estimator's `n_features_in_` and `feature_names_in_`."""
     X = _two_dimensional(estimator, X)
-    if isinstance(X, np.ndarray) and y is not None:  # This spares a twentieth of a small fit.
+    if isinstance(X, np.ndarray) and y is not None:  # `validate_data` takes a twentieth of a small fit.
         estimator.n_features_in_ = X.shape[1]
         vars(estimator).pop("feature_names_in_", None)
     else:
@@ -71,7 +71,7 @@ def table_to_predict(estimator: Any, X: Any, inputs: Sequence[str], was_sparse: 
     validate_data(estimator, X, reset=False, skip_check_array=True)
     if was_sparse:
         return {MATRIX_NAME: X if is_sparse_matrix(X) else csr_array(check_array(X, ensure_all_finite=False))}
-    if is_sparse_matrix(X):  # The model reads every column of it, so it has few.
+    if is_sparse_matrix(X):  # The model was fitted on dense columns, so this is small enough.
         X = X.toarray()
     names = positional_names(len(inputs)) if isinstance(X, np.ndarray) else list(X.columns)
     return X if names == inputs else dict(zip(inputs, _columns(X), strict=True))
@@ -104,17 +104,17 @@ def costs_by_label(costs: Any, classes: Array) -> Any:
     return {label: dict(zip(labels, row, strict=True)) for label, row in zip(labels, rows, strict=True)}
 
 
-def places_of(target: Target, classes: Array) -> Array:
-    """Return where each of the model's classes is in `classes`. It lacks any whose rows have no weight."""
-    places: dict[float, int] = {}
-    for place, label in enumerate(classes.tolist()):
+def class_positions(target: Target, classes: Array) -> Array:
+    """Return the position in `classes` of each of the model's. A class with no weight is not the model's."""
+    positions: dict[float, int] = {}
+    for position, label in enumerate(classes.tolist()):
         if np.isnan(code := parse(label, target.column)):
             raise ValueError(f"The label {quoted(label)} reads as missing. Rename it, or drop its rows.")
-        if code >= 0 and places.setdefault(code, place) != place:
+        if code >= 0 and positions.setdefault(code, position) != position:
             raise ValueError(
-                f"The labels {quoted(classes.item(places[code]))} and {quoted(label)} read alike."
+                f"The labels {quoted(classes.item(positions[code]))} and {quoted(label)} read alike."
             )
-    return np.array([places[code] for code in sorted(places)])
+    return np.array([positions[code] for code in sorted(positions)])
 
 
 def _two_dimensional(estimator: Any, X: Any) -> Any:

@@ -108,9 +108,9 @@ class _Tree(BaseEstimator):  # type: ignore[misc]
             check_params(options)
             return Deferred(draft(prepare(table.columns, options, validation), options, progress))
 
-    def _keep(self, fitted: Deferred, unsaid: str | None = None) -> Self:
+    def _keep(self, fitted: Deferred, silenced: str | None = None) -> Self:
         self._fitted = fitted
-        warn(notice for notice in fitted.model.warnings if notice.code != unsaid)
+        warn(notice for notice in fitted.model.warnings if notice.code != silenced)
         return self
 
     def _keywords(self) -> dict[str, Any]:
@@ -159,23 +159,23 @@ class TreeClassifier(ClassifierMixin, _Tree):  # type: ignore[misc]
         if len(classes) > 2 and self.algorithm == "scorecard":
             raise ValueError(f"Only binary classification is supported. `y` has {len(classes)} classes.")
         fitted = self._trained(table, "classification", classes)
-        self.classes_, self._places = classes, arrays.places_of(fitted.model.target, classes)
-        # scikit-learn takes the last class as the positive one, so only another guess is news.
-        is_usual = self._places[fitted.model.target.positive_index or 0] == len(classes) - 1
+        self.classes_, self._positions = classes, arrays.class_positions(fitted.model.target, classes)
+        # scikit-learn takes the last class as the positive one, so warn only of another guess.
+        is_usual = self._positions[fitted.model.target.positive_index or 0] == len(classes) - 1
         return self._keep(fitted, "positive_class_assumed" if is_usual else None)
 
     def predict(self, X: Any) -> Array:
         """Return each row's likeliest class, or with `class_weight` or `costs`, its least costly one."""
         found = self._outputs(Model.class_indexes, X)
-        return self.classes_.take(self._places).take(found)
+        return self.classes_.take(self._positions).take(found)
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probabilities, in a column for each of `classes_`."""
         found = self._outputs(Model.predict_proba, X)
-        if self._places.tolist() == list(range(len(self.classes_))):
+        if self._positions.tolist() == list(range(len(self.classes_))):
             return found
         spread = np.zeros((len(found), len(self.classes_)))
-        spread[:, self._places] = found
+        spread[:, self._positions] = found
         return spread
 
     def __sklearn_tags__(self) -> Any:

@@ -65,7 +65,7 @@ def screen(
     from service.cli import exploring_views
 
     fields = _with_target(options, {"target": target, "positive_class": positive_class, "ignore": ignore})
-    ids = dataset_ids(file, [dataset] if dataset else None)
+    ids = dataset_ids(file, dataset)
     found = _run(url, lambda client, id: client.screen(id, **fields), file or ids, read, output, as_json)
     if not as_json:
         exploring_views.show_screening(found, bins)
@@ -106,7 +106,7 @@ def mine(
         "min_hit_rate": min_hit_rate,
         "max_rules": max_rules,
     }
-    fields, ids = _with_target(options, flags), dataset_ids(file, [dataset] if dataset else None)
+    fields, ids = _with_target(options, flags), dataset_ids(file, dataset)
     found = _run(url, lambda client, id: client.mine_rules(id, **fields), file or ids, read, output, as_json)
     if not as_json:
         exploring_views.show_mined(found)

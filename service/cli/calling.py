@@ -170,7 +170,7 @@ def score(
     """Answer for every row of a file or a dataset. The server keeps neither a file nor its answers."""
     from service.cli import terminal
 
-    dataset_ids(file, [dataset] if dataset else None)
+    dataset_ids(file, dataset)
     check_apart(saved := Path(output), file)
     options = {
         "keep": keep,

@@ -23,6 +23,7 @@ _MOST_PROXIES = 5
 
 
 def show_evaluation(found: Evaluated, by: str | None) -> None:
+    # `Evaluated` does not declare `against`, `decisions` or `groups`, since programs read them as dicts.
     fields, intervals = found.model_dump(), found.intervals or Intervals()
     other = fields["against"] and Comparison(**fields["against"])
     unlabelled = f", and {found.unlabelled_rows:,} without a label" if found.unlabelled_rows else ""

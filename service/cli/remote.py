@@ -57,10 +57,11 @@ def _local_key() -> str | None:
     return os.environ.get("WHYTREE_ADMIN_KEY") or (file.read_text("utf-8") if file.exists() else None)
 
 
-def dataset_ids(file: Path | None, ids: list[str] | None) -> str | list[str] | None:
+def dataset_ids(file: Path | None, ids: str | list[str] | None) -> str | list[str] | None:
+    """Check that the rows come from one source, and return `dataset` as the routes take it."""
     if (file is None) == (not ids):
         raise Invalid("bad_argument", "Give either a file or --dataset.")
-    return ids[0] if ids and len(ids) == 1 else ids
+    return ids[0] if isinstance(ids, list) and len(ids) == 1 else ids
 
 
 @contextmanager
@@ -88,7 +89,7 @@ def table_format(output: Path) -> Any:
 
 
 def overridden(options: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
-    """Read a file of options. A flag replaces one of its parameters or cut-offs, and keeps the others."""
+    """Read a file of options, and apply the flags that were given. A dict is merged with the file's."""
     fields = json_object(options.read_bytes(), str(options)) if options else {}
     for name, value in flags.items():
         if value or type(value) in (int, float):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from service.cli.terminal import coloured, say, say_table, text
+from service.cli.terminal import coloured, percent, say, say_table, text
 from service.client.results import Rule
 
 _HEADINGS = ["Node", "Rows", "Risk", "Held-out bad", "Prediction", "Decision"]
@@ -31,8 +31,8 @@ def _cells(rule: Rule) -> list[Text]:
     return [
         text(rule.node, "dim"),
         text(f"{rule.samples:,.0f}"),
-        text(_percent(rule.risk)),
-        text(_percent(rule.validation.bad_rate if rule.validation else None)),
+        text(percent(rule.risk)),
+        text(percent(rule.validation.bad_rate if rule.validation else None)),
         text(_prediction(rule) if rule.is_leaf or rule.risk is None else None),
         coloured(rule.decision if rule.is_leaf else None),
     ]
@@ -63,7 +63,3 @@ def _branch(rule: Rule, first: str, further: str, is_cut_off: bool, room: int) -
 
 def _prediction(rule: Rule) -> object:
     return f"{rule.prediction:,.8g}" if isinstance(rule.prediction, float) else rule.prediction
-
-
-def _percent(share: float | None) -> str | None:
-    return None if share is None else f"{share:.1%}"

@@ -103,7 +103,7 @@ class Client:
             )
 
     def performance(self, name: str, mature_days: float, **options: Any) -> Running[results.Performance]:
-        """Judge the recorded decisions by their outcomes. A younger loan than `mature_days` has none."""
+        """Judge the recorded decisions by their outcomes. A loan under `mature_days` old has none."""
         body = json_body(mature_days=mature_days, **options)
         return self._start(results.Performance, path("/models/{}/performance", name), **body)
 
@@ -175,7 +175,7 @@ class Client:
         self._download(path("/jobs/{}/output", job), target, format=format)
 
     def job(self, id: str) -> Running[results.Result]:
-        """Take up a job that was started earlier."""
+        """Return a handle on a job that was started earlier."""
         return Running(self._connection, self._quick, id, results.Result)
 
     def delete_job(self, id: str) -> None:

@@ -109,8 +109,8 @@ class Connection:
             if response.is_success:
                 return response
             refusal, after = _refusal(response), response.headers.get("Retry-After", "")
-            may_pass = repeatable and isinstance(refusal, errors.Busy | Unavailable)
-            if not (may_pass and attempts.pause(int(after) if after.isdecimal() else 0)):
+            is_transient = repeatable and isinstance(refusal, errors.Busy | Unavailable)
+            if not (is_transient and attempts.pause(int(after) if after.isdecimal() else 0)):
                 raise refusal
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""A job on the server, held much as a future is."""
+"""A handle on a server's job, which is used like a future."""
 
 import math
 import time
