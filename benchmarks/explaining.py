@@ -14,7 +14,7 @@ import shap
 from benchmarks.harness import MOST_RUNS, QUICK, alone, compare, report, seconds
 from benchmarks.predict import TREES, each, trees
 from benchmarks.serving_peers import with_paths
-from service.engine.explain.schemas import ExplainOptions
+from service.engine.explain.schemas import MAX_STEPS, Budget, ExplainOptions
 
 N_RECORDS, EARLIER = 300 if QUICK else 1000, 4
 N_BATCHES = EARLIER + 1 + MOST_RUNS
@@ -34,7 +34,8 @@ def in_batches(work, items, size):
 
 
 def writing(model, items, size, explain=True):
-    work = in_batches(partial(model.write, options=ExplainOptions(explain=explain)), items, size)
+    options = ExplainOptions(explain=explain)
+    work = in_batches(lambda batch: model.write(batch, options, Budget(MAX_STEPS)), items, size)
     for _ in range(EARLIER):
         work()
     return work
