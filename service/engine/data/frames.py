@@ -73,8 +73,9 @@ class Table:
         return cells.to_numpy() if cells.dtype.is_numeric() else None
 
     def dictionary(self, name: str) -> Dictionary | None:
-        """Return a column's dictionary encoding, if that is quicker to get than the column."""
-        coded = _dictionary(name, self._columns.get(name))
+        """Return a column's dictionary encoding, if that is quicker to get and parse than the column."""
+        cells = self._columns.get(name)
+        coded = _text_dictionary(name, np.asarray(cells)) if _has_strings(cells) else _dictionary(name, cells)
         return coded if coded and len(coded.values) <= self.height else None
 
     def is_sparse(self, name: str) -> bool:
@@ -99,6 +100,14 @@ class Table:
 def _kind(cells: Any) -> str:
     """Return NumPy's letter for the cells' type, which is "O" for Python's objects."""
     return getattr(getattr(cells, "dtype", None), "kind", "O")
+
+
+def _has_strings(cells: Any) -> bool:
+    """Whether the cells are an array or a pandas column of Python's objects, and start with text."""
+    if type(cells) is not np.ndarray and not hasattr(cells, "isna"):
+        return False
+    is_objects = cells.dtype == np.dtype(object) or getattr(cells.dtype, "storage", None) == "python"
+    return is_objects and type(_first_value(cells)) is str
 
 
 def _first_value(cells: Iterable[Any]) -> Any:
@@ -268,6 +277,9 @@ def _converted(name: str, cells: Any) -> Cells:
 
 
 def _from_pandas(name: str, cells: Any) -> Cells:
+    if _has_strings(cells):
+        # Text with NaN or NA for a null would count as mixed, which is converted cell by cell.
+        return column_of(name, cells.to_numpy(object, na_value=None).tolist())
     if isinstance(cells.dtype, np.dtype):
         return _converted(name, cells.to_numpy())
     if getattr(cells.dtype, "storage", None) == "pyarrow":
@@ -285,16 +297,12 @@ def _from_pandas(name: str, cells: Any) -> Cells:
 
 
 def _dictionary(name: str, cells: Any) -> Dictionary | None:
-    """Encode a categorical type, or an array of Python's strings. Any other column gives None."""
+    """Return None unless the column has a categorical type of polars or pandas."""
     if isinstance(cells, pl.Series):
         return _polars_dictionary(cells) if cells.dtype in (pl.Categorical, pl.Enum) else None
-    dtype = getattr(cells, "dtype", None)
-    if hasattr(dtype, "categories"):
+    if hasattr(getattr(cells, "dtype", None), "categories"):
         values = as_series(_from_pandas(name, cells.cat.categories.to_series()))
         return Dictionary(values.extend_constant(None, 1), cells.cat.codes.to_numpy())  # A null's code is -1.
-    is_objects = type(cells) is np.ndarray or hasattr(cells, "isna")
-    if is_objects and (dtype == np.dtype(object) or getattr(dtype, "storage", None) == "python"):
-        return _text_dictionary(name, np.asarray(cells))
     return None
 
 
@@ -308,8 +316,6 @@ def _polars_dictionary(cells: pl.Series) -> Dictionary:
 
 def _text_dictionary(name: str, cells: Array) -> Dictionary | None:
     """Return None unless each cell is text or a null, since a dict takes 1, 1.0 and True for one value."""
-    if type(_first_value(cells)) is not str:
-        return None
     positions: dict[Any, int] = defaultdict(count().__next__)
     try:
         codes = np.fromiter(map(positions.__getitem__, cells), np.intp, len(cells))
