@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date
 from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,9 @@ def count_levels(
     name: str, values: Sequence[Any], counts: Sequence[int], case_sensitive: bool
 ) -> tuple[Counter[str], list[Notice]]:
     """Count the rows of each level, in sorted order. Merged variants take their commonest text."""
+    if set(map(type, values)) <= {int, NoneType}:  # A whole number has only one spelling.
+        pairs = sorted(pair for pair in zip(values, counts, strict=True) if pair[0] is not None and pair[1])
+        return Counter({str(value): count for value, count in pairs}), []
     texts = {at: text for at, value in enumerate(values) if counts[at] and (text := canonical_text(value))}
     keys = [normalized_key(text, case_sensitive) for text in texts.values()]
     n_alike, totals, groups, merged = Counter(keys), {}, defaultdict(list), {}

@@ -20,11 +20,13 @@ from service.engine.data.notice import Notice
 from service.engine.data.parsing import distinct_cells, holds_items, parse_cells
 from service.engine.data.sample import Sample
 from service.engine.files.cells import BLANKS, systematic_sample
-from service.engine.jit import Array, inlined, kernel
+from service.engine.jit import Array, in_threads, inlined, kernel
 from service.engine.jit.hashing import scrambled
+from service.engine.jit.intrinsics import AHEAD, prefetch
 from service.engine.options import TrainOptions, Validation
 
 _SAMPLE = 4096  # rows that show how often two values of a column are equal
+_BLOCK = 32_768  # rows that are hashed together, in the processor's cache
 _FEWEST_PATTERNS = 30
 _TELLING_ITEMS = 5  # A cell with fewer is too easily shared by strangers.
 _FEW_STRANGERS = 0.01  # who would share a row's cell, were the items independent
@@ -41,9 +43,8 @@ class HashedGroups(BaseModel, frozen=True):
 
 class Grouping(BaseModel, frozen=True):
     group: str | None = None
-    has_items: bool = Field(
-        default=False, exclude_if=lambda has_items: not has_items
-    )  # Its cells are the ids.
+    # True if the group is a column of items, whose cells are the ids.
+    has_items: bool = Field(default=False, exclude_if=lambda has_items: not has_items)
     copies: NonNegativeInt = 0  # rows that repeat an earlier one
     groups: NonNegativeInt | None = None
     hashed: HashedGroups | None = Field(default=None, exclude_if=lambda hashed: hashed is None)
@@ -257,15 +258,25 @@ def collision_rate(values: Array) -> float:
 def _first_copies(columns: Sequence[Array]) -> Array:
     """Return the first row that equals each row. Once a row is unique, its other columns are skipped."""
     firsts = np.arange(len(columns[0]))
-    rows, hashes, start = firsts.copy(), np.zeros(len(firsts), np.uint64), 0
+    rows, equal, hashes, start = firsts, firsts, np.zeros(len(firsts), np.uint64), 0
     while start < len(columns) and len(rows):
-        for values in columns[start : 2 * start + 2]:
-            mix(number_bits(take(values, rows)), hashes)
+        _mix_rows(columns[start : 2 * start + 2], rows, hashes)
         equal, start = first_equal(hashes), 2 * start + 2
-        firsts[rows] = rows[equal]
-        repeated = np.flatnonzero(np.bincount(equal)[equal] > 1)
-        rows, hashes = rows[repeated], hashes[repeated]
+        is_repeated = equal != np.arange(len(equal))
+        is_repeated[equal[is_repeated]] = True
+        repeated = np.flatnonzero(is_repeated)
+        rows, hashes, equal = rows[repeated], hashes[repeated], rows[equal[repeated]]
+    firsts[rows] = equal
     return firsts
+
+
+def _mix_rows(columns: Sequence[Array], rows: Array, hashes: Array) -> None:
+    def mix_block(start: int) -> None:
+        block = slice(start, start + _BLOCK)
+        for values in columns:
+            mix(number_bits(values[block if len(values) == len(rows) else rows[block]]), hashes[block])
+
+    in_threads(mix_block, range(0, len(rows), _BLOCK))
 
 
 def number_bits(values: Cells) -> Array:
@@ -292,6 +303,7 @@ def mix(bits: Array, hashes: Array) -> None:
 def _look_up(hashes: Array, slots: Array, firsts: Array) -> None:
     """Fill `firsts` (n_rows,) with the first row of each hash. `slots` (2**k,) is an empty hash table."""
     for row in range(len(hashes)):
+        prefetch(slots, np.int64(hashes[min(row + AHEAD, len(hashes) - 1)]) & (len(slots) - 1))
         slot = np.int64(hashes[row]) & (len(slots) - 1)
         while slots[slot] >= 0 and hashes[slots[slot]] != hashes[row]:
             slot = (slot + 1) & (len(slots) - 1)

@@ -147,10 +147,9 @@ def _is_too_noisy(sample: Sample, column: Column, n_leaves: int, n_classes: int)
     """Whether neighbours in the column's order differ so much that no small tree on it could be a leak.
 
     Two rows in one leaf leave at least their own impurity, and a row has two neighbours. Each split can part
-    only one pair of neighbours, and two splits have a leaf's rows between them.
+    only one pair of neighbours, and two splits have a leaf's rows between them. Levels and special codes can
+    be parted in any order, so among those only equal neighbours count.
     """
-    if column.type == "categorical" or column.special:
-        return False
     order = sample.values[:, 0].argsort()
     y, weight = sample.y[order], weights_of(sample)[order]
     if n_classes:  # A pair that differs has twice the Gini impurity of a pair of 0 and 1.
@@ -159,8 +158,11 @@ def _is_too_noisy(sample: Sample, column: Column, n_leaves: int, n_classes: int)
     else:
         steps, whole = (y[1:] - y[:-1]) ** 2, weight @ (y - weight @ y / weight.sum()) ** 2
     pairs = steps * weight[1:] * weight[:-1] / (weight[1:] + weight[:-1])
-    apart = 1 if np.isnan(sample.values[order[-1], 0]) else _LEAF_ROWS  # Nulls can fill up any leaf.
-    parted = np.sort(np.maximum.reduceat(pairs, np.arange(0, len(pairs), apart)))[-n_leaves:]
+    if column.type == "categorical" or column.special:
+        pairs, parted = pairs[np.diff(sample.values[order, 0]) == 0], np.zeros(0)
+    else:
+        apart = 1 if np.isnan(sample.values[order[-1], 0]) else _LEAF_ROWS  # Nulls can fill up any leaf.
+        parted = np.sort(np.maximum.reduceat(pairs, np.arange(0, len(pairs), apart)))[-n_leaves:]
     return bool((pairs.sum() - parted.sum()) / 2 > (1 - _LEAK_FROM) * whole)
 
 

@@ -27,18 +27,20 @@ def with_underrated(
 ) -> tuple[list[Column], list[Notice]]:
     """Mark them in the columns, so that their records raise a warning. The worst get a notice."""
     marked = list(columns)
-    rare = {at: codes for at, column in enumerate(columns) if (codes := _rare_codes(column))}
+    coded = {at: _mark_rare(column) for at, column in enumerate(columns) if column.levels or column.special}
+    rare = {at: is_rare for at, is_rare in coded.items() if is_rare.any()}
     if positive is None or not rare:
         return marked, []
-    members = {at: _rows_with(columns[at], dense_part(sample.values)[:, at], rare[at]) for at in rare}
+    members = {at: _rare_rows(columns[at], dense_part(sample.values)[:, at], rare[at]) for at in rare}
     risk, is_needed = np.zeros(len(sample)), np.zeros(len(sample), np.bool_)
-    is_needed[np.concatenate(list(members.values()))] = True
+    is_needed[np.concatenate([rows for rows, _ in members.values()])] = True
     if is_needed.any():  # A large table's sample may have none of them.
-        risk[is_needed] = predictor.outputs(sample.values[is_needed])[:, positive]
-    least, found = math.log(sum(map(len, rare.values())) / _CHANCE), []
-    for at, rows in members.items():
-        column, codes, weight = columns[at], rare[at], weights_of(sample)[rows]
-        places = np.searchsorted(codes, dense_part(sample.values)[rows, at])
+        needed = sample.values if is_needed.all() else sample.values[is_needed]
+        risk[is_needed] = predictor.outputs(needed)[:, positive]
+    least, found = math.log(sum(map(np.count_nonzero, rare.values())) / _CHANCE), []
+    for at, (rows, places) in members.items():
+        column, weight = columns[at], weights_of(sample)[rows]
+        codes = column.special or range(len(column.levels))
         terms = weight, weight**2, weight * (sample.y[rows] == positive), weight * risk[rows]
         total, squares, bad, expected = (np.bincount(places, own, len(codes)) for own in terms)
         rates, risks = ((own / (total + 1e-300)).clip(1e-9, 1 - 1e-9) for own in (bad, expected))
@@ -51,19 +53,21 @@ def with_underrated(
     return marked, [_notice(*own[1:]) for own in found[:_MOST_NOTICES]]
 
 
-def _rare_codes(column: Column) -> list[float]:
-    if not column.levels and not column.special:
-        return []
-    most = max(_FEW_ROWS, _SMALL_SHARE * sum(column.counts))
-    return sorted(code for code, count in column.code_counts if 0 < count <= most)
+def _mark_rare(column: Column) -> Array:
+    """Mark the rare ones among the levels, or among the special codes."""
+    first = 0 if column.levels else len(column.edges) + 1
+    counts = np.array(column.counts[first : first + len(column.levels or column.special)])
+    return np.asarray((counts > 0) & (counts <= max(_FEW_ROWS, _SMALL_SHARE * sum(column.counts))))
 
 
-def _rows_with(column: Column, values: Array, codes: list[float]) -> Array:
+def _rare_rows(column: Column, values: Array, is_rare: Array) -> tuple[Array, Array]:
+    """Return the rows that have a rare level or special code, and the place of each one's among them all."""
     if column.special:
-        return np.flatnonzero(np.isin(values, codes))
-    is_rare = np.zeros(len(column.levels) + 1, np.bool_)  # The last is for nulls and unseen levels.
-    is_rare[np.array(codes, np.intp)] = True
-    return np.flatnonzero(is_rare[np.fmax(values, -1).astype(np.intp)])
+        places = np.select([values == code for code in column.special], range(len(is_rare)), -1)
+    else:
+        places = np.fmax(values, -1).astype(np.intp)
+    rows = np.flatnonzero(np.append(is_rare, False)[places])
+    return rows, places[rows]
 
 
 def _evidence(rates: Array, risks: Array, n_rows: Array) -> Array:

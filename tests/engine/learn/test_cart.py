@@ -8,7 +8,6 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from service.engine.data.encoding import encode_table
 from service.engine.learn.grower.dataset import build_dataset
-from service.engine.learn.grower.partition import PACKED_FROM
 from service.engine.learn.grower.presort import NO_DEFAULT
 from tests.engine.learn.tables import (
     COLUMNS,
@@ -80,6 +79,20 @@ def test_so_it_is_where_most_rows_share_a_value(is_weighted, n_classes, criterio
     assert (features["default_row"] != NO_DEFAULT).all()
 
 
+@pytest.mark.parametrize(("n_classes", "criterion"), TASKS)
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_so_it_is_where_a_third_of_the_rows_share_a_value(is_weighted, n_classes, criterion):
+    rng, shared = np.random.default_rng(n_classes), [np.nan, 0.25, -9.0]
+    values = np.where(rng.random((1_200, 3)) < 1 / 3, shared, rng.normal(size=(1_200, 3)))
+    values[rng.random(1_200) < 0.05] = np.nan
+    y = np.nan_to_num(values, nan=1).clip(-2, 2).sum(axis=1) + rng.normal(size=1_200)
+    frame = as_frame(values, np.digitize(y, np.arange(1, n_classes) - 2) if n_classes else y)
+    weight = rng.lognormal(size=1_200) if is_weighted else None
+    model = check_every_split(frame, weight, {"x2": {"special": [-9]}}, criterion, max_depth=3)
+    features = build_dataset(encode_table(model.columns, frame), model.columns).features
+    np.testing.assert_equal(values[features["default_row"], range(3)], shared)
+
+
 def check_every_split(frame, weight, columns, criterion, max_depth=None):
     params = {"criterion": criterion, "max_depth": max_depth}
     if weight is None:
@@ -115,15 +128,14 @@ def test_class_weights_split_as_the_same_weights_on_rows_do(criterion):
     assert shape_of(by_class) == shape_of(grow(weighted, params={"criterion": criterion}, weight="w"))
 
 
-def test_nodes_so_large_that_their_moves_are_packed_split_as_their_distinct_rows_do():
-    rng, n_rows = np.random.default_rng(0), 2 * PACKED_FROM + 500_001
+def test_many_rows_split_as_their_distinct_rows_do_with_weights():
+    rng, n_rows = np.random.default_rng(0), 600_001
     values = rng.integers(0, 300, (n_rows, 2))
     y = (values.sum(axis=1) + rng.integers(-100, 100, n_rows) > 300).astype(int)
     counts = np.bincount((values[:, 0] * 300 + values[:, 1]) * 2 + y)
     *distinct, labels = np.unravel_index(np.arange(len(counts)), (300, 300, 2))
     merged = grow(as_frame(np.column_stack(distinct), labels, w=counts), params={"max_depth": 3}, weight="w")
     whole = grow(as_frame(values, y), params={"max_depth": 3})
-    assert tree_of(whole).nodes["samples"][1:3].min() >= PACKED_FROM
     assert shape_of(whole) == shape_of(merged)
     assert tree_of(whole).totals.tolist() == tree_of(merged).totals.tolist()
 

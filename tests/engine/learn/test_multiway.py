@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from service.engine.learn.grower.partition import PACKED_FROM
-from tests.engine.learn.tables import as_frame, grow, shape_of, split_of, tree_of
+from tests.engine.learn.tables import grow, shape_of, split_of, tree_of
 
 
 def steps_of(answer):
@@ -72,12 +71,3 @@ def test_a_weight_of_two_is_a_repeated_row_to_id3():
     times = rng.integers(1, 3, 150)
     repeated = grow({name: column.repeat(times) for name, column in frame.items()}, "id3")
     assert shape_of(grow(frame | {"w": times}, "id3", weight="w")) == shape_of(repeated)
-
-
-def test_c45_splits_nodes_as_large_as_those_whose_moves_cart_packs():
-    rng, n_rows = np.random.default_rng(0), PACKED_FROM + 1
-    values = rng.integers(0, 300, (n_rows, 2))
-    y = (values[:, 0] > 99) & (values[:, 1] > 199)
-    tree = tree_of(grow(as_frame(values, y), "c4.5"))
-    assert (tree.tests["feature"].tolist(), tree.cases["value"][::2].tolist()) == ([1, 0], [199, 99])
-    assert tree.counts[-1].tolist() == [0, y.sum()]

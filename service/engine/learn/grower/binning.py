@@ -17,14 +17,12 @@ _SLOTS = 2**_SLOT_BITS
 @inlined
 def code_of(value: float, is_ordered: bool, codes: Array) -> int:
     """The rank of a null, a level or a special value; -1 for an ordered value. `codes` are the values."""
-    if np.isnan(value):
-        return MISSING
     if not is_ordered:
-        return int(value) + 1
+        return MISSING if np.isnan(value) else int(value) + 1
     for code in range(1, len(codes)):
         if codes[code] == value:
             return code
-    return -1
+    return MISSING if np.isnan(value) else -1
 
 
 def find_edges(values: Array, codes: Array, max_bins: int | None) -> Array:

@@ -34,6 +34,7 @@ FEATURE = record_type(
     n_bins=int,  # 0 in a presorted column
     default_row=int,  # one that holds a presorted column's default value, if it has one
     default_rank=int,
+    listed_share=float,  # of the rows, that have an entry
     first_code=int,  # its place among all the columns' codes
     first_bin=int,  # its place in a histogram
 )
@@ -79,7 +80,7 @@ def build_dataset(
     labels: Array | None = None,
 ) -> Dataset:
     """`values` are (rows, features). `labels` (rows,) of two classes go into the entries."""
-    codes = [[np.nan, *_codes(column)] for column in columns]
+    codes = list(map(_codes, columns))
     features, shape = np.zeros(len(columns), FEATURE), values.T.shape
     features["is_ordered"] = [column.type != "categorical" or bool(column.order) for column in columns]
     features["n_levels"] = [len(column.levels) for column in columns]
@@ -90,7 +91,7 @@ def build_dataset(
     data = Dataset(
         features,
         np.require(values.T, float, ["C", "W"]),
-        np.array([code for own in codes for code in own], np.float64),
+        np.concatenate(codes),
         np.empty(shape, np.uint8),
         np.empty((len(columns), 2, MOST_BINS)),
         np.empty(shape, np.int64),
@@ -100,7 +101,7 @@ def build_dataset(
     label_bits = np.empty(0, np.uint8) if labels is None else labels.astype(np.uint8)
 
     def rank_column(index: int) -> None:
-        own = np.array(codes[index], np.float64)
+        own = codes[index]
         if presorts_all or not _try_binning(data, index, own, max_bins):
             features[index]["default_row"] = NO_DEFAULT if presorts_all else find_default(data.values[index])
             presort(features[index], data.values[index], own, label_bits, data.entries[index])
@@ -132,7 +133,7 @@ def _least_gap(column: Column) -> float:
     return 1e-5 if column.high is None or column.low is None else min(1e-5, (column.high - column.low) / 1000)
 
 
-def _codes(column: Column) -> Sequence[float]:
-    if column.type != "categorical":
-        return sorted(column.special)
-    return [] if column.order else range(len(column.levels))
+def _codes(column: Column) -> Array:
+    if column.type != "categorical" or column.order:
+        return np.array([np.nan, *sorted(column.special)])
+    return np.append(np.nan, np.arange(len(column.levels)))

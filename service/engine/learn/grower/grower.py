@@ -24,7 +24,6 @@ from service.engine.learn.grower.partition import (
     partition_in_two,
     partition_multiway,
 )
-from service.engine.learn.grower.presort import NO_DEFAULT
 from service.engine.learn.grower.sorting import MOST_DIGITS
 from service.engine.learn.grower.sparse_dataset import SparseDataset
 from service.engine.learn.grower.sparse_shard import ExactSparseShard
@@ -39,7 +38,7 @@ from service.errors import Invalid
 
 _SHARED_FROM = 150_000  # values; a smaller search is over before another thread would wake
 _NEVER = 2**62
-_MOST_SPLITS = 1 << 18  # in a batch
+_BATCH_BYTES = 24 << 20
 
 
 class Splitter(NamedTuple):
@@ -81,7 +80,8 @@ class Grower:
         params["most_cases"] = data.most_cases(features["n_bins"] if splitter is ID3 else 2)
         params["most_children"] = params["most_cases"] if splitter in (C45, ID3) else 2
         n_leaves = state.most_leaves(params, n_rows)
-        size = min(max(_MOST_SPLITS // (len(features) + len(data.codes)), 2), 4_096, 2 * n_leaves)
+        node_bytes = len(features) * state.SPLIT_INFO.itemsize + len(data.codes)
+        size = min(max(_BATCH_BYTES // node_bytes, 2), 4_096, 2 * n_leaves)
         params["splits_per_round"] = min(params["splits_per_round"], size // 2)
         size = min(size, 2 * int(params["splits_per_round"]) + 14)  # A multiway split has more children.
         self._batch = state.make_batch(size, len(features), len(data.codes))
@@ -139,10 +139,10 @@ class Grower:
         return [search, *bind(*stages, Stage(advance, loop, params, tree, rows, self._targets))]
 
     def _shares(self) -> Array:
-        """Each thread's features, and then all. A presorted column is about thrice a binned one's work."""
+        """Each thread's features, and then all. An entry is about thrice the work of a binned value."""
         features, edges = self._data.features, []
         if self._n_threads > 1:
-            costs = np.cumsum(np.where(features["is_binned"] | (features["default_row"] != NO_DEFAULT), 1, 3))
+            costs = np.cumsum(1 + 2 * features["listed_share"])
             edges = costs.searchsorted(np.linspace(0, costs[-1], self._n_threads + 1), "right").tolist()
         return np.array([*pairwise(edges or (0, len(features))), (0, len(features))])
 

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from service.engine.jit import Array, array_view, inlined, subroutine
-from service.engine.jit.intrinsics import AHEAD, count_ones, prefetch
 from service.engine.learn.grower.criteria import copy, fill
 from service.engine.learn.grower.dataset import Dataset
 from service.engine.learn.grower.nodes import SLACK, children_of, feature_of
-from service.engine.learn.grower.presort import end_list, listed
+from service.engine.learn.grower.presort import end_list, listed, prefetch_ahead
 from service.engine.learn.grower.sorting import INDEX, radix_sort
 from service.engine.learn.grower.state import NO_THRESHOLD, OpenNode, TreeBuffers, record_type
 from service.engine.tree.nodes import FRACTIONAL
@@ -20,7 +19,6 @@ from service.engine.tree.routing import branch
 
 STAT = record_type(weight=float, target=float)
 _UNKNOWN = -9  # in a table of sides, the place of a rank that no row has shown yet
-PACKED_FROM = 1_500_000  # rows; the new positions of fewer are as quick to look up whole
 
 
 class DataPartition(NamedTuple):
@@ -29,7 +27,7 @@ class DataPartition(NamedTuple):
     ids: Array  # (2, positions) the row at each
     stats: Array  # (2, positions) its weight and target
     sides: Array  # (positions,) the child that it has just gone to
-    moved: Array  # (positions,) and its new position, unless those are packed
+    moved: Array  # (positions,) and its new position
     entries: Array  # (features, positions) as in `Dataset`, with positions for rows
 
 
@@ -100,7 +98,7 @@ def mark_sides(data: Dataset, tree: TreeBuffers, rows: DataPartition, space: Sor
         fill(sides, side_of(data, tree, index, feature.default_row))
     last_rank, side = -1, 0
     for i in range(len(entries)):
-        prefetch(rows.sides, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
+        prefetch_ahead(rows.sides, entries, i)
         rank, position = entries[i] >> 32, entries[i] & INDEX
         if rank >= first:
             side = int(rank > threshold)
@@ -131,34 +129,7 @@ def move_in_two(rows: DataPartition, node: OpenNode, children: Array) -> None:
         side = np.int64(sides[i])
         position = (left + (right - left) * side) & INDEX
         left, right = left + 1 - side, right + side
-        new_ids[position], new_stats[position] = ids[i], stats[i]
-        if len(sides) < PACKED_FROM:
-            moved[i] = position
-    if len(sides) >= PACKED_FROM:
-        _pack_moves(sides, moved)
-
-
-@inlined
-def _pack_moves(sides: Array, words: Array) -> None:
-    """At two bits a row, a huge node's moves stay in the cache. Each 32 rows get two of the `words`: their
-    sides, and how many rows before them went right."""
-    n_right = 0
-    for pair in range((len(sides) + 31) // 32):
-        own, bits = sides[32 * pair :][:32], 0
-        for i in range(len(own)):
-            bits |= own[i] << i
-        words[2 * pair], words[2 * pair + 1] = bits, n_right
-        n_right += count_ones(bits)
-
-
-@inlined
-def _packed_move(words: Array, old: int, start: int, middle: int) -> int:
-    """The new position of the row at `old`. The left child begins at `start`, and the right at `middle`."""
-    pair, shift = (old - start >> 5) * 2 & INDEX, old - start & 31
-    bits = int(np.int64(words[pair]))
-    n_right = words[pair + 1] + count_ones(bits & (1 << shift) - 1)
-    left = old - n_right
-    return int(left + (middle + n_right - left & -(bits >> shift & 1)))
+        new_ids[position], new_stats[position], moved[i] = ids[i], stats[i], position
 
 
 @subroutine
@@ -206,7 +177,7 @@ def select_entries(shared: Array, moved: Array, span: Array) -> None:
     """Fill the root's `span` with the `shared` (rows,) entries of its rows, under their positions."""
     entries, count = listed(shared), 0
     for i in range(len(entries)):
-        prefetch(moved, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
+        prefetch_ahead(moved, entries, i)
         position = moved[entries[i] & INDEX]
         span[count & INDEX] = entries[i] & ~INDEX | position
         count += position != INDEX
@@ -220,10 +191,9 @@ def follow_in_two(
     """Partition the node's entries in `column` (positions,), keeping their order. To spare a branch, every
     entry is written to both sides, and one side advances."""
     entries, middle, n_left = listed(column[node.start : node.end]), children[1].start, np.uint64(0)
-    start, words, is_packed = node.start, rows.moved[node.start :], node.end - node.start >= PACKED_FROM
     for i in range(len(entries)):
-        old = entries[i] & INDEX
-        position = _packed_move(words, old, start, middle) if is_packed else np.int64(rows.moved[old])
+        prefetch_ahead(rows.moved, entries, i)
+        position = np.int64(rows.moved[entries[i] & INDEX])
         entries[n_left] = space.spare[np.uint64(i) - n_left] = entries[i] & ~INDEX | position
         n_left += np.uint64(position < middle)
     n_right = len(entries) - int(np.int64(n_left))
@@ -237,7 +207,7 @@ def follow_multiway(
     column: Array, rows: DataPartition, space: SortSpace, node: OpenNode, children: Array
 ) -> None:
     """As `follow_in_two`, for any number of children, and with fractional rows."""
-    if len(children) == 2 and not node.n_fractional and node.end - node.start < PACKED_FROM:
+    if len(children) == 2 and not node.n_fractional:
         return follow_in_two(column, rows, space, node, children)
     entries, cursors = listed(column[node.start : node.end]), space.counts
     copy(space.spare[: len(entries)], entries)

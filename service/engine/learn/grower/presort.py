@@ -3,7 +3,7 @@
 With two classes, the label bit is the row's class. Summing entries is then counting bits in order, where it
 would be a look-up of each row far away in memory.
 
-A value that most rows share, such as 0 or a null, is the column's default, and has no entries. So a node's
+A value that many rows share, such as 0 or a null, is the column's default, and has no entries. So a node's
 entries may not fill its span of positions, and the span's last place then holds `~count`.
 """
 
@@ -19,7 +19,8 @@ from service.engine.learn.grower.sorting import INDEX, ordered_bits, sort_keys
 LABEL_BIT = INDEX + 1
 NO_DEFAULT = -1
 
-_VOTERS = 251  # rows
+_SAMPLE, _CANDIDATES = 251, 23  # rows
+_LEAST_SHARE = 0.15  # of the rows, that a default has
 _LOWEST_KEY = -(2**63)  # Codes sort below the ordered bits of every finite number.
 _FIRST_NUMBER = _LOWEST_KEY + 2**52
 
@@ -34,6 +35,12 @@ def listed(span: Array) -> Array:
 def end_list(span: Array, count: int) -> None:
     if count < len(span):
         span[-1] = ~count
+
+
+@inlined
+def prefetch_ahead(by_position: Array, entries: Array, i: int) -> None:
+    """Entries name their positions in no order, so a loop asks early for what a later entry will read."""
+    prefetch(by_position, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
 
 
 @inlined
@@ -52,16 +59,16 @@ def _are_same(value: float, other: float) -> bool:
 
 @kernel
 def find_default(values: Array) -> int:
-    """A row that holds it, by the vote of a few (Boyer and Moore 1981). A wrong guess only costs time."""
-    voters = range(0, len(values), len(values) // _VOTERS + 1)
-    leader = lead = 0
-    for row in voters:
-        leader = leader if lead else row
-        lead += 1 if _are_same(values[row], values[leader]) else -1
-    lead = 0
-    for row in voters:
-        lead += 1 if _are_same(values[row], values[leader]) else -1
-    return leader if lead > 0 else NO_DEFAULT
+    """A row that holds the commonest value of a sample, if that is common. A wrong guess only costs time."""
+    sample = range(0, len(values), len(values) // _SAMPLE + 1)
+    leader, most = NO_DEFAULT, len(sample) * _LEAST_SHARE
+    for candidate in range(0, len(values), len(values) // _CANDIDATES + 1):
+        count = 0
+        for row in sample:
+            count += _are_same(values[row], values[candidate])
+        if count > most:
+            leader, most = candidate, count
+    return leader
 
 
 def presort(feature: Any, values: Array, codes: Array, labels: Array, entries: Array) -> None:
@@ -70,6 +77,7 @@ def presort(feature: Any, values: Array, codes: Array, labels: Array, entries: A
     low_mask = (2 << len(values).bit_length()) - 1
     count, lost_bits = _make_keys(feature, values, labels, codes, low_mask, entries)
     entries[:count].sort()
+    feature["listed_share"] = count / len(values)
     _keys_to_entries(feature, values, low_mask, lost_bits, entries[:count])
     if feature["default_row"] != NO_DEFAULT:  # That one row has been sorted, to find the default's rank.
         at = (entries[:count] & INDEX == feature["default_row"]).argmax()
@@ -110,14 +118,14 @@ def _make_keys(
 ) -> tuple[int, bool]:
     """`values`, `keys` and any `labels` are (rows,). Returns how many keys, and whether any lost bits."""
     is_ordered, default_row, count, lost = feature.is_ordered, feature.default_row, 0, 0
+    has_default, default = default_row != NO_DEFAULT, values[max(default_row, 0)]
     for row in range(len(values)):
-        if default_row != NO_DEFAULT and row != default_row and _are_same(values[row], values[default_row]):
-            continue
         code = code_of(values[row], is_ordered, codes)
         key = ordered_bits(values[row]) if code < 0 else _LOWEST_KEY + code * (low_mask + 1)
         lost |= key & low_mask
         keys[count & INDEX] = key & ~low_mask | row << 1 | (labels[row] if len(labels) else 0)
-        count += 1
+        # The next key overwrites a default's, which spares a branch that no processor could predict.
+        count += 1 - (has_default & _are_same(values[row], default) & (row != default_row))
     return count, lost != 0
 
 

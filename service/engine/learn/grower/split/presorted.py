@@ -25,6 +25,7 @@ from service.engine.learn.grower.criteria import (
     x_log_x,
 )
 from service.engine.learn.grower.histogram import sum_entries, weights_by_label
+from service.engine.learn.grower.presort import prefetch_ahead
 from service.engine.learn.grower.sorting import INDEX
 from service.engine.learn.grower.state import ENTROPY, MSE, ROWS, SUMS, WEIGHT, GrowerParams
 
@@ -75,6 +76,18 @@ def sum_blocks(scan: Scan, column: Entries) -> None:
         entries, blocks = _part(column, part)
         if _count_blocks(entries):
             _sum_blocks(scan.params, entries, column.stats, scan.node.pivot, blocks)
+
+
+@subroutine
+def sum_part(scan: Scan, column: Entries, part: int, sums: Array) -> None:
+    """Fill `sums` (sums,) for the entries below the default value or above it, once blocks are summed."""
+    entries, blocks = _part(column, part)
+    n_blocks = _count_blocks(entries) if scan.params.criterion == MSE else 0
+    sum_entries(scan.params, entries[n_blocks * BLOCK :], column.stats, scan.node.pivot, sums)
+    for block in range(n_blocks):
+        sums[WEIGHT] += blocks[block, _BLOCK_WEIGHT]
+        sums[SUMS] += blocks[block, _RISE] - blocks[block, _FALL]
+    sums[ROWS] = len(entries)
 
 
 @subroutine
@@ -258,7 +271,7 @@ def scan_by_classes(
                 terms[k] = term(criterion, left[k], xlogx)
                 other_terms[k] = term(criterion, total[k] - left[k], xlogx)
                 summed, other_summed = summed + terms[k], other_summed + other_terms[k]
-        prefetch(stats, entries[min(i + AHEAD, len(entries) - 1) & INDEX] & INDEX)
+        prefetch_ahead(stats, entries, i)
         stat = stats[entries[i] & INDEX]
         k = SUMS + (int(stat.target) & INDEX)
         weight += stat.weight

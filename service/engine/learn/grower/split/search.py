@@ -16,7 +16,6 @@ from service.engine.learn.grower.histogram import (
     codes_of_bins,
     codes_of_entries,
     flat,
-    sum_entries,
     update_histograms,
 )
 from service.engine.learn.grower.nodes import best_feature, queue_split
@@ -39,6 +38,7 @@ from service.engine.learn.grower.split.presorted import (
     Entries,
     scan_entries,
     sum_blocks,
+    sum_part,
 )
 from service.engine.learn.grower.split.write import write_binary
 from service.engine.learn.grower.state import Batch, GrowerParams, TreeBuffers
@@ -142,7 +142,7 @@ def _gather(
     """Nulls that get no side or branch are taken out of the total, and counted in `best`."""
     params, node, feature, best, codes = scan.params, scan.node, scan.feature, scan.best, scratch.codes
     stats, sums, bins = rows.stats[node.depth & 1], scratch.vectors[2:], scratch.histogram[: feature.n_bins]
-    entries, shift, gap, first = scratch.order[:0], 0.0, NO_GAP, 0
+    entries, shift, has_default, gap, first = scratch.order[:0], 0.0, False, NO_GAP, 0
     copy(scan.total, search.sums[index])
     best.at, best.rank, best.n_thresholds, best.n_missing = -1, state.NO_THRESHOLD, 0, 0
     if feature.is_binned:
@@ -159,8 +159,14 @@ def _gather(
         has_default = len(entries) < node.end - node.start
         count, taken = codes_of_entries(params.criterion, entries, stats, node.pivot, feature.n_codes, codes)
         entries = entries[taken:]
-        if has_default:
-            count, gap = _add_default(scan, codes, count, entries, stats, sums)
+        if has_default and feature.default_rank >= feature.n_codes:
+            gap = count_below(entries, feature.default_rank)
+    ordered = Entries(
+        entries, gap, stats, rows.ids[node.depth & 1], data.values[column], sums, scratch.blocks
+    )
+    sum_blocks(scan, ordered)
+    if has_default:
+        count = _add_default(scan, codes, count, ordered)
     has_branch = params.learns_missing or (params.is_fractional and feature.null_is_code)
     if not has_branch and count and codes.ranks[0] == MISSING:
         add(scan.total, codes.sums[0], -1.0)
@@ -171,35 +177,32 @@ def _gather(
     return NodeColumn(
         Codes(codes.sums[first:count], codes.ranks[first:count]),
         Bins(bins, shift, data.bounds[column]),
-        Entries(entries, gap, stats, rows.ids[node.depth & 1], data.values[column], sums, scratch.blocks),
+        ordered,
         Placement(sides, scratch.order),
         search.at_root[first_code + column : last_code + column + 1],
     )
 
 
 @subroutine
-def _add_default(
-    scan: Scan, codes: Codes, count: int, entries: Array, stats: Array, sums: Array
-) -> tuple[int, int]:
+def _add_default(scan: Scan, codes: Codes, count: int, ordered: Entries) -> int:
     """The default value's sums are what the other rows leave of the total. Returns the new count of codes,
-    which it joins if it is one, and the gap."""
-    rank, below, default = scan.feature.default_rank, sums[BELOW], sums[DEFAULT]
-    gap, at = count_below(entries, rank), count
-    sum_entries(scan.params, entries[:gap], stats, scan.node.pivot, below)
-    sum_entries(scan.params, entries[gap:], stats, scan.node.pivot, default)
+    which it joins if it is one."""
+    rank, below, default, at = scan.feature.default_rank, ordered.sums[BELOW], ordered.sums[DEFAULT], count
+    sum_part(scan, ordered, 0, below)
+    sum_part(scan, ordered, 1, default)
     for k in range(len(default)):
         default[k] = scan.total[k] - below[k] - default[k]
     for i in range(count):
         add(default, codes.sums[i], -1.0)
     if rank >= scan.feature.n_codes:
-        return count, gap
+        return count
     while at and codes.ranks[at - 1] > rank:
         copy(codes.sums[at], codes.sums[at - 1])
         codes.ranks[at] = codes.ranks[at - 1]
         at -= 1
     copy(codes.sums[at], default)
     codes.ranks[at] = rank
-    return count + 1, NO_GAP
+    return count + 1
 
 
 @inlined
@@ -221,7 +224,6 @@ def _scan_ordered(scan: Scan, column: NodeColumn, classes: Array | None) -> None
 def find_binary_split(scan: Scan, column: NodeColumn, classes: Array | None) -> None:
     best, l2 = scan.best, scan.params.l2
     if scan.feature.is_ordered:
-        sum_blocks(scan, column.entries)
         find_threshold(scan, column.codes, column.placement, _scan_ordered, column, classes)
     else:
         find_level_split(scan, column.codes, column.placement, column.at_root, classes)
