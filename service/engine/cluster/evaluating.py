@@ -169,7 +169,7 @@ def _samples(plan: _Plan, table: Table, roles: Array, with_excluded: bool = Fals
     model, frame = plan.model, {name: table[name] for name in table.names}
     sample = labelled(model.columns, model.target, model.options, frame, needs_some=False)
     others = judging.unlabelled_on(model, frame, plan.sizes, plan.on, with_excluded)
-    sample = judging.part_of(sample, plan.wanted(roles[sample.rows]))
+    sample = sample.where(plan.wanted(roles[sample.rows]))
     return judging.read_by_both(model, plan.against, table, sample, others)
 
 

@@ -141,7 +141,7 @@ def with_levels(source: RawInput, training: Array, counts: list[int] | None = No
 
 def _unpadded(levels: list[str]) -> dict[str, str]:
     """Map 9 to the level `09`, for callers that send a code as a number, unless another level is 9 too."""
-    if not any(level.startswith("0") for level in levels):
+    if not any(level.startswith("0") and level != "0" for level in levels):
         return {}
     numbers = {level: level.lstrip("0") or "0" for level in levels if level.isascii() and level.isdigit()}
     n_alike = Counter(numbers.values())

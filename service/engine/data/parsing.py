@@ -259,14 +259,8 @@ def parse_distinct(distinct: list[Any], codes: Array, column: Column) -> Array:
         except Invalid:
             return UNREADABLE
 
-    known = column.indexes
-    spelled = [
-        canonical_text(value) if type(value) in (int, float) and math.isfinite(value) else value
-        for value in distinct
-    ]
-    found = [
-        known[text] if text in known else parsed(value) for text, value in zip(spelled, distinct, strict=True)
-    ]
+    known, texts = column.indexes, (str(value) if type(value) is int else value for value in distinct)
+    found = [known[text] if text in known else parsed(own) for text, own in zip(texts, distinct, strict=True)]
     return np.asarray(np.array(found)[codes])
 
 

@@ -123,11 +123,11 @@ def chance_copies(inputs: Iterable[Array], n_rows: int) -> float:
 
 def beyond_chance(alike: Array, y: Array, by_chance: float) -> Array | None:
     """`alike` has the first row that equals each row. Return the groups, if they are true copies."""
+    if not _FEWEST_PATTERNS <= _count(alike) < len(y):
+        return None
     firsts = without_oversized(alike)
     repeats = np.flatnonzero(firsts != np.arange(len(y)))
-    if not len(repeats) or _count(alike) < _FEWEST_PATTERNS:
-        return None
-    if np.mean(y[repeats] != y[firsts[repeats]]) > (1 - collision_rate(y)) / 4:
+    if not len(repeats) or np.mean(y[repeats] != y[firsts[repeats]]) > (1 - collision_rate(y)) / 4:
         return None
     sizes = np.bincount(firsts)
     return firsts if (sizes * (sizes - 1)).sum() > 2 * by_chance * len(y) else None

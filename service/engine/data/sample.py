@@ -28,6 +28,18 @@ class Sample:
     def __len__(self) -> int:
         return len(self.y)
 
+    def where(self, marked: Array) -> "Sample":
+        return self.at(np.flatnonzero(marked))
+
+    def at(self, positions: Array) -> "Sample":
+        """Select ascending `positions`."""
+        if len(positions) == len(self):
+            return self
+        values = self.values
+        values = values.T.take(positions, axis=1).T if isinstance(values, np.ndarray) else values[positions]
+        weight, groups = (None if array is None else array[positions] for array in (self.weight, self.groups))
+        return Sample(values, self.y[positions], weight, self.rows[positions], groups)
+
 
 def as_doubles(values: Array) -> Array:
     """Return a contiguous, writable float64 array, which is the one type that kernels are compiled for."""

@@ -156,7 +156,7 @@ def _is_too_noisy(sample: Sample, column: Column, n_leaves: int, n_classes: int)
         totals = np.bincount(y.astype(np.intp), weight)
         steps, whole = 2.0 * (y[1:] != y[:-1]), totals.sum() - totals @ totals / totals.sum()
     else:
-        steps, whole = (y[1:] - y[:-1]) ** 2, weight @ (y - weight @ y / weight.sum()) ** 2
+        steps, whole = (y[1:] - y[:-1]) ** 2, (weight * (y - np.average(y, weights=weight)) ** 2).sum()
     pairs = steps * weight[1:] * weight[:-1] / (weight[1:] + weight[:-1])
     if column.type == "categorical" or column.special:
         pairs, parted = pairs[np.diff(sample.values[order, 0]) == 0], np.zeros(0)

@@ -128,11 +128,11 @@ def read_by_both(
     """Join labelled rows and others, and encode those that both versions can read, by each one's fields."""
     sample = _joined(model, table, sample, others)
     if len(model.fields) > len(model.columns):
-        sample = part_of(*_read_again(model, table, sample))
+        sample = Sample.where(*_read_again(model, table, sample))
     if against is None:
         return sample, sample
     its_sample, is_read = _read_again(against, table, sample)
-    return part_of(sample, is_read), part_of(its_sample, is_read)
+    return sample.where(is_read), its_sample.where(is_read)
 
 
 def clusters_in(model: Model, table: Table, sample: Sample) -> tuple[str | None, Array | None]:
@@ -175,7 +175,7 @@ def unlabelled_on(
     if model.options.holdout.column is not None:
         table = Table(frame)
         is_later = later_rows(table, model.options, np.arange(table.height), may_have_gaps=True)
-        return part_of(found, is_later[found.rows] == (on == "validation"))
+        return found.where(is_later[found.rows] == (on == "validation"))
     return replace(found, weight=weights_of(found) * (sizes[on == "validation"] / sum(sizes)))
 
 
@@ -200,12 +200,6 @@ def without_rule_fields(model: Model, fields: Rows) -> Rows:
         if own.source < width
     )
     return SparseRows(dense, items, width) if items else dense
-
-
-def part_of(sample: Sample, marked: Array) -> Sample:
-    if marked.all():
-        return sample
-    return Sample(sample.values[marked], sample.y[marked], weights_of(sample)[marked], sample.rows[marked])
 
 
 def judged(

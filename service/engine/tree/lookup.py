@@ -38,9 +38,7 @@ class Lookup(NamedTuple):
     features: Array  # those that any test reads
     keys: Array  # ascending, feature by feature
     first_keys: Array  # for each of `features`, and one past the last
-    are_indexes: (
-        Array  # for each of `features`: whether its keys are 0, 1, 2 and so on, as all the levels are
-    )
+    are_indexes: Array  # for each of `features`, whether its keys are 0, 1, 2 and so on
     steps: Array
     table: Array
     sweeps: Array  # (trees, 2), from `_sweeps`
@@ -81,7 +79,8 @@ def _keys(packed: Packed, positions: Array, n_nodes: Array) -> tuple[Array, Arra
     listed = packed.cases["value"][spans(packed.tests["first_case"], packed.tests["n_keys"])]
     distinct = np.unique(listed)
     pairs = np.repeat(positions, packed.tests["n_keys"]) * len(distinct) + np.searchsorted(distinct, listed)
-    owners, keys = np.divmod(np.unique(pairs), max(len(distinct), 1))
+    pairs, _ = np.unique(pairs, return_counts=True)  # To count, NumPy sorts, which beats its hash table.
+    owners, keys = np.divmod(pairs, max(len(distinct), 1))
     n_keys = np.bincount(owners, minlength=len(n_nodes))
     n_keys[n_keys > _MOST_KEYS] = 0
     entries = n_keys * n_nodes
@@ -99,18 +98,30 @@ def _fill(packed: Packed, lookup: Lookup, probe: Array) -> None:
             continue
         test = packed.tests[node.first_test]
         position = step.offset // lookup.n_rows
-        first, last = lookup.first_keys[position], lookup.first_keys[position + 1]
+        keys = lookup.keys[lookup.first_keys[position] : lookup.first_keys[position + 1]]
+        table = lookup.table[step.table : step.table + FIRST_KEY + len(keys)]
+        too_fine = test.n_ranges > 2 or test.n_keys > len(keys)
+        for code in range(NULL if too_fine else NUMBER, FIRST_KEY):
+            table[code] = _ask(packed, index, probe, (-np.inf, np.inf, np.nan)[code])
         if test.n_ranges:
             step.threshold = packed.cases[test.first_case + test.n_keys].value
-        too_fine = test.n_ranges > 2 or test.n_keys > last - first
-        for code in range(NULL if too_fine else NUMBER, FIRST_KEY + last - first):
-            if code < FIRST_KEY:
-                probe[test.feature] = (-np.inf, np.inf, np.nan)[code]
-            else:
-                probe[test.feature] = lookup.keys[first + code - FIRST_KEY]
-            route, via, _ = branch(packed.nodes, packed.tests, packed.cases, index, probe)
-            if route >= 0 and (node.n_tests == 1 or via in (VIA_VALUE, VIA_SPECIAL)):
-                lookup.table[step.table + code] = node.first_child + route
+            for key in range(len(keys)):
+                table[FIRST_KEY + key] = _ask(packed, index, probe, keys[key])
+        elif len(keys):  # A level that the test does not list goes as any number does.
+            for key in range(len(keys)):
+                table[FIRST_KEY + key] = table[NUMBER]
+            for case in packed.cases[test.first_case : test.first_case + test.n_keys]:
+                table[FIRST_KEY + find_key(keys, case.value)] = _ask(packed, index, probe, case.value)
+
+
+@subroutine
+def _ask(packed: Packed, index: int, probe: Array, value: float) -> int:
+    """Return the child that this value of the node's feature leads to, or `index` if that is not enough."""
+    node = packed.nodes[index]
+    probe[packed.tests[node.first_test].feature] = value
+    route, via, _ = branch(packed.nodes, packed.tests, packed.cases, index, probe)
+    is_settled = route >= 0 and (node.n_tests == 1 or via in (VIA_VALUE, VIA_SPECIAL))
+    return node.first_child + route if is_settled else index
 
 
 class Batch(NamedTuple):

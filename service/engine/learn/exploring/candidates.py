@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from itertools import combinations, product
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from service.engine.data.target import Target
 from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
-from service.engine.learn.exploring.population import Population, part
+from service.engine.learn.exploring.population import Population
 from service.engine.learn.forest import fit_forest
 from service.engine.learn.problem import Report
 from service.engine.learn.scorecard.fine import FineBins
@@ -111,7 +112,7 @@ class Candidates:
         population, options = self._population, self._options
         most = max(_TREE_ROWS, math.ceil(_TREE_BADS / population.train.y.mean()))
         rows = systematic_sample(len(population.train), most)
-        sample = part(population.train, rows)
+        sample = deepcopy(population.train.at(rows))
         for at, fine in enumerate(self._fine):
             if fine.column.type != "categorical":
                 last = math.nextafter(fine.cuts.max(initial=fine.column.high or 0), math.inf)

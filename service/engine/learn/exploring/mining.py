@@ -26,7 +26,7 @@ from service.engine.explain.rules import describe
 from service.engine.jit import Array
 from service.engine.learn.exploring.candidates import Candidates
 from service.engine.learn.exploring.covering import choose
-from service.engine.learn.exploring.population import Population, hits_of, part, population_of
+from service.engine.learn.exploring.population import Population, hits_of, population_of
 from service.engine.learn.exploring.verdicts import verdicts
 from service.engine.learn.training import Progress, stage, without_table
 from service.engine.model import Model
@@ -81,8 +81,8 @@ def _approved(population: Population, model: Model) -> Population:
     (frame, other), train, validation = population.frames, population.train, population.validation
     marked = approvals(frame)
     if validation:
-        validation = part(validation, (marked if other is frame else approvals(other))[validation.rows])
-    return replace(population, train=part(train, marked[train.rows]), validation=validation or None)
+        validation = validation.where((marked if other is frame else approvals(other))[validation.rows])
+    return replace(population, train=train.where(marked[train.rows]), validation=validation or None)
 
 
 def _measured(

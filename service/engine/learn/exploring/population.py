@@ -131,16 +131,9 @@ def population_of(frame: Any, options: TrainOptions, validation_frame: Any) -> P
     validation = prepared.validation and with_bad_as_1(prepared.validation)
     if prepared.folds:  # Each fold would find other bins and rules, so only one fold's worth is held out.
         held = hold_out(train.y, True, 1 / prepared.folds, options.params.random_state, train.groups)
-        train, validation = part(train, ~held), part(train, held) or None
+        train, validation = train.where(~held), train.where(held) or None
     frames = frame, frame if validation_frame is None else validation_frame
     return Population(options, prepared, train, validation, frames)
-
-
-def part(sample: Sample, rows: Array) -> Sample:
-    weight, groups = (None if array is None else array[rows] for array in (sample.weight, sample.groups))
-    values = sample.values
-    values = values[rows] if isinstance(values, SparseRows) else np.asfortranarray(values.T[:, rows].T)
-    return Sample(values, sample.y[rows], weight, sample.rows[rows], groups)
 
 
 def _size(sample: Sample) -> SampleSize:

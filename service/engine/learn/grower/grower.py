@@ -139,10 +139,11 @@ class Grower:
         return [search, *bind(*stages, Stage(advance, loop, params, tree, rows, self._targets))]
 
     def _shares(self) -> Array:
-        """Each thread's features, and then all. An entry is about thrice the work of a binned value."""
+        """Each thread's features, and then all. An entry is more work than a binned value, and far more if
+        it is a level's, since each node sorts its levels."""
         features, edges = self._data.features, []
         if self._n_threads > 1:
-            costs = np.cumsum(1 + 2 * features["listed_share"])
+            costs = np.cumsum(1 + features["listed_share"] * np.where(features["is_ordered"], 2, 12))
             edges = costs.searchsorted(np.linspace(0, costs[-1], self._n_threads + 1), "right").tolist()
         return np.array([*pairwise(edges or (0, len(features))), (0, len(features))])
 

@@ -117,15 +117,18 @@ def _make_keys(
     feature: Any, values: Array, labels: Array, codes: Array, low_mask: int, keys: Array
 ) -> tuple[int, bool]:
     """`values`, `keys` and any `labels` are (rows,). Returns how many keys, and whether any lost bits."""
-    is_ordered, default_row, count, lost = feature.is_ordered, feature.default_row, 0, 0
-    has_default, default = default_row != NO_DEFAULT, values[max(default_row, 0)]
-    for row in range(len(values)):
+    is_ordered, default_row, count, lost = feature.is_ordered, feature.default_row, len(values), 0
+    if default_row != NO_DEFAULT:
+        count, default = 0, values[default_row]
+        for row in range(len(values)):  # The next row overwrites a default's, which spares a branch.
+            keys[count & INDEX] = row
+            count += 1 - (_are_same(values[row], default) & (row != default_row))
+    for i in range(count):
+        row = i if default_row == NO_DEFAULT else keys[i] & INDEX
         code = code_of(values[row], is_ordered, codes)
         key = ordered_bits(values[row]) if code < 0 else _LOWEST_KEY + code * (low_mask + 1)
         lost |= key & low_mask
-        keys[count & INDEX] = key & ~low_mask | row << 1 | (labels[row] if len(labels) else 0)
-        # The next key overwrites a default's, which spares a branch that no processor could predict.
-        count += 1 - (has_default & _are_same(values[row], default) & (row != default_row))
+        keys[i] = key & ~low_mask | row << 1 | (labels[row] if len(labels) else 0)
     return count, lost != 0
 
 

@@ -59,14 +59,6 @@ def joined(first: Sample, second: Sample) -> Sample:
     return Sample(values, *map(np.concatenate, zip(*parts, strict=True)))
 
 
-def part_of(sample: Sample, positions: Array) -> Sample:
-    if len(positions) == len(sample):
-        return sample
-    weight, groups = (None if own is None else own[positions] for own in (sample.weight, sample.groups))
-    values = sample.values.T.take(positions, axis=1).T
-    return Sample(values, sample.y[positions], weight, sample.rows[positions], groups)
-
-
 def read_new_rows(model: Model, frame: Any) -> NewRows:
     table, target = Table(frame), model.target
     sample = labelled(model.columns, target, model.options, frame)
@@ -83,10 +75,10 @@ def read_new_rows(model: Model, frame: Any) -> NewRows:
     )
     sample = replace(sample, groups=groups)
     learned = np.arange(len(sample)) if held is None else np.flatnonzero(~held)
-    train = part_of(sample, learned)
+    train = sample.at(learned)
     refuse_learned(model, frame, sample, train)
 
-    others = part_of(sample, learned[:0])
+    others = sample.at(learned[:0])
     if len(sample) < table.height:
         others = unlabelled(model.columns, target, options, frame)
     columns = list(model.columns)
@@ -97,7 +89,7 @@ def read_new_rows(model: Model, frame: Any) -> NewRows:
             for own in (sample, train, others):
                 own.values[:, at] = parse_cells(take(cells, own.rows), columns[at])
 
-    validation = None if held is None else part_of(sample, np.flatnonzero(held))
+    validation = None if held is None else sample.where(held)
     notices = grouping_notices(grouping, options)
     if target.classes:
         notices += rare_classes(target, (validation or train).y)

@@ -13,7 +13,7 @@ from service.engine.learn.updating.declined import Declined, absent_leaves, most
 from service.engine.learn.updating.grafting import grafted, subtree_mask
 from service.engine.learn.updating.proposals import Proposer, is_taught, teachers_outputs
 from service.engine.learn.updating.restructuring import Graft, Restructuring, RoutedRows
-from service.engine.learn.updating.rows import NewRows, part_of
+from service.engine.learn.updating.rows import NewRows
 from service.engine.learn.updating.screening import barred_inputs
 from service.engine.learn.updating.statistics import (
     Updated,
@@ -93,9 +93,7 @@ class _TreeUpdate:
         """Refresh the old tree's rates, graft the subtrees that won, and then restore the constraints."""
         old, problem = self._old, self._problem
         counts = (self._weight > 0) | (self._is_censored[self._ends] & (problem.weight > 0))
-        seen = recounted(
-            old, part_of(problem.sample, np.flatnonzero(counts if counts.any() else problem.weight))
-        )
+        seen = recounted(old, problem.sample.where(counts if counts.any() else problem.weight))
         refreshed = self._refreshed(seen)
         grafts = self._grafts(refreshed) if len(self._judging) else {}
         alone = self._new_rows_alone(seen, self._ends, slice(None))
@@ -130,7 +128,7 @@ class _TreeUpdate:
         weight, keeps = seen.nodes["weight"], self._keeps
         if self._positive is not None:
             if len(self._new.unlabelled):
-                learned = part_of(self._problem.sample, self._problem.rows)
+                learned = self._problem.sample.at(self._problem.rows)
                 weight = recounted(old, self._new.population(learned)).nodes["weight"]
             weight = np.where(
                 self._is_absent, old.nodes["weight"] / old.nodes["weight"][0] * weight[0], weight
@@ -192,7 +190,7 @@ class _TreeUpdate:
         `before` has the old nodes' outputs, as the new rows alone would have them.
         """
         rows = np.flatnonzero(subtree_mask(self._old, node)[self._ends] & (self._weight > 0))
-        sample = part_of(self._problem.sample, rows)
+        sample = self._problem.sample.at(rows)
         counted, ends, was = recounted(subtree, sample), end_nodes(subtree, sample.values), self._ends[rows]
         output = self._new_rows_alone(counted, ends, rows)
         sizes, means = node_means(
@@ -201,9 +199,7 @@ class _TreeUpdate:
         output[sizes > 0] = rates.shifted(output[sizes > 0].T, *np.split(means[sizes > 0].T, 2)).T
         weight = counted.nodes["weight"]
         if len(self._new.unlabelled):
-            everyone = part_of(
-                self._new.everyone, np.flatnonzero(subtree_mask(self._old, node)[self._everyones_ends])
-            )
+            everyone = self._new.everyone.where(subtree_mask(self._old, node)[self._everyones_ends])
             weight = recounted(subtree, replace(everyone, y=0 * everyone.y)).nodes["weight"]
         weight = weight * (refreshed.nodes["weight"][node] / weight[0])
         return rates.with_counts(counted.with_output(output), counted, np.zeros(len(weight)), weight)
