@@ -19,6 +19,7 @@ SHAPES = {
     f"{ROWS // 20:,} x 2,000": lambda: (table(ROWS // 20, 2_000), DEPTH, {}),
     "regression": lambda: (table(ROWS, 20, 0), DEPTH, {}),
     "weighted regression, 10% missing": lambda: (table(ROWS, 20, 0, missing=0.1, weighted=True), DEPTH, {}),
+    f"regression, {5 * ROWS:,} x 15, 30% missing": lambda: (table(5 * ROWS, 15, 0, missing=0.3), DEPTH, {}),
     "entropy": lambda: (table(ROWS, 20), DEPTH, {"criterion": "entropy"}),
     "monotone in half the columns": lambda: (replace(table(ROWS, 20), signs=[1, 0] * 10), DEPTH, {}),
     "64 leaves, best first": lambda: (table(ROWS, 20), None, {"max_leaf_nodes": 64}),

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import polars as pl
 
+from service.engine.data.equal_rows import mix, number_bits
 from service.engine.data.frames import Cells, Table, take
-from service.engine.data.repeats import Grouping, ids_of, mix, number_bits
+from service.engine.data.repeats import Grouping, ids_of
 from service.engine.files.inference import LARGEST_EXACT
 from service.engine.jit import Array, kernel
 from service.engine.jit.hashing import scrambled

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, NonNegativeInt
 
 from service.engine.data.checks import NO_OPTIONS, declared_type
 from service.engine.data.column import Column
+from service.engine.data.equal_rows import first_copies, first_equal
 from service.engine.data.exclusions import is_repeated_id, may_be_repeated_id, names_a_party
 from service.engine.data.frames import Cells, Table, as_series, take
 from service.engine.data.item_statistics import cell_hashes, row_keys
@@ -20,13 +21,10 @@ from service.engine.data.notice import Notice
 from service.engine.data.parsing import distinct_cells, holds_items, parse_cells
 from service.engine.data.sample import Sample
 from service.engine.files.cells import BLANKS, systematic_sample
-from service.engine.jit import Array, in_threads, inlined, kernel
-from service.engine.jit.hashing import scrambled
-from service.engine.jit.intrinsics import AHEAD, prefetch
+from service.engine.jit import Array, inlined, kernel
 from service.engine.options import TrainOptions, Validation
 
 _SAMPLE = 4096  # rows that show how often two values of a column are equal
-_BLOCK = 32_768  # rows that are hashed together, in the processor's cache
 _FEWEST_PATTERNS = 30
 _TELLING_ITEMS = 5  # A cell with fewer is too easily shared by strangers.
 _FEW_STRANGERS = 0.01  # who would share a row's cell, were the items independent
@@ -110,7 +108,7 @@ def find_copies(inputs: Sequence[Array], y: Array) -> Array | None:
     has_unique_input = by_chance == 0 and len(y) <= _SAMPLE
     if by_chance > MOST_CHANCE_COPIES or has_unique_input:
         return None
-    return beyond_chance(_first_copies(inputs), y, by_chance)
+    return beyond_chance(first_copies(inputs), y, by_chance)
 
 
 def chance_copies(inputs: Iterable[Array], n_rows: int) -> float:
@@ -143,7 +141,7 @@ def copies_in(columns: Sequence[Column], table: Table, rows: Array) -> Array:
         cells = take(table[column.name], rows)
         return distinct_cells(cells)[1] if column.type == "categorical" else parse_cells(cells, column)
 
-    return without_oversized(_first_copies(list(map(values, columns))))
+    return without_oversized(first_copies(list(map(values, columns))))
 
 
 def grouping_notices(grouping: Grouping, options: TrainOptions) -> list[Notice]:
@@ -169,7 +167,7 @@ def overlaps(train: Sample, other: Sample) -> bool:
         for pair in zip([*row_keys(train.values), train.y], [*row_keys(other.values), other.y], strict=True)
     )
     if len(train) == len(other):
-        ours, theirs = np.sort(_first_copies([*inputs, y]).reshape(2, -1))
+        ours, theirs = np.sort(first_copies([*inputs, y]).reshape(2, -1))
         if np.array_equal(ours, theirs):
             return True
     copies = find_copies(inputs, y)
@@ -253,63 +251,6 @@ def collision_rate(values: Array) -> float:
     sample = values[systematic_sample(len(values), _SAMPLE)]
     sizes = np.unique(sample, return_counts=True)[1]
     return float((sizes * (sizes - 1)).sum() / (len(sample) * (len(sample) - 1)))
-
-
-def _first_copies(columns: Sequence[Array]) -> Array:
-    """Return the first row that equals each row. Once a row is unique, its other columns are skipped."""
-    firsts = np.arange(len(columns[0]))
-    rows, equal, hashes, start = firsts, firsts, np.zeros(len(firsts), np.uint64), 0
-    while start < len(columns) and len(rows):
-        _mix_rows(columns[start : 2 * start + 2], rows, hashes)
-        equal, start = first_equal(hashes), 2 * start + 2
-        is_repeated = equal != np.arange(len(equal))
-        is_repeated[equal[is_repeated]] = True
-        repeated = np.flatnonzero(is_repeated)
-        rows, hashes, equal = rows[repeated], hashes[repeated], rows[equal[repeated]]
-    firsts[rows] = equal
-    return firsts
-
-
-def _mix_rows(columns: Sequence[Array], rows: Array, hashes: Array) -> None:
-    def mix_block(start: int) -> None:
-        block = slice(start, start + _BLOCK)
-        for values in columns:
-            mix(number_bits(values[block if len(values) == len(rows) else rows[block]]), hashes[block])
-
-    in_threads(mix_block, range(0, len(rows), _BLOCK))
-
-
-def number_bits(values: Cells) -> Array:
-    """Nulls and zeros each get one bit pattern."""
-    return np.asarray((np.fmin(values, np.inf, dtype=float) + 0.0).view(np.uint64))
-
-
-def first_equal(hashes: Array) -> Array:
-    firsts = np.empty(len(hashes), np.int64)
-    _look_up(
-        np.require(hashes, None, ["C", "W"]), np.full(2 << len(hashes).bit_length(), -1, np.int32), firsts
-    )
-    return firsts
-
-
-@kernel
-def mix(bits: Array, hashes: Array) -> None:
-    """Mix a column's `bits` into the rows' `hashes`. Both are (n_rows,)."""
-    for row in range(len(bits)):
-        hashes[row] = scrambled(hashes[row] ^ bits[row])
-
-
-@kernel
-def _look_up(hashes: Array, slots: Array, firsts: Array) -> None:
-    """Fill `firsts` (n_rows,) with the first row of each hash. `slots` (2**k,) is an empty hash table."""
-    for row in range(len(hashes)):
-        prefetch(slots, np.int64(hashes[min(row + AHEAD, len(hashes) - 1)]) & (len(slots) - 1))
-        slot = np.int64(hashes[row]) & (len(slots) - 1)
-        while slots[slot] >= 0 and hashes[slots[slot]] != hashes[row]:
-            slot = (slot + 1) & (len(slots) - 1)
-        if slots[slot] < 0:
-            slots[slot] = row
-        firsts[row] = slots[slot]
 
 
 @kernel

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from service.engine.data.equal_rows import number_bits
 from service.engine.data.preparation import split
-from service.engine.data.repeats import number_bits, overlaps
+from service.engine.data.repeats import overlaps
 from service.engine.data.sample import Sample
 from service.engine.data.sparse import UNREAD, Rows, SparseRows, dense_part
 from service.engine.files.cells import systematic_sample

@@ -10,6 +10,7 @@ import numpy as np
 
 from service.engine.data.column import Column
 from service.engine.data.encoding import encode_rows
+from service.engine.data.equal_rows import number_bits
 from service.engine.data.keys import keys_of
 from service.engine.data.partitioned.columns import encoded
 from service.engine.data.partitioned.passes import TRAINING, VALIDATION, Batch, Passes, gather
@@ -22,7 +23,7 @@ from service.engine.data.partitioned.rows import (
     weight_bounds,
 )
 from service.engine.data.preparation import Prepared
-from service.engine.data.repeats import chance_copies, number_bits
+from service.engine.data.repeats import chance_copies
 from service.engine.data.sample import Sample, weights_of
 from service.engine.data.sparse import Rows
 from service.engine.files.cells import systematic_sample

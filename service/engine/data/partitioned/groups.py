@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from service.engine.data.equal_rows import first_equal
 from service.engine.data.frames import Cells, Table, as_series, take
 from service.engine.data.inputs import RawInput
 from service.engine.data.keys import N_KEYS, NO_KEY, copy_keys, group_keys, id_keys
@@ -20,7 +21,6 @@ from service.engine.data.repeats import (
     beyond_chance,
     chance_copies,
     collision_rate,
-    first_equal,
     without_oversized,
 )
 from service.engine.jit import Array
