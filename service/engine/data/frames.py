@@ -283,17 +283,22 @@ def _from_pandas(name: str, cells: Any) -> Cells:
     if isinstance(cells.dtype, np.dtype):
         return _converted(name, cells.to_numpy())
     if getattr(cells.dtype, "storage", None) == "pyarrow":
-        return with_standard_dtype(pl.Series(name, cells.array.__arrow_array__()))
+        return with_standard_dtype(pl.Series(name, _array_of(cells).__arrow_array__()))
     if cells.dtype.name.startswith("Sparse"):
-        return _from_pandas(name, cells.sparse.to_dense())
+        return _converted(name, _array_of(cells).to_dense())
     if cells.dtype.kind == "f":
         return _converted(name, cells.to_numpy(cells.dtype.numpy_dtype, na_value=np.nan))
     if cells.dtype.kind in "iu":
         whole = pl.Series(name, cells.to_numpy(cells.dtype.numpy_dtype, na_value=0))
         return with_standard_dtype(whole.set(pl.Series(np.asarray(cells.isna())), None))
     if cells.dtype.name.startswith("period"):
-        return _from_pandas(name, cells.dt.start_time)
+        return _from_pandas(name, _array_of(cells).start_time)
     return column_of(name, cells.astype(object).tolist())
+
+
+def _array_of(cells: Any) -> Any:
+    """Return the array in a pandas Series or Index. A dict's column may also be such an array itself."""
+    return getattr(cells, "array", cells)
 
 
 def _dictionary(name: str, cells: Any) -> Dictionary | None:
@@ -301,8 +306,8 @@ def _dictionary(name: str, cells: Any) -> Dictionary | None:
     if isinstance(cells, pl.Series):
         return _polars_dictionary(cells) if cells.dtype in (pl.Categorical, pl.Enum) else None
     if hasattr(getattr(cells, "dtype", None), "categories"):
-        values = as_series(_from_pandas(name, cells.cat.categories.to_series()))
-        return Dictionary(values.extend_constant(None, 1), cells.cat.codes.to_numpy())  # A null's code is -1.
+        values = as_series(_from_pandas(name, cells.dtype.categories.to_series()))
+        return Dictionary(values.extend_constant(None, 1), _array_of(cells).codes)  # A null's code is -1.
     return None
 
 

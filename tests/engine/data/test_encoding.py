@@ -192,6 +192,22 @@ def test_a_sparse_column_of_pandas_is_read_as_its_values():
     np.testing.assert_array_equal(encode_table([INCOME], frame), [[0], [1.5], [np.nan]])
 
 
+@pytest.mark.parametrize(
+    ("column", "cells", "dtype"),
+    [
+        (CITY, ["NA", None, "Oslo"], "category"),
+        (CITY, ["NA", None, "Oslo"], "string[pyarrow]"),
+        (CITY, ["NA", None, "Oslo"], "Sparse[object]"),
+        (INCOME, [0, math.nan, 1.5], "Sparse[float]"),
+        (OPENED, ["1970-01-11", None, "1970-01-02"], "period[D]"),
+    ],
+)
+def test_a_column_may_be_an_array_or_an_index_of_pandas(column, cells, dtype):
+    series, expected = pd.Series(cells, dtype=dtype), [[parse(cell, column)] for cell in cells]
+    for own in (series, series.array, pd.Index(series)):
+        np.testing.assert_array_equal(encode_table([column], {column.name: own}), expected)
+
+
 def kinds_of_text(cells):
     plain = pd.Series(cells, dtype=object)
     pl.Series([f"other {number}" for number in range(9)], dtype=pl.Categorical)  # These are shared.
