@@ -1,7 +1,7 @@
 """From a request to its answers: find the version, run it, and record the decisions that have a reference."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from itertools import repeat
 from typing import NamedTuple
 
@@ -114,15 +114,17 @@ class InferenceService:
     async def _record(self, key: Key, cases: list[_Case], recorded: _Recorded) -> dict[Slot, Result]:
         """Record each new reference's answer, and replay the earlier answer of each known one."""
         new = {}
-        async for slot, record, result, loaded in _yielding(cases):
+        for count, (slot, record, result, loaded) in enumerate(cases, 1):
             if isinstance(result, JsonAnswer):
                 new[slot] = _decision(loaded.version, key, slot, _inputs(record, recorded[loaded]), result)
+            if count % _YIELD_EVERY == 0:
+                await asyncio.sleep(0)
         held = await self._recorder.record(list(new.values())) if new else {}
         # A record that this version refuses may have been answered by an earlier one.
         if unanswered := [case.slot for case in cases if case.slot not in held]:
             held = held | await self._recorder.find(unanswered)
         settled = {}
-        async for slot, record, result, _ in _yielding(cases):
+        for count, (slot, record, result, _) in enumerate(cases, 1):
             if (holder := held.get(slot)) is None:
                 settled[slot] = result
             elif holder == new.get(slot):
@@ -131,6 +133,8 @@ class InferenceService:
                 settled[slot] = await self._replay(holder, record)
             else:  # To compare the inputs would tell this caller whether it has guessed them.
                 settled[slot] = _reused(f"Another caller has used this reference with {holder.asked}.")
+            if count % _YIELD_EVERY == 0:
+                await asyncio.sleep(0)
         return settled
 
     async def _replay(self, holder: Decision, record: Record) -> Result:
@@ -141,13 +145,6 @@ class InferenceService:
             if not _is_same_case(inputs, record, decider):
                 return _reused(f"{holder.asked} has decided this reference on other inputs.")
         return _replayed(holder.answer.encode())
-
-
-async def _yielding(cases: list[_Case]) -> AsyncIterator[_Case]:
-    for count, case in enumerate(cases, 1):
-        yield case
-        if count % _YIELD_EVERY == 0:
-            await asyncio.sleep(0)
 
 
 def _inputs(record: Record, names: Iterable[str]) -> bytes:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -48,7 +48,6 @@ class Decision(NamedTuple):
         return Slot(self.reference, self.asked)
 
 
-_SLOT = attrgetter(*Slot._fields)
 _INSERT = f"INSERT INTO decisions ({', '.join(Decision._fields)}) {{}} ON CONFLICT DO NOTHING"
 _KINDS = ["integer" if name == "number" else "text" for name in Decision._fields]
 
@@ -64,15 +63,16 @@ class Search(NamedTuple):
 def record(database: Database, new: Sequence[Decision]) -> dict[Slot, Decision]:
     """Commit those whose slots are free, and return what each slot then holds."""
     held: dict[Slot, Decision] = {}
+    waiting = {decision.slot: decision for decision in reversed(new)}  # The first for a slot gets it.
     try:
         with database.write() as connection:
             # The loop repeats only if a slot's holder is erased between the two statements.
-            while waiting := [decision for decision in new if decision.slot not in held]:
-                held |= _insert(connection, waiting)
-                held |= find(connection, [decision.slot for decision in waiting if decision.slot not in held])
+            while _insert(connection, waiting) < len(waiting):
+                held |= find(connection, list(waiting))
+                waiting = {slot: decision for slot, decision in waiting.items() if slot not in held}
     except exc.IntegrityError:
         raise NotFound("version_not_found", "The model's version has just been deleted.") from None
-    return held
+    return held | waiting
 
 
 def find(connection: sa.Connection, slots: Sequence[Slot]) -> dict[Slot, Decision]:
@@ -229,17 +229,17 @@ def _count_erased(connection: sa.Connection, deleted: Sequence[Row]) -> None:
         connection.execute(insert.on_conflict_do_update(index_elements=erased_counts.primary_key, set_=added))
 
 
-def _insert(connection: sa.Connection, new: Sequence[Decision]) -> dict[Slot, Decision]:
-    """Return the decisions by slot if all were inserted, and otherwise nothing.
+def _insert(connection: sa.Connection, new: dict[Slot, Decision]) -> int:
+    """Insert the decisions whose slots are free, and return how many those were.
 
     The SQL is plain text with no result to fetch, since each call into the driver has to win the GIL back.
     """
-    rows = sorted(new, key=_SLOT)  # With one order for all writers, two cannot deadlock.
+    rows = [new[slot] for slot in sorted(new)]  # With one order for all writers, two cannot deadlock.
     inserted = 0
     for start in range(0, len(rows), _LOOKUP_SIZE):
         source, values = listed_rows(connection, _KINDS, rows[start : start + _LOOKUP_SIZE])
         inserted += connection.exec_driver_sql(_INSERT.format(source), values).rowcount
-    return {decision.slot: decision for decision in new} if inserted == len(new) else {}
+    return inserted
 
 
 def _page(connection: sa.Connection, query: Query, search: Search, paging: PageSpec) -> Rows:
