@@ -38,8 +38,8 @@ from service.errors import WhytreeError
 
 _TREE_PARTS, _ENSEMBLE_PARTS = ["rule", "paths", "reasons"], ["points", "reasons"]
 _POINTS_PARTS = "points", "paths"  # A scorecard's points are its path.
-_format, _decision, _decided_by = attrgetter("format"), attrgetter("decision"), attrgetter("decided_by")
-_text, _ids, _is_warned = attrgetter("text"), attrgetter("ids"), attrgetter("is_warned")
+_format, _decision = attrgetter("format"), attrgetter("decision")
+_text, _is_warned = attrgetter("text"), attrgetter("is_warned")
 
 
 class JsonAnswer(msgspec.Struct, gc=False):
@@ -47,15 +47,12 @@ class JsonAnswer(msgspec.Struct, gc=False):
 
     text: bytes | memoryview
     decision: str | None
-    decided_by: str | None = None
-    rules: tuple[str, ...] = ()  # the ids of those that matched
 
 
 class _Matches(NamedTuple):
     """The rules that a record matched."""
 
-    ids: tuple[str, ...]
-    text: bytes
+    text: bytes  # their ids, as JSON
     is_warned: bool  # whether another is unknown, and so bars approval
 
 
@@ -66,11 +63,8 @@ class _Request(NamedTuple):
 
 
 class _Skeleton(NamedTuple):
-    format: (
-        bytes  # with slots for any score, rules and points, each reason, any counterfactual, and the warnings
-    )
+    format: bytes  # with the slots that `JsonWriter._slots` fills
     decision: str | None
-    decided_by: str | None
     cost: int  # in steps
 
 
@@ -79,14 +73,10 @@ class JsonWriter:
 
     def __init__(self, explainer: Explainer) -> None:
         columns, target, policy = explainer.columns, explainer.target, explainer.policy
-        self._explainer, self._inputs, self._target, self._policy = (
-            explainer,
-            explainer.inputs,
-            target,
-            policy,
-        )
+        self._explainer, self._inputs = explainer, explainer.inputs
+        self._target, self._policy = target, policy
         self._rules, fields = explainer.rulebook.rules, explainer.rulebook.fields
-        self._encoder, self._renderer = RecordEncoder(fields), Renderer(columns)
+        self._encoder, self._renderer, self._width = RecordEncoder(fields), Renderer(columns), len(fields)
         self._matches = lru_cache(1 << 12)(self._matches_of)
         self._grades = Grades(policy)
         self._positive, predictor = target.positive_index, explainer.predictor
@@ -106,21 +96,36 @@ class JsonWriter:
         self, records: Sequence[Record], options: ExplainOptions, budget: Budget, model: str | None = None
     ) -> list[JsonAnswer | WhytreeError]:
         """Return each record's answer or error. If a `model` name is given, each answer opens with it."""
-        if (
-            len(records) > 1
-            and len(batches := record_batches(records, len(self._explainer.rulebook.fields))) > 1
-        ):
+        if len(records) > 1 and len(batches := record_batches(records, self._width)) > 1:
             return [result for own in batches for result in self.write(own, options, budget, model)]
         parts = self._default_parts if options.explain is True else frozenset(options.explain or ())
-        n_reasons = (
-            min(options.max_reasons, len(self._inputs) + len(self._rules) + 1) if "reasons" in parts else 0
-        )
+        most_reasons = min(options.max_reasons, len(self._inputs) + len(self._rules) + 1)
+        request = _Request(model, parts, most_reasons if "reasons" in parts else 0)
         rows, errors = self._encoder.encode_all(records, options.absent)
         if errors:
             records = [record for place, record in enumerate(records) if place not in errors]
-        batch = self._explainer.examine(rows, n_reasons, "contributions" in parts)
-        skeletons = self._look_up(_Request(model, parts, n_reasons), rows, batch, budget)
+        batch = self._explainer.examine(rows, request.n_reasons, "contributions" in parts)
+        skeletons = self._look_up(request, rows, batch, budget)
+        slots = self._slots(request, options.language, records, rows, batch, budget)
+        templates = map(mod, map(_format, skeletons), zip(*slots, strict=True))
+        values = np.concatenate((rows, batch.outputs, batch.amounts, batch.contributions), axis=1)
+        texts = self._renderer.render(templates, values, records)
+        results: list[JsonAnswer | WhytreeError] = list(map(JsonAnswer, texts, map(_decision, skeletons)))
+        for place, error in errors.items():
+            results.insert(place, error)
+        return results
 
+    def _slots(
+        self,
+        request: _Request,
+        language: Language,
+        records: Sequence[Record],
+        rows: Array,
+        batch: BatchResult,
+        budget: Budget,
+    ) -> list[Iterable[bytes]]:
+        """Return each record's template for each of a skeleton's slots, in the order of the slots."""
+        parts = request.parts
         slots: list[Iterable[bytes]] = [map(b"%d".__mod__, batch.scores[:, 0].tolist())] if self._card else []
         matches: list[_Matches] = []
         if self._rules:
@@ -130,31 +135,12 @@ class JsonWriter:
             slots.append(self._points.rules(batch.bins))
         if self._points and not parts.isdisjoint(_POINTS_PARTS):
             slots.append(self._points.lines(batch.bins))
-        slots += [map(self._reasons[options.language], batch.reason_keys.ravel().tolist())] * n_reasons
+        # The reasons' slots share one iterator, so each takes the record's next reason.
+        slots += [map(self._reasons[language], batch.reason_keys.ravel().tolist())] * request.n_reasons
         if "counterfactual" in parts:
-            slots.append(
-                map(
-                    self._counterfactual,
-                    records,
-                    rows.tolist(),
-                    batch.labels,
-                    batch.decisions,
-                    repeat(budget),
-                )
-            )
-        slots.append(self._warnings(rows, batch, matches))
-        templates = map(mod, map(_format, skeletons), zip(*slots, strict=True))
-        values = np.concatenate((rows, batch.outputs, batch.amounts, batch.contributions), axis=1)
-        texts = self._renderer.render(templates, values, records)
-        verdicts = (
-            map(_decision, skeletons),
-            map(_decided_by, skeletons),
-            map(_ids, matches) if matches else repeat(()),
-        )
-        results: list[JsonAnswer | WhytreeError] = list(map(JsonAnswer, texts, *verdicts))
-        for place, error in errors.items():
-            results.insert(place, error)
-        return results
+            search = partial(self._counterfactual, budget=budget)
+            slots.append(map(search, records, rows.tolist(), batch.labels, batch.decisions))
+        return [*slots, self._warnings(rows, batch, matches)]
 
     def _look_up(self, request: _Request, rows: Array, batch: BatchResult, budget: Budget) -> list[_Skeleton]:
         has_paths = ("rule" in request.parts or "paths" in request.parts) and not self._card
@@ -196,13 +182,11 @@ class JsonWriter:
         if explanation:
             answer["explanation"] = explanation
         text = format_string(answer | {"warnings": SLOT})
-        return _Skeleton(text, answer.get("decision"), answer.get("decided_by"), cost)
+        return _Skeleton(text, answer.get("decision"), cost)
 
     def _matches_of(self, truths: bytes) -> _Matches:
-        ids = tuple(rule.id for rule, truth in zip(self._rules, truths, strict=True) if truth == TRUE)
-        return _Matches(
-            ids, to_json(ids), UNKNOWN in compress(truths, self._explainer.rulebook.must_be_known)
-        )
+        ids = [rule.id for rule, truth in zip(self._rules, truths, strict=True) if truth == TRUE]
+        return _Matches(to_json(ids), UNKNOWN in compress(truths, self._explainer.rulebook.must_be_known))
 
     def _bands(self, batch: BatchResult) -> Iterable[int]:
         """Return how many of the grades' lower bounds each row's risk reaches."""
