@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from service.errors import Invalid
 
 MIB = 2**20
+DAY_SECONDS = 24 * 3600
 
 _PREFIX = "WHYTREE_"
 _NOT_SETTINGS = ("url", "key", "reference_dir")  # The command line reads two, and the benchmarks one.

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from service.errors import Unavailable
 from service.jobs.child import report
-from service.settings import Settings
+from service.settings import DAY_SECONDS, Settings
 from service.store import blobs, decisions
 from service.store.database import Database, Row
 from service.store.decisions import Search
@@ -18,7 +18,6 @@ from service.store.leases import Commit
 from service.store.refs import parse_scope
 
 _ROUND_SECONDS = 10
-_DAY_SECONDS = 24 * 3600
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ async def keep_erasing(settings: Settings, database: Database) -> None:
     while True:
         try:
             if settings.decision_days:
-                await _erase_before(database, time.time() - settings.decision_days * _DAY_SECONDS)
+                await _erase_before(database, time.time() - settings.decision_days * DAY_SECONDS)
             await asyncio.to_thread(database.scrub, waits=False)
         except Exception as error:
             log.warning("Erasing will be tried again: %s", error, exc_info=not isinstance(error, Unavailable))

@@ -19,6 +19,7 @@ from service.engine.model import Model
 from service.engine.options import Label
 from service.errors import Invalid
 from service.jobs.child import report
+from service.settings import DAY_SECONDS
 from service.store import decisions, extracts, outcomes, versions
 from service.store.database import Database, Row
 from service.store.decisions import Search
@@ -97,17 +98,15 @@ class LogReader:
         for number in set(numbers) - self._numbers:
             self._check_comparable(Version(self._plan.alias.name, number))
             self._numbers.add(number)
-        verdicts, seconds = (
-            _read_verdicts(f"[{','.join(map(decisions.closed, heads))}]"),
-            np.array(list(map(time_of, ids))),
-        )
+        verdicts = _read_verdicts(f"[{','.join(map(decisions.closed, heads))}]")
+        seconds = np.array(list(map(time_of, ids)))
         texts = {
             name: [getattr(each, name) for each in verdicts]
             for name in ("model", "decision", "grade", "decided_by")
         }
         texts |= {"reference": list(references), "rules": [";".join(each.rules) or None for each in verdicts]}
         answers = pl.DataFrame(texts, dict.fromkeys(texts, pl.String)).with_columns(
-            created_at=pl.Series(seconds // (24 * 3600)).cast(pl.Int32).cast(pl.Date),
+            created_at=pl.Series(seconds // DAY_SECONDS).cast(pl.Int32).cast(pl.Date),
             risk=pl.Series([each.risk for each in verdicts], dtype=pl.Float64),
         )
         records = jsontext.load(f"[{','.join(inputs)}]".encode()) if names is None or names else []

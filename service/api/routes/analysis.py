@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from service.api.bodies import json_body
 from service.api.context import AppState, Service, TrainKey, role
@@ -12,7 +12,7 @@ from service.api.downloads import attachment, in_formats, written_by_child
 from service.api.openapi import json_of, takes
 from service.api.routes.decisions import Since, Until, seconds
 from service.api.routes.jobs import STARTS_JOB, DatasetIds, Job, JobStarter, Starting, readable_job
-from service.api.routes.models import NamedVersion, RefText, offload
+from service.api.routes.models import NamedVersion, RefText, load_if_named, offload
 from service.engine.report.evaluate_options import EvaluateOptions, check_evaluation
 from service.engine.report.score import ScoreOptions, check_scoring
 from service.engine.report.validation import ReportOptions, check_report
@@ -32,7 +32,6 @@ from service.jobs.reporting import ReportPlan
 from service.jobs.scoring import ScoringPlan
 from service.store import datasets, outputs
 from service.store.database import Row
-from service.store.jobs import JobSpec
 from service.store.keys import Key
 from service.store.refs import parse_ref
 
@@ -67,16 +66,14 @@ async def evaluate(
 ) -> Job:
     """Judge a version on labelled rows. On its own dataset, those are its validation rows."""
     service = starter.service
-    if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
+    if not (job := await starter.earlier(body.model_dump())):
         loaded = await service.inference.load(parse_ref(ref, "ref"))
-        other = (
-            None if body.against is None else await service.inference.load(parse_ref(body.against, "against"))
-        )
+        other = await load_if_named(service, body.against, "against")
         model = await run_in_threadpool(body.tried_on, loaded.model)
         for stored in await run_in_threadpool(_uploads_or_folder, starter, body.dataset):
             check_evaluation(model, body, datasets.column_names(stored), other.model if other else None)
         plan = EvaluationPlan(version=loaded.version, against=other.version if other else None, options=body)
-        job = await _queue(starter, "evaluate", plan, body.dataset)
+        job = await starter.queue("evaluate", plan, body.dataset)
     return await starter.answer(job)
 
 
@@ -86,13 +83,13 @@ async def score(
 ) -> Job:
     """Answer for every row, into a file or a new folder. A row that cannot be read gets an `error`."""
     service = starter.service
-    if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
+    if not (job := await starter.earlier(body.model_dump())):
         loaded = await service.inference.load(parse_ref(ref, "ref"))
         (stored,) = await run_in_threadpool(_uploads_or_folder, starter, body.dataset)
         output = await _output(starter, stored, body.output)
         check_scoring(loaded.model, body, datasets.column_names(stored))
         plan = ScoringPlan(version=loaded.version, options=body, output=output)
-        job = await _queue(starter, "score", plan, body.dataset)
+        job = await starter.queue("score", plan, body.dataset)
     return await starter.answer(job)
 
 
@@ -118,12 +115,12 @@ async def report(
 ) -> Job:
     """Write the validation report, as one XLSX."""
     service = starter.service
-    if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
+    if not (job := await starter.earlier(body.model_dump())):
         loaded = await service.inference.load(parse_ref(ref, "ref"))
         tables = await dataset_columns(service, starter.key, body.dataset)
         for names in tables or (None,):
             check_report(loaded.model, body, names)
-        job = await _queue(starter, "report", ReportPlan(version=loaded.version, options=body), body.dataset)
+        job = await starter.queue("report", ReportPlan(version=loaded.version, options=body), body.dataset)
     return await starter.answer(job)
 
 
@@ -166,11 +163,6 @@ async def dataset_columns(service: AppState, key: Key, ids: DatasetIds | None) -
 def _uploads_or_folder(starter: JobStarter, ids: DatasetIds) -> list[Row]:
     with starter.service.database.read() as connection:
         return datasets.get_uploads_or_folder(connection, ids, starter.key)
-
-
-async def _queue(starter: JobStarter, kind: str, plan: BaseModel, dataset: DatasetIds | None) -> Row:
-    work = JobSpec(kind, plan.model_dump(mode="json"), str(starter.key), dataset)
-    return await run_in_threadpool(starter.queue, lambda _: work)
 
 
 @router.get("/models/{ref}/rules", response_model=VersionRules, responses=in_formats("csv", "xlsx"))

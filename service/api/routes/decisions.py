@@ -113,8 +113,8 @@ async def erase_decisions(
         plan = ErasurePlan(model=model, until=min(seconds(until) or 0, time.time()))
         return JobSpec("erase", plan.model_dump(), str(starter.key), None)
 
-    job = await run_in_threadpool(starter.earlier, model, seconds(until))
-    return await starter.answer(job or await run_in_threadpool(starter.queue, describe))
+    job = await starter.earlier(model, seconds(until))
+    return await starter.answer(job or await run_in_threadpool(starter.queue_described, describe))
 
 
 @router.delete("/decisions/{id}", status_code=204, dependencies=[role("admin")])

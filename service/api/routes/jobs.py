@@ -102,20 +102,34 @@ class JobStarter:
     wait: Wait = 0
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None
 
-    def earlier(self, *body: Any) -> Row | None:
+    async def earlier(self, *body: Any) -> Row | None:
         """Return any job that this same request started. Call it first, with all that the request says."""
+        return await run_in_threadpool(self._find_earlier, body)
+
+    def _find_earlier(self, body: tuple[Any, ...]) -> Row | None:
         self._idempotency = None
         if self.idempotency_key:
-            self._idempotency = Idempotency(
-                _digest(self.key.id, self.request.url.path, self.idempotency_key), _digest(*body)
-            )
+            retry_key = _digest(self.key.id, self.request.url.path, self.idempotency_key)
+            self._idempotency = Idempotency(retry_key, _digest(*body))
         with self.service.database.read() as connection:
             if self._idempotency and (job := jobs.first_of(connection, self._idempotency)):
                 return job
             jobs.check_room(connection, self.service.settings.max_queued_jobs)
         return None
 
-    def queue(self, describe: Callable[[sa.Connection], JobSpec]) -> Row:
+    async def queue(
+        self,
+        kind: str,
+        plan: BaseModel,
+        dataset: DatasetIds | None = None,
+        validation_dataset: str | None = None,
+        from_log: bool = False,
+    ) -> Row:
+        request = plan.model_dump(mode="json")
+        work = JobSpec(kind, request, str(self.key), dataset, validation_dataset, from_log)
+        return await run_in_threadpool(self.queue_described, lambda _: work)
+
+    def queue_described(self, describe: Callable[[sa.Connection], JobSpec]) -> Row:
         """Queue the job. `describe` runs in the transaction that adds the job."""
         with self.service.database.write() as connection:
             work = describe(connection)

@@ -60,6 +60,11 @@ NamedVersion = Annotated[Version, Depends(_version)]
 LoadedVersion = Annotated[Loaded, Depends(_loaded)]
 
 
+async def load_if_named(service: AppState, ref: str | None, field: str) -> Loaded | None:
+    """Load the version that an optional field of a request names."""
+    return None if ref is None else await service.inference.load(parse_ref(ref, field))
+
+
 @router.get("/models", dependencies=[role("train")])
 def list_models(service: Service, paging: Paging) -> Page[ModelEntry]:
     with service.database.read() as connection:
@@ -80,9 +85,9 @@ def list_versions(name: str, service: Service, paging: NumberedPaging) -> Page[V
         return page_of(versions.newest(connection, name, paging), lambda row: _card(row, targets))
 
 
-@router.get("/models/{ref}", name="read_card", dependencies=[role("train")])
-async def read_whole_card(version: NamedVersion, service: Service) -> VersionCard:
-    card = await run_in_threadpool(read_card, version, service)
+@router.get("/models/{ref}", dependencies=[role("train")])
+async def read_card(version: NamedVersion, service: Service) -> VersionCard:
+    card = await run_in_threadpool(stored_card, service, version)
     if "validation" in card.model_fields_set:
         return card
     # A card that was stored in model format 1 lacks the later fields, which its model can give.
@@ -90,7 +95,7 @@ async def read_whole_card(version: NamedVersion, service: Service) -> VersionCar
     return VersionCard(**dict(card) | whole)
 
 
-def read_card(version: NamedVersion, service: Service) -> VersionCard:
+def stored_card(service: AppState, version: Version) -> VersionCard:
     with service.database.read() as connection:
         return _card(versions.get(connection, version), aliases.targets(connection, [version.name]))
 
@@ -133,7 +138,7 @@ async def offload(
     reads_rows: bool = False,
 ) -> Result:
     """Run `work` in a child process, where it cannot slow predictions, or for a small tree in a thread."""
-    if reads_rows or (await run_in_threadpool(read_card, version, service)).n_leaves > _LIGHT_LEAVES:
+    if reads_rows or (await run_in_threadpool(stored_card, service, version)).n_leaves > _LIGHT_LEAVES:
         return await service.readers.call(on_stored, service.database, version, work, *arguments)
     stored = StoredModel(service.database, version, (await service.inference.load(version)).model)
     return await run_in_threadpool(work, stored, *arguments)

@@ -6,14 +6,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from service.api import uploads
 from service.api.bodies import json_body
 from service.api.context import AnyKey, AppState, Service, role
 from service.api.openapi import FILE, form_of, json_of, takes
 from service.api.routes.decisions import seconds
-from service.api.routes.jobs import STARTS_JOB, Job, JobStarter, Starting
+from service.api.routes.jobs import STARTS_JOB, Job, Starting
+from service.api.routes.models import load_if_named
 from service.engine.data.column import named_fields
 from service.engine.data.frames import require_columns
 from service.engine.data.outcomes import Labels
@@ -26,14 +27,12 @@ from service.errors import Invalid
 from service.jobs.log_reading import LogPlan
 from service.jobs.outcomes import OutcomeReport, OutcomesRecorded, Reporting, is_report, record_outcomes
 from service.jobs.performance import PerformancePlan
+from service.settings import DAY_SECONDS
 from service.store import aliases, versions
-from service.store.database import Row
-from service.store.jobs import JobSpec
-from service.store.refs import LIVE, Alias, Version, check_name, parse_ref
+from service.store.refs import LIVE, Alias, Version, check_name
 
 router = APIRouter(tags=["outcomes"])
 
-_DAY_SECONDS = 24 * 3600
 _LIGHT_BYTES = 2**16
 _OUTCOMES = {"outcomes": [{"reference": "A-1001", "outcome": "bad", "observed_at": "2026-03-31"}]}
 _PERIOD = {"mature_days": 90}
@@ -66,19 +65,13 @@ async def report_outcomes(
 ) -> OutcomesRecorded:
     """Say how cases turned out, as JSON or a file. Only an admin may report on others' decisions."""
     settings = service.settings
-    model = (
-        await service.inference.load(await run_in_threadpool(_labeller, service, check_name(name)))
-    ).model
+    version = await run_in_threadpool(_labeller, service, check_name(name))
+    model = (await service.inference.load(version)).model
     upload = await uploads.receive_file(request, settings, "max_train_body_bytes", folder)
     labels = Labels(model.target, model.options.exclude_labels)
     reporting = Reporting(name, labels, await service.registry.readable_keys(key))
-    arguments = (
-        service.database,
-        reporting,
-        upload,
-        options,
-        Limits(settings.max_upload_bytes, settings.max_columns),
-    )
+    limits = Limits(settings.max_upload_bytes, settings.max_columns)
+    arguments = service.database, reporting, upload, options, limits
     if upload.path.stat().st_size <= _LIGHT_BYTES and is_report(upload.path.read_bytes()):
         return await run_in_threadpool(record_outcomes, *arguments)  # It need not wait behind uploads.
     return await service.readers.call_on_upload(record_outcomes, *arguments)
@@ -101,14 +94,12 @@ async def measure_performance(
 ) -> Job:
     """Judge an alias's decisions, as they were given, by their outcomes."""
     service = starter.service
-    if not (job := await run_in_threadpool(starter.earlier, body.model_dump(mode="json"))):
+    if not (job := await starter.earlier(body.model_dump(mode="json"))):
         plan = await _plan(service, name, body)
         recorded = await run_in_threadpool(_recorded_names, service, plan.alias)
         if body.by is not None and body.by.removeprefix("whytree_") not in OWN_GROUPINGS:
             require_columns([("by", body.by)], [*OWN_GROUPINGS, *recorded])
-        other = (
-            None if body.against is None else await service.inference.load(parse_ref(body.against, "against"))
-        )
+        other = await load_if_named(service, body.against, "against")
         if other:
             check_comparable((await service.inference.load(plan.version)).model, other.model)
             _check_recorded(other.model, recorded, plan.alias)
@@ -119,7 +110,7 @@ async def measure_performance(
             by_field=body.by in recorded,
             against=other.version if other else None,
         )
-        job = await _queue(starter, "performance", whole)
+        job = await starter.queue("performance", whole, from_log=True)
     return await starter.answer(job)
 
 
@@ -133,8 +124,8 @@ async def extract_dataset(
     name: str, body: Annotated[LogRequest, json_body(LogRequest)], starter: Starting
 ) -> Job:
     """Make a dataset of an alias's decisions and their outcomes. It is erased with any of them."""
-    if not (job := await run_in_threadpool(starter.earlier, body.model_dump(mode="json"))):
-        job = await _queue(starter, "dataset", await _plan(starter.service, name, body))
+    if not (job := await starter.earlier(body.model_dump(mode="json"))):
+        job = await starter.queue("dataset", await _plan(starter.service, name, body), from_log=True)
     return await starter.answer(job)
 
 
@@ -143,13 +134,13 @@ async def _plan(service: AppState, name: str, body: LogRequest) -> LogPlan:
     since, until = seconds(body.since), seconds(body.until)
     if since is None and (days := service.settings.decision_days):
         # With the oldest decisions in it, the result would be erased within seconds.
-        since = now - (days - min(days / 10, 1)) * _DAY_SECONDS
+        since = now - (days - min(days / 10, 1)) * DAY_SECONDS
     return LogPlan(
         alias=alias,
         version=await service.registry.resolve(alias),
         since=since or 0,
         until=now if until is None else min(until, now),
-        mature_until=max(now - body.mature_days * _DAY_SECONDS, 0),
+        mature_until=max(now - body.mature_days * DAY_SECONDS, 0),
     )
 
 
@@ -166,8 +157,3 @@ def _check_recorded(other: Model, recorded: list[str], alias: Alias) -> None:
                 "To record it from now on, add it to the policy's `keep`."
             )
             raise Invalid("not_recorded", detail, field="against")
-
-
-async def _queue(starter: JobStarter, kind: str, plan: BaseModel) -> Row:
-    work = JobSpec(kind, plan.model_dump(mode="json"), str(starter.key), None, from_log=True)
-    return await run_in_threadpool(starter.queue, lambda _: work)

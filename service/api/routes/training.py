@@ -14,7 +14,7 @@ from service.api.context import AppState, role
 from service.api.openapi import form_of, json_of, takes
 from service.api.routes.analysis import dataset_columns
 from service.api.routes.jobs import STARTS_JOB, DatasetIds, Job, JobStarter, Starting, Wait
-from service.api.routes.models import RefText
+from service.api.routes.models import RefText, load_if_named
 from service.engine.data.checks import input_names, with_markers
 from service.engine.data.large import check_partitioned, unsupported
 from service.engine.data.preflight import check_options
@@ -31,7 +31,6 @@ from service.jobs.training import TrainingPlan, UpdatePlan
 from service.settings import MIB
 from service.store import datasets
 from service.store.database import Row
-from service.store.jobs import JobSpec
 from service.store.keys import Key
 from service.store.refs import parse_ref
 from service.store.releases import Release
@@ -114,15 +113,14 @@ async def train(
     if upload and not uploads.is_form(request):
         reading = reading.model_copy(update={"format": "json"})
     digest = await run_in_threadpool(upload.sha256) if upload and starter.idempotency_key else None
-    job = await run_in_threadpool(starter.earlier, body, digest, reading.model_dump())
+    job = await starter.earlier(body, digest, reading.model_dump())
     if job is None:
         job_options = parse(
             JobOptions, {name: body.pop(name) for name in JobOptions.model_fields if name in body}
         )
         plan = await _plan(service, starter.key, job_options, body)
-        job = await run_in_threadpool(
-            _queue, starter, plan, await _data(service, job_options, upload, reading)
-        )
+        data = await _data(service, job_options, upload, reading)
+        job = await run_in_threadpool(_queue, starter, plan, data)
     return await starter.answer(job)
 
 
@@ -137,14 +135,13 @@ async def update(
 ) -> Job:
     """Make a new version from this one and new rows alone. It keeps what still holds."""
     service, key = starter.service, starter.key
-    if not (job := await run_in_threadpool(starter.earlier, body.model_dump())):
+    if not (job := await starter.earlier(body.model_dump())):
         loaded = await service.inference.load(parse_ref(ref, "ref"))
         release = Release.by_key(key, loaded.version.name, body.promote, body.force).within(service.settings)
         for names in await dataset_columns(service, key, body.dataset):
             check_update(loaded.model, names, body.keep)
         plan = UpdatePlan(version=loaded.version, keep=body.keep, release=release)
-        work = JobSpec("update", plan.model_dump(mode="json"), str(key), body.dataset)
-        job = await run_in_threadpool(starter.queue, lambda _: work)
+        job = await starter.queue("update", plan, body.dataset)
     return await starter.answer(job)
 
 
@@ -165,14 +162,9 @@ def _form_value(name: str, text: str) -> Any:
 
 
 async def _plan(service: AppState, key: Key, job_options: JobOptions, asked: dict[str, Any]) -> TrainingPlan:
-    release = Release.by_key(key, job_options.name, job_options.promote, job_options.force).within(
-        service.settings
-    )
-    base = (
-        await service.inference.load(parse_ref(job_options.based_on, "based_on"))
-        if job_options.based_on
-        else None
-    )
+    release = Release.by_key(key, job_options.name, job_options.promote, job_options.force)
+    release = release.within(service.settings)
+    base = await load_if_named(service, job_options.based_on or None, "based_on")
     options, inherited = await run_in_threadpool(resolve, asked, base and base.model)
     check_params(options)
     release.check_size(trees=options.params.n_estimators or 1)
@@ -216,9 +208,9 @@ def _queue(starter: JobStarter, plan: TrainingPlan, data: ParsedUpload | Dataset
         if task := check_options(plan.options, first, plan.inherited.columns):
             resolve_params(plan.options, task == "classification", first.rows)
     if not isinstance(data, ParsedUpload):
-        return starter.queue(lambda _: plan.work(data))
+        return starter.queue_described(lambda _: plan.work(data))
     with data.staged(database, plan.release.by) as add_dataset:
-        return starter.queue(lambda connection: plan.work(add_dataset(connection).id))
+        return starter.queue_described(lambda connection: plan.work(add_dataset(connection).id))
 
 
 def _check_folder(plan: TrainingPlan, found: Description) -> None:

@@ -13,7 +13,7 @@ from service.api.context import AdminKey, AppState, Service, TrainKey, role
 from service.api.downloads import attachment
 from service.api.openapi import TEXT, answers, json_of, takes
 from service.api.routes.jobs import DatasetIds
-from service.api.routes.models import NamedVersion, VersionCard, offload, read_card
+from service.api.routes.models import NamedVersion, VersionCard, offload, stored_card
 from service.engine.options import ColumnTexts, Options, PolicyChange
 from service.engine.report.edits import Edit
 from service.engine.report.export import ExportOptions
@@ -86,11 +86,11 @@ async def _announce(service: AppState, response: Response, published: Published)
     await service.registry.refresh()
     response.headers["Location"] = f"/models/{quote(published.model, safe=':')}"
     version = await service.registry.resolve(parse_ref(published.model))
-    return await run_in_threadpool(read_card, version, service)
+    return await run_in_threadpool(stored_card, service, version)
 
 
 def _lineage(service: AppState, key: Key, version: Version, revision: Revision) -> dict[str, Any]:
-    earlier = read_card(version, service).lineage
+    earlier = stored_card(service, version).lineage
     data = earlier.model_dump(include={"dataset", "dataset_sha256", "validation_dataset"})
     if revision.edits:
         data = _data_to_recount(service, key, version, revision.dataset, data)
@@ -106,9 +106,8 @@ def _data_to_recount(
     with service.database.read() as connection:
         validation = datasets.find(connection, earlier["validation_dataset"])
         datasets.get_all(connection, validation.id if validation else None, key=key)
-        is_gone = given is None and len(datasets.find_all(connection, ids)) < max(
-            len(datasets.listed(ids)), 1
-        )
+        n_found = len(datasets.find_all(connection, ids))
+        is_gone = given is None and (n_found == 0 or n_found < len(datasets.listed(ids)))
         stored = [] if is_gone else datasets.get_uploads(connection, ids, "dataset", key)
     if is_gone:
         detail = (
@@ -128,7 +127,7 @@ async def export_version(
     """`json` is the whole version, for `import` or `Model.load`. `sql` and `pmml` answer as it does."""
     content, media_type, extension = await offload(service, version, exported, options)
     if options.format == "json":
-        lineage = (await run_in_threadpool(read_card, version, service)).lineage
+        lineage = (await run_in_threadpool(stored_card, service, version)).lineage
         source = Source(**dict(lineage), model=str(version))
         content = b'%b,"lineage":%b}' % (content.removesuffix(b"}"), source.model_dump_json().encode())
     return Response(content, 200, attachment(version, extension), media_type)
