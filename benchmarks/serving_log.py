@@ -46,9 +46,8 @@ def fill(server):
                 real[row % REAL]._replace(id=id, reference=references[row], asked="book@live")
                 for row, id in zip(rows, ids, strict=True)
             ]
-            for at in range(
-                0, PART, 1000
-            ):  # `record` sorts by reference, and a real log lies in order of time.
+            # `record` sorts by reference, and a real log lies in order of time.
+            for at in range(0, PART, 1000):
                 decisions.record(database, copies[at : at + 1000])
     observed = pl.from_epoch(pl.Series(start + DAY * 365 * random.random(COUNT)).cast(int))
     columns = {"reference": references, "outcome": np.resize(data.y[:REAL], COUNT), "observed_at": observed}

@@ -96,7 +96,7 @@ def begin_output(database: Database, job: Row, location: str, settings: Settings
 def publisher(job: Row, output: Output) -> Callable[[sa.Connection], None]:
     """Return the step that gives the folder its name, in the transaction that marks the job's success.
 
-    A store has to copy every file, for which no transaction can wait, so there it is done at once.
+    An object store has to copy every file, for which no transaction can wait, so there it is done at once.
     """
     if not is_local(output.location):
         output.publish()
@@ -122,9 +122,10 @@ def clear_abandoned(database: Database, settings: Settings) -> None:
             log.warning("The unfinished folder of job %s will be cleared later: %s", row.job, error)
             is_done = False
         with database.write() as connection:
-            (unfinished_folders.remove if is_done else unfinished_folders.postpone)(
-                connection, row.job, row.attempt
-            )
+            if is_done:
+                unfinished_folders.remove(connection, row.job, row.attempt)
+            else:
+                unfinished_folders.postpone(connection, row.job, row.attempt)
 
 
 def _output(location: str, job: str, attempt: int) -> Output:

@@ -98,7 +98,7 @@ class LogReader:
         for number in set(numbers) - self._numbers:
             self._check_comparable(Version(self._plan.alias.name, number))
             self._numbers.add(number)
-        verdicts = _read_verdicts(f"[{','.join(map(decisions.closed, heads))}]")
+        verdicts = _read_verdicts(f"[{','.join(map(decisions.close_object, heads))}]")
         seconds = np.array(list(map(time_of, ids)))
         texts = {
             name: [getattr(each, name) for each in verdicts]

@@ -34,10 +34,8 @@ def write_report(database: Database, job: Row) -> Iterator[Commit]:
     plan = ReportPlan.model_validate(job.request)
     report(0, "reading")
     with database.read() as connection:
-        history, stored = (
-            _history(connection, plan.version),
-            datasets.get_all(connection, jobs.dataset_of(job)),
-        )
+        history = _history(connection, plan.version)
+        stored = datasets.get_all(connection, jobs.dataset_of(job))
     workbook = engine.validation_report(
         versions.load(database, plan.version),
         datasets.read_together(database, stored) if stored else None,

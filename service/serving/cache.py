@@ -29,13 +29,8 @@ from service.store.refs import Version
 MAX_LEVEL_LENGTH = 1000  # A level that training never saw is repeated by each step that tests it.
 _ITEM_CHARACTERS = 4
 _MOST_UNMEASURED = 1_000_000  # records
-_SHARED = (
-    type,
-    ModuleType,
-    FunctionType,
-    BuiltinFunctionType,
-    Dispatcher,
-)  # These lead to the whole program.
+# No footprint includes objects of these types, since they refer to the whole program.
+_SHARED = (type, ModuleType, FunctionType, BuiltinFunctionType, Dispatcher)
 
 
 @final
@@ -71,10 +66,8 @@ class Loaded:
             return 0
         cells = [record.get(name) for name in self._item_columns for record in records]
         n_characters = sum(len(cell) for cell in cells if isinstance(cell, str))
-        return (
-            sum(len(cell) for cell in cells if isinstance(cell, list | dict))
-            + n_characters // _ITEM_CHARACTERS
-        )
+        n_listed = sum(len(cell) for cell in cells if isinstance(cell, list | dict))
+        return n_listed + n_characters // _ITEM_CHARACTERS
 
     def visits(self, request: PredictRequest) -> int:
         """Return the most nodes that one record's answer reads."""

@@ -55,12 +55,10 @@ def last_left(connection: sa.Connection, alias: Alias) -> Version | None:
 
 def recorded_names(connection: sa.Connection, alias: Alias) -> list[str]:
     """Return the fields that any of the alias's champions and challengers, past or present, records."""
-    entries = connection.execute(
-        sa.select(moves.c.version, moves.c.challenger).filter_by(**alias._asdict())
-    ).all()
-    numbers = {entry.version for entry in entries} | {
-        entry.challenger["version"] for entry in entries if entry.challenger
-    }
+    query = sa.select(moves.c.version, moves.c.challenger).filter_by(**alias._asdict())
+    entries = connection.execute(query).all()
+    numbers = {entry.version for entry in entries}
+    numbers |= {entry.challenger["version"] for entry in entries if entry.challenger}
     stored = tables.versions.c
     cards = sa.select(stored.card).where(stored.name == alias.name, stored.number.in_(numbers - {None}))
     return decisions.recorded_names(connection.scalars(cards))

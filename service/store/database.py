@@ -156,10 +156,15 @@ def listed_rows(
 def lock_log(connection: sa.Connection) -> None:
     """Keep erasures apart from whatever attaches to decisions, until the transaction ends.
 
-    Recording does not wait for this lock. SQLite needs none, since it has one writer.
+    Recording does not wait for this lock.
     """
+    advisory_lock(connection, _LOG_LOCK)
+
+
+def advisory_lock(connection: sa.Connection, number: int) -> None:
+    """Hold the lock with this number until the transaction ends. SQLite needs none: it has one writer."""
     if connection.dialect.name != "sqlite":
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOG_LOCK)))
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(number)))
 
 
 def _parse(url: str) -> sa.URL:
@@ -177,10 +182,8 @@ def _parse(url: str) -> sa.URL:
 
 def _of_many_hosts(start: str, hosts: str, end: str) -> sa.URL:
     """libpq tries each of `h1:5432,h2:5432`. SQLAlchemy takes such a list only in the query."""
-    servers, address = (
-        [sa.make_url(f"postgresql://{host}") for host in hosts.split(",")],
-        sa.make_url(start + end),
-    )
+    servers = [sa.make_url(f"postgresql://{host}") for host in hosts.split(",")]
+    address = sa.make_url(start + end)
     query = {
         "host": ",".join(server.host or "" for server in servers),
         "port": ",".join(str(server.port or 5432) for server in servers),

@@ -131,7 +131,8 @@ def lineage_of(ids: DatasetIds, rows: Sequence[Row]) -> dict[str, Any]:
 def find(connection: sa.Connection, id: str | None) -> Row | None:
     """Return the dataset, which nobody can then delete until the caller's transaction ends."""
     query = datasets.select().where(datasets.c.id == id).with_for_update(read=True)
-    return connection.execute(query).first() if id and id.isalnum() else None  # No NUL to Postgres.
+    # Postgres refuses to search for a NUL, and no real id has one.
+    return connection.execute(query).first() if id and id.isalnum() else None
 
 
 def newest(connection: sa.Connection, paging: PageSpec, from_log: bool = True) -> Rows:

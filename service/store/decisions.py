@@ -128,7 +128,8 @@ def verdicts(database: Database, search: Search, with_inputs: bool) -> Iterator[
     """Yield pages of `id`, `reference`, `number`, the answer up to its explanation, and any `inputs`.
 
     The newest page comes first, and its rows ascend.
-    The explanation is nine tenths of an answer, and is cut off in the database. `closed` mends the rest.
+    The explanation is nine tenths of an answer, and is cut off in the database. `close_object` makes the
+    rest valid JSON.
     """
     answer = decisions.c.answer
     if database.is_sqlite:
@@ -159,7 +160,7 @@ def _in_stored_order(database: Database, query: Query, search: Search, paging: P
     )
 
 
-def closed(head: str) -> str:
+def close_object(head: str) -> str:
     """Make an object of the start of an answer. One with no explanation is whole, and ends with its id."""
     return head if head.endswith('"}') else head + "}"
 

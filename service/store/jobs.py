@@ -15,7 +15,7 @@ Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 DatasetIds: TypeAlias = str | list[str]  # The rows of a list are used together.
 ACTIVE = ("queued", "running")
 _RETRY_SECONDS = 24 * 3600
-_QUOTING_NOTHING = ("train", "update", "score", "report")  # The kinds whose result holds no cell.
+_QUOTING_NOTHING = ("train", "update", "score", "report")  # Their results repeat no cell of a dataset.
 
 
 class JobSpec(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from service.errors import Conflict
-from service.store.database import LONG_SECONDS, WAIT_SECONDS, Database
+from service.store.database import LONG_SECONDS, WAIT_SECONDS, Database, advisory_lock
 
 _LOCK = int.from_bytes(b"whytree")
 _PACKAGE = Path(__file__).parents[1]
@@ -59,8 +59,7 @@ def _upgrade(connection: sa.Connection) -> None:
 def exclusively(database: Database, seconds: float = WAIT_SECONDS) -> Iterator[sa.Connection]:
     """A transaction that replicas which start together enter one at a time. Alembic has no lock."""
     with database.write(seconds) as connection:
-        if not database.is_sqlite:
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
+        advisory_lock(connection, _LOCK)
         yield connection
 
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from service.engine.model import Model
 from service.errors import Conflict, Invalid
 from service.store import aliases, versions
 from service.store.aliases import Challenger, Move
@@ -27,7 +28,7 @@ def move_unchecked(database: Database, command: MoveCommand) -> dict[str, Any] |
     """Make a move that needs no check, and return the history's entry. Return None for any other move."""
     with database.write() as connection:
         holder = _lock(connection, command)
-        if not _is_return(connection, command, holder) or _has_new_challenger(connection, command, holder):
+        if not _is_rollback(connection, command, holder) or _has_new_challenger(connection, command, holder):
             return None
         return point_checked(connection, command.alias, command.version, _move(command), Check([]))._asdict()
 
@@ -36,19 +37,16 @@ def move_checked(database: Database, command: MoveCommand) -> dict[str, Any]:
     """Check the version against the one that it replaces, and any challenger against that version."""
     alias, version, challenger = command.alias, command.version, command.challenger
     with database.read() as connection:
-        is_return = _is_return(connection, command, aliases.find(connection, alias))
-    model, dataset = versions.load(database, version), _dataset_of(database, version)
-    candidate = Candidate(database, alias, model, dataset, checks_ahead=not is_return)
+        is_rollback = _is_rollback(connection, command, aliases.find(connection, alias))
+    candidate = Candidate(
+        database, alias, *_model_and_dataset(database, version), checks_ahead=not is_rollback
+    )
     challenge = Check([])
     if challenger:
-        model, dataset = (
-            versions.load(database, challenger.version),
-            _dataset_of(database, challenger.version),
-        )
-        challenge = check(database, alias, version, model, dataset)
+        challenge = check(database, alias, version, *_model_and_dataset(database, challenger.version))
     with database.write() as connection:
         holder = _lock(connection, command)
-        found = Check([]) if _is_return(connection, command, holder) else candidate.checked(connection)
+        found = Check([]) if _is_rollback(connection, command, holder) else candidate.checked(connection)
         if found.differences and not command.force:
             raise _refused(refusal(alias, version, found), found)
         if challenger and challenge.differences and not command.force:
@@ -77,7 +75,7 @@ def _lock(connection: sa.Connection, command: MoveCommand) -> Version | None:
     return holder
 
 
-def _is_return(connection: sa.Connection, command: MoveCommand, holder: Version | None) -> bool:
+def _is_rollback(connection: sa.Connection, command: MoveCommand, holder: Version | None) -> bool:
     """Whether the version has the alias, or has just lost it."""
     return command.version in (holder, aliases.last_left(connection, command.alias))
 
@@ -98,15 +96,13 @@ def _move(command: MoveCommand, challenge: Check | None = None) -> Move:
     return command.move._replace(challenger={"version": number, "share": share, "trial": trial})
 
 
-def _dataset_of(database: Database, version: Version) -> DatasetIds | None:
+def _model_and_dataset(database: Database, version: Version) -> tuple[Model, DatasetIds | None]:
     with database.read() as connection:
-        ids: DatasetIds | None = versions.get(connection, version).lineage.get("dataset")
-    return ids
+        ids = versions.get(connection, version).lineage.get("dataset")
+    return versions.load(database, version), ids
 
 
 def _refused(cause: str, found: Check) -> Conflict:
-    detail, trial = (
-        f'{cause} To move it anyway, send "force": true.',
-        found.trial and found.trial.model_dump(),
-    )
+    detail = f'{cause} To move it anyway, send "force": true.'
+    trial = found.trial and found.trial.model_dump()
     return Conflict("breaking_change", detail, differences=found.differences, trial=trial)

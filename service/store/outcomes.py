@@ -36,9 +36,8 @@ def record(
     """
     unknown: list[str] = []
     # In the order of the indexes, a page touches few of their blocks.
-    for part in (
-        reports.sort("reference").select(pl.lit(name).alias("name"), pl.all()).iter_slices(_WRITTEN_PAGE)
-    ):
+    ordered = reports.sort("reference").select(pl.lit(name).alias("name"), pl.all())
+    for part in ordered.iter_slices(_WRITTEN_PAGE):
         references, rows = part["reference"].to_list(), part.rows()
         with database.write() as connection:
             lock_log(connection)
