@@ -4,7 +4,10 @@ import json
 import logging
 import shlex
 import socket
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -56,21 +59,33 @@ def synthetic_loans(rows: int = 5000) -> pl.DataFrame:
     return pl.DataFrame(dict(zip([*RECORD, "status"], columns, strict=True)))
 
 
-def show(settings: Settings, database: Database, host: str, port: int) -> None:
-    try:
+def start(settings: Settings, database: Database, host: str, port: int) -> None:
+    """Queue the training if it is needed, and print the call once the model and the server are ready."""
+    with _failure_as_warning():
         with database.read() as connection:
             is_trained = aliases.find(connection, MODEL) is not None
-        if not is_trained:
-            log.info("Training the model `demo` on synthetic loans")
-            _wait_for_job(database, _queue(settings, database))
-        with database.read() as connection:
-            version = aliases.resolve(connection, MODEL)
-        answer = {"model": str(version), **versions.load(database, version).explain(RECORD)}
+        job = None if is_trained else _queue(settings, database)
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        threading.Thread(target=_show, args=(settings, database, host, port, job), daemon=True).start()
+
+
+@contextmanager
+def _failure_as_warning() -> Iterator[None]:
+    try:
+        yield
     except WhytreeError as error:
         log.warning("The demo cannot be shown: %s", error)
-        return
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+
+
+@_failure_as_warning()
+def _show(settings: Settings, database: Database, host: str, port: int, job: str | None) -> None:
+    # The server's imports come first, since Python 3.11 can fail when two threads parse source at once.
     _wait_for_server(host, port)
+    if job:
+        _wait_for_job(database, job)
+    with database.read() as connection:
+        version = aliases.resolve(connection, MODEL)
+    answer = {"model": str(version), **versions.load(database, version).explain(RECORD)}
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     print(
         f"\nThe model `demo` was trained on synthetic loans. This call:\n\n{_curl(settings, url)}\n",
@@ -82,6 +97,7 @@ def show(settings: Settings, database: Database, host: str, port: int) -> None:
 
 
 def _queue(settings: Settings, database: Database) -> str:
+    log.info("Training the model `demo` on synthetic loans")
     release = Release(name=MODEL.name, by="demo", by_admin=True, promote=True)
     plan = TrainingPlan(options=TrainOptions.model_validate(OPTIONS), release=release)
     with TemporaryDirectory() as folder:

@@ -36,7 +36,7 @@ def serve(host: str, port: int, workers: int, trainer_count: int, with_demo: boo
         _make_first_key(settings, database)
         _allow_many_connections()
         if with_demo:
-            threading.Thread(target=demo.show, args=(settings, database, host, port), daemon=True).start()
+            demo.start(settings, database, host, port)
         config = uvicorn.Config(
             "service.api.app:create_app",
             factory=True,

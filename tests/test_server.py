@@ -37,7 +37,7 @@ def test_a_first_start_makes_a_private_key_and_prints_a_call_that_works(tmp_path
 @postgres_in_soak
 def test_a_call_that_comes_before_the_demo_is_trained_is_told_so(database_url, tmp_path):
     with Server(tmp_path, "--demo", "--trainers=0", database_url=database_url) as server:
-        (job,) = eventually(lambda: ok(server.http.get("/jobs"))["items"], 400)
+        (job,) = ok(server.http.get("/jobs"))["items"]  # It is queued before the server answers.
         response = predict(server.http, "demo")
         assert "being trained" in refused(response, 503, "model_in_training")["detail"]
         assert response.headers["retry-after"]
