@@ -63,3 +63,10 @@ def before_call(context, case, kwargs):
             case.body = {**case.body, "rows": None, "dataset": draw.choice(IDS["datasets"])}
         if path == "/predict" and not case.body.keys() & {"record", "records"}:
             case.body["record"] = draw.choice(RECORDS)
+
+
+@schemathesis.check
+def no_server_error(context, response, case):
+    """An earlier request may have queued a new model's training, and asking for that model is then a 503."""
+    is_waiting = response.status_code == 503 and response.json()["code"] == "model_in_training"
+    assert response.status_code < 500 or is_waiting, response.text

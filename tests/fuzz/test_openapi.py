@@ -12,7 +12,7 @@ from tests.calls import log_lines, ok
 from tests.golden.write import fill
 from tests.servers import ADMIN_KEY, Server, eventually
 
-CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+CHECKS = "no_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
 def everything(api, path):
@@ -24,9 +24,10 @@ def everything(api, path):
 
 @pytest.mark.soak
 def test_no_request_breaks_the_service(database_url, tmp_path):
-    with Server(tmp_path, database_url=database_url, max_job_seconds=20) as server:
+    root = tmp_path / "tables"
+    with Server(tmp_path, database_url=database_url, max_job_seconds=20, data_roots=str(root)) as server:
         api = server.http
-        fill(server)
+        fill(server, root)
         ids = {
             noun: [it["id"] for it in everything(api, f"/{noun}")]
             for noun in ("datasets", "jobs", "decisions")

@@ -125,7 +125,7 @@ def outcome(response):
     return {"status": response.status_code, "content": response.json() if is_json else response.text}
 
 
-def fill(server):
+def fill(server, root):
     """Makes every kind of row, and gives the requests that show them."""
     api = server.http
     dataset = upload(api, LOANS.write_csv())
@@ -135,7 +135,7 @@ def fill(server):
         with patch.object(large, "MOST_ROWS", 300 if name == "partitioned" else large.MOST_ROWS):
             ok(api.post(f"/models/{name}/import", content=engine.train(frame, **options).to_json()), 201)
     upload(api, WITH_APPS.head(20).write_ndjson())
-    ok(register(api, write_folder(LOANS, _ROOT / "loans")), 201)
+    ok(register(api, write_folder(LOANS, root / "loans")), 201)
     ok(api.post("/models/信贷/import", content=api.get("/models/cart/export").content), 201)
     for decline in (0.4, 0.5):
         ok(api.post("/models/信贷/revise", json={"policy": {"decline": decline}}), 201)
@@ -211,7 +211,7 @@ def live_through_a_cycle(api):
 def write_database(folder, backend, url, workplace):
     shutil.rmtree(_ROOT, ignore_errors=True)
     with Server(workplace, database_url=url, data_roots=str(_ROOT)) as server:
-        dataset, requests = fill(server)
+        dataset, requests = fill(server, _ROOT)
         if backend == "sqlite":
             write_models(folder, server.http)
     with Server(workplace, "--trainers=0", database_url=url) as server, database_of(server) as database:
