@@ -140,10 +140,11 @@ class Grower:
 
     def _shares(self) -> Array:
         """Each thread's features, and then all. An entry is more work than a binned value, and far more if
-        it is a level's, since each node sorts its levels."""
+        it is one of very many levels, since each node sorts those."""
         features, edges = self._data.features, []
         if self._n_threads > 1:
-            costs = np.cumsum(1 + features["listed_share"] * np.where(features["is_ordered"], 2, 12))
+            has_many_levels = features["n_codes"] > MOST_BINS
+            costs = np.cumsum(1 + features["listed_share"] * np.where(has_many_levels, 12, 2))
             edges = costs.searchsorted(np.linspace(0, costs[-1], self._n_threads + 1), "right").tolist()
         return np.array([*pairwise(edges or (0, len(features))), (0, len(features))])
 
