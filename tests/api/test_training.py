@@ -6,8 +6,10 @@ import pytest
 
 from tests import reference
 from tests.calls import CSV, PLAIN, POLICY, POOR, ROWS, new_key, ok, predict, refused, stored, train, upload
+from tests.servers import postgres_in_soak
 
 
+@postgres_in_soak
 def test_rows_a_file_and_a_dataset_give_one_model(api, name):
     train(api, name)
     train(api, name, dataset=upload(api))
@@ -106,6 +108,7 @@ def test_any_text_or_integer_that_json_holds_can_be_stored(api, name):
     assert ok(api.get(f"/models/{name}"))["inputs"][-1]["name"] == "a\0"
 
 
+@postgres_in_soak
 def test_an_idempotency_key_starts_one_job_for_each_api_key(server, name):
     before = stored(server)
 

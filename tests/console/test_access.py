@@ -54,6 +54,7 @@ def test_a_predict_key_tries_records_and_opens_its_own_decisions(visit, sqlite_s
     clerk.sees("role does not allow it")
 
 
+@pytest.mark.soak
 def test_a_breaking_promotion_must_be_forced(visit, sqlite_server, name):
     api = sqlite_server.http
     train(api, name, **POLICY)

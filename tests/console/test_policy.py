@@ -16,6 +16,7 @@ def preview_of(analyst):
     return analyst.page.locator("[aria-live] tbody").inner_text()
 
 
+@pytest.mark.soak
 def test_a_policy_is_previewed_exactly_and_nothing_typed_is_lost(visit, sqlite_server, loans, name):
     api = sqlite_server.http
     train(api, name, dataset=loans, positive_class="bad", columns={"地区": {"protected": True}}, **BOOSTER)

@@ -10,6 +10,7 @@ from tests.calls import POLICY, ok, train, upload
 from tests.console.loans import MARKUP, loans_csv
 
 
+@pytest.mark.soak
 def test_the_keyboard_alone_edits_a_tree_and_releases_it(visit, sqlite_server, loans, name):
     api = sqlite_server.http
     train(api, name, dataset=loans, params={"max_depth": 2, "pruning": "none"}, **POLICY)

@@ -42,6 +42,7 @@ def assert_refused_meanwhile(traffic, seconds):
 
 
 @needs_postgres
+@pytest.mark.soak
 def test_a_server_gets_over_frozen_sessions_and_a_short_outage(tmp_path):
     with (
         Postgres() as cluster,

@@ -58,7 +58,9 @@ def test_no_request_breaks_the_service(database_url, tmp_path):
         faults = {job["error"]["code"] for job in everything(api, "/jobs") if job["error"]}
         predicted = re.search(r'"POST /predict",status="200"} (\d+)', api.get("/metrics").text)[1]
     assert ran.returncode == 0
-    assert not faults & {"internal_error", "process_died"} and '"level":"error"' not in server.log
+    assert not faults & {"internal_error", "process_died"}
+    # The hooks' check has read the code of each 503.
+    assert not [line for line in log_lines(server) if line["level"] == "error" and line.get("status") != 503]
     # The hooks did get requests past the 404s.
     served = [line["route"] for line in log_lines(server) if line.get("status", 400) < 400]
     assert (

@@ -254,6 +254,7 @@ def test_it_works_in_scikit_learns_tools():
     assert drops.argmax() == tree.feature_importances_.argmax()
 
 
+@pytest.mark.soak
 def test_a_search_in_two_processes_finds_what_one_does():
     pipeline = make_pipeline(StandardScaler(), TreeClassifier(pruning="none"))
     grid = {"treeclassifier__max_depth": [*np.arange(1, 3), None]}

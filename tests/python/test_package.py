@@ -122,6 +122,7 @@ def test_the_nested_keys_and_their_choices_are_the_options(name):
     }
 
 
+@pytest.mark.soak
 def test_the_example_notebook_runs(tmp_path, monkeypatch):
     notebook = nbformat.read(ROOT / "examples/credit.ipynb", 4)
     nbformat.validate(notebook)
