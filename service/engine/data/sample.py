@@ -10,6 +10,7 @@ from service.engine.data.checks import NO_OPTIONS, not_single, roles_of
 from service.engine.data.frames import Cells, Table, take
 from service.engine.data.notice import Notice, listed, quoted
 from service.engine.data.parsing import UNSEEN, cell_error, distinct_cells, infer_column, parse_cells
+from service.engine.data.sparse import Rows, SparseRows
 from service.engine.data.target import Target
 from service.engine.files.cells import python_value
 from service.engine.jit import Array
@@ -35,10 +36,17 @@ class Sample:
         """Select ascending `positions`."""
         if len(positions) == len(self):
             return self
-        values = self.values
-        values = values.T.take(positions, axis=1).T if isinstance(values, np.ndarray) else values[positions]
         weight, groups = (None if array is None else array[positions] for array in (self.weight, self.groups))
-        return Sample(values, self.y[positions], weight, self.rows[positions], groups)
+        return Sample(
+            rows_at(self.values, positions), self.y[positions], weight, self.rows[positions], groups
+        )
+
+
+def rows_at(values: Rows, positions: Array) -> Rows:
+    """Select these ascending rows, and keep a matrix in Fortran order."""
+    if len(positions) == len(values):
+        return values
+    return values[positions] if isinstance(values, SparseRows) else values.T.take(positions, axis=1).T
 
 
 def as_doubles(values: Array) -> Array:

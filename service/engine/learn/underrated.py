@@ -35,8 +35,7 @@ def with_underrated(
     risk, is_needed = np.zeros(len(sample)), np.zeros(len(sample), np.bool_)
     is_needed[np.concatenate([rows for rows, _ in members.values()])] = True
     if is_needed.any():  # A large table's sample may have none of them.
-        needed = sample.values if is_needed.all() else sample.values[is_needed]
-        risk[is_needed] = predictor.outputs(needed)[:, positive]
+        risk[is_needed] = predictor.outputs(sample.where(is_needed).values)[:, positive]
     least, found = math.log(sum(map(np.count_nonzero, rare.values())) / _CHANCE), []
     for at, (rows, places) in members.items():
         column, weight = columns[at], weights_of(sample)[rows]

@@ -10,13 +10,13 @@ from pydantic import Field
 from service.engine.data.column import Column
 from service.engine.data.encoding import decode, encode_rows
 from service.engine.data.frames import Table
-from service.engine.data.sample import Sample, as_doubles, wanted_rows
+from service.engine.data.sample import Sample, as_doubles, rows_at, wanted_rows
 from service.engine.data.sparse import Rows, SparseRows, dense_part
 from service.engine.data.statistics import bin_counts
 from service.engine.jit import Array, kernel
 from service.engine.model import Model
 from service.engine.model.card import Result
-from service.engine.report.item_counts import is_beyond_luck, item_histograms, psi_of_mean, rows_at
+from service.engine.report.item_counts import is_beyond_luck, item_histograms, psi_of_mean
 from service.engine.report.metrics import Outcomes, outcomes_of
 from service.engine.tree.counts import recounted
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.engine.data.sparse import UNREAD, ItemColumn, Rows, SparseRows
+from service.engine.data.sparse import UNREAD, ItemColumn, SparseRows
 from service.engine.jit import Array
 from service.engine.tree.nodes import spans
 
@@ -17,13 +17,6 @@ _LUCK_OF_MEAN = 44  # the 99.9% point of chi-squared, times 4 for cells that dif
 class Entries(NamedTuple):
     rows: Array
     features: Array
-
-
-def rows_at(values: Rows, positions: Array) -> Rows:
-    """Select these ascending rows, and keep a matrix in Fortran order."""
-    if len(positions) == len(values):
-        return values
-    return values[positions] if isinstance(values, SparseRows) else values.T.take(positions, axis=1).T
 
 
 def entries_of(column: ItemColumn) -> Iterator[Entries]:
