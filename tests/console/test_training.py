@@ -13,12 +13,16 @@ from tests.console.visitor import TRAINING_MS
 
 def test_retraining_keeps_the_earlier_settings(visit, sqlite_server, loans, name):
     api = sqlite_server.http
-    columns = {"income": {"monotone": "decreasing", "special": [-1], "reason": {"code": "R1"}}}
+    columns = {
+        "income": {"monotone": "decreasing", "special": [-1], "reason": {"code": "R1"}, "mutable": "up"}
+    }
     train(api, name, dataset=loans, ignore=["地区"], columns=columns, params={"max_depth": 2}, **POLICY)
     analyst = visit()
     analyst.open(f"#/data/{loans}")
     analyst.field("Start from the settings of").select_option(f"{name}:1")
     expect(analyst.field("Model name")).to_have_value(name)
+    analyst.field("Changeable: income").uncheck()
+    analyst.field("Changeable: income").check()
     analyst.press("Train")
     analyst.is_at(f"{name}:2", TRAINING_MS)
     first, second = (ok(api.get(f"/models/{name}:{number}")) for number in (1, 2))

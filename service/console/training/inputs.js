@@ -42,8 +42,9 @@ export function inputsPart(dataset, base, work, taken) {
     const choice = { profile, controls: new Map() };
     for (const [key, value] of Object.entries(initial)) choice[key] = work.get(keyOf(key), value);
     choice.set = (key, value) => {
-      choice[key] = value;
-      work.set(keyOf(key), value === initial[key] ? undefined : value);
+      // Ticked again, an input that could only go up or only down still can only do that.
+      choice[key] = key === "mutable" ? value && (mutable || true) : value;
+      work.set(keyOf(key), choice[key] === initial[key] ? undefined : choice[key]);
     };
     return choice;
   });
