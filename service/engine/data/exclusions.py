@@ -9,10 +9,10 @@ import polars as pl
 
 from service.engine.data.frames import Cells, as_series
 from service.engine.data.notice import Notice
-from service.engine.files.cells import systematic_sample
 from service.engine.files.dates import is_date
 from service.engine.files.inference import InferredColumn
 from service.engine.jit import Array
+from service.engine.sampling import systematic_sample
 
 _FEWEST_ID_ROWS = 50  # to tell an id by its values, where the name does not settle it
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")

@@ -35,12 +35,12 @@ from service.engine.data.parsing import (
     with_missing,
 )
 from service.engine.data.statistics import describe_levels, describe_numbers
-from service.engine.files.cells import systematic_sample
 from service.engine.files.dates import first_year_of
 from service.engine.files.inference import InferredColumn
 from service.engine.files.markers import with_nulls
 from service.engine.jit import Array
 from service.engine.options import ColumnOptions, TrainOptions
+from service.engine.sampling import systematic_sample
 
 _CODE = re.compile(r"-[1-9]|-?9{2,}[0-9]?")
 

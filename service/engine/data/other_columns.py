@@ -14,9 +14,9 @@ from service.engine.data.exclusions import answer_columns, may_be_repeated_id
 from service.engine.data.frames import Cells, Table
 from service.engine.data.inputs import raw_input, with_levels, without_markers
 from service.engine.data.parsing import infer_column
-from service.engine.files.cells import systematic_sample
 from service.engine.files.inference import InferredColumn
 from service.engine.options import ColumnOptions, TrainOptions
+from service.engine.sampling import systematic_sample
 from service.errors import Invalid
 
 MOST_OTHER_COLUMNS = 5_000

@@ -31,9 +31,9 @@ from service.engine.data.sample import (
 )
 from service.engine.data.sparse import UNREAD, ItemColumn, Rows, SparseRows, dense_part
 from service.engine.data.target import Target, classes_of, infer_target, rare_classes, with_positive_class
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.options import Inherited, TrainOptions
+from service.engine.sampling import systematic_sample
 from service.errors import Invalid
 
 MOST_UNLABELLED = 20_000  # rows without a label that are kept, to compare with the labelled ones

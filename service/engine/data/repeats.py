@@ -20,9 +20,10 @@ from service.engine.data.items import Items
 from service.engine.data.notice import Notice
 from service.engine.data.parsing import distinct_cells, holds_items, parse_cells
 from service.engine.data.sample import Sample
-from service.engine.files.cells import BLANKS, systematic_sample
+from service.engine.files.cells import BLANKS
 from service.engine.jit import Array, inlined, kernel
 from service.engine.options import TrainOptions, Validation
+from service.engine.sampling import systematic_sample
 
 _SAMPLE = 4096  # rows that show how often two values of a column are equal
 _FEWEST_PATTERNS = 30

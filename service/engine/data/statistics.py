@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array, inlined, kernel
+from service.engine.sampling import systematic_sample
 
 _SAMPLE = 4096  # rows behind the percentiles and the edges; the counts and the range are exact
 MOST_DECIMALS = 8

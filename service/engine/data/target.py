@@ -16,10 +16,10 @@ from service.engine.data.column import Column
 from service.engine.data.frames import Cells, Table, take
 from service.engine.data.notice import Notice, listed, quoted
 from service.engine.data.parsing import distinct_cells, infer_column, parse, refuse_unreadable
-from service.engine.files.cells import systematic_sample
 from service.engine.files.numbers import Mark
 from service.engine.jit import Array
 from service.engine.options import Label, Options, Task, TrainOptions
+from service.engine.sampling import systematic_sample
 from service.errors import Invalid
 
 MOST_NUMBERED_CLASSES = 10

@@ -5,14 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.engine.explain.batch import BatchResult
-from service.engine.explain.policy import (
-    APPROVE,
-    BY_CUTOFF,
-    BY_WARNING,
-    Cutoffs,
-    decide,
-    is_warned,
-)
+from service.engine.explain.policy import APPROVE, BY_CUTOFF, BY_WARNING, Cutoffs, decide, is_warned
 from service.engine.explain.reasons import (
     MAX_PLACES,
     NO_REASON,
@@ -23,13 +16,7 @@ from service.engine.explain.reasons import (
     new_trace,
 )
 from service.engine.explain.shap import Preorder, Workspace, shap_values, workspace
-from service.engine.explain.warnings import (
-    Limits,
-    has_unfamiliar,
-    is_all_null,
-    mark_guarded,
-    mark_unfamiliar,
-)
+from service.engine.explain.warnings import Limits, has_unfamiliar, is_all_null, mark_guarded, mark_unfamiliar
 from service.engine.jit import Array, allocating_kernel, inlined, subroutine
 from service.engine.tree.packed import VISIT, Packed, add_ends, apply_link, choose, follow
 

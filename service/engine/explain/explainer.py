@@ -19,17 +19,12 @@ from service.engine.explain.overrides import apply_rules, rule_tables
 from service.engine.explain.paths import Paths
 from service.engine.explain.points import points_lost
 from service.engine.explain.points_search import PointsSearch
-from service.engine.explain.policy import (
-    cutoffs_of,
-)
+from service.engine.explain.policy import cutoffs_of
 from service.engine.explain.profiles import Profiles
 from service.engine.explain.rulebook import Rulebook
 from service.engine.explain.shap import preorder_layout
 from service.engine.explain.tree_search import TreeSearch
-from service.engine.explain.warnings import (
-    limits_of,
-    warnings_of,
-)
+from service.engine.explain.warnings import limits_of, warnings_of
 from service.engine.explain.wording import Reasons
 from service.engine.jit import Array, Bound
 from service.engine.options import Policy

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from datetime import date
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,15 +41,6 @@ def is_marker(text: str) -> bool:
 
 def blanks(cells: pl.Series) -> pl.Series:
     return cells.str.strip_chars().fill_null("") == "" if cells.dtype == pl.String else cells.is_null()
-
-
-@lru_cache(maxsize=16)
-def systematic_sample(length: int, most: int) -> Array:
-    """Pick up to `most` rows, one from each equal stretch, at offsets that follow no period in the data."""
-    if length <= most:
-        return np.arange(length)
-    bounds = np.arange(most + 1) * length // most
-    return np.asarray(bounds[:-1] + (np.arange(most) * 0.6180339887 % 1 * np.diff(bounds)).astype(np.int64))
 
 
 def factorize(cells: pl.Series) -> tuple[list[Any], Array]:

@@ -8,11 +8,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from service.engine.files.cells import is_marker, systematic_sample
+from service.engine.files.cells import is_marker
 from service.engine.files.dates import is_date, orders_shown, read_dates, without_times
 from service.engine.files.item_series import are_json_items
 from service.engine.files.numbers import Mark, NumberColumn, read_number
 from service.engine.jit import Array
+from service.engine.sampling import systematic_sample
 
 ColumnType: TypeAlias = Literal["numeric", "categorical", "date", "items"]
 

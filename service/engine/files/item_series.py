@@ -9,9 +9,10 @@ import nanoarrow
 import numpy as np
 import polars as pl
 
-from service.engine.files.cells import BLANKS, nested, series_of, systematic_sample
+from service.engine.files.cells import BLANKS, nested, series_of
 from service.engine.files.item_cells import BRACKETED, COLLECTIONS, CellFault, entries_of
 from service.engine.jit import Array
+from service.engine.sampling import systematic_sample
 
 SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # those that `str.strip` removes
 

@@ -14,7 +14,6 @@ import polars as pl
 from service.engine.data import partitions
 from service.engine.data.frames import as_frame, require_columns
 from service.engine.data.notice import Notice
-from service.engine.files.cells import systematic_sample
 from service.engine.files.dtypes import unsupported, with_standard_dtype
 from service.engine.files.settings import Limits
 from service.engine.folders.listing import File, list_files, partition_columns
@@ -27,6 +26,7 @@ from service.engine.folders.locations import (
     storage_errors,
 )
 from service.engine.folders.parquet import Reader, changed
+from service.engine.sampling import systematic_sample
 from service.errors import Invalid
 
 _FEWEST_ROWS, _MOST_ROWS = 2**13, 2**17  # of a batch

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from service.engine.data.column import Column
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array, inlined, kernel, summing_kernel
 from service.engine.learn.problem import TrainingProblem
 from service.engine.model.card import FeatureGroup
+from service.engine.sampling import systematic_sample
 
 SIMILAR_FROM, _RELATED_FROM = 0.8, 0.5
 _MOST_FEATURES = 500  # since every pair is compared

@@ -9,9 +9,9 @@ import numpy as np
 from service.engine.data.column import Column
 from service.engine.data.frames import map_columns
 from service.engine.data.sample import Sample, weights_of
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array, inlined, kernel
 from service.engine.learn.problem import TrainingProblem
+from service.engine.sampling import systematic_sample
 from service.engine.tree.nodes import Tree
 from service.engine.tree.packed import shares
 from service.engine.tree.routing import branch

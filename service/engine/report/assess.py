@@ -12,7 +12,6 @@ from service.engine.data.preparation import split
 from service.engine.data.repeats import overlaps
 from service.engine.data.sample import Sample
 from service.engine.data.sparse import UNREAD, Rows, SparseRows, dense_part
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import (
@@ -32,6 +31,7 @@ from service.engine.report.metrics import (
     outcomes_of,
     quantile_edges,
 )
+from service.engine.sampling import systematic_sample
 from service.engine.tree.counts import recounted
 from service.engine.tree.document import damaged
 from service.engine.tree.nodes import spans

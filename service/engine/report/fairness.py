@@ -12,14 +12,7 @@ from service.engine.data.parsing import infer_column
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Figures, Result
-from service.engine.report.groups import (
-    Parts,
-    by_range,
-    rows_by_value,
-    settings_of,
-    values_of,
-    with_deciles,
-)
+from service.engine.report.groups import Parts, by_range, rows_by_value, settings_of, values_of, with_deciles
 from service.engine.report.intervals import Interval, bad_rate_interval, rate_interval
 from service.engine.report.metrics import Outcomes, compute_metrics, ratio
 from service.engine.report.proxies import FEWEST_ROWS, BinnedFields, Proxy

@@ -26,13 +26,13 @@ from service.engine.data.preparation import Prepared
 from service.engine.data.repeats import chance_copies
 from service.engine.data.sample import Sample, rows_at, weights_of
 from service.engine.data.sparse import Rows
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Fingerprint, Measured, StoredCounts, StoredEvaluation
 from service.engine.report.assess import HASHED_ROWS, Found, fingerprint, metrics_of, typical_scores
 from service.engine.report.display import DisplayTree
 from service.engine.report.metrics import Outcomes, outcomes_of
+from service.engine.sampling import systematic_sample
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
 from service.engine.tree.routing import end_nodes

@@ -9,13 +9,13 @@ from service.engine.data.column import Column, named_fields
 from service.engine.data.encoding import encode_rows, parse_columns
 from service.engine.data.frames import Table, take
 from service.engine.data.sparse import SparseRows
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Result
 from service.engine.report.groups import Parts, bins_of, with_deciles
 from service.engine.report.item_counts import entries_of
 from service.engine.report.metrics import Outcomes, random_folds
+from service.engine.sampling import systematic_sample
 
 FEWEST_ROWS = 30  # in a group that others are compared with, or that proxies are sought for
 

@@ -13,10 +13,10 @@ from service.engine.data.records import RecordEncoder
 from service.engine.data.sparse import Rows
 from service.engine.explain.batch import record_batches
 from service.engine.explain.policy import APPROVE, DECISIONS, DECLINE
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.model import Model
 from service.engine.model.card import Result
+from service.engine.sampling import systematic_sample
 from service.errors import Invalid
 
 MOST_ROWS = 10_000

@@ -3,14 +3,7 @@
 from service.engine.model.card import Measured
 from service.engine.report.evaluate import Evaluation
 from service.engine.validation.findings import Findings
-from service.engine.validation.sheet import (
-    COUNT,
-    FINE,
-    NUMBER,
-    PERCENT,
-    Column,
-    Sheet,
-)
+from service.engine.validation.sheet import COUNT, FINE, NUMBER, PERCENT, Column, Sheet
 from service.engine.validation.words import Words
 
 IN_SAMPLE = (

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from service.engine.data.target import Target
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.learn.exploring.population import Population
 from service.engine.learn.forest import fit_forest
@@ -19,6 +18,7 @@ from service.engine.learn.scorecard.fine import FineBins
 from service.engine.learn.training import ALGORITHMS, build_problem
 from service.engine.options import Params, TrainOptions
 from service.engine.report.exploring import MiningOptions
+from service.engine.sampling import systematic_sample
 from service.engine.tree.additive import TOTAL, WEIGHT
 from service.engine.tree.conditions import NOTHING, NULL, Condition, entry_condition
 from service.engine.tree.nodes import Tree

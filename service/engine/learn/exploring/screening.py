@@ -10,7 +10,6 @@ from service.engine.data.column import Column
 from service.engine.data.frames import map_columns
 from service.engine.data.notice import Notice
 from service.engine.data.sample import Sample, weights_of
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.learn.correlation import SIMILAR_FROM, similarities
 from service.engine.learn.exploring.binning import Bins, supervised_bins
@@ -29,6 +28,7 @@ from service.engine.report.exploring import (
     Strength,
 )
 from service.engine.report.metrics import Outcomes, compute_metrics
+from service.engine.sampling import systematic_sample
 from service.engine.tree.additive import ROWS, TOTAL, WEIGHT, BinnedRows
 from service.engine.tree.estimates import directions
 

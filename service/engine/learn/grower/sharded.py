@@ -15,9 +15,7 @@ from service.engine.jit.team import Team
 from service.engine.jit.threads import free_threads
 from service.engine.learn.grower import nodes, state
 from service.engine.learn.grower.dataset import Dataset
-from service.engine.learn.grower.gradients import (
-    Objective,
-)
+from service.engine.learn.grower.gradients import Objective
 from service.engine.learn.grower.grower import check_size
 from service.engine.learn.grower.histogram import POOL_BYTES
 from service.engine.learn.grower.sharded_search import make_scratch, search_job

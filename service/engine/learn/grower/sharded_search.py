@@ -9,28 +9,13 @@ from service.engine.learn.grower import nodes, state
 from service.engine.learn.grower.binning import HIGHEST, LOWEST, MISSING, MOST_BINS
 from service.engine.learn.grower.criteria import Scan, add, fill, mse_beats, purity_of
 from service.engine.learn.grower.dataset import Dataset
-from service.engine.learn.grower.gradients import (
-    COUNT,
-    GRADIENT,
-    HESSIAN,
-    Units,
-    as_floats,
-    sums_of,
-)
+from service.engine.learn.grower.gradients import COUNT, GRADIENT, HESSIAN, Units, as_floats, sums_of
 from service.engine.learn.grower.histogram import Codes, bins_of, codes_of_bins, flat
 from service.engine.learn.grower.shards import SQUARES, TOTAL, Histograms, histogram_of
 from service.engine.learn.grower.sorting import MOST_DIGITS
 from service.engine.learn.grower.split.categorical import Placement, credibility, discount, find_subset
 from service.engine.learn.grower.split.numeric import Bins, find_threshold, gain_to_beat, scan_bins
-from service.engine.learn.grower.state import (
-    NO_GAIN,
-    ROWS,
-    SUMS,
-    WEIGHT,
-    Batch,
-    GrowerParams,
-    TreeBuffers,
-)
+from service.engine.learn.grower.state import NO_GAIN, ROWS, SUMS, WEIGHT, Batch, GrowerParams, TreeBuffers
 
 _PURE = 1e-9  # of a node's squared gradients. If they vary less, no split can help.
 

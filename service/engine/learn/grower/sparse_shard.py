@@ -24,13 +24,7 @@ from service.engine.learn.grower.sorting import MOST_DIGITS
 from service.engine.learn.grower.sparse_dataset import SparseDataset
 from service.engine.learn.grower.sparse_histogram import SparseState, ids_in
 from service.engine.learn.grower.split.categorical import Placement
-from service.engine.learn.grower.split.sparse import (
-    FOUND,
-    Scratch,
-    is_better,
-    is_wanted,
-    search_stripe,
-)
+from service.engine.learn.grower.split.sparse import FOUND, Scratch, is_better, is_wanted, search_stripe
 from service.engine.learn.grower.state import (
     MSE,
     ROWS,

@@ -7,10 +7,10 @@ import numpy as np
 
 from service.engine.data.column import Column
 from service.engine.data.frames import map_columns
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array, inlined, kernel
 from service.engine.learn.grower.binning import HIGHEST, LOWEST, MOST_BINS, fill_bins, find_edges
 from service.engine.learn.grower.split.write import shortest_decimal
+from service.engine.sampling import systematic_sample
 from service.engine.tree.additive import BinnedRows
 from service.engine.tree.scorecard import PointsTable
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from service.engine.data.parsing import UNSEEN
 from service.engine.explain.profiles import build_profiles
-from service.engine.files.cells import systematic_sample
 from service.engine.jit import Array
 from service.engine.learn import losses
 from service.engine.learn.boosting import Booster
@@ -22,6 +21,7 @@ from service.engine.learn.updating.statistics import Updated, summed_upward
 from service.engine.model import Model
 from service.engine.model.card import ModelChange
 from service.engine.model.format import MAX_TREES
+from service.engine.sampling import systematic_sample
 from service.engine.tree.estimates import estimated, importances
 from service.engine.tree.nodes import Tree
 from service.engine.tree.predictor import Predictor
