@@ -34,6 +34,7 @@ def need(program):
         pytest.skip(f"{program} is not installed")
 
 
+@pytest.mark.soak
 def test_the_page_names_the_metrics_that_there_are(sqlite_server):
     served = set(re.findall(r"# TYPE (\w+)", sqlite_server.http.get("/metrics").text))
     (alerts,) = under("Monitoring", "yaml")

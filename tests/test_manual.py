@@ -29,6 +29,7 @@ from tests.servers import ADMIN_KEY, PYTHONPATH, ROOT
 READMES = ["README.md", "README.zh.md"]
 PAGES = [*READMES, *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
 PAGES.remove("docs/deployment.md")  # Its commands stop the server. test_deployment.py runs them.
+LONG_PAGES = ("docs/lifecycle.md", "docs/cli.md")
 INSTALLING = ("make ", "docker ", "pip ", ".venv/", "source ")
 LOANS = demo.synthetic_loans()
 DATED = LOANS.head(400).with_row_index("application_id").with_columns(opened=date(2026, 1, 5))
@@ -117,7 +118,11 @@ def assert_shown(shown, real):
         assert shown == (round(real, 3) if isinstance(shown, float) else real)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
+def marked(page):
+    return pytest.param(page, marks=pytest.mark.soak) if page in LONG_PAGES else page
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples(page)])
 @pytest.mark.usefixtures("readers_folder")
 @pytest.mark.filterwarnings("ignore::whytree.ModelWarning")
 def test_the_examples_do_what_they_show(page, name):

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from service.settings import Settings, variable
 from tests.calls import POLICY, ok, predict, refused, sqlite_bytes, train
 from tests.servers import ROOT, Server, bearer, eventually, postgres_in_soak
@@ -35,6 +37,7 @@ def test_a_first_start_makes_a_private_key_and_prints_a_call_that_works(tmp_path
 
 
 @postgres_in_soak
+@pytest.mark.soak
 def test_a_call_that_comes_before_the_demo_is_trained_is_told_so(database_url, tmp_path):
     with Server(tmp_path, "--demo", "--trainers=0", database_url=database_url) as server:
         (job,) = ok(server.http.get("/jobs"))["items"]  # It is queued before the server answers.
@@ -48,6 +51,7 @@ def test_a_call_that_comes_before_the_demo_is_trained_is_told_so(database_url, t
 
 
 @postgres_in_soak
+@pytest.mark.soak
 def test_keys_are_made_listed_and_revoked_from_the_command_line(server, name):
     train(server.http, name)
     made = server.command("keys", "create", "--role", "predict", "--name", name)
@@ -74,6 +78,7 @@ def test_help_imports_no_engine():
     assert "serve" in result.stdout and not re.search("service.engine|numpy|sqlalchemy", result.stderr)
 
 
+@pytest.mark.soak
 def test_the_api_process_never_imports_the_learner(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(LIST_MODULES_AT_EXIT)
     server = Server(tmp_path)

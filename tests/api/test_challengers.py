@@ -46,6 +46,7 @@ def test_a_challenger_answers_its_share_of_the_references_and_nothing_else(api, 
 
 
 @postgres_in_soak
+@pytest.mark.soak
 def test_every_server_picks_alike_and_a_larger_share_keeps_its_references(server, api, name, tmp_path):
     def taken(api):
         found = answerers(api, name, REFERENCES)

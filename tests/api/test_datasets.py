@@ -162,6 +162,7 @@ def test_an_upload_that_is_cut_short_is_dropped(small):
     assert stored(small) == before and "ERROR" not in small.log
 
 
+@pytest.mark.soak
 def test_a_start_removes_the_upload_that_a_killed_server_left(small):
     with begin_upload(small, MOST):
         eventually(lambda: list(small.folder.glob("whytree-upload-*")))

@@ -35,6 +35,7 @@ def learned(api, ref):
     return {part: own for part, own in ok(api.get(f"/models/{ref}/export")).items() if part != "lineage"}
 
 
+@pytest.mark.soak
 def test_a_folder_trains_and_scores_as_its_upload_does(api, sqlite_server, folder, place, name):
     before, same = files(place), upload(api, b"".join(files(write_folder(BOOK, place / "one", 1)).values()))
     train(api, name, dataset=same, **BOOSTED)

@@ -271,6 +271,7 @@ def test_by_default_the_decisions_that_will_soon_expire_are_left_out(tmp_path):
 
 
 @postgres_in_soak
+@pytest.mark.soak
 def test_decisions_of_the_released_schema_take_outcomes(backend, database_url, tmp_path):
     restore(unpacked(ROOT / f"tests/golden/2/{backend}.sql.gz"), database_url)
     with Server(tmp_path, database_url=database_url) as server:

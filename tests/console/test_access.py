@@ -26,6 +26,7 @@ def test_a_key_is_checked_kept_for_the_tab_and_forgotten(visit, sqlite_server):
     assert ADMIN_KEY not in visitor.page.evaluate("JSON.stringify([localStorage, sessionStorage, location])")
 
 
+@pytest.mark.soak
 def test_a_train_key_cannot_release_or_search(visit, sqlite_server, name):
     for _ in range(2):
         train(sqlite_server.http, name)
@@ -37,6 +38,7 @@ def test_a_train_key_cannot_release_or_search(visit, sqlite_server, name):
     analyst.sees("Searching by reference takes an admin key.")
 
 
+@pytest.mark.soak
 def test_a_predict_key_tries_records_and_opens_its_own_decisions(visit, sqlite_server, name):
     train(sqlite_server.http, name, **POLICY)
     key = key_of(sqlite_server, "predict")

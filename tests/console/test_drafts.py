@@ -62,6 +62,7 @@ def test_the_training_form_outlasts_everything_but_signing_out(visit, sqlite_ser
     assert analyst.page.evaluate("sessionStorage.length") == 0
 
 
+@pytest.mark.soak
 def test_texts_grades_edits_and_a_record_outlast_a_change_of_tab(visit, sqlite_server, name):
     api = sqlite_server.http
     train(api, name, columns={"income": {"reason": {"code": "R1", "text": "Low income"}}}, **POLICY)

@@ -75,6 +75,7 @@ def test_exploring_takes_weights_special_codes_and_protected_columns(visit, sqli
     shows_rows(analyst.panel("late_payments"), [(own["condition"],) for own in late["bins"]])
 
 
+@pytest.mark.soak
 def test_a_file_is_scored_and_downloaded_with_its_reasons(visit, sqlite_server, loans, name):
     api, cases = sqlite_server.http, loan_table(200).drop("status")
     train(api, name, dataset=loans, **POLICY | {"params": {"max_depth": 3}})

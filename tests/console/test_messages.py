@@ -6,6 +6,7 @@ import re
 from functools import cache
 from typing import get_args
 
+import pytest
 from playwright.sync_api import expect
 from pydantic_core._pydantic_core import list_all_errors
 
@@ -94,6 +95,7 @@ def assert_chinese(text, *facts):
     ), text
 
 
+@pytest.mark.soak
 def test_errors_and_warnings_are_chinese_on_the_page(visit, sqlite_server, name):
     train(sqlite_server.http, name, **POLICY)
     analyst = visit(locale="zh-CN", refusals=[422])

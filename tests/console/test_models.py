@@ -22,6 +22,7 @@ KINDS = {
     "kind",
     [pytest.param(kind, marks=[] if kind == "regression" else pytest.mark.soak) for kind in KINDS],
 )
+@pytest.mark.soak
 def test_every_tab_shows_every_kind_of_model(visit, sqlite_server, loans, name, kind):
     for _ in range(2):
         train(sqlite_server.http, name, dataset=loans, **KINDS[kind])
@@ -49,6 +50,7 @@ def test_every_tab_shows_every_kind_of_model(visit, sqlite_server, loans, name, 
         assert ("近似结果" in text) == (kind == "ensemble" and tab.endswith(("tree", "try")))
 
 
+@pytest.mark.soak
 def test_the_ks_curve_is_the_models_whatever_the_rules_decline(visit, sqlite_server, loans, name):
     rule = {"id": "poor", "when": "income < 4000", "then": "decline", "reason": {"code": "K1"}}
     api, reader, curves = sqlite_server.http, visit(), []
@@ -60,6 +62,7 @@ def test_the_ks_curve_is_the_models_whatever_the_rules_decline(visit, sqlite_ser
     assert curves[0] == curves[1]
 
 
+@pytest.mark.soak
 def test_a_spread_record_lights_all_its_paths(visit, sqlite_server, loans, name):
     api = sqlite_server.http
     train(api, name, dataset=loans, algorithm="c4.5", params={"max_depth": 2, "pruning": "none"})
@@ -74,6 +77,7 @@ def test_a_spread_record_lights_all_its_paths(visit, sqlite_server, loans, name)
     assert set(analyst.lit_nodes()) == {at["node"] for path in paths for at in [*path["steps"], path["leaf"]]}
 
 
+@pytest.mark.soak
 def test_a_scorecard_is_trained_and_its_points_add_up(visit, sqlite_server, loans, name):
     analyst = visit()
     analyst.open(f"#/data/{loans}")

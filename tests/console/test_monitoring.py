@@ -52,6 +52,7 @@ def test_outcomes_are_reported_measured_and_learned_from(visit, sqlite_server, l
     assert not {"Each unit of reference", "Each unit of risk"} & {*units.locator("option").all_inner_texts()}
 
 
+@pytest.mark.soak
 def test_drift_opens_an_input_in_view_and_says_what_it_left_out(visit, sqlite_server, name):
     api = sqlite_server.http
     wide = pl.DataFrame(np.random.default_rng(0).integers(0, 9, (200, 40))).with_columns(

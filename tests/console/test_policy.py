@@ -75,6 +75,7 @@ def test_a_policy_is_previewed_exactly_and_nothing_typed_is_lost(visit, sqlite_s
     analyst.sees(f"Profit of this policy{saved['profit']['best']:,.0f}")
 
 
+@pytest.mark.soak
 def test_both_texts_of_a_rule_are_shown_and_a_blank_rule_is_not_dropped(visit, sqlite_server, name):
     api, reason = sqlite_server.http, {"code": "K1", "text": {"en": "Under 2000", "zh": "低于 2000"}}
     rule = {"id": "poor", "when": "income < 2000", "then": "decline", "reason": reason}
@@ -96,6 +97,7 @@ def test_both_texts_of_a_rule_are_shown_and_a_blank_rule_is_not_dropped(visit, s
     )
 
 
+@pytest.mark.soak
 def test_a_scorecards_bins_are_moved_and_merged(visit, sqlite_server, loans, name):
     api = sqlite_server.http
     train(api, name, dataset=loans, positive_class="bad", algorithm="scorecard", params={})

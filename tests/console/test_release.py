@@ -45,6 +45,7 @@ def test_a_comparison_has_every_difference_and_only_those(visit, sqlite_server, 
     assert is_zipfile(BytesIO(analyst.download("Download the report")))
 
 
+@pytest.mark.soak
 def test_a_release_never_undoes_another_and_a_challenger_gets_its_share(visit, sqlite_server, name):
     api = sqlite_server.http
     for _ in range(4):

@@ -30,6 +30,7 @@ def test_retraining_keeps_the_earlier_settings(visit, sqlite_server, loans, name
         assert first[part] == second[part]
 
 
+@pytest.mark.soak
 def test_retraining_drops_no_setting_that_the_form_does_not_show(visit, sqlite_server, name):
     api, table = sqlite_server.http, loan_table(600).with_columns(customer=pl.col("loan_id") // 3)
     unclear = table.head(9).with_columns(status=pl.lit("unclear"))
@@ -51,6 +52,7 @@ def test_retraining_drops_no_setting_that_the_form_does_not_show(visit, sqlite_s
     assert options["exclude_labels"] == ["unclear"]
 
 
+@pytest.mark.soak
 def test_the_ticks_are_the_inputs_on_a_dataset_of_the_log(visit, sqlite_server, name):
     api = sqlite_server.http
     train(api, name, positive_class="bad", policy={"review": 0.5, "keep": ["channel"]})
@@ -75,6 +77,7 @@ def test_the_ticks_are_the_inputs_on_a_dataset_of_the_log(visit, sqlite_server, 
     }
 
 
+@pytest.mark.soak
 def test_a_refusal_loses_nothing_and_a_job_can_be_cancelled(visit, sqlite_server, loans, name):
     analyst = visit(refusals=[422])
     analyst.open(f"#/data/{loans}")

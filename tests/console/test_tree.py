@@ -106,6 +106,7 @@ def test_the_worst_leaf_is_found_and_edited_on_data_uploaded_again(visit, sqlite
     expect(analyst.panel("Lineage")).to_contain_text(f"Node {largest['parent']}: drop its split")
 
 
+@pytest.mark.soak
 def test_a_path_is_readable_on_a_phone(visit, sqlite_server, name):
     rows = [{"home_province": f"Province-{n % 24} North", "status": n % 2} for n in range(240)]
     train(sqlite_server.http, name, rows=rows)

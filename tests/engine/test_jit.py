@@ -102,6 +102,7 @@ def test_an_idle_team_uses_no_core():
     assert not wait(team._helpers.values(), timeout=30).not_done
 
 
+@pytest.mark.soak
 def test_a_default_training_compiles_only_its_own_splitter_and_its_teacher():
     code = "from service.engine import warm_up; from service.engine.jit import stages; warm_up()"
     code += "; print(sorted(key[0].__name__ for key in stages._compiled))"

@@ -92,6 +92,7 @@ def test_two_servers_and_two_workers_start_on_an_empty_database_and_act_as_one(d
         *(pytest.param(*case, marks=pytest.mark.soak) for case in [("postgres", 1), ("postgres", 2)]),
     ],
 )
+@pytest.mark.soak
 def test_sigterm_hands_a_job_back_at_once_and_lets_requests_finish(database_url, tmp_path, workers):
     with (
         Server(tmp_path, f"--workers={workers}", database_url=database_url) as server,

@@ -84,6 +84,7 @@ def test_passing_a_limit_is_told_apart_from_a_crash(start, limit, code):
     assert refusal.value.code == code and not child.is_alive
 
 
+@pytest.mark.soak
 def test_the_processes_that_it_starts_count_towards_its_memory_and_end_with_it(start):
     workers = set()
 

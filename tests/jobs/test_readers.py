@@ -10,6 +10,7 @@ from service.jobs.readers import Readers
 from service.settings import Settings
 
 
+@pytest.mark.soak
 def test_an_endless_upload_holds_up_no_report_and_no_stop():
     async def run():
         with closing(Readers(Settings(readers=1))) as readers:

@@ -32,6 +32,7 @@ def printed(code, python=sys.executable, **how):
     return ran.stdout.splitlines()
 
 
+@pytest.mark.soak
 def test_each_name_loads_only_what_it_needs(tmp_path):
     whytree.train({"x": [1, 2], "y": [0.5, 1.5]}, target="y", params={"pruning": "none"}).save(tmp_path / "m")
     code = f"""

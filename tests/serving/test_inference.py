@@ -268,6 +268,7 @@ def test_the_cache_makes_room(database, models):
     assert first is again and first is not reloaded
 
 
+@pytest.mark.soak
 def test_loaded_models_answer_through_a_short_outage(postgres):
     async def scenario(registry, inference):
         answer = await ask(inference, "m")
