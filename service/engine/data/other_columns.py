@@ -37,7 +37,7 @@ def other_columns(table: Table, options: TrainOptions, inputs: Collection[str]) 
                 else _described(name, table[name], options)
             )
     for name, asked in options.columns.items():  # A `based_on` version's settings outlive their column.
-        if name not in table.names and declared_type(asked):
+        if name not in table and declared_type(asked):
             columns.append(_described(name, pl.Series([], dtype=pl.String), options))
     return [column for column in columns if column]
 

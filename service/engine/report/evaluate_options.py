@@ -63,7 +63,7 @@ def check_evaluation(
     needs_labels: bool = True,
 ) -> None:
     """Raise the errors that the table's column names already show."""
-    other = against or model
+    other, present = against or model, set(names)
     needed: list[tuple[str | None, str | None]] = [
         ("by", options.by),
         ("amount", options.amount),
@@ -74,7 +74,7 @@ def check_evaluation(
     needed += [(None, column.name) for column in (*model.inputs, *other.inputs)]
     require_columns(needed, names, [column.name for column in model.inputs])
     for own in (model, other) if options.rules else ():
-        if lacking := [each.field for each in own.fields if not each.optional and each.field not in names]:
+        if lacking := [each.field for each in own.fields if not each.optional and each.field not in present]:
             detail = (
                 f"A rule reads `{lacking[0]}`, which the table lacks. Add that column, "
                 'or set "rules": false to judge the model and its cut-offs alone.'

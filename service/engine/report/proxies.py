@@ -45,7 +45,7 @@ class BinnedFields:
         self._importances, self._n_rows = model.training.importances, len(rows)
         self._sample = systematic_sample(len(rows), _PROXY_ROWS)
         self._halves = random_folds(outcomes, 2)[self._sample]
-        fields = [field for field in named_fields(model.fields) if field.name in table.names]
+        fields = [field for field in named_fields(model.fields) if field.name in table]
         cells = Table({field.name: take(table[field.name], rows[self._sample]) for field in fields})
         self._bins: dict[str, Array] = {}
         self._items: dict[str, tuple[list[Column], Any]] = {}
