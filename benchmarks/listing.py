@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from benchmarks.harness import QUICK, report, seconds
 from service.store import tables
+from service.store.database import LONG_SECONDS
 from service.store.ids import first_id_at
 from tests.calls import database_of, ok, predict, train
 from tests.servers import Postgres, Server
@@ -58,7 +59,7 @@ def copies(is_sqlite, n_decisions, n_versions):
 
 
 def fill(server, size):
-    with database_of(server) as database, database.write() as connection:
+    with database_of(server) as database, database.write(LONG_SECONDS) as connection:
         for table, count, where, changed in copies(database.is_sqlite, *size):
             names = tables.metadata.tables[table].c.keys()
             values = ", ".join(changed.get(name, name) for name in names)
